@@ -8,14 +8,22 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
-from scenelab.jobs import data_commands, model_commands, options, potentials
-from scenelab.jobs.recipes import BUILT_IN, load_recipe, recipe_yaml
+from scenelab.jobs import (
+    data_commands,
+    job_commands,
+    model_commands,
+    options,
+    potentials,
+    retrain_commands,
+    study_commands,
+)
+from scenelab.jobs.options import RECIPE_HELP
+from scenelab.jobs.recipes import load_recipe, recipe_yaml
 from scenelab.jobs.terminal import Terminal, command, explained
 
 if TYPE_CHECKING:
     from scenelab.pipeline.evaluate import EvaluateResult
 
-RECIPE_HELP = f"A YAML file, or one of {', '.join(BUILT_IN)}."
 
 app = Typer(
     help="Turns labelled images into a scene-labeling model and its per-class tables.",
@@ -26,20 +34,20 @@ app = Typer(
 )
 app.add_typer(data_commands.app)
 app.add_typer(model_commands.app)
+app.add_typer(study_commands.app)
+app.add_typer(retrain_commands.app)
+app.add_typer(job_commands.app)
 app.add_typer(potentials.app, name="potentials")
 
 
 @app.command()
 def run(
     data: Annotated[str, Option(metavar="SOURCE", help=options.SOURCE_HELP)] = "demo",
-    recipe: Annotated[
-        str | None,
-        Option("--recipe", metavar="RECIPE", help=f"{RECIPE_HELP} Default: demo for the demo, else default."),
-    ] = None,
+    recipe: options.SourceRecipeOption = None,
     name: Annotated[
         str | None, Option(metavar="RUN", help="Default: made from the data and the recipe.")
     ] = None,
-    workers: options.WorkersOption = None,
+    workers: options.TrainingWorkersOption = None,
     overrides: options.SetOption = None,
     format: options.FormatOption = None,
     dataset_yaml: options.DatasetYamlOption = None,
@@ -51,11 +59,9 @@ def run(
 ) -> None:
     """Ingest, derive class weights, train and evaluate."""
     with command(workspace, "run") as (place, terminal):
-        from scenelab.pipeline.sources import check_exists, is_built_in
+        from scenelab.pipeline.sources import check_exists
 
-        settings = load_recipe(
-            recipe or ("demo" if data == "demo" and is_built_in(data) else "default"), overrides or ()
-        )
+        settings = load_recipe(recipe or options.default_recipe(data), overrides or ())
         check_exists(data)
         from scenelab.jobs.main_job import run
         from scenelab.pipeline.formats.base import Selection
@@ -90,7 +96,7 @@ def train(
     data: options.DatasetOption,
     name: Annotated[str, Option(metavar="RUN", help="The run's name. Repeat the command to resume it.")],
     recipe: Annotated[str, Option("--recipe", metavar="RECIPE", help=RECIPE_HELP)] = "default",
-    workers: options.WorkersOption = None,
+    workers: options.TrainingWorkersOption = None,
     overrides: options.SetOption = None,
     workspace: options.WorkspaceOption = None,
     json: options.JsonOption = False,
@@ -148,6 +154,21 @@ def recipe(
         print(recipe_yaml(load_recipe(name, overrides or ())), end="")
 
 
+@app.command("list")
+def list_contents(workspace: options.WorkspaceOption = None, json: options.JsonOption = False) -> None:
+    """List the workspace's data sets, runs and registered models."""
+    with command(workspace, "list") as (place, terminal):
+        from scenelab.jobs.inventory import take_inventory
+
+        found = take_inventory(place)
+        if json:
+            return terminal.json(found.model_dump())
+        for table in found.tables():
+            terminal.table(table)
+        if not found.tables():
+            terminal.out.print(f"{place.store} holds nothing yet.")
+
+
 @app.command()
 def ui(
     port: Annotated[int, Option(min=1, max=65535, help="The port, on 127.0.0.1 only.")] = 5000,
@@ -168,4 +189,4 @@ def _print_evaluation(terminal: Terminal, result: "EvaluateResult") -> None:
 
 def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    app()
+    app(prog_name="scenelab")

@@ -76,11 +76,15 @@ def stats(
 ) -> None:
     """Class frequencies, the threshold η and the rare-class weights."""
     with command(workspace, "stats") as (place, terminal):
+        from scenelab.pipeline.cluster import check_shared
         from scenelab.pipeline.datasets import Dataset
         from scenelab.pipeline.reports.class_table import weight_table
-        from scenelab.pipeline.stats import class_statistics, warn_of_absent_classes, write_chart
+        from scenelab.pipeline.stats import class_statistics, has_counts, warn_of_absent_classes, write_chart
 
         opened, splits = Dataset.open(place, dataset), splits or ["train"]
+        opened.images(splits)
+        if not has_counts(opened, splits):
+            check_shared(place)
         statistics = class_statistics(opened, splits)
         warn_of_absent_classes(statistics)
         chart = write_chart(opened, splits, statistics)

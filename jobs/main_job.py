@@ -16,7 +16,8 @@ from scenelab.pipeline.recipe import Recipe
 from scenelab.pipeline.sharding import digest
 from scenelab.pipeline.sources import source_name
 from scenelab.pipeline.stats import class_statistics
-from scenelab.pipeline.train import TrainResult, train
+from scenelab.pipeline.train import TrainResult, settle_workers, train
+from scenelab.pipeline.training.placement import Workers, bounds
 from scenelab.pipeline.training.progress import Step
 from scenelab.pipeline.workspace import Workspace, checked_name
 
@@ -37,7 +38,7 @@ def run(
     source: str | Path,
     recipe: Recipe,
     name: str | None = None,
-    workers: int | None = None,
+    workers: Workers | None = None,
     format: str | None = None,
     on_step: Callable[[Step], None] = lambda step: None,
     on_image: Callable[[int, int], None] = lambda done, total: None,
@@ -48,6 +49,8 @@ def run(
     """Without a `name`, it follows from the data and the recipe, so the same call resumes the same run."""
     if name is not None:
         checked_name(name)
+    if workers or recipe.execution.device == "gpu":
+        settle_workers(workspace, recipe, workers)
     ingested = ingest(workspace, source, source_name(str(source)), format, selection, dataset_yaml, skip_bad)
     dataset = Dataset.open(workspace, f"{ingested.dataset}@{ingested.version}")
     statistics = class_statistics(dataset, recipe.data.train_splits, recipe.loss)
@@ -57,11 +60,14 @@ def run(
         sum(c.rare for c in statistics.classes),
         len(statistics.classes),
     )
-    settings = recipe.model_dump(mode="json", exclude_defaults=True)  # a key added later renames no run
-    name = name or f"{dataset.name}-{recipe.model.context}-{digest([ingested.version, settings])[:6]}"
+    name = (
+        name or f"{dataset.name}-{recipe.model.context}-{digest([ingested.version, recipe.identity()])[:6]}"
+    )
     trained = train(workspace, dataset, recipe, name, workers, on_step)
     split = evaluation_split(dataset, recipe)
-    evaluated = evaluate(workspace, trained.model, dataset, split, workers, on_image)
+    evaluated = evaluate(
+        workspace, trained.model, dataset, split, bounds(workers)[0] if workers else None, on_image
+    )
     shown = None if recipe.model.crf == "none" else show_potentials(workspace, trained.model)
     return RunResult(ingest=ingested, stats=statistics, train=trained, evaluate=evaluated, potentials=shown)
 

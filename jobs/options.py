@@ -1,19 +1,37 @@
 """The options that several commands share."""
 
+import re
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
+from scenelab.jobs.recipes import BUILT_IN
+
+RECIPE_HELP = f"A YAML file, or one of {', '.join(BUILT_IN)}."
 SOURCE_HELP = "A folder, archive or URI of labelled images, or demo, camvid or siftflow."
 DATASET_HELP = "An ingested data set: NAME or NAME@VERSION."
+
+
+def default_recipe(source: str) -> str:
+    from scenelab.pipeline.sources import is_built_in
+
+    return "demo" if source == "demo" and is_built_in(source) else "default"
+
+
+def _workers(text: str) -> int | tuple[int, int]:
+    match = re.fullmatch(r"\s*(\d+)\s*(?::\s*(\d+)\s*)?", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2] or match[1]):
+        raise BadParameter(f"{text} is neither a number from 1 nor a range such as 2:8.")
+    return (int(match[1]), int(match[2])) if match[2] else int(match[1])
+
 
 WorkspaceOption = Annotated[
     str | None,
     Option(
         "--workspace",
         metavar="FOLDER",
-        help="Where state lives. Default: SCENELAB_WORKSPACE, or ./workspace.",
+        help="Where state lives: a folder or an s3:// URI. Default: SCENELAB_WORKSPACE, or ./workspace.",
     ),
 ]
 JsonOption = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
@@ -41,6 +59,10 @@ ContainingOption = Annotated[
     Literal["any", "all"] | None,
     Option("--containing", help="Of COCO's images, keep those that show any, or all, of the categories."),
 ]
+SourceRecipeOption = Annotated[
+    str | None,
+    Option("--recipe", metavar="RECIPE", help=f"{RECIPE_HELP} Default: demo for the demo, else default."),
+]
 SetOption = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Change a recipe key; the value is YAML. Repeatable."),
@@ -48,6 +70,15 @@ SetOption = Annotated[
 WorkersOption = Annotated[
     int | None,
     Option("--workers", min=1, metavar="N", help="Worker processes. Default: one for each GPU, if any."),
+]
+TrainingWorkersOption = Annotated[
+    Any,
+    Option(
+        "--workers",
+        parser=_workers,
+        metavar="N|MIN:MAX",
+        help="Worker processes. A range follows the cluster's size. Default: one for each GPU, if any.",
+    ),
 ]
 ModelArgument = Annotated[
     str, Argument(metavar="MODEL", help="A run's name, a model folder or models:/NAME@ALIAS.")

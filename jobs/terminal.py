@@ -1,5 +1,6 @@
 """A command's output: results on stdout, progress on stderr, and what Ray and MLflow say in a log file."""
 
+import errno
 import json
 import logging
 import os
@@ -7,7 +8,7 @@ import sys
 import time
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
@@ -18,6 +19,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Table as RichTable
 
 from scenelab.models.errors import ExplainedError, InputError
+from scenelab.pipeline.credentials import redacted
 from scenelab.pipeline.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -38,7 +40,9 @@ class Terminal(logging.Handler):
         self._stage, self._start, self._printed = "", (0.0, 0), 0.0
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.err.print(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
+        self.err.print(
+            ("Warning: " if record.levelno >= logging.WARNING else "") + redacted(record.getMessage())
+        )
 
     def json(self, content: dict[str, Any]) -> None:
         print(json.dumps(content, allow_nan=False), file=self.out.file, flush=True)
@@ -105,8 +109,18 @@ def explained() -> Iterator[None]:
     try:
         yield
     except ExplainedError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(redacted(f"Error: {error}"), file=sys.stderr)
         raise typer.Exit(error.exit_status) from None
+
+
+@contextmanager
+def plain_command() -> Iterator[Terminal]:
+    """For a command that has no workspace, and so no log."""
+    terminal, logger = Terminal(sys.stdout, sys.stderr), logging.getLogger("scenelab")
+    logger.addHandler(terminal)
+    logger.setLevel(logging.INFO)
+    with explained():
+        yield terminal
 
 
 @contextmanager
@@ -132,8 +146,8 @@ def command(location: str | None, name: str) -> Iterator[tuple[Workspace, Termin
         if not log.stat().st_size:
             _remove(log, made)
     except ExplainedError as error:
-        traceback.print_exc()
-        terminal.err.print(f"Error: {error}")
+        _log_traceback()
+        terminal.err.print(redacted(f"Error: {error}"))
         if isinstance(error, InputError):
             _remove(log, made)
         raise typer.Exit(error.exit_status) from None
@@ -141,14 +155,35 @@ def command(location: str | None, name: str) -> Iterator[tuple[Workspace, Termin
         terminal.err.print("Interrupted. The same command resumes a training or a prediction.")
         raise typer.Exit(1) from None
     except Exception as error:
-        traceback.print_exc()
-        reason = (str(error).strip().splitlines() or [""])[-1]
-        terminal.err.print(f"Error: {type(error).__name__}: {reason}\nThe traceback is in {log}")
+        _log_traceback()
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            terminal.err.print(
+                f"Error: {error.filename or workspace.root}: {error.strerror}.\n"
+                "Fix: make room there, and repeat the command."
+            )
+        else:
+            reason = redacted((str(error).strip().splitlines() or [""])[-1])
+            where = _published(workspace, log)
+            terminal.err.print(f"Error: {type(error).__name__}: {reason}\nThe traceback is in {where}")
         raise typer.Exit(1) from None
 
 
+def _log_traceback() -> None:
+    with suppress(OSError):  # the disk may be full
+        os.write(2, redacted(traceback.format_exc()).encode(errors="backslashreplace"))
+
+
+def _published(workspace: Workspace, log: Path) -> str:
+    """A cluster's disks may be gone by the time that someone looks."""
+    with suppress(OSError):
+        if workspace.bucket:
+            workspace.stored(log).write_bytes(redacted(log.read_text(errors="replace")).encode())
+            return str(workspace.stored(log))
+    return str(log)
+
+
 def _remove(log: Path, made: list[Path]) -> None:
-    log.unlink()
+    log.unlink(missing_ok=True)
     for folder in made:
         if not any(folder.iterdir()):
             folder.rmdir()

@@ -4,11 +4,14 @@ Frequencies are exact fractions: a class at exactly η or η/10 must not change 
 """
 
 import math
+import statistics
 from collections.abc import Sequence
 from fractions import Fraction
 from itertools import count
 
 from pydantic import BaseModel
+
+from scenelab.models.config import Weighting
 
 FREQUENT_SHARE = Fraction(85, 100)
 
@@ -57,6 +60,18 @@ def rare_class_weights(pixels: Sequence[int], eta: float, k: float = 2.0) -> lis
     frequencies = _frequencies(pixels)
     rarest = min(f for f in frequencies if f)
     return [float(k) ** _ceil_log10(Fraction(str(eta)) / (f or rarest)) for f in frequencies]
+
+
+def loss_weights(counted: ClassStatistics, weighting: Weighting) -> list[float]:
+    """Eq. 8's weights, or those that it is compared with.
+
+    With `inverse` the mean pixel weighs 1, and with `median` the median class does.
+    """
+    if weighting in ("rare", "none"):
+        return [entry.weight if weighting == "rare" else 1.0 for entry in counted.classes]
+    present = [entry.frequency for entry in counted.classes if entry.pixels]
+    unit = 1 / len(present) if weighting == "inverse" else statistics.median(present)
+    return [unit / (entry.frequency or min(present)) for entry in counted.classes]
 
 
 def _frequencies(pixels: Sequence[int]) -> list[Fraction]:

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
 
 Context = Literal["none", "enn", "dag4", "dag8"]
+Weighting = Literal["rare", "none", "inverse", "median"]
 
 
 class Settings(BaseModel):
@@ -53,6 +54,8 @@ class ModelConfig(Settings):
     context: Context = "dag8"
     hidden: int = Field(64, ge=1)
     """Size of the hidden state of each of the four directions."""
+    recurrence: Literal["shared", "per_predecessor"] = "shared"
+    """One recurrent matrix for all predecessors of a cell, or one for each (section 3.2)."""
     bounded: bool = True
     """Keep ‖W‖₂ under 1 / predecessors, so that the state is bounded at any image size."""
     shortcut: bool = True
@@ -67,8 +70,8 @@ class ModelConfig(Settings):
 
 
 class LossConfig(Settings):
-    weighting: Literal["rare", "none"] = "rare"
-    """`rare` weighs classes by Eq. 8; `none` weighs all alike."""
+    weighting: Weighting = "rare"
+    """`rare` weighs classes by Eq. 8, `inverse` and `median` by 1 / frequency, and `none` all alike."""
     k: float = Field(2.0, gt=0, le=100)
     """Eq. 8's k: the factor for each tenfold drop in frequency."""
     eta: float | None = Field(None, gt=0, le=1)

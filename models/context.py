@@ -14,14 +14,19 @@ LARGEST_GAIN = 0.99
 
 
 class DagRnn(nn.Module):
-    """Four DAG-RNNs, one for each direction, and the sum of their outputs."""
+    """Four DAG-RNNs, one for each direction, and the sum of their outputs.
 
-    def __init__(self, channels: int, hidden: int, outputs: int, neighborhood: int = 8) -> None:
+    Unless W is `shared`, each predecessor has its own, and `recurrent` holds them side by side.
+    """
+
+    def __init__(
+        self, channels: int, hidden: int, outputs: int, neighborhood: int = 8, shared: bool = True
+    ) -> None:
         super().__init__()
         self.neighborhood = neighborhood
         self.input = nn.Linear(channels, 4 * hidden)  # U and b of the four directions
         start = torch.eye(hidden) * INITIAL_GAIN / PREDECESSORS[neighborhood]
-        self.recurrent = nn.Parameter(start.repeat(4, 1, 1))  # W
+        self.recurrent = nn.Parameter(start.repeat(4, 1, 1 if shared else PREDECESSORS[neighborhood]))  # W
         self.output = nn.Linear(4 * hidden, outputs)  # V and c
         with torch.no_grad():
             self.output.weight *= 1 - INITIAL_GAIN  # offsets the recurrence's amplification
@@ -35,8 +40,10 @@ class DagRnn(nn.Module):
     @torch.no_grad()
     def bound(self) -> None:
         """Clamps W's singular values, so that the state is bounded at any image size."""
-        left, singular, right = torch.linalg.svd(self.recurrent)
-        excess = (singular - LARGEST_GAIN / PREDECESSORS[self.neighborhood]).clamp(min=0)
+        left, singular, right = torch.linalg.svd(self.recurrent, full_matrices=False)
+        # P states have at most P times the norm when summed, and √P times when side by side.
+        growth = PREDECESSORS[self.neighborhood] ** (1 if left.shape == right.shape else 0.5)
+        excess = (singular - LARGEST_GAIN / growth).clamp(min=0)
         self.recurrent.sub_(left * excess[:, None] @ right)
 
 
@@ -59,7 +66,6 @@ def build_context(config: ModelConfig, channels: int, classes: int) -> nn.Module
             return nn.Conv2d(channels, classes, 1)
         case "enn":
             return Enn(channels, config.hidden, classes)
-        case "dag4":
-            return DagRnn(channels, config.hidden, classes, neighborhood=4)
-        case "dag8":
-            return DagRnn(channels, config.hidden, classes, neighborhood=8)
+        case "dag4" | "dag8":
+            neighborhood = 4 if config.context == "dag4" else 8
+            return DagRnn(channels, config.hidden, classes, neighborhood, config.recurrence == "shared")

@@ -20,5 +20,9 @@ class InputError(ExplainedError):
     exit_status = 2
 
 
+class NoWeightsError(InputError):
+    """A backbone's published weights cannot be downloaded."""
+
+
 class NotFiniteError(ExplainedError):
     """A network's numbers overflowed."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
+from pydantic import Field
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
@@ -18,7 +19,7 @@ from scenelab.models.inference import Labelling, label_image
 from scenelab.models.labels import Colour, LabelMap
 from scenelab.models.network import LabelingNetwork
 from scenelab.models.photos import as_shown
-from scenelab.models.stored import CARD_FILE, WEIGHTS_FILE, Document
+from scenelab.models.stored import CARD_FILE, WEIGHTS_FILE, Document, File, write_whole
 
 
 class ModelCard(Document):
@@ -35,6 +36,12 @@ class ModelCard(Document):
     dataset: str
     dataset_version: str
     mlflow_run_id: str | None = None
+    ancestry: list[tuple[str, str]] = Field(default_factory=list)
+    """The data set, as NAME@VERSION, and the split of every training before its own."""
+
+    def trained_on(self) -> list[tuple[str, str]]:
+        own = [(f"{self.dataset}@{self.dataset_version}", s) for s in self.recipe["data"]["train_splits"]]
+        return list(dict.fromkeys([*self.ancestry, *own]))
 
 
 @dataclass
@@ -74,7 +81,6 @@ class Model:
 
     def save(self, folder: Path) -> None:
         """The card is written last: a folder that has one is whole."""
-        folder.mkdir(parents=True, exist_ok=True)
         save_tensors(self.network.state_dict(), folder / WEIGHTS_FILE)
         self.card.write(folder / CARD_FILE)
 
@@ -102,7 +108,7 @@ class Model:
         return label_image(self.network, pixels, scale, resolution, with_confidence, tile_pixels)
 
 
-def save_tensors(tensors: dict[str, Tensor], path: Path) -> None:
+def save_tensors(tensors: dict[str, Tensor], path: File) -> None:
     # safetensors takes neither channels_last tensors nor two names for one storage.
     copies = {name: t.cpu().clone(memory_format=torch.contiguous_format) for name, t in tensors.items()}
-    path.write_bytes(save(copies))  # `save_file` would let only the owner read it
+    write_whole(path, save(copies))  # `save_file` would let only the owner read it

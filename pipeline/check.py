@@ -12,7 +12,7 @@ from scenelab.pipeline.findings import Finding, class_pixels, findings
 from scenelab.pipeline.formats.base import EVERYTHING, Sample, Selection
 from scenelab.pipeline.formats.decoding import open_photo
 from scenelab.pipeline.formats.listing import list_source
-from scenelab.pipeline.parallel import parallel_map
+from scenelab.pipeline.parallel import reading_map
 from scenelab.pipeline.pictures import distinct_colours, overlay, shrunk
 from scenelab.pipeline.reports.pages import render, replacing
 from scenelab.pipeline.sharding import Packed, Summary, cut_into_shards, inspect
@@ -49,6 +49,7 @@ def check(
     """Reads the source as `ingest` would, and stores only the page."""
     folder = workspace.root / "checks" / source_name(str(source))
     with open_source(workspace, str(source)) as opened:
+        parallel_map = reading_map(workspace, opened.folder)
         listed = list_source(opened.folder, parallel_map, format, selection, dataset_yaml)
         classes, samples = listed.listing.classes, listed.listing.samples
         packed: list[Packed] = parallel_map(
@@ -67,7 +68,7 @@ def check(
         classes=[ClassCount(name=name, pixels=pixels[i], images=images[i]) for i, name in enumerate(classes)],
         errors=[finding for finding in found if finding.is_error],
         warnings=[finding for finding in found if not finding.is_error],
-        page=str(folder / "check.html"),
+        page=str(workspace.stored(folder / "check.html")),
     )
     page = render(
         "check.html",
@@ -79,6 +80,7 @@ def check(
     )
     with replacing(folder) as partial_folder:
         (partial_folder / "check.html").write_text(page, encoding="utf-8")
+    workspace.publish(folder)
     return result
 
 

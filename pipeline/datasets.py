@@ -3,8 +3,10 @@
 import re
 from bisect import bisect_right
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -18,7 +20,9 @@ from pydantic import BaseModel, Field
 from scenelab.models.errors import InputError
 from scenelab.models.labels import VOID, Colour, LabelMap
 from scenelab.models.stored import Document
+from scenelab.pipeline.buckets import BucketPath, Location
 from scenelab.pipeline.pictures import decode_labels, decode_photo
+from scenelab.pipeline.storage import STREAMS, for_arrow
 from scenelab.pipeline.workspace import Workspace
 
 SCHEMA = pa.schema(
@@ -89,7 +93,7 @@ class LabelledImage:
 class Images:
     """The images of some splits, numbered from 0. Small enough to send to every worker."""
 
-    def __init__(self, folder: Path, shards: Sequence[Shard]) -> None:
+    def __init__(self, folder: Location, shards: Sequence[Shard]) -> None:
         self.paths = [folder / shard.file for shard in shards]
         self.largest = max(shard.height for shard in shards), max(shard.width for shard in shards)
         self._starts = [0, *accumulate(shard.images for shard in shards)]
@@ -106,14 +110,10 @@ class Images:
 
     def __getitem__(self, index: int) -> LabelledImage:
         shard = bisect_right(self._starts, index) - 1
+        row = read_row(self.paths[shard], index - self._starts[shard], ["id", "image", "label"])
         try:
-            with pq.ParquetFile(self.paths[shard]) as file:
-                table = file.read_row_group(
-                    index - self._starts[shard], ["id", "image", "label"], use_threads=False
-                )
-            row = table.to_pylist()[0]
             photo, labels = decode_photo(row["image"]), decode_labels(row["label"])
-        except (OSError, pa.ArrowException) as error:
+        except OSError as error:
             raise _damaged(self.paths[shard]) from error
         return LabelledImage(row["id"], photo, labels if self._indices is None else self._indices[labels])
 
@@ -123,7 +123,7 @@ class Dataset:
     """One version of a data set."""
 
     name: str
-    folder: Path
+    folder: Location
     manifest: Manifest
 
     @classmethod
@@ -135,7 +135,7 @@ class Dataset:
             choose = f", or choose from {', '.join(known)}" if known and name not in known else ""
             raise InputError(
                 name,
-                f"no data set of this name is in {workspace.root}.",
+                f"no data set of this name is in {workspace.store}.",
                 f"make one with `scenelab ingest SOURCE --name NAME`{choose}.",
             )
         folder = workspace.dataset(name)
@@ -165,18 +165,42 @@ class Dataset:
                 )
         shards = [shard for split in dict.fromkeys(splits) for shard in self.manifest.splits[split]]
         images = Images(self.folder / "shards", shards)
-        for path in images.paths:
-            if not is_whole(path):
-                raise _damaged(path)
+        with ThreadPoolExecutor(STREAMS) as pool:
+            for path, whole in zip(images.paths, pool.map(is_whole, images.paths), strict=True):
+                if not whole:
+                    raise _damaged(path)
         return images
 
 
-def is_whole(shard: Path) -> bool:
+def read_row(shard: Location, row: int, columns: list[str] | None = None) -> dict[str, Any]:
     try:
-        return pq.read_metadata(shard).num_rows > 0
-    except (OSError, pa.ArrowException):
+        file = _open_in_bucket(shard) if isinstance(shard, BucketPath) else pq.ParquetFile(shard)
+        return file.read_row_group(row, columns, use_threads=False).to_pylist()[0]
+    except (OSError, pa.ArrowException) as error:
+        if _is_outage(shard, error):
+            raise
+        raise _damaged(shard) from error
+
+
+@lru_cache(1024)
+def _open_in_bucket(shard: BucketPath) -> pq.ParquetFile:
+    """A shard never changes, so its footer is kept, and an image then takes one request."""
+    return pq.ParquetFile(str(shard.key), filesystem=shard.storage, pre_buffer=True)
+
+
+def is_whole(shard: Location) -> bool:
+    path, storage = for_arrow(shard)
+    try:
+        return pq.read_metadata(path, filesystem=storage).num_rows > 0
+    except (OSError, pa.ArrowException) as error:
+        if _is_outage(shard, error):
+            raise
         return False
 
 
-def _damaged(shard: Path) -> InputError:
+def _is_outage(shard: Location, error: Exception) -> bool:
+    return isinstance(shard, BucketPath) and "AWS Error" in str(error) and "NO_SUCH_KEY" not in str(error)
+
+
+def _damaged(shard: Location) -> InputError:
     return InputError(shard, "this shard is missing or damaged.", "delete it, and ingest the source again.")

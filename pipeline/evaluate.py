@@ -1,27 +1,32 @@
 """The evaluation stage: a Ray Data job labels every image of a split once, and the tables are written."""
 
 import logging
+import time
 from collections.abc import Callable
-from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from pydantic import Field
 
+from scenelab.models.errors import InputError
 from scenelab.models.model import Model
 from scenelab.pipeline.class_matching import model_indices
+from scenelab.pipeline.cluster import check_shared
 from scenelab.pipeline.datasets import Dataset, Images
 from scenelab.pipeline.labellers import map_with_model
 from scenelab.pipeline.metrics import Scores
 from scenelab.pipeline.reports.class_table import class_table
 from scenelab.pipeline.reports.evaluation import Evaluation, write_evaluation
 from scenelab.pipeline.reports.tables import Table
-from scenelab.pipeline.runs import find_model, model_title
-from scenelab.pipeline.scoring import Comparison, Tally, compare
-from scenelab.pipeline.tracking import Tracker
+from scenelab.pipeline.runs import find_model, model_title, weights_digest
+from scenelab.pipeline.scoring import Comparison, ImageConfusions, Tally, compare
+from scenelab.pipeline.tracking import log_if_reachable
 from scenelab.pipeline.workspace import Workspace, name_from
 
 log = logging.getLogger(__name__)
+
+CONFUSIONS_FILE = "per-image-confusion.json"
 
 
 class EvaluateResult(Scores):
@@ -58,6 +63,7 @@ def evaluate(
     if card.dataset_version == version and split in card.recipe["data"]["train_splits"]:
         log.warning("The model was trained on %s, so these figures flatter it", split)
 
+    check_shared(workspace)
     tally = Tally.empty(len(card.classes))
     on_image(0, len(images))
     for comparison in map_with_model(loaded, partial(_compare, images=images), range(len(images)), workers):
@@ -70,26 +76,48 @@ def evaluate(
     left_out = not crf and loaded.network.config.crf != "none"
     ending = "-no-crf" if left_out else ""
     name = (split if card.dataset_version == version else f"{dataset.name}-{version}-{split}") + ending
-    output = workspace.root / "evaluations" / title / f"{dataset.name}-{version}-{name_from(split)}{ending}"
+    output = _output(workspace, title, dataset, split, ending)
     report = write_evaluation(
         Evaluation(title, card, dataset.reference, split, images, tally, scores, left_out), output
     )
-    trained = Tracker.open(workspace, card.mlflow_run_id)
-    tracker = trained or Tracker.create(workspace, f"evaluate {title}")
-    with nullcontext() if trained else tracker.running():
-        tracker.log_evaluation(name, scores, output)
+    run_id = log_if_reachable(
+        workspace,
+        card.mlflow_run_id,
+        f"evaluate {title}",
+        lambda run: run.log_evaluation(name, scores, output),
+    )
+    tally.by_image(weights_digest(folder), card.classes).write(output / CONFUSIONS_FILE)
+    workspace.publish(output)
     return EvaluateResult(
         **dict(scores),
         dataset=dataset.reference,
         split=split,
         images=len(tally.images),
         confusion=tally.confusion.tolist(),
-        report=str(report),
-        mlflow_run_id=tracker.run_id,
+        report=str(workspace.stored(report)),
+        mlflow_run_id=run_id,
         table=class_table(scores, card.statistics),
     )
 
 
+def stored_evaluation(
+    workspace: Workspace, model: Path, dataset: Dataset, split: str
+) -> ImageConfusions | None:
+    """What `evaluate` last found for this model folder, if it has run with these very weights."""
+    path = _output(workspace, model_title(workspace, model), dataset, split) / CONFUSIONS_FILE
+    try:
+        stored = ImageConfusions.read(workspace.stored(path))
+    except InputError:
+        return None
+    return stored if stored.weights == weights_digest(model) else None
+
+
+def _output(workspace: Workspace, title: str, dataset: Dataset, split: str, ending: str = "") -> Path:
+    name = f"{dataset.name}-{dataset.manifest.version}-{name_from(split)}{ending}"
+    return workspace.root / "evaluations" / title / name
+
+
 def _compare(model: Model, index: int, images: Images) -> Comparison:
-    sample = images[index]
-    return compare(index, sample.id, sample.labels, model.predict(sample.image), model.classes)
+    sample, started = images[index], time.perf_counter()
+    prediction, seconds = model.predict(sample.image), time.perf_counter() - started
+    return replace(compare(index, sample.id, sample.labels, prediction, model.classes), seconds=seconds)

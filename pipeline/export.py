@@ -1,7 +1,6 @@
 """The export stage: a model becomes an ONNX file, once onnxruntime gives PyTorch's labels with it."""
 
 import logging
-import uuid
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from pydantic import BaseModel
 
 from scenelab.models.errors import ExplainedError, InputError
 from scenelab.models.model import Model
+from scenelab.models.stored import write_whole
 from scenelab.pipeline.runs import find_model
 from scenelab.pipeline.workspace import Workspace, writable_folder
 
@@ -46,10 +46,7 @@ def export(workspace: Workspace, model: str | Path, out: str | Path, crf: bool =
             f"onnxruntime agrees on only {min(agreement.values()):.2%} of pixels, so nothing was written.",
             "install the versions of onnx, onnxscript and onnxruntime that constraints.txt names.",
         )
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
-    partial.write_bytes(content)
-    partial.replace(path)
+    write_whole(path, content)
     return ExportResult(file=str(path), classes=loaded.classes, agreement=agreement)
 
 

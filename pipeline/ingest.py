@@ -2,20 +2,25 @@
 
 import logging
 import os
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from scenelab.models.errors import InputError
+from scenelab.pipeline.buckets import Location
 from scenelab.pipeline.datasets import Dataset, Latest, Manifest, Shard, Skipped
 from scenelab.pipeline.findings import Finding, findings
-from scenelab.pipeline.formats.base import EVERYTHING, Selection
+from scenelab.pipeline.fingerprints import Known, KnownSamples
+from scenelab.pipeline.formats.base import EVERYTHING, Sample, Selection
 from scenelab.pipeline.formats.listing import Listed, list_source
-from scenelab.pipeline.parallel import parallel_map
+from scenelab.pipeline.parallel import reading_map
 from scenelab.pipeline.pictures import distinct_colours
 from scenelab.pipeline.sharding import Packed, cut_into_shards, digest, pack
 from scenelab.pipeline.sources import open_source
+from scenelab.pipeline.storage import move_into
+from scenelab.pipeline.versions import code_version
 from scenelab.pipeline.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -38,11 +43,13 @@ def ingest(
     selection: Selection = EVERYTHING,
     dataset_yaml: Path | None = None,
     skip_bad: bool = False,
+    keep_download: bool = False,
 ) -> IngestResult:
     """Stores all of the source or, if any file is bad, nothing. With `skip_bad` it stores the rest."""
     folder = workspace.dataset(name)
-    with open_source(workspace, str(source)) as opened, workspace.scratch() as staging:
-        listed = list_source(opened.folder, parallel_map, format, selection, dataset_yaml)
+    with open_source(workspace, str(source), keep_download) as opened, workspace.scratch() as staging:
+        parallel = reading_map(workspace, opened.folder)
+        listed = list_source(opened.folder, parallel, format, selection, dataset_yaml)
         listing = listed.listing
         log.info(
             "Ingesting %s: %d images in the layout %s",
@@ -50,16 +57,28 @@ def ingest(
             len(listing.samples),
             listed.format,
         )
-        task = partial(pack, classes=len(listing.classes), shards=folder / "shards", staging=staging)
-        packed: list[Packed] = parallel_map(task, list(cut_into_shards(listing.samples)))
+        before = _known_samples(folder)
+        task = partial(
+            _pack,
+            classes=len(listing.classes),
+            shards=folder / "shards",
+            staging=staging,
+            source=opened.folder,
+        )
+        groups = [
+            (group, {s.id: entry for s in group if (entry := before.get(s.split, {}).get(s.id))})
+            for group in cut_into_shards(listing.samples)
+        ]
+        packed: list[Packed] = parallel(task, groups)
         found = findings(listed, packed, opened.shown)
         errors = [finding for finding in found if finding.is_error]
         can_skip = all(error.skippable for error in errors) and any(result.shard for result in packed)
         if errors and not (skip_bad and can_skip):
             raise _refusal(errors, can_skip)
-        (folder / "shards").mkdir(parents=True, exist_ok=True)
-        for path in staging.iterdir():
-            path.replace(folder / "shards" / path.name)
+        move_into(folder / "shards", list(staging.iterdir()))
+    _remember(folder, before, packed)
+    if reused := sum(result.reused for result in packed):
+        log.info("New or changed images: %d. Unchanged: %d", len(listing.samples) - reused, reused)
     for finding in found:
         log.warning("%s%s", "left out: " if finding.is_error else "", finding.text())
     inside = opened.shown(str(opened.folder)) + os.sep
@@ -79,7 +98,28 @@ def ingest(
     )
 
 
-def _publish(folder: Path, listed: Listed, packed: list[Packed], skipped: list[Skipped]) -> Manifest:
+def _pack(
+    group: tuple[list[Sample], dict[str, Known]], classes: int, shards: Location, staging: Path, source: Path
+) -> Packed:
+    return pack(group[0], classes, shards, staging, group[1], source)
+
+
+def _known_samples(folder: Location) -> dict[str, dict[str, Known]]:
+    with suppress(InputError):  # without it, every file is read
+        if (known := KnownSamples.read(folder / "files.json")).code == code_version():
+            return known.splits
+    return {}
+
+
+def _remember(folder: Location, before: dict[str, dict[str, Known]], packed: list[Packed]) -> None:
+    now: dict[str, dict[str, Known]] = {}
+    for result in packed:
+        now.setdefault(result.split, {}).update(result.known)
+    if now != before:
+        KnownSamples(code=code_version(), splits=now).write(folder / "files.json")
+
+
+def _publish(folder: Location, listed: Listed, packed: list[Packed], skipped: list[Skipped]) -> Manifest:
     classes = listed.listing.classes
     version = digest([classes, [summary.digest for result in packed for summary in result.summaries]])[:12]
     splits: dict[str, list[Shard]] = {}

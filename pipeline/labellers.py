@@ -9,6 +9,7 @@ import torch
 
 from scenelab.models.model import Model
 from scenelab.pipeline import runtime
+from scenelab.pipeline.cluster import Capacity
 
 ITEMS_PER_TASK = 8
 
@@ -36,15 +37,18 @@ def map_with_model(
     import ray
     import ray.data
 
-    cpus, tasks = sum(runtime.node_cpus()), math.ceil(len(items) / ITEMS_PER_TASK)
-    workers = min(workers or min(runtime.gpus() or int(cpus), math.ceil(tasks / 8)), len(items))
+    capacity, tasks = Capacity.read(), math.ceil(len(items) / ITEMS_PER_TASK)
+    on_gpus = capacity.most("GPU") > 0
+    cpus = sum(capacity.cores_by_node("GPU" if on_gpus else "CPU"))
+    present = max(1, capacity.now("GPU" if on_gpus else "CPU"))
+    workers = min(workers or min(present, math.ceil(tasks / 8)), len(items))
     runtime.check_workers(workers)
     rows = ray.data.from_items(list(map(pickle.dumps, items)), override_num_blocks=max(tasks, workers)).map(
         _Labeller,
         fn_constructor_args=([ray.put((model, function))],),
         compute=ray.data.ActorPoolStrategy(size=workers),
         num_cpus=min(1, math.floor(100 * cpus / 2 / workers) / 100),
-        num_gpus=1 if runtime.gpus() else 0,
+        num_gpus=int(on_gpus),
     )
     with runtime.unwrapped_errors():
         for row in rows.iter_rows():

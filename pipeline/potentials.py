@@ -1,7 +1,6 @@
 """The `potentials` stages: the diagnosis of a model's CRF, and Algorithm 1 on a known potential."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +18,7 @@ from scenelab.pipeline.reports.potential_charts import fit_chart
 from scenelab.pipeline.reports.potentials import in_words, write_diagnosis
 from scenelab.pipeline.runs import find_model, model_title
 from scenelab.pipeline.sharding import digest
-from scenelab.pipeline.tracking import Tracker
+from scenelab.pipeline.tracking import log_if_reachable
 from scenelab.pipeline.workspace import Workspace, name_from
 
 
@@ -51,16 +50,19 @@ def show_potentials(workspace: Workspace, model: str | Path) -> ShowResult:
         )
     diagnosis = diagnose(loaded.network.crf)
     page = write_diagnosis(diagnosis, title, loaded.card, workspace.root / "potentials" / title)
-    trained = Tracker.open(workspace, loaded.card.mlflow_run_id)
-    tracker = trained or Tracker.create(workspace, f"potentials {title}")
-    with nullcontext() if trained else tracker.running():
-        tracker.log_folder(page.parent, "potentials")
+    workspace.publish(page.parent)
+    run_id = log_if_reachable(
+        workspace,
+        loaded.card.mlflow_run_id,
+        f"potentials {title}",
+        lambda tracker: tracker.log_folder(page.parent, "potentials"),
+    )
     return ShowResult(
         relations=[in_words(relation, loaded.card.classes) for relation in diagnosis.relations],
         gaussian_share=diagnosis.explained,
         bilateral_gaussian_share=diagnosis.bilateral.explained,
-        page=str(page),
-        mlflow_run_id=tracker.run_id,
+        page=str(workspace.stored(page)),
+        mlflow_run_id=run_id,
     )
 
 
@@ -77,8 +79,12 @@ def fit_potential(
     figure = workspace.root / "fits" / f"{name}-{window}.png"
     figure.parent.mkdir(parents=True, exist_ok=True)
     fit_chart(fit, window).savefig(figure, dpi=100)
+    workspace.publish(figure)
     return FitResult(
-        discrete_mse=fit.discrete_mse, continuous_mse=fit.continuous_mse, steps=fit.steps, figure=str(figure)
+        discrete_mse=fit.discrete_mse,
+        continuous_mse=fit.continuous_mse,
+        steps=fit.steps,
+        figure=str(workspace.stored(figure)),
     )
 
 

@@ -14,7 +14,9 @@ from pydantic import BaseModel
 from scenelab.models.errors import InputError
 from scenelab.models.model import Model
 from scenelab.models.stored import CARD_FILE, WEIGHTS_FILE
-from scenelab.pipeline.downloads import is_uri, without_secrets
+from scenelab.pipeline.cluster import is_seen_everywhere
+from scenelab.pipeline.credentials import without_secrets
+from scenelab.pipeline.downloads import is_uri
 from scenelab.pipeline.formats import files
 from scenelab.pipeline.formats.decoding import open_photo
 from scenelab.pipeline.formats.problems import Problem
@@ -77,7 +79,7 @@ def predict(
         pending, done = plan(photos, out, kinds, task.model)
         _warn_of_renamed(pending, out)
         problems = []
-        for count, problem in enumerate(_label_all(loaded, task, pending, workers), 1):
+        for count, problem in enumerate(_label_all(workspace, loaded, task, pending, out, workers), 1):
             problems += [problem] if problem else []
             on_image(count, len(pending))
         if len(problems) < len(photos):
@@ -117,9 +119,14 @@ class _Task:
         return None
 
 
-def _label_all(model: Model, task: _Task, jobs: list[Job], workers: int | None) -> Iterable[Problem | None]:
+def _label_all(
+    workspace: Workspace, model: Model, task: _Task, jobs: list[Job], out: Path, workers: int | None
+) -> Iterable[Problem | None]:
     if jobs and (workers or len(jobs) > MOST_WITHOUT_RAY):
-        return map_with_model(model, task, jobs, workers)
+        out.mkdir(parents=True, exist_ok=True)
+        if is_seen_everywhere(workspace, [out, *{job.photo.path.parent for job in jobs}]):
+            return map_with_model(model, task, jobs, workers)
+        log.warning("Other nodes may not see the photos or --out, so this one labels them alone")
     model.network.to("cuda" if torch.cuda.is_available() else "cpu")
     return (task(model, job) for job in jobs)
 

@@ -4,7 +4,7 @@ The notes let a repeated command skip finished pictures, and keep it from replac
 """
 
 import hashlib
-import uuid
+import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -16,6 +16,7 @@ from PIL.PngImagePlugin import PngInfo
 
 from scenelab.models.errors import InputError
 from scenelab.models.labels import Colour, LabelMap
+from scenelab.models.stored import write_whole
 
 NOTE = "scenelab prediction"
 LABELS, OVERLAYS, CONFIDENCE = "", "overlays", "confidence"  # the kinds of output, by their folders
@@ -129,11 +130,10 @@ def label_picture(labels: LabelMap, palette: list[Colour]) -> Image.Image:
 
 def write(picture: Image.Image, path: Path, note: Note) -> None:
     """The file appears only when it is whole."""
-    text, partial = PngInfo(), path.with_name(f".{uuid.uuid4().hex}.partial")
+    text, encoded = PngInfo(), io.BytesIO()
     text.add_text(NOTE, " ".join(note._replace(pixels=short_digest(picture.tobytes()))))
+    picture.save(encoded, "PNG", pnginfo=text, compress_level=1 if picture.mode == "RGB" else 6)
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        picture.save(partial, "PNG", pnginfo=text, compress_level=1 if picture.mode == "RGB" else 6)
-        partial.replace(path)
+        write_whole(path, encoded.getvalue())
     except OSError as error:
         raise InputError(path, f"cannot be written ({error.strerror}).", "choose another --out.") from error

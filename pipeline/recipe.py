@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import model_validator
 
 from scenelab.models.config import LossConfig, ModelConfig, Settings
-from scenelab.pipeline.training.config import DataConfig, TrainConfig
+from scenelab.pipeline.training.config import DataConfig, ExecutionConfig, TrainConfig
 
 
 class Recipe(Settings):
@@ -13,6 +13,7 @@ class Recipe(Settings):
     data: DataConfig = DataConfig()
     loss: LossConfig = LossConfig()
     train: TrainConfig = TrainConfig()
+    execution: ExecutionConfig = ExecutionConfig()
 
     @model_validator(mode="after")
     def _sections_agree(self) -> "Recipe":
@@ -28,6 +29,14 @@ class Recipe(Settings):
     def flat(self) -> dict[str, Any]:
         """By dotted key, as `--set` takes them."""
         return flatten(self.model_dump(mode="json"))
+
+    def defining(self) -> dict[str, Any]:
+        """The dotted keys that decide what is learned."""
+        return flatten(self.model_dump(mode="json", exclude={"execution"}))
+
+    def identity(self) -> dict[str, Any]:
+        """What a name is derived from. Defaults are left out, so a key that is added later renames no run."""
+        return self.model_dump(mode="json", exclude_defaults=True, exclude={"execution"})
 
 
 def flatten(nested: dict[str, Any], prefix: str = "") -> dict[str, Any]:

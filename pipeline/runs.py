@@ -1,19 +1,19 @@
 """A run's folder, and finding a model by any of its names."""
 
 import hashlib
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
-from filelock import FileLock, Timeout
 from pydantic import Field
 
 from scenelab.models.class_weights import ClassStatistics
 from scenelab.models.errors import InputError
-from scenelab.models.stored import CARD_FILE, WEIGHTS_FILE, Document
+from scenelab.models.stored import CARD_FILE, WEIGHTS_FILE, Document, write_whole
+from scenelab.pipeline.buckets import BucketPath, Location
 from scenelab.pipeline.datasets import Dataset
+from scenelab.pipeline.locks import locked
 from scenelab.pipeline.recipe import Recipe
 from scenelab.pipeline.training.progress import Epoch
 from scenelab.pipeline.workspace import Workspace, is_name, name_from
@@ -35,48 +35,55 @@ class RunRecord(Document):
     statistics: ClassStatistics
     mlflow_run_id: str
     history: list[Epoch] = Field(default_factory=list)
+    key: str | None = None
+    """A tag of its MLflow run. It is stored before that run is made, so a kill never leads to a second."""
+    ancestry: list[tuple[str, str]] = Field(default_factory=list)
+    """What the model of `train.init_from` had been trained on."""
+    unsent: bool = False
+    """It has finished, and MLflow has yet to get the model."""
+    logged_model: str | None = None
 
     def settled_recipe(self) -> Recipe:
         train = self.recipe.train.model_copy(update={"batch_size": self.batch_size})
         return self.recipe.model_copy(update={"train": train})
 
     def differences(self, recipe: Recipe, dataset: Dataset) -> list[str]:
-        before = self.recipe.flat() | {"data set version": self.dataset_version}
-        now = recipe.flat() | {"data set version": dataset.manifest.version}
+        before = self.recipe.defining() | {"data set version": self.dataset_version}
+        now = recipe.defining() | {"data set version": dataset.manifest.version}
         return [f"{key} was {before[key]} and is now {now[key]}" for key in now if now[key] != before[key]]
 
 
 @dataclass(frozen=True)
 class RunFolder:
-    path: Path
+    path: Location
 
     @property
-    def record(self) -> Path:
+    def record(self) -> Location:
         return self.path / "run.json"
 
     @property
-    def model(self) -> Path:
+    def model(self) -> Location:
         return self.path / "model"
 
     @property
-    def checkpoints(self) -> Path:
+    def checkpoints(self) -> Location:
         return self.path / "checkpoints"
 
-    def has_progress(self) -> bool:
-        return self.model.exists() or any(self.checkpoints.glob("epoch-*"))
+    def has_model(self) -> bool:
+        return (self.model / CARD_FILE).exists()
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """The system releases the lock when its process ends, however that happens."""
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            held = FileLock(self.path.with_name(f".{self.path.name}.lock")).acquire(blocking=False)
-        except Timeout:
-            raise InputError(
-                self.path, "another process is training this run.", "wait for it, or choose another --name."
-            ) from None
-        with held:
-            yield
+    def state(self) -> Literal["new", "unfinished", "finished"]:
+        if not self.record.exists():
+            return "new"
+        return "finished" if self.has_model() and RunRecord.read(self.record).history else "unfinished"
+
+    def has_progress(self) -> bool:
+        return self.has_model() or any(self.checkpoints.glob("epoch-*"))
+
+    def locked(self) -> AbstractContextManager[None]:
+        return locked(
+            self.path, "another process is training this run.", "wait for it, or choose another --name."
+        )
 
 
 def find_model(workspace: Workspace, reference: str | Path) -> Path:
@@ -86,18 +93,39 @@ def find_model(workspace: Workspace, reference: str | Path) -> Path:
         from scenelab.pipeline.tracking import download_model
 
         return download_model(workspace, reference)
-    folder = Path(reference).expanduser().resolve()
+    folder: Location = (
+        BucketPath.parse(reference) if "://" in reference else Path(reference).expanduser().resolve()
+    )
+    if isinstance(folder, BucketPath):
+        if workspace.bucket and folder.key.is_relative_to(workspace.bucket.key):
+            folder = replace(folder, options=workspace.bucket.options)
+        folder.check_access()
     places = [RunFolder(workspace.run(reference)).model] if is_name(reference) else []
     for place in [*places, folder, RunFolder(folder).model]:
-        if (place / CARD_FILE).is_file():
+        if isinstance(place, BucketPath) and (place / CARD_FILE).exists():
+            return _local_copy(workspace, place)
+        if isinstance(place, Path) and (place / CARD_FILE).is_file():
             return place
     if reference in (runs := workspace.names("runs")):
         raise InputError(reference, "this run has not finished.", "repeat its command, which resumes it.")
     raise InputError(
         reference,
-        f"this is neither a run in {workspace.root} nor a folder with {CARD_FILE}.",
+        f"this is neither a run in {workspace.store} nor a folder with {CARD_FILE}.",
         f"give a model folder, or one of the runs {', '.join(runs)}." if runs else "train a model first.",
     )
+
+
+def _local_copy(workspace: Workspace, model: BucketPath) -> Path:
+    """Kept for as long as its card is the same."""
+    card = (model / CARD_FILE).read_bytes()
+    if model.parent.parent == workspace.store / "runs":
+        copy = workspace.root / "runs" / model.parent.name / "model"
+    else:
+        copy = workspace.root / "downloads" / hashlib.sha256(card).hexdigest()[:12] / name_from(model.name)
+    if not (copy / CARD_FILE).exists() or (copy / CARD_FILE).read_bytes() != card:
+        write_whole(copy / WEIGHTS_FILE, (model / WEIGHTS_FILE).read_bytes())
+        write_whole(copy / CARD_FILE, card)
+    return copy
 
 
 def load_model(reference: str | Path, workspace: str | Path | None = None, crf: bool = True) -> "Model":
@@ -112,5 +140,9 @@ def model_title(workspace: Workspace, folder: Path) -> str:
     """Its run's name, or for a model from elsewhere a name that follows from its weights."""
     if folder.parent.parent == workspace.root / "runs":
         return folder.parent.name
+    return f"{name_from(folder.name)}-{weights_digest(folder)[:8]}"
+
+
+def weights_digest(folder: Path) -> str:
     with (folder / WEIGHTS_FILE).open("rb") as weights:
-        return f"{name_from(folder.name)}-{hashlib.file_digest(weights, 'sha256').hexdigest()[:8]}"
+        return hashlib.file_digest(weights, "sha256").hexdigest()

@@ -1,6 +1,7 @@
 """The connection to Ray. Call `connect` before importing Ray, which reads some settings as it is imported."""
 
 import atexit
+import json
 import os
 import secrets
 import shutil
@@ -19,6 +20,8 @@ WORKER_ENVIRONMENT = {
     # Idle OpenMP threads would spin on the cores that Ray Data's tasks share with them.
     "OMP_WAIT_POLICY": "passive",
 }
+# How to reach a bucket. Credentials are never among them: Ray shows a job's environment in its dashboard.
+STORAGE_SETTINGS = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_REGION", "AWS_DEFAULT_REGION")
 
 
 def connect() -> None:
@@ -35,7 +38,7 @@ def connect() -> None:
             _start_private()
         else:
             try:
-                ray.init(address, runtime_env={"env_vars": WORKER_ENVIRONMENT})
+                ray.init(address, runtime_env={"env_vars": _cluster_environment()})
             except (ConnectionError, ValueError) as error:
                 raise InputError(
                     f"RAY_ADDRESS={address}",
@@ -43,6 +46,14 @@ def connect() -> None:
                     "correct it, or unset it to work locally.",
                 ) from error
     ray.data.DataContext.get_current().enable_progress_bars = False
+
+
+def _cluster_environment() -> dict[str, str]:
+    """Ray refuses a variable that the submitted job already sets."""
+    job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}"))
+    taken = (job.get("runtime_env") or {}).get("env_vars", {})
+    wanted = WORKER_ENVIRONMENT | {name: os.environ[name] for name in STORAGE_SETTINGS if name in os.environ}
+    return {name: value for name, value in wanted.items() if name not in taken}
 
 
 def _start_private() -> None:
@@ -92,9 +103,28 @@ def gpus() -> int:
 
 
 def check_workers(workers: int) -> None:
-    """Ray would wait for ever for GPUs that it does not have."""
-    if 0 < gpus() < workers:
-        raise InputError("--workers", f"each worker takes a GPU, and there are {gpus()}.", "ask for no more.")
+    """Refuses more workers than the cluster can ever give."""
+    from scenelab.pipeline.cluster import Capacity
+
+    capacity = Capacity.read()
+    capacity.check(workers, on_gpus=capacity.most("GPU") > 0)
+
+
+def explained_cause(error: BaseException) -> ExplainedError | None:
+    """A task's own explained error, from within Ray's wrappers around it."""
+    pending: list[BaseException | None] = [error]
+    while pending:
+        if (inner := pending.pop()) is None:
+            continue
+        if isinstance(inner, ExplainedError) and not hasattr(inner, "traceback_str"):
+            return inner
+        pending += [
+            inner.__cause__,
+            getattr(inner, "cause", None) if hasattr(inner, "traceback_str") else None,
+            getattr(inner, "controller_failure", None),
+            *getattr(inner, "worker_failures", {}).values(),
+        ]
+    return None
 
 
 @contextmanager
@@ -103,16 +133,6 @@ def unwrapped_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        pending: list[BaseException | None] = [error]
-        while pending:
-            if (inner := pending.pop()) is None:
-                continue
-            if isinstance(inner, ExplainedError) and not hasattr(inner, "traceback_str"):
-                raise inner from None
-            failures = getattr(inner, "worker_failures", {}).values()
-            pending += [
-                inner.__cause__,
-                getattr(inner, "cause", None) if hasattr(inner, "traceback_str") else None,
-                *failures,
-            ]
+        if cause := explained_cause(error):
+            raise cause from None
         raise

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 
 from scenelab.models.labels import VOID
-from scenelab.pipeline.datasets import Shard, is_whole, write_shard
+from scenelab.pipeline.buckets import Location
+from scenelab.pipeline.datasets import Shard, is_whole, read_row, write_shard
+from scenelab.pipeline.fingerprints import Known, fingerprint
 from scenelab.pipeline.formats.base import Sample
 from scenelab.pipeline.formats.decoding import open_photo
 from scenelab.pipeline.formats.problems import OtherSize, Problem
@@ -41,6 +43,10 @@ class Packed:
     shard: Shard | None = None
     summaries: list[Summary] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
+    known: dict[str, Known] = field(default_factory=dict)
+    """By id, for the next ingest."""
+    reused: int = 0
+    """Samples that were not decoded again."""
 
 
 def cut_into_shards(samples: Sequence[Sample]) -> Iterator[list[Sample]]:
@@ -63,35 +69,67 @@ def cut_into_shards(samples: Sequence[Sample]) -> Iterator[list[Sample]]:
 
 def inspect(samples: Sequence[Sample], classes: int) -> Packed:
     """As `pack`, without writing."""
-    return _read_all(samples, classes)[0]
+    packed = Packed(samples[0].split)
+    packed.summaries = [read[1] for sample in samples if (read := _read(sample, classes, packed.problems))]
+    return packed
 
 
-def pack(samples: Sequence[Sample], classes: int, shards: Path, staging: Path) -> Packed:
-    """Writes the good samples to `staging` as a shard, unless `shards` has it already."""
-    packed, rows = _read_all(samples, classes)
-    if rows:
-        packed.shard = Shard(
-            file=f"{digest([classes, [summary.digest for summary in packed.summaries]])[:24]}.parquet",
-            images=len(rows),
-            height=max(row["height"] for row in rows),
-            width=max(row["width"] for row in rows),
+def pack(
+    samples: Sequence[Sample],
+    classes: int,
+    shards: Location,
+    staging: Path,
+    known: Mapping[str, Known] | None = None,
+    source: Path | None = None,
+) -> Packed:
+    """Writes the good samples to `staging` as a shard, unless `shards` has it already.
+
+    A sample that is `known` by its id, and has not changed, is taken from its earlier shard undecoded.
+    """
+    packed, known = Packed(samples[0].split), known or {}
+    whole = {name for name in {entry.shard for entry in known.values()} if is_whole(shards / name)}
+    rows: list[dict[str, Any] | Known] = []
+    found: list[tuple[str | None, int, int]] = []
+    for sample in samples:
+        mark, old = fingerprint(sample, classes, source or sample.image.parent), known.get(sample.id)
+        if old and old.fingerprint == mark and old.shard in whole:
+            rows.append(old)
+            found.append((mark, old.height, old.width))
+            packed.summaries.append(
+                Summary(
+                    sample.split, sample.id, old.digest, bytes.fromhex(old.photo), old.pixels, old.brightest
+                )
+            )
+            packed.reused += 1
+        elif read := _read(sample, classes, packed.problems):
+            rows.append(read[0])
+            found.append((mark, read[0]["height"], read[0]["width"]))
+            packed.summaries.append(read[1])
+    if not rows:
+        return packed
+    name = f"{digest([classes, [summary.digest for summary in packed.summaries]])[:24]}.parquet"
+    _, heights, widths = zip(*found, strict=True)
+    packed.shard = Shard(file=name, images=len(rows), height=max(heights), width=max(widths))
+    if name not in whole and not is_whole(shards / name):
+        filled = [read_row(shards / row.shard, row.row) if isinstance(row, Known) else row for row in rows]
+        write_shard(filled, staging / name)
+    for row, (summary, (mark, height, width)) in enumerate(zip(packed.summaries, found, strict=True)):
+        packed.known[summary.id] = Known(
+            fingerprint=mark or "",
+            shard=name,
+            row=row,
+            height=height,
+            width=width,
+            digest=summary.digest,
+            photo=summary.photo.hex(),
+            pixels=summary.pixels,
+            brightest=summary.brightest,
         )
-        if not is_whole(shards / packed.shard.file):
-            write_shard(rows, staging / packed.shard.file)
     return packed
 
 
 def digest(content: object) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
-
-
-def _read_all(samples: Sequence[Sample], classes: int) -> tuple[Packed, list[dict[str, Any]]]:
-    packed, rows = Packed(samples[0].split), []
-    for sample in samples:
-        if read := _read(sample, classes, packed.problems):
-            rows.append(read[0])
-            packed.summaries.append(read[1])
-    return packed, rows
 
 
 def _read(sample: Sample, classes: int, problems: list[Problem]) -> tuple[dict[str, Any], Summary] | None:

@@ -1,15 +1,19 @@
 """From what the user calls a source to a folder on this computer."""
 
+import hashlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
 
+from filelock import FileLock
+
 from scenelab.models.errors import InputError
 from scenelab.pipeline.archives import SUFFIXES, is_archive, unpack
+from scenelab.pipeline.credentials import without_secrets
 from scenelab.pipeline.demo import write_demo
-from scenelab.pipeline.downloads import download, is_uri, without_secrets
+from scenelab.pipeline.downloads import download, is_uri
 from scenelab.pipeline.formats import recognise
 from scenelab.pipeline.formats.files import plain_text
 from scenelab.pipeline.workspace import Workspace, name_from
@@ -59,26 +63,34 @@ def check_exists(source: str) -> None:
 
 
 @contextmanager
-def open_source(workspace: Workspace, source: str) -> Iterator[Opened]:
+def open_source(workspace: Workspace, source: str, keep_download: bool = False) -> Iterator[Opened]:
     """A file is taken for an archive, whatever its name."""
     check_exists(source)
     if is_built_in(source):
         source = str(_fetch(workspace, source))
-    with open_files(workspace, source, any_file_is_an_archive=True) as opened:
+    with open_files(workspace, source, any_file_is_an_archive=True, keep_download=keep_download) as opened:
         yield opened
 
 
 @contextmanager
 def open_files(
-    workspace: Workspace, reference: str, any_file_is_an_archive: bool = False
+    workspace: Workspace, reference: str, any_file_is_an_archive: bool = False, keep_download: bool = False
 ) -> Iterator[Opened]:
-    """Downloads and unpacked archives last as long as the context. Its errors name the user's own paths."""
+    """Downloads and unpacked archives last as long as the context. Its errors name the user's own paths.
+
+    With `keep_download` the copy stays, so that the next one fetches only what has changed in a bucket.
+    """
     if reference.startswith("file://"):
         reference = unquote(reference.removeprefix("file://"))
     with ExitStack() as stack:
         if is_uri(reference):
-            copy = download(reference, stack.enter_context(workspace.scratch()))
-            opened = Opened(copy, without_secrets(reference))
+            address = without_secrets(reference)
+            if keep_download:
+                folder = workspace.root / "downloads" / hashlib.sha256(address.encode()).hexdigest()[:12]
+                stack.enter_context(FileLock(folder.with_suffix(".lock")))
+            else:
+                folder = stack.enter_context(workspace.scratch())
+            opened = Opened(download(reference, folder), address)
         else:
             path = Path(reference).expanduser().absolute()
             path = path.resolve() if path.is_dir() else path

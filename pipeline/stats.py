@@ -1,21 +1,22 @@
 """The statistics stage: class frequencies as a Ray Data aggregation, then η and the weights of Eq. 8."""
 
+import io
 import logging
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pyarrow.fs import LocalFileSystem
 
 from scenelab.models.class_weights import ClassStatistics
 from scenelab.models.config import LossConfig
 from scenelab.models.errors import InputError
-from scenelab.models.stored import Document
+from scenelab.models.stored import Document, write_whole
 from scenelab.pipeline import runtime
+from scenelab.pipeline.buckets import Location
 from scenelab.pipeline.datasets import Dataset, Images
 from scenelab.pipeline.sharding import digest
+from scenelab.pipeline.storage import for_arrow
 
 log = logging.getLogger(__name__)
 
@@ -45,20 +46,26 @@ def class_statistics(
     return ClassStatistics.from_counts(names, counts.pixels, loss.eta, loss.k)
 
 
+def has_counts(dataset: Dataset, splits: Sequence[str]) -> bool:
+    """Whether `class_statistics` can do without Ray."""
+    return _kept_counts(dataset, splits).exists()
+
+
 def warn_of_absent_classes(statistics: ClassStatistics) -> None:
     if absent := [entry.name for entry in statistics.classes if not entry.pixels]:
         log.warning("These classes have no pixels here, so they cannot be learned: %s", ", ".join(absent))
 
 
-def write_chart(dataset: Dataset, splits: Sequence[str], statistics: ClassStatistics) -> Path:
+def write_chart(dataset: Dataset, splits: Sequence[str], statistics: ClassStatistics) -> Location:
     from scenelab.pipeline.reports.charts import frequency_chart
 
-    path = _kept_counts(dataset, splits).with_suffix(".png")
-    frequency_chart(statistics).savefig(path, dpi=110)
+    path, encoded = _kept_counts(dataset, splits).with_suffix(".png"), io.BytesIO()
+    frequency_chart(statistics).savefig(encoded, dpi=110)
+    write_whole(path, encoded.getvalue())
     return path
 
 
-def _kept_counts(dataset: Dataset, splits: Sequence[str]) -> Path:
+def _kept_counts(dataset: Dataset, splits: Sequence[str]) -> Location:
     return dataset.folder / "stats" / f"{dataset.manifest.version}-{digest(sorted(set(splits)))[:8]}.json"
 
 
@@ -76,6 +83,7 @@ def _count_pixels(images: Images, classes: int) -> list[int]:
             return np.add(current_accumulator, new).tolist()
 
     total = SumByClass("pixels", lambda: [0] * classes, on="pixel_counts", ignore_nulls=True)
-    rows = ray.data.read_parquet([str(path) for path in images.paths], filesystem=LocalFileSystem())
+    paths, storages = zip(*map(for_arrow, images.paths), strict=True)
+    rows = ray.data.read_parquet(list(paths), filesystem=storages[0])
     with runtime.unwrapped_errors():
         return [int(n) for n in rows.select_columns(["pixel_counts"]).aggregate(total)["pixels"]]

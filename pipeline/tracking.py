@@ -1,12 +1,15 @@
 """Runs in MLflow: settings, curves, evaluations and the model."""
 
+import atexit
 import json
+import logging
 import os
 import re
 import shutil
+import tempfile
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,20 +19,28 @@ from urllib.parse import quote
 from filelock import FileLock
 
 from scenelab import models
-from scenelab.models.errors import InputError
+from scenelab.models.class_weights import loss_weights
+from scenelab.models.errors import ExplainedError, InputError
 from scenelab.models.stored import CARD_FILE
+from scenelab.pipeline.credentials import without_secrets
 from scenelab.pipeline.datasets import Dataset
 from scenelab.pipeline.metrics import Scores
 from scenelab.pipeline.moved_store import ARTIFACTS, follow_move
 from scenelab.pipeline.runs import RunRecord
 from scenelab.pipeline.training.progress import Epoch
+from scenelab.pipeline.versions import code_version
 from scenelab.pipeline.workspace import Workspace
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")  # read when MLflow is imported, which is lazily
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")  # its own seven would take four minutes
 
+log = logging.getLogger(__name__)
+
+KEY_TAG = "scenelab.key"
+PARENT_TAG = "mlflow.parentRunId"
 MODEL_PACKAGES = ("numba", "numpy", "pillow", "pydantic", "safetensors", "scipy", "timm", "torch")
 
 
@@ -41,11 +52,59 @@ def connect(workspace: Workspace) -> "MlflowClient":
     from mlflow import MlflowClient
 
     workspace.root.mkdir(parents=True, exist_ok=True)
+    if (
+        workspace.bucket
+        and not os.environ.get("MLFLOW_TRACKING_URI")
+        and not (workspace.root / "mlflow.db").exists()
+    ):
+        log.warning("Runs are tracked on this computer only. To share them, set MLFLOW_TRACKING_URI")
     with FileLock(workspace.root / ".mlflow.lock"):  # two processes must not both create the database
         client = MlflowClient(tracking_uri(workspace), tracking_uri(workspace))
         if not os.environ.get("MLFLOW_TRACKING_URI"):
             follow_move(workspace.root)
         return client
+
+
+def outage_errors() -> tuple[type[Exception], ...]:
+    """What a server's or a database's absence raises."""
+    from mlflow.exceptions import MlflowException
+    from sqlalchemy.exc import OperationalError
+
+    return MlflowException, OperationalError, OSError
+
+
+@contextmanager
+def reachable(workspace: Workspace) -> Iterator[None]:
+    """Explains MLflow's absence, where a command cannot do without it."""
+    try:
+        yield
+    except outage_errors() as error:
+        raise _unreachable(workspace, error) from error
+
+
+def _unreachable(workspace: Workspace, error: Exception) -> ExplainedError:
+    reason = "it does not answer" if "API request to" in str(error) else str(error).strip().partition("\n")[0]
+    return ExplainedError(
+        f"MLflow at {without_secrets(tracking_uri(workspace))}",
+        f"{reason.rstrip('.')}.",
+        "check MLFLOW_TRACKING_URI, its server and your access to it, and repeat the command.",
+    )
+
+
+def log_if_reachable(
+    workspace: Workspace, run_id: str | None, name: str, write: Callable[["Tracker"], None]
+) -> str:
+    """Logs to the run that trained a model, or for one from elsewhere to a new run. Returns the run's id."""
+    try:
+        trained = Tracker.open(workspace, run_id)
+        tracker = trained or Tracker.create(workspace, name)
+        with nullcontext() if trained else tracker.running():
+            write(tracker)
+        return tracker.run_id
+    except outage_errors() as error:
+        failure = _unreachable(workspace, error)
+        log.warning("%s: %s Repeat the command to send it this result", failure.subject, failure.cause)
+        return run_id or ""
 
 
 def download_model(workspace: Workspace, uri: str) -> Path:
@@ -54,13 +113,16 @@ def download_model(workspace: Workspace, uri: str) -> Path:
     from mlflow.exceptions import MlflowException
 
     connect(workspace)
+    atexit.register(shutil.rmtree, copy := tempfile.mkdtemp(prefix="scenelab-model-"), ignore_errors=True)
     try:
-        with _as_default_store(workspace):
-            folder = Path(download_artifacts(uri), "artifacts", "model")
+        with as_default_store(workspace):
+            folder = Path(download_artifacts(uri, dst_path=copy), "artifacts", "model")
     except MlflowException as error:
+        if "API request to" in str(error):
+            raise _unreachable(workspace, error) from error
         raise InputError(
             uri,
-            f"the MLflow store of {workspace.root} has no such model ({error.message}).",
+            f"the MLflow store of {workspace.store} has no such model ({error.message}).",
             "look it up in `scenelab ui`, or give another workspace.",
         ) from error
     if not (folder / CARD_FILE).exists():
@@ -69,7 +131,7 @@ def download_model(workspace: Workspace, uri: str) -> Path:
 
 
 @contextmanager
-def _as_default_store(workspace: Workspace) -> Iterator[None]:
+def as_default_store(workspace: Workspace) -> Iterator[None]:
     """For MLflow's functions that take no client. Its setters also write to the environment."""
     import mlflow
 
@@ -89,11 +151,16 @@ class Tracker:
         self.workspace, self.client, self.run_id = workspace, client, run_id
 
     @classmethod
-    def create(cls, workspace: Workspace, name: str) -> "Tracker":
+    def create(
+        cls, workspace: Workspace, name: str, tags: Mapping[str, str] | None = None, key: str | None = None
+    ) -> "Tracker":
+        """If a run was already created with this `key`, it is that one."""
         client, title = connect(workspace), os.environ.get("MLFLOW_EXPERIMENT_NAME") or "scenelab"
         # A server stores artifacts where it was told to. A bare database would use the current folder.
         is_database = tracking_uri(workspace).startswith(("sqlite", "postgresql", "mysql", "mssql"))
         location = (workspace.root / ARTIFACTS).as_uri() if is_database else None
+        if is_database and workspace.bucket and os.environ.get("MLFLOW_TRACKING_URI"):
+            location = str(workspace.bucket / ARTIFACTS)
         with FileLock(workspace.root / ".mlflow.lock"):
             experiment = client.get_experiment_by_name(title)
             experiment_id = (
@@ -105,8 +172,11 @@ class Tracker:
                 "it was deleted.",
                 "restore it with `mlflow experiments restore`, or name another in MLFLOW_EXPERIMENT_NAME.",
             )
-        run = client.create_run(experiment_id, run_name=name, tags={"scenelab.version": version("scenelab")})
-        return cls(workspace, client, run.info.run_id)
+        if key and (found := client.search_runs([experiment_id], f"tags.`{KEY_TAG}` = '{key}'")):
+            return cls(workspace, client, found[0].info.run_id)
+        own = {"scenelab.version": version("scenelab"), "scenelab.code": code_version()}
+        tags = {**own, **({KEY_TAG: key} if key else {}), **(tags or {})}
+        return cls(workspace, client, client.create_run(experiment_id, run_name=name, tags=tags).info.run_id)
 
     @classmethod
     def open(cls, workspace: Workspace, run_id: str | None) -> "Tracker | None":
@@ -128,9 +198,13 @@ class Tracker:
         try:
             yield
         except BaseException as error:
-            self.client.set_terminated(self.run_id, "FAILED" if isinstance(error, Exception) else "KILLED")
+            with suppress(*outage_errors()):
+                self.client.set_terminated(
+                    self.run_id, "FAILED" if isinstance(error, Exception) else "KILLED"
+                )
             raise
-        self.client.set_terminated(self.run_id)
+        with suppress(*outage_errors()):  # the work is done, and is not to fail for its status
+            self.client.set_terminated(self.run_id)
 
     def log_setup(self, record: RunRecord, dataset: Dataset) -> None:
         from mlflow.entities import Dataset as TrackedDataset
@@ -139,15 +213,18 @@ class Tracker:
         from scenelab.pipeline.reports.charts import frequency_chart
 
         statistics, recipe = record.statistics, record.settled_recipe()
-        settings: dict[str, Any] = recipe.flat() | {
+        logged = self.client.get_run(self.run_id).data.params
+        settings: dict[str, Any] = recipe.defining() | {
             "dataset": record.dataset,
             "dataset_version": record.dataset_version,
             "eta": statistics.eta,
-            "class_weights": [float(f"{entry.weight:.4g}") for entry in statistics.classes],
+            "class_weights": [float(f"{w:.4g}") for w in loss_weights(statistics, recipe.loss.weighting)],
         }
-        self.client.log_batch(self.run_id, params=[Param(key, str(value)) for key, value in settings.items()])
+        fresh = [Param(key, str(value)) for key, value in settings.items() if key not in logged]
+        self.client.log_batch(self.run_id, params=fresh)
+        kind = "s3" if self.workspace.bucket else "local"
         source = TrackedDataset(
-            record.dataset, record.dataset_version, "local", json.dumps({"uri": str(dataset.folder)})
+            record.dataset, record.dataset_version, kind, json.dumps({"uri": str(dataset.folder)})
         )
         self.client.log_inputs(self.run_id, [DatasetInput(source)])
         self.client.log_dict(self.run_id, recipe.model_dump(mode="json"), "recipe.yaml")
@@ -159,7 +236,9 @@ class Tracker:
         logged = {point.step for point in self.client.get_metric_history(self.run_id, "train/loss")}
         for epoch in history:
             if epoch.number not in logged:
-                curves = epoch.model_dump(include={"loss", "lr", "images_per_second"})
+                curves = epoch.model_dump(
+                    include={"loss", "lr", "images_per_second", "workers"}, exclude_none=True
+                )
                 values = {f"train/{key}": value for key, value in curves.items()}
                 values |= {f"validation/{key}": value for key, value in epoch.validation.items()}
                 self.log_metrics(values, epoch.number)
@@ -181,8 +260,8 @@ class Tracker:
     def log_folder(self, folder: Path, name: str) -> None:
         self.client.log_artifacts(self.run_id, str(folder), name)
 
-    def log_model(self, folder: Path) -> None:
-        """As a pyfunc defined by a source file, so that loading it unpickles nothing.
+    def log_model(self, folder: Path) -> str:
+        """As a pyfunc defined by a source file, so that loading it unpickles nothing. Returns its URI.
 
         It carries the networks' code, so a server needs only public packages.
         """
@@ -196,12 +275,12 @@ class Tracker:
         )
         with (
             self.workspace.scratch() as code,
-            _as_default_store(self.workspace),
+            as_default_store(self.workspace),
             mlflow.start_run(self.run_id, nested=True),
         ):
             ignore = shutil.ignore_patterns("__pycache__")
             shutil.copytree(Path(models.__file__).parent, code / "scenelab" / "models", ignore=ignore)
-            mlflow.pyfunc.log_model(
+            logged = mlflow.pyfunc.log_model(
                 name="model",
                 python_model=str(Path(__file__).with_name("pyfunc.py")),
                 artifacts={"model": folder.as_uri()},
@@ -209,6 +288,7 @@ class Tracker:
                 code_paths=[str(code / "scenelab")],
                 pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in MODEL_PACKAGES],
             )
+        return str(logged.model_uri)
 
 
 def _key(text: str) -> str:

@@ -1,26 +1,29 @@
 """The training stage: a data set and a recipe become a model, on Ray Train and tracked in MLflow."""
 
 import logging
-import shutil
-from collections.abc import Callable
+import uuid
+from collections.abc import Callable, Mapping
+from functools import partial
 
 from pydantic import BaseModel
-from safetensors.torch import load_file
 
+from scenelab.models.class_weights import loss_weights
 from scenelab.models.errors import InputError
 from scenelab.models.model import Model, ModelCard
 from scenelab.models.network import LabelingNetwork
-from scenelab.models.stored import WEIGHTS_FILE
-from scenelab.pipeline import runtime
+from scenelab.pipeline import cluster
 from scenelab.pipeline.datasets import Dataset
 from scenelab.pipeline.recipe import Recipe
 from scenelab.pipeline.runs import RunFolder, RunRecord, find_model
 from scenelab.pipeline.stats import class_statistics, warn_of_absent_classes
-from scenelab.pipeline.tracking import Tracker
-from scenelab.pipeline.training.checkpoint import STATE_FILE, CheckpointState
+from scenelab.pipeline.storage import remove_folder
+from scenelab.pipeline.tracking import Tracker, reachable
+from scenelab.pipeline.training.checkpoint import Checkpoint, Checkpoints
 from scenelab.pipeline.training.loop import TrainingData
+from scenelab.pipeline.training.placement import Workers, bounds, uses_gpus
 from scenelab.pipeline.training.progress import Epoch, Step
 from scenelab.pipeline.training.setup import initial_network
+from scenelab.pipeline.training_log import TrainingLog
 from scenelab.pipeline.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -39,39 +42,49 @@ def train(
     dataset: Dataset,
     recipe: Recipe,
     name: str,
-    workers: int | None = None,
+    workers: Workers | None = None,
     on_step: Callable[[Step], None] = lambda step: None,
+    tags: Mapping[str, str] | None = None,
+    side_by_side: int = 1,
 ) -> TrainResult:
-    """Starts the run `name`, or resumes it. `workers` is by default one for each GPU, or else one."""
+    """Starts the run `name`, or resumes it. `workers` is by default one for each GPU, or else one.
+
+    `tags` go to its MLflow run. `side_by_side` trainings, this one among them, share the cluster.
+    """
     folder, data = RunFolder(workspace.run(name)), training_data(dataset, recipe)
     with folder.locked():
         record = _earlier_record(folder, recipe, dataset)
-        if record and record.history and folder.model.exists():
+        if record and record.history and folder.has_model():
             log.info("The run %s has already finished", name)
+            if record.unsent:
+                with TrainingLog(partial(_begin, workspace, folder, record, dataset, tags)) as tracking:
+                    _send_model(workspace, folder, record, tracking)
             return _result(folder, record, len(record.history))
-        start = Model.load(find_model(workspace, recipe.train.init_from)) if recipe.train.init_from else None
-        network = initial_network(recipe, data.classes, start)
-        runtime.connect()
-        workers = workers or runtime.gpus() or 1
-        runtime.check_workers(workers)
-        record = record or _new_record(workspace, folder, recipe, dataset, workers)
-        if workers > record.batch_size:
+        network, ancestry = _starting_point(workspace, recipe, data.classes)
+        workers = settle_workers(workspace, recipe, workers)
+        record = record or _new_record(recipe, dataset, bounds(workers)[1], ancestry)
+        record.recipe = recipe  # its `execution` may differ
+        if bounds(workers)[1] > record.batch_size:
             log.warning(
                 "This run's batch holds %d images, so only that many workers train", record.batch_size
             )
-            workers = record.batch_size
-        log.info(
-            "Training %s on %d images (workers: %d, GPUs: %d)", name, len(data.train), workers, runtime.gpus()
-        )
-        tracker = Tracker.open(workspace, record.mlflow_run_id) or Tracker.create(workspace, name)
-        record.mlflow_run_id = tracker.run_id
+            workers = min(bounds(workers)[0], record.batch_size), record.batch_size
         record.write(folder.record)
-        with tracker.running():
-            tracker.log_setup(record, dataset)
-            resumed, record.history = _fit(record, data, network, workers, folder, tracker, on_step)
-            Model(network, _card(record, dataset, network)).save(folder.model)
-            tracker.log_model(folder.model)
-        record.write(folder.record)
+        if not record.mlflow_run_id:  # a new run does not start untracked: the address may just be wrong
+            with reachable(workspace):
+                _open_run(workspace, folder, record, tags)
+        count = " to ".join(map(str, sorted(set(bounds(workers)))))
+        log.info("Training %s on %d images (workers: %s)", name, len(data.train), count)
+        with TrainingLog(partial(_begin, workspace, folder, record, dataset, tags)) as tracking:
+            resumed, final = _fit(record, data, network, workers, folder, tracking, on_step, side_by_side)
+            network.load_state_dict(final.weights)
+            Model(network, _card(record, dataset, network)).save(
+                local := workspace.root / "runs" / name / "model"
+            )
+            workspace.publish(local)
+            record.history, record.unsent = final.state.history, True
+            record.write(folder.record)
+            _send_model(workspace, folder, record, tracking)
         return _result(folder, record, resumed)
 
 
@@ -83,8 +96,25 @@ def training_data(dataset: Dataset, recipe: Recipe) -> TrainingData:
     return TrainingData(dataset.manifest.classes, dataset.images(splits), validation)
 
 
+def settle_workers(workspace: Workspace, recipe: Recipe, workers: Workers | None) -> Workers:
+    """Connects, and refuses a workspace or a number of workers that this cluster cannot serve."""
+    cluster.check_shared(workspace)
+    capacity = cluster.Capacity.read()
+    on_gpus = uses_gpus(capacity, recipe.execution.device)
+    workers = workers or (on_gpus and capacity.now("GPU")) or 1
+    capacity.check(bounds(workers)[0], on_gpus)
+    return workers
+
+
+def _starting_point(
+    workspace: Workspace, recipe: Recipe, classes: list[str]
+) -> tuple[LabelingNetwork, list[tuple[str, str]]]:
+    start = Model.load(find_model(workspace, recipe.train.init_from)) if recipe.train.init_from else None
+    return initial_network(recipe, classes, start), start.card.trained_on() if start else []
+
+
 def _earlier_record(folder: RunFolder, recipe: Recipe, dataset: Dataset) -> RunRecord | None:
-    """A run that never finished an epoch holds nothing, so its name is free for another recipe."""
+    """A run without a checkpoint holds nothing, so its name is free for another recipe."""
     if not folder.record.exists():
         return None
     record = RunRecord.read(folder.record)
@@ -96,13 +126,11 @@ def _earlier_record(folder: RunFolder, recipe: Recipe, dataset: Dataset) -> RunR
             f"this run was started with other settings: {'; '.join(differences)}.",
             "choose another --name, or repeat the first settings.",
         )
-    shutil.rmtree(folder.checkpoints, ignore_errors=True)
+    remove_folder(folder.checkpoints)
     return None
 
 
-def _new_record(
-    workspace: Workspace, folder: RunFolder, recipe: Recipe, dataset: Dataset, workers: int
-) -> RunRecord:
+def _new_record(recipe: Recipe, dataset: Dataset, workers: int, ancestry: list[tuple[str, str]]) -> RunRecord:
     statistics = class_statistics(dataset, recipe.data.train_splits, recipe.loss)
     warn_of_absent_classes(statistics)
     if workers > recipe.train.batch_size:
@@ -115,47 +143,73 @@ def _new_record(
         dataset=dataset.name,
         dataset_version=dataset.manifest.version,
         statistics=statistics,
-        mlflow_run_id=Tracker.create(workspace, folder.path.name).run_id,
+        mlflow_run_id="",
+        key=uuid.uuid4().hex,
+        ancestry=ancestry,
     )
+
+
+def _open_run(
+    workspace: Workspace, folder: RunFolder, record: RunRecord, tags: Mapping[str, str] | None
+) -> Tracker:
+    tracker = Tracker.open(workspace, record.mlflow_run_id)
+    if tracker is None:
+        tracker = Tracker.create(workspace, folder.path.name, tags, record.key)
+        record.mlflow_run_id = tracker.run_id
+        record.write(folder.record)
+    return tracker
+
+
+def _begin(
+    workspace: Workspace,
+    folder: RunFolder,
+    record: RunRecord,
+    dataset: Dataset,
+    tags: Mapping[str, str] | None,
+) -> Tracker:
+    tracker = _open_run(workspace, folder, record, tags)
+    tracker.client.update_run(tracker.run_id, "RUNNING")
+    tracker.log_setup(record, dataset)
+    return tracker
 
 
 def _fit(
     record: RunRecord,
     data: TrainingData,
     network: LabelingNetwork,
-    workers: int,
+    workers: Workers,
     folder: RunFolder,
-    tracker: Tracker,
+    tracking: TrainingLog,
     on_step: Callable[[Step], None],
-) -> tuple[int, list[Epoch]]:
-    """Leaves the trained weights in `network`. Returns how many epochs were done before, and all epochs."""
+    side_by_side: int,
+) -> tuple[int, Checkpoint]:
+    """Returns how many epochs were done before, and the final checkpoint."""
     # This imports Ray, so only once it is connected.
-    from scenelab.pipeline.training.workers import Event, Job, fit
+    from scenelab.pipeline.training.workers import Job, fit
 
-    done: list[int] = []
+    def on_event(event: Step | list[Epoch]) -> None:
+        on_step(event) if isinstance(event, Step) else tracking.update(event)
 
-    def on_event(event: Event) -> None:
-        if isinstance(event, Step):
-            on_step(event)
-        else:
-            if event and not done:
-                log.info("Resuming after epoch %d", len(event))
-            done.append(len(event))
-            tracker.log_epochs(event)
+    last, recipe = Checkpoints(folder.checkpoints).newest(), record.settled_recipe()
+    done = len(last.state.history) if last else 0
+    if last and done == recipe.train.epochs:
+        return done, last
+    job = Job(recipe, data, loss_weights(record.statistics, recipe.loss.weighting))
+    return done, Checkpoint.read(fit(job, network, workers, folder.checkpoints, on_event, side_by_side))
 
-    weights = [
-        entry.weight if record.recipe.loss.weighting == "rare" else 1.0 for entry in record.statistics.classes
-    ]
-    checkpoint = fit(
-        Job(record.settled_recipe(), data, weights), network, workers, folder.checkpoints, on_event
-    )
-    network.load_state_dict(load_file(checkpoint / WEIGHTS_FILE))
-    return done[0], CheckpointState.read(checkpoint / STATE_FILE).history
+
+def _send_model(workspace: Workspace, folder: RunFolder, record: RunRecord, tracking: TrainingLog) -> None:
+    record.logged_model = tracking.finish(record.history, find_model(workspace, folder.path.name))
+    if record.logged_model is None:
+        log.warning("The model is saved, but MLflow is still away. Repeat the command to send it the rest")
+    else:
+        record.unsent = False
+        record.write(folder.record)
 
 
 def _card(record: RunRecord, dataset: Dataset, network: LabelingNetwork) -> ModelCard:
     return ModelCard(
-        recipe=record.settled_recipe().model_dump(mode="json"),
+        recipe=record.settled_recipe().model_dump(mode="json", exclude={"execution"}),
         classes=dataset.manifest.classes,
         palette=dataset.manifest.palette,
         normalisation={"mean": list(network.backbone.mean), "std": list(network.backbone.std)},
@@ -163,6 +217,7 @@ def _card(record: RunRecord, dataset: Dataset, network: LabelingNetwork) -> Mode
         dataset=record.dataset,
         dataset_version=record.dataset_version,
         mlflow_run_id=record.mlflow_run_id,
+        ancestry=record.ancestry,
     )
 
 

@@ -1,14 +1,20 @@
 """Where scenelab keeps its state."""
 
+import hashlib
 import os
 import re
+import shutil
 import tempfile
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from filelock import FileLock
+
 from scenelab.models.errors import InputError
+from scenelab.pipeline.buckets import BucketPath, Location
 
 _NAME = re.compile(r"\w([\w. +-]{0,78}\w)?")
 
@@ -16,31 +22,63 @@ _NAME = re.compile(r"\w([\w. +-]{0,78}\w)?")
 @dataclass(frozen=True)
 class Workspace:
     root: Path
+    """A folder on this computer. With a bucket, it holds only logs, downloads and copies."""
+    bucket: BucketPath | None = None
 
     @classmethod
     def at(cls, location: str | Path | None = None) -> "Workspace":
         """By default SCENELAB_WORKSPACE, or else ./workspace. The folder is made when first written to."""
         location = location or os.environ.get("SCENELAB_WORKSPACE") or "workspace"
-        if "://" in str(location):
-            raise InputError(location, "a workspace cannot be a URI.", "give a folder.")
-        return cls(writable_folder(location, "--workspace"))
+        if "://" not in str(location):
+            return cls(writable_folder(location, "--workspace"))
+        (bucket := BucketPath.parse(str(location))).check_access()
+        identity = f"{bucket} {bucket.options} {os.environ.get('AWS_ENDPOINT_URL')}"
+        name = f"{name_from(str(bucket.key))}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "scenelab", name)
+        return cls(writable_folder(cache, "XDG_CACHE_HOME"), bucket)
 
-    def dataset(self, name: str) -> Path:
-        return self.root / "datasets" / checked_name(name)
+    @property
+    def store(self) -> Location:
+        """Where data sets, runs and results are kept."""
+        return self.bucket or self.root
 
-    def run(self, name: str) -> Path:
-        return self.root / "runs" / checked_name(name)
+    def dataset(self, name: str) -> Location:
+        return self.store / "datasets" / checked_name(name)
+
+    def run(self, name: str) -> Location:
+        return self.store / "runs" / checked_name(name)
+
+    def stored(self, path: Path) -> Location:
+        """Where a path below `root` is kept."""
+        return self.store / path.relative_to(self.root).as_posix()
+
+    def publish(self, path: Path) -> None:
+        """Copies a file or a folder that was written below `root` to the bucket, if there is one."""
+        if self.bucket:
+            files = path.rglob("*") if path.is_dir() else [path]
+            for file in sorted(files, key=lambda file: file.suffix == ".json"):  # a card marks a whole model
+                if file.is_file():
+                    self.stored(file).write_bytes(file.read_bytes())
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        """A temporary folder that every worker sees, on the same disk as what is stored."""
+        """A temporary folder below `root`. Those that killed processes left behind are removed."""
         self.root.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".scratch-", dir=self.root) as folder:
-            yield Path(folder)
+        for lock in self.root.glob(".scratch-*/lock"):
+            with suppress(OSError):  # which includes that it is in use
+                if time.time() - lock.stat().st_mtime > 60:  # a new one may not be locked yet
+                    with FileLock(lock, blocking=False):
+                        shutil.rmtree(lock.parent)
+        with (
+            tempfile.TemporaryDirectory(prefix=".scratch-", dir=self.root) as folder,
+            FileLock(Path(folder, "lock")),
+        ):
+            (files := Path(folder, "files")).mkdir()
+            yield files
 
     def names(self, kind: str) -> list[str]:
-        """What is stored under `datasets` or `runs`."""
-        return sorted(path.name for path in (self.root / kind).glob("[!.]*"))
+        """What is stored under `datasets`, `runs`, `studies` or `retraining`."""
+        return sorted(path.name for path in (self.store / kind).glob("[!.]*"))
 
 
 def writable_folder(location: str | Path, option: str) -> Path:
@@ -62,6 +100,17 @@ def checked_name(name: str) -> str:
             repr(name),
             "a data set or a run cannot have this name.",
             "use up to 80 letters, digits, spaces and . _ + -, with a letter or digit at each end.",
+        )
+    return name
+
+
+def checked_model_name(name: str) -> str:
+    """It is part of `models:/NAME@ALIAS`, of a folder's name and of runs' names."""
+    if not re.fullmatch(r"[A-Za-z0-9]([A-Za-z0-9._-]{0,58}[A-Za-z0-9])?", name):
+        raise InputError(
+            repr(name),
+            "a registered model cannot have this name.",
+            "use up to 60 of A to Z, digits and . _ -, with a letter or digit at each end.",
         )
     return name
 

@@ -1,9 +1,9 @@
 import os
-import socket
 from pathlib import Path
 
 import pytest
 from scenes import TINY, write_scenes
+from services import free_port, mlflow_server, s3_server
 
 from scenelab.jobs.recipes import load_recipe
 from scenelab.pipeline import runtime
@@ -11,6 +11,16 @@ from scenelab.pipeline.datasets import Dataset
 from scenelab.pipeline.ingest import ingest
 from scenelab.pipeline.train import train
 from scenelab.pipeline.workspace import Workspace
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Two processes run the tests. Those that share a Ray, or the servers, stay in one of them."""
+    for item in items:
+        if "ray_address" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("ray"))
+        elif {"s3", "mlflow_address"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.xdist_group("servers"))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -51,9 +61,27 @@ def trained(workspace, dataset):
 
 @pytest.fixture
 def port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    return free_port()
+
+
+@pytest.fixture(scope="session")
+def s3():
+    with s3_server() as environment:
+        yield environment
+
+
+@pytest.fixture(scope="session")
+def mlflow_address(tmp_path_factory):
+    with mlflow_server(tmp_path_factory.mktemp("mlflow")) as address:
+        yield address
+
+
+@pytest.fixture
+def bucket(s3, monkeypatch, tmp_path):
+    """An empty workspace on S3."""
+    for name, value in (s3 | {"XDG_CACHE_HOME": str(tmp_path / "cache")}).items():
+        monkeypatch.setenv(name, value)
+    return Workspace.at(f"s3://team/{tmp_path.name}")
 
 
 @pytest.fixture(scope="session")

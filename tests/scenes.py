@@ -1,13 +1,17 @@
-"""Small synthetic data sets, and ways to read and store them without Ray."""
+"""Small synthetic data sets, and ways to read, store and train on them without Ray."""
 
 import numpy as np
+import torch
 from PIL import Image
 
+from scenelab.jobs.recipes import load_recipe
 from scenelab.pipeline.datasets import Images
 from scenelab.pipeline.findings import findings
 from scenelab.pipeline.formats.listing import list_source
 from scenelab.pipeline.formats.problems import Doubt
 from scenelab.pipeline.sharding import cut_into_shards, inspect, pack
+from scenelab.pipeline.training.learner import Learner
+from scenelab.pipeline.training.setup import initial_network
 
 CLASSES = ["sky", "tree, (old) & <b>", "=road"]
 COLOURS = np.array([(90, 140, 240), (30, 160, 40), (120, 110, 100)])
@@ -69,3 +73,8 @@ def stored(source, folder, split="train"):
         if result.problems:
             raise result.problems[0]
     return Images(folder, [result.shard for result in packed])
+
+
+def learner_for(recipe, *overrides, classes=CLASSES):
+    recipe = load_recipe(recipe, ["model.pretrained=false", *overrides])
+    return Learner(initial_network(recipe, classes), recipe, [1.0] * len(classes), torch.device("cpu"))

@@ -15,8 +15,13 @@ from scenelab.pipeline.yaml_files import parse_yaml
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.yaml"))}
 
 
-def load_recipe(reference: str | Path, overrides: Sequence[str] = ()) -> Recipe:
-    """Each override is KEY=VALUE, with a dotted key and a YAML value."""
+def load_recipe(
+    reference: str | Path,
+    overrides: Sequence[str] = (),
+    changes: dict[str, Any] | None = None,
+    changed_by: object = None,
+) -> Recipe:
+    """Each override is KEY=VALUE, with a dotted key and a YAML value. They go on top of `changes`."""
     path = BUILT_IN.get(str(reference)) or Path(reference).expanduser()
     try:
         content = parse_yaml(path.read_bytes(), path)
@@ -28,14 +33,16 @@ def load_recipe(reference: str | Path, overrides: Sequence[str] = ()) -> Recipe:
         ) from error
     if not isinstance(content, dict):
         raise InputError(path, "it holds no keys.", "start from what `scenelab recipe default` prints.")
-    values = _checked_keys(content, path)
+    values = checked_keys(content, path)
     origins: dict[str, object] = dict.fromkeys(values, path)
+    values |= changes or {}
+    origins |= dict.fromkeys(changes or {}, changed_by)
     for override in overrides:
         key, equals, text = override.partition("=")
         origin = f"--set {override}"
         if not equals:
             raise InputError(origin, "it has no value.", "write KEY=VALUE, such as train.epochs=10.")
-        changed = _checked_keys({key.strip(): parse_yaml(text, origin)}, origin)
+        changed = checked_keys({key.strip(): parse_yaml(text, origin)}, origin)
         values |= changed
         origins |= dict.fromkeys(changed, origin)
     try:
@@ -45,7 +52,7 @@ def load_recipe(reference: str | Path, overrides: Sequence[str] = ()) -> Recipe:
         place, reason = ".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, ")
         key = next((key for key in values if f"{place}.".startswith(f"{key}.")), "")
         if not key:
-            raise InputError(reference, f"{reason}.", "change one of these keys.") from error
+            raise InputError(changed_by or reference, f"{reason}.", "change one of these keys.") from error
         raise InputError(
             origins[key], f"{key} cannot be {values[key]!r}.", f"{reason[0].lower()}{reason[1:]}."
         ) from error
@@ -55,7 +62,7 @@ def recipe_yaml(recipe: Recipe) -> str:
     return yaml.safe_dump(recipe.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
 
 
-def _checked_keys(content: dict[Any, Any], origin: object, prefix: str = "") -> dict[str, Any]:
+def checked_keys(content: dict[Any, Any], origin: object, prefix: str = "") -> dict[str, Any]:
     """The values by dotted key. A section with nothing in it changes nothing."""
     known = Recipe().flat()
     values: dict[str, Any] = {}
@@ -65,7 +72,7 @@ def _checked_keys(content: dict[Any, Any], origin: object, prefix: str = "") -> 
         if key in known:
             values[key] = value
         elif members and isinstance(value, dict | None):
-            values |= _checked_keys(value or {}, origin, f"{key}.")
+            values |= checked_keys(value or {}, origin, f"{key}.")
         elif members:
             raise InputError(origin, f"{key} is a section.", f"set its keys, such as {members[0]}.")
         else:

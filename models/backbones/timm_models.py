@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from scenelab.models.backbones.base import Backbone
 from scenelab.models.config import ModelConfig
-from scenelab.models.errors import InputError
+from scenelab.models.errors import InputError, NoWeightsError
 
 
 class TimmBackbone(Backbone):
@@ -86,4 +86,5 @@ def _create(name: str, config: ModelConfig, **options: Any) -> Any:
                 f"start from random ones with --set model.pretrained=false, or {fix}"
             )
         reason = str(error).strip().partition("\n")[0]
-        raise InputError(config.weights or name, f"timm could not load {name} ({reason}).", fix) from error
+        kind = NoWeightsError if pretrained and config.weights is None else InputError
+        raise kind(config.weights or name, f"timm could not load {name} ({reason}).", fix) from error

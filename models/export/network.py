@@ -85,7 +85,8 @@ def _inline(g: Graph, traced: onnx.ModelProto, padded: Value) -> Value:
     g.rename(padded, traced.graph.input[0].name)
     for node in traced.graph.node:
         if node.domain == ONNX_DOMAIN:
-            g.rename(scan.dag_scan(g, node.input[0], node.input[1], node.attribute[0].i), node.output[0])
+            settings = {attribute.name: attribute.i for attribute in node.attribute}
+            g.rename(scan.dag_scan(g, node.input[0], node.input[1], **settings), node.output[0])
         else:
             del node.metadata_props[:]  # tracebacks, with this computer's paths
             g.nodes.append(node)

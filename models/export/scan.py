@@ -6,7 +6,7 @@ from scenelab.models.export.graph import END, Graph, Value
 from scenelab.models.scan import REVERSED
 
 
-def dag_scan(g: Graph, drive: Value, weight: Value, neighborhood: int) -> Value:
+def dag_scan(g: Graph, drive: Value, weight: Value, neighborhood: int, shared: bool = True) -> Value:
     """Each row is shifted right by its number, which makes the anti-diagonals columns.
 
     Cells left of the image get no drive, so they stay zero. Those right of it precede no real cell.
@@ -27,19 +27,23 @@ def dag_scan(g: Graph, drive: Value, weight: Value, neighborhood: int) -> Value:
     cells = flat(pad_right(_turn_southeast(g, drive), 5))
     skewed = as_rows(g("Slice", cells, [0], g("Mul", height, diagonals), [2]), diagonals)
     zeros = g("ConstantOfShape", g.concat(g("Shape", drive, end=3), size))
-    step = _step(g.inner(), g("Transpose", weight, perm=[0, 2, 1]), neighborhood)
+    step = _step(g.inner(), g("Transpose", weight, perm=[0, 2, 1]), neighborhood, shared)
     columns = g("Transpose", skewed, perm=[3, 0, 1, 2, 4])
     *_, states = g.several(3, "Scan", zeros, zeros, columns, body=step, num_scan_inputs=1)
     rows = as_rows(pad_right(flat(g("Transpose", states, perm=[1, 2, 3, 0, 4])), 4), wide)
     return _turn_southeast(g, g("Slice", rows, [0], width, [3]))
 
 
-def _step(g: Graph, transposed: Value, neighborhood: int) -> GraphProto:
+def _step(g: Graph, transposed: Value, neighborhood: int, shared: bool) -> GraphProto:
     """From the last two diagonals and the next one's drive, each [B, 4, H, D], to the next diagonal."""
     previous, before, drive = inputs = [g.name() for _ in range(3)]
-    above = g("Add", previous, before) if neighborhood == 8 else previous
+
+    def join(*parts: Value) -> Value:
+        return g("Add", *parts) if shared else g.concat(*parts, axis=3)
+
+    above = join(previous, before) if neighborhood == 8 else previous
     above = g("Slice", g.pad(above, [1, 0], [0, 0]), [0], [-1], [2])
-    state = g("Relu", g("Add", drive, g("MatMul", g("Add", previous, above), transposed)))
+    state = g("Relu", g("Add", drive, g("MatMul", join(previous, above), transposed)))
     outputs = [state, g("Identity", previous), g("Identity", state)]
     given, returned = (
         [helper.make_tensor_value_info(name, TensorProto.FLOAT, [None] * 4) for name in names]

@@ -20,10 +20,11 @@ def wavefront_scan(drive: Tensor, weight: Tensor, neighborhood: int = 8) -> Tens
     previous = before = drive.new_zeros(4, 1 + height, batch, size)
     hidden = []
     for (top, end), inputs in zip(spans, cells.split([e - t for t, e in spans], dim=1), strict=True):
-        summed = previous[:, top:end] + previous[:, top + 1 : end + 1]
+        first, *others = [previous[:, top + 1 : end + 1], previous[:, top:end]]
         if neighborhood == 8:
-            summed = summed + before[:, top:end]
-        state = torch.baddbmm(inputs.flatten(1, 2), summed.flatten(1, 2), weight.mT).relu()
+            others.append(before[:, top:end])
+        joined = sum(others, first) if weight.shape[2] == size else torch.cat([first, *others], dim=-1)
+        state = torch.baddbmm(inputs.flatten(1, 2), joined.flatten(1, 2), weight.mT).relu()
         hidden.append(state.view(inputs.shape))
         before, previous = previous, F.pad(hidden[-1], (0, 0, 0, 0, top + 1, height - end))
     by_cell = torch.cat(hidden, dim=1).index_select(1, order.argsort())

@@ -23,6 +23,8 @@ class Sample:
     read_label: Callable[[Path], LabelMap]
     """Called with `label` in a Ray task, so it must pickle. Raises a Problem for a bad file."""
     read_image: Callable[[Path], bytes] = read_bytes
+    opens_label: bool = True
+    """If not, `read_label` holds the annotations itself, and `label` only names their file in messages."""
 
 
 @dataclass(frozen=True)

@@ -100,9 +100,8 @@ def _list(root: Path, reading: Reading, kind: str) -> Listing:
             if not {None: True, "any": bool(shown & wanted), "all": shown >= wanted}[selection.containing]:
                 continue
             if path:
-                samples.append(
-                    Sample(split.name, key, path, *_LABELS[kind](split, image, annotations, indices))
-                )
+                label, read = _LABELS[kind](split, image, annotations, indices)
+                samples.append(Sample(split.name, key, path, label, read, opens_label=label != split.file))
             else:
                 missing, cause = (
                     _relative(image.file_name),

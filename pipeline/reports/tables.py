@@ -10,6 +10,11 @@ from pathlib import Path
 Cell = str | int | float | None
 """A float is a fraction, shown in percent. None is undefined."""
 
+
+class Formatted(str):
+    """Figures that are already text, such as `80.1 ± 0.3`. They are aligned as numbers."""
+
+
 _LATEX = {c: "\\" + c for c in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -19,6 +24,8 @@ _LATEX = {c: "\\" + c for c in "&%$#_{}"} | {
     "|": r"\textbar{}",
     "[": "{[}",  # after a row's \\, a bracket or a star would be read as its option
     "*": "{*}",
+    "±": r"$\pm$",
+    "−": "$-$",
 }
 
 
@@ -33,7 +40,7 @@ class Table:
         return [row for section in self.sections for row in section]
 
     def numeric(self) -> list[bool]:
-        return [not any(isinstance(row[i], str) for row in self.rows) for i in range(len(self.header))]
+        return [not any(type(row[i]) is str for row in self.rows) for i in range(len(self.header))]
 
     def csv(self) -> str:
         """Fractions in full precision."""

@@ -1,27 +1,74 @@
-"""A training's state after an epoch, as safetensors and JSON."""
+"""A training's state after an epoch or within one, as safetensors and JSON."""
 
-from pathlib import Path
+import logging
+import re
+from dataclasses import dataclass
 from typing import Any
 
-from safetensors.torch import load_file
+from safetensors import SafetensorError
+from safetensors.torch import load
 from torch import Tensor
 
+from scenelab.models.errors import ExplainedError, InputError
 from scenelab.models.model import save_tensors
-from scenelab.models.stored import WEIGHTS_FILE, Document
+from scenelab.models.stored import WEIGHTS_FILE, Document, NewerFormatError
+from scenelab.pipeline.buckets import Location
+from scenelab.pipeline.storage import remove_folder
 from scenelab.pipeline.training.learner import Learner
-from scenelab.pipeline.training.progress import Epoch
+from scenelab.pipeline.training.progress import Epoch, PartialEpoch
+
+log = logging.getLogger(__name__)
 
 OPTIMIZER_FILE = "optimizer.safetensors"
 STATE_FILE = "checkpoint.json"
+KEPT = 2
 
 
 class CheckpointState(Document):
     KIND = "checkpoint"
     history: list[Epoch]
     scaler: dict[str, Any]
+    within: PartialEpoch | None = None
+    """How far the next epoch had come."""
 
 
-def save_checkpoint(learner: Learner, history: list[Epoch], folder: Path) -> None:
+@dataclass(frozen=True)
+class Checkpoint:
+    """The rate, the order of the images and all random numbers follow from the position, so none is kept."""
+
+    folder: Location
+    state: CheckpointState
+    weights: dict[str, Tensor]
+    moments: dict[str, Tensor]
+
+    @classmethod
+    def read(cls, folder: Location) -> "Checkpoint":
+        state = CheckpointState.parse((folder / STATE_FILE).read_bytes(), folder / STATE_FILE)
+        weights, moments = (load((folder / name).read_bytes()) for name in (WEIGHTS_FILE, OPTIMIZER_FILE))
+        return cls(folder, state, weights, moments)
+
+    def restore(self, learner: Learner) -> None:
+        learner.network.load_state_dict(self.weights)
+        parameters = dict(learner.network.named_parameters())
+        order = {
+            p: i for i, p in enumerate(p for group in learner.optimizer.param_groups for p in group["params"])
+        }
+        moments: dict[int, dict[str, Tensor]] = {}
+        for path, value in self.moments.items():
+            name, _, key = path.rpartition("/")
+            parameter = parameters[name]
+            if value.shape == parameter.shape:  # a fused optimiser needs the parameter's own memory layout
+                value = parameter.detach().clone().copy_(value)
+            moments.setdefault(order[parameter], {})[key] = value.clone()
+        learner.optimizer.load_state_dict(learner.optimizer.state_dict() | {"state": moments})
+        if self.state.scaler:
+            learner.scaler.load_state_dict(self.state.scaler)
+
+
+def save_checkpoint(
+    learner: Learner, history: list[Epoch], folder: Location, within: PartialEpoch | None = None
+) -> None:
+    """The state is written last: a folder that has one is whole."""
     save_tensors(learner.network.state_dict(), folder / WEIGHTS_FILE)
     moments = {
         f"{name}/{key}": value
@@ -29,25 +76,55 @@ def save_checkpoint(learner: Learner, history: list[Epoch], folder: Path) -> Non
         for key, value in learner.optimizer.state.get(parameter, {}).items()
     }
     save_tensors(moments, folder / OPTIMIZER_FILE)
-    CheckpointState(history=history, scaler=learner.scaler.state_dict()).write(folder / STATE_FILE)
+    state = CheckpointState(history=history, scaler=learner.scaler.state_dict(), within=within)
+    state.write(folder / STATE_FILE)
 
 
-def load_checkpoint(learner: Learner, folder: Path) -> list[Epoch]:
+def load_checkpoint(learner: Learner, folder: Location) -> list[Epoch]:
     """Returns the epochs that are done."""
-    state = CheckpointState.read(folder / STATE_FILE)
-    learner.network.load_state_dict(load_file(folder / WEIGHTS_FILE))
-    parameters = dict(learner.network.named_parameters())
-    order = {
-        p: i for i, p in enumerate(p for group in learner.optimizer.param_groups for p in group["params"])
-    }
-    moments: dict[int, dict[str, Tensor]] = {}
-    for path, value in load_file(folder / OPTIMIZER_FILE).items():
-        name, _, key = path.rpartition("/")
-        parameter = parameters[name]
-        if value.shape == parameter.shape:  # a fused optimiser needs the parameter's own memory layout
-            value = parameter.detach().clone().copy_(value)
-        moments.setdefault(order[parameter], {})[key] = value
-    learner.optimizer.load_state_dict(learner.optimizer.state_dict() | {"state": moments})
-    if state.scaler:
-        learner.scaler.load_state_dict(state.scaler)
-    return state.history
+    checkpoint = Checkpoint.read(folder)
+    checkpoint.restore(learner)
+    return checkpoint.state.history
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    """A run's checkpoints. The folders themselves are the index, as Ray Train's is not written atomically."""
+
+    folder: Location
+
+    def newest(self) -> Checkpoint | None:
+        """A damaged one is passed over for the one before it."""
+        for folder in reversed(self._all()):
+            try:
+                if (folder / STATE_FILE).exists():
+                    return Checkpoint.read(folder)
+            except NewerFormatError:
+                raise
+            except (InputError, SafetensorError, FileNotFoundError):
+                log.warning("The checkpoint %s is damaged, and is passed over", folder)
+        return None
+
+    def add(self, learner: Learner, history: list[Epoch], within: PartialEpoch | None = None) -> None:
+        """Older ones are removed only once this one is whole."""
+        new = self.folder / (f"epoch-{len(history):04}" + (f"-step-{within.steps:07}" if within else ""))
+        try:
+            save_checkpoint(learner, history, new, within)
+        except OSError as error:
+            if error.errno is None:  # a bucket's, which a restart may outlast
+                raise
+            remove_folder(new)
+            raise ExplainedError(
+                new,
+                f"this checkpoint cannot be written ({error.strerror}).",
+                "make room there, and repeat the command. It resumes from the checkpoint before.",
+            ) from error
+        folders = self._all()
+        kept = [f for f in folders[: folders.index(new) + 1] if (f / STATE_FILE).exists()][-KEPT:]
+        for folder in folders:
+            if folder not in kept:
+                remove_folder(folder)
+
+    def _all(self) -> list[Location]:
+        folders: list[Location] = list(self.folder.glob("epoch-*"))
+        return sorted(folders, key=lambda folder: [int(n) for n in re.findall(r"\d+", folder.name)])

@@ -1,4 +1,4 @@
-"""Settings of the batches and of the optimisation."""
+"""Settings of the batches, of the optimisation and of how a training is run."""
 
 from typing import Literal
 
@@ -57,3 +57,16 @@ class TrainConfig(Settings):
     """`network` trains the CRF alone."""
     validate_every: int = Field(5, ge=1)
     """Epochs between validations. The last epoch is always validated."""
+
+
+class ExecutionConfig(Settings):
+    """These do not define the model, so they may change when a run is resumed."""
+
+    device: Literal["auto", "cpu", "gpu"] = "auto"
+    """`auto` trains on GPUs if the cluster has any, or can start any."""
+    checkpoint_minutes: float = Field(10, ge=0)
+    """The longest time between checkpoints inside an epoch. Each epoch also ends with one."""
+    max_failures: int = Field(20, ge=0)
+    """How often lost workers are replaced. A spot node's announced end is not counted."""
+    resize_minutes: float = Field(1, gt=0)
+    """How often an elastic training looks for more nodes."""

@@ -16,7 +16,7 @@ from scenelab.pipeline.datasets import Images
 from scenelab.pipeline.metrics import Scores, confusion_matrix
 from scenelab.pipeline.training.batches import Augmenter, Example, Feed, epoch_batches, whole_image
 from scenelab.pipeline.training.learner import Learner, rank_and_workers, summed_over_workers
-from scenelab.pipeline.training.progress import Epoch, Step
+from scenelab.pipeline.training.progress import Epoch, PartialEpoch, Step
 from scenelab.pipeline.training.setup import learning_rate
 
 
@@ -33,40 +33,56 @@ def train_epochs(
     done: int = 0,
     feed: Feed = map,
     on_step: Callable[[Step], None] = lambda step: None,
+    within: PartialEpoch | None = None,
+    on_update: Callable[[PartialEpoch], None] = lambda within: None,
 ) -> Iterator[Epoch]:
-    """Trains the epochs after the first `done`, and yields after each."""
+    """Trains the epochs after the first `done`, and yields after each. The first goes on from `within`.
+
+    `on_update` is called wherever a checkpoint may be taken inside an epoch.
+    """
     config = learner.recipe.train
     for epoch in range(done, config.epochs):
-        result = _train_epoch(learner, data.train, epoch, feed, on_step)
+        start = within.model_copy() if within and epoch == done else PartialEpoch()
+        result = _train_epoch(learner, data.train, epoch, start, feed, on_step, on_update)
         if data.validation and (result.number % config.validate_every == 0 or result.number == config.epochs):
             result.validation = _validate(learner, data.validation, data.classes, feed).summary()
         yield result
 
 
 def _train_epoch(
-    learner: Learner, images: Images, epoch: int, feed: Feed, on_step: Callable[[Step], None]
+    learner: Learner,
+    images: Images,
+    epoch: int,
+    sums: PartialEpoch,
+    feed: Feed,
+    on_step: Callable[[Step], None],
+    on_update: Callable[[PartialEpoch], None],
 ) -> Epoch:
     config = learner.recipe.train
     rank, workers = rank_and_workers()
-    torch.manual_seed(
-        int(np.random.default_rng([config.seed, epoch, rank, 2]).integers(2**62))
-    )  # for dropout
     batches = epoch_batches(len(images), config.batch_size, config.seed, epoch)
     # DDP needs every worker in every step. One without a share takes an image and counts none of it.
-    shares = [batch[rank::workers] or batch[:1] for batch in batches]
+    remaining = [(batch, batch[rank::workers] or batch[:1]) for batch in batches[sums.steps :]]
     augment = Augmenter(images, learner.recipe.data, config.seed, epoch)
-    started, seen, summed, pixels = time.monotonic(), 0, 0.0, 0
-    examples = feed(augment, [index for share in shares for index in share])
-    for step, (batch, indices) in enumerate(zip(batches, shares, strict=True), epoch * len(batches)):
+    started = time.monotonic() - sums.seconds
+    examples = feed(augment, [index for _, indices in remaining for index in indices])
+    for step, (batch, indices) in enumerate(remaining, epoch * len(batches) + sums.steps):
         share = list(islice(examples, len(indices)))
         if rank >= len(batch):
             share = [Example(example.images, np.full_like(example.labels, VOID)) for example in share]
+        torch.manual_seed(int(np.random.default_rng([config.seed, step, rank, 2]).integers(2**62)))  # dropout
         rate = learning_rate(config, step, len(batches))
         loss, labelled = learner.update(share, rate)
-        seen, summed, pixels = seen + len(batch), summed + loss * labelled, pixels + labelled
-        mean, speed = summed / max(pixels, 1), seen / (time.monotonic() - started)
-        on_step(Step(step + 1, config.epochs * len(batches), epoch + 1, config.epochs, mean, speed))
-    return Epoch(number=epoch + 1, loss=mean, lr=rate, images_per_second=speed)
+        sums.steps += 1
+        sums.images += len(batch)
+        sums.pixels += labelled
+        sums.summed_loss += loss * labelled
+        sums.seconds = time.monotonic() - started
+        speed = sums.images / sums.seconds
+        on_step(Step(step + 1, config.epochs * len(batches), epoch + 1, config.epochs, sums.loss, speed))
+        if sums.steps < len(batches):
+            on_update(sums)
+    return Epoch(number=epoch + 1, loss=sums.loss, lr=rate, images_per_second=speed, workers=workers)
 
 
 def _validate(learner: Learner, images: Images, classes: list[str], feed: Feed) -> Scores:

@@ -25,3 +25,19 @@ class Epoch(BaseModel):
     lr: float
     images_per_second: float
     validation: dict[str, float] = {}
+    workers: int | None = None
+    """At its end."""
+
+
+class PartialEpoch(BaseModel):
+    """The sums over an epoch's first steps."""
+
+    steps: int = 0
+    images: int = 0
+    pixels: int = 0
+    summed_loss: float = 0
+    seconds: float = 0
+
+    @property
+    def loss(self) -> float:
+        return self.summed_loss / max(self.pixels, 1)

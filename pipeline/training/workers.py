@@ -1,14 +1,13 @@
-"""The loop on Ray Train's workers, each fed by Ray Data."""
+"""The loop on Ray Train's workers, each fed by Ray Data. Ray Train replaces those that are lost."""
 
+import logging
 import math
 import tempfile
 import threading
 import time
-import uuid
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import timedelta
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import ray
@@ -16,18 +15,24 @@ import ray.data
 import ray.train
 import torch
 import torch.distributed as dist
-from pyarrow.fs import LocalFileSystem
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
 from ray.util.queue import Empty, Queue
 
+from scenelab.models.errors import ExplainedError
 from scenelab.models.network import LabelingNetwork
-from scenelab.pipeline import runtime
+from scenelab.pipeline import cluster, runtime
+from scenelab.pipeline.buckets import Location
 from scenelab.pipeline.recipe import Recipe
+from scenelab.pipeline.storage import for_arrow, remove_folder
 from scenelab.pipeline.training.batches import Example
-from scenelab.pipeline.training.checkpoint import load_checkpoint, save_checkpoint
+from scenelab.pipeline.training.checkpoint import Checkpoint, Checkpoints
 from scenelab.pipeline.training.learner import Learner
 from scenelab.pipeline.training.loop import TrainingData, train_epochs
-from scenelab.pipeline.training.progress import Epoch, Step
+from scenelab.pipeline.training.placement import FEED_CPUS, Placement, Workers, place, uses_gpus
+from scenelab.pipeline.training.progress import Epoch, PartialEpoch, Step
+from scenelab.pipeline.training.rendezvous import FileStoreConfig
+
+log = logging.getLogger(__name__)
 
 IMAGES_PER_TASK = 32
 SECONDS_BETWEEN_REPORTS = 0.5
@@ -43,92 +48,171 @@ class Job:
     class_weights: list[float]
 
 
+@dataclass(frozen=True)
+class _Notice:
+    level: int
+    text: str
+
+
 def fit(
-    job: Job, network: LabelingNetwork, workers: int, folder: Path, on_event: Callable[[Event], None]
-) -> Path:
+    job: Job,
+    network: LabelingNetwork,
+    workers: Workers,
+    folder: Location,
+    on_event: Callable[[Event], None],
+    side_by_side: int = 1,
+) -> Location:
     """Trains from the last checkpoint in `folder`, or else from `network`. Returns the final checkpoint."""
-    events = Queue(actor_options={"num_cpus": 0})
+    execution, capacity = job.recipe.execution, cluster.Capacity.read()
+    placement = place(capacity, workers, uses_gpus(capacity, execution.device), side_by_side)
+    events = Queue(actor_options={"num_cpus": 0, "label_selector": cluster.this_node()})
     finished = threading.Event()
 
     def relay() -> None:
         while not (finished.is_set() and events.empty()):
             try:
-                on_event(events.get(timeout=0.5))
+                event = events.get(timeout=0.5)
             except Empty:
                 continue
+            if isinstance(event, _Notice):
+                log.log(event.level, "%s", event.text)
+            else:
+                on_event(event)
 
+    path, storage = for_arrow(own := folder.with_name(".ray-train"))
+    arguments = {"job": job, "network": ray.put(network), "events": events, "placement": placement}
     with tempfile.TemporaryDirectory() as scratch:
         trainer = TorchTrainer(
             _work,
-            train_loop_config={"job": job, "network": ray.put(network), "events": events},
-            torch_config=_FileStoreConfig(folder=scratch) if runtime.is_private() else TorchConfig(),
-            scaling_config=_scaling(workers),
+            train_loop_config=arguments | {"checkpoints": Checkpoints(folder)},
+            torch_config=FileStoreConfig(folder=scratch) if runtime.is_private() else TorchConfig(),
+            scaling_config=_scaling(placement, 60 * execution.resize_minutes),
             run_config=ray.train.RunConfig(
-                name=folder.name,
-                storage_path=str(folder.parent),
-                storage_filesystem=LocalFileSystem(),
-                checkpoint_config=ray.train.CheckpointConfig(num_to_keep=2),
+                name=folder.parent.name,
+                storage_path=path,
+                storage_filesystem=storage,
+                failure_config=ray.train.FailureConfig(max_failures=execution.max_failures),
+                callbacks=[_OnFailure(events)],
             ),
         )
         listener = threading.Thread(target=relay, daemon=True)
         listener.start()
         try:
             with runtime.unwrapped_errors():
-                return Path(trainer.fit().checkpoint.path)
+                trainer.fit()
+        except ray.train.WorkerGroupError as error:
+            raise ExplainedError(
+                folder.parent,
+                f"its workers failed more than execution.max_failures={execution.max_failures} times, "
+                f"the last time with: {_reason(error.worker_failures)}",
+                "remove that cause, and repeat the command. It resumes from the last checkpoint.",
+            ) from error
         finally:
             finished.set()
             listener.join()
             events.shutdown(force=True)
+            remove_folder(own)
+    return folder / f"epoch-{job.recipe.train.epochs:04}"
 
 
-def _scaling(workers: int) -> Any:
-    """Workers reserve at most half of a node's CPUs, as Ray Data could not feed them otherwise."""
-    nodes = runtime.node_cpus()
-    cpus = min(1, math.floor(100 * min(nodes) / 2 / workers) / 100)
-    if runtime.gpus():
-        return ray.train.ScalingConfig(
-            num_workers=workers, use_gpu=True, resources_per_worker={"CPU": cpus, "GPU": 1}
-        )
+def _scaling(placement: Placement, resize_seconds: float) -> Any:
+    least, most = placement.least, placement.most
     return ray.train.ScalingConfig(
-        num_workers=workers, resources_per_worker={"CPU": cpus}, placement_strategy="SPREAD"
+        num_workers=least if least == most else (least, most),
+        use_gpu=placement.on_gpus,
+        resources_per_worker={"CPU": placement.cpus} | ({"GPU": 1} if placement.on_gpus else {}),
+        placement_strategy="PACK" if placement.on_gpus else "SPREAD",
+        elastic_resize_monitor_interval_s=resize_seconds,
     )
+
+
+class _OnFailure(ray.train.UserCallback):
+    """Ray Train restarts the workers after any error, unless a callback raises. Ours would only recur."""
+
+    def __init__(self, events: Queue) -> None:
+        self.events = events
+
+    def after_exception(self, run_context: Any, worker_exceptions: dict[int, Exception]) -> None:
+        for error in worker_exceptions.values():
+            if cause := runtime.explained_cause(error):
+                raise cause
+        self.events.put_nowait(_Notice(logging.WARNING, f"A worker was lost: {_reason(worker_exceptions)}"))
+
+
+def _reason(errors: dict[int, Exception]) -> str:
+    """When one worker dies, the others fail with it, and only its own error says why."""
+    if any(hasattr(error, "health_check_failure") for error in errors.values()):
+        return "its process or its node ended."
+    return (str(next(iter(errors.values()))).strip().splitlines() or ["unknown"])[-1]
 
 
 def _work(arguments: dict[str, Any]) -> None:
     job: Job = arguments["job"]
+    placement: Placement = arguments["placement"]
     context, device = ray.train.get_context(), get_device()
-    first = context.get_world_rank() == 0
     if device.type == "cpu":  # the workers of a node share all its cores, whatever they reserved
-        torch.set_num_threads(max(1, runtime.own_node_cpus() // context.get_local_world_size()))
+        sharing = context.get_local_world_size() * placement.trainings_per_node
+        torch.set_num_threads(max(1, runtime.own_node_cpus() // sharing))
     learner = Learner(ray.get(arguments["network"]), job.recipe, job.class_weights, device)
-    history: list[Epoch] = []
-    if checkpoint := ray.train.get_checkpoint():
-        with checkpoint.as_directory() as folder:
-            history = load_checkpoint(learner, Path(folder))
-    reported = 0.0
-
-    def send(event: Event) -> None:
-        nonlocal reported
-        due = time.monotonic() - reported > SECONDS_BETWEEN_REPORTS
-        if first and (due or not isinstance(event, Step) or event.done == event.total):
-            arguments["events"].put(event)
-            reported = time.monotonic()
-
-    send(history)
-    for epoch in train_epochs(learner, job.data, len(history), ray_data_feed, send):
-        history.append(epoch)
-        with tempfile.TemporaryDirectory() as folder:
-            if first:
-                save_checkpoint(learner, history, Path(folder))
-            ray.train.report(
-                {"epoch": epoch.number, "loss": epoch.loss},
-                checkpoint=ray.train.Checkpoint.from_directory(folder) if first else None,
-                checkpoint_dir_name=f"epoch-{epoch.number:04}",
-            )
-        send(history)
+    keeper = _Keeper(learner, arguments["checkpoints"], arguments["events"])
+    within = keeper.resume()
+    feed = partial(ray_data_feed, cpus=placement.feed_cpus)
+    for epoch in train_epochs(
+        learner, job.data, len(keeper.history), feed, keeper.on_step, within, keeper.on_update
+    ):
+        keeper.on_epoch(epoch)
 
 
-def ray_data_feed(load: Callable[[int], Example], indices: Sequence[int]) -> Iterator[Example]:
+class _Keeper:
+    """Checkpoints and reports to the driver. Every worker has one, and only the first worker's writes."""
+
+    def __init__(self, learner: Learner, checkpoints: Checkpoints, events: Queue) -> None:
+        self.learner, self.checkpoints, self.events = learner, checkpoints, events
+        self.is_first = ray.train.get_context().get_world_rank() == 0
+        self.history: list[Epoch] = []
+        self._saved, self._reported = time.monotonic(), 0.0
+
+    def resume(self) -> PartialEpoch | None:
+        shared: list[Checkpoint | None] = [self.checkpoints.newest() if self.is_first else None]
+        if self.learner.workers > 1:  # a network file system may show each node another newest one
+            dist.broadcast_object_list(shared)
+        within = None
+        if checkpoint := shared[0]:
+            checkpoint.restore(self.learner)
+            self.history, within = checkpoint.state.history, checkpoint.state.within
+            steps = f" and {within.steps} steps" if within else ""
+            text = f"Resuming after epoch {len(self.history)}{steps} (workers: {self.learner.workers})"
+            self._send(_Notice(logging.INFO, text))
+        self._send(self.history)
+        return within
+
+    def on_step(self, step: Step) -> None:
+        if time.monotonic() - self._reported > SECONDS_BETWEEN_REPORTS or step.done == step.total:
+            self._send(step)
+            self._reported = time.monotonic()
+
+    def on_update(self, within: PartialEpoch) -> None:
+        if time.monotonic() - self._saved > 60 * self.learner.recipe.execution.checkpoint_minutes:
+            self._save(within)
+
+    def on_epoch(self, epoch: Epoch) -> None:
+        self.history.append(epoch)
+        self._save(None)
+        self._send(self.history)
+
+    def _save(self, within: PartialEpoch | None) -> None:
+        if self.is_first:
+            self.checkpoints.add(self.learner, self.history, within)
+        self._saved = time.monotonic()
+
+    def _send(self, event: Event | _Notice) -> None:
+        if self.is_first:
+            self.events.put(event)
+
+
+def ray_data_feed(
+    load: Callable[[int], Example], indices: Sequence[int], cpus: float = FEED_CPUS
+) -> Iterator[Example]:
     """Reads and augments in Ray Data tasks, anywhere in the cluster.
 
     Each worker streams its own images. Ray Train's split of one stream would drop the remainder, and
@@ -138,27 +222,5 @@ def ray_data_feed(load: Callable[[int], Example], indices: Sequence[int]) -> Ite
         return
     rows = ray.data.from_items(list(indices), override_num_blocks=math.ceil(len(indices) / IMAGES_PER_TASK))
     rows.context.execution_options.preserve_order = True
-    for row in rows.map(lambda row: load(int(row["item"]))._asdict(), num_cpus=0.5).iter_rows():
+    for row in rows.map(lambda row: load(int(row["item"]))._asdict(), num_cpus=cpus).iter_rows():
         yield Example(**row)
-
-
-@dataclass
-class _FileStoreConfig(TorchConfig):
-    """On one computer the workers meet through a file. torch's TCP store would listen on every interface."""
-
-    folder: str = ""
-
-    @property
-    def backend_cls(self) -> type:
-        class FileStoreBackend(TorchConfig().backend_cls):  # type: ignore[misc]
-            def on_start(self, worker_group: Any, backend_config: _FileStoreConfig) -> None:
-                store = Path(backend_config.folder, uuid.uuid4().hex)
-                worker_group.execute(_join_group, store.as_uri(), timedelta(seconds=backend_config.timeout_s))
-
-        return FileStoreBackend
-
-
-def _join_group(store: str, timeout: timedelta) -> None:
-    context = ray.train.get_context()
-    backend = "nccl" if get_device().type == "cuda" else "gloo"
-    dist.init_process_group(backend, store, timeout, context.get_world_size(), context.get_world_rank())

@@ -1,5 +1,4 @@
 import json
-import os
 import signal
 import subprocess
 import sys
@@ -8,19 +7,7 @@ from pathlib import Path
 
 import pytest
 from scenes import CLASSES, write_scenes
-
-SCENELAB = Path(sys.executable).with_name("scenelab")
-
-
-def scenelab(*arguments, cwd, **environment):
-    return subprocess.run(
-        [SCENELAB, *map(str, arguments)],
-        cwd=cwd,
-        env=os.environ | environment,
-        capture_output=True,
-        text=True,
-        timeout=600,
-    )
+from services import BIN, scenelab
 
 
 def test_run_works_beside_a_users_own_modules(tmp_path):
@@ -82,7 +69,8 @@ def test_stats_prints_weights_and_draws_the_chart(workspace, trained, tmp_path):
         (["run", "--set", "train.epoch=1"], "did you mean train.epochs"),
         (["ingest", ".", "--name", "a"], "no known layout"),
         (["train", "--data", "gone", "--name", "a"], "scenelab ingest"),
-        (["stats", "a", "--workspace", "s3://bucket"], "s3://bucket"),
+        (["stats", "a", "--workspace", "ftp://host/a"], "s3://BUCKET"),
+        (["stats", "a", "--workspace", "s3://key:se/cret@bucket"], "s3://bucket: credentials"),
         (["check", "."], "no known layout"),
         (["predict", "gone", "a.jpg", "--out", "out"], "train a model first"),
         (["export", "gone", "--out", "model.pt"], "not an .onnx file"),
@@ -104,7 +92,7 @@ def test_the_command_line_loads_without_the_heavy_libraries():
 
 
 def test_ui_serves_the_workspaces_runs_until_it_is_stopped(workspace, trained, port):
-    arguments = [SCENELAB, "ui", "--no-browser", "--port", str(port), "--workspace", workspace.root]
+    arguments = [BIN / "scenelab", "ui", "--no-browser", "--port", str(port), "--workspace", workspace.root]
     with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as server:
         try:
             address = server.stderr.readline().split()[-1]

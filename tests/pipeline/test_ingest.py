@@ -54,6 +54,30 @@ def test_one_changed_pixel_is_a_new_version_that_shares_the_other_shards(place, 
     ] == [0, 2]
 
 
+def test_only_new_or_changed_files_are_decoded_and_removed_ones_leave(place, source, tmp_path, caplog):
+    caplog.set_level("INFO", "scenelab")
+    ingest(place, source, "a")
+    for kind in ("images", "labels"):
+        (source / kind / "train/00.png").rename(source / kind / "train/new.png")
+    Image.open(source / "labels/train/01.png").point(lambda value: 255).save(source / "labels/train/01.png")
+    result = ingest(place, shutil.make_archive(tmp_path / "packed", "zip", source), "a")
+    assert "New or changed images: 2. Unchanged: 5" in caplog.text
+    assert result.version == ingest(place, source, "afresh").version
+    shards = [
+        {p.name: p.read_bytes() for p in Dataset.open(place, n).images(["train"]).paths}
+        for n in ("a", "afresh")
+    ]
+    assert shards[0] == shards[1]
+
+
+def test_a_changed_description_reads_unchanged_files_anew(place, source):
+    ingest(place, source, "a")
+    for merged, expected in (("sky", 0), (CLASSES[2], 1)):
+        (source / "dataset.yaml").write_text(json.dumps({"merge": {merged: [CLASSES[1]]}}))
+        ingest(place, source, "a")
+        assert Dataset.open(place, "a").images(["train"])[0].labels[11, 0] == expected
+
+
 def test_bad_files_are_all_counted_and_nothing_is_left(place, source):
     for name in ("train/01", "train/03"):
         (source / f"images/{name}.png").write_bytes(b"no picture")

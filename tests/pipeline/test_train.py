@@ -68,6 +68,19 @@ def test_other_settings_under_the_same_name_are_refused(workspace, dataset, trai
         train(workspace, dataset, load_recipe("demo", [*TINY, "train.seed=1"]), "first")
 
 
+def test_how_a_run_is_executed_may_change_when_it_is_repeated(workspace, dataset, trained):
+    again = train(workspace, dataset, load_recipe("demo", [*TINY, "execution.max_failures=0"]), "first")
+    assert again.mlflow_run_id == trained.mlflow_run_id
+
+
+def test_gpus_that_are_not_there_are_refused_before_any_work(workspace, dataset):
+    if torch.cuda.is_available():
+        pytest.skip("this computer has a GPU")
+    with pytest.raises(InputError, match="has no GPU"):
+        train(workspace, dataset, load_recipe("demo", ["execution.device=gpu"]), "wishful")
+    assert "wishful" not in workspace.names("runs")
+
+
 def test_two_processes_cannot_train_one_run(workspace, dataset):
     with RunFolder(workspace.run("busy")).locked(), pytest.raises(InputError, match="another process"):
         train(workspace, dataset, load_recipe("demo"), "busy")

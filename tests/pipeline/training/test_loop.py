@@ -2,15 +2,14 @@ from itertools import islice
 
 import pytest
 import torch
-from scenes import CLASSES, stored, write_scenes
+from scenes import CLASSES, learner_for, stored, write_scenes
 
 from scenelab.jobs.recipes import BUILT_IN, load_recipe
 from scenelab.models.errors import NotFiniteError
 from scenelab.pipeline import demo
 from scenelab.pipeline.training.checkpoint import load_checkpoint, save_checkpoint
-from scenelab.pipeline.training.learner import Learner
 from scenelab.pipeline.training.loop import TrainingData, train_epochs
-from scenelab.pipeline.training.setup import initial_network, learning_rate
+from scenelab.pipeline.training.setup import learning_rate
 
 
 @pytest.fixture
@@ -18,11 +17,6 @@ def data(tmp_path):
     return TrainingData(
         CLASSES, stored(write_scenes(tmp_path / "source", {"train": 3}), tmp_path / "shards"), None
     )
-
-
-def learner_for(recipe, *overrides, classes=CLASSES):
-    recipe = load_recipe(recipe, ["model.pretrained=false", *overrides])
-    return Learner(initial_network(recipe, classes), recipe, [1.0] * len(classes), torch.device("cpu"))
 
 
 @pytest.mark.parametrize("recipe", BUILT_IN)

@@ -1,0 +1,5 @@
+"""`python -m scenelab.jobs` is the command `scenelab`."""
+
+from scenelab.jobs.cli import main
+
+main()

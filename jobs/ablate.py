@@ -1,0 +1,165 @@
+"""`scenelab ablate`: a study's runs are trained, tracked under one MLflow run, and compared."""
+
+import logging
+import uuid
+from collections.abc import Callable
+from typing import Literal
+
+from pydantic import BaseModel
+
+from scenelab.jobs.main_job import evaluation_split
+from scenelab.jobs.studies.plan import PlannedRun, Study, planned_runs, study_title
+from scenelab.jobs.studies.schedule import Setting, run_all
+from scenelab.models.backbones import build_backbone
+from scenelab.models.errors import InputError, NoWeightsError
+from scenelab.models.stored import Document
+from scenelab.pipeline.compare import ComparisonResult, Entry, write_comparison
+from scenelab.pipeline.datasets import Dataset
+from scenelab.pipeline.evaluate import stored_evaluation
+from scenelab.pipeline.locks import locked
+from scenelab.pipeline.runs import RunFolder, RunRecord, find_model
+from scenelab.pipeline.stats import class_statistics
+from scenelab.pipeline.tracking import PARENT_TAG, Tracker, log_if_reachable, reachable
+from scenelab.pipeline.train import settle_workers
+from scenelab.pipeline.training.placement import Workers
+from scenelab.pipeline.workspace import Workspace, name_from
+
+log = logging.getLogger(__name__)
+
+
+class StudyRecord(Document):
+    KIND = "study"
+    key: str
+    """A tag of its MLflow run."""
+
+
+class AblateResult(ComparisonResult):
+    study: str
+    mlflow_run_id: str
+
+
+class ListedRun(BaseModel):
+    name: str
+    variant: str
+    seed: int
+    epochs: int
+    after: str | None
+    state: Literal["new", "unfinished", "finished", "skipped"]
+
+
+def list_runs(
+    workspace: Workspace, study: Study, dataset: Dataset, split: str | None = None
+) -> list[ListedRun]:
+    """Checks the study as `ablate` does, and trains nothing."""
+    runs = planned_runs(study, study_title(study, dataset.name, dataset.manifest.version))
+    _chosen_split(runs, dataset, split)
+    skipped = _check(workspace, runs, dataset)
+    return [
+        ListedRun(
+            name=run.name,
+            variant=run.variant,
+            seed=run.recipe.train.seed,
+            epochs=run.recipe.train.epochs,
+            after=run.after,
+            state="skipped" if run.name in skipped else RunFolder(workspace.run(run.name)).state(),
+        )
+        for run in runs
+    ]
+
+
+def ablate(
+    workspace: Workspace,
+    study: Study,
+    dataset: Dataset,
+    split: str | None = None,
+    workers: Workers | None = None,
+    on_progress: Callable[[int, int, str], None] = lambda done, total, detail: None,
+) -> AblateResult:
+    """Trains what is missing. `workers` are those of each run, by default one."""
+    title = study_title(study, dataset.name, dataset.manifest.version)
+    runs, folder = planned_runs(study, title), workspace.store / "studies" / title
+    split, skipped = _chosen_split(runs, dataset, split), _check(workspace, runs, dataset)
+    with locked(folder, "another process is running this study.", "wait for it."):
+        missing = [r for r in runs if r.name not in skipped and not _is_done(workspace, r, dataset, split)]
+        for run in missing:
+            settle_workers(workspace, run.recipe, workers or 1)
+            class_statistics(dataset, run.recipe.data.train_splits)
+        if not (folder / "study.json").exists():
+            StudyRecord(key=uuid.uuid4().hex).write(folder / "study.json")
+        with reachable(workspace):
+            tags = {"scenelab.study": study.name, "scenelab.dataset": dataset.reference}
+            parent = Tracker.create(workspace, title, tags, StudyRecord.read(folder / "study.json").key)
+        with parent.running():
+            failures: dict[str, str] = {}
+            if missing:
+                log.info("%d of the %d runs of %s are still to do", len(missing), len(runs), title)
+                setting = Setting(workspace, dataset, split, workers or 1, {PARENT_TAG: parent.run_id})
+                total = 1000 * len(missing)
+                failures = run_all(
+                    setting, missing, lambda done, text: on_progress(int(1000 * done), total, text)
+                )
+            entries = [_entry(variant, runs, failures, skipped) for variant in study.variants]
+            output = workspace.root / "studies" / title / f"comparison-{name_from(split)}"
+            result = write_comparison(workspace, study.name, entries, study.baseline, dataset, split, output)
+            log_if_reachable(
+                workspace, parent.run_id, title, lambda run: run.log_folder(output, "comparison")
+            )
+    return AblateResult(**dict(result), study=title, mlflow_run_id=parent.run_id)
+
+
+def _chosen_split(runs: list[PlannedRun], dataset: Dataset, split: str | None) -> str:
+    dataset.images([split := split or evaluation_split(dataset, runs[0].recipe)])
+    if any(split in run.recipe.data.train_splits for run in runs):
+        log.warning("Some variants train on %s, so their figures on it flatter them", split)
+    return split
+
+
+def _check(workspace: Workspace, runs: list[PlannedRun], dataset: Dataset) -> dict[str, str]:
+    """Raises for whatever would fail at a run's start. Returns those whose weights cannot be downloaded."""
+    skipped: dict[str, str] = {}
+    tried: dict[tuple[str, bool, str | None], str | None] = {}
+    for splits in {run.recipe.data.train_splits for run in runs}:
+        dataset.images(splits)
+    for run in runs:
+        model, start = run.recipe.model, run.recipe.train.init_from
+        if run.after in skipped:
+            skipped[run.name] = skipped[run.after]
+        elif run.after or RunFolder(workspace.run(run.name)).has_model():
+            continue
+        elif start:
+            find_model(workspace, start)
+        else:
+            if (key := (model.backbone, model.pretrained, model.weights)) not in tried:
+                try:
+                    build_backbone(model)
+                    tried[key] = None
+                except NoWeightsError as error:
+                    tried[key] = f"the weights of {error.subject} cannot be downloaded."
+            if cause := tried[key]:
+                skipped[run.name] = cause
+    for variant, cause in {run.variant: skipped[run.name] for run in runs if run.name in skipped}.items():
+        log.warning(
+            "%s is skipped: %s Give a file with --set '%s:model.weights=FILE'", variant, cause, variant
+        )
+    if len(skipped) == len(runs):
+        raise InputError(
+            "model.backbone",
+            skipped[runs[0].name],
+            "give them with --set model.weights=FILE, or do without with --set model.pretrained=false.",
+        )
+    return skipped
+
+
+def _is_done(workspace: Workspace, run: PlannedRun, dataset: Dataset, split: str) -> bool:
+    folder = RunFolder(workspace.run(run.name))
+    if folder.state() != "finished" or RunRecord.read(folder.record).unsent:
+        return False
+    return stored_evaluation(workspace, find_model(workspace, run.name), dataset, split) is not None
+
+
+def _entry(variant: str, runs: list[PlannedRun], failures: dict[str, str], skipped: dict[str, str]) -> Entry:
+    names = [run.name for run in runs if run.variant == variant]
+    good = [name for name in names if name not in failures and name not in skipped]
+    if causes := [failures[name] for name in names if name in failures]:
+        return Entry(variant, good, "failed", causes[0])
+    return Entry(variant, good) if good else Entry(variant, [], "skipped", skipped[names[0]])

@@ -1,0 +1,138 @@
+"""`scenelab list`: what a workspace holds."""
+
+import logging
+import os
+from typing import Literal
+
+from pydantic import BaseModel
+
+from scenelab.models.errors import ExplainedError
+from scenelab.pipeline.datasets import Dataset
+from scenelab.pipeline.promotion.registry import ALIAS, RUN_TAG
+from scenelab.pipeline.reports.tables import Cell, Formatted, Table
+from scenelab.pipeline.runs import RunFolder, RunRecord
+from scenelab.pipeline.tracking import connect, reachable
+from scenelab.pipeline.workspace import Workspace
+
+log = logging.getLogger(__name__)
+
+
+class DatasetEntry(BaseModel):
+    name: str
+    version: str
+    """The one ingested last."""
+    versions: int
+    classes: int
+    splits: dict[str, int]
+
+
+class RunEntry(BaseModel):
+    name: str
+    state: Literal["new", "unfinished", "finished"]
+    dataset: str
+    network: str
+    epochs: int
+    validation_mean_iou: float | None
+
+
+class ModelEntry(BaseModel):
+    name: str
+    version: int
+    champion: bool
+    run: str | None
+
+
+class Inventory(BaseModel):
+    datasets: list[DatasetEntry] = []
+    runs: list[RunEntry] = []
+    models: list[ModelEntry] = []
+    """Each registered version."""
+
+    def tables(self) -> list[Table]:
+        datasets: list[list[Cell]] = [
+            [
+                f"{d.name}@{d.version}",
+                d.versions,
+                d.classes,
+                ", ".join(f"{s} {n}" for s, n in d.splits.items()),
+            ]
+            for d in self.datasets
+        ]
+        runs: list[list[Cell]] = [
+            [r.name, r.state, r.dataset.partition("@")[0], r.network, r.epochs, r.validation_mean_iou]
+            for r in self.runs
+        ]
+        models: list[list[Cell]] = [
+            [m.name, Formatted(m.version), ALIAS if m.champion else "", m.run or ""] for m in self.models
+        ]
+        tables = [
+            Table(["data set", "versions", "classes", "images"], [datasets]),
+            Table(["run", "state", "data", "network", "epochs", "val IoU"], [runs]),
+            Table(["model", "version", "alias", "run"], [models]),
+        ]
+        return [table for table in tables if table.rows]
+
+
+def take_inventory(workspace: Workspace) -> Inventory:
+    """What cannot be read gets a warning, and the rest is listed."""
+    found = Inventory()
+    steps = [
+        *((_add_dataset, name) for name in workspace.names("datasets")),
+        *((_add_run, name) for name in workspace.names("runs")),
+        (_add_models, ""),
+    ]
+    for add, name in steps:
+        try:
+            add(found, workspace, name)
+        except ExplainedError as error:
+            log.warning("%s: %s", error.subject, error.cause)
+    return found
+
+
+def _add_dataset(found: Inventory, workspace: Workspace, name: str) -> None:
+    if (workspace.dataset(name) / "latest.json").exists():
+        dataset = Dataset.open(workspace, name)
+        found.datasets.append(
+            DatasetEntry(
+                name=name,
+                version=dataset.manifest.version,
+                versions=len(list((dataset.folder / "versions").glob("*.json"))),
+                classes=len(dataset.manifest.classes),
+                splits=dataset.sizes(),
+            )
+        )
+
+
+def _add_run(found: Inventory, workspace: Workspace, name: str) -> None:
+    if (state := (folder := RunFolder(workspace.run(name))).state()) != "new":
+        record = RunRecord.read(folder.record)
+        model = record.recipe.model
+        found.runs.append(
+            RunEntry(
+                name=name,
+                state=state,
+                dataset=f"{record.dataset}@{record.dataset_version}",
+                network=" + ".join(
+                    part for part in (model.backbone, model.context, model.crf) if part != "none"
+                ),
+                epochs=record.recipe.train.epochs,
+                validation_mean_iou=record.history[-1].validation.get("mean_iou") if record.history else None,
+            )
+        )
+
+
+def _add_models(found: Inventory, workspace: Workspace, _: str) -> None:
+    if not os.environ.get("MLFLOW_TRACKING_URI") and not (workspace.root / "mlflow.db").exists():
+        return
+    with reachable(workspace):
+        client = connect(workspace)
+        champions = {model.name: model.aliases.get(ALIAS) for model in client.search_registered_models()}
+        for entry in sorted(
+            client.search_model_versions(), key=lambda entry: (entry.name, int(entry.version))
+        ):
+            is_champion = str(champions.get(entry.name)) == str(entry.version)
+            found.models.append(
+                ModelEntry(
+                    name=entry.name, version=entry.version, champion=is_champion, run=entry.tags.get(RUN_TAG)
+                )
+            )

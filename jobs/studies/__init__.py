@@ -1,0 +1,1 @@
+"""Studies: `file` reads one, `plan` turns it into runs, and `schedule` runs them side by side."""

@@ -1,0 +1,11 @@
+# Each CRF trains for one epoch on the same frozen network.
+recipe: default
+variants:
+  none: {model.crf: none}
+  gaussian:
+    <<: &on_top {from: none, train.freeze: network, train.epochs: 1, train.lr: 0.005}
+    model.crf: gaussian
+  discrete-7: {<<: *on_top, model.crf: discrete, model.potentials.window: 7}
+  discrete-9: {<<: *on_top, model.crf: discrete, model.potentials.window: 9}
+  discrete-11: {<<: *on_top, model.crf: discrete, model.potentials.window: 11}
+  continuous: {<<: *on_top, model.crf: continuous}

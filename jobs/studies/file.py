@@ -1,0 +1,135 @@
+"""A study's YAML file, read and checked. A built-in study is such a file in this folder."""
+
+import difflib
+import itertools
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from scenelab.jobs import recipes
+from scenelab.models.errors import InputError
+from scenelab.pipeline.recipe import flatten
+from scenelab.pipeline.yaml_files import parse_yaml
+
+BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.yaml"))}
+KEYS = ("recipe", "set", "grid", "variants", "seeds", "baseline")
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    recipe: str | None
+    """A built-in name or a path. None for the study's own."""
+    values: dict[str, Any]
+    """By dotted key."""
+    start: str | None = None
+    """The variant whose model it starts from."""
+
+
+@dataclass(frozen=True)
+class StudyFile:
+    path: Path
+    recipe: str
+    variants: list[Variant]
+    seeds: list[int] | None
+    baseline: str
+
+    def recipe_files(self) -> list[Path]:
+        names = {self.recipe, *(variant.recipe for variant in self.variants if variant.recipe)}
+        return [Path(name) for name in sorted(names) if name not in recipes.BUILT_IN]
+
+
+def read_study(reference: str | Path) -> StudyFile:
+    path = BUILT_IN.get(str(reference)) or Path(reference).expanduser()
+    try:
+        content = parse_yaml(path.read_bytes(), path)
+    except OSError as error:
+        raise InputError(
+            reference,
+            f"this is neither a built-in study nor a readable file ({error.strerror}).",
+            f"give a YAML file, or one of {', '.join(BUILT_IN)}.",
+        ) from error
+    if not isinstance(content, dict):
+        raise InputError(
+            path, "it holds no keys.", "write `grid: {model.context: [enn, dag8]}`, for example."
+        )
+    for key in content:
+        if key not in KEYS:
+            near = difflib.get_close_matches(str(key), KEYS, 1)
+            fix = f"did you mean {near[0]}?" if near else f"use {', '.join(KEYS)}. Recipe keys go under set."
+            raise InputError(path, f"a study has no key {key}.", fix)
+    if bool(content.get("grid")) == bool(content.get("variants")):
+        raise InputError(path, "a study has either `grid` or `variants`.", "give exactly one of them.")
+    shared = recipes.checked_keys(_mapping(content.get("set"), "set", path), path)
+    variants = _grid(content["grid"], path) if content.get("grid") else _named(content["variants"], path)
+    variants = [Variant(v.name, v.recipe, shared | v.values, v.start) for v in variants]
+    names = [variant.name for variant in variants]
+    baseline = _text(content["baseline"]) if "baseline" in content else names[0]
+    for name in (baseline, *(variant.start for variant in variants)):
+        if name is not None and name not in names:
+            raise InputError(path, f"it has no variant {name!r}.", f"choose from {', '.join(names)}.")
+    recipe = _recipe(content.get("recipe"), path) or "default"
+    return StudyFile(path, recipe, variants, _seeds(content.get("seeds"), path), baseline)
+
+
+def _grid(grid: object, path: Path) -> list[Variant]:
+    """Each cell is named by the keys that vary."""
+    columns = recipes.checked_keys(_mapping(grid, "grid", path), path)
+    for key, values in columns.items():
+        if not isinstance(values, list) or not values:
+            raise InputError(path, f"{key} has no list of values.", "write one, or move the key under set.")
+    varied = [key for key, values in columns.items() if len(values) > 1] or list(columns)
+    ends = [key.rpartition(".")[2] for key in varied]
+    shown = dict(zip(varied, ends if len(set(ends)) == len(ends) else varied, strict=True))
+    cells = (dict(zip(columns, cell, strict=True)) for cell in itertools.product(*columns.values()))
+    return [
+        Variant(", ".join(f"{shown[key]}={_text(cell[key])}" for key in varied), None, cell) for cell in cells
+    ]
+
+
+def _named(variants: object, path: Path) -> list[Variant]:
+    found = []
+    for name, entry in _mapping(variants, "variants", path).items():
+        values = dict(_mapping(entry, f"the variant {name}", path))
+        recipe, start = _recipe(values.pop("recipe", None), path), values.pop("from", None)
+        values |= flatten(_mapping(values.pop("set", None), f"the set of {name}", path))
+        origin = f"{path}, in the variant {name}"
+        found.append(
+            Variant(
+                _text(name),
+                recipe,
+                recipes.checked_keys(values, origin),
+                None if start is None else _text(start),
+            )
+        )
+    return found
+
+
+def _recipe(value: object, study: Path) -> str | None:
+    """A file is found from the study's own folder."""
+    if value is None or (isinstance(value, str) and value in recipes.BUILT_IN):
+        return value
+    if not isinstance(value, str):
+        raise InputError(study, "`recipe` is a name or a file.", "put recipe keys under set.")
+    return str(study.parent / Path(value).expanduser())
+
+
+def _seeds(value: object, path: Path) -> list[int] | None:
+    if value is None:
+        return None
+    if not isinstance(value, list) or not value or any(type(seed) is not int for seed in value):
+        raise InputError(path, f"seeds cannot be {value!r}.", "list them, as in `seeds: [0, 1, 2]`.")
+    if len(set(value)) < len(value):
+        raise InputError(path, "a seed is listed twice.", "list each once.")
+    return value
+
+
+def _mapping(value: object, what: str, path: Path) -> dict[Any, Any]:
+    if not isinstance(value, dict | None):
+        raise InputError(path, f"{what} is no mapping.", "write it as `KEY: VALUE` lines, without dashes.")
+    return value or {}
+
+
+def _text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, default=str)

@@ -1,0 +1,4 @@
+"""Commands as Ray jobs: `bundle` packs one, `client` sends and follows it, and `entry` starts it there."""
+
+RESULT = "stdout| "
+"""Ray keeps one log for a job. This marks the lines that the command wrote to stdout."""

@@ -1,0 +1,169 @@
+"""The comparison stage: finished runs side by side, with intervals for their differences."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from scenelab.models.errors import InputError
+from scenelab.models.model import Model, ModelCard
+from scenelab.models.stored import CARD_FILE
+from scenelab.pipeline.class_matching import model_indices
+from scenelab.pipeline.datasets import Dataset
+from scenelab.pipeline.evaluate import evaluate, stored_evaluation
+from scenelab.pipeline.paper_results import recognise_benchmark
+from scenelab.pipeline.reports.comparison import write_page
+from scenelab.pipeline.reports.comparison_tables import (
+    Compared,
+    Contestant,
+    Trial,
+    difference_table,
+    summary_table,
+)
+from scenelab.pipeline.reports.tables import Table
+from scenelab.pipeline.runs import RunFolder, RunRecord, find_model
+from scenelab.pipeline.sharding import digest
+from scenelab.pipeline.significance import METRICS, Difference
+from scenelab.pipeline.workspace import Workspace, is_name, name_from
+
+Status = Literal["finished", "failed", "skipped"]
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    models: list[str]
+    """One for each seed that finished."""
+    status: Status = "finished"
+    cause: str | None = None
+
+
+class VariantResult(BaseModel):
+    name: str
+    status: Status
+    cause: str | None
+    runs: list[str]
+    global_accuracy: float | None
+    class_accuracy: float | None
+    mean_iou: float | None
+    spread: dict[str, float]
+    """The standard deviation of each over seeds, if there are several."""
+    difference: dict[str, Difference]
+    """From the baseline, with its 95% interval."""
+
+
+class ComparisonResult(BaseModel):
+    dataset: str
+    split: str
+    baseline: str
+    variants: list[VariantResult]
+    page: str
+    """The tables lie beside it."""
+    tables: list[Table] = Field(exclude=True)
+
+
+def compare_models(
+    workspace: Workspace,
+    models: Sequence[str],
+    dataset: Dataset | None = None,
+    split: str | None = None,
+    workers: int | None = None,
+    on_image: Callable[[int, int], None] = lambda done, total: None,
+) -> ComparisonResult:
+    """The first is the baseline. By default on its own data set, and on `test` or else `val`."""
+    folders = {model: find_model(workspace, model) for model in models}
+    cards = {model: ModelCard.read(folder / CARD_FILE) for model, folder in folders.items()}
+    first = cards[models[0]]
+    for model, card in cards.items():
+        if card.classes != first.classes:
+            raise InputError(
+                model,
+                f"its classes differ from those of {models[0]}.",
+                "compare models with the same classes.",
+            )
+    dataset = dataset or Dataset.open(workspace, f"{first.dataset}@{first.dataset_version}")
+    split = split or next((name for name in ("test", "val") if name in dataset.manifest.splits), "test")
+    for folder in folders.values():
+        if not stored_evaluation(workspace, folder, dataset, split):
+            evaluate(workspace, folder, dataset, split, workers, on_image)
+    name = f"{name_from(Path(models[0]).name)}-{digest([list(models), dataset.reference, split])[:6]}"
+    entries, output = [Entry(model, [model]) for model in folders], workspace.root / "comparisons" / name
+    return write_comparison(workspace, "Comparison", entries, models[0], dataset, split, output)
+
+
+def write_comparison(
+    workspace: Workspace,
+    title: str,
+    entries: list[Entry],
+    baseline: str,
+    dataset: Dataset,
+    split: str,
+    output: Path,
+) -> ComparisonResult:
+    """Of models that have been evaluated. A baseline without any gives way to the first entry with one."""
+    contestants = [
+        Contestant(e.name, [_trial(workspace, m, dataset, split) for m in e.models], e.status, e.cause)
+        for e in entries
+    ]
+    usable = [contestant for contestant in contestants if contestant.trials]
+    if usable and not usable[0].trials[0].counts.truth.any():
+        raise InputError(dataset.name, f"every pixel of {split} is void.", "choose another --split.")
+    reference = next((c for c in usable if c.name == baseline), (usable or contestants)[0])
+    compared = Compared(
+        title, dataset.reference, split, contestants, reference, recognise_benchmark(dataset, split)
+    )
+    images = dataset.images([split])
+    if usable:
+        images = images.relabelled(
+            model_indices(dataset.manifest.classes, compared.card.classes, dataset.name)
+        )
+    page = write_page(compared, images, lambda trial: Model.load(trial.folder), output)
+    workspace.publish(output)
+    variants = [
+        VariantResult(
+            name=entry.name,
+            status=entry.status,
+            cause=entry.cause,
+            runs=entry.models,
+            **{metric: contestant.mean(metric) for metric in METRICS},
+            spread={m: spread for m in METRICS if (spread := contestant.spread(m)) is not None},
+            difference=dict(compared.differences.get(entry.name, {}).items()),
+        )
+        for entry, contestant in zip(entries, contestants, strict=True)
+    ]
+    return ComparisonResult(
+        dataset=dataset.reference,
+        split=split,
+        baseline=reference.name,
+        variants=variants,
+        page=str(workspace.stored(page)),
+        tables=[summary_table(compared), *([difference_table(compared)] if compared.differences else [])],
+    )
+
+
+def _trial(workspace: Workspace, model: str, dataset: Dataset, split: str) -> Trial:
+    folder = find_model(workspace, model)
+    if (evaluation := stored_evaluation(workspace, folder, dataset, split)) is None:
+        raise InputError(model, "it changed while it was being compared.", "repeat the command.")
+    card = ModelCard.read(folder / CARD_FILE)
+    return Trial(
+        folder, card, evaluation.counts(), evaluation.seconds_per_image, _training_seconds(workspace, model)
+    )
+
+
+def _training_seconds(workspace: Workspace, run: str) -> float | None:
+    """With those of the runs that it started from. None if this workspace does not hold them."""
+    if not is_name(run) or not (path := RunFolder(workspace.run(run)).record).exists():
+        return None
+    record = RunRecord.read(path)
+    try:
+        sizes = Dataset.open(workspace, f"{record.dataset}@{record.dataset_version}").sizes()
+    except InputError:
+        return None
+    images = sum(sizes[split] for split in set(record.recipe.data.train_splits))
+    start = record.recipe.train.init_from
+    before = _training_seconds(workspace, start) if start and start != run else None
+    return float(np.sum([images / epoch.images_per_second for epoch in record.history])) + (before or 0)

@@ -1,0 +1,63 @@
+"""Recognises the samples that the last ingest read, so that only new or changed ones are decoded."""
+
+import hashlib
+import io
+import pickle
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from scenelab.models.stored import Document
+from scenelab.pipeline.formats.base import Sample
+
+
+class Known(BaseModel):
+    """What reading a sample gave, and where its row is."""
+
+    fingerprint: str
+    shard: str
+    row: int
+    height: int
+    width: int
+    digest: str
+    photo: str
+    pixels: dict[int, int]
+    brightest: int
+
+
+class KnownSamples(Document):
+    """Of the version that was ingested last. It is a cache, and may be deleted."""
+
+    KIND = "list of ingested files"
+    code: str
+    """Another scenelab may read the same files otherwise."""
+    splits: dict[str, dict[str, Known]]
+    """By split and id."""
+
+
+def fingerprint(sample: Sample, classes: int, source: Path) -> str | None:
+    """A digest of the sample's bytes and of how they are read, wherever the source lies."""
+    encoded = io.BytesIO()
+    _Portable(encoded, source).dump((classes, sample.read_image, sample.read_label))
+    total = hashlib.sha256(encoded.getvalue())
+    try:
+        for path in (sample.image, sample.label) if sample.opens_label else (sample.image,):
+            with path.open("rb") as file:
+                total.update(hashlib.file_digest(file, "sha256").digest())
+    except OSError:  # reading the sample will explain it
+        return None
+    return total.hexdigest()[:32]
+
+
+class _Portable(pickle.Pickler):
+    """The same bytes for equal readers, in any process."""
+
+    def __init__(self, file: io.BytesIO, source: Path) -> None:
+        super().__init__(file)
+        self.fast, self.source = True, str(source)  # `fast` does not note which objects are one and the same
+
+    def persistent_id(self, value: Any) -> str | None:
+        if isinstance(value, Path) or (isinstance(value, str) and self.source in value):
+            return str(value).replace(self.source, "")
+        return repr(sorted(map(repr, value))) if isinstance(value, set | frozenset) else None

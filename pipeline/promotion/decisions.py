@@ -1,0 +1,66 @@
+"""The record of every decision about a registered model."""
+
+from datetime import UTC, datetime
+from typing import Literal
+
+from pydantic import Field
+
+from scenelab.models.stored import Document
+from scenelab.pipeline.buckets import Location
+from scenelab.pipeline.promotion.drift import Drift
+from scenelab.pipeline.promotion.registry import Registry
+from scenelab.pipeline.promotion.rule import Rule, Verdict
+
+
+class Decision(Document):
+    KIND = "decision"
+    time: datetime = Field(default_factory=lambda: datetime.now(UTC))
+    outcome: Literal["promoted", "rejected", "rolled back"]
+    reason: str
+    champion: int | None
+    """Afterwards."""
+    previous: int | None
+    run: str | None = None
+    dataset: str | None = None
+    inputs: str | None = None
+    """A digest of the data and the recipe. Only a retraining has one."""
+    rule: Rule | None = None
+    verdict: Verdict | None = None
+    drift: Drift | None = None
+    pending: bool = False
+    """The alias is about to move. If the process is killed now, the alias itself says whether it did."""
+
+
+class Decisions:
+    """One file for each, named by its time."""
+
+    def __init__(self, registry: Registry) -> None:
+        self.registry = registry
+
+    def settle(self) -> None:
+        """Completes or withdraws what a killed process left pending. It needs the registry's lock."""
+        replaced = self.registry.champion()
+        for path in reversed(self._paths()):
+            if (decision := Decision.read(path)).outcome == "rolled back":  # which takes no lock
+                replaced = decision.previous
+                continue
+            if decision.pending and decision.champion == replaced:
+                decision.model_copy(update={"pending": False}).write(path)
+            elif decision.pending:
+                path.unlink()
+            return
+
+    def last_retraining(self) -> Decision | None:
+        return next((d for d in map(Decision.read, reversed(self._paths())) if d.inputs), None)
+
+    def carry_out(self, decision: Decision) -> None:
+        """Records it, and moves the alias for a promotion."""
+        path = self.registry.folder / f"{decision.time:%Y%m%d-%H%M%S-%f}.json"
+        if decision.outcome == "promoted" and decision.champion:
+            decision.model_copy(update={"pending": True}).write(path)
+            self.registry.promote(decision.champion)
+        decision.write(path)
+
+    def _paths(self) -> list[Location]:
+        paths: list[Location] = list(self.registry.folder.glob("[0-9]*.json"))
+        return sorted(paths, key=lambda path: path.name)

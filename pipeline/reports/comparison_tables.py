@@ -1,0 +1,163 @@
+"""The tables of a comparison, after the paper's Tables 1 to 4."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from scenelab.models.model import ModelCard
+from scenelab.pipeline.metrics import mean_of_defined
+from scenelab.pipeline.paper_results import Benchmark
+from scenelab.pipeline.reports.tables import Cell, Formatted, Table
+from scenelab.pipeline.significance import METRICS, Counts, Difference, Metric, paired_difference
+
+TITLES: dict[Metric, str] = {"global_accuracy": "global", "class_accuracy": "class", "mean_iou": "mean IoU"}
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One model's evaluation."""
+
+    folder: Path
+    card: ModelCard
+    counts: Counts
+    seconds_per_image: float
+    training_seconds: float | None
+
+
+@dataclass(frozen=True)
+class Contestant:
+    name: str
+    trials: list[Trial]
+    """One for each seed."""
+    status: str = "finished"
+    cause: str | None = None
+
+    @property
+    def label(self) -> str:
+        if self.status == "finished":
+            return self.name
+        return f"{self.name} ({'a seed failed' if self.trials else self.status})"
+
+    def mean(self, metric: Metric) -> float | None:
+        return mean_of_defined([float(trial.counts.score(metric)) for trial in self.trials])
+
+    def spread(self, metric: Metric) -> float | None:
+        scores = [trial.counts.score(metric) for trial in self.trials]
+        return float(np.std(scores, ddof=1)) if len(scores) > 1 else None
+
+
+@dataclass(frozen=True)
+class Compared:
+    title: str
+    dataset: str
+    split: str
+    contestants: list[Contestant]
+    baseline: Contestant
+    benchmark: Benchmark | None
+
+    @property
+    def card(self) -> ModelCard:
+        return self.baseline.trials[0].card
+
+    @cached_property
+    def differences(self) -> dict[str, dict[Metric, Difference]]:
+        theirs = [trial.counts for trial in self.baseline.trials]
+        return {
+            c.name: {m: paired_difference([trial.counts for trial in c.trials], theirs, m) for m in METRICS}
+            for c in self.contestants
+            if c.trials and c is not self.baseline
+        }
+
+    def reported(self, contestant: Contestant) -> tuple[float, float] | None:
+        if not self.benchmark or not contestant.trials:
+            return None
+        return self.benchmark.reported(contestant.trials[0].card.recipe)
+
+
+def summary_table(compared: Compared) -> Table:
+    """Tables 1 to 3, for reading."""
+    with_paper = any(map(compared.reported, compared.contestants))
+    rows: list[list[Cell]] = []
+    for contestant in compared.contestants:
+        rows.append(
+            [contestant.label, *(_percent(contestant.mean(m), contestant.spread(m)) for m in METRICS)]
+        )
+        if with_paper:
+            rows[-1] += map(_percent, compared.reported(contestant) or (None, None))
+    return Table(
+        ["variant", *TITLES.values(), *(["paper: global", "paper: class"] if with_paper else [])], [rows]
+    )
+
+
+def difference_table(compared: Compared) -> Table:
+    rows: list[list[Cell]] = [
+        [name, *(_interval(by_metric[metric]) for metric in METRICS)]
+        for name, by_metric in compared.differences.items()
+    ]
+    return Table([f"against {compared.baseline.name}", *TITLES.values()], [rows])
+
+
+def figures_table(compared: Compared) -> Table:
+    """Both tables above with one number in each cell, for a spreadsheet."""
+    parts = ("", " spread", " difference", " difference low", " difference high")
+    header = ["variant", "status", "seeds", *(f"{TITLES[m]}{part}" for m in METRICS for part in parts)]
+    rows: list[list[Cell]] = []
+    for c in compared.contestants:
+        rows.append([c.name, c.status, len(c.trials)])
+        for metric in METRICS:
+            d = compared.differences.get(c.name, {}).get(metric)
+            rows[-1] += [c.mean(metric), c.spread(metric), *((d.mean, d.low, d.high) if d else [None] * 3)]
+        rows[-1] += compared.reported(c) or (None, None)
+        rows[-1] += [training_minutes(c), milliseconds(c)]
+    return Table([*header, "paper: global", "paper: class", "training minutes", "ms per image"], [rows])
+
+
+def per_class_table(compared: Compared) -> Table:
+    """Table 4: each class's accuracy. The frequent classes come first, each group by falling frequency."""
+    truth, training = compared.baseline.trials[0].counts.truth.sum(axis=0), compared.card.statistics.classes
+    order = sorted(np.flatnonzero(truth), key=lambda i: (training[i].rare, -truth[i]))
+    groups = [[i for i in order if training[i].rare == rare] for rare in (False, True)]
+    shares = truth / truth.sum()
+    frequency: list[Cell] = ["frequency", *shares[order].tolist(), *(float(shares[g].sum()) for g in groups)]
+    rows: list[list[Cell]] = []
+    for contestant in (contestant for contestant in compared.contestants if contestant.trials):
+        accuracy = np.mean([trial.counts.by_class("class_accuracy") for trial in contestant.trials], axis=0)
+        means = [mean_of_defined(accuracy[group].tolist()) for group in groups]
+        overall = [contestant.mean("global_accuracy"), contestant.mean("class_accuracy")]
+        rows.append([contestant.label, *accuracy[order].tolist(), *means, *overall])
+    header = ["variant", *(training[i].name for i in order), "frequent", "rare", "global", "class"]
+    return Table(header, [[[*frequency, None, None]], rows])
+
+
+def without_signs(table: Table) -> Table:
+    """Percentages without their %, as a wide table needs."""
+    sections = [
+        [[_percent(c) if isinstance(c, float) else c for c in row] for row in s] for s in table.sections
+    ]
+    return Table(table.header, sections)
+
+
+def training_minutes(contestant: Contestant) -> float | None:
+    seconds = mean_of_defined([trial.training_seconds for trial in contestant.trials])
+    return None if seconds is None else seconds / 60
+
+
+def milliseconds(contestant: Contestant) -> float | None:
+    return mean_of_defined([1000 * trial.seconds_per_image for trial in contestant.trials])
+
+
+def _percent(value: float | None, spread: float | None = None) -> Cell:
+    if value is None:
+        return None
+    text = f"{100 * value:.1g}" if 0 < value < 0.0005 else f"{100 * value:.1f}"
+    return Formatted(text if spread is None else f"{text} ± {100 * spread:.1f}")
+
+
+def _interval(difference: Difference) -> Cell:
+    """A star marks an interval that does not hold zero."""
+    mean, low, high = (
+        f"{100 * x:+.1f}".replace("-", "−") for x in (difference.mean, difference.low, difference.high)
+    )
+    return Formatted(f"{mean}{'*' if difference.low > 0 or difference.high < 0 else ''} ({low} to {high})")

@@ -1,0 +1,31 @@
+"""A private Ray's workers meet through a file. torch's TCP store would listen on every interface."""
+
+import uuid
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import ray.train
+import torch.distributed as dist
+from ray.train.torch import TorchConfig, get_device
+
+
+@dataclass
+class FileStoreConfig(TorchConfig):
+    folder: str = ""
+
+    @property
+    def backend_cls(self) -> type:
+        class FileStoreBackend(TorchConfig().backend_cls):  # type: ignore[misc]
+            def on_start(self, worker_group: Any, backend_config: FileStoreConfig) -> None:
+                store = Path(backend_config.folder, uuid.uuid4().hex)
+                worker_group.execute(_join_group, store.as_uri(), timedelta(seconds=backend_config.timeout_s))
+
+        return FileStoreBackend
+
+
+def _join_group(store: str, timeout: timedelta) -> None:
+    context = ray.train.get_context()
+    backend = "nccl" if get_device().type == "cuda" else "gloo"
+    dist.init_process_group(backend, store, timeout, context.get_world_size(), context.get_world_rank())

@@ -1,0 +1,114 @@
+"""One registered model's life: the tests share its four ticks."""
+
+import shutil
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from PIL import Image
+from scenes import write_scenes
+
+from scenelab.jobs.inventory import take_inventory
+from scenelab.jobs.recipes import load_recipe
+from scenelab.jobs.retrain import retrain, roll_back
+from scenelab.models import InputError
+from scenelab.pipeline import load_model
+from scenelab.pipeline.datasets import Dataset
+from scenelab.pipeline.ingest import ingest
+from scenelab.pipeline.promotion.contest import unseen_images
+from scenelab.pipeline.promotion.decisions import Decision, Decisions
+from scenelab.pipeline.promotion.registry import Registry
+
+RECIPE = load_recipe(
+    "demo", ["train.epochs=3", "train.batch_size=1", "model.hidden=8", "train.validate_every=9"]
+)
+
+
+def relabel(source, table):
+    for path in source.glob("labels/train/*"):
+        Image.fromarray(np.array([*table, *range(3, 256)], np.uint8)[np.asarray(Image.open(path))]).save(path)
+
+
+@pytest.fixture(scope="module")
+def life(workspace, tmp_path_factory):
+    source = tmp_path_factory.mktemp("weekly") / "weekly"
+
+    def tick(train, table):
+        write_scenes(source, {"train": train}, seed=1)
+        relabel(source, table)
+        return retrain(workspace, source, "streets", RECIPE)
+
+    write_scenes(source, {"val": 10, "test": 2})
+    first, same = tick(8, [0, 0, 2]), tick(8, [0, 0, 2])  # nobody has labelled trees yet
+    ruined, helped = tick(8, [2, 0, 1]), tick(24, [0, 1, 2])
+    return SimpleNamespace(source=source, first=first, same=same, ruined=ruined, helped=helped)
+
+
+def test_only_a_better_model_is_promoted(workspace, life):
+    outcomes = [(tick.outcome, tick.champion) for tick in (life.first, life.same, life.ruined, life.helped)]
+    assert outcomes == [("promoted", 1), ("unchanged", 1), ("rejected", 1), ("promoted", 2)]
+    assert sum(name.startswith("streets-") for name in workspace.names("runs")) == 3
+    card = load_model("models:/streets@champion", workspace.root).card
+    assert card.recipe["train"]["init_from"] == "models:/streets/1"
+    assert card.trained_on() == [(life.first.dataset, "train"), (life.helped.dataset, "train")]
+
+
+def test_the_reason_and_the_drift_are_recorded_either_way(workspace, life):
+    registry = Registry(workspace, "streets")
+    stored = [Decision.read(path) for path in sorted(registry.folder.glob("*.json"))][:3]
+    assert [d.reason for d in stored] == [life.first.reason, life.ruined.reason, life.helped.reason]
+    run = registry.client.get_run(load_model(life.ruined.run, workspace.root).card.mlflow_run_id)
+    assert "does not exceed the margin" in run.data.tags["scenelab.reason"]
+    trees = life.helped.drift.classes[1]
+    assert (trees.before.pixels, trees.after.pixels > 0, life.helped.drift.distance > 0.05) == (0, True, True)
+
+
+def test_a_rollback_holds_until_the_data_changes(workspace, life):
+    assert roll_back(workspace, "streets").champion == 1
+    again = retrain(workspace, life.source, "streets", RECIPE)
+    assert (again.outcome, again.champion) == ("unchanged", 1)
+    with pytest.raises(InputError, match="version 1, replaced none"):
+        roll_back(workspace, "streets")
+    assert roll_back(workspace, "streets", 2).champion == 2
+    listed = [(m.version, m.champion, m.run) for m in take_inventory(workspace).models if m.name == "streets"]
+    assert listed == [(1, False, life.first.run), (2, True, life.helped.run)]
+
+
+@pytest.mark.parametrize(("intended", "counts"), [(1, False), (2, True)])
+def test_a_promotion_that_was_cut_off_counts_only_if_the_alias_moved(workspace, life, intended, counts):
+    registry = Registry(workspace, "streets")
+    path, decisions = registry.folder / "99990101-000000-000000.json", Decisions(registry)
+    Decision(
+        outcome="promoted", reason="", champion=intended, previous=None, inputs="cut", pending=True
+    ).write(path)
+    decisions.settle()
+    assert (decisions.last_retraining().inputs == "cut", registry.champion()) == (counts, 2)
+    path.unlink(missing_ok=True)
+
+
+def test_overlapping_ticks_do_not_run_twice(workspace, life):
+    with (
+        Registry(workspace, "streets").locked(),
+        pytest.raises(InputError, match="another process is retraining"),
+    ):
+        retrain(workspace, life.source, "streets", RECIPE)
+
+
+def test_a_photo_that_an_ancestor_trained_on_does_not_decide_under_any_name(workspace, life, tmp_path):
+    source = shutil.copytree(life.source, tmp_path / "moved")
+    for kind in ("images", "labels"):
+        (source / kind / "train/00.png").rename(source / kind / "val/zz.png")
+    ingest(workspace, source, "moved")
+    dataset = Dataset.open(workspace, "moved")
+    own = [(dataset.reference, "train")]
+    labelled = [0, 1, 2, 3, 5, 6, 7, 8]
+    assert unseen_images(workspace, dataset, "val", own) == [*labelled, 10]
+    assert unseen_images(workspace, dataset, "val", [*own, (life.first.dataset, "train")]) == labelled
+
+
+@pytest.mark.parametrize(
+    "setting", ["data.val_split=test", "data.val_split=null", "data.train_splits=[train,val]"]
+)
+def test_it_never_decides_on_the_test_split_or_on_training_images(workspace, setting):
+    with pytest.raises(InputError, match="promotion is decided on held-out images"):
+        retrain(workspace, "demo", "streets", load_recipe("demo", [setting]))
