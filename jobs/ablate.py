@@ -15,7 +15,7 @@ from scenelab.models.errors import InputError, NoWeightsError
 from scenelab.models.stored import Document
 from scenelab.pipeline.compare import ComparisonResult, Entry, write_comparison
 from scenelab.pipeline.datasets import Dataset
-from scenelab.pipeline.evaluate import stored_evaluation
+from scenelab.pipeline.evaluate import is_evaluated
 from scenelab.pipeline.locks import locked
 from scenelab.pipeline.runs import RunFolder, RunRecord, find_model
 from scenelab.pipeline.stats import class_statistics
@@ -51,7 +51,8 @@ def list_runs(
     workspace: Workspace, study: Study, dataset: Dataset, split: str | None = None
 ) -> list[ListedRun]:
     """Checks the study as `ablate` does, and trains nothing."""
-    runs = planned_runs(study, study_title(study, dataset.name, dataset.manifest.version))
+    title = study_title(study, dataset.name, dataset.manifest.version)
+    runs = [run for run in planned_runs(study, title, workspace.names("runs")) if run.variant in study.chosen]
     _chosen_split(runs, dataset, split)
     skipped = _check(workspace, runs, dataset)
     return [
@@ -77,8 +78,10 @@ def ablate(
 ) -> AblateResult:
     """Trains what is missing. `workers` are those of each run, by default one."""
     title = study_title(study, dataset.name, dataset.manifest.version)
-    runs, folder = planned_runs(study, title), workspace.store / "studies" / title
-    split, skipped = _chosen_split(runs, dataset, split), _check(workspace, runs, dataset)
+    planned, folder = planned_runs(study, title, workspace.names("runs")), workspace.store / "studies" / title
+    split = _chosen_split(planned, dataset, split)
+    runs = [run for run in planned if run.variant in study.chosen or _is_done(workspace, run, dataset, split)]
+    skipped = _check(workspace, runs, dataset)
     with locked(folder, "another process is running this study.", "wait for it."):
         missing = [r for r in runs if r.name not in skipped and not _is_done(workspace, r, dataset, split)]
         for run in missing:
@@ -98,7 +101,11 @@ def ablate(
                 failures = run_all(
                     setting, missing, lambda done, text: on_progress(int(1000 * done), total, text)
                 )
-            entries = [_entry(variant, runs, failures, skipped) for variant in study.variants]
+            entries = [
+                _entry(variant, runs, failures, skipped)
+                for variant in study.variants
+                if any(run.variant == variant for run in runs)
+            ]
             output = workspace.root / "studies" / title / f"comparison-{name_from(split)}"
             result = write_comparison(workspace, study.name, entries, study.baseline, dataset, split, output)
             log_if_reachable(
@@ -154,7 +161,7 @@ def _is_done(workspace: Workspace, run: PlannedRun, dataset: Dataset, split: str
     folder = RunFolder(workspace.run(run.name))
     if folder.state() != "finished" or RunRecord.read(folder.record).unsent:
         return False
-    return stored_evaluation(workspace, find_model(workspace, run.name), dataset, split) is not None
+    return is_evaluated(workspace, run.name, dataset, split)
 
 
 def _entry(variant: str, runs: list[PlannedRun], failures: dict[str, str], skipped: dict[str, str]) -> Entry:

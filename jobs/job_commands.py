@@ -55,8 +55,12 @@ def submit(
             f"Submitted {id}" if is_new else f"{id} was submitted before, and is not started again"
         )
         if wait:
-            raise Exit(_follow(terminal, jobs, id))
-        terminal.json({"id": id, "new": is_new}) if json else terminal.out.print(id)
+            status = _follow(terminal, jobs, id)
+        else:
+            status = 0
+            terminal.json({"id": id, "new": is_new}) if json else terminal.out.print(id)
+        jobs.settled(bundle)
+    raise Exit(status)
 
 
 @job.command()
@@ -122,7 +126,7 @@ def _follow(terminal: Terminal, jobs: "Jobs", id: str) -> int:
             explained = explained or line.startswith("Error: ")
     except KeyboardInterrupt:
         terminal.err.print(f"The job goes on. To end it: scenelab job stop {shlex.quote(id)}")
-        return 1
+        raise Exit(1) from None
     if (state := jobs.state(id)).exit_status and not explained:
         terminal.err.print(f"Error: {id}: {state.status}. {state.message}")
     return state.exit_status or 0

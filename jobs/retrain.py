@@ -19,7 +19,7 @@ from scenelab.pipeline.promotion.drift import Drift
 from scenelab.pipeline.promotion.registry import Registry
 from scenelab.pipeline.promotion.rule import Rule, Verdict, judge, validation_split
 from scenelab.pipeline.recipe import Recipe
-from scenelab.pipeline.runs import find_model
+from scenelab.pipeline.runs import find_model, trained_on
 from scenelab.pipeline.sharding import digest
 from scenelab.pipeline.sources import source_name
 from scenelab.pipeline.stats import class_statistics
@@ -87,17 +87,15 @@ def retrain(
 
         run = f"{model}-{digest([inputs, champion and champion.card.mlflow_run_id])[:8]}"
         trained = train(workspace, dataset, recipe, run, workers, on_step, {"scenelab.model": model})
-        images, classes, least = (
-            dataset.images([split]),
-            ingested.classes,
-            bounds(workers)[0] if workers else None,
-        )
+        images, classes = dataset.images([split]), ingested.classes
+        least = bounds(workers)[0] if workers else None
         ours = count(Model.load(find_model(workspace, run)), images, chosen, classes, least)
         verdict = judge(
             ours, count(champion, images, chosen, classes, least) if champion else None, classes, rule
         )
-        with reachable(workspace):
-            won = verdict.outcome == "promoted"
+        log.info("The challenger %s", "wins" if (won := verdict.outcome == "promoted") else "loses")
+        with reachable(workspace), registry.moving():
+            _check_same_champion(registry, version)
             decision = Decision(
                 outcome=verdict.outcome,
                 reason=verdict.reason,
@@ -113,7 +111,6 @@ def retrain(
             for key, value in (("outcome", decision.outcome), ("reason", decision.reason)):
                 registry.client.set_tag(trained.mlflow_run_id, f"scenelab.{key}", value)
             registry.client.log_dict(trained.mlflow_run_id, decision.model_dump(mode="json"), "decision.json")
-            _check_same_champion(registry, version)
             decisions.carry_out(decision)
         return _result(decision)
 
@@ -121,7 +118,7 @@ def retrain(
 def promote(workspace: Workspace, run: str, model: str) -> RetrainResult:
     """Makes a finished run the champion, with no contest."""
     find_model(workspace, checked_name(run))
-    with reachable(workspace), (registry := Registry(workspace, model)).locked():
+    with reachable(workspace), (registry := Registry(workspace, model)).locked(), registry.moving():
         (decisions := Decisions(registry)).settle()
         reason, previous = f"the run {run} was chosen by hand.", registry.champion()
         version = registry.register(run, reason)
@@ -135,8 +132,7 @@ def roll_back(workspace: Workspace, model: str, version: int | None = None) -> R
 
     It does not wait for a retraining that is under way, which then declines to decide.
     """
-    with reachable(workspace):
-        registry = Registry(workspace, model)
+    with reachable(workspace), (registry := Registry(workspace, model)).moving():
         previous, champion = registry.champion(), registry.roll_back(version)
     decision = Decision(
         outcome="rolled back",
@@ -169,9 +165,9 @@ def _trained_on(
     workspace: Workspace, dataset: Dataset, recipe: Recipe, champion: Model | None
 ) -> list[tuple[str, str]]:
     """All that either model, or any that they descend from, has seen or is about to."""
-    earlier = champion.card.trained_on() if champion else []
+    earlier = trained_on(workspace, champion.card) if champion else []
     if start := recipe.train.init_from:
-        earlier += ModelCard.read(find_model(workspace, start) / CARD_FILE).trained_on()
+        earlier += trained_on(workspace, ModelCard.read(find_model(workspace, start) / CARD_FILE))
     return list(dict.fromkeys([*earlier, *((dataset.reference, s) for s in recipe.data.train_splits)]))
 
 

@@ -35,7 +35,11 @@ def ablate(
         str | None, Option("--recipe", metavar="RECIPE", help="Use this in place of the study's own recipe.")
     ] = None,
     only: Annotated[
-        list[str] | None, Option(metavar="VARIANT", help="Run only these; * is a wildcard. Repeatable.")
+        list[str] | None, Option(metavar="VARIANT", help="Train only these; * is a wildcard. Repeatable.")
+    ] = None,
+    seeds: Annotated[
+        list[int] | None,
+        Option("--seed", min=0, metavar="N", help="In place of the study's seeds. Repeatable."),
     ] = None,
     split: SplitOption = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Check the study, and list its runs.")] = False,
@@ -51,7 +55,10 @@ def ablate(
         from scenelab.pipeline.datasets import Dataset
         from scenelab.pipeline.reports.tables import Cell, Table
 
-        planned, dataset = load_study(study, overrides or (), recipe, only or ()), Dataset.open(place, data)
+        planned, dataset = (
+            load_study(study, overrides or (), recipe, only or (), seeds or ()),
+            Dataset.open(place, data),
+        )
         from scenelab.jobs.ablate import ablate, list_runs
 
         if dry_run:
@@ -106,6 +113,8 @@ def _print_comparison(terminal: Terminal, result: "ComparisonResult") -> None:
     terminal.out.print(f"On {result.split} of {result.dataset}, in percent")
     for table in result.tables:
         terminal.table(table)
+    if len(result.tables) > 1:
+        terminal.out.print("A star marks an interval that does not hold zero.")
     for variant in result.variants:
         if variant.cause:
             terminal.out.print(f"{variant.name} ({variant.status}): {variant.cause}")

@@ -39,10 +39,6 @@ class ModelCard(Document):
     ancestry: list[tuple[str, str]] = Field(default_factory=list)
     """The data set, as NAME@VERSION, and the split of every training before its own."""
 
-    def trained_on(self) -> list[tuple[str, str]]:
-        own = [(f"{self.dataset}@{self.dataset_version}", s) for s in self.recipe["data"]["train_splits"]]
-        return list(dict.fromkeys([*self.ancestry, *own]))
-
 
 @dataclass
 class Model:

@@ -53,6 +53,8 @@ class Document(BaseModel):
         try:
             return cls.parse(path.read_bytes(), path)
         except OSError as error:
+            if error.errno is None:  # a bucket is out of reach, which says nothing about the file
+                raise
             raise cls._unreadable(path, error) from error
 
     @classmethod

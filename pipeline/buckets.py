@@ -2,6 +2,7 @@
 
 import os
 import re
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path, PurePosixPath
@@ -77,8 +78,14 @@ class BucketPath:
 
     def write_bytes(self, content: bytes) -> None:
         """An object appears whole or not at all."""
-        with self.storage.open_output_stream(str(self.key), compression=None) as stream:
-            stream.write(content)
+
+        def write() -> None:
+            with self.storage.open_output_stream(str(self.key), compression=None) as stream:
+                stream.write(content)
+
+        # Ctrl-C reaches only the main thread. After the opening, it would leave an empty object.
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(write).result()
 
     def unlink(self) -> None:
         self.storage.delete_file(str(self.key))

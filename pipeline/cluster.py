@@ -1,7 +1,6 @@
 """What the connected cluster can give, and which of its nodes see a folder."""
 
 import logging
-import math
 import os
 import uuid
 from contextlib import suppress
@@ -14,9 +13,12 @@ from scenelab.models.stored import write_whole
 from scenelab.pipeline import runtime
 from scenelab.pipeline.buckets import BucketPath
 from scenelab.pipeline.workspace import Workspace
+from scenelab.pipeline.yaml_files import parse_yaml
 
 log = logging.getLogger(__name__)
 
+GROUPS_VARIABLE = "SCENELAB_NODE_GROUPS"
+_AUTOSCALING = f"If an autoscaler can add nodes, list them in {GROUPS_VARIABLE}."
 NODE_LABEL = "ray.io/node-id"
 MOST_WORKERS_PER_CORE = 8  # each is a process with PyTorch in it
 
@@ -34,14 +36,8 @@ class Capacity:
     def read(cls) -> "Capacity":
         import ray
 
-        config = ray._private.state.state.get_cluster_config()  # Ray has no public call for it
-        groups = [
-            (dict(group.resources), math.inf if group.max_count < 0 else group.max_count)
-            for group in (config.node_group_configs if config else [])
-        ]
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        # A cluster without an autoscaler lists its nodes here too, each with its own address.
-        return cls(nodes, [g for g in groups if not any(_is_address(name) for name in g[0])])
+        return cls(nodes, [] if runtime.is_private() else declared_groups())
 
     def now(self, resource: str) -> int:
         return int(sum(node.get(resource, 0) for node in self.nodes))
@@ -56,7 +52,11 @@ class Capacity:
         for kinds in (self.nodes, [kind for kind, most in self.groups if most]):
             if cores := [kind["CPU"] for kind in kinds if kind.get("CPU") and kind.get(needs)]:
                 return cores
-        raise InputError("the Ray cluster", f"none of its nodes offers a {needs}.", "add a node that does.")
+        raise InputError(
+            "the Ray cluster",
+            f"none of its nodes offers a {needs}.",
+            f"add one that does. {_AUTOSCALING}",
+        )
 
     def check(self, workers: int, on_gpus: bool) -> None:
         """Ray would wait for ever for what it cannot get."""
@@ -64,7 +64,7 @@ class Capacity:
             raise InputError(
                 "execution.device=gpu",
                 "this cluster has no GPU, and can start none.",
-                "use a cluster with GPUs, or leave the key out to train on CPUs.",
+                f"leave the key out to train on CPUs. {_AUTOSCALING}",
             )
         if on_gpus and workers > self.most("GPU"):
             raise InputError(
@@ -76,12 +76,36 @@ class Capacity:
             raise InputError(
                 "--workers",
                 f"{workers} workers do not fit on {self.most('CPU'):.0f} cores.",
-                "ask for at most one for each core, or add nodes.",
+                f"ask for at most one for each core. {_AUTOSCALING}",
             )
 
 
-def _is_address(resource: str) -> bool:
-    return resource.startswith("node:") and resource != "node:__internal_head__"
+def declared_groups() -> list[tuple[Resources, float]]:
+    """Ray does not say how far its autoscaler may go. Only `ray up` leaves a file that does."""
+    if text := os.environ.get(GROUPS_VARIABLE):
+        try:
+            groups = [
+                {key: float(value) for key, value in g.items()} for g in parse_yaml(text, GROUPS_VARIABLE)
+            ]
+            return [(group, group.pop("max")) for group in groups]
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise InputError(
+                GROUPS_VARIABLE, "not a list of kinds of node.", "write it as [{max: 8, CPU: 6, GPU: 1}]."
+            ) from error
+    path = Path.home() / "ray_bootstrap_config.yaml"
+    config = (path.exists() and parse_yaml(path.read_bytes(), path)) or {}
+    kinds = config.get("available_node_types", {})
+    return [
+        (kind.get("resources", {}), kind.get("max_workers", 0) + (name == config["head_node_type"]))
+        for name, kind in kinds.items()
+    ]
+
+
+def own_cores() -> int:
+    """Of this computer, within a container's limit."""
+    from ray._private.utils import get_num_cpus
+
+    return max(1, int(get_num_cpus()))
 
 
 def this_node() -> dict[str, str]:
@@ -143,9 +167,12 @@ def _other_nodes(workspace: Workspace) -> dict[str, dict[str, Any]]:
         if node["Alive"] and node["NodeID"] != this_node()[NODE_LABEL]
     }
     capacity = Capacity.read()
-    if not workspace.bucket and not capacity.now("CPU") and capacity.most("CPU"):
-        log.info("Waiting for the cluster's first worker")
-        others["a new node"] = {"num_cpus": 0.01}
+    absent = [
+        resource for resource in ("CPU", "GPU") if capacity.most(resource) and not capacity.now(resource)
+    ]
+    if absent and not others and not workspace.bucket:
+        log.info("Waiting for the cluster's first worker, to learn whether it sees the workspace")
+        others["a new node"] = {"num_cpus": 0, f"num_{absent[0].lower()}s": 0.01}
     return others
 
 

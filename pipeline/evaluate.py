@@ -21,7 +21,7 @@ from scenelab.pipeline.reports.evaluation import Evaluation, write_evaluation
 from scenelab.pipeline.reports.tables import Table
 from scenelab.pipeline.runs import find_model, model_title, weights_digest
 from scenelab.pipeline.scoring import Comparison, ImageConfusions, Tally, compare
-from scenelab.pipeline.tracking import log_if_reachable
+from scenelab.pipeline.tracking import Tracker, log_if_reachable
 from scenelab.pipeline.workspace import Workspace, name_from
 
 log = logging.getLogger(__name__)
@@ -80,13 +80,14 @@ def evaluate(
     report = write_evaluation(
         Evaluation(title, card, dataset.reference, split, images, tally, scores, left_out), output
     )
-    run_id = log_if_reachable(
-        workspace,
-        card.mlflow_run_id,
-        f"evaluate {title}",
-        lambda run: run.log_evaluation(name, scores, output),
-    )
-    tally.by_image(weights_digest(folder), card.classes).write(output / CONFUSIONS_FILE)
+    by_image = tally.by_image(weights_digest(folder), card.classes)
+
+    def track(tracker: Tracker) -> None:
+        tracker.log_evaluation(name, scores, output)
+        by_image.tracked = True
+
+    run_id = log_if_reachable(workspace, card.mlflow_run_id, f"evaluate {title}", track)
+    by_image.write(output / CONFUSIONS_FILE)
     workspace.publish(output)
     return EvaluateResult(
         **dict(scores),
@@ -110,6 +111,12 @@ def stored_evaluation(
     except InputError:
         return None
     return stored if stored.weights == weights_digest(model) else None
+
+
+def is_evaluated(workspace: Workspace, run: str, dataset: Dataset, split: str) -> bool:
+    """And MLflow knows of it."""
+    stored = stored_evaluation(workspace, find_model(workspace, run), dataset, split)
+    return stored is not None and stored.tracked
 
 
 def _output(workspace: Workspace, title: str, dataset: Dataset, split: str, ending: str = "") -> Path:

@@ -75,6 +75,8 @@ def _renewed(claim: BucketPath, lease_seconds: float) -> Iterator[None]:
                 if claim.with_name(claim.name + _REVOKED).exists():
                     log.warning("Another process took over while this one was cut off, so this one stops")
                     os.kill(os.getpid(), signal.SIGINT)
+                    if not released.wait(LEASE_SECONDS):  # a process started with & ignores that signal
+                        os._exit(1)
                     return
 
     thread = threading.Thread(target=renew, daemon=True)

@@ -30,18 +30,17 @@ class Benchmark:
         """Global and class accuracy as fractions, if the paper has a row for this network and loss."""
         model, loss = recipe["model"], recipe["loss"]
         row = model["backbone"], model["context"], recipe["train"]["freeze"]
+        is_vgg, is_baseline = model["backbone"] == "vgg-conv5", model["context"] == "none"
         as_printed = (
-            model["crf"],
-            model.get("recurrence", "shared"),
-            model["shortcut"],
-            loss["k"],
-            loss["weighting"],
+            model["crf"] == "none"
+            and model.get("recurrence", "shared") == "shared"
+            and not model["shortcut"]
+            and model["hidden"] == (128 if is_vgg else 64)
+            and (not is_vgg or model["pretrained"] or model["weights"])
+            and bool(recipe["data"]["patches"]) == is_baseline
+            and loss == {"weighting": "none" if is_baseline else "rare", "k": 2, "eta": None}
         )
-        weighting = "none" if model["context"] == "none" else "rare"
-        if (
-            as_printed != ("none", "shared", False, 2, weighting)
-            or row not in ROWS[: len(self.class_accuracy)]
-        ):
+        if not as_printed or row not in ROWS[: len(self.class_accuracy)]:
             return None
         return self.global_accuracy[ROWS.index(row)] / 100, self.class_accuracy[ROWS.index(row)] / 100
 

@@ -1,6 +1,5 @@
 """A plain function over a list, as a Ray Data job."""
 
-import os
 import pickle
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -24,7 +23,7 @@ def parallel_map(function: Callable[[Any], Any], items: Sequence[Any], here: boo
 
     options: dict[str, Any] = {}
     if here:  # a head often offers no CPU to Ray, so the tasks ask for none and are counted instead
-        cores = os.cpu_count() or 1
+        cores = cluster.own_cores()
         pool = ray.data.TaskPoolStrategy(size=cores)
         options = {"num_cpus": 0, "label_selector": cluster.this_node(), "compute": pool}
     else:

@@ -34,6 +34,11 @@ class Recipe(Settings):
         """The dotted keys that decide what is learned."""
         return flatten(self.model_dump(mode="json", exclude={"execution"}))
 
+    def frozen_part(self) -> dict[str, Any]:
+        """The dotted keys that a CRF's training must share with the network that it is added to."""
+        free = {"pretrained", "weights", "bounded", "crf", "potentials"}
+        return flatten({"model": self.model.model_dump(exclude=free), "data": {"scale": self.data.scale}})
+
     def identity(self) -> dict[str, Any]:
         """What a name is derived from. Defaults are left out, so a key that is added later renames no run."""
         return self.model_dump(mode="json", exclude_defaults=True, exclude={"execution"})

@@ -1,6 +1,7 @@
 """A run's folder, and finding a model by any of its names."""
 
 import hashlib
+import logging
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,7 +20,9 @@ from scenelab.pipeline.training.progress import Epoch
 from scenelab.pipeline.workspace import Workspace, is_name, name_from
 
 if TYPE_CHECKING:
-    from scenelab.models.model import Model
+    from scenelab.models.model import Model, ModelCard
+
+log = logging.getLogger(__name__)
 
 
 class RunRecord(Document):
@@ -134,6 +137,21 @@ def load_model(reference: str | Path, workspace: str | Path | None = None, crf: 
 
     is_folder = (Path(reference) / CARD_FILE).is_file()  # which needs no workspace, nor a writable disk
     return Model.load(reference if is_folder else find_model(Workspace.at(workspace), reference), crf)
+
+
+def trained_on(workspace: Workspace, card: "ModelCard") -> list[tuple[str, str]]:
+    """The data sets and splits that a model, or any that it descends from, has seen."""
+    from scenelab.models.model import ModelCard
+
+    start, earlier = card.recipe["train"]["init_from"], card.ancestry
+    if start and not earlier:  # a card from before they were recorded
+        try:
+            parent = ModelCard.read(find_model(workspace, start) / CARD_FILE)
+            earlier = trained_on(workspace, parent) if parent != card else []
+        except InputError:
+            log.warning("%s is gone, so the images that it was trained on are not known", start)
+    own = [(f"{card.dataset}@{card.dataset_version}", split) for split in card.recipe["data"]["train_splits"]]
+    return list(dict.fromkeys([*earlier, *own]))
 
 
 def model_title(workspace: Workspace, folder: Path) -> str:

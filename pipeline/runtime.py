@@ -72,6 +72,7 @@ def _start_private() -> None:
         "GLOO_SOCKET_IFNAME": loopback,
         "SCENELAB_PRIVATE_RAY": "1",
     }
+    os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0")  # a process less, and no spot node here
     with patch.dict(os.environ, HOME=home):
         ray.init("local", include_dashboard=False, runtime_env={"env_vars": workers})
 

@@ -50,6 +50,8 @@ class ImageConfusions(Document):
     seconds_per_image: float
     """The median."""
     images: list[ImageConfusion]
+    tracked: bool = False
+    """Whether MLflow has this evaluation."""
 
     def counts(self) -> Counts:
         return Counts.from_confusions(map(self._dense, self.images))

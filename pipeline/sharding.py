@@ -90,8 +90,10 @@ def pack(
     whole = {name for name in {entry.shard for entry in known.values()} if is_whole(shards / name)}
     rows: list[dict[str, Any] | Known] = []
     found: list[tuple[str | None, int, int]] = []
-    for sample in samples:
-        mark, old = fingerprint(sample, classes, source or sample.image.parent), known.get(sample.id)
+    # All before any is read, as a reader keeps tables from its first use.
+    marks = [fingerprint(sample, classes, source or sample.image.parent) for sample in samples]
+    for sample, mark in zip(samples, marks, strict=True):
+        old = known.get(sample.id)
         if old and old.fingerprint == mark and old.shard in whole:
             rows.append(old)
             found.append((mark, old.height, old.width))

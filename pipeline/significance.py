@@ -54,19 +54,27 @@ class Difference(BaseModel):
 def paired_difference(
     ours: Sequence[Counts], theirs: Sequence[Counts], metric: Metric, confidence: float = 0.95
 ) -> Difference:
-    """`ours` − `theirs`, each a model's counts for each of its seeds, with a percentile bootstrap interval.
+    """`ours` − `theirs`, each a model's counts for each of its seeds.
 
-    Both sides are scored on the same resampled images. Their seeds are resampled too.
+    The interval joins two, in quadrature. One is a percentile bootstrap that scores both sides on the same
+    resampled images. The other is Welch's over the seeds: a bootstrap over so few would be far too narrow.
     """
-    rng = np.random.default_rng(0)
-    labelled = ours[0].truth.any(axis=1)
-    repeats = rng.multinomial(labelled.sum(), labelled / labelled.sum(), RESAMPLES).astype(np.float64)
+    labelled, tail = ours[0].truth.any(axis=1), (1 - confidence) / 2
+    draws = np.random.default_rng(0).multinomial(labelled.sum(), labelled / labelled.sum(), RESAMPLES)
+    resampled = [
+        np.mean([c.score(metric, draws.astype(float)) for c in side], axis=0) for side in (ours, theirs)
+    ]
+    scores = [np.array([counts.score(metric) for counts in side]) for side in (ours, theirs)]
+    mean, seeds = scores[0].mean() - scores[1].mean(), _welch_half_width(scores, 1 - tail)
+    below, above = np.hypot(np.quantile(resampled[0] - resampled[1], [tail, 1 - tail]) - mean, seeds)
+    return Difference(mean=float(mean), low=float(mean - below), high=float(mean + above))
 
-    def resampled(seeds: Sequence[Counts]) -> np.ndarray:
-        scores = np.array([counts.score(metric, repeats) for counts in seeds])
-        return np.take_along_axis(scores, rng.integers(len(seeds), size=scores.shape), axis=0).mean(axis=0)
 
-    tail = (1 - confidence) / 2
-    low, high = np.quantile(resampled(ours) - resampled(theirs), [tail, 1 - tail])
-    mean = np.mean([c.score(metric) for c in ours]) - np.mean([c.score(metric) for c in theirs])
-    return Difference(mean=float(mean), low=float(low), high=float(high))
+def _welch_half_width(samples: list[np.ndarray], quantile: float) -> float:
+    parts = [(sample.var(ddof=1) / len(sample), len(sample) - 1) for sample in samples if len(sample) > 1]
+    if not (variance := sum(part for part, _ in parts)):
+        return 0.0
+    from scipy.special import stdtrit  # a fifth of a second, and one seed does without
+
+    freedom = variance**2 / sum(part**2 / degrees for part, degrees in parts)
+    return float(stdtrit(freedom, quantile) * np.sqrt(variance))

@@ -14,7 +14,7 @@ from scenelab.models.network import LabelingNetwork
 from scenelab.pipeline import cluster
 from scenelab.pipeline.datasets import Dataset
 from scenelab.pipeline.recipe import Recipe
-from scenelab.pipeline.runs import RunFolder, RunRecord, find_model
+from scenelab.pipeline.runs import RunFolder, RunRecord, find_model, trained_on
 from scenelab.pipeline.stats import class_statistics, warn_of_absent_classes
 from scenelab.pipeline.storage import remove_folder
 from scenelab.pipeline.tracking import Tracker, reachable
@@ -60,7 +60,15 @@ def train(
                 with TrainingLog(partial(_begin, workspace, folder, record, dataset, tags)) as tracking:
                     _send_model(workspace, folder, record, tracking)
             return _result(folder, record, len(record.history))
-        network, ancestry = _starting_point(workspace, recipe, data.classes)
+        last = Checkpoints(folder.checkpoints).newest() if record else None
+        if last:  # which needs neither published weights nor the model that it once started from
+            network, ancestry = (
+                LabelingNetwork(recipe.model.offline(), len(data.classes)),
+                list[tuple[str, str]](),
+            )
+            network.load_state_dict(last.weights)
+        else:
+            network, ancestry = _starting_point(workspace, recipe, data.classes)
         workers = settle_workers(workspace, recipe, workers)
         record = record or _new_record(recipe, dataset, bounds(workers)[1], ancestry)
         record.recipe = recipe  # its `execution` may differ
@@ -76,7 +84,11 @@ def train(
         count = " to ".join(map(str, sorted(set(bounds(workers)))))
         log.info("Training %s on %d images (workers: %s)", name, len(data.train), count)
         with TrainingLog(partial(_begin, workspace, folder, record, dataset, tags)) as tracking:
-            resumed, final = _fit(record, data, network, workers, folder, tracking, on_step, side_by_side)
+            resumed = len(last.state.history) if last else 0
+            if last and resumed == recipe.train.epochs:
+                final = last
+            else:
+                final = _fit(record, data, network, workers, folder, tracking, on_step, side_by_side)
             network.load_state_dict(final.weights)
             Model(network, _card(record, dataset, network)).save(
                 local := workspace.root / "runs" / name / "model"
@@ -110,7 +122,7 @@ def _starting_point(
     workspace: Workspace, recipe: Recipe, classes: list[str]
 ) -> tuple[LabelingNetwork, list[tuple[str, str]]]:
     start = Model.load(find_model(workspace, recipe.train.init_from)) if recipe.train.init_from else None
-    return initial_network(recipe, classes, start), start.card.trained_on() if start else []
+    return initial_network(recipe, classes, start), trained_on(workspace, start.card) if start else []
 
 
 def _earlier_record(folder: RunFolder, recipe: Recipe, dataset: Dataset) -> RunRecord | None:
@@ -182,20 +194,16 @@ def _fit(
     tracking: TrainingLog,
     on_step: Callable[[Step], None],
     side_by_side: int,
-) -> tuple[int, Checkpoint]:
-    """Returns how many epochs were done before, and the final checkpoint."""
+) -> Checkpoint:
     # This imports Ray, so only once it is connected.
     from scenelab.pipeline.training.workers import Job, fit
 
     def on_event(event: Step | list[Epoch]) -> None:
         on_step(event) if isinstance(event, Step) else tracking.update(event)
 
-    last, recipe = Checkpoints(folder.checkpoints).newest(), record.settled_recipe()
-    done = len(last.state.history) if last else 0
-    if last and done == recipe.train.epochs:
-        return done, last
+    recipe = record.settled_recipe()
     job = Job(recipe, data, loss_weights(record.statistics, recipe.loss.weighting))
-    return done, Checkpoint.read(fit(job, network, workers, folder.checkpoints, on_event, side_by_side))
+    return Checkpoint.read(fit(job, network, workers, folder.checkpoints, on_event, side_by_side))
 
 
 def _send_model(workspace: Workspace, folder: RunFolder, record: RunRecord, tracking: TrainingLog) -> None:

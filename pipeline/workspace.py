@@ -34,8 +34,7 @@ class Workspace:
         (bucket := BucketPath.parse(str(location))).check_access()
         identity = f"{bucket} {bucket.options} {os.environ.get('AWS_ENDPOINT_URL')}"
         name = f"{name_from(str(bucket.key))}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "scenelab", name)
-        return cls(writable_folder(cache, "XDG_CACHE_HOME"), bucket)
+        return cls(writable_folder(cache_folder() / name, "XDG_CACHE_HOME"), bucket)
 
     @property
     def store(self) -> Location:
@@ -79,6 +78,10 @@ class Workspace:
     def names(self, kind: str) -> list[str]:
         """What is stored under `datasets`, `runs`, `studies` or `retraining`."""
         return sorted(path.name for path in (self.store / kind).glob("[!.]*"))
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "scenelab").expanduser()
 
 
 def writable_folder(location: str | Path, option: str) -> Path:

@@ -25,12 +25,12 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def wait_until(condition, seconds=300, process=None):
+def wait_until(condition, seconds=300, process=None, interval=0.05):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "it did not happen in time"
         assert process is None or process.poll() is None, "the process ended first"
-        time.sleep(0.05)
+        time.sleep(interval)
     return result
 
 

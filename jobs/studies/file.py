@@ -75,7 +75,9 @@ def read_study(reference: str | Path) -> StudyFile:
 
 def _grid(grid: object, path: Path) -> list[Variant]:
     """Each cell is named by the keys that vary."""
-    columns = recipes.checked_keys(_mapping(grid, "grid", path), path)
+    if "recipe" in (grid := _mapping(grid, "grid", path)):
+        raise InputError(path, "a grid cannot vary the recipe.", "write `variants: {NAME: {recipe: …}, …}`.")
+    columns = recipes.checked_keys(grid, path)
     for key, values in columns.items():
         if not isinstance(values, list) or not values:
             raise InputError(path, f"{key} has no list of values.", "write one, or move the key under set.")
@@ -91,6 +93,8 @@ def _grid(grid: object, path: Path) -> list[Variant]:
 def _named(variants: object, path: Path) -> list[Variant]:
     found = []
     for name, entry in _mapping(variants, "variants", path).items():
+        if type(name) not in (str, int):
+            raise InputError(path, f"YAML reads a variant's name as {name}.", "put the name in quotes.")
         values = dict(_mapping(entry, f"the variant {name}", path))
         recipe, start = _recipe(values.pop("recipe", None), path), values.pop("from", None)
         values |= flatten(_mapping(values.pop("set", None), f"the set of {name}", path))

@@ -1,18 +1,24 @@
 """From a study to its runs, each with a checked recipe and a name. Imports no torch."""
 
+import json
+import logging
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 from scenelab.jobs.recipes import load_recipe
-from scenelab.jobs.studies.file import StudyFile, read_study
+from scenelab.jobs.studies.file import StudyFile, Variant, read_study
 from scenelab.models.errors import InputError
 from scenelab.pipeline.recipe import Recipe
 from scenelab.pipeline.sharding import digest
 from scenelab.pipeline.workspace import name_from
+from scenelab.pipeline.yaml_files import parse_yaml
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,8 @@ class Arm:
 class Study:
     name: str
     variants: list[str]
+    chosen: set[str]
+    """Those to train. The others are compared too, if they have finished."""
     baseline: str
     arms: list[Arm]
     settings: list[str]
@@ -45,11 +53,15 @@ class PlannedRun:
 
 
 def load_study(
-    reference: str | Path, overrides: Sequence[str] = (), recipe: str | None = None, only: Sequence[str] = ()
+    reference: str | Path,
+    overrides: Sequence[str] = (),
+    recipe: str | None = None,
+    only: Sequence[str] = (),
+    seeds: Sequence[int] = (),
 ) -> Study:
     """An override is KEY=VALUE, or PATTERN:KEY=VALUE for the variants whose names match.
 
-    `recipe` replaces the study's own. `only` keeps the variants that match, and those they start from.
+    `recipe` and `seeds` replace the study's own. `only` chooses variants, with those that they start from.
     """
     file = read_study(reference)
     by_name = {variant.name: variant for variant in file.variants}
@@ -57,53 +69,70 @@ def load_study(
         raise InputError(file.path, "two variants have the same name.", "list each value once.")
     if recipe and all(variant.recipe for variant in file.variants):
         raise InputError("--recipe", f"each variant of {file.path.stem} has its own.", "use --set instead.")
-    aimed = [_aimed(file, override) for override in overrides]
-    kept = {name for pattern in only for name in _matching(file, pattern, "--only")} or set(by_name)
-    arms: list[Arm] = []
-    places: dict[tuple[str, int | None], int] = {}
-    order = _ordered(file)
+    aimed, order = [_aimed(file, override) for override in overrides], _ordered(file)
+    chosen = {name for pattern in only for name in _matching(file, pattern, "--only")} or set(by_name)
     for name in reversed(order):
-        if name in kept and (start := by_name[name].start):
-            kept.add(start)
-    seeds: Sequence[int | None] = file.seeds or (None,)
-    for seed in seeds:
-        for variant in (by_name[name] for name in order if name in kept):
-            values = variant.values | ({} if seed is None else {"train.seed": seed})
-            if variant.start:
-                values |= {"train.init_from": variant.start}
+        if name in chosen and (start := by_name[name].start):
+            chosen.add(start)
+    arms: list[Arm] = []
+    listed: Sequence[int | None] = list(dict.fromkeys(seeds)) or file.seeds or (None,)
+    for seed in listed:
+        places = {name: len(arms) + place for place, name in enumerate(order)}
+        for variant in map(by_name.__getitem__, order):
             own = [text for names, text in aimed if names is None or variant.name in names]
-            origin = f"{file.path}, in the variant {variant.name}"
-            settings = load_recipe(variant.recipe or recipe or file.recipe, own, values, origin)
-            places[variant.name, seed] = len(arms)
-            arms.append(Arm(variant.name, settings, places[variant.start, seed] if variant.start else None))
+            settings = _recipe(file, variant, variant.recipe or recipe or file.recipe, own, seed)
+            arms.append(Arm(variant.name, settings, places[variant.start] if variant.start else None))
     _check(file, arms)
-    names = [name for name in by_name if name in kept]
-    shared = sorted(text for chosen, text in aimed if chosen is None and not text.startswith("execution."))
-    return Study(
-        name_from(file.path.stem),
-        names,
-        file.baseline if file.baseline in kept else names[0],
-        arms,
-        [*shared, *([Path(recipe).name] if recipe else [])],
-    )
+    shared = _shared_settings(file, [text for names, text in aimed if names is None])
+    if recipe and recipe != file.recipe:
+        shared.append(Path(recipe).name)
+    return Study(name_from(file.path.stem), list(by_name), chosen, file.baseline, arms, shared)
 
 
 def study_title(study: Study, dataset: str, version: str) -> str:
     return f"{study.name}-{name_from(dataset)}-{digest([version, study.settings])[:6]}"
 
 
-def planned_runs(study: Study, title: str) -> list[PlannedRun]:
-    """A name follows from the recipe, so an edited variant is a new run, and the others stay as they are."""
+def planned_runs(study: Study, title: str, existing: Sequence[str] = ()) -> list[PlannedRun]:
+    """A name ends in a digest of the recipe. So an edited variant is a new run, and a renamed one is not."""
     runs: list[PlannedRun] = []
     for arm in study.arms:
         recipe, after = arm.recipe, None if arm.start is None else runs[arm.start].name
         if after:
             recipe = recipe.model_copy(update={"train": recipe.train.model_copy(update={"init_from": after})})
-        name = f"{study.name}-{name_from(arm.variant)}-s{recipe.train.seed}"[:72]
-        runs.append(
-            PlannedRun(f"{name}-{digest([title, recipe.identity()])[:6]}", arm.variant, recipe, after)
-        )
+        ending = f"-s{recipe.train.seed}-{digest([title, recipe.identity()])[:6]}"
+        earlier = (name for name in existing if name.startswith(f"{study.name}-") and name.endswith(ending))
+        name = next(earlier, f"{study.name}-{name_from(arm.variant)}{ending}")
+        runs.append(PlannedRun(name, arm.variant, recipe, after))
     return runs
+
+
+def _recipe(file: StudyFile, variant: Variant, base: str, overrides: list[str], seed: int | None) -> Recipe:
+    origin, values = f"{file.path}, in the variant {variant.name}", dict(variant.values)
+    if seed is not None and values.setdefault("train.seed", seed) != seed:
+        raise InputError(origin, "it sets train.seed, and the study has seeds.", "leave one of them out.")
+    if variant.start:
+        values["train.init_from"] = variant.start
+    recipe = load_recipe(base, overrides, values, origin)
+    if recipe.model.backbone in ("cnn65", "tiny"):  # what is set for VGG's weights must not rename their runs
+        model = recipe.model.model_copy(update={"pretrained": True, "weights": None})
+        return recipe.model_copy(update={"model": model})
+    return recipe
+
+
+def _shared_settings(file: StudyFile, overrides: list[str]) -> list[str]:
+    """However they are spelled, and without those that change no model or only say where weights lie."""
+    values = {}
+    for key, _, text in (override.partition("=") for override in overrides):
+        value = parse_yaml(text, key)
+        with suppress(TypeError, ValueError):
+            value = f"{float(value):g}"
+        values[key.strip()] = json.dumps(value, separators=(",", ":"), default=str).replace('"', "")
+    for key in values:
+        if len({json.dumps(variant.values.get(key), default=str) for variant in file.variants}) > 1:
+            log.warning("The variants differ in %s, and --set makes it the same for all", key)
+    free = ("execution.", "model.weights")
+    return sorted(f"{key}={value}" for key, value in values.items() if not key.startswith(free))
 
 
 def _aimed(file: StudyFile, override: str) -> tuple[list[str] | None, str]:
@@ -154,3 +183,11 @@ def _check(file: StudyFile, arms: list[Arm]) -> None:
                 f"{arm.variant} starts from {start.variant}, which has another backbone.",
                 "give both the same model.backbone, or remove the `from`.",
             )
+        if start and arm.recipe.train.freeze == "network":
+            ours, theirs = (one.recipe.frozen_part() for one in (arm, start))
+            if needed := [f"{key}: {value}" for key, value in theirs.items() if ours[key] != value]:
+                raise InputError(
+                    file.path,
+                    f"{arm.variant} would freeze a network that differs from that of {start.variant}.",
+                    f"`from` takes only weights, so give it {', '.join(needed)} too.",
+                )

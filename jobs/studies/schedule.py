@@ -13,8 +13,7 @@ from scenelab.models.errors import ExplainedError
 from scenelab.pipeline import cluster
 from scenelab.pipeline.credentials import redacted
 from scenelab.pipeline.datasets import Dataset
-from scenelab.pipeline.evaluate import evaluate, stored_evaluation
-from scenelab.pipeline.runs import find_model
+from scenelab.pipeline.evaluate import evaluate, is_evaluated
 from scenelab.pipeline.train import train
 from scenelab.pipeline.training.placement import Workers, bounds, uses_gpus
 from scenelab.pipeline.training.progress import Step
@@ -50,11 +49,12 @@ def run_all(
 ) -> dict[str, str]:
     """Trains and evaluates. Returns the cause of each run that failed. Progress is counted in runs."""
     import ray
+    from ray._common.utils import get_system_memory
     from ray.util.queue import Queue
 
     capacity, here = cluster.Capacity.read(), {"num_cpus": 0, "label_selector": cluster.this_node()}
     on_gpus = any(uses_gpus(capacity, run.recipe.execution.device) for run in runs)
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    memory = get_system_memory()  # within a container's limit
     room, events = slots(capacity, on_gpus, bounds(setting.workers)[0], memory), Queue(actor_options=here)
     # As arguments, which Ray does not log. A task's own environment is that of its node.
     access = {
@@ -74,7 +74,8 @@ def run_all(
             else:
                 # Alone now, it stays alone: whatever still waits, waits for it.
                 alone = not running and len(ready) == 1
-                running[task.remote(setting, run, 1 if alone else room, events, access)] = run
+                together = 1 if alone else min(room, 1 + len(running) + len(waiting))
+                running[task.remote(setting, run, together, events, access)] = run
         for finished in ray.wait(list(running), timeout=2)[0] if running else []:
             run = running.pop(finished)
             try:
@@ -128,7 +129,7 @@ def _train_and_evaluate(
                 tags,
                 side_by_side,
             )
-            if not stored_evaluation(workspace, find_model(workspace, run.name), dataset, setting.split):
+            if not is_evaluated(workspace, run.name, dataset, setting.split):
                 evaluate(workspace, run.name, dataset, setting.split, bounds(setting.workers)[0])
     except ExplainedError as error:
         return redacted(f"{error.subject}: {error.cause} Fix: {error.fix}")

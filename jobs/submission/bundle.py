@@ -4,6 +4,7 @@ import hashlib
 import json
 import logging
 import os
+import re
 import shlex
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -55,9 +56,9 @@ def pack(command: Any, words: list[str], workspace: str | None = None) -> Bundle
     if place := workspace or environment.get("SCENELAB_WORKSPACE"):
         environment["SCENELAB_WORKSPACE"] = _absolute(place)
     for origin, text in [*((word, word) for word in words), *environment.items()]:
-        if holds_secret(text):
+        if holds_secret(text) or re.search(r"https?://\S*\?", text):  # any query may be a key
             raise InputError(
-                redacted(origin),
+                redacted(origin.partition("?")[0]),
                 "it holds credentials, and Ray keeps a job's command and settings for all to see.",
                 "leave them out, and give the cluster's nodes their own.",
             )
@@ -97,7 +98,13 @@ def pack(command: Any, words: list[str], workspace: str | None = None) -> Bundle
 
 def _check_settings(command: str, given: dict[str, Any]) -> None:
     if command == "ablate":
-        load_study(given["study"], given["overrides"] or (), given["recipe"], given["only"] or ())
+        load_study(
+            given["study"],
+            given["overrides"] or (),
+            given["recipe"],
+            given["only"] or (),
+            given["seeds"] or (),
+        )
     elif command in ("run", "train", "retrain"):
         recipes.load_recipe(given["recipe"] or "default", given["overrides"] or ())
 

@@ -16,7 +16,9 @@ from pydantic import BaseModel
 from scenelab.jobs.submission import RESULT
 from scenelab.jobs.submission.bundle import Bundle
 from scenelab.models.errors import ExplainedError, InputError
+from scenelab.models.stored import write_whole
 from scenelab.pipeline.credentials import without_secrets
+from scenelab.pipeline.workspace import cache_folder, name_from
 
 log = logging.getLogger(__name__)
 
@@ -56,11 +58,18 @@ class Jobs:
     def submit(self, bundle: Bundle, id: str | None = None, python: str = "python") -> tuple[str, bool]:
         """Returns the job's id, and whether it is new. Ray takes an id once, so no retry starts a second.
 
-        Without an `id`, it is the same job as an equal submission that has not ended yet.
+        Without an `id`, an equal submission is the same job while that is active, and until it is `settled`.
         """
-        known = {job.submission_id: job.status.value for job in self._patiently(self.client.list_jobs)}
-        numbered = (f"{name}-{n}" for name in [bundle.name()] for n in count(1))
-        id = id or next(name for name in numbered if known.get(name, "PENDING") in ACTIVE)
+        known, name = {job.submission_id: job for job in self.all()}, bundle.name()
+        if id in known and (known[id].metadata or {}).get("scenelab") != name:
+            raise InputError(f"--id {id}", "a job with another command has this id.", "choose another.")
+        if id is None:
+            open_id = self._note(bundle).read_text() if self._note(bundle).exists() else None
+            numbered = (f"{name}-{n}" for n in count(1))
+            id = next(
+                n for n in numbered if n == open_id or n not in known or known[n].status.value in ACTIVE
+            )
+            write_whole(self._note(bundle), id.encode())
         if id in known:
             return id, False
         with tempfile.TemporaryDirectory() as folder:
@@ -71,6 +80,7 @@ class Jobs:
                     self.client.submit_job(
                         entrypoint=bundle.entrypoint(python),
                         submission_id=id,
+                        metadata={"scenelab": name},
                         runtime_env={"working_dir": folder, "env_vars": bundle.environment},
                     )
                 except RuntimeError as error:
@@ -79,6 +89,13 @@ class Jobs:
 
             self._patiently(send)
         return id, True
+
+    def settled(self, bundle: Bundle) -> None:
+        """The user has been told the outcome, so the same command again is no retry."""
+        self._note(bundle).unlink(missing_ok=True)
+
+    def _note(self, bundle: Bundle) -> Path:
+        return cache_folder() / "submissions" / f"{name_from(without_secrets(self.address))}-{bundle.name()}"
 
     def state(self, id: str) -> JobState:
         job = self._patiently(lambda: self.client.get_job_info(id), id)

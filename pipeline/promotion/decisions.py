@@ -41,7 +41,7 @@ class Decisions:
         """Completes or withdraws what a killed process left pending. It needs the registry's lock."""
         replaced = self.registry.champion()
         for path in reversed(self._paths()):
-            if (decision := Decision.read(path)).outcome == "rolled back":  # which takes no lock
+            if (decision := Decision.read(path)).outcome == "rolled back":  # which may come at any time
                 replaced = decision.previous
                 continue
             if decision.pending and decision.champion == replaced:

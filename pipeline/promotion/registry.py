@@ -30,6 +30,10 @@ class Registry:
     def locked(self) -> AbstractContextManager[None]:
         return locked(self.folder, "another process is retraining this model.", "wait for it.")
 
+    def moving(self) -> AbstractContextManager[None]:
+        """Held for the moment in which the alias is read and moved."""
+        return locked(self.folder / ALIAS, "another process is moving it just now.", "repeat the command.")
+
     def uri(self, version: int) -> str:
         return f"models:/{self.name}/{version}"
 
@@ -57,7 +61,12 @@ class Registry:
             source = record.logged_model or tracker.log_model(model)
             try:
                 made = self.client.create_model_version(
-                    self.name, source, record.mlflow_run_id, {RUN_TAG: run}, description=reason
+                    self.name,
+                    source,
+                    record.mlflow_run_id,
+                    {RUN_TAG: run},
+                    description=reason,
+                    model_id=source.removeprefix("models:/"),
                 )
             except MlflowException as error:
                 if error.error_code != "RESOURCE_DOES_NOT_EXIST":

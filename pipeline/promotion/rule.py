@@ -63,6 +63,8 @@ def judge(challenger: Counts, champion: Counts | None, classes: list[str], rule:
     ending = (
         "; ".join(faults) or f"that exceeds the margin of {100 * rule.margin:g}, and no class falls too far"
     )
+    if unjudged := [repr(name) for name, change in zip(classes, changes, strict=True) if np.isnan(change)]:
+        ending += f". These images do not show {', '.join(unjudged[:5])}{' and others' * (len(unjudged) > 5)}"
     return Verdict(
         outcome="rejected" if faults else "promoted",
         reason=f"{metric} goes from {before:.1%} to {score:.1%} on {images} images. "

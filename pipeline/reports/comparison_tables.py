@@ -96,7 +96,8 @@ def difference_table(compared: Compared) -> Table:
         [name, *(_interval(by_metric[metric]) for metric in METRICS)]
         for name, by_metric in compared.differences.items()
     ]
-    return Table([f"against {compared.baseline.name}", *TITLES.values()], [rows])
+    seeds = " and seeds" if all(len(c.trials) != 1 for c in compared.contestants) else " only"
+    return Table([f"against {compared.baseline.name} (95%, over images{seeds})", *TITLES.values()], [rows])
 
 
 def figures_table(compared: Compared) -> Table:

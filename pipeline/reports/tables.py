@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,6 +28,12 @@ _LATEX = {c: "\\" + c for c in "&%$#_{}"} | {
     "±": r"$\pm$",
     "−": "$-$",
 }
+_SIGNS = dict(zip("≤≥≠≈→←∞", ("le", "ge", "ne", "approx", "to", "gets", "infty"), strict=True))
+_GREEK = {
+    c: unicodedata.name(c).split()[-1].lower().replace("lamda", "lambda") for c in "αβγδεζηθικλμνξπρστυφχψω"
+}
+_SIGNS |= _GREEK | {c: _GREEK[c.lower()].title() for c in "ΓΔΘΛΞΠΣΦΨΩ"}
+_LATEX |= {sign: f"$\\{name}$" for sign, name in _SIGNS.items()}
 
 
 @dataclass(frozen=True)

@@ -120,10 +120,15 @@ class Checkpoints:
                 "make room there, and repeat the command. It resumes from the checkpoint before.",
             ) from error
         folders = self._all()
-        kept = [f for f in folders[: folders.index(new) + 1] if (f / STATE_FILE).exists()][-KEPT:]
-        for folder in folders:
+        earlier = folders[: folders.index(new) + 1]
+        kept = [folder for folder in earlier if (folder / STATE_FILE).exists()][-KEPT:]
+        for folder in earlier:
             if folder not in kept:
                 remove_folder(folder)
+
+    def position(self) -> str | None:
+        """The name of the newest whole one."""
+        return next((folder.name for folder in reversed(self._all()) if (folder / STATE_FILE).exists()), None)
 
     def _all(self) -> list[Location]:
         folders: list[Location] = list(self.folder.glob("epoch-*"))

@@ -66,7 +66,7 @@ class ExecutionConfig(Settings):
     """`auto` trains on GPUs if the cluster has any, or can start any."""
     checkpoint_minutes: float = Field(10, ge=0)
     """The longest time between checkpoints inside an epoch. Each epoch also ends with one."""
-    max_failures: int = Field(20, ge=0)
-    """How often lost workers are replaced. A spot node's announced end is not counted."""
+    max_failures: int = Field(10, ge=0)
+    """How often lost workers are replaced without a new checkpoint in between."""
     resize_minutes: float = Field(1, gt=0)
     """How often an elastic training looks for more nodes."""

@@ -9,7 +9,7 @@ from scenelab.models.errors import InputError
 from scenelab.models.model import Model
 from scenelab.models.network import LabelingNetwork
 from scenelab.pipeline.recipe import Recipe
-from scenelab.pipeline.training.config import TrainConfig
+from scenelab.pipeline.training.config import DataConfig, TrainConfig
 
 log = logging.getLogger(__name__)
 
@@ -50,11 +50,9 @@ def initial_network(recipe: Recipe, classes: list[str], start: Model | None = No
 
 def _check_same_network(recipe: Recipe, start: Model, classes: list[str]) -> None:
     """A frozen network cannot adapt, so it must be the trained one exactly."""
-    free = {"pretrained", "weights", "bounded", "crf", "potentials"}
-    ours, theirs = recipe.model.model_dump(exclude=free), start.network.config.model_dump(exclude=free)
-    needed = [f"model.{key}={value}" for key, value in theirs.items() if ours[key] != value]
-    if (scale := start.card.recipe["data"]["scale"]) != recipe.data.scale:
-        needed.append(f"data.scale={scale}")
+    theirs = Recipe(model=start.network.config, data=DataConfig(scale=start.card.recipe["data"]["scale"]))
+    ours = recipe.frozen_part()
+    needed = [f"{key}={value}" for key, value in theirs.frozen_part().items() if ours[key] != value]
     if needed or start.card.classes != classes:
         fix = f"set {', '.join(needed)}" if needed else "train on the classes that it has"
         raise InputError(

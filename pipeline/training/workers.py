@@ -6,6 +6,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -36,6 +37,7 @@ log = logging.getLogger(__name__)
 
 IMAGES_PER_TASK = 32
 SECONDS_BETWEEN_REPORTS = 0.5
+MINUTES_TO_FIRST_CHECKPOINT = 1  # or workers that change more often than the interval would save nothing
 
 Event = Step | list[Epoch]
 """A step, or all finished epochs. The first event is the epochs that a checkpoint already holds."""
@@ -65,6 +67,8 @@ def fit(
     """Trains from the last checkpoint in `folder`, or else from `network`. Returns the final checkpoint."""
     execution, capacity = job.recipe.execution, cluster.Capacity.read()
     placement = place(capacity, workers, uses_gpus(capacity, execution.device), side_by_side)
+    if placement.on_gpus and capacity.now("GPU") < placement.least:
+        log.info("Waiting for the autoscaler. GPUs needed: %d, up: %d", placement.least, capacity.now("GPU"))
     events = Queue(actor_options={"num_cpus": 0, "label_selector": cluster.this_node()})
     finished = threading.Event()
 
@@ -91,8 +95,8 @@ def fit(
                 name=folder.parent.name,
                 storage_path=path,
                 storage_filesystem=storage,
-                failure_config=ray.train.FailureConfig(max_failures=execution.max_failures),
-                callbacks=[_OnFailure(events)],
+                failure_config=ray.train.FailureConfig(max_failures=-1),
+                callbacks=[_OnFailure(events, Checkpoints(folder), execution.max_failures)],
             ),
         )
         listener = threading.Thread(target=relay, daemon=True)
@@ -100,13 +104,6 @@ def fit(
         try:
             with runtime.unwrapped_errors():
                 trainer.fit()
-        except ray.train.WorkerGroupError as error:
-            raise ExplainedError(
-                folder.parent,
-                f"its workers failed more than execution.max_failures={execution.max_failures} times, "
-                f"the last time with: {_reason(error.worker_failures)}",
-                "remove that cause, and repeat the command. It resumes from the last checkpoint.",
-            ) from error
         finally:
             finished.set()
             listener.join()
@@ -127,15 +124,32 @@ def _scaling(placement: Placement, resize_seconds: float) -> Any:
 
 
 class _OnFailure(ray.train.UserCallback):
-    """Ray Train restarts the workers after any error, unless a callback raises. Ours would only recur."""
+    """Ray Train restarts the workers after any error, until a callback raises.
 
-    def __init__(self, events: Queue) -> None:
-        self.events = events
+    An explained error would only recur. Others are counted since the last checkpoint, and not over the whole
+    run as Ray would, since a long run on spot nodes has any number of them.
+    """
+
+    def __init__(self, events: Queue, checkpoints: Checkpoints, most: int) -> None:
+        self.events, self.checkpoints, self.most = events, checkpoints, most
+        self._position: str | None = None
+        self._failures = 0
 
     def after_exception(self, run_context: Any, worker_exceptions: dict[int, Exception]) -> None:
         for error in worker_exceptions.values():
             if cause := runtime.explained_cause(error):
                 raise cause
+        with suppress(OSError):
+            if (position := self.checkpoints.position()) != self._position:
+                self._position, self._failures = position, 0
+        self._failures += 1
+        if self._failures > self.most:
+            raise ExplainedError(
+                self.checkpoints.folder.parent,
+                f"its workers failed more often than execution.max_failures={self.most}, "
+                f"the last time with: {_reason(worker_exceptions)}",
+                "remove that cause, and repeat the command. It resumes from the last checkpoint.",
+            )
         self.events.put_nowait(_Notice(logging.WARNING, f"A worker was lost: {_reason(worker_exceptions)}"))
 
 
@@ -170,7 +184,11 @@ class _Keeper:
         self.learner, self.checkpoints, self.events = learner, checkpoints, events
         self.is_first = ray.train.get_context().get_world_rank() == 0
         self.history: list[Epoch] = []
-        self._saved, self._reported = time.monotonic(), 0.0
+        self._minutes = learner.recipe.execution.checkpoint_minutes
+        self._due, self._reported = (
+            time.monotonic() + 60 * min(self._minutes, MINUTES_TO_FIRST_CHECKPOINT),
+            0.0,
+        )
 
     def resume(self) -> PartialEpoch | None:
         shared: list[Checkpoint | None] = [self.checkpoints.newest() if self.is_first else None]
@@ -192,7 +210,7 @@ class _Keeper:
             self._reported = time.monotonic()
 
     def on_update(self, within: PartialEpoch) -> None:
-        if time.monotonic() - self._saved > 60 * self.learner.recipe.execution.checkpoint_minutes:
+        if time.monotonic() > self._due:
             self._save(within)
 
     def on_epoch(self, epoch: Epoch) -> None:
@@ -203,7 +221,7 @@ class _Keeper:
     def _save(self, within: PartialEpoch | None) -> None:
         if self.is_first:
             self.checkpoints.add(self.learner, self.history, within)
-        self._saved = time.monotonic()
+        self._due = time.monotonic() + 60 * self._minutes
 
     def _send(self, event: Event | _Notice) -> None:
         if self.is_first:

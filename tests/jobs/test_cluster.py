@@ -64,7 +64,9 @@ def job(nodes, *arguments, cwd):
 @pytest.fixture(scope="module")
 def submitted(nodes, source, tmp_path_factory):
     folder = tmp_path_factory.mktemp("laptop")
-    (folder / "my recipe; $(date).yaml").write_text("model: {backbone: tiny, hidden: 8}\ntrain: {epochs: 2}")
+    (folder / "my recipe; $(date).yaml").write_text(
+        "model: {backbone: tiny, context: enn}\ntrain: {epochs: 2}"
+    )
     command = ["run", "--data", "s3://team/scenes", "--recipe", "my recipe; $(date).yaml", "--name", "sent"]
     done = submit(nodes, "--", *command, "--workers", 2, "--json", cwd=folder)
     assert done.returncode == 0, done.stderr
@@ -76,7 +78,8 @@ def test_a_submitted_run_gives_a_champion_that_is_found_from_another_folder(node
     result = json.loads(submitted.stdout)
     assert result["train"]["model"] == f"{WORKSPACE}/runs/sent/model"
     assert b"<h1>sent</h1>" in BucketPath.parse(result["evaluate"]["report"]).read_bytes()
-    assert scenelab("promote", "sent", "--model", "streets", cwd=tmp_path).returncode == 0
+    done = scenelab("promote", "sent", "--model", "streets", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
     command = ["evaluate", "models:/streets@champion", "--data", "scenes", "--json"]
     done = scenelab(*command, cwd=tmp_path, **nodes.environment | {"XDG_CACHE_HOME": str(tmp_path / "cache")})
     assert done.returncode == 0, done.stderr
@@ -103,7 +106,8 @@ def test_a_failing_job_gives_its_message_and_status(nodes, tmp_path):
     assert (done.returncode, done.stdout) == (2, "")
     assert "Error: gone: no data set of this name" in done.stderr
     id = done.stderr.split()[1]
-    assert json.loads(job(nodes, "status", id, "--json", cwd=tmp_path).stdout)["exit_status"] == 2
+    status = job(nodes, "status", id, "--json", cwd=tmp_path)
+    assert json.loads(status.stdout or "{}").get("exit_status") == 2, done.stderr + status.stderr
     assert "Fix: make one" in job(nodes, "logs", id, cwd=tmp_path).stdout
     assert "has no such job" in job(nodes, "stop", "other", cwd=tmp_path).stderr
 
@@ -114,6 +118,17 @@ def test_a_repeated_submission_is_the_same_job_until_that_is_stopped(nodes, tmp_
     assert first == second
     assert job(nodes, "stop", first, cwd=tmp_path).stdout == f"{first}: STOPPED\n"
     assert job(nodes, "status", cwd=tmp_path).stdout.count("scenelab-retrain") == 1
+
+
+def test_a_submission_that_was_cut_off_is_not_started_again_after_its_job_has_ended(nodes, tmp_path):
+    command = ["submit", "--address", nodes.dashboard, "--", "recipe", "demo"]
+    with start_scenelab(*command, cwd=tmp_path, **nodes.environment) as client:
+        id = wait_until(lambda: (tmp_path / "progress").read_text().split()[1:2], process=client)[0]
+        client.kill()
+    assert job(nodes, "logs", id, "--follow", cwd=tmp_path).returncode == 0
+    again = scenelab(*command, cwd=tmp_path, **nodes.environment)
+    assert again.stderr.startswith(f"{id} was submitted before")
+    assert "backbone: tiny" in again.stdout
 
 
 def test_a_wrong_token_is_explained(nodes, tmp_path):
@@ -134,7 +149,7 @@ def test_a_workspace_on_the_heads_disk_is_refused_before_any_work(nodes, source,
 def test_a_killed_driver_and_then_a_killed_worker_end_in_the_unbroken_weights(
     nodes, source, submitted, tmp_path
 ):
-    settings = [*TINY, "train.epochs=12", "train.lr=0.02", "execution.checkpoint_minutes=0"]
+    settings = [*TINY, "train.epochs=8", "train.lr=0.02", "execution.checkpoint_minutes=0"]
     command = ["train", "--data", "scenes", "--name", "killed", "--recipe", "demo", "--workers", 2, "--json"]
     command += [f"--set={setting}" for setting in settings]
     run = Workspace.at().run("killed")
@@ -143,19 +158,21 @@ def test_a_killed_driver_and_then_a_killed_worker_end_in_the_unbroken_weights(
         return any(path.name >= f"epoch-{epoch:04}-step" for path in (run / "checkpoints").glob("epoch-*"))
 
     with start_scenelab(*command, cwd=tmp_path, **nodes.environment) as driver:
-        wait_until(lambda: has_passed(2), process=driver)
+        wait_until(lambda: has_passed(2), process=driver, interval=0.3)
         workers = nodes.training_workers()
         driver.kill()
     assert len(workers) == 2
     wait_until(lambda: not any(map(is_running, workers)), 60)
     with start_scenelab(*command, cwd=tmp_path, **nodes.environment) as driver:
         wait_until(
-            lambda: "Resuming" in Path(tmp_path, "progress").read_text() and has_passed(6), process=driver
+            lambda: "Resuming" in Path(tmp_path, "progress").read_text() and has_passed(5),
+            interval=0.3,
+            process=driver,
         )
         nodes.training_workers()[1].kill()
         result = json.loads(driver.stdout.read())
     assert "A worker was lost" in Path(tmp_path, "progress").read_text()
-    assert 2 <= result["resumed_from_epoch"] < 12
+    assert 2 <= result["resumed_from_epoch"] < 8
 
     recipe, statistics = load_recipe("demo", settings), RunRecord.read(run / "run.json").statistics
     network = initial_network(recipe, CLASSES)
@@ -165,4 +182,4 @@ def test_a_killed_driver_and_then_a_killed_worker_end_in_the_unbroken_weights(
     torch.testing.assert_close(weights, dict(network.state_dict()), atol=1e-6, rtol=0, check_stride=False)
     assert result["losses"] == pytest.approx([epoch.loss for epoch in epochs], rel=1e-5)
     points = tracking.connect(Workspace.at()).get_metric_history(result["mlflow_run_id"], "train/loss")
-    assert sorted(point.step for point in points) == list(range(1, 13))
+    assert sorted(point.step for point in points) == list(range(1, 9))

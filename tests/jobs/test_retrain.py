@@ -18,9 +18,10 @@ from scenelab.pipeline.ingest import ingest
 from scenelab.pipeline.promotion.contest import unseen_images
 from scenelab.pipeline.promotion.decisions import Decision, Decisions
 from scenelab.pipeline.promotion.registry import Registry
+from scenelab.pipeline.runs import trained_on
 
 RECIPE = load_recipe(
-    "demo", ["train.epochs=3", "train.batch_size=1", "model.hidden=8", "train.validate_every=9"]
+    "demo", ["train.epochs=2", "train.batch_size=1", "model.hidden=8", "train.validate_every=9"]
 )
 
 
@@ -50,7 +51,8 @@ def test_only_a_better_model_is_promoted(workspace, life):
     assert sum(name.startswith("streets-") for name in workspace.names("runs")) == 3
     card = load_model("models:/streets@champion", workspace.root).card
     assert card.recipe["train"]["init_from"] == "models:/streets/1"
-    assert card.trained_on() == [(life.first.dataset, "train"), (life.helped.dataset, "train")]
+    assert trained_on(workspace, card) == [(life.first.dataset, "train"), (life.helped.dataset, "train")]
+    assert trained_on(workspace, card.model_copy(update={"ancestry": []})) == trained_on(workspace, card)
 
 
 def test_the_reason_and_the_drift_are_recorded_either_way(workspace, life):

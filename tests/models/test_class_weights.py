@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from scenelab.models import frequency_threshold, rare_class_weights
-from scenelab.models.class_weights import ClassStatistics
+from scenelab.models.class_weights import ClassStatistics, loss_weights
 
 CAMVID = [12284387, 19281259, 721848, 25130056, 4366836, 9017887, 899583, 1251792, 4024593, 518916, 571977]
 
@@ -44,3 +44,10 @@ def test_frequent_classes_are_the_prefix_nearest_85_percent():
         shares = np.sort(pixels)[::-1].cumsum() / pixels.sum()
         assert sum(not entry.rare for entry in statistics.classes) == 1 + abs(shares - 0.85).argmin()
         assert all((entry.weight > 1) == entry.rare for entry in statistics.classes)
+
+
+def test_the_weights_that_eq_8_is_compared_with():
+    counted = ClassStatistics.from_counts(list("abcd"), [70, 20, 10, 0])
+    assert loss_weights(counted, "median") == pytest.approx([2 / 7, 1, 2, 2])
+    assert loss_weights(counted, "inverse") == pytest.approx([10 / 21, 10 / 6, 10 / 3, 10 / 3])
+    assert loss_weights(counted, "none") == [1, 1, 1, 1]

@@ -15,7 +15,12 @@ SETTINGS = {
         "crf": "continuous",
         "potentials": {"rank": 2, "grid": 3, "dilation": 2},
     },
-    "scaled, gaussian": {"scale": 0.7, "crf": "gaussian", "potentials": {"grid": 1}},
+    "scaled, per predecessor, gaussian": {
+        "scale": 0.7,
+        "recurrence": "per_predecessor",
+        "crf": "gaussian",
+        "potentials": {"grid": 1},
+    },
     "cnn65, enn, dense": {"backbone": "cnn65", "context": "enn", "deconvolution": "dense"},
 }
 

@@ -1,9 +1,11 @@
 from graphlib import CycleError
+from itertools import product
 
 import pytest
 import torch
 
 from scenelab.models import dag_rnn, dag_scan
+from scenelab.models.scan import PREDECESSORS, REVERSED
 from scenelab.models.scan.reference import reference_scan
 from scenelab.models.scan.wavefront import wavefront_scan
 
@@ -82,3 +84,24 @@ def test_the_reference_takes_any_dag():
 def test_wrong_arguments_are_named(drive, weight, neighborhood, named):
     with pytest.raises(ValueError, match=f"^{named}"):
         dag_scan(torch.ones(drive), torch.ones(weight), neighborhood)
+
+
+@pytest.mark.parametrize("neighborhood", [4, 8])
+def test_a_matrix_for_each_predecessor_matches_the_cell_by_cell_sum(neighborhood):
+    torch.manual_seed(0)
+    arcs, size = [(0, 1), (1, 0), (1, 1)][: PREDECESSORS[neighborhood]], 3
+    drive = torch.randn(2, 4, 4, 5, size, dtype=torch.float64, requires_grad=True)
+    weight = (0.3 * torch.randn(4, size, len(arcs) * size, dtype=torch.float64)).requires_grad_()
+    cells = {}
+    for d, (up, leftwards) in enumerate(REVERSED):
+        for y, x in product(range(4)[:: -1 if up else 1], range(5)[:: -1 if leftwards else 1]):
+            before = [
+                cells.get((d, y + (dy if up else -dy), x + (dx if leftwards else -dx))) for dy, dx in arcs
+            ]
+            terms = [h @ w.T for h, w in zip(before, weight[d].split(size, 1), strict=True) if h is not None]
+            cells[d, y, x] = sum(terms, drive[:, d, y, x]).relu()
+    expected = torch.stack([cells[key] for key in sorted(cells)], dim=1).view(drive.shape)
+    found = dag_scan(drive, weight, neighborhood)
+    torch.testing.assert_close(found, expected)
+    gradients = [torch.autograd.grad(hidden.square().sum(), (drive, weight)) for hidden in (found, expected)]
+    torch.testing.assert_close(*gradients)

@@ -50,6 +50,17 @@ def test_seeds_that_disagree_widen_the_interval():
     )
 
 
+@pytest.mark.parametrize("seeds", [2, 3])
+def test_the_luck_of_seeds_is_seldom_taken_for_a_gain(seeds):
+    rng = np.random.default_rng(0)
+
+    def variant():
+        return [counts([rng.normal(0.6, 0.01)] * 3, rng.integers(1000), images=10) for _ in range(seeds)]
+
+    found = [paired_difference(variant(), variant(), "global_accuracy") for _ in range(200)]
+    assert sum(not one.low < 0 < one.high for one in found) <= 14
+
+
 @pytest.mark.parametrize(
     ("challenger", "margin", "outcome", "reason"),
     [

@@ -71,6 +71,12 @@ def test_training_keeps_the_recurrence_bounded(data):
     assert 0.32 < torch.linalg.matrix_norm(learner.network.context.recurrent, 2).max() < 1 / 3
 
 
+def test_so_it_does_with_a_matrix_for_each_predecessor(data):
+    learner = learner_for("demo", "train.lr=0.1", "train.epochs=3", "model.recurrence=per_predecessor")
+    list(train_epochs(learner, data))
+    assert 0.97 < 3**0.5 * torch.linalg.matrix_norm(learner.network.context.recurrent, 2).max() < 1
+
+
 def test_a_loss_that_overflows_is_explained(data):
     with pytest.raises(NotFiniteError, match=r"lower train\.lr"):
         list(train_epochs(learner_for("demo", "train.lr=1e30"), data))

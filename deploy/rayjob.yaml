@@ -1,0 +1,51 @@
+# One training, on a cluster that lasts as long as it does. It needs KubeRay 1.6 or later.
+apiVersion: ray.io/v1
+kind: RayJob
+metadata:
+  name: scenelab-run
+spec:
+  entrypoint: scenelab run --data s3://BUCKET/photos --workers 1:4
+  shutdownAfterJobFinishes: true
+  ttlSecondsAfterFinished: 600
+  backoffLimit: 2  # a lost head starts the command again, and it resumes
+  rayClusterSpec:
+    rayVersion: 2.61.0
+    authOptions: {mode: token}
+    enableInTreeAutoscaling: true
+    headGroupSpec:
+      rayStartParams: {num-cpus: "0"}
+      template:
+        spec:
+          containers:
+            - name: ray-head
+              image: &image REGISTRY/scenelab:0.1.0
+              envFrom: &settings
+                - configMapRef: {name: scenelab-settings}
+                - secretRef: {name: scenelab-credentials, optional: true}
+              resources:
+                limits: {cpu: "4", memory: 16Gi, ephemeral-storage: 100Gi}  # it holds the source
+    workerGroupSpecs:
+      - groupName: gpu
+        minReplicas: 0
+        maxReplicas: 8
+        rayStartParams: {}
+        template:
+          spec:
+            containers:
+              - name: ray-worker
+                image: *image
+                envFrom: *settings
+                resources:
+                  limits: {cpu: "6", memory: 24Gi, nvidia.com/gpu: "1"}
+      - groupName: data
+        minReplicas: 0
+        maxReplicas: 4
+        rayStartParams: {}
+        template:
+          spec:
+            containers:
+              - name: ray-worker
+                image: *image
+                envFrom: *settings
+                resources:
+                  limits: {cpu: "8", memory: 16Gi}

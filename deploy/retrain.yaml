@@ -1,0 +1,54 @@
+# Retraining each Monday at 03:00. It needs KubeRay 1.6 or later, with the feature gate RayCronJob.
+apiVersion: ray.io/v1
+kind: RayCronJob
+metadata:
+  name: scenelab-retrain
+spec:
+  schedule: 0 3 * * 1
+  jobTemplate:
+    entrypoint: scenelab retrain --data s3://BUCKET/photos --model streets --workers 1:4
+    activeDeadlineSeconds: 518400  # six days, so that a tick that waits for GPUs ends before the next
+    shutdownAfterJobFinishes: true
+    ttlSecondsAfterFinished: 600
+    backoffLimit: 2  # a lost head starts the command again, and it resumes
+    rayClusterSpec:
+      rayVersion: 2.61.0
+      authOptions: {mode: token}
+      enableInTreeAutoscaling: true
+      headGroupSpec:
+        rayStartParams: {num-cpus: "0"}
+        template:
+          spec:
+            containers:
+              - name: ray-head
+                image: &image REGISTRY/scenelab:0.1.0
+                envFrom: &settings
+                  - configMapRef: {name: scenelab-settings}
+                  - secretRef: {name: scenelab-credentials, optional: true}
+                resources:
+                  limits: {cpu: "4", memory: 16Gi, ephemeral-storage: 100Gi}  # it holds the source
+      workerGroupSpecs:
+        - groupName: gpu
+          minReplicas: 0
+          maxReplicas: 8
+          rayStartParams: {}
+          template:
+            spec:
+              containers:
+                - name: ray-worker
+                  image: *image
+                  envFrom: *settings
+                  resources:
+                    limits: {cpu: "6", memory: 24Gi, nvidia.com/gpu: "1"}
+        - groupName: data
+          minReplicas: 0
+          maxReplicas: 4
+          rayStartParams: {}
+          template:
+            spec:
+              containers:
+                - name: ray-worker
+                  image: *image
+                  envFrom: *settings
+                  resources:
+                    limits: {cpu: "8", memory: 16Gi}

@@ -1,0 +1,126 @@
+import pytest
+import torch
+from scenes import CLASSES, stored, write_scenes
+from untrained import make_model
+
+from scenelab.jobs.studies.file import BUILT_IN
+from scenelab.jobs.studies.plan import load_study, planned_runs, study_title
+from scenelab.models import InputError, Model
+from scenelab.pipeline.training.learner import Learner
+from scenelab.pipeline.training.loop import TrainingData, train_epochs
+from scenelab.pipeline.training.setup import initial_network
+
+
+@pytest.fixture
+def study(tmp_path):
+    def load(text, *arguments, encoding="utf-8", **options):
+        (tmp_path / "mine.yaml").write_text(text, encoding=encoding)
+        return load_study(tmp_path / "mine.yaml", *arguments, **options)
+
+    return load
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_grid_is_every_cell_with_every_seed(study, encoding):
+    grid = "grid:\n  model: {context: [enn, dag8]}\n  loss.k: [2, 3]\n  train.lr: [1e-3]"
+    text = f"recipe: demo\n{grid}\nseeds: [4, 5]".replace("\n", "\r\n")
+    loaded = study(text, ["train.epochs=1"], encoding=encoding)
+    assert loaded.variants == [
+        "context=enn, k=2",
+        "context=enn, k=3",
+        "context=dag8, k=2",
+        "context=dag8, k=3",
+    ]
+    cells = {
+        (r.model.context, r.loss.k, r.train.seed, r.train.epochs, r.train.lr)
+        for r in (a.recipe for a in loaded.arms)
+    }
+    assert cells == {(c, k, seed, 1, 0.001) for c in ("enn", "dag8") for k in (2, 3) for seed in (4, 5)}
+
+
+def test_a_variant_starts_from_the_run_with_its_own_seed(study):
+    runs = planned_runs(study("variants: {late: {from: early, loss.k: 3}, early: }\nseeds: [0, 1]"), "t")
+    assert [run.variant for run in runs] == ["early", "late"] * 2
+    assert [run.recipe.train.init_from for run in runs] == [None, runs[0].name, None, runs[2].name]
+
+
+def test_editing_a_variant_renames_only_its_run_and_those_that_start_from_it(study):
+    text = "variants: {a: {loss.k: %d}, b: {from: a}, c: }"
+    before, after = (planned_runs(study(text % k), "t") for k in (3, 4))
+    assert [old.name == new.name for old, new in zip(before, after, strict=True)] == [False, False, True]
+
+
+def test_another_spelling_a_renamed_variant_or_vggs_weights_train_nothing_again(study):
+    def names(loaded, existing=()):
+        return [run.name for run in planned_runs(loaded, study_title(loaded, "d", "0"), existing)]
+
+    first = names(load_study("paper", ["data.scale=0.50"]))
+    assert names(load_study("paper", ["data.scale=.5", "model.weights=vgg.pt"]))[:4] == first[:4]
+    assert names(load_study("paper", ["data.scale=0.25"]))[0] != first[0]
+    assert names(load_study("paper", ["data.scale=0.5"], seeds=[0, 1]))[:6] == first
+    before = names(study("variants: {a: , b: {from: a}}"))
+    assert names(study("variants: {x: , y: {from: x}}"), before) == before
+
+
+def test_set_and_only_can_aim_at_some_variants(study):
+    paper = load_study("paper", ["cnn65:data.patches=8", "*-dag?:model.hidden=4"], only=["cnn65-dag8"])
+    assert [
+        (a.variant, a.recipe.data.patches, a.recipe.model.hidden)
+        for a in paper.arms
+        if a.variant in paper.chosen
+    ] == [
+        ("cnn65", 8, 64),
+        ("cnn65-dag8", None, 4),
+    ]
+    grid = study("grid: {loss.k: [2, 3]}", ["k=3:train.epochs=1", "train.init_from=models:/a@champion"])
+    assert [(a.recipe.train.epochs, a.recipe.train.init_from) for a in grid.arms] == [
+        (24, "models:/a@champion"),
+        (1, "models:/a@champion"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "holds no keys"),
+        ("grids: {}", "did you mean grid"),
+        ("recipe: demo", "either `grid` or `variants`"),
+        ("grid: {model.contxt: [enn]}", "did you mean model.context"),
+        ("grid: {model.context: enn}", "no list of values"),
+        ("grid: {model.context: [enn, dag9]}", "in the variant context=dag9: model.context cannot be"),
+        ("grid: {model.context: [enn, enn]}", "the same name"),
+        ("variants: [a, b]", "without dashes"),
+        ("variants: {a: {from: b}}", "no variant 'b'"),
+        ("variants: {a: {from: b}, b: {from: a}}", "start from each other"),
+        ("variants: {a: , b: {loss.k: 2}}", "a and b would train the very same model"),
+        ("variants: {a: {recipe: cnn65}, b: {from: a}}", "another backbone"),
+        ("variants: {a: {recipe: gone.yaml}}", "gone.yaml"),
+        ("variants: {off: , on: {loss.k: 3}}", "put the name in quotes"),
+        (
+            "variants: {a: {model.hidden: 8}, b: {from: a, model.crf: discrete, train.freeze: network}}",
+            "give it model.hidden: 8 too",
+        ),
+        ("variants: {a: }\nseeds: 3", "list them"),
+        ("variants: {a: }\nbaseline: c", "no variant 'c'"),
+    ],
+)
+def test_a_wrong_study_is_explained(study, text, message):
+    with pytest.raises(InputError, match=message):
+        study(text)
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_every_variant_of_a_built_in_study_trains(name, tmp_path):
+    data = TrainingData(
+        CLASSES, stored(write_scenes(tmp_path / "s", {"train": 2}), tmp_path / "shards"), None
+    )
+    settings, trained = ["train.epochs=1", "model.pretrained=false", "train.precision=float32"], []
+    loaded = load_study(name, [*settings, *(["cnn65:data.patches=2"] if name in ("paper", "joint") else [])])
+    for arm in loaded.arms:
+        network = initial_network(arm.recipe, CLASSES, None if arm.start is None else trained[arm.start])
+        before = torch.nn.utils.parameters_to_vector(p.contiguous() for p in network.parameters()).detach()
+        list(train_epochs(Learner(network, arm.recipe, [1.0] * 3, torch.device("cpu")), data))
+        assert not torch.equal(
+            torch.nn.utils.parameters_to_vector(p.contiguous() for p in network.parameters()), before
+        )
+        trained.append(Model(network, make_model().card.model_copy(update={"classes": CLASSES})))

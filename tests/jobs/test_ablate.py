@@ -1,0 +1,127 @@
+import csv
+import json
+import shutil
+import subprocess
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from services import scenelab, start_scenelab, wait_until
+
+from scenelab.jobs.ablate import ablate, list_runs
+from scenelab.jobs.studies.plan import load_study
+from scenelab.pipeline import tracking
+from scenelab.pipeline.compare import Entry, compare_models, write_comparison
+
+GRID = """
+recipe: demo
+set: {train.epochs: 20, train.batch_size: 9, train.validate_every: 20, model.hidden: 8}
+grid: {model.context: [enn, dag8]}
+"""
+
+
+@pytest.fixture(scope="module")
+def grid(workspace, dataset, ray_address, tmp_path_factory):
+    """Killed halfway, and then called again."""
+    folder = tmp_path_factory.mktemp("study")
+    (folder / "grid.yaml").write_text(GRID)
+    command = ["ablate", "grid.yaml", "--data", "scenes", "--workspace", workspace.root, "--json"]
+    with start_scenelab(*command, cwd=folder, RAY_ADDRESS=ray_address) as driver:
+        wait_until(
+            lambda: any(workspace.root.glob("runs/grid-*/checkpoints/*/checkpoint.json")), process=driver
+        )
+        driver.kill()
+    study = load_study(folder / "grid.yaml")
+    states = [run.state for run in list_runs(workspace, study, dataset)]
+    done = scenelab(*command, cwd=folder, RAY_ADDRESS=ray_address)
+    assert done.returncode == 0, done.stderr
+    return SimpleNamespace(study=study, result=json.loads(done.stdout), states_when_killed=states)
+
+
+def tracked(workspace):
+    client = tracking.connect(workspace)
+    runs = client.search_runs([client.get_experiment_by_name("scenelab").experiment_id])
+    return {run.info.run_id: run for run in runs if run.info.run_name.startswith("grid-")}
+
+
+def test_a_killed_grid_finishes_as_one_parent_and_two_children(workspace, dataset, grid):
+    assert "finished" not in grid.states_when_killed
+    runs = tracked(workspace)
+    assert [run.info.status for run in runs.values()] == ["FINISHED"] * 3
+    runs.pop(parent := grid.result["mlflow_run_id"])
+    for variant in grid.result["variants"]:
+        (child,) = (run.data for run in runs.values() if run.data.tags["scenelab.variant"] == variant["name"])
+        assert (child.tags["mlflow.parentRunId"], child.params["dataset_version"]) == (
+            parent,
+            dataset.manifest.version,
+        )
+        assert child.metrics["test/mean_iou"] == pytest.approx(variant["mean_iou"])
+        assert child.tags["scenelab.code"].startswith("0.1.0+")
+
+
+def test_another_call_adds_no_run_and_gives_the_same_tables(workspace, dataset, grid):
+    folder = Path(grid.result["page"]).parent
+    runs, tables = set(tracked(workspace)), {p.name: p.read_bytes() for p in folder.glob("*.[cmt][sde]*")}
+    assert ablate(workspace, grid.study, dataset).model_dump() == grid.result
+    assert (set(tracked(workspace)), len(tables)) == (runs, 9)
+    assert tables == {name: (folder / name).read_bytes() for name in tables}
+
+
+def test_compare_gives_the_studys_figures_for_its_runs(workspace, grid):
+    compared = compare_models(workspace, [variant["runs"][0] for variant in grid.result["variants"]])
+    for ours, theirs in zip(compared.model_dump()["variants"], grid.result["variants"], strict=True):
+        assert ours | {"name": theirs["name"]} == theirs
+
+
+@pytest.fixture(scope="module")
+def awkward(workspace, dataset, grid, tmp_path_factory):
+    first, second = (variant["runs"][0] for variant in grid.result["variants"])
+    entries = [
+        Entry("lost", [], "failed", "<script>it broke"),
+        Entry("a_b & 5% $x^2$ <i> η≥λΔ", [first, second]),
+        Entry("=cmd", [second]),
+    ]
+    return write_comparison(
+        workspace, "T", entries, "lost", dataset, "test", workspace.root / "comparisons/awkward"
+    )
+
+
+def test_seeds_are_averaged_a_failure_is_shown_and_names_stay_text(grid, awkward):
+    scores = [variant["mean_iou"] for variant in grid.result["variants"]]
+    lost, both, one = awkward.variants
+    assert (lost.mean_iou, awkward.baseline) == (None, both.name)
+    assert (both.mean_iou, both.spread["mean_iou"]) == pytest.approx(
+        (sum(scores) / 2, abs(scores[0] - scores[1]) / 2**0.5)
+    )
+    assert one.difference["mean_iou"].mean == pytest.approx(one.mean_iou - both.mean_iou)
+    page = Path(awkward.page).read_text()
+    assert "lost (failed)" in page
+    assert not any(tag in page for tag in ("<script>", "<i>", "<b>"))
+    rows = list(csv.DictReader(Path(awkward.page).with_name("summary.csv").open()))
+    assert [(row["variant"], row["status"]) for row in rows][::2] == [
+        ("lost", "failed"),
+        ("'=cmd", "finished"),
+    ]
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
+def test_the_latex_compiles(awkward, tmp_path):
+    folder = shutil.copytree(Path(awkward.page).parent, tmp_path / "tables")
+    done = subprocess.run(
+        ["pdflatex", "-halt-on-error", "tables.tex"], cwd=folder, capture_output=True, text=True
+    )
+    assert "(3 pages" in done.stdout
+
+
+def test_a_failed_variant_takes_only_its_dependants_with_it(workspace, dataset, grid, tmp_path):
+    """The variant that works is the grid's own, so only the failing ones start."""
+    base = GRID.partition("grid:")[0]
+    wrong = "{model.backbone: cnn65, train.init_from: %s}" % grid.result["variants"][0]["runs"][0]  # noqa: UP031
+    variants = (
+        f"context=enn: {{model.context: enn}}, wrong: {wrong}, after: {{from: wrong, model.backbone: cnn65}}"
+    )
+    (tmp_path / "grid.yaml").write_text(f"{base}variants: {{{variants}}}")
+    result = ablate(workspace, load_study(tmp_path / "grid.yaml"), dataset)
+    assert [variant.status for variant in result.variants] == ["finished", "failed", "failed"]
+    assert "its backbone is tiny" in result.variants[1].cause
+    assert result.mlflow_run_id == grid.result["mlflow_run_id"]
