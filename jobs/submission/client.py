@@ -42,7 +42,8 @@ class Jobs:
     def __init__(self, address: str) -> None:
         from ray.job_submission import JobSubmissionClient
 
-        logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.WARNING)
+        for talkative in ("ray.dashboard.modules.dashboard_sdk", "ray._private.runtime_env.packaging"):
+            logging.getLogger(talkative).setLevel(logging.WARNING)
         self.address = address if "://" in address else f"http://{address}"
         if not self.address.startswith(("http://", "https://")):
             raise InputError(
