@@ -44,6 +44,7 @@ def main(folder: Path) -> None:
 
     with ray_cluster(2) as nodes:
         environment = nodes.environment | {"MLFLOW_TRACKING_URI": f"http://127.0.0.1:{port}"}
+        environment["SCENELAB_WORKSPACE"] = str(folder / "workspace")
         assert scenelab("ingest", "source", "--name", "a", cwd=folder, **environment).returncode == 0
         command = ["train", "--data", "a", "--name", "a", "--recipe", "demo", "--workers", "1:2", "--json"]
         with mlflow_server(folder, port):

@@ -6,6 +6,7 @@ Each round renames the classes' colours, so that every challenger beats the cham
 """
 
 import itertools
+import os
 import random
 import sys
 import tempfile
@@ -40,7 +41,7 @@ class Drill:
 
         self.folder, self.random = folder, random.Random(seed)
         self.workspace = Workspace.at(folder / "workspace")
-        self.environment = {"RAY_ADDRESS": ray.get_runtime_context().gcs_address, "MLFLOW_TRACKING_URI": ""}
+        self.environment = {"RAY_ADDRESS": ray.get_runtime_context().gcs_address}
         self.loads, self.faults, self.is_over = 0, list[str](), threading.Event()
 
     def new_data(self, number: int, order: tuple[int, ...]) -> None:
@@ -123,6 +124,8 @@ class Drill:
 
 
 def main(seed: int = 0) -> None:
+    for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "SCENELAB_WORKSPACE"):
+        os.environ.pop(name, None)
     runtime.connect()
     with tempfile.TemporaryDirectory() as folder:
         drill, orders = Drill(Path(folder), seed), list(itertools.permutations(range(3)))
