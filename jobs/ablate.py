@@ -17,9 +17,10 @@ from scenelab.pipeline.compare import ComparisonResult, Entry, write_comparison
 from scenelab.pipeline.datasets import Dataset
 from scenelab.pipeline.evaluate import is_evaluated
 from scenelab.pipeline.locks import locked
+from scenelab.pipeline.mlflow_store import reachable
 from scenelab.pipeline.runs import RunFolder, RunRecord, find_model
 from scenelab.pipeline.stats import class_statistics
-from scenelab.pipeline.tracking import PARENT_TAG, Tracker, log_if_reachable, reachable
+from scenelab.pipeline.tracking import PARENT_TAG, Tracker, log_if_reachable
 from scenelab.pipeline.train import settle_workers
 from scenelab.pipeline.training.placement import Workers
 from scenelab.pipeline.workspace import Workspace, name_from

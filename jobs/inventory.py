@@ -8,10 +8,10 @@ from pydantic import BaseModel
 
 from scenelab.models.errors import ExplainedError
 from scenelab.pipeline.datasets import Dataset
+from scenelab.pipeline.mlflow_store import connect, reachable
 from scenelab.pipeline.promotion.registry import ALIAS, RUN_TAG
 from scenelab.pipeline.reports.tables import Cell, Formatted, Table
 from scenelab.pipeline.runs import RunFolder, RunRecord
-from scenelab.pipeline.tracking import connect, reachable
 from scenelab.pipeline.workspace import Workspace
 
 log = logging.getLogger(__name__)

@@ -13,6 +13,7 @@ from scenelab.models.stored import CARD_FILE
 from scenelab.pipeline.datasets import Dataset
 from scenelab.pipeline.formats.base import EVERYTHING, Selection
 from scenelab.pipeline.ingest import ingest
+from scenelab.pipeline.mlflow_store import reachable
 from scenelab.pipeline.promotion.contest import count, unseen_images
 from scenelab.pipeline.promotion.decisions import Decision, Decisions
 from scenelab.pipeline.promotion.drift import Drift
@@ -23,7 +24,6 @@ from scenelab.pipeline.runs import find_model, trained_on
 from scenelab.pipeline.sharding import digest
 from scenelab.pipeline.sources import source_name
 from scenelab.pipeline.stats import class_statistics
-from scenelab.pipeline.tracking import reachable
 from scenelab.pipeline.train import settle_workers, train
 from scenelab.pipeline.training.placement import Workers, bounds
 from scenelab.pipeline.training.progress import Step

@@ -12,7 +12,7 @@ from contextlib import suppress
 from urllib.parse import urlsplit
 
 from scenelab.models.errors import InputError
-from scenelab.pipeline.tracking import tracking_uri
+from scenelab.pipeline.mlflow_store import tracking_uri
 from scenelab.pipeline.workspace import Workspace
 
 log = logging.getLogger(__name__)

@@ -10,7 +10,9 @@ from pydantic import BaseModel
 
 from scenelab.models.errors import InputError
 from scenelab.pipeline.buckets import Location
+from scenelab.pipeline.cluster import check_shared
 from scenelab.pipeline.datasets import Dataset, Latest, Manifest, Shard, Skipped
+from scenelab.pipeline.downloads import is_uri
 from scenelab.pipeline.findings import Finding, findings
 from scenelab.pipeline.fingerprints import Known, KnownSamples
 from scenelab.pipeline.formats.base import EVERYTHING, Sample, Selection
@@ -47,6 +49,8 @@ def ingest(
 ) -> IngestResult:
     """Stores all of the source or, if any file is bad, nothing. With `skip_bad` it stores the rest."""
     folder = workspace.dataset(name)
+    if is_uri(str(source)) and os.environ.get("RAY_ADDRESS"):  # before the download, and not after it
+        check_shared(workspace)
     with open_source(workspace, str(source), keep_download) as opened, workspace.scratch() as staging:
         parallel = reading_map(workspace, opened.folder)
         listed = list_source(opened.folder, parallel, format, selection, dataset_yaml)

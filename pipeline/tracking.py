@@ -13,19 +13,17 @@ from contextlib import contextmanager, nullcontext, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from unittest.mock import patch
-from urllib.parse import quote
 
 from filelock import FileLock
 
 from scenelab import models
 from scenelab.models.class_weights import loss_weights
-from scenelab.models.errors import ExplainedError, InputError
+from scenelab.models.errors import InputError
 from scenelab.models.stored import CARD_FILE
-from scenelab.pipeline.credentials import without_secrets
 from scenelab.pipeline.datasets import Dataset
 from scenelab.pipeline.metrics import Scores
-from scenelab.pipeline.moved_store import ARTIFACTS, follow_move
+from scenelab.pipeline.mlflow_store import as_default_store, connect, outage_errors, tracking_uri, unreachable
+from scenelab.pipeline.moved_store import ARTIFACTS
 from scenelab.pipeline.runs import RunRecord
 from scenelab.pipeline.training.progress import Epoch
 from scenelab.pipeline.versions import code_version
@@ -34,61 +32,11 @@ from scenelab.pipeline.workspace import Workspace
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
-os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")  # read when MLflow is imported, which is lazily
-os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")  # its own seven would take four minutes
-
 log = logging.getLogger(__name__)
 
 KEY_TAG = "scenelab.key"
 PARENT_TAG = "mlflow.parentRunId"
 MODEL_PACKAGES = ("numba", "numpy", "pillow", "pydantic", "safetensors", "scipy", "timm", "torch")
-
-
-def tracking_uri(workspace: Workspace) -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{quote(str(workspace.root / 'mlflow.db'))}"
-
-
-def connect(workspace: Workspace) -> "MlflowClient":
-    from mlflow import MlflowClient
-
-    workspace.root.mkdir(parents=True, exist_ok=True)
-    if (
-        workspace.bucket
-        and not os.environ.get("MLFLOW_TRACKING_URI")
-        and not (workspace.root / "mlflow.db").exists()
-    ):
-        log.warning("Runs are tracked on this computer only. To share them, set MLFLOW_TRACKING_URI")
-    with FileLock(workspace.root / ".mlflow.lock"):  # two processes must not both create the database
-        client = MlflowClient(tracking_uri(workspace), tracking_uri(workspace))
-        if not os.environ.get("MLFLOW_TRACKING_URI"):
-            follow_move(workspace.root)
-        return client
-
-
-def outage_errors() -> tuple[type[Exception], ...]:
-    """What a server's or a database's absence raises."""
-    from mlflow.exceptions import MlflowException
-    from sqlalchemy.exc import OperationalError
-
-    return MlflowException, OperationalError, OSError
-
-
-@contextmanager
-def reachable(workspace: Workspace) -> Iterator[None]:
-    """Explains MLflow's absence, where a command cannot do without it."""
-    try:
-        yield
-    except outage_errors() as error:
-        raise _unreachable(workspace, error) from error
-
-
-def _unreachable(workspace: Workspace, error: Exception) -> ExplainedError:
-    reason = "it does not answer" if "API request to" in str(error) else str(error).strip().partition("\n")[0]
-    return ExplainedError(
-        f"MLflow at {without_secrets(tracking_uri(workspace))}",
-        f"{reason.rstrip('.')}.",
-        "check MLFLOW_TRACKING_URI, its server and your access to it, and repeat the command.",
-    )
 
 
 def log_if_reachable(
@@ -102,7 +50,7 @@ def log_if_reachable(
             write(tracker)
         return tracker.run_id
     except outage_errors() as error:
-        failure = _unreachable(workspace, error)
+        failure = unreachable(workspace, error)
         log.warning("%s: %s Repeat the command to send it this result", failure.subject, failure.cause)
         return run_id or ""
 
@@ -119,7 +67,7 @@ def download_model(workspace: Workspace, uri: str) -> Path:
             folder = Path(download_artifacts(uri, dst_path=copy), "artifacts", "model")
     except MlflowException as error:
         if "API request to" in str(error):
-            raise _unreachable(workspace, error) from error
+            raise unreachable(workspace, error) from error
         raise InputError(
             uri,
             f"the MLflow store of {workspace.store} has no such model ({error.message}).",
@@ -128,20 +76,6 @@ def download_model(workspace: Workspace, uri: str) -> Path:
     if not (folder / CARD_FILE).exists():
         raise InputError(uri, "this model was not logged by scenelab.", "give one that was.")
     return folder
-
-
-@contextmanager
-def as_default_store(workspace: Workspace) -> Iterator[None]:
-    """For MLflow's functions that take no client. Its setters also write to the environment."""
-    import mlflow
-
-    before = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
-    with patch.dict(os.environ):
-        mlflow.set_tracking_uri(tracking_uri(workspace))
-        try:
-            yield
-        finally:
-            mlflow.set_tracking_uri(before)
 
 
 class Tracker:

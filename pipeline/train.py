@@ -13,11 +13,12 @@ from scenelab.models.model import Model, ModelCard
 from scenelab.models.network import LabelingNetwork
 from scenelab.pipeline import cluster
 from scenelab.pipeline.datasets import Dataset
+from scenelab.pipeline.mlflow_store import reachable
 from scenelab.pipeline.recipe import Recipe
 from scenelab.pipeline.runs import RunFolder, RunRecord, find_model, trained_on
 from scenelab.pipeline.stats import class_statistics, warn_of_absent_classes
 from scenelab.pipeline.storage import remove_folder
-from scenelab.pipeline.tracking import Tracker, reachable
+from scenelab.pipeline.tracking import Tracker
 from scenelab.pipeline.training.checkpoint import Checkpoint, Checkpoints
 from scenelab.pipeline.training.loop import TrainingData
 from scenelab.pipeline.training.placement import Workers, bounds, uses_gpus
@@ -61,40 +62,23 @@ def train(
                     _send_model(workspace, folder, record, tracking)
             return _result(folder, record, len(record.history))
         last = Checkpoints(folder.checkpoints).newest() if record else None
-        if last:  # which needs neither published weights nor the model that it once started from
-            network, ancestry = (
-                LabelingNetwork(recipe.model.offline(), len(data.classes)),
-                list[tuple[str, str]](),
-            )
-            network.load_state_dict(last.weights)
-        else:
-            network, ancestry = _starting_point(workspace, recipe, data.classes)
+        network, ancestry = _starting_point(workspace, recipe, data.classes, last)
         workers = settle_workers(workspace, recipe, workers)
         record = record or _new_record(recipe, dataset, bounds(workers)[1], ancestry)
         record.recipe = recipe  # its `execution` may differ
-        if bounds(workers)[1] > record.batch_size:
-            log.warning(
-                "This run's batch holds %d images, so only that many workers train", record.batch_size
-            )
-            workers = min(bounds(workers)[0], record.batch_size), record.batch_size
         record.write(folder.record)
         if not record.mlflow_run_id:  # a new run does not start untracked: the address may just be wrong
             with reachable(workspace):
                 _open_run(workspace, folder, record, tags)
-        count = " to ".join(map(str, sorted(set(bounds(workers)))))
-        log.info("Training %s on %d images (workers: %s)", name, len(data.train), count)
+        resumed = len(last.state.history) if last else 0
         with TrainingLog(partial(_begin, workspace, folder, record, dataset, tags)) as tracking:
-            resumed = len(last.state.history) if last else 0
-            if last and resumed == recipe.train.epochs:
-                final = last
-            else:
-                final = _fit(record, data, network, workers, folder, tracking, on_step, side_by_side)
-            network.load_state_dict(final.weights)
-            Model(network, _card(record, dataset, network)).save(
-                local := workspace.root / "runs" / name / "model"
-            )
+            if last is None or resumed < recipe.train.epochs:
+                last = _fit(record, data, network, workers, folder, tracking, on_step, side_by_side)
+            network.load_state_dict(last.weights)
+            local = workspace.root / "runs" / name / "model"
+            Model(network, _card(record, dataset, network)).save(local)
             workspace.publish(local)
-            record.history, record.unsent = final.state.history, True
+            record.history, record.unsent = last.state.history, True
             record.write(folder.record)
             _send_model(workspace, folder, record, tracking)
         return _result(folder, record, resumed)
@@ -119,8 +103,12 @@ def settle_workers(workspace: Workspace, recipe: Recipe, workers: Workers | None
 
 
 def _starting_point(
-    workspace: Workspace, recipe: Recipe, classes: list[str]
+    workspace: Workspace, recipe: Recipe, classes: list[str], last: Checkpoint | None
 ) -> tuple[LabelingNetwork, list[tuple[str, str]]]:
+    """The network, and what it has been trained on before this run."""
+    if last:  # which needs neither published weights nor the model that the run once started from
+        (network := LabelingNetwork(recipe.model.offline(), len(classes))).load_state_dict(last.weights)
+        return network, []
     start = Model.load(find_model(workspace, recipe.train.init_from)) if recipe.train.init_from else None
     return initial_network(recipe, classes, start), trained_on(workspace, start.card) if start else []
 
@@ -201,9 +189,14 @@ def _fit(
     def on_event(event: Step | list[Epoch]) -> None:
         on_step(event) if isinstance(event, Step) else tracking.update(event)
 
-    recipe = record.settled_recipe()
+    recipe, (least, most) = record.settled_recipe(), bounds(workers)
+    if most > record.batch_size:
+        log.warning("This run's batch holds %d images, so only that many workers train", record.batch_size)
+        least, most = min(least, record.batch_size), record.batch_size
+    count = most if least == most else f"{least} to {most}"
+    log.info("Training %s on %d images (workers: %s)", folder.path.name, len(data.train), count)
     job = Job(recipe, data, loss_weights(record.statistics, recipe.loss.weighting))
-    return Checkpoint.read(fit(job, network, workers, folder.checkpoints, on_event, side_by_side))
+    return Checkpoint.read(fit(job, network, (least, most), folder.checkpoints, on_event, side_by_side))
 
 
 def _send_model(workspace: Workspace, folder: RunFolder, record: RunRecord, tracking: TrainingLog) -> None:

@@ -8,7 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from types import TracebackType
 
-from scenelab.pipeline.tracking import Tracker, outage_errors
+from scenelab.pipeline.mlflow_store import outage_errors
+from scenelab.pipeline.tracking import Tracker
 from scenelab.pipeline.training.progress import Epoch
 
 log = logging.getLogger(__name__)

@@ -6,8 +6,9 @@ from typing import Any
 
 from scenelab.models.errors import InputError
 from scenelab.pipeline.locks import locked
+from scenelab.pipeline.mlflow_store import as_default_store, connect
 from scenelab.pipeline.runs import RunFolder, RunRecord, find_model
-from scenelab.pipeline.tracking import Tracker, as_default_store, connect
+from scenelab.pipeline.tracking import Tracker
 from scenelab.pipeline.workspace import Workspace, checked_model_name
 
 ALIAS = "champion"

@@ -1,3 +1,4 @@
+import json
 import shutil
 from pathlib import Path
 
@@ -61,6 +62,35 @@ def test_a_run_whose_model_is_missing_finishes_from_its_checkpoint(workspace, da
     assert (again.resumed_from_epoch, again.mlflow_run_id) == (3, trained.mlflow_run_id)
     torch.testing.assert_close(weights(again), before, atol=0, rtol=0)
     assert len(tracking.connect(workspace).get_metric_history(again.mlflow_run_id, "train/loss")) == 3
+
+
+def test_a_run_stored_without_the_optional_keys_is_resumed(workspace, dataset, trained):
+    """Format version 1 at its barest, beside the index that Ray Train kept of such runs."""
+
+    def bare(content):
+        optional = {
+            "key",
+            "ancestry",
+            "unsent",
+            "logged_model",
+            "execution",
+            "recurrence",
+            "within",
+            "workers",
+        }
+        if isinstance(content, dict):
+            return {key: bare(value) for key, value in content.items() if key not in optional}
+        return list(map(bare, content)) if isinstance(content, list) else content
+
+    folder = shutil.copytree(workspace.run("first"), workspace.run("bare"))
+    for path in folder.rglob("*.json"):
+        path.write_text(json.dumps(bare(json.loads(path.read_text()))))
+    assert Model.load(folder / "model").card.ancestry == []
+    shutil.rmtree(folder / "model")
+    (folder / "checkpoints/checkpoint_manager_snapshot.json").write_text("{}")
+    again = train(workspace, dataset, load_recipe("demo", TINY), "bare")
+    assert (again.resumed_from_epoch, again.losses) == (3, trained.losses)
+    torch.testing.assert_close(weights(again), weights(trained), atol=0, rtol=0)
 
 
 def test_other_settings_under_the_same_name_are_refused(workspace, dataset, trained):
