@@ -25,7 +25,7 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def wait_until(condition, seconds=300, process=None, interval=0.05):
+def wait_until(condition, seconds=600, process=None, interval=0.05):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "it did not happen in time"

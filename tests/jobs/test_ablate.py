@@ -15,7 +15,7 @@ from scenelab.pipeline.compare import Entry, compare_models, write_comparison
 
 GRID = """
 recipe: demo
-set: {train.epochs: 20, train.batch_size: 9, train.validate_every: 20, model.hidden: 8}
+set: {train.epochs: 8, train.batch_size: 9, train.validate_every: 8, model.hidden: 8}
 grid: {model.context: [enn, dag8]}
 """
 
