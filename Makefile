@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: run install test lint bench
+.PHONY: run install test drills lint bench
 
 run: $(INSTALLED)
 	$(BIN)/scenelab run
@@ -10,7 +10,12 @@ run: $(INSTALLED)
 install: $(INSTALLED)
 
 test: $(INSTALLED)
-	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadgroup
+	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadgroup -m 'not slow'
+
+drills: $(INSTALLED)
+	$(BIN)/pytest -m slow
+	$(BIN)/python benchmarks/elastic_drill.py
+	$(BIN)/python benchmarks/kill_drill.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -29,6 +29,7 @@ def own_services():
     with pytest.MonkeyPatch.context() as patch:
         for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME", "SCENELAB_WORKSPACE"):
             patch.delenv(name, raising=False)
+        patch.setenv("RAY_worker_niceness", "0")  # at Ray's 15, the other test process would starve them
         yield
 
 

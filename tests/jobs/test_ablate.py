@@ -15,37 +15,40 @@ from scenelab.pipeline.compare import Entry, compare_models, write_comparison
 
 GRID = """
 recipe: demo
-set: {train.epochs: 8, train.batch_size: 9, train.validate_every: 8, model.hidden: 8}
+set: {train.epochs: 5, train.batch_size: 9, train.validate_every: 5, model.hidden: 8}
 grid: {model.context: [enn, dag8]}
 """
 
 
 @pytest.fixture(scope="module")
-def grid(workspace, dataset, ray_address, tmp_path_factory):
-    """Killed halfway, and then called again."""
-    folder = tmp_path_factory.mktemp("study")
-    (folder / "grid.yaml").write_text(GRID)
-    command = ["ablate", "grid.yaml", "--data", "scenes", "--workspace", workspace.root, "--json"]
-    with start_scenelab(*command, cwd=folder, RAY_ADDRESS=ray_address) as driver:
-        wait_until(
-            lambda: any(workspace.root.glob("runs/grid-*/checkpoints/*/checkpoint.json")), process=driver
-        )
-        driver.kill()
-    study = load_study(folder / "grid.yaml")
-    states = [run.state for run in list_runs(workspace, study, dataset)]
-    done = scenelab(*command, cwd=folder, RAY_ADDRESS=ray_address)
-    assert done.returncode == 0, done.stderr
-    return SimpleNamespace(study=study, result=json.loads(done.stdout), states_when_killed=states)
+def grid(workspace, dataset, tmp_path_factory):
+    (path := tmp_path_factory.mktemp("study") / "grid.yaml").write_text(GRID)
+    study = load_study(path)
+    return SimpleNamespace(study=study, result=ablate(workspace, study, dataset).model_dump())
 
 
-def tracked(workspace):
+def tracked(workspace, study="grid"):
     client = tracking.connect(workspace)
     runs = client.search_runs([client.get_experiment_by_name("scenelab").experiment_id])
-    return {run.info.run_id: run for run in runs if run.info.run_name.startswith("grid-")}
+    return {run.info.run_id: run for run in runs if run.info.run_name.startswith(f"{study}-")}
 
 
-def test_a_killed_grid_finishes_as_one_parent_and_two_children(workspace, dataset, grid):
-    assert "finished" not in grid.states_when_killed
+@pytest.mark.slow
+def test_a_study_that_is_killed_halfway_finishes_on_the_next_call(workspace, dataset, ray_address, tmp_path):
+    (tmp_path / "killed.yaml").write_text(GRID)
+    command = ["ablate", "killed.yaml", "--data", "scenes", "--workspace", workspace.root, "--json"]
+    with start_scenelab(*command, cwd=tmp_path, RAY_ADDRESS=ray_address) as driver:
+        wait_until(lambda: any(workspace.root.glob("runs/killed-*/checkpoints/*")), process=driver)
+        driver.kill()
+    runs = list_runs(workspace, load_study(tmp_path / "killed.yaml"), dataset)
+    assert "finished" not in [run.state for run in runs]
+    done = scenelab(*command, cwd=tmp_path, RAY_ADDRESS=ray_address)
+    assert done.returncode == 0, done.stderr
+    assert [variant["status"] for variant in json.loads(done.stdout)["variants"]] == ["finished"] * 2
+    assert [run.info.status for run in tracked(workspace, "killed").values()] == ["FINISHED"] * 3
+
+
+def test_a_grid_is_one_parent_and_two_children(workspace, dataset, grid):
     runs = tracked(workspace)
     assert [run.info.status for run in runs.values()] == ["FINISHED"] * 3
     runs.pop(parent := grid.result["mlflow_run_id"])

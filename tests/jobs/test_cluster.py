@@ -146,6 +146,7 @@ def test_a_workspace_on_the_heads_disk_is_refused_before_any_work(nodes, source,
     assert not local.exists()
 
 
+@pytest.mark.slow
 def test_a_killed_driver_and_then_a_killed_worker_end_in_the_unbroken_weights(
     nodes, source, submitted, tmp_path
 ):
