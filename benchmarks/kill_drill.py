@@ -1,8 +1,8 @@
 """Kills `scenelab retrain` 20 times, at seeded moments, and checks what it leaves each time.
 
-python benchmarks/kill_drill.py [SEED]
+python benchmarks/kill_drill.py [SEED [ROUNDS]]
 
-Each round renames the classes' colours, so that every challenger beats the champion and reaches promotion.
+A round has one kill in each stage. It swaps the classes, so that its challenger wins and reaches promotion.
 """
 
 import itertools
@@ -123,7 +123,7 @@ class Drill:
                 self.faults.append(repr(error))
 
 
-def main(seed: int = 0) -> None:
+def main(seed: int = 0, rounds: int = 5) -> None:
     for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "SCENELAB_WORKSPACE"):
         os.environ.pop(name, None)
     runtime.connect()
@@ -132,7 +132,7 @@ def main(seed: int = 0) -> None:
         drill.new_data(0, orders[0])
         print(drill.finish())
         (watcher := threading.Thread(target=drill.keep_loading_the_champion, daemon=True)).start()
-        for number, order in enumerate(orders[1:], 1):
+        for number, order in enumerate(orders[1 : 1 + rounds], 1):
             drill.new_data(number, order)
             for stage in LONGEST_DELAY:
                 print(drill.kill_in(stage), flush=True)
