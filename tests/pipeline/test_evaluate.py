@@ -49,15 +49,15 @@ def test_the_evaluation_joins_the_trainings_mlflow_run(workspace, trained, resul
 def test_a_registered_model_is_found_by_its_alias(workspace, trained, monkeypatch):
     client = tracking.connect(workspace)
     output = client.get_run(trained.mlflow_run_id).outputs.model_outputs[0]
-    client.create_registered_model("streets")
+    client.create_registered_model("aliased")
     with monkeypatch.context() as patch:  # MLflow's registry looks the model up in the default store
         patch.setenv("MLFLOW_TRACKING_URI", tracking.tracking_uri(workspace))
-        version = client.create_model_version("streets", f"models:/{output.model_id}")
-    client.set_registered_model_alias("streets", "champion", version.version)
-    found = find_model(workspace, "models:/streets@champion")
+        version = client.create_model_version("aliased", f"models:/{output.model_id}")
+    client.set_registered_model_alias("aliased", "champion", version.version)
+    found = find_model(workspace, "models:/aliased@champion")
     assert (found / "model.safetensors").read_bytes() == Path(trained.model, "model.safetensors").read_bytes()
     with pytest.raises(InputError, match="no such model"):
-        find_model(workspace, "models:/streets@other")
+        find_model(workspace, "models:/aliased@other")
 
 
 def test_a_second_data_sets_classes_are_matched_by_name(workspace, result, tmp_path):
