@@ -42,11 +42,13 @@ class PotentialsConfig(Settings):
 
 class ModelConfig(Settings):
     backbone: str = "resnet18.a1_in1k"
-    """`cnn65`, `vgg-conv5`, `tiny`, or the name of a timm model."""
+    """`cnn65`, `vgg-conv5`, `tiny`, `dinov2-small`, `-base` or `-large`, or the name of a timm model."""
     pretrained: bool = True
-    """Start a timm backbone or `vgg-conv5` from its published weights."""
+    """Start from the published weights, where the backbone has any."""
     weights: str | None = None
     """A local file with those weights, in place of the download."""
+    any_size: bool = False
+    """Run a timm vision transformer on the image's own patches, in place of the image at its trained size."""
     stride: Literal[4, 8, 16, 32] = 8
     """Pixels per cell of a timm backbone's feature map."""
     features: int = Field(128, ge=1)
@@ -60,13 +62,21 @@ class ModelConfig(Settings):
     """Keep ‖W‖₂ under 1 / predecessors, so that the state is bounded at any image size."""
     shortcut: bool = True
     """Add class scores read straight from the features to those of the context layer."""
+    upsampling: Literal["deconvolution", "skips"] = "deconvolution"
+    """`skips` joins finer feature maps on the way up, and leaves the deconvolution only the last step."""
+    finest: Literal[2, 4, 8] = 4
+    """The stride of the finest of those maps."""
+    detail_backbone: str = "resnet18.a1_in1k"
+    """The timm CNN whose first stages give them, where the backbone has none."""
+    detail_weights: str | None = None
+    """A local file with its weights, in place of the download."""
     deconvolution: Literal["per_class", "dense"] = "per_class"
     crf: Literal["none", "discrete", "continuous", "gaussian"] = "none"
     potentials: PotentialsConfig = PotentialsConfig()
 
     def offline(self) -> "ModelConfig":
         """The same network without its published weights, for when others will be loaded into it."""
-        return self.model_copy(update={"pretrained": False, "weights": None})
+        return self.model_copy(update={"pretrained": False, "weights": None, "detail_weights": None})
 
 
 class LossConfig(Settings):
@@ -76,3 +86,5 @@ class LossConfig(Settings):
     """Eq. 8's k: the factor for each tenfold drop in frequency."""
     eta: float | None = Field(None, gt=0, le=1)
     """Eq. 8's η. By default it follows from the 85%–15% rule."""
+    iou: float = Field(0.0, ge=0)
+    """The weight of a soft IoU term beside Eq. 6."""

@@ -10,6 +10,7 @@ from scenelab.models.config import ModelConfig
 from scenelab.models.context import DagRnn, build_context
 from scenelab.models.crf.layer import Crf
 from scenelab.models.deconvolution import Deconvolution
+from scenelab.models.skips import Details, SkipUpsampling
 
 
 class LabelingNetwork(nn.Module):
@@ -23,14 +24,24 @@ class LabelingNetwork(nn.Module):
         self.config, self.classes = config, classes
         self.backbone = build_backbone(config)
         channels = self.backbone.channels
-        self.context = build_context(config, channels, classes)
-        has_shortcut = config.shortcut and config.context != "none"
+        has_skips, stride = config.upsampling == "skips", self.backbone.stride
+        self.context = build_context(config, channels, channels if has_skips else classes)
+        has_shortcut = config.shortcut and config.context != "none" and not has_skips
         self.shortcut = nn.Conv2d(channels, classes, 1) if has_shortcut else None
-        self.deconvolution = Deconvolution(classes, self.backbone.stride, config.deconvolution == "dense")
+        self.details: Details | None = None
+        self.skips: SkipUpsampling | None = None
+        if has_skips:
+            if not (fine := {s: c for s, c in self.backbone.fine.items() if s >= config.finest}):
+                self.details = Details(config, stride)
+                fine = self.details.channels
+            self.skips, stride = SkipUpsampling(channels, fine, classes), min(fine)
+        self.deconvolution = Deconvolution(classes, stride, config.deconvolution == "dense")
         self.crf = None if config.crf == "none" else Crf(classes, config.crf, config.potentials)
         self.register_buffer("mean", torch.tensor(self.backbone.mean).view(3, 1, 1))
         self.register_buffer("std", torch.tensor(self.backbone.std).view(3, 1, 1))
-        self.backbone.to(memory_format=torch.channels_last)
+        for part in (self.backbone, self.details, self.skips):
+            if part is not None:
+                part.to(memory_format=torch.channels_last)
 
     def forward(self, images: Tensor, resolution: float = 1.0) -> Tensor:
         """RGB images [B, 3, H, W] with values 0–255 → class scores [B, classes, H, W], before the softmax.
@@ -47,9 +58,12 @@ class LabelingNetwork(nn.Module):
 
     def class_scores(self, padded: Tensor) -> Tensor:
         """Before the CRF, of normalised images at a size that the backbone takes."""
-        features = self.backbone(padded)
+        features, fine = self.backbone.pyramid(padded)
         scores = self.context(features)
-        if self.shortcut is not None:
+        if self.skips is not None:  # the context layer then gives features, and not yet scores
+            joined = features + scores if self.config.shortcut else scores
+            scores = self.skips(joined, fine if self.details is None else self.details(padded))
+        elif self.shortcut is not None:
             scores = scores + self.shortcut(features)
         return self.deconvolution(scores)
 

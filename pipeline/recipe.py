@@ -36,7 +36,7 @@ class Recipe(Settings):
 
     def frozen_part(self) -> dict[str, Any]:
         """The dotted keys that a CRF's training must share with the network that it is added to."""
-        free = {"pretrained", "weights", "bounded", "crf", "potentials"}
+        free = {"pretrained", "weights", "detail_weights", "bounded", "crf", "potentials"}
         return flatten({"model": self.model.model_dump(exclude=free), "data": {"scale": self.data.scale}})
 
     def identity(self) -> dict[str, Any]:

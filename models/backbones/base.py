@@ -1,6 +1,8 @@
 """What the network needs to know of a backbone."""
 
-from torch import nn
+from collections.abc import Mapping
+
+from torch import Tensor, nn
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -17,6 +19,16 @@ class Backbone(nn.Module):
     multiple: int
     mean: tuple[float, ...] = IMAGENET_MEAN
     std: tuple[float, ...] = IMAGENET_STD
+    fine: Mapping[int, int] = {}
+    """The channels of its maps that are finer than `stride`, by their stride."""
+
+    def pyramid(self, images: Tensor) -> tuple[Tensor, dict[int, Tensor]]:
+        """The features, and at least the `fine` maps."""
+        return self(images), {}
+
+    def early_layers(self, blocks: int) -> list[nn.Module | nn.Parameter]:
+        """Of a transformer, the embeddings and this many blocks."""
+        return []
 
     def body(self) -> nn.Module:
         """The part that can come trained, and that a recipe may freeze or train more slowly."""

@@ -17,7 +17,7 @@ class TimmBackbone(Backbone):
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        self.encoder = _create(config.backbone, config)
+        self.encoder = create(config.backbone, config, features_only=True)
         card, info = self.encoder.pretrained_cfg, self.encoder.feature_info
         self.mean, self.std = card["mean"], card["std"]
         # Vision transformers and their like take one size only, so images are resized to it.
@@ -32,20 +32,26 @@ class TimmBackbone(Backbone):
             )
             for i in self.stages
         )
+        self._strides = info.reduction()
+        if not self.input_size:
+            self.fine = {s: c for s, c in zip(self._strides, info.channels(), strict=True) if s < self.stride}
 
     def body(self) -> nn.Module:
         return self.encoder
 
     def forward(self, images: Tensor) -> Tensor:
+        return self.pyramid(images)[0]
+
+    def pyramid(self, images: Tensor) -> tuple[Tensor, dict[int, Tensor]]:
         grid = (images.shape[2] // self.stride, images.shape[3] // self.stride)
-        maps = self.encoder(_resized(images, self.input_size) if self.input_size else images)
+        maps = self.encoder(resized(images, self.input_size) if self.input_size else images)
         if getattr(self.encoder, "output_fmt", None) == "NHWC":
             maps = [stage.permute(0, 3, 1, 2) for stage in maps]
         projected = [project(maps[i]) for i, project in zip(self.stages, self.projections, strict=True)]
         summed = projected.pop()
         for finer in reversed(projected):
-            summed = finer + _resized(summed, finer.shape[2:])
-        return _resized(summed, grid).relu()
+            summed = finer + resized(summed, finer.shape[2:])
+        return resized(summed, grid).relu(), dict(zip(self._strides, maps, strict=True))
 
 
 class VggConv5(Backbone):
@@ -55,34 +61,39 @@ class VggConv5(Backbone):
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        self.encoder = _create("vgg16.tv_in1k", config, out_indices=(-1,))
+        self.encoder = create("vgg16.tv_in1k", config, features_only=True, out_indices=(-1,))
 
     def forward(self, images: Tensor) -> Tensor:
         return self.encoder(images)[0]
 
 
-def _resized(maps: Tensor, size: tuple[int, ...]) -> Tensor:
+def resized(maps: Tensor, size: tuple[int, ...]) -> Tensor:
     return maps if maps.shape[2:] == tuple(size) else F.interpolate(maps, size, mode="bilinear")
 
 
-def _create(name: str, config: ModelConfig, **options: Any) -> Any:
+def create(name: str, config: ModelConfig, role: str = "", **options: Any) -> Any:
+    """`role` starts the names of the recipe's keys for this network, as in `detail_weights`."""
     import timm  # takes seconds, and the other backbones do without
 
     if not timm.is_model(name):
-        nearest = difflib.get_close_matches(name, ["cnn65", "vgg-conv5", "tiny", *timm.list_models()], 1, 0)
-        raise InputError("model.backbone", f"no backbone is named {name!r}.", f"did you mean {nearest[0]!r}?")
+        own = [] if role else ["cnn65", "vgg-conv5", "tiny", "dinov2-small"]
+        nearest = difflib.get_close_matches(name, [*own, *timm.list_models()], 1, 0)
+        raise InputError(
+            f"model.{role}backbone", f"no backbone is named {name!r}.", f"did you mean {nearest[0]!r}?"
+        )
     if config.weights is not None:
         if not Path(config.weights).is_file():
-            raise InputError(config.weights, "no such file.", "correct the path in model.weights.")
+            raise InputError(config.weights, "no such file.", f"correct the path in model.{role}weights.")
         options["pretrained_cfg_overlay"] = {"file": config.weights}
     pretrained = config.pretrained or config.weights is not None
     try:
-        return timm.create_model(name, pretrained=pretrained, features_only=True, **options)
+        return timm.create_model(name, pretrained=pretrained, **options)
     except Exception as error:  # timm passes on whatever the hub client, torch or safetensors raises
-        fix = "choose another model.backbone."
+        fix = f"choose another model.{role}backbone."
         if pretrained:
             fix = (
-                f"give its weights as a local file with --set model.weights=FILE (see huggingface.co/timm), "
+                f"give its weights as a local file with --set model.{role}weights=FILE "
+                "(see huggingface.co/timm), "
                 f"start from random ones with --set model.pretrained=false, or {fix}"
             )
         reason = str(error).strip().partition("\n")[0]

@@ -18,6 +18,8 @@ class DataConfig(Settings):
     """Side of the random training crop, in pixels after scaling. Without it, whole images train."""
     zoom: tuple[PositiveFloat, PositiveFloat] = (0.75, 1.5)
     """Range of a further random scale."""
+    rare_crops: float = Field(0.0, ge=0, le=1)
+    """The share of crops that are placed over a class of the image, the likelier the smaller it is."""
     flip: bool = True
     """Mirror half of the training images left to right."""
     jitter: float = Field(0.3, ge=0, lt=1)
@@ -39,6 +41,8 @@ class TrainConfig(Settings):
     lr: float = Field(2e-3, gt=0)
     backbone_lr_scale: float = Field(0.5, gt=0)
     """The backbone's rate, as a multiple of `lr`."""
+    detail_lr_scale: float = Field(0.25, gt=0)
+    """The rate of `model.detail_backbone`, as a multiple of `lr`."""
     crf_lr_scale: float = Field(1.0, gt=0)
     """The CRF's rate, as a multiple of `lr`."""
     momentum: float = Field(0.9, ge=0, lt=1)
@@ -55,6 +59,8 @@ class TrainConfig(Settings):
     """A model to start from: a run's name, a model folder or `models:/NAME@ALIAS`."""
     freeze: Literal["none", "backbone", "network"] = "none"
     """`network` trains the CRF alone."""
+    frozen_blocks: int = Field(0, ge=0)
+    """A transformer's first blocks, which stay as they are, with its embeddings."""
     validate_every: int = Field(5, ge=1)
     """Epochs between validations. The last epoch is always validated."""
 

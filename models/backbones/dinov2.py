@@ -1,0 +1,68 @@
+"""DINOv2 (Oquab et al.), from the weights that its authors publish on Hugging Face."""
+
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor, cat
+
+from scenelab.models.backbones.timm_models import create
+from scenelab.models.backbones.transformer import Transformer
+from scenelab.models.config import ModelConfig
+from scenelab.models.errors import InputError, NoWeightsError
+
+SIZES = ("small", "base", "large")
+# The parts of a published name, and timm's for them.
+RENAMED = {
+    "embeddings.cls_token": "cls_token",
+    "embeddings.position_embeddings": "pos_embed",
+    "embeddings.patch_embeddings.projection": "patch_embed.proj",
+    "encoder.layer": "blocks",
+    "attention.output.dense": "attn.proj",
+    "layer_scale": "ls",
+    "lambda1": "gamma",
+    "layernorm": "norm",
+}
+
+
+def dinov2(config: ModelConfig) -> Transformer:
+    size, repository = config.backbone.removeprefix("dinov2-"), f"facebook/{config.backbone}"
+    encoder = create(f"vit_{size}_patch14_dinov2", config.offline())
+    if config.pretrained or config.weights:
+        path = config.weights or _download(repository)
+        try:
+            encoder.load_state_dict(_as_timm_names(load_file(path)))
+        except (OSError, SafetensorError, RuntimeError, KeyError) as error:
+            raise InputError(
+                path,
+                f"not the weights of {config.backbone} ({str(error).splitlines()[0]}).",
+                f"give the file model.safetensors of huggingface.co/{repository} as model.weights.",
+            ) from error
+    return Transformer(encoder, config.features)
+
+
+def _download(repository: str) -> str:
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return hf_hub_download(repository, "model.safetensors")
+    except Exception as error:  # the hub client passes on whatever its HTTP library raises
+        reason = str(error).strip().partition("\n")[0]
+        raise NoWeightsError(
+            repository,
+            f"its weights cannot be downloaded ({reason}).",
+            "give its model.safetensors with --set model.weights=FILE, or choose another model.backbone.",
+        ) from error
+
+
+def _as_timm_names(published: dict[str, Tensor]) -> dict[str, Tensor]:
+    """timm also holds the query, key and value as one matrix, and has no mask token."""
+    weights = {}
+    for name, tensor in published.items():
+        if ".query." in name:
+            tensor = cat([published[name.replace("query", part)] for part in ("query", "key", "value")])
+            name = name.replace("attention.attention.query", "attn.qkv")
+        elif ".attention.attention." in name or name == "embeddings.mask_token":
+            continue
+        for theirs, ours in RENAMED.items():
+            name = name.replace(theirs, ours)
+        weights[name] = tensor
+    return weights

@@ -1,0 +1,80 @@
+"""Vision transformers on the image's own grid of patches, at any size."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from scenelab.models.backbones.base import Backbone
+from scenelab.models.backbones.timm_models import create, resized
+from scenelab.models.config import ModelConfig
+from scenelab.models.errors import InputError
+
+
+class Transformer(Backbone):
+    """The tokens after two thirds of the blocks and after all, projected to `model.features` and summed.
+
+    A token covers 16 pixels. For another size of patch, such as DINOv2's 14, the image is resized to match.
+    """
+
+    stride = multiple = 16
+
+    def __init__(self, encoder: Any, channels: int) -> None:
+        super().__init__()
+        self.encoder, self.channels = encoder, channels
+        self.mean, self.std = encoder.pretrained_cfg["mean"], encoder.pretrained_cfg["std"]
+        depth = len(encoder.blocks)
+        self.taps = sorted({max(1, 2 * depth // 3), depth})
+        self.projections = nn.ModuleList(nn.Linear(encoder.embed_dim, channels) for _ in self.taps)
+        self.norm = nn.BatchNorm2d(channels)
+
+    def body(self) -> nn.Module:
+        return self.encoder
+
+    def early_layers(self, blocks: int) -> list[nn.Module | nn.Parameter]:
+        e = self.encoder
+        embeddings = [part for part in (e.cls_token, e.reg_token, e.pos_embed) if part is not None]
+        return [*embeddings, e.patch_embed, e.norm_pre, *e.blocks[:blocks]]
+
+    def forward(self, images: Tensor) -> Tensor:
+        encoder, grid = self.encoder, (images.shape[2] // self.stride, images.shape[3] // self.stride)
+        tokens = encoder.norm_pre(self._embedded(images, grid))
+        projected: list[Tensor] = []
+        for number, block in enumerate(encoder.blocks, 1):
+            tokens = block(tokens)
+            if number in self.taps:
+                patches = encoder.norm(tokens[:, encoder.num_prefix_tokens :])
+                projected.append(self.projections[len(projected)](patches))
+        summed = sum(projected[1:], projected[0])
+        return self.norm(summed.unflatten(1, grid).permute(0, 3, 1, 2)).relu()
+
+    def _embedded(self, images: Tensor, grid: tuple[int, int]) -> Tensor:
+        encoder, patches = self.encoder, self.encoder.patch_embed
+        images = resized(images, (grid[0] * patches.patch_size[0], grid[1] * patches.patch_size[1]))
+        tokens = patches.norm(patches.proj(images).flatten(2).transpose(1, 2))
+        own = 0 if encoder.no_embed_class else encoder.num_prefix_tokens  # positions that are not the grid's
+        places = encoder.pos_embed[:, own:].unflatten(1, patches.grid_size).permute(0, 3, 1, 2)
+        tokens = tokens + F.interpolate(places, grid, mode="bicubic").flatten(2).transpose(1, 2)
+        if not (extra := [token for token in (encoder.cls_token, encoder.reg_token) if token is not None]):
+            return tokens
+        prefix = torch.cat(extra, 1) + (encoder.pos_embed[:, :own] if own else 0)
+        return torch.cat([prefix.expand(tokens.shape[0], -1, -1), tokens], 1)
+
+
+def timm_transformer(config: ModelConfig) -> Transformer:
+    from timm.layers import PatchEmbed
+    from timm.models import VisionTransformer
+
+    encoder = create(config.backbone, config, num_classes=0)
+    if (
+        type(encoder) is not VisionTransformer
+        or type(encoder.patch_embed) is not PatchEmbed
+        or encoder.pos_embed is None
+    ):
+        raise InputError(
+            "model.any_size",
+            f"{config.backbone} is no plain vision transformer.",
+            "leave model.any_size out, or choose one of timm's vit_ and deit3_ models.",
+        )
+    return Transformer(encoder, config.features)
