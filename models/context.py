@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from scenelab.models.config import ModelConfig
 from scenelab.models.scan import PREDECESSORS
 from scenelab.models.scan.op import dag_scan
+from scenelab.models.singular_values import excess_by_products, excess_by_svd
 
 # ‖W‖₂ times the number of predecessors. Above 1, the state grows exponentially with the image; every
 # usual initialisation is far above it. At g below 1, it stays under 1 / (1 − g) times the largest drive.
@@ -40,11 +41,11 @@ class DagRnn(nn.Module):
     @torch.no_grad()
     def bound(self) -> None:
         """Clamps W's singular values, so that the state is bounded at any image size."""
-        left, singular, right = torch.linalg.svd(self.recurrent, full_matrices=False)
         # P states have at most P times the norm when summed, and √P times when side by side.
-        growth = PREDECESSORS[self.neighborhood] ** (1 if left.shape == right.shape else 0.5)
-        excess = (singular - LARGEST_GAIN / growth).clamp(min=0)
-        self.recurrent.sub_(left * excess[:, None] @ right)
+        is_shared = self.recurrent.shape[1] == self.recurrent.shape[2]
+        limit = LARGEST_GAIN / PREDECESSORS[self.neighborhood] ** (1 if is_shared else 0.5)
+        excess = excess_by_svd if self.recurrent.device.type == "cpu" else excess_by_products
+        self.recurrent.sub_(excess(self.recurrent, limit))
 
 
 class Enn(nn.Module):

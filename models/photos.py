@@ -4,9 +4,12 @@ import numpy as np
 from PIL import Image, ImageOps
 
 
-def as_shown(photo: Image.Image) -> Image.Image:
-    """With its EXIF orientation applied, and without transparency."""
-    photo = ImageOps.exif_transpose(photo)
+def as_shown(photo: Image.Image, in_place: bool = False) -> Image.Image:
+    """With its EXIF orientation applied, and without transparency. `in_place` saves a copy of `photo`."""
+    if in_place:
+        ImageOps.exif_transpose(photo, in_place=True)
+    else:
+        photo = ImageOps.exif_transpose(photo)
     if photo.mode.startswith("I;16"):  # Pillow's own conversion would clip these modes at 255
         photo = Image.fromarray((np.asarray(photo) >> 8).astype(np.uint8))
     elif photo.mode in ("I", "F"):

@@ -30,8 +30,8 @@ class SpatialTerm:
             return self._convolve(q)
         # Averaging over cells and repeating within them are transposes, so the term stays symmetric.
         height, width = q.shape[2:]
-        cells = F.avg_pool2d(q, self.grid, ceil_mode=True, divisor_override=self.grid**2)
-        return F.interpolate(self._convolve(cells), scale_factor=self.grid)[:, :, :height, :width]
+        convolved = self._convolve(_cell_means(q, self.grid))
+        return F.interpolate(convolved, scale_factor=self.grid)[:, :, :height, :width]
 
     def _convolve(self, q: Tensor) -> Tensor:
         own, pairs, basis = self.kernels.own, self.kernels.pairs, self.kernels.basis
@@ -87,7 +87,9 @@ def bilateral_lattice(
     """g [N, red, green, blue] for the N taps of half the window, and their offsets [N, 2] in pixels."""
     window = _window(config.bilateral_window, resolution, potentials.potts)
     taps, offsets, area = (part.flatten(0, 1)[len(part) ** 2 // 2 + 1 :] for part in window)
-    colours = torch.cartesian_prod(*[torch.linspace(-1, 1, COLOUR_NODES).to(offsets)] * 3)
+    colours = torch.cartesian_prod(
+        *[torch.linspace(-1, 1, COLOUR_NODES, device=offsets.device).to(offsets)] * 3
+    )
     points = torch.cat([offsets[:, None].expand(-1, len(colours), 2), colours.expand(len(taps), -1, 3)], -1)
     lattice = (potentials.affinity(points) * area[:, None]).unflatten(1, (COLOUR_NODES,) * 3)
     return lattice, taps * config.bilateral_dilation
@@ -100,10 +102,24 @@ def _window(side: int, resolution: float, like: Tensor) -> tuple[Tensor, Tensor,
     """
     reach = side * resolution / 2
     radius = max(1, math.ceil(reach - 0.5))
-    steps = torch.arange(-radius, radius + 1)
-    taps = torch.stack(torch.meshgrid(steps, steps, indexing="ij"), -1)
-    covered = (reach + 0.5 - taps.to(like).abs()).clamp(0, 1).prod(-1)
-    return taps, taps.to(like) / reach, covered / covered.sum()
+    places = _taps(radius, like.device).to(like)  # a copy from the CPU would make the host wait
+    covered = (reach + 0.5 - places.abs()).clamp(0, 1).prod(-1)
+    return _taps(radius, torch.device("cpu")), places / reach, covered / covered.sum()
+
+
+def _taps(radius: int, device: torch.device) -> Tensor:
+    steps = torch.arange(-radius, radius + 1, device=device)
+    return torch.stack(torch.meshgrid(steps, steps, indexing="ij"), -1)
+
+
+def _cell_means(q: Tensor, side: int) -> Tensor:
+    """With zeros beyond the image. On a CPU, `avg_pool2d` takes five times as long."""
+    if q.shape[2] % side or q.shape[3] % side:
+        q = F.pad(q, (0, -q.shape[3] % side, 0, -q.shape[2] % side))
+    for axis in (2, 3):
+        first, *others = q.unflatten(axis, (-1, side)).unbind(axis + 1)
+        q = sum(others, first)
+    return q / side**2
 
 
 def _mix(matrix: Tensor, maps: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from scenelab.models.crf import cpu
-from scenelab.models.threads import use_torch_threads
+from scenelab.models.operators import define_operator
 
 
 def project_simplex(x: Tensor, dim: int = -1, leak: float = 0.0) -> Tensor:
@@ -18,7 +18,9 @@ def project_simplex(x: Tensor, dim: int = -1, leak: float = 0.0) -> Tensor:
     """
     if x.size(dim) == 0:
         raise ValueError(f"dimension {dim} of {list(x.shape)} is empty, so it has no simplex")
-    return _Projection.apply(x.to(torch.promote_types(x.dtype, torch.float32)), dim % x.ndim, leak)
+    dim %= x.ndim
+    shape = math.prod(x.shape[:dim]), x.shape[dim], math.prod(x.shape[dim + 1 :])
+    return _project(x.to(torch.promote_types(x.dtype, torch.float32)).reshape(shape), leak).view(x.shape)
 
 
 def project_by_sorting(x: Tensor, dim: int) -> Tensor:
@@ -29,23 +31,36 @@ def project_by_sorting(x: Tensor, dim: int) -> Tensor:
     return (shifted - threshold).clamp(min=0).movedim(-1, dim)
 
 
-class _Projection(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, dim: int, leak: float) -> Tensor:
-        if x.device.type == "cpu":
-            shape = (math.prod(x.shape[:dim]), x.shape[dim], math.prod(x.shape[dim + 1 :]))
-            result = x.new_empty(x.shape)
-            use_torch_threads()
-            cpu.project(x.detach().contiguous().numpy().reshape(shape), result.numpy().reshape(shape))
-        else:
-            result = project_by_sorting(x, dim)
-        ctx.save_for_backward(result)
-        ctx.dim, ctx.leak = dim, leak
-        return result
+def plain_project(x: Tensor, leak: float) -> Tensor:
+    return project_by_sorting(x, 1).contiguous()
 
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
-        active = ctx.saved_tensors[0].detach().sign().clamp_(min=ctx.leak)
-        passed = grad * active
-        mean = passed.sum(ctx.dim, keepdim=True) / active.sum(ctx.dim, keepdim=True)
-        return passed.addcmul(active, mean, value=-1), None, None
+
+def _project_on_cpu(x: Tensor, leak: float) -> Tensor:
+    result = x.new_empty(x.shape)
+    cpu.project(x.contiguous().numpy(), result.numpy())
+    return result
+
+
+_project = define_operator(
+    "project",
+    "(Tensor x, float leak) -> Tensor",  # along the middle one of three axes
+    plain=plain_project,
+    cpu=_project_on_cpu,
+    cuda="scenelab.models.crf.gpu:project",
+    shapes=lambda x, leak: x.new_empty(x.shape),
+)
+
+
+def _keep(ctx: Any, inputs: tuple[Tensor, float], output: Tensor) -> None:
+    ctx.save_for_backward(output)
+    ctx.leak = inputs[1]
+
+
+def _gradient(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+    active = ctx.saved_tensors[0].detach().sign().clamp_(min=ctx.leak)
+    passed = grad * active
+    mean = passed.sum(1, keepdim=True) / active.sum(1, keepdim=True)
+    return passed.addcmul(active, mean, value=-1), None
+
+
+torch.library.register_autograd("scenelab::project", _gradient, setup_context=_keep)

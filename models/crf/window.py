@@ -1,19 +1,20 @@
 """Links between nearby pixels: their weights by colour difference, and filtering along them.
 
 `offsets` [N, 2] holds (down, right) for one half of the window, so down is never negative. A link serves
-both of its pixels, which makes the filter symmetric whatever the weights.
+both of its pixels, which makes the filter symmetric whatever the weights. Keep `offsets` on the CPU.
 """
 
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from scenelab.models.crf import cpu
-from scenelab.models.threads import use_torch_threads
+from scenelab.models.operators import define_operator
 
 COLOUR_NODES = 9
 KNEE = 32.0  # puts the nodes at differences of 0, ±9, ±26, ±64 and ±255: finest where it matters
@@ -34,15 +35,12 @@ def link_weights(lattice: Tensor, image: Tensor, offsets: Tensor) -> Tensor:
 
     A link that leaves the image weighs zero. The image is a constant, and gets no gradient.
     """
-    image = image.detach().to(lattice.dtype).contiguous()
-    if image.device.type == "cpu":
-        return _CompiledWeights.apply(lattice.contiguous(), image, offsets)
-    return plain_link_weights(lattice, image, offsets)
+    return _link_weights(lattice, image.detach().to(lattice.dtype).contiguous(), offsets)
 
 
 def filter_window(q: Tensor, weights: Tensor, offsets: Tensor) -> Tensor:
     """[B, C, H, W]: at each pixel, the weighted sum of `q` over the pixels that are linked to it."""
-    return _Filter.apply(q.contiguous(), weights.contiguous(), offsets)
+    return _filter(q.contiguous(), weights.contiguous(), offsets)
 
 
 def plain_link_weights(lattice: Tensor, image: Tensor, offsets: Tensor) -> Tensor:
@@ -57,8 +55,19 @@ def plain_link_weights(lattice: Tensor, image: Tensor, offsets: Tensor) -> Tenso
     return torch.stack(planes, 1) * inside
 
 
+def plain_lattice_gradient(grad: Tensor, image: Tensor, offsets: Tensor, side: int) -> Tensor:
+    """The transpose of `plain_link_weights`. A node's share falls linearly to 0 at its neighbours."""
+    out, nodes = grad.new_zeros(len(offsets), side, side, side), torch.arange(side, device=grad.device)
+    for n, own, other in _links(offsets, image):
+        places = (compress(image[other] - image[own]).clamp(-1, 1) + 1) * (side - 1) / 2
+        red, green, blue = (1 - (places.transpose(0, 1).flatten(1)[..., None] - nodes).abs()).clamp(min=0)
+        weighted = red * grad[:, n][own].reshape(-1, 1)
+        out[n] = torch.stack([(green * share[:, None]).T @ blue for share in weighted.T])
+    return out
+
+
 def plain_filter(q: Tensor, weights: Tensor, offsets: Tensor) -> Tensor:
-    out = torch.zeros_like(q)
+    out = q.new_zeros(q.shape)
     for n, own, other in _links(offsets, q):
         out[own] += weights[:, n, None][own] * q[other]
         out[other] += weights[:, n, None][own] * q[own]
@@ -82,52 +91,88 @@ def _links(offsets: Tensor, maps: Tensor) -> Iterator[tuple[int, Any, Any]]:
             yield n, own, (..., slice(dy, None), slice(left + dx, right + dx))
 
 
-class _CompiledWeights(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, lattice: Tensor, image: Tensor, offsets: Tensor) -> Tensor:
-        weights = image.new_zeros(len(image), len(offsets), *image.shape[2:])
-        use_torch_threads()
-        cpu.interpolate(
-            lattice.detach().numpy(), image.numpy(), offsets.numpy(), KNEE, weights.numpy(), False
-        )
-        ctx.save_for_backward(image, offsets)
-        ctx.shape = lattice.shape
-        return weights
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
-        image, offsets = ctx.saved_tensors
-        lattice = image.new_zeros(ctx.shape)
-        use_torch_threads()
-        cpu.interpolate(
-            lattice.numpy(), image.numpy(), offsets.numpy(), KNEE, grad.contiguous().numpy(), True
-        )
-        return lattice, None, None
+def _empty_links(maps: Tensor, offsets: Tensor) -> Tensor:
+    return maps.new_empty(maps.shape[0], offsets.shape[0], *maps.shape[2:])
 
 
-class _Filter(torch.autograd.Function):
+def _link_weights_on_cpu(lattice: Tensor, image: Tensor, offsets: Tensor) -> Tensor:
+    weights = _empty_links(image, offsets).zero_()
+    cpu.interpolate(*_arrays(lattice, image, offsets), KNEE, weights.numpy(), False)
+    return weights
+
+
+def _lattice_gradient_on_cpu(grad: Tensor, image: Tensor, offsets: Tensor, side: int) -> Tensor:
+    lattice = grad.new_zeros(len(offsets), side, side, side)
+    cpu.interpolate(*_arrays(lattice, image, offsets), KNEE, *_arrays(grad), True)
+    return lattice
+
+
+def _filter_on_cpu(q: Tensor, weights: Tensor, offsets: Tensor) -> Tensor:
+    cpu.filter_window(*_arrays(q, weights, offsets, out := q.new_empty(q.shape)))
+    return out
+
+
+def _weight_gradient_on_cpu(q: Tensor, grad: Tensor, offsets: Tensor) -> Tensor:
+    cpu.filter_weight_gradient(*_arrays(q, grad, offsets, out := _empty_links(q, offsets)))
+    return out
+
+
+def _arrays(*tensors: Tensor) -> list[np.ndarray]:
+    return [tensor.contiguous().numpy() for tensor in tensors]
+
+
+_link_weights = define_operator(
+    "link_weights",
+    "(Tensor lattice, Tensor image, Tensor offsets) -> Tensor",
+    plain=plain_link_weights,
+    cpu=_link_weights_on_cpu,
+    cuda="scenelab.models.crf.gpu:link_weights",
+    shapes=lambda lattice, image, offsets: _empty_links(image, offsets),
+)
+_lattice_gradient = define_operator(
+    "lattice_gradient",
+    "(Tensor grad, Tensor image, Tensor offsets, int side) -> Tensor",
+    plain=plain_lattice_gradient,
+    cpu=_lattice_gradient_on_cpu,
+    cuda="scenelab.models.crf.gpu:lattice_gradient",
+    shapes=lambda grad, image, offsets, side: grad.new_empty(offsets.shape[0], side, side, side),
+)
+_filter = define_operator(
+    "filter_window",
+    "(Tensor q, Tensor weights, Tensor offsets) -> Tensor",
+    plain=plain_filter,
+    cpu=_filter_on_cpu,
+    cuda="scenelab.models.crf.gpu:filter_window",
+    shapes=lambda q, weights, offsets: q.new_empty(q.shape),
+)
+_weight_gradient = define_operator(
+    "weight_gradient",
+    "(Tensor q, Tensor grad, Tensor offsets) -> Tensor",
+    plain=plain_weight_gradient,
+    cpu=_weight_gradient_on_cpu,
+    cuda="scenelab.models.crf.gpu:weight_gradient",
+    shapes=lambda q, grad, offsets: _empty_links(q, offsets),
+)
+
+
+def _keep_inputs(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs)
+
+
+@once_differentiable
+def _link_weights_backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+    lattice, image, offsets = ctx.saved_tensors
+    return _lattice_gradient(grad, image, offsets, lattice.shape[1]), None, None
+
+
+@once_differentiable
+def _filter_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor, None]:
     """The filter is its own transpose, so the backward pass is the same filter and stores nothing more."""
+    q, weights, offsets = ctx.saved_tensors
+    grad = grad.contiguous()
+    grad_q = _filter(grad, weights, offsets) if ctx.needs_input_grad[0] else None
+    return grad_q, _weight_gradient(q, grad, offsets), None
 
-    @staticmethod
-    def forward(ctx: Any, q: Tensor, weights: Tensor, offsets: Tensor) -> Tensor:
-        ctx.save_for_backward(q, weights, offsets)
-        if q.device.type != "cpu":
-            return plain_filter(q, weights, offsets)
-        out = torch.empty_like(q)
-        use_torch_threads()
-        cpu.filter_window(q.detach().numpy(), weights.detach().numpy(), offsets.numpy(), out.numpy())
-        return out
 
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor, None]:
-        q, weights, offsets = ctx.saved_tensors
-        grad = grad.contiguous()
-        grad_q = filter_window(grad, weights, offsets) if ctx.needs_input_grad[0] else None
-        if q.device.type != "cpu":
-            return grad_q, plain_weight_gradient(q, grad, offsets), None
-        grad_weights = torch.empty_like(weights)
-        use_torch_threads()
-        cpu.filter_weight_gradient(q.detach().numpy(), grad.numpy(), offsets.numpy(), grad_weights.numpy())
-        return grad_q, grad_weights, None
+torch.library.register_autograd("scenelab::link_weights", _link_weights_backward, setup_context=_keep_inputs)
+torch.library.register_autograd("scenelab::filter_window", _filter_backward, setup_context=_keep_inputs)

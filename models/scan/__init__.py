@@ -1,4 +1,4 @@
-"""The DAG recurrence: `op` picks between `cpu` and `wavefront`, and `reference` is what both must equal."""
+"""The DAG recurrence: `op` picks `cpu`, `gpu` or `wavefront`, and `reference` is what all must equal."""
 
 # For SE, SW, NW and NE: whether it runs up the rows and whether it runs leftwards along the columns.
 REVERSED = ((False, False), (False, True), (True, True), (True, False))

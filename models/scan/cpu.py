@@ -2,155 +2,193 @@
 
 Each image and direction is one task. A task walks the anti-diagonals, whose cells are independent,
 and keeps the last three in a small ring, indexed by row, that stays in the processor's cache.
+
+Arrays are flat, and indices unsigned: a view for each cell, or numba's check for a negative index, would
+cost as much as the cell's arithmetic.
 """
 
-from typing import Any
-
 import numpy as np
-from llvmlite import ir
-from numba import njit, prange, types
-from numba.core import cgutils
-from numba.extending import intrinsic
+from numba import njit, prange, uint64
 
 from scenelab.models.scan import REVERSED
+from scenelab.models.scan.vectors import TILE_COLUMNS, TILE_ROWS, multiply_tile, prefetch
 
-TILE_ROWS = 4
-TILE_COLUMNS = 16
+CACHE_LINE = 16  # float32 numbers
+
+Sizes = tuple[int, ...]
 
 
-@intrinsic
-def _add_tile(typing: Any, out: Any, a: Any, b: Any, row: Any, column: Any, depth: Any) -> Any:
-    """One tile of out += a[:, :depth] @ b[:depth], at (row, column). `a` may have any strides.
+@njit(inline="always")
+def _zeros(count: int, like: np.ndarray) -> np.ndarray:
+    """Starts on a cache line, so that no vector lies across two."""
+    spare = np.zeros(count + CACHE_LINE, like.dtype)
+    return spare[-np.int64(spare.ctypes.data) % 64 // like.itemsize :]
 
-    Written with LLVM vectors, as numba's own loops would not keep the tile's sums in registers, and a
-    BLAS call for each diagonal would start threads of its own inside ours.
+
+@njit(inline="always")
+def _in_strips(matrix: np.ndarray, pitch: int) -> np.ndarray:
+    """Each strip of a tile's columns is contiguous."""
+    size = len(matrix)
+    strips = _zeros(size * pitch, matrix)
+    for k in range(size):
+        for c in range(size):
+            strips[(c - c % TILE_COLUMNS) * size + k * TILE_COLUMNS + c % TILE_COLUMNS] = matrix[k, c]
+    return strips
+
+
+@njit(inline="always")
+def _walk(task: int, shape: Sizes, strides: Sizes, backward: bool) -> tuple[int, int, int]:
+    """The offset of a task's first cell, and the steps to the next row and to the next column."""
+    b, d = divmod(task, 4)
+    origin, down, right = b * strides[0] + d * strides[1], strides[2], strides[3]
+    if REVERSED[d][0] != backward:
+        origin, down = origin + (shape[2] - 1) * down, -down
+    if REVERSED[d][1] != backward:
+        origin, right = origin + (shape[3] - 1) * right, -right
+    return origin, down, right
+
+
+@njit(inline="always")
+def _recur(
+    product: np.ndarray,
+    summed: np.ndarray,
+    ring: np.ndarray,
+    strips: np.ndarray,
+    t: int,
+    top: int,
+    end: int,
+    shape: Sizes,
+    pitch: int,
+    corner: bool,
+) -> None:
+    """For rows top..end of diagonal t: the sum over the cells just before, and its product with the matrix.
+
+    Both are numbered from `top`. Each diagonal of the ring has a row of zeros above the image.
     """
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        row, column, depth = arguments[3:]
-        element = signature.args[0].dtype
-        vector = ir.VectorType(context.get_value_type(element), TILE_COLUMNS)
-        align = element.bitwidth // 8
-        lanes = ir.Constant(ir.VectorType(ir.IntType(32), TILE_COLUMNS), [0] * TILE_COLUMNS)
-
-        def address(argument: int, *index: Any) -> Any:
-            kind = signature.args[argument]
-            array = context.make_array(kind)(context, builder, arguments[argument])
-            return cgutils.get_item_pointer(context, builder, kind, array, index)
-
-        rows = [builder.add(row, row.type(r)) for r in range(TILE_ROWS)]
-        targets = [builder.bitcast(address(0, r, column), vector.as_pointer()) for r in rows]
-        sums = [cgutils.alloca_once_value(builder, builder.load(t, align=align)) for t in targets]
-        with cgutils.for_range(builder, depth) as loop:
-            right = builder.bitcast(address(2, loop.index, column), vector.as_pointer())
-            right = builder.load(right, align=align)
-            for r, total in zip(rows, sums, strict=True):
-                scalar = builder.load(address(1, r, loop.index))
-                left = builder.insert_element(vector(None), scalar, ir.IntType(32)(0))
-                product = builder.fmul(builder.shuffle_vector(left, left, lanes), right, flags=["contract"])
-                builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
-        for total, target in zip(sums, targets, strict=True):
-            builder.store(builder.load(total), target, align=align)
-
-    return types.void(out, a, b, types.intp, types.intp, types.intp), generate
-
-
-@njit(inline="always")
-def _add_product(out: np.ndarray, a: np.ndarray, b: np.ndarray, rows: int, depth: int) -> None:
-    """out[:rows] += a[:rows, :depth] @ b[:depth]. Rows up to the next whole tile are overwritten too."""
-    for column in range(0, out.shape[1], TILE_COLUMNS):
-        for row in range(0, rows, TILE_ROWS):
-            _add_tile(out, a, b, row, column, depth)
-
-
-@njit(inline="always")
-def _sum_neighbours(summed: np.ndarray, ring: np.ndarray, t: int, top: int, end: int, corner: bool) -> None:
-    """For rows top..end of diagonal t, the sum over the cells that came just before. Ring row 0 is zero."""
-    previous, before = ring[(t + 2) % 3], ring[(t + 1) % 3]
-    for i in range(top, end):
-        total, above, left, diagonal = summed[i - top], previous[i], previous[i + 1], before[i]
-        for c in range(total.shape[0]):
-            total[c] = above[c] + left[c] + diagonal[c] if corner else above[c] + left[c]
-
-
-@njit(inline="always")
-def _padded(matrix: np.ndarray) -> np.ndarray:
-    size = matrix.shape[0]
-    padded = np.zeros((size, -(-size // TILE_COLUMNS) * TILE_COLUMNS), matrix.dtype)
-    padded[:, :size] = matrix
-    return padded
+    size, span = shape[4], (1 + shape[2]) * pitch
+    above, left = uint64((t + 2) % 3 * span + top * pitch), uint64((t + 2) % 3 * span + (top + 1) * pitch)
+    diagonal = uint64((t + 1) % 3 * span + top * pitch)
+    if corner:
+        for c in range(uint64((end - top) * pitch)):
+            summed[c] = ring[above + c] + ring[left + c] + ring[diagonal + c]
+    else:
+        for c in range(uint64((end - top) * pitch)):
+            summed[c] = ring[above + c] + ring[left + c]
+    for column in range(0, pitch, TILE_COLUMNS):
+        for at in range(0, (end - top) * pitch, TILE_ROWS * pitch):
+            to, strip = at + column, column * size
+            multiply_tile(product, to, pitch, summed, at, pitch, 1, strips, strip, TILE_COLUMNS, size, False)
 
 
 @njit(nogil=True, cache=True)
 def _forward_task(
-    drive: np.ndarray, weight: np.ndarray, hidden: np.ndarray, up: bool, leftwards: bool, corner: bool
+    task: int,
+    drive: np.ndarray,
+    weight: np.ndarray,
+    hidden: np.ndarray,
+    shape: Sizes,
+    strides: Sizes,
+    corner: bool,
 ) -> None:
-    height, width, size = drive.shape
-    matrix = _padded(weight.T)
-    ring = np.zeros((3, 1 + height, matrix.shape[1]), drive.dtype)
-    summed = np.zeros((height + TILE_ROWS, matrix.shape[1]), drive.dtype)
-    product = np.zeros_like(summed)
-    zero = drive.dtype.type(0)
+    height, width, size = shape[2:]
+    pitch, zero = -(-size // TILE_COLUMNS) * TILE_COLUMNS, drive.dtype.type(0)
+    origin, down, right = _walk(task, shape, strides, False)
+    strips, ring = _in_strips(weight[task % 4].T, pitch), _zeros(3 * (1 + height) * pitch, drive)
+    summed, product = _zeros((height + TILE_ROWS) * pitch, drive), _zeros((height + TILE_ROWS) * pitch, drive)
     for t in range(height + width - 1):
         top, end = max(0, t - width + 1), min(t + 1, height)
-        _sum_neighbours(summed, ring, t, top, end, corner)
-        product[: end - top] = 0
-        _add_product(product, summed, matrix, end - top, size)
+        _recur(product, summed, ring, strips, t, top, end, shape, pitch, corner)
         for i in range(top, end):
-            y, x = height - 1 - i if up else i, width - 1 - (t - i) if leftwards else t - i
-            source, recurrent = drive[y, x], product[i - top]
-            state, result = ring[t % 3, i + 1], hidden[y, x]
-            for c in range(size):
-                value = source[c] + recurrent[c]
-                state[c] = result[c] = zero if value < zero else value  # NaN passes, as in torch.relu
+            at = origin + i * down + (t - i) * right
+            cell, row, state = (
+                uint64(at),
+                uint64((i - top) * pitch),
+                uint64((t % 3 * (1 + height) + i + 1) * pitch),
+            )
+            for c in range(uint64(size)):
+                value = drive[cell + c] + product[row + c]
+                ring[state + c] = hidden[cell + c] = zero if value < zero else value  # NaN passes, as in relu
+            for ahead in range(at + right, at + right + size, CACHE_LINE):
+                prefetch(drive, ahead)
+                prefetch(hidden, ahead)
 
 
 @njit(nogil=True, cache=True)
 def _backward_task(
-    grad_hidden: np.ndarray,
+    task: int,
+    grad: np.ndarray,
     hidden: np.ndarray,
     weight: np.ndarray,
-    grad_drive: np.ndarray,
+    errors: np.ndarray,
     grad_weight: np.ndarray,
-    up: bool,
-    leftwards: bool,
+    shape: Sizes,
+    strides: Sizes,
     corner: bool,
 ) -> None:
-    height, width, size = hidden.shape
-    matrix = _padded(weight)
-    ring = np.zeros((3, 1 + height, matrix.shape[1]), hidden.dtype)
-    summed = np.zeros((height + TILE_ROWS, matrix.shape[1]), hidden.dtype)
-    product, states = np.zeros_like(summed), np.zeros_like(summed)
-    grad_matrix = np.zeros((matrix.shape[1], matrix.shape[1]), hidden.dtype)
-    zero = hidden.dtype.type(0)
+    height, width, size = shape[2:]
+    pitch, zero = -(-size // TILE_COLUMNS) * TILE_COLUMNS, grad.dtype.type(0)
+    origin, down, right = _walk(task, shape, strides, True)
+    strips, ring = _in_strips(weight[task % 4], pitch), _zeros(3 * (1 + height) * pitch, grad)
+    summed, product = _zeros((height + TILE_ROWS) * pitch, grad), _zeros((height + TILE_ROWS) * pitch, grad)
+    states, change = _zeros(height * pitch, grad), _zeros((size + TILE_ROWS) * pitch, grad)
     for t in range(height + width - 1):
         top, end = max(0, t - width + 1), min(t + 1, height)
-        _sum_neighbours(summed, ring, t, top, end, corner)
-        product[: end - top] = 0
-        _add_product(product, summed, matrix, end - top, size)
+        _recur(product, summed, ring, strips, t, top, end, shape, pitch, corner)
         for i in range(top, end):
-            y, x = height - 1 - i if up else i, width - 1 - (t - i) if leftwards else t - i
-            direct, indirect, state = grad_hidden[y, x], product[i - top], hidden[y, x]
-            error, result, kept = ring[t % 3, i + 1], grad_drive[y, x], states[i - top]
-            for c in range(size):
-                value = direct[c] + indirect[c]
-                error[c] = result[c] = zero if state[c] <= zero else value
-            for c in range(size):
-                kept[c] = state[c]
-        _add_product(grad_matrix, summed.T, states, size, end - top)  # ΔW, while both are in the cache
-    grad_weight[:] = grad_matrix[:size, :size]
+            at = origin + i * down + (t - i) * right
+            cell, row, error = (
+                uint64(at),
+                uint64((i - top) * pitch),
+                uint64((t % 3 * (1 + height) + i + 1) * pitch),
+            )
+            for c in range(uint64(size)):
+                states[row + c] = state = hidden[cell + c]
+                value = grad[cell + c] + product[row + c]
+                ring[error + c] = errors[cell + c] = zero if state <= zero else value
+            for ahead in range(at + right, at + right + size, CACHE_LINE):
+                prefetch(grad, ahead)
+                prefetch(hidden, ahead)
+                prefetch(errors, ahead)
+        for column in range(0, pitch, TILE_COLUMNS):  # ΔW += summedᵀ @ states, while both are in the cache
+            for unit in range(0, size, TILE_ROWS):
+                to, cells = unit * pitch + column, end - top
+                multiply_tile(change, to, pitch, summed, unit, 1, pitch, states, column, pitch, cells, True)
+    for unit in range(size):
+        for column in range(size):
+            grad_weight[task // 4, task % 4, unit, column] = change[unit * pitch + column]
 
 
 @njit(parallel=True, cache=True)
+def _forward(
+    drive: np.ndarray, weight: np.ndarray, hidden: np.ndarray, shape: Sizes, strides: Sizes, corner: bool
+) -> None:
+    for task in prange(4 * shape[0]):
+        _forward_task(np.int64(task), drive, weight, hidden, shape, strides, corner)
+
+
+@njit(parallel=True, cache=True)
+def _backward(
+    grad: np.ndarray,
+    hidden: np.ndarray,
+    weight: np.ndarray,
+    errors: np.ndarray,
+    grad_weight: np.ndarray,
+    shape: Sizes,
+    strides: Sizes,
+    corner: bool,
+) -> None:
+    for task in prange(4 * shape[0]):
+        _backward_task(np.int64(task), grad, hidden, weight, errors, grad_weight, shape, strides, corner)
+
+
 def scan_forward(drive: np.ndarray, weight: np.ndarray, hidden: np.ndarray, corner: bool) -> None:
-    """Eq. 2 into `hidden`. `corner` adds the diagonal predecessor of the 8-neighbourhood."""
-    for task in prange(drive.shape[0] * 4):
-        b, d = divmod(np.int64(task), 4)
-        up, leftwards = REVERSED[d]
-        _forward_task(drive[b, d], weight[d], hidden[b, d], up, leftwards, corner)
+    """Eq. 2 into `hidden`. `corner` adds the diagonal predecessor of the 8-neighbourhood.
+
+    The maps must all be in the same one of `layout`'s two orders.
+    """
+    _forward(_flat(drive), weight, _flat(hidden), hidden.shape, _strides(hidden), corner)
 
 
-@njit(parallel=True, cache=True)
 def scan_backward(
     grad_hidden: np.ndarray,
     hidden: np.ndarray,
@@ -160,16 +198,13 @@ def scan_backward(
     corner: bool,
 ) -> None:
     """Eq. 4: the scan reversed, with Wᵀ. `grad_weight` is [B, 4, D, D], one ΔW for each task."""
-    for task in prange(hidden.shape[0] * 4):
-        b, d = divmod(np.int64(task), 4)
-        up, leftwards = REVERSED[d]
-        _backward_task(
-            grad_hidden[b, d],
-            hidden[b, d],
-            weight[d],
-            grad_drive[b, d],
-            grad_weight[b, d],
-            not up,
-            not leftwards,
-            corner,
-        )
+    arrays = _flat(grad_hidden), _flat(hidden), weight, _flat(grad_drive), grad_weight
+    _backward(*arrays, hidden.shape, _strides(grad_drive), corner)
+
+
+def _flat(maps: np.ndarray) -> np.ndarray:
+    return maps.ravel("K")  # a view, in the order of memory
+
+
+def _strides(maps: np.ndarray) -> Sizes:
+    return tuple(stride // maps.itemsize for stride in maps.strides)

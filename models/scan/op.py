@@ -1,4 +1,4 @@
-"""`dag_scan`: checks its arguments, and picks the implementation by device."""
+"""`dag_scan`: checks its arguments, and calls the operator that has a kernel for each device."""
 
 from typing import Any
 
@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from scenelab.models.operators import define_operator
 from scenelab.models.scan import PREDECESSORS, cpu
-from scenelab.models.scan.wavefront import wavefront_scan
-from scenelab.models.threads import use_torch_threads
+from scenelab.models.scan.layout import empty_maps, laid_out
+from scenelab.models.scan.wavefront import wavefront_backward, wavefront_scan
 
 ONNX_DOMAIN = "scenelab"
 
@@ -39,29 +40,62 @@ def dag_scan(drive: Tensor, weight: Tensor, neighborhood: int = 8) -> Tensor:
         return torch.onnx.ops.symbolic(
             name, (drive, weight), settings, dtype=dtype, shape=drive.shape, version=1
         )
-    if drive.device.type == "cpu" and is_shared:
-        return _CompiledScan.apply(drive.contiguous(), weight.contiguous(), neighborhood == 8)
+    if is_shared:
+        return _scan(drive, weight, neighborhood == 8)
     with torch.autocast(drive.device.type, enabled=False):
         return wavefront_scan(drive, weight, neighborhood)
 
 
-class _CompiledScan(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, drive: Tensor, weight: Tensor, corner: bool) -> Tensor:
-        hidden = torch.empty_like(drive)
-        use_torch_threads()
-        cpu.scan_forward(drive.detach().numpy(), weight.detach().numpy(), hidden.numpy(), corner)
-        ctx.save_for_backward(hidden, weight)
-        ctx.corner = corner
-        return hidden
+def plain_scan(drive: Tensor, weight: Tensor, corner: bool) -> Tensor:
+    return empty_maps(drive).copy_(wavefront_scan(drive, weight, 8 if corner else 4))
 
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad_hidden: Tensor) -> tuple[Tensor, Tensor, None]:
-        hidden, weight = ctx.saved_tensors
-        grad_drive = torch.empty_like(hidden)
-        grad_weight = weight.new_empty(len(hidden), *weight.shape)
-        tensors = (grad_hidden.contiguous(), hidden, weight, grad_drive, grad_weight)
-        use_torch_threads()
-        cpu.scan_backward(*(tensor.detach().numpy() for tensor in tensors), ctx.corner)
-        return grad_drive, grad_weight.sum(0), None
+
+def plain_scan_backward(grad: Tensor, hidden: Tensor, weight: Tensor, corner: bool) -> tuple[Tensor, Tensor]:
+    errors, grad_weight = wavefront_backward(grad, hidden, weight, 8 if corner else 4)
+    return empty_maps(hidden).copy_(errors), grad_weight
+
+
+def _scan_on_cpu(drive: Tensor, weight: Tensor, corner: bool) -> Tensor:
+    hidden = empty_maps(drive)
+    cpu.scan_forward(laid_out(drive, hidden).numpy(), weight.contiguous().numpy(), hidden.numpy(), corner)
+    return hidden
+
+
+def _scan_backward_on_cpu(
+    grad: Tensor, hidden: Tensor, weight: Tensor, corner: bool
+) -> tuple[Tensor, Tensor]:
+    errors, by_image = empty_maps(hidden), weight.new_empty(len(hidden), *weight.shape)
+    given = laid_out(grad, errors).numpy(), laid_out(hidden, errors).numpy(), weight.contiguous().numpy()
+    cpu.scan_backward(*given, errors.numpy(), by_image.numpy(), corner)
+    return errors, by_image.sum(0)
+
+
+_scan = define_operator(
+    "scan",
+    "(Tensor drive, Tensor weight, bool corner) -> Tensor",
+    plain=plain_scan,
+    cpu=_scan_on_cpu,
+    cuda="scenelab.models.scan.gpu:scan",
+    shapes=lambda drive, weight, corner: empty_maps(drive),
+)
+_scan_backward = define_operator(
+    "scan_backward",
+    "(Tensor grad, Tensor hidden, Tensor weight, bool corner) -> (Tensor, Tensor)",
+    plain=plain_scan_backward,
+    cpu=_scan_backward_on_cpu,
+    cuda="scenelab.models.scan.gpu:scan_backward",
+    shapes=lambda grad, hidden, weight, corner: (empty_maps(hidden), weight.new_empty(weight.shape)),
+)
+
+
+def _keep(ctx: Any, inputs: tuple[Tensor, Tensor, bool], output: Tensor) -> None:
+    ctx.save_for_backward(output, inputs[1])
+    ctx.corner = inputs[2]
+
+
+@once_differentiable
+def _gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    return *_scan_backward(grad, *ctx.saved_tensors, ctx.corner), None
+
+
+torch.library.register_autograd("scenelab::scan", _gradients, setup_context=_keep)

@@ -9,26 +9,48 @@ from scenelab.models.scan import REVERSED
 
 def wavefront_scan(drive: Tensor, weight: Tensor, neighborhood: int = 8) -> Tensor:
     """`dag_scan` in H + W − 1 steps, with the directions and the batch side by side."""
+    return _turn_southeast(_sweep(_turn_southeast(drive), weight, neighborhood))
+
+
+def wavefront_backward(
+    grad: Tensor, hidden: Tensor, weight: Tensor, neighborhood: int
+) -> tuple[Tensor, Tensor]:
+    """Eq. 4 for a shared W: the gradients of the drive and of W. It is the scan reversed, with Wᵀ."""
+    grad, hidden = (_turn_southeast(maps).flip(2, 3) for maps in (grad, hidden))
+    errors = _sweep(grad, weight.mT, neighborhood, closed=hidden <= 0)
+    padded = F.pad(errors, (0, 0, 1, 0, 1, 0))
+    summed = (
+        padded[:, :, :-1, 1:] + padded[:, :, 1:, :-1] + (padded[:, :, :-1, :-1] if neighborhood == 8 else 0)
+    )
+    return _turn_southeast(errors.flip(2, 3)), (summed.flatten(2, 3).mT @ hidden.flatten(2, 3)).sum(0)
+
+
+def _sweep(drive: Tensor, weight: Tensor, neighborhood: int, closed: Tensor | None = None) -> Tensor:
+    """From the top left. With `closed`, those units are zero, in place of the negative ones."""
     batch, _, height, width, size = drive.shape
     rows = torch.arange(height, device=drive.device)[:, None]
     diagonal = (rows + torch.arange(width, device=drive.device)).flatten()
     order = diagonal.argsort(stable=True)  # diagonal by diagonal, each from its top row down
     spans = [(max(0, t - width + 1), min(t + 1, height)) for t in range(height + width - 1)]
-    cells = _turn_southeast(drive).flatten(2, 3).permute(1, 2, 0, 3).index_select(1, order)
 
+    def by_diagonal(maps: Tensor) -> tuple[Tensor, ...]:
+        cells = maps.flatten(2, 3).permute(1, 2, 0, 3).index_select(1, order)
+        return cells.split([end - top for top, end in spans], dim=1)
+
+    gates = [None] * len(spans) if closed is None else by_diagonal(closed)
     # A diagonal is held as [4, 1 + H, B, D], by row: zero above the image and outside the diagonal.
     previous = before = drive.new_zeros(4, 1 + height, batch, size)
     hidden = []
-    for (top, end), inputs in zip(spans, cells.split([e - t for t, e in spans], dim=1), strict=True):
+    for (top, end), inputs, gate in zip(spans, by_diagonal(drive), gates, strict=True):
         first, *others = [previous[:, top + 1 : end + 1], previous[:, top:end]]
         if neighborhood == 8:
             others.append(before[:, top:end])
         joined = sum(others, first) if weight.shape[2] == size else torch.cat([first, *others], dim=-1)
-        state = torch.baddbmm(inputs.flatten(1, 2), joined.flatten(1, 2), weight.mT).relu()
-        hidden.append(state.view(inputs.shape))
+        state = torch.baddbmm(inputs.flatten(1, 2), joined.flatten(1, 2), weight.mT).view(inputs.shape)
+        hidden.append(state.relu() if gate is None else state.masked_fill(gate, 0))
         before, previous = previous, F.pad(hidden[-1], (0, 0, 0, 0, top + 1, height - end))
     by_cell = torch.cat(hidden, dim=1).index_select(1, order.argsort())
-    return _turn_southeast(by_cell.permute(2, 0, 1, 3).unflatten(2, (height, width)))
+    return by_cell.permute(2, 0, 1, 3).unflatten(2, (height, width))
 
 
 def _turn_southeast(maps: Tensor) -> Tensor:

@@ -39,6 +39,16 @@ def test_outputs_and_gradients_match_the_reference(scan, neighborhood, shape):
     torch.testing.assert_close(results(scan, *given, neighborhood), expected, atol=1e-4, rtol=0)
 
 
+@pytest.mark.parametrize("shape", SHAPES)
+def test_directions_that_lie_side_by_side_stay_so(shape):
+    drive, weight, upstream = arguments(*shape)
+    interleaved = drive.permute(0, 2, 3, 1, 4).contiguous().permute(0, 3, 1, 2, 4)
+    assert dag_scan(interleaved, weight).permute(0, 2, 3, 1, 4).is_contiguous()
+    torch.testing.assert_close(
+        *(results(dag_scan, maps, weight, upstream, 8) for maps in (interleaved, drive))
+    )
+
+
 def test_input_need_not_be_contiguous():
     drive, weight, upstream = arguments(2, 6, 10, 8)
     given = drive.transpose(2, 3)[:, :, ::2], weight.mT, upstream.transpose(2, 3)[:, :, ::2]

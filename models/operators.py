@@ -1,0 +1,95 @@
+"""Registers a kernel as a `torch.library` operator, which PyTorch then dispatches by the tensors' device.
+
+`torch.library.custom_op` would do the same, but imports the compiler, which takes seconds.
+"""
+
+import pkgutil
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from scenelab.models.threads import use_torch_threads
+
+TOLERANCE = 1e-3  # of the largest entry
+
+Kernel = Callable[..., Any]
+
+
+def define_operator(
+    name: str, schema: str, *, plain: Kernel, cpu: Kernel, cuda: str, shapes: Kernel
+) -> Kernel:
+    """`plain` runs on any device. `cuda` names a Triton kernel's launcher, as `module:function`.
+
+    `shapes` makes the empty results, with the strides that all three give them.
+    """
+    qualified = f"scenelab::{name}"
+    torch.library.define(qualified, schema)
+    torch.library.impl(qualified, "default", partial(_in_own_precision, plain))
+    torch.library.impl(qualified, "cpu", partial(_on_torch_threads, cpu))
+    guarded = Guarded(name, lambda *arguments: pkgutil.resolve_name(cuda)(*arguments), plain)
+    torch.library.impl(qualified, "cuda", partial(_in_own_precision, guarded))
+    torch.library.register_fake(qualified, shapes)
+    return getattr(torch.ops.scenelab, name).default
+
+
+class Guarded:
+    """A float32 kernel that is trusted once it has matched its plain version on this device.
+
+    Triton's interpreter shows no races, so passing the tests without a GPU is not proof enough.
+    """
+
+    def __init__(self, name: str, kernel: Kernel, plain: Kernel) -> None:
+        self.name, self.kernel, self.plain = name, kernel, plain
+        self._trusted: set[tuple[Any, ...]] = set()
+        self._rejected = False
+
+    def __call__(self, first: Tensor, *others: Any) -> Any:
+        if self._rejected or first.dtype != torch.float32 or not first.numel():
+            return self.plain(first, *others)
+        try:
+            result = self.kernel(first, *others)
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:  # no Triton on this platform, no C compiler, or a GPU that is too old
+            return self._reject(f"does not run here ({error})", first, *others)
+        variant = (first.device, *(value for value in others if not isinstance(value, Tensor)))
+        if variant not in self._trusted:
+            expected = _listed(self.plain(*map(_in_float64, (first, *others))))
+            if all(part.isfinite().all() and part.any() for part in expected):  # or it would prove nothing
+                if not all(map(_is_close, _listed(result), expected)):
+                    return self._reject("differs from its plain version", first, *others)
+                self._trusted.add(variant)
+        return result
+
+    def _reject(self, reason: str, *arguments: Any) -> Any:
+        self._rejected = True
+        warnings.warn(
+            f"The GPU kernel {self.name} {reason}. The slower plain version takes its place.", stacklevel=2
+        )
+        return self.plain(*arguments)
+
+
+def _in_own_precision(kernel: Kernel, first: Tensor, *others: Any) -> Any:
+    with torch.autocast(first.device.type, enabled=False):
+        return kernel(first, *others)
+
+
+def _on_torch_threads(kernel: Kernel, *arguments: Any) -> Any:
+    use_torch_threads()
+    return kernel(*(value.detach() if isinstance(value, Tensor) else value for value in arguments))
+
+
+def _in_float64(value: Any) -> Any:
+    return value.double() if isinstance(value, Tensor) and value.is_floating_point() else value
+
+
+def _listed(result: Tensor | tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    return result if isinstance(result, tuple) else (result,)
+
+
+def _is_close(found: Tensor, expected: Tensor) -> bool:
+    return bool((found - expected).abs().max() <= TOLERANCE * expected.abs().max())

@@ -1,0 +1,23 @@
+"""Prints the name of each Triton kernel that gives its plain version's result."""
+
+from unittest.mock import patch
+
+from kernel_cases import assert_matches, small_cases
+
+from scenelab.models.crf import gpu as crf
+from scenelab.models.scan import gpu as scan
+
+
+def check(case):
+    assert_matches(case.launcher(*case.arguments), case.expected())
+    print(case.name)
+
+
+if __name__ == "__main__":
+    cases = small_cases()
+    for case in cases:
+        check(case)
+    # The interpreter is too slow for maps of several tiles, so the tiles shrink instead.
+    with patch.object(scan, "LARGEST_ROWS", 2), patch.object(crf, "LATTICE_ROUNDS", 4):
+        for case in cases[:2] + [case for case in cases if case.name == "lattice_gradient"]:
+            check(case)
