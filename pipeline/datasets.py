@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from dataclasses import dataclass
@@ -93,11 +93,19 @@ class LabelledImage:
 class Images:
     """The images of some splits, numbered from 0. Small enough to send to every worker."""
 
+    _contents: Callable[[int], pa.Buffer] | None = None
+
     def __init__(self, folder: Location, shards: Sequence[Shard]) -> None:
         self.paths = [folder / shard.file for shard in shards]
         self.largest = max(shard.height for shard in shards), max(shard.width for shard in shards)
         self._starts = [0, *accumulate(shard.images for shard in shards)]
         self._indices: LabelMap | None = None
+
+    def held(self, contents: Callable[[int], pa.Buffer]) -> "Images":
+        """The same images, from memory: `contents` gives the bytes of a shard, by its place in `paths`."""
+        other = copy(self)
+        other._contents = contents
+        return other
 
     def relabelled(self, indices: Sequence[int]) -> "Images":
         """The same images, in which each stored class has this index, or VOID."""
@@ -110,7 +118,8 @@ class Images:
 
     def __getitem__(self, index: int) -> LabelledImage:
         shard = bisect_right(self._starts, index) - 1
-        row = read_row(self.paths[shard], index - self._starts[shard], ["id", "image", "label"])
+        content = self._contents(shard) if self._contents else None
+        row = read_row(self.paths[shard], index - self._starts[shard], ["id", "image", "label"], content)
         try:
             photo, labels = decode_photo(row["image"]), decode_labels(row["label"])
         except OSError as error:
@@ -172,9 +181,15 @@ class Dataset:
         return images
 
 
-def read_row(shard: Location, row: int, columns: list[str] | None = None) -> dict[str, Any]:
+def read_row(
+    shard: Location, row: int, columns: list[str] | None = None, content: pa.Buffer | None = None
+) -> dict[str, Any]:
+    """From `content`, if the shard's bytes are at hand."""
     try:
-        file = _open_in_bucket(shard) if isinstance(shard, BucketPath) else pq.ParquetFile(shard)
+        if content is not None:
+            file = pq.ParquetFile(pa.BufferReader(content))
+        else:
+            file = _open_in_bucket(shard) if isinstance(shard, BucketPath) else pq.ParquetFile(shard)
         return file.read_row_group(row, columns, use_threads=False).to_pylist()[0]
     except (OSError, pa.ArrowException) as error:
         if _is_outage(shard, error):

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import pickle
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -38,13 +39,32 @@ class KnownSamples(Document):
 
 def fingerprint(sample: Sample, classes: int, source: Path) -> str | None:
     """A digest of the sample's bytes and of how they are read, wherever the source lies."""
+    return _with_files(_readers(sample, classes, source), sample)
+
+
+def fingerprints(samples: Sequence[Sample], classes: int, source: Path | None) -> list[str | None]:
+    """Of each. Most layouts have one reader for all samples, which is then described once."""
+    readers: dict[tuple[int, int, Path], bytes] = {}
+    marks = []
+    for sample in samples:
+        key = id(sample.read_image), id(sample.read_label), source or sample.image.parent
+        if key not in readers:
+            readers[key] = _readers(sample, classes, key[2])
+        marks.append(_with_files(readers[key], sample))
+    return marks
+
+
+def _readers(sample: Sample, classes: int, source: Path) -> bytes:
     encoded = io.BytesIO()
     _Portable(encoded, source).dump((classes, sample.read_image, sample.read_label))
-    total = hashlib.sha256(encoded.getvalue())
+    return encoded.getvalue()
+
+
+def _with_files(readers: bytes, sample: Sample) -> str | None:
+    total = hashlib.sha256(readers)
     try:
         for path in (sample.image, sample.label) if sample.opens_label else (sample.image,):
-            with path.open("rb") as file:
-                total.update(hashlib.file_digest(file, "sha256").digest())
+            total.update(hashlib.sha256(path.read_bytes()).digest())
     except OSError:  # reading the sample will explain it
         return None
     return total.hexdigest()[:32]

@@ -1,5 +1,6 @@
 """A plain function over a list, as a Ray Data job."""
 
+import math
 import pickle
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -10,6 +11,8 @@ from scenelab.pipeline import cluster, runtime
 from scenelab.pipeline.formats.base import ParallelMap
 from scenelab.pipeline.workspace import Workspace
 
+TASKS_PER_CORE = 8
+
 
 def parallel_map(function: Callable[[Any], Any], items: Sequence[Any], here: bool = False) -> list[Any]:
     """`[function(item) for item in items]`, in Ray Data tasks. With `here`, on the driver's node only."""
@@ -19,7 +22,10 @@ def parallel_map(function: Callable[[Any], Any], items: Sequence[Any], here: boo
     import ray.data
 
     def apply(row: dict[str, Any]) -> dict[str, Any]:
-        return {"index": row["index"], "result": pickle.dumps(function(pickle.loads(row["item"])))}
+        return {
+            "start": row["start"],
+            "results": pickle.dumps(list(map(function, pickle.loads(row["items"])))),
+        }
 
     options: dict[str, Any] = {}
     if here:  # a head often offers no CPU to Ray, so the tasks ask for none and are counted instead
@@ -28,11 +34,15 @@ def parallel_map(function: Callable[[Any], Any], items: Sequence[Any], here: boo
         options = {"num_cpus": 0, "label_selector": cluster.this_node(), "compute": pool}
     else:
         cores = int(sum(cluster.Capacity.read().cores_by_node()))
-    rows = [{"index": index, "item": pickle.dumps(item)} for index, item in enumerate(items)]
-    blocks = ray.data.from_items(rows, override_num_blocks=min(len(rows), 8 * cores))
+    size = math.ceil(len(items) / (TASKS_PER_CORE * cores))
+    rows = [{"start": n, "items": pickle.dumps(items[n : n + size])} for n in range(0, len(items), size)]
     with runtime.unwrapped_errors():
-        results = blocks.map(apply, **options).take_all()
-    return [pickle.loads(row["result"]) for row in sorted(results, key=lambda row: row["index"])]
+        done = ray.data.from_items(rows, override_num_blocks=len(rows)).map(apply, **options).take_all()
+    return [
+        result
+        for row in sorted(done, key=lambda row: row["start"])
+        for result in pickle.loads(row["results"])
+    ]
 
 
 def reading_map(workspace: Workspace, source: Path) -> ParallelMap:

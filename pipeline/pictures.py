@@ -2,6 +2,7 @@
 
 import colorsys
 import io
+import zlib
 
 import numpy as np
 from PIL import Image
@@ -13,13 +14,14 @@ PREVIEW_SIDE = 480
 
 
 def decode_photo(encoded: bytes) -> Image.Image:
-    return as_shown(Image.open(io.BytesIO(encoded)))
+    return as_shown(Image.open(io.BytesIO(encoded)), in_place=True)
 
 
 def encode_labels(labels: LabelMap, classes: int) -> bytes:
     """A PNG in which void is 255, or 65535 with more than 255 classes."""
     encoded = io.BytesIO()
-    Image.fromarray(labels.astype(np.uint8 if classes <= 255 else np.uint16)).save(encoded, "PNG")
+    picture = Image.fromarray(labels.astype(np.uint8 if classes <= 255 else np.uint16))
+    picture.save(encoded, "PNG", compress_type=zlib.Z_RLE)  # as small for label maps, in half the time
     return encoded.getvalue()
 
 

@@ -20,6 +20,8 @@ WORKER_ENVIRONMENT = {
     # Idle OpenMP threads would spin on the cores that Ray Data's tasks share with them.
     "OMP_WAIT_POLICY": "passive",
 }
+# But to sleep between any two of a step's operations costs a twentieth of its time.
+BRIEF_SPIN = {"GOMP_SPINCOUNT": "30000"}
 # How to reach a bucket. Credentials are never among them: Ray shows a job's environment in its dashboard.
 STORAGE_SETTINGS = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_REGION", "AWS_DEFAULT_REGION")
 
@@ -48,11 +50,20 @@ def connect() -> None:
     ray.data.DataContext.get_current().enable_progress_bars = False
 
 
+def _worker_environment() -> dict[str, str]:
+    """Whoever shares the cores with other work sets OMP_WAIT_POLICY=passive, and then nothing spins."""
+    return WORKER_ENVIRONMENT | (
+        {} if os.environ.get("OMP_WAIT_POLICY", "").lower() == "passive" else BRIEF_SPIN
+    )
+
+
 def _cluster_environment() -> dict[str, str]:
     """Ray refuses a variable that the submitted job already sets."""
     job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}"))
     taken = (job.get("runtime_env") or {}).get("env_vars", {})
-    wanted = WORKER_ENVIRONMENT | {name: os.environ[name] for name in STORAGE_SETTINGS if name in os.environ}
+    wanted = _worker_environment() | {
+        name: os.environ[name] for name in STORAGE_SETTINGS if name in os.environ
+    }
     return {name: value for name, value in wanted.items() if name not in taken}
 
 
@@ -67,7 +78,7 @@ def _start_private() -> None:
     # After its usual second, Ray Data's idle workers would end, and be started again for every epoch.
     os.environ.setdefault("RAY_idle_worker_killing_time_threshold_ms", "300000")
     loopback = "lo0" if os.uname().sysname == "Darwin" else "lo"
-    workers = WORKER_ENVIRONMENT | {
+    workers = _worker_environment() | {
         "HOME": str(Path.home()),
         "GLOO_SOCKET_IFNAME": loopback,
         "SCENELAB_PRIVATE_RAY": "1",

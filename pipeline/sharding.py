@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from scenelab.models.labels import VOID
+from scenelab.models.labels import VOID, LabelMap
 from scenelab.pipeline.buckets import Location
 from scenelab.pipeline.datasets import Shard, is_whole, read_row, write_shard
-from scenelab.pipeline.fingerprints import Known, fingerprint
+from scenelab.pipeline.fingerprints import Known, fingerprints
 from scenelab.pipeline.formats.base import Sample
 from scenelab.pipeline.formats.decoding import open_photo
 from scenelab.pipeline.formats.problems import OtherSize, Problem
@@ -91,7 +91,7 @@ def pack(
     rows: list[dict[str, Any] | Known] = []
     found: list[tuple[str | None, int, int]] = []
     # All before any is read, as a reader keeps tables from its first use.
-    marks = [fingerprint(sample, classes, source or sample.image.parent) for sample in samples]
+    marks = fingerprints(samples, classes, source)
     for sample, mark in zip(samples, marks, strict=True):
         old = known.get(sample.id)
         if old and old.fingerprint == mark and old.shard in whole:
@@ -151,7 +151,7 @@ def _read(sample: Sample, classes: int, problems: list[Problem]) -> tuple[dict[s
     if labels.shape != (photo.height, photo.width):
         problems.append(_other_size(sample, photo.size, labels.shape))
         return None
-    counts = np.bincount(labels[labels != VOID], minlength=classes)
+    counts, pixels = _class_counts(labels, classes), photo.tobytes()
     row = {
         "id": sample.id,
         "image": encoded,
@@ -166,10 +166,17 @@ def _read(sample: Sample, classes: int, problems: list[Problem]) -> tuple[dict[s
         sample.split,
         sample.id,
         digest([sample.split, sample.id, *parts]),
-        hashlib.sha256(photo.tobytes()).digest(),
+        hashlib.sha256(pixels).digest(),
         {int(index): int(counts[index]) for index in np.flatnonzero(counts)},
-        int(np.max(photo.getextrema())),
+        int(np.frombuffer(pixels, np.uint8).max()),
     )
+
+
+def _class_counts(labels: LabelMap, classes: int) -> np.ndarray:
+    """By runs of equal pixels, which are long."""
+    flat = labels.ravel()
+    ends = np.append(np.flatnonzero(flat[1:] != flat[:-1]), flat.size - 1)
+    return np.bincount(flat[ends] - VOID, np.diff(ends, prepend=-1), 1 + classes)[1:].astype(np.int64)
 
 
 def _other_size(sample: Sample, size: tuple[int, int], shape: tuple[int, ...]) -> OtherSize:

@@ -39,7 +39,7 @@ def too_large(path: Path) -> TooLarge:
 
 def open_photo(path: Path, encoded: bytes) -> Image.Image:
     with decoding(path):
-        return as_shown(_one_page(path, encoded))
+        return as_shown(_one_page(path, encoded), in_place=True)
 
 
 def open_mask(path: Path) -> Image.Image:

@@ -1,7 +1,7 @@
 """SIFT Flow and Barcelona, as Tighe and Lazebnik package them: Images/, .mat labels and TestSet1.txt."""
 
 import io
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
@@ -15,6 +15,7 @@ from scenelab.pipeline.formats.pairing import named, pair_folders
 from scenelab.pipeline.formats.problems import Problem, UnknownValue, Unreadable
 
 LABEL_FOLDERS = ("SemanticLabels", "LabelsSemantic")
+HEADER_TEXT = 116
 
 
 def _matches(root: Path) -> bool:
@@ -51,40 +52,68 @@ def _read_list(path: Path, ids: set[str]) -> list[str]:
     return listed
 
 
-def _read_variable(path: Path, name: str) -> np.ndarray:
+def _variables(path: Path, *wanted: str) -> list[bytes]:
+    """Each as a .mat file of its own, still undecoded."""
     from scipy.io import loadmat
+    from scipy.io.matlab import matfile_version, varmats_from_mat
 
     with decoding(path):
-        content = loadmat(io.BytesIO(files.read_bytes(path)), variable_names=[name])
-    if name not in content:
+        file = io.BytesIO(files.read_bytes(path))
+        if matfile_version(file)[0] == 1:  # whose header starts with the time of saving, as text
+            found = {
+                name: b" " * HEADER_TEXT + part.getvalue()[HEADER_TEXT:]
+                for name, part in varmats_from_mat(file)
+            }
+        else:
+            found = dict.fromkeys(loadmat(file), file.getvalue())
+    if missing := [name for name in wanted if name not in found]:
         raise Unreadable(
-            path, f"it has no variable {name}.", "save the label map as S and its classes as names."
+            path, f"it has no variable {missing[0]}.", "save the label map as S and its classes as names."
         )
-    return content[name]
+    return [found[name] for name in wanted]
 
 
-def _read_names(path: Path) -> list[str]:
-    return ["".join(map(str, np.ravel(cell))).strip() for cell in _read_variable(path, "names").ravel()]
+def _decoded(variable: bytes, name: str) -> np.ndarray:
+    from scipy.io import loadmat
+
+    return loadmat(io.BytesIO(variable), variable_names=[name])[name]
 
 
-def _names_if_readable(path: Path) -> list[str]:
+def _names(path: Path, variable: bytes) -> tuple[str, ...]:
+    with decoding(path):
+        return _decoded_names(variable)
+
+
+@lru_cache(64)
+def _decoded_names(variable: bytes) -> tuple[str, ...]:
+    """Most files repeat one list, which takes longer to decode than the label map."""
+    return tuple("".join(map(str, np.ravel(cell))).strip() for cell in _decoded(variable, "names").ravel())
+
+
+def _names_if_readable(path: Path) -> tuple[str, ...]:
     try:
-        return _read_names(path)
+        return _names(path, *_variables(path, "names"))
     except Problem:
-        return []  # reported when the label is read
+        return ()  # reported when the label is read
 
 
 def _read_label(path: Path, indices: dict[str, int]) -> LabelMap:
-    values, names = _read_variable(path, "S"), _read_names(path)
+    matrix, listed = _variables(path, "S", "names")
+    with decoding(path):
+        values, names = _decoded(matrix, "S"), _names(path, listed)
     if values.ndim != 2 or values.dtype.kind not in "iuf" or not values.size:
         raise Unreadable(path, "S is not a matrix of numbers.", "save the label map as S.")
-    if (stray := (values > len(names)) | (values % 1 != 0)).any():
+    stray = values > len(names)
+    if values.dtype.kind == "f":
+        stray |= values % 1 != 0
+    if stray.any():
         raise UnknownValue(
             path,
             f"the value {values[stray][0]} in S is no class.",
             f"use 1 to {len(names)} for the classes in names, and 0 for void.",
         )
-    return np.array([VOID, *(indices[name] for name in names)], np.int16)[values.clip(min=0).astype(np.intp)]
+    table = np.array([VOID, *(indices[name] for name in names)], np.int16)
+    return table.take(values.astype(np.intp, order="C"), mode="clip")
 
 
 SUPERPARSING = Format(

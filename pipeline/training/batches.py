@@ -6,7 +6,7 @@ number of workers, and after a restart.
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -53,7 +53,9 @@ class Augmenter:
         if config.crop and not config.patches:
             tallest, widest = scaled_size(self.images.largest, config.scale)
             window = min(config.crop, tallest), min(config.crop, widest)
-        photo, labels = _random_view(sample.image, sample.labels, size, window, rng)
+        is_aimed = config.rare_crops and rng.random() < config.rare_crops
+        aim = _rare_place(sample.labels, rng) if is_aimed else None
+        photo, labels = _random_view(sample.image, sample.labels, size, window, rng, aim)
         if config.jitter:
             for enhancer in (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color):
                 photo = enhancer(photo).enhance(1 + rng.uniform(-config.jitter, config.jitter))
@@ -66,10 +68,26 @@ class Augmenter:
             return _random_patches(image, labels, config.patches, rng)
         return Example(image[None].copy(), labels[None].copy())
 
+    def onwards(self, number: int) -> Example:
+        """Numbers past the last image go on into the following epochs."""
+        later, index = divmod(number, len(self.images))
+        return replace(self, epoch=self.epoch + later)(index)
+
 
 def whole_image(images: Images, index: int) -> Example:
     sample = images[index]
     return Example(np.asarray(sample.image)[None], sample.labels[None])
+
+
+def _rare_place(labels: LabelMap, rng: np.random.Generator) -> tuple[float, float] | None:
+    """A pixel of a class that is drawn by 1 / √area."""
+    areas = np.bincount(labels[labels != VOID])
+    if not len(present := np.flatnonzero(areas)):
+        return None
+    odds = areas[present] ** -0.5
+    pixel = rng.choice(np.flatnonzero(labels == rng.choice(present, p=odds / odds.sum())))
+    row, column = divmod(int(pixel), labels.shape[1])
+    return (row + 0.5) / labels.shape[0], (column + 0.5) / labels.shape[1]
 
 
 def _random_view(
@@ -78,10 +96,19 @@ def _random_view(
     size: tuple[int, int],
     window: tuple[int, int],
     rng: np.random.Generator,
+    aim: tuple[float, float] | None,
 ) -> tuple[Image.Image, LabelMap]:
-    """A part, at most `window` large, of the pair resized to `size`. Only that part is resampled."""
+    """A part, at most `window` large, of the pair resized to `size`. Only that part is resampled.
+
+    It holds the place `aim`, given in shares of the height and the width.
+    """
     height, width = min(size[0], window[0]), min(size[1], window[1])
     top, left = int(rng.integers(size[0] - height + 1)), int(rng.integers(size[1] - width + 1))
+    if aim:
+        top, left = (
+            int(np.clip(share * whole - rng.uniform(0.2, 0.8) * part, 0, whole - part))
+            for share, whole, part in zip(aim, size, (height, width), strict=True)
+        )
     box = (
         left * photo.width / size[1],
         top * photo.height / size[0],

@@ -11,11 +11,13 @@ from torch.nn.parallel import DistributedDataParallel
 
 from scenelab.models.errors import NotFiniteError
 from scenelab.models.labels import VOID
-from scenelab.models.loss import weighted_cross_entropy
+from scenelab.models.loss import soft_iou_loss, weighted_cross_entropy
 from scenelab.models.network import LabelingNetwork, overflow_advice
 from scenelab.pipeline.recipe import Recipe
 from scenelab.pipeline.training.batches import Example
 from scenelab.pipeline.training.setup import build_optimizer, compute_dtype, frozen_modules
+
+STEPS_BETWEEN_GPU_READS = 16
 
 
 def rank_and_workers() -> tuple[int, int]:
@@ -33,16 +35,19 @@ class _Objective(nn.Module):
 
     weights: Tensor
 
-    def __init__(self, network: LabelingNetwork, class_weights: Sequence[float], patches: bool) -> None:
+    def __init__(self, network: LabelingNetwork, class_weights: Sequence[float], recipe: Recipe) -> None:
         super().__init__()
-        self.network, self.patches = network, patches
+        self.network, self.patches, self.iou = network, bool(recipe.data.patches), recipe.loss.iou
         self.register_buffer("weights", torch.tensor(class_weights, dtype=torch.float32))
 
     def forward(self, groups: list[tuple[Tensor, Tensor]], pixels: Tensor) -> Tensor:
         score = self.network.classify_patches if self.patches else self.network
-        losses = [
-            weighted_cross_entropy(score(images), labels, self.weights, pixels) for images, labels in groups
-        ]
+        losses = []
+        for images, labels in groups:
+            scores = score(images).float()
+            losses.append(weighted_cross_entropy(scores, labels, self.weights, pixels))
+            if self.iou:
+                losses.append(self.iou * soft_iou_loss(scores, labels, pixels))
         return torch.stack(losses).sum()
 
 
@@ -57,49 +62,76 @@ class Learner:
         self._frozen = frozen_modules(network, recipe)
         for module in self._frozen:
             module.requires_grad_(False)
-        self._objective: nn.Module = _Objective(network, class_weights, bool(recipe.data.patches)).to(device)
+        self._objective: nn.Module = _Objective(network, class_weights, recipe).to(device)
         if self.workers > 1:
             # Some timm models keep layers that their feature maps do not pass through.
             self._objective = DistributedDataParallel(self._objective, find_unused_parameters=True)
         self.optimizer = build_optimizer(network, recipe.train)
         self.dtype = compute_dtype(recipe.train, device)
         self.scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)
+        self.steps_between_reads = STEPS_BETWEEN_GPU_READS if device.type == "cuda" else 1
 
     def update(self, share: Sequence[Example], rate: float) -> tuple[float, int]:
         """Every worker calls this with its share. Returns the global batch's loss and labelled pixels."""
+        (result,) = self.read([self._find_gradients(share)])
+        self._apply(rate)
+        return result
+
+    def step(self, share: Sequence[Example], rate: float) -> Tensor:
+        """As `update`, without waiting for a GPU. Save no weights until `read` has passed the result."""
+        outcome = self._find_gradients(share)
+        if self.steps_between_reads == 1:
+            self.read([outcome])
+        self._apply(rate)
+        return outcome
+
+    def read(self, outcomes: Sequence[Tensor]) -> list[tuple[float, int]]:
+        """Waits for these steps, and gives each one's loss and labelled pixels."""
+        rows = torch.stack(list(outcomes)).tolist()
+        for loss, _, norm in rows:
+            # With float16, a gradient that overflows only makes the scaler skip a step.
+            if not math.isfinite(loss) or not (self.scaler.is_enabled() or math.isfinite(norm)):
+                raise NotFiniteError(
+                    "training", "the loss or its gradient is not finite.", overflow_advice(self.recipe.model)
+                )
+        return [(loss, int(pixels)) for loss, pixels, _ in rows]
+
+    def _find_gradients(self, share: Sequence[Example]) -> Tensor:
         self.network.train()
         for module in self._frozen:
-            module.eval()
+            if isinstance(module, nn.Module):
+                module.eval()
         labelled = sum(int((example.labels != VOID).sum()) for example in share)
-        pixels = summed_over_workers(torch.tensor(labelled, device=self.device))
+        pixels = summed_over_workers(torch.full((), labelled, device=self.device))
         with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
             loss = self._objective(self._by_size(share), pixels.clamp(min=1))
         self.optimizer.zero_grad()
         self.scaler.scale(loss * self.workers).backward()  # DDP averages the gradients, and Eq. 6 sums them
         self.scaler.unscale_(self.optimizer)
         norm = nn.utils.clip_grad_norm_(self.network.parameters(), self.recipe.train.clip)
-        total = summed_over_workers(loss.detach().clone()).item()
-        if not math.isfinite(total) or not (self.scaler.is_enabled() or norm.isfinite()):
-            raise NotFiniteError(
-                "training", "the loss or its gradient is not finite.", overflow_advice(self.recipe.model)
-            )
+        return torch.stack([x.double() for x in (summed_over_workers(loss.detach().clone()), pixels, norm)])
+
+    def _apply(self, rate: float) -> None:
         for group in self.optimizer.param_groups:
             group["lr"] = rate * group["lr_scale"]
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.network.constrain()
-        return total, int(pixels)
 
     def _by_size(self, share: Sequence[Example]) -> list[tuple[Tensor, Tensor]]:
         groups: dict[tuple[int, ...], list[Example]] = {}
         for example in share:
             groups.setdefault(example.images.shape, []).append(example)
         return [
-            (
-                torch.from_numpy(np.concatenate([e.images for e in group]))
-                .to(self.device)
-                .permute(0, 3, 1, 2),
-                torch.from_numpy(np.concatenate([e.labels for e in group])).to(self.device),
-            )
+            (self._sent([e.images for e in group]).permute(0, 3, 1, 2), self._sent([e.labels for e in group]))
             for group in groups.values()
         ]
+
+    def _sent(self, arrays: list[np.ndarray]) -> Tensor:
+        """From pinned memory, so the host queues the next batch while a GPU still works on the last."""
+        batch = torch.from_numpy(np.concatenate(arrays))
+        return (
+            batch.pin_memory().to(self.device, non_blocking=True)
+            if self.device.type == "cuda"
+            else batch.to(self.device)
+        )

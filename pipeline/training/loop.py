@@ -15,9 +15,13 @@ from scenelab.models.labels import VOID
 from scenelab.pipeline.datasets import Images
 from scenelab.pipeline.metrics import Scores, confusion_matrix
 from scenelab.pipeline.training.batches import Augmenter, Example, Feed, epoch_batches, whole_image
+from scenelab.pipeline.training.config import TrainConfig
 from scenelab.pipeline.training.learner import Learner, rank_and_workers, summed_over_workers
 from scenelab.pipeline.training.progress import Epoch, PartialEpoch, Step
 from scenelab.pipeline.training.setup import learning_rate
+
+Plan = list[tuple[int, list[int]]]
+"""For each step: the size of the global batch, and this worker's images."""
 
 
 @dataclass(frozen=True)
@@ -35,52 +39,70 @@ def train_epochs(
     on_step: Callable[[Step], None] = lambda step: None,
     within: PartialEpoch | None = None,
     on_update: Callable[[PartialEpoch], None] = lambda within: None,
+    epochs_per_feed: int = 1,
 ) -> Iterator[Epoch]:
     """Trains the epochs after the first `done`, and yields after each. The first goes on from `within`.
 
-    `on_update` is called wherever a checkpoint may be taken inside an epoch.
+    `on_update` is called wherever a checkpoint may be taken inside an epoch. For a `feed` that is slow to
+    start, one call serves up to `epochs_per_feed`, but never lasts across a validation.
     """
-    config = learner.recipe.train
-    for epoch in range(done, config.epochs):
-        start = within.model_copy() if within and epoch == done else PartialEpoch()
-        result = _train_epoch(learner, data.train, epoch, start, feed, on_step, on_update)
-        if data.validation and (result.number % config.validate_every == 0 or result.number == config.epochs):
-            result.validation = _validate(learner, data.validation, data.classes, feed).summary()
-        yield result
+    config, images = learner.recipe.train, data.train
+    while done < config.epochs:
+        end = min(done + epochs_per_feed, config.epochs)
+        if data.validation:
+            end = min(end, done - done % config.validate_every + config.validate_every)
+        starts = [within.model_copy() if within and not n else PartialEpoch() for n in range(end - done)]
+        plans = [_plan(config, len(images), done + n)[start.steps :] for n, start in enumerate(starts)]
+        draws = [n * len(images) + index for n, plan in enumerate(plans) for _, own in plan for index in own]
+        examples = feed(Augmenter(images, learner.recipe.data, config.seed, done).onwards, draws)
+        for epoch, (plan, start) in enumerate(zip(plans, starts, strict=True), done):
+            result = _train_epoch(learner, examples, plan, epoch, start, on_step, on_update)
+            is_due = result.number % config.validate_every == 0 or result.number == config.epochs
+            if data.validation and is_due:
+                result.validation = _validate(learner, data.validation, data.classes, feed).summary()
+            yield result
+        done, within = end, None
+
+
+def _plan(config: TrainConfig, images: int, epoch: int) -> Plan:
+    rank, workers = rank_and_workers()
+    batches = epoch_batches(images, config.batch_size, config.seed, epoch)
+    # DDP needs every worker in every step. One without a share takes an image and counts none of it.
+    return [(len(batch), batch[rank::workers] or batch[:1]) for batch in batches]
 
 
 def _train_epoch(
     learner: Learner,
-    images: Images,
+    examples: Iterator[Example],
+    plan: Plan,
     epoch: int,
     sums: PartialEpoch,
-    feed: Feed,
     on_step: Callable[[Step], None],
     on_update: Callable[[PartialEpoch], None],
 ) -> Epoch:
-    config = learner.recipe.train
+    config, steps = learner.recipe.train, sums.steps + len(plan)
     rank, workers = rank_and_workers()
-    batches = epoch_batches(len(images), config.batch_size, config.seed, epoch)
-    # DDP needs every worker in every step. One without a share takes an image and counts none of it.
-    remaining = [(batch, batch[rank::workers] or batch[:1]) for batch in batches[sums.steps :]]
-    augment = Augmenter(images, learner.recipe.data, config.seed, epoch)
-    started = time.monotonic() - sums.seconds
-    examples = feed(augment, [index for _, indices in remaining for index in indices])
-    for step, (batch, indices) in enumerate(remaining, epoch * len(batches) + sums.steps):
+    started, sizes, outcomes = time.monotonic() - sums.seconds, [], []
+    for step, (size, indices) in enumerate(plan, epoch * steps + sums.steps):
         share = list(islice(examples, len(indices)))
-        if rank >= len(batch):
+        if rank >= size:
             share = [Example(example.images, np.full_like(example.labels, VOID)) for example in share]
         torch.manual_seed(int(np.random.default_rng([config.seed, step, rank, 2]).integers(2**62)))  # dropout
-        rate = learning_rate(config, step, len(batches))
-        loss, labelled = learner.update(share, rate)
-        sums.steps += 1
-        sums.images += len(batch)
-        sums.pixels += labelled
-        sums.summed_loss += loss * labelled
-        sums.seconds = time.monotonic() - started
-        speed = sums.images / sums.seconds
-        on_step(Step(step + 1, config.epochs * len(batches), epoch + 1, config.epochs, sums.loss, speed))
-        if sums.steps < len(batches):
+        rate = learning_rate(config, step, steps)
+        outcomes.append(learner.step(share, rate))
+        sizes.append(size)
+        if len(outcomes) < min(learner.steps_between_reads, steps - sums.steps):
+            continue
+        for images, (loss, labelled) in zip(sizes, learner.read(outcomes), strict=True):
+            sums.steps += 1
+            sums.images += images
+            sums.pixels += labelled
+            sums.summed_loss += loss * labelled
+            sums.seconds = time.monotonic() - started
+            done, speed = epoch * steps + sums.steps, sums.images / sums.seconds
+            on_step(Step(done, config.epochs * steps, epoch + 1, config.epochs, sums.loss, speed))
+        sizes, outcomes = [], []
+        if sums.steps < steps:
             on_update(sums)
     return Epoch(number=epoch + 1, loss=sums.loss, lr=rate, images_per_second=speed, workers=workers)
 

@@ -62,8 +62,10 @@ def _check_same_network(recipe: Recipe, start: Model, classes: list[str]) -> Non
         )
 
 
-def frozen_modules(network: LabelingNetwork, recipe: Recipe) -> list[nn.Module]:
-    frozen: list[nn.Module] = [network.deconvolution] if recipe.data.patches else []
+def frozen_modules(network: LabelingNetwork, recipe: Recipe) -> list[nn.Module | nn.Parameter]:
+    frozen: list[nn.Module | nn.Parameter] = [network.deconvolution] if recipe.data.patches else []
+    if recipe.train.frozen_blocks:
+        frozen += network.backbone.early_layers(recipe.train.frozen_blocks)
     if recipe.train.freeze == "backbone":
         frozen.append(network.backbone.body())
     if recipe.train.freeze == "network":
@@ -74,6 +76,8 @@ def frozen_modules(network: LabelingNetwork, recipe: Recipe) -> list[nn.Module]:
 def build_optimizer(network: LabelingNetwork, config: TrainConfig) -> torch.optim.Optimizer:
     """Each group's `lr_scale` is its rate as a multiple of the schedule's."""
     scales = dict.fromkeys(network.backbone.body().parameters(), config.backbone_lr_scale)
+    if network.details is not None:
+        scales |= dict.fromkeys(network.details.parameters(), config.detail_lr_scale)
     if network.crf is not None:
         scales |= dict.fromkeys(network.crf.parameters(), config.crf_lr_scale)
     undecayed = set(network.deconvolution.parameters())  # zero is no neutral value for an interpolation
@@ -86,7 +90,9 @@ def build_optimizer(network: LabelingNetwork, config: TrainConfig) -> torch.opti
         {"params": some, "lr_scale": scale, "weight_decay": decay} for (scale, decay), some in groups.items()
     ]
     if config.optimizer == "sgd":
-        return torch.optim.SGD(listed, config.lr, momentum=config.momentum)
+        # The fused one has no momentum to go on from when float16's scaler skips the first step.
+        is_fused = network.mean.is_cuda and compute_dtype(config, network.mean.device) != torch.float16
+        return torch.optim.SGD(listed, config.lr, momentum=config.momentum, fused=is_fused or None)
     return torch.optim.AdamW(listed, config.lr, betas=(config.momentum, 0.999), fused=True)
 
 

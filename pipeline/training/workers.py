@@ -5,9 +5,9 @@ import math
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -17,7 +17,7 @@ import ray.train
 import torch
 import torch.distributed as dist
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
-from ray.util.queue import Empty, Queue
+from ray.util.queue import Queue
 
 from scenelab.models.errors import ExplainedError
 from scenelab.models.network import LabelingNetwork
@@ -25,17 +25,17 @@ from scenelab.pipeline import cluster, runtime
 from scenelab.pipeline.buckets import Location
 from scenelab.pipeline.recipe import Recipe
 from scenelab.pipeline.storage import for_arrow, remove_folder
-from scenelab.pipeline.training.batches import Example
 from scenelab.pipeline.training.checkpoint import Checkpoint, Checkpoints
+from scenelab.pipeline.training.feed import epochs_per_feed, held_if_small, ray_data_feed
 from scenelab.pipeline.training.learner import Learner
 from scenelab.pipeline.training.loop import TrainingData, train_epochs
-from scenelab.pipeline.training.placement import FEED_CPUS, Placement, Workers, place, uses_gpus
+from scenelab.pipeline.training.placement import Placement, Workers, place, uses_gpus
 from scenelab.pipeline.training.progress import Epoch, PartialEpoch, Step
 from scenelab.pipeline.training.rendezvous import FileStoreConfig
 
 log = logging.getLogger(__name__)
 
-IMAGES_PER_TASK = 32
+FEED_TASKS_PER_GPU = 16
 SECONDS_BETWEEN_REPORTS = 0.5
 MINUTES_TO_FIRST_CHECKPOINT = 1  # or workers that change more often than the interval would save nothing
 
@@ -70,20 +70,17 @@ def fit(
     if placement.on_gpus and capacity.now("GPU") < placement.least:
         log.info("Waiting for the autoscaler. GPUs needed: %d, up: %d", placement.least, capacity.now("GPU"))
     events = Queue(actor_options={"num_cpus": 0, "label_selector": cluster.this_node()})
-    finished = threading.Event()
 
     def relay() -> None:
-        while not (finished.is_set() and events.empty()):
-            try:
-                event = events.get(timeout=0.5)
-            except Empty:
-                continue
+        while (event := events.get()) is not None:
             if isinstance(event, _Notice):
                 log.log(event.level, "%s", event.text)
             else:
                 on_event(event)
 
     path, storage = for_arrow(own := folder.with_name(".ray-train"))
+    if job.recipe.train.epochs > 1:
+        job = replace(job, data=replace(job.data, train=held_if_small(job.data.train, side_by_side)))
     arguments = {"job": job, "network": ray.put(network), "events": events, "placement": placement}
     with tempfile.TemporaryDirectory() as scratch:
         trainer = TorchTrainer(
@@ -105,7 +102,7 @@ def fit(
             with runtime.unwrapped_errors():
                 trainer.fit()
         finally:
-            finished.set()
+            events.put(None)
             listener.join()
             events.shutdown(force=True)
             remove_folder(own)
@@ -170,9 +167,12 @@ def _work(arguments: dict[str, Any]) -> None:
     learner = Learner(ray.get(arguments["network"]), job.recipe, job.class_weights, device)
     keeper = _Keeper(learner, arguments["checkpoints"], arguments["events"])
     within = keeper.resume()
-    feed = partial(ray_data_feed, cpus=placement.feed_cpus)
+    # Each task at once is a process, and even an idle one takes time from a CPU's training.
+    tasks = math.ceil(torch.get_num_threads() / 2) if device.type == "cpu" else FEED_TASKS_PER_GPU
+    feed = partial(ray_data_feed, cpus=placement.feed_cpus, tasks=tasks)
+    done, stretch = len(keeper.history), epochs_per_feed(len(job.data.train) / learner.workers)
     for epoch in train_epochs(
-        learner, job.data, len(keeper.history), feed, keeper.on_step, within, keeper.on_update
+        learner, job.data, done, feed, keeper.on_step, within, keeper.on_update, stretch
     ):
         keeper.on_epoch(epoch)
 
@@ -226,19 +226,3 @@ class _Keeper:
     def _send(self, event: Event | _Notice) -> None:
         if self.is_first:
             self.events.put(event)
-
-
-def ray_data_feed(
-    load: Callable[[int], Example], indices: Sequence[int], cpus: float = FEED_CPUS
-) -> Iterator[Example]:
-    """Reads and augments in Ray Data tasks, anywhere in the cluster.
-
-    Each worker streams its own images. Ray Train's split of one stream would drop the remainder, and
-    would make the batches depend on the number of workers.
-    """
-    if not indices:
-        return
-    rows = ray.data.from_items(list(indices), override_num_blocks=math.ceil(len(indices) / IMAGES_PER_TASK))
-    rows.context.execution_options.preserve_order = True
-    for row in rows.map(lambda row: load(int(row["item"]))._asdict(), num_cpus=cpus).iter_rows():
-        yield Example(**row)

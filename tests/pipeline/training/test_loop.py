@@ -1,3 +1,4 @@
+from dataclasses import replace
 from itertools import islice
 
 import pytest
@@ -7,7 +8,7 @@ from scenes import CLASSES, learner_for, stored, write_scenes
 from scenelab.jobs.recipes import BUILT_IN, load_recipe
 from scenelab.models.errors import NotFiniteError
 from scenelab.pipeline import demo
-from scenelab.pipeline.training.checkpoint import load_checkpoint, save_checkpoint
+from scenelab.pipeline.training.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
 from scenelab.pipeline.training.loop import TrainingData, train_epochs
 from scenelab.pipeline.training.setup import learning_rate
 
@@ -80,6 +81,44 @@ def test_so_it_does_with_a_matrix_for_each_predecessor(data):
 def test_a_loss_that_overflows_is_explained(data):
     with pytest.raises(NotFiniteError, match=r"lower train\.lr"):
         list(train_epochs(learner_for("demo", "train.lr=1e30"), data))
+
+
+def test_reading_losses_late_and_feeding_many_epochs_at_once_change_nothing(data):
+    settings = "train.epochs=5", "train.batch_size=1", "train.validate_every=3"
+    plain, fast = (learner_for("demo", *settings) for _ in range(2))
+    fast.steps_between_reads, data, feeds, steps = 2, replace(data, validation=data.train), [], []
+
+    def feed(load, indices):
+        feeds.append(len(indices))
+        return map(load, indices)
+
+    expected = [(epoch.loss, epoch.validation) for epoch in train_epochs(plain, data)]
+    epochs = train_epochs(fast, data, feed=feed, on_step=steps.append, epochs_per_feed=9)
+    assert [(epoch.loss, epoch.validation) for epoch in epochs] == expected
+    assert [step.done for step in steps] == list(range(1, 16))
+    assert feeds == [9, 3, 6, 3]
+
+
+def test_a_feed_of_many_epochs_resumes_within_the_first(data, tmp_path):
+    unbroken, resumed = (learner_for("demo", "train.epochs=3", "train.batch_size=1") for _ in range(2))
+
+    def save(within):
+        if not (tmp_path / "checkpoint.json").exists():
+            save_checkpoint(unbroken, [], tmp_path, within)
+
+    expected = [epoch.loss for epoch in train_epochs(unbroken, data, on_update=save)]
+    (checkpoint := Checkpoint.read(tmp_path)).restore(resumed)
+    epochs = train_epochs(resumed, data, within=checkpoint.state.within, epochs_per_feed=3)
+    assert [epoch.loss for epoch in epochs] == pytest.approx(expected)
+
+
+def test_an_overflow_that_is_read_late_reaches_no_checkpoint(data):
+    learner, offered = learner_for("demo", "train.batch_size=1", "model.context=enn"), []
+    learner.steps_between_reads = 2
+    learner.network.shortcut.bias.data[0] = torch.nan
+    with pytest.raises(NotFiniteError):
+        next(train_epochs(learner, data, on_update=offered.append))
+    assert not offered
 
 
 def test_the_papers_rate_falls_after_the_tenth_epoch():

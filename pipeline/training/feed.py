@@ -1,0 +1,72 @@
+"""A training's images through Ray Data: from the object store if they fit there, or else from storage."""
+
+import math
+import pickle
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
+import ray
+import ray.data
+
+from scenelab.pipeline.buckets import Location
+from scenelab.pipeline.datasets import Images
+from scenelab.pipeline.storage import STREAMS, for_arrow
+from scenelab.pipeline.training.batches import Example
+from scenelab.pipeline.training.placement import FEED_CPUS
+
+IMAGES_PER_TASK = 32
+IMAGES_PER_FEED = 16_384  # a feed takes a moment to start, which is much of a short epoch on a GPU
+HELD_SHARE = 0.25  # of the smallest node's object store, as each node that reads the shards keeps a copy
+AHEAD_SHARE, AHEAD_BYTES = 0.25, 512 << 20  # examples that wait for a worker
+
+
+def epochs_per_feed(images: float) -> int:
+    """For a worker with this many images in each epoch."""
+    return math.ceil(IMAGES_PER_FEED / max(images, 1))
+
+
+def held_if_small(images: Images, side_by_side: int = 1) -> Images:
+    """Shards that fit in the object store are read once. They stay on this node, so they outlast others."""
+    # The feed will explain a failure to read, or outlast it.
+    with ThreadPoolExecutor(STREAMS // 4) as pool, suppress(OSError):
+        if sum(pool.map(_size, images.paths)) <= HELD_SHARE * _smallest_store() / side_by_side:
+            shards = list(
+                pool.map(lambda path: ray.put(np.frombuffer(path.read_bytes(), np.uint8)), images.paths)
+            )
+            return images.held(lambda shard: pa.py_buffer(ray.get(shards[shard])))
+    return images
+
+
+def ray_data_feed(
+    load: Callable[[int], Example], indices: Sequence[int], cpus: float = FEED_CPUS, tasks: int | None = None
+) -> Iterator[Example]:
+    """Reads and augments in at most `tasks` Ray Data tasks at once, anywhere in the cluster.
+
+    Each worker streams its own images. Ray Train's split of one stream would drop the remainder, and
+    would make the batches depend on the number of workers.
+    """
+    if not indices:
+        return
+    rows = ray.data.from_items(list(indices), override_num_blocks=math.ceil(len(indices) / IMAGES_PER_TASK))
+    options, ahead = rows.context.execution_options, min(AHEAD_BYTES, AHEAD_SHARE * _smallest_store())
+    options.preserve_order = True
+    options.resource_limits = options.resource_limits.copy(object_store_memory=ahead)
+    examples = rows.map(
+        lambda row: {"example": pickle.dumps(load(int(row["item"])))},
+        num_cpus=cpus,
+        compute=ray.data.TaskPoolStrategy(size=tasks),
+    )
+    for row in examples.iter_rows():
+        yield pickle.loads(row["example"])
+
+
+def _smallest_store() -> float:
+    return min(node["Resources"]["object_store_memory"] for node in ray.nodes() if node["Alive"])
+
+
+def _size(shard: Location) -> int:
+    path, storage = for_arrow(shard)
+    return storage.get_file_info(path).size or 0

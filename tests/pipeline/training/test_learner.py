@@ -1,0 +1,53 @@
+"""Needs neither Ray nor MLflow."""
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from scenelab.jobs.recipes import load_recipe
+from scenelab.pipeline.training.batches import Example
+from scenelab.pipeline.training.learner import Learner
+from scenelab.pipeline.training.setup import initial_network
+
+SHARE = [Example(np.zeros((1, 32, 48, 3), np.uint8), np.ones((1, 32, 48), np.int16))] * 2
+SETTINGS = [["model.crf=discrete", "loss.iou=1"], ["model.crf=continuous", "train.optimizer=sgd"]]
+
+
+class _Operators(TorchDispatchMode):
+    def __enter__(self):
+        self.names = set()
+        return super().__enter__()
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        self.names.add(operator.overloadpacket.__name__)
+        return operator(*args, **kwargs or {})
+
+
+def learner_on(device, settings):
+    recipe = load_recipe("demo", settings)
+    return Learner(initial_network(recipe, list("abc")), recipe, [1.0] * 3, torch.device(device))
+
+
+@pytest.mark.parametrize("settings", SETTINGS)
+def test_finding_the_gradients_reads_no_value(settings):
+    """On a GPU, each of these would make the host wait."""
+    learner = learner_on("cpu", settings)
+    with _Operators() as seen:
+        learner._find_gradients(SHARE)
+    assert "scan_backward" in seen.names
+    assert not seen.names & {"_local_scalar_dense", "item", "nonzero", "bincount", "masked_select"}
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+@pytest.mark.parametrize("settings", SETTINGS)
+def test_a_step_does_not_wait_for_the_gpu(settings):
+    learner = learner_on("cuda", [*settings, "train.precision=bfloat16"])
+    outcomes = [learner.step(SHARE, 1e-3) for _ in range(4)]  # each kernel is compared on first use
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        outcomes.append(learner.step(SHARE, 1e-3))
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    losses = [loss for loss, _ in learner.read(outcomes)]
+    assert losses[-1] < losses[0]
