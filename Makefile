@@ -1,8 +1,9 @@
 PYTHON ?= python3
+DATA ?= siftflow
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: run install test drills lint bench
+.PHONY: run install test drills lint bench bench-gpu
 
 run: $(INSTALLED)
 	$(BIN)/scenelab run
@@ -24,7 +25,14 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 bench: $(INSTALLED)
-	$(BIN)/python benchmarks/scan.py
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
+	$(BIN)/python benchmarks/speed.py '$(DATA)' $(ONLY)
+
+# For a GPU host's own Python, with scenelab installed in it. Ray and MLflow need not be.
+bench-gpu:
+	$(PYTHON) -c 'import torch; torch.cuda.init()'
+	$(PYTHON) -m pytest --noconftest tests/models/kernels/test_cuda.py tests/models/test_scan.py tests/pipeline/training/test_learner.py
+	$(PYTHON) benchmarks/gpu.py
 
 # The links in .venv/src show mypy and editors the three folders under their installed name.
 $(INSTALLED): pyproject.toml constraints.txt

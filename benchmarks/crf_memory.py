@@ -3,12 +3,11 @@
 Usage: crf_memory.py FORM [SETTING=VALUE]...
 """
 
-import re
 import sys
-from pathlib import Path
 
 import torch
 import torch.nn.functional as F
+from timing import peak_megabytes
 
 from scenelab.models import Crf, PotentialsConfig
 
@@ -21,6 +20,4 @@ if __name__ == "__main__":
     refined = crf(logits, 255 * torch.rand(1, 3, SIDE, SIDE))
     F.nll_loss(refined, torch.randint(CLASSES, (1, SIDE, SIDE))).backward()
     torch.optim.AdamW(crf.parameters()).step()
-    # getrusage would count the parent's peak too.
-    (kibibytes,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-    print(f"{int(kibibytes) * 1024 / 1e9:.2f} GB")
+    print(f"{peak_megabytes() / 1000:.2f} GB")

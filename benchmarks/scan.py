@@ -1,38 +1,35 @@
-"""Times `dag_scan`, forward and backward, against a PyTorch wavefront with the same threads."""
+"""`dag_scan`, forward and backward, against its floor: the same cells with no dependency between them."""
 
-import statistics
-import time
+from collections.abc import Callable, Iterator
 
 import torch
+from timing import Row, at_most, milliseconds
+from torch import Tensor
 
 from scenelab.models import dag_scan
-from scenelab.models.scan.wavefront import wavefront_scan
 
 SHAPES = [(1, 45, 60, 64), (1, 90, 120, 64), (4, 32, 32, 128)]
-REPEATS = 15
+REPEATS = 101
+
+Scan = Callable[[Tensor, Tensor], Tensor]
 
 
-def milliseconds(shape: tuple[int, int, int, int]) -> list[float]:
-    """The median for each of the two, from interleaved repeats."""
+def floor(drive: Tensor, weight: Tensor) -> Tensor:
+    return torch.relu(drive.flatten(2, 3) @ weight.mT).view(drive.shape)
+
+
+def passes(scans: list[Scan], shape: tuple[int, ...], device: str = "cpu") -> list[Callable[[], object]]:
+    """A forward and backward pass of each, on the same inputs."""
     batch, height, width, size = shape
-    drive = torch.randn(batch, 4, height, width, size, requires_grad=True)
-    weight = (0.2 * torch.eye(size) + 0.005 * torch.randn(4, size, size)).requires_grad_()
+    with torch.device(device):
+        drive = torch.randn(batch, 4, height, width, size, requires_grad=True)
+        weight = (0.2 * torch.eye(size) + 0.005 * torch.randn(4, size, size)).requires_grad_()
     upstream = torch.randn_like(drive)
-    times: dict[object, list[float]] = {dag_scan: [], wavefront_scan: []}
-    for _ in range(1 + REPEATS):
-        for scan in (dag_scan, wavefront_scan):
-            started = time.perf_counter()
-            torch.autograd.grad(scan(drive, weight), (drive, weight), upstream)
-            times[scan].append(1000 * (time.perf_counter() - started))
-    return [statistics.median(taken[1:]) for taken in times.values()]
+    return [lambda s=s: torch.autograd.grad(s(drive, weight), (drive, weight), upstream) for s in scans]
 
 
-if __name__ == "__main__":
-    torch.manual_seed(0)
-    print("| threads | batch × H × W × D | dag_scan | wavefront | ratio |\n|---:|---|---:|---:|---:|")
-    for threads in sorted({1, torch.get_num_threads()}):
-        torch.set_num_threads(threads)
-        for shape in SHAPES:
-            ours, peer = milliseconds(shape)
-            size = " × ".join(map(str, shape))
-            print(f"| {threads} | {size} | {ours:.1f} ms | {peer:.1f} ms | {peer / ours:.1f}× |")
+def rows() -> Iterator[Row]:
+    for shape in SHAPES:
+        ours, peer = milliseconds(passes([dag_scan, floor], shape), REPEATS)
+        what = f"`dag_scan` at {' × '.join(map(str, shape))}"
+        yield Row(what, f"{ours:.1f} ms", f"the floor, {peer:.1f} ms", *at_most(ours / peer, 1.5))

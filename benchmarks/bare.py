@@ -1,0 +1,76 @@
+"""The peers of the stages: what one would write without scenelab, around the same network. No Ray."""
+
+import multiprocessing
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from scipy.io import loadmat
+from sources import pairs
+from torch.utils.data import DataLoader
+
+from scenelab.models import Model
+from scenelab.models.labels import VOID
+from scenelab.pipeline.datasets import Dataset, Images
+from scenelab.pipeline.recipe import Recipe
+from scenelab.pipeline.training.batches import Augmenter
+from scenelab.pipeline.training.setup import compute_dtype, initial_network
+
+
+class _Crops(torch.utils.data.Dataset):
+    def __init__(self, images: Images, recipe: Recipe) -> None:
+        self.images, self.augment = images, Augmenter(images, recipe.data, 0, 0)
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitem__(self, index: int) -> tuple[np.ndarray, np.ndarray]:
+        example = self.augment(index)
+        return example.images[0], example.labels[0]
+
+
+def training_steps(dataset: Dataset, recipe: Recipe) -> Iterator[None]:
+    """Yields after each, without end."""
+    network = initial_network(recipe, dataset.manifest.classes)
+    optimizer = torch.optim.AdamW(network.parameters(), 1e-4, fused=True)
+    crops, dtype = _Crops(dataset.images(["train"]), recipe), compute_dtype(recipe.train, torch.device("cpu"))
+    loader = DataLoader(crops, recipe.train.batch_size, shuffle=True, num_workers=1, persistent_workers=True)
+    while True:
+        for images, labels in loader:
+            with torch.autocast("cpu", dtype, enabled=dtype != torch.float32):
+                scores = network(images.permute(0, 3, 1, 2))
+            optimizer.zero_grad()
+            F.cross_entropy(scores.float(), labels.long(), ignore_index=VOID).backward()
+            torch.nn.utils.clip_grad_norm_(network.parameters(), recipe.train.clip)
+            optimizer.step()
+            network.constrain()
+            yield
+
+
+@torch.inference_mode()
+def forward_passes(model: str, dataset: Dataset) -> float:
+    """Images a second, one at a time and already decoded."""
+    network, images = Model.load(model).network, dataset.images(["test"])
+    inputs = [torch.tensor(np.array(images[n].image)).permute(2, 0, 1)[None] for n in range(len(images))]
+    network(inputs[0])
+    started = time.perf_counter()
+    for image in inputs:
+        network(image)
+    return len(inputs) / (time.perf_counter() - started)
+
+
+def decode_and_count(source: Path) -> float:
+    """Images a second, in a pool of two processes that is already up."""
+    with multiprocessing.get_context("fork").Pool(2) as pool:
+        started = time.perf_counter()
+        counts = pool.map(_count, pairs(source))
+        return len(counts) / (time.perf_counter() - started)
+
+
+def _count(pair: tuple[Path, Path]) -> np.ndarray:
+    Image.open(pair[0]).load()
+    return np.bincount(loadmat(pair[1])["S"].ravel())

@@ -1,0 +1,82 @@
+"""Every stage at SIFT Flow's size and at ten times that, with an object store that is too small for it.
+
+The network is tiny and sees a quarter of each side, so that the time is the pipeline's.
+"""
+
+import os
+import statistics
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from sources import barcelona_shaped, copies
+from timing import Row, at_most, in_new_process, peak_megabytes, seconds
+
+from scenelab.jobs.recipes import load_recipe
+from scenelab.pipeline.datasets import Dataset
+from scenelab.pipeline.evaluate import evaluate
+from scenelab.pipeline.ingest import ingest
+from scenelab.pipeline.stats import class_statistics
+from scenelab.pipeline.train import train
+from scenelab.pipeline.workspace import Workspace
+
+TRAIN, TEST = 2488, 200
+OBJECT_STORE_BYTES = 200 << 20
+RECIPE = load_recipe("demo", ["data.scale=0.25", "train.epochs=1", "train.batch_size=32"])
+
+
+class Measured(NamedTuple):
+    seconds: dict[str, float]
+    """By stage. Ray is up, but the evaluation's time holds the start of its actors, and the report."""
+    driver_megabytes: float
+    data_megabytes: float
+    store_megabytes: float
+    classes: int
+
+
+def stages(source: Path, warming_up: Path) -> Measured:
+    os.environ["RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES"] = str(OBJECT_STORE_BYTES)
+    with tempfile.TemporaryDirectory() as folder:
+        workspace, ends = Workspace.at(folder), []
+        ingest(workspace, warming_up, "warm-up")
+        class_statistics(Dataset.open(workspace, "warm-up"))
+        times = {"ingest": seconds(lambda: ingest(workspace, source, "bench"))}
+        dataset = Dataset.open(workspace, "bench")
+        times["statistics"] = seconds(lambda: class_statistics(dataset))
+        train(workspace, dataset, RECIPE, "bench", 1, ends.append)
+        times["an epoch"] = dataset.sizes()["train"] / ends[-1].images_per_second
+        started = time.perf_counter()
+        result = evaluate(workspace, "bench", dataset)
+        times["evaluation"] = time.perf_counter() - started
+        import ray
+
+        stored = sum(path.stat().st_size for path in dataset.images(["train", "test"]).paths)
+        store = ray.cluster_resources()["object_store_memory"]
+        return Measured(times, peak_megabytes(), stored / 1e6, store / 1e6, len(result.confusion))
+
+
+def rows(source: Path) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as scratch:
+        few, once = (
+            copies(source, Path(scratch, "few"), 300, 8),
+            copies(source, Path(scratch, "1"), TRAIN, TEST),
+        )
+        tenfold = copies(source, Path(scratch, "10"), 10 * TRAIN, 10 * TEST)
+        before, large, after = (in_new_process(stages, folder, few) for folder in (once, tenfold, once))
+        for stage, own in large.seconds.items():
+            small = statistics.mean(run.seconds[stage] for run in (before, after))
+            yield Row(
+                f"{stage}, 10 × SIFT Flow", f"{own:.1f} s", f"1 ×, {small:.1f} s", *at_most(own / small, 11)
+            )
+        own, small = large.driver_megabytes, statistics.mean(run.driver_megabytes for run in (before, after))
+        yield Row("the driver's peak memory", f"{own:.0f} MB", f"1 ×, {small:.0f} MB", f"{own / small:.2f}×")
+        yield Row(
+            "the shards", f"{large.data_megabytes:.0f} MB", f"object store, {large.store_megabytes:.0f} MB"
+        )
+        mixed = in_new_process(stages, barcelona_shaped(source, Path(scratch, "mixed"), 480, 40), few)
+        yield Row(
+            f"all four, on 520 images of many sizes and {mixed.classes} classes",
+            f"{sum(mixed.seconds.values()):.0f} s",
+        )

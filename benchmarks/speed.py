@@ -1,0 +1,49 @@
+"""The table of `make bench`. It needs a quiet machine with Linux.
+
+Usage: speed.py SIFT_FLOW [PART]..., with SIFT Flow's unpacked folder, or any source that holds it.
+"""
+
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import answers
+import crf
+import scale
+import scan
+import stages
+import step
+import workers
+from timing import Row, print_table
+
+from scenelab.pipeline.formats import recognise
+from scenelab.pipeline.runtime import WORKER_ENVIRONMENT
+from scenelab.pipeline.sources import open_source
+from scenelab.pipeline.workspace import Workspace
+
+PARTS: dict[str, Callable[[Path], Iterator[Row]]] = {
+    "scan": lambda source: scan.rows(),
+    "step": lambda source: step.rows(),
+    "crf": crf.rows,
+    "answers": lambda source: answers.rows(),
+    **{stage: partial(stages.rows, stages=[stage]) for stage in stages.STAGES},
+    "scale": scale.rows,
+    "workers": workers.rows,
+}
+
+if __name__ == "__main__":
+    source, *chosen = sys.argv[1:]
+    if unknown := set(chosen) - set(PARTS):
+        sys.exit(f"No part is named {', '.join(unknown)}. Choose from {', '.join(PARTS)}.")
+    allocator = {name: value for name, value in WORKER_ENVIRONMENT.items() if name.startswith("MALLOC")}
+    if not allocator.items() <= os.environ.items():  # the peers get the settings that the workers have
+        os.execve(sys.executable, sys.orig_argv, os.environ | allocator)
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        open_source(Workspace.at(scratch), source, False) as opened,
+    ):
+        _, root = recognise(opened.folder, "superparsing")
+        print_table(row for name in chosen or PARTS for row in PARTS[name](root))

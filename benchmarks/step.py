@@ -1,0 +1,34 @@
+"""A training step of ResNet-18 with DAG(8) against one with ENN, and what a CRF adds to it."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import torch
+from timing import Row, at_most, milliseconds
+
+from scenelab.models import ModelConfig
+from scenelab.pipeline.recipe import Recipe
+from scenelab.pipeline.training.batches import Example
+from scenelab.pipeline.training.learner import Learner
+from scenelab.pipeline.training.setup import initial_network
+
+CLASSES, BATCH, SIDE = 11, 4, 256
+REPEATS = 15
+
+
+def training_step(device: str = "cpu", batch: int = BATCH, **model: str) -> Callable[[], object]:
+    recipe, rng = Recipe(model=ModelConfig(pretrained=False, **model)), np.random.default_rng(0)
+    network = initial_network(recipe, list(map(str, range(CLASSES))))
+    learner = Learner(network, recipe, [1.0] * CLASSES, torch.device(device))
+    images = rng.integers(256, size=(batch, 1, SIDE, SIDE, 3), dtype=np.uint8)
+    labels = rng.integers(CLASSES, size=(batch, 1, SIDE, SIDE), dtype=np.int16)
+    return lambda: learner.step(list(map(Example, images, labels)), 1e-4)
+
+
+def rows() -> Iterator[Row]:
+    steps = [training_step(context="dag8"), training_step(context="enn"), training_step(crf="discrete")]
+    dag, enn, crf = milliseconds(steps, REPEATS)
+    yield Row(
+        "a step of ResNet-18 + DAG(8)", f"{dag:.0f} ms", f"with ENN, {enn:.0f} ms", *at_most(dag / enn, 1.05)
+    )
+    yield Row("the same step with a CRF", f"{crf:.0f} ms", f"without, {dag:.0f} ms", f"{crf / dag:.2f}×")

@@ -1,0 +1,78 @@
+"""`train` and the bare loop take turns of a few steps, as a shared machine's speed drifts within a minute.
+
+During the bare loop's turn, the training and all of its Ray are paused, so they take nothing from it.
+"""
+
+import math
+import multiprocessing
+import statistics
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import islice
+from multiprocessing.connection import Connection
+
+import bare
+import psutil
+
+from scenelab.pipeline.datasets import Dataset
+from scenelab.pipeline.recipe import Recipe
+from scenelab.pipeline.train import train
+from scenelab.pipeline.workspace import Workspace
+
+TURN = 6  # steps
+WARMING_UP = 6
+
+
+def training_rates(workspace: Workspace, dataset: Dataset, recipe: Recipe) -> tuple[float, float]:
+    """Each one's images a second, in the repeat with the median ratio.
+
+    A repeat is as long as an epoch, and so holds one checkpoint. Their number is that of the epochs less one.
+    """
+    batch, steps = recipe.train.batch_size, bare.training_steps(dataset, recipe)
+    epoch = math.ceil(dataset.sizes()["train"] / batch)
+    list(islice(steps, WARMING_UP))
+    reports, sender = multiprocessing.Pipe(duplex=False)
+    process = multiprocessing.get_context("spawn").Process(
+        target=_train, args=(workspace, dataset, recipe, sender)
+    )
+    process.start()
+    sender.close()
+    done, repeats = _wait(reports, WARMING_UP), []
+    for end in range(done + epoch, recipe.train.epochs * epoch, epoch):
+        first, own, theirs = done, 0.0, 0.0
+        while done < end:
+            before, started = done, time.perf_counter()
+            done = _wait(reports, min(done + TURN, end))
+            with _paused(psutil.Process(process.pid)) as paused_at:
+                own, started = own + paused_at - started, time.perf_counter()
+                list(islice(steps, done - before))
+                theirs += time.perf_counter() - started
+        repeats.append((batch * (done - first) / own, batch * (done - first) / theirs))
+    process.join()
+    middle = statistics.median_low(own / theirs for own, theirs in repeats)
+    return next((own, theirs) for own, theirs in repeats if own / theirs == middle)
+
+
+def _train(workspace: Workspace, dataset: Dataset, recipe: Recipe, reports: Connection) -> None:
+    train(workspace, dataset, recipe, "bench", 1, lambda step: reports.send(step.done))
+
+
+def _wait(reports: Connection, step: int) -> int:
+    while (done := reports.recv()) < step:
+        pass
+    return done
+
+
+@contextmanager
+def _paused(root: psutil.Process) -> Iterator[float]:
+    family = [root, *root.children(recursive=True)]
+    try:
+        for process in family:
+            with suppress(psutil.NoSuchProcess):
+                process.suspend()
+        yield time.perf_counter()
+    finally:
+        for process in family:
+            with suppress(psutil.NoSuchProcess):
+                process.resume()
