@@ -3,7 +3,9 @@
 import multiprocessing
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
+from threading import Barrier
 
 import numpy as np
 import torch
@@ -11,6 +13,7 @@ import torch.nn.functional as F
 from PIL import Image
 from scipy.io import loadmat
 from sources import pairs
+from timing import seconds
 from torch.utils.data import DataLoader
 
 from scenelab.models import Model
@@ -51,16 +54,25 @@ def training_steps(dataset: Dataset, recipe: Recipe) -> Iterator[None]:
             yield
 
 
-@torch.inference_mode()
 def forward_passes(model: str, dataset: Dataset) -> float:
-    """Images a second, one at a time and already decoded."""
+    """Images a second, already decoded. The better of one process with two threads and two with one."""
+    context, rates = multiprocessing.get_context("spawn"), []
+    for processes in (1, 2):
+        with context.Manager() as manager, context.Pool(processes) as pool:
+            share = partial(_passes, model, dataset, processes, manager.Barrier(processes))
+            rates.append(dataset.sizes()["test"] / max(pool.map(share, range(processes))))
+    return max(rates)
+
+
+@torch.inference_mode()
+def _passes(model: str, dataset: Dataset, processes: int, ready: Barrier, rank: int) -> float:
+    torch.set_num_threads(2 // processes)
     network, images = Model.load(model).network, dataset.images(["test"])
-    inputs = [torch.tensor(np.array(images[n].image)).permute(2, 0, 1)[None] for n in range(len(images))]
+    own = range(rank, len(images), processes)
+    inputs = [torch.tensor(np.array(images[n].image)).permute(2, 0, 1)[None] for n in own]
     network(inputs[0])
-    started = time.perf_counter()
-    for image in inputs:
-        network(image)
-    return len(inputs) / (time.perf_counter() - started)
+    ready.wait()
+    return seconds(lambda: [network(image).shape for image in inputs])
 
 
 def decode_and_count(source: Path) -> float:

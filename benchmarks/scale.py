@@ -1,9 +1,9 @@
 """Every stage at SIFT Flow's size and at ten times that, with an object store that is too small for it.
 
-The network is tiny and sees a quarter of each side, so that the time is the pipeline's.
+The network is tiny and sees a quarter of each side, so that the time is the pipeline's. It is evaluated on
+the training images, as the test split is too small to time.
 """
 
-import os
 import statistics
 import tempfile
 import time
@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sources import barcelona_shaped, copies
-from timing import Row, at_most, in_new_process, peak_megabytes, seconds
+from timing import Row, at_most, cap_object_store, in_new_process, peak_megabytes, seconds
 
 from scenelab.jobs.recipes import load_recipe
 from scenelab.pipeline.datasets import Dataset
@@ -23,13 +23,13 @@ from scenelab.pipeline.train import train
 from scenelab.pipeline.workspace import Workspace
 
 TRAIN, TEST = 2488, 200
-OBJECT_STORE_BYTES = 200 << 20
-RECIPE = load_recipe("demo", ["data.scale=0.25", "train.epochs=1", "train.batch_size=32"])
+OBJECT_STORE_BYTES = 400 << 20  # SIFT Flow is then held in it, and ten times that is streamed
+RECIPE = load_recipe("demo", ["data.scale=0.25", "train.epochs=2", "train.batch_size=32"])
 
 
 class Measured(NamedTuple):
     seconds: dict[str, float]
-    """By stage. Ray is up, but the evaluation's time holds the start of its actors, and the report."""
+    """By stage, after start-up."""
     driver_megabytes: float
     data_megabytes: float
     store_megabytes: float
@@ -37,19 +37,21 @@ class Measured(NamedTuple):
 
 
 def stages(source: Path, warming_up: Path) -> Measured:
-    os.environ["RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES"] = str(OBJECT_STORE_BYTES)
+    cap_object_store(OBJECT_STORE_BYTES)
     with tempfile.TemporaryDirectory() as folder:
-        workspace, ends = Workspace.at(folder), []
+        workspace, rates, ends = Workspace.at(folder), {}, {}
         ingest(workspace, warming_up, "warm-up")
         class_statistics(Dataset.open(workspace, "warm-up"))
         times = {"ingest": seconds(lambda: ingest(workspace, source, "bench"))}
         dataset = Dataset.open(workspace, "bench")
         times["statistics"] = seconds(lambda: class_statistics(dataset))
-        train(workspace, dataset, RECIPE, "bench", 1, ends.append)
-        times["an epoch"] = dataset.sizes()["train"] / ends[-1].images_per_second
-        started = time.perf_counter()
-        result = evaluate(workspace, "bench", dataset)
-        times["evaluation"] = time.perf_counter() - started
+        train(workspace, dataset, RECIPE, "bench", 1, lambda s: rates.update({s.epoch: s.images_per_second}))
+        images = dataset.sizes()["train"]
+        times["an epoch"] = statistics.mean(images / rate for rate in rates.values())
+        result = evaluate(
+            workspace, "bench", dataset, "train", on_image=lambda n, _: ends.update({n: time.perf_counter()})
+        )
+        times["evaluation"] = images * (ends[max(ends)] - ends[min(ends)]) / (max(ends) - min(ends))
         import ray
 
         stored = sum(path.stat().st_size for path in dataset.images(["train", "test"]).paths)

@@ -1,6 +1,7 @@
 """Interleaved repeats, and the rows of the table that `make bench` prints."""
 
 import multiprocessing
+import os
 import re
 import statistics
 import time
@@ -40,6 +41,11 @@ def milliseconds(functions: Sequence[Callable[[], object]], repeats: int) -> lis
 def peak_megabytes() -> float:
     """Of this process, on Linux. getrusage would count its parent's peak too."""
     return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6
+
+
+def cap_object_store(size: int) -> None:
+    """In bytes. Call it before Ray is imported."""
+    os.environ["RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES"] = str(size)
 
 
 def at_most(ratio: float, limit: float) -> tuple[str, str]:

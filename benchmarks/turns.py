@@ -14,6 +14,7 @@ from multiprocessing.connection import Connection
 
 import bare
 import psutil
+from timing import cap_object_store
 
 from scenelab.pipeline.datasets import Dataset
 from scenelab.pipeline.recipe import Recipe
@@ -22,6 +23,7 @@ from scenelab.pipeline.workspace import Workspace
 
 TURN = 6  # steps
 WARMING_UP = 6
+OBJECT_STORE_BYTES = 200 << 20  # in a larger one, the feed would augment all images before the clock starts
 
 
 def training_rates(workspace: Workspace, dataset: Dataset, recipe: Recipe) -> tuple[float, float]:
@@ -55,6 +57,7 @@ def training_rates(workspace: Workspace, dataset: Dataset, recipe: Recipe) -> tu
 
 
 def _train(workspace: Workspace, dataset: Dataset, recipe: Recipe, reports: Connection) -> None:
+    cap_object_store(OBJECT_STORE_BYTES)
     train(workspace, dataset, recipe, "bench", 1, lambda step: reports.send(step.done))
 
 
