@@ -31,7 +31,8 @@ bench: $(INSTALLED)
 # For a GPU host's own Python, with scenelab installed in it. Ray and MLflow need not be.
 bench-gpu:
 	$(PYTHON) -c 'import torch; torch.cuda.init()'
-	$(PYTHON) -m pytest --noconftest tests/models/kernels/test_cuda.py tests/models/test_scan.py tests/pipeline/training/test_learner.py
+	$(PYTHON) -m pytest --noconftest -W 'error:The GPU kernel' \
+		tests/models/kernels/test_cuda.py tests/models/test_scan.py tests/pipeline/training/test_learner.py
 	$(PYTHON) benchmarks/gpu.py
 
 # The links in .venv/src show mypy and editors the three folders under their installed name.

@@ -56,9 +56,16 @@ class Guarded:
             raise
         except Exception as error:  # no Triton on this platform, no C compiler, or a GPU that is too old
             return self._reject(f"does not run here ({error})", first, *others)
-        variant = (first.device, *(value for value in others if not isinstance(value, Tensor)))
+        # Sizes choose the tiles, and Triton builds another program for each choice.
+        sizes = ((size - 1).bit_length() for size in first.shape[1:])
+        variant = (first.device, *sizes, *(value for value in others if not isinstance(value, Tensor)))
         if variant not in self._trusted:
-            expected = _listed(self.plain(*map(_in_float64, (first, *others))))
+            try:
+                expected = _listed(self.plain(*map(_in_float64, (first, *others))))
+            except torch.OutOfMemoryError:  # the plain version could not take its place either
+                warnings.warn(f"The GPU kernel {self.name} runs unchecked, for lack of memory.", stacklevel=2)
+                self._trusted.add(variant)
+                return result
             if all(part.isfinite().all() and part.any() for part in expected):  # or it would prove nothing
                 if not all(map(_is_close, _listed(result), expected)):
                     return self._reject("differs from its plain version", first, *others)

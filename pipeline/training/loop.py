@@ -93,13 +93,15 @@ def _train_epoch(
         sizes.append(size)
         if len(outcomes) < min(learner.steps_between_reads, steps - sums.steps):
             continue
-        for images, (loss, labelled) in zip(sizes, learner.read(outcomes), strict=True):
+        results = learner.read(outcomes)
+        sums.images += sum(sizes)
+        sums.seconds = time.monotonic() - started
+        speed = sums.images / sums.seconds
+        for loss, labelled in results:
             sums.steps += 1
-            sums.images += images
             sums.pixels += labelled
             sums.summed_loss += loss * labelled
-            sums.seconds = time.monotonic() - started
-            done, speed = epoch * steps + sums.steps, sums.images / sums.seconds
+            done = epoch * steps + sums.steps
             on_step(Step(done, config.epochs * steps, epoch + 1, config.epochs, sums.loss, speed))
         sizes, outcomes = [], []
         if sums.steps < steps:

@@ -54,6 +54,23 @@ def test_a_right_kernel_is_compared_only_once():
     assert len(compared) == 1
 
 
+def test_a_kernel_is_compared_again_at_a_size_with_other_tiles():
+    guarded = Guarded("twice", lambda x: 2 * x + (x.shape[1] > 32), doubled)
+    guarded(torch.ones(1, 32))
+    with pytest.warns(UserWarning, match="twice differs"):
+        assert (guarded(torch.ones(1, 33)) == 2).all()
+
+
+def test_a_kernel_stays_where_only_its_plain_version_lacks_memory():
+    def greedy(x):
+        raise torch.OutOfMemoryError
+
+    guarded = Guarded("twice", doubled, greedy)
+    with pytest.warns(UserWarning, match="twice runs unchecked") as caught:
+        assert [guarded(torch.tensor(n)).item() for n in (1.0, 2.0)] == [2, 4]
+    assert len(caught) == 1
+
+
 def test_a_wrong_kernel_is_not_trusted_for_a_result_of_zeros_and_then_gives_way():
     guarded = Guarded("twice", lambda x: 2.1 * x, doubled)
     guarded(torch.zeros(3))
