@@ -10,7 +10,6 @@ from pydantic import BaseModel
 from scenelab.jobs.main_job import evaluation_split
 from scenelab.jobs.studies.plan import PlannedRun, Study, planned_runs, study_title
 from scenelab.jobs.studies.schedule import Setting, run_all
-from scenelab.models.backbones import build_backbone
 from scenelab.models.errors import InputError, NoWeightsError
 from scenelab.models.stored import Document
 from scenelab.pipeline.compare import ComparisonResult, Entry, write_comparison
@@ -23,6 +22,7 @@ from scenelab.pipeline.stats import class_statistics
 from scenelab.pipeline.tracking import PARENT_TAG, Tracker, log_if_reachable
 from scenelab.pipeline.train import settle_workers
 from scenelab.pipeline.training.placement import Workers
+from scenelab.pipeline.training.setup import initial_network
 from scenelab.pipeline.workspace import Workspace, name_from
 
 log = logging.getLogger(__name__)
@@ -125,7 +125,7 @@ def _chosen_split(runs: list[PlannedRun], dataset: Dataset, split: str | None) -
 def _check(workspace: Workspace, runs: list[PlannedRun], dataset: Dataset) -> dict[str, str]:
     """Raises for whatever would fail at a run's start. Returns those whose weights cannot be downloaded."""
     skipped: dict[str, str] = {}
-    tried: dict[tuple[str, bool, str | None], str | None] = {}
+    tried: dict[str, str | None] = {}
     for splits in {run.recipe.data.train_splits for run in runs}:
         dataset.images(splits)
     for run in runs:
@@ -137,9 +137,9 @@ def _check(workspace: Workspace, runs: list[PlannedRun], dataset: Dataset) -> di
         elif start:
             find_model(workspace, start)
         else:
-            if (key := (model.backbone, model.pretrained, model.weights)) not in tried:
+            if (key := f"{model.model_dump_json()} {run.recipe.train.frozen_blocks}") not in tried:
                 try:
-                    build_backbone(model)
+                    initial_network(run.recipe, dataset.manifest.classes)
                     tried[key] = None
                 except NoWeightsError as error:
                     tried[key] = f"the weights of {error.subject} cannot be downloaded."

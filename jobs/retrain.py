@@ -155,7 +155,7 @@ def _check_same_champion(registry: Registry, version: int | None) -> None:
 
 def _from_champion(recipe: Recipe, champion: Model, uri: str) -> Recipe:
     """With other classes, the training then takes only its backbone."""
-    if champion.network.config.backbone != recipe.model.backbone:
+    if champion.network.config.body() != recipe.model.body():
         log.info("The champion has another backbone, so the challenger does not start from it")
         return recipe
     return recipe.model_copy(update={"train": recipe.train.model_copy(update={"init_from": uri})})

@@ -50,7 +50,7 @@ class ModelConfig(Settings):
     any_size: bool = False
     """Run a timm vision transformer on the image's own patches, in place of the image at its trained size."""
     stride: Literal[4, 8, 16, 32] = 8
-    """Pixels per cell of a timm backbone's feature map."""
+    """Pixels per cell of a timm backbone's feature map. DINOv2's, and with `any_size` all, have 16."""
     features: int = Field(128, ge=1)
     """Channels of a timm backbone's feature map."""
     context: Context = "dag8"
@@ -73,6 +73,10 @@ class ModelConfig(Settings):
     deconvolution: Literal["per_class", "dense"] = "per_class"
     crf: Literal["none", "discrete", "continuous", "gaussian"] = "none"
     potentials: PotentialsConfig = PotentialsConfig()
+
+    def body(self) -> str:
+        """Names the pretrained part. Networks can pass its weights to each other if this is equal."""
+        return f"{self.backbone} with model.any_size" if self.any_size else self.backbone
 
     def offline(self) -> "ModelConfig":
         """The same network without its published weights, for when others will be loaded into it."""

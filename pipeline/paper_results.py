@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from scenelab.models.config import LossConfig
 from scenelab.pipeline.datasets import Dataset
 
 ROWS = (
@@ -34,11 +35,12 @@ class Benchmark:
         as_printed = (
             model["crf"] == "none"
             and model.get("recurrence", "shared") == "shared"
+            and model.get("upsampling", "deconvolution") == "deconvolution"
             and not model["shortcut"]
             and model["hidden"] == (128 if is_vgg else 64)
             and (not is_vgg or model["pretrained"] or model["weights"])
             and bool(recipe["data"]["patches"]) == is_baseline
-            and loss == {"weighting": "none" if is_baseline else "rare", "k": 2, "eta": None}
+            and LossConfig(**loss) == LossConfig(weighting="none" if is_baseline else "rare")
         )
         if not as_printed or row not in ROWS[: len(self.class_accuracy)]:
             return None

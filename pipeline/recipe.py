@@ -20,6 +20,10 @@ class Recipe(Settings):
         model, train = self.model, self.train
         if self.data.patches and (model.backbone, model.context, model.crf) != ("cnn65", "none", "none"):
             raise ValueError("data.patches needs model.backbone=cnn65, model.context=none and model.crf=none")
+        if self.data.patches and model.upsampling == "skips":
+            raise ValueError("data.patches trains no upsampling, so it needs model.upsampling=deconvolution")
+        if self.data.rare_crops and (self.data.patches or not self.data.crop):
+            raise ValueError("data.rare_crops places crops, so it needs data.crop and no data.patches")
         if train.freeze == "network" and (model.crf == "none" or train.init_from is None):
             raise ValueError(
                 "train.freeze=network trains only a CRF, so it needs model.crf and train.init_from"

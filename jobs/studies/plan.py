@@ -115,7 +115,8 @@ def _recipe(file: StudyFile, variant: Variant, base: str, overrides: list[str], 
         values["train.init_from"] = variant.start
     recipe = load_recipe(base, overrides, values, origin)
     if recipe.model.backbone in ("cnn65", "tiny"):  # what is set for VGG's weights must not rename their runs
-        model = recipe.model.model_copy(update={"pretrained": True, "weights": None})
+        pretrained = recipe.model.pretrained or recipe.model.upsampling != "skips"  # skips add a timm CNN
+        model = recipe.model.model_copy(update={"pretrained": pretrained, "weights": None})
         return recipe.model_copy(update={"model": model})
     return recipe
 
@@ -131,7 +132,7 @@ def _shared_settings(file: StudyFile, overrides: list[str]) -> list[str]:
     for key in values:
         if len({json.dumps(variant.values.get(key), default=str) for variant in file.variants}) > 1:
             log.warning("The variants differ in %s, and --set makes it the same for all", key)
-    free = ("execution.", "model.weights")
+    free = ("execution.", "model.weights", "model.detail_weights")
     return sorted(f"{key}={value}" for key, value in values.items() if not key.startswith(free))
 
 
@@ -177,7 +178,7 @@ def _check(file: StudyFile, arms: list[Arm]) -> None:
                 "leave out the --set, or the line, that makes them equal.",
             )
         start = None if arm.start is None else arms[arm.start]
-        if start and start.recipe.model.backbone != arm.recipe.model.backbone:
+        if start and start.recipe.model.body() != arm.recipe.model.body():
             raise InputError(
                 file.path,
                 f"{arm.variant} starts from {start.variant}, which has another backbone.",

@@ -5,9 +5,11 @@ import logging
 import torch
 from torch import nn
 
+from scenelab.models.config import ModelConfig
 from scenelab.models.errors import InputError
 from scenelab.models.model import Model
 from scenelab.models.network import LabelingNetwork
+from scenelab.models.skips import Details
 from scenelab.pipeline.recipe import Recipe
 from scenelab.pipeline.training.config import DataConfig, TrainConfig
 
@@ -21,12 +23,20 @@ def initial_network(recipe: Recipe, classes: list[str], start: Model | None = No
     with torch.random.fork_rng([]):
         torch.manual_seed(recipe.train.seed)
         network = LabelingNetwork(recipe.model.offline() if start else recipe.model, len(classes))
+        if start and network.details and not _has_details(start, recipe.model):
+            network.details.load_state_dict(Details(recipe.model, network.backbone.stride).state_dict())
+    if recipe.train.frozen_blocks and not network.backbone.early_layers(recipe.train.frozen_blocks):
+        raise InputError(
+            "train.frozen_blocks",
+            f"{recipe.model.backbone} is neither DINOv2 nor a transformer with model.any_size.",
+            "leave the key out, or freeze all of the backbone with train.freeze=backbone.",
+        )
     if start is None:
         return network
-    if start.network.config.backbone != recipe.model.backbone:
+    if start.network.config.body() != recipe.model.body():
         raise InputError(
             recipe.train.init_from,
-            f"its backbone is {start.network.config.backbone}, and the recipe's is {recipe.model.backbone}.",
+            f"its backbone is {start.network.config.body()}, and the recipe's is {recipe.model.body()}.",
             "set model.backbone to match, or leave train.init_from out.",
         )
     own, theirs = network.state_dict(), start.network.config
@@ -36,7 +46,8 @@ def initial_network(recipe: Recipe, classes: list[str], start: Model | None = No
         for name, tensor in start.network.state_dict().items()
         if name in own
         and own[name].shape == tensor.shape
-        and (start.card.classes == classes or name.startswith("backbone."))
+        and (start.card.classes == classes or name.startswith(("backbone.", "details.")))
+        and (_has_details(start, recipe.model) or not name.startswith("details."))
         and (same_crf or not name.startswith("crf."))
     }
     network.load_state_dict(taken, strict=False)
@@ -46,6 +57,10 @@ def initial_network(recipe: Recipe, classes: list[str], start: Model | None = No
         _check_same_network(recipe, start, classes)
     log.info("Starting from %s%s", recipe.train.init_from, f", with new {', '.join(fresh)}" if fresh else "")
     return network
+
+
+def _has_details(start: Model, config: ModelConfig) -> bool:
+    return bool(start.network.details) and start.network.config.detail_backbone == config.detail_backbone
 
 
 def _check_same_network(recipe: Recipe, start: Model, classes: list[str]) -> None:
@@ -67,7 +82,7 @@ def frozen_modules(network: LabelingNetwork, recipe: Recipe) -> list[nn.Module |
     if recipe.train.frozen_blocks:
         frozen += network.backbone.early_layers(recipe.train.frozen_blocks)
     if recipe.train.freeze == "backbone":
-        frozen.append(network.backbone.body())
+        frozen += filter(None, [network.backbone.body(), network.details])
     if recipe.train.freeze == "network":
         frozen += [layer for layer in network.children() if layer is not network.crf]
     return frozen

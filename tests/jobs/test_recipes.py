@@ -39,6 +39,7 @@ def test_a_recipe_from_notepad(tmp_path, encoding):
         ("train=3", "is a section"),
         ("data.train_splits=[a", "not valid YAML"),
         ("data.patches=5", "cnn65"),
+        ("data={crop: null, rare_crops: 0.5}", "needs data.crop"),
     ],
 )
 def test_a_wrong_override_is_explained(override, message):

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from scenelab.models import weighted_cross_entropy
+from scenelab.models.loss import soft_iou_loss
 
 
 def test_the_divisor_counts_labelled_pixels_and_not_weights():
@@ -11,6 +12,21 @@ def test_the_divisor_counts_labelled_pixels_and_not_weights():
         torch.zeros(1, 2, 1, 3), torch.tensor([[[0, 1, -1]]]), torch.tensor([1.0, 4.0])
     )
     assert loss.item() == pytest.approx(5 * math.log(2) / 2)
+
+
+def test_the_soft_iou_of_certain_scores_is_the_iou_of_the_classes_that_are_shown():
+    truth, predicted = torch.tensor([[[0, 0, 0, 1, -1]]]), torch.tensor([[[0, 0, 1, 1, 2]]])
+    scores = 100.0 * torch.nn.functional.one_hot(predicted).permute(0, 3, 1, 2)
+    assert soft_iou_loss(scores, truth, pixels=4).item() == pytest.approx(1 - (2 / 3 + 1 / 2) / 2)
+
+
+def test_the_soft_ious_of_workers_shares_add_up_and_void_images_add_nothing():
+    torch.manual_seed(0)
+    scores, labels = torch.randn(3, 4, 5, 6), torch.randint(-1, 4, (3, 5, 6))
+    labels[2] = -1
+    parts = [soft_iou_loss(scores[n, None], labels[n, None], 50) for n in range(3)]
+    assert parts[2] == 0
+    torch.testing.assert_close(sum(parts), soft_iou_loss(scores, labels, 50))
 
 
 def test_an_all_void_batch_gives_zero():

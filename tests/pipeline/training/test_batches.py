@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from PIL import Image
 from scenes import COLOURS, stored, write_scenes
 
 from scenelab.pipeline.training.batches import Augmenter, epoch_batches
@@ -27,6 +28,20 @@ def test_crops_have_one_size_and_labels_follow_their_pixels(images):
     pixels, labels = (np.concatenate(part) for part in zip(*examples, strict=True))
     assert pixels.shape == (40, 40, 40, 3)
     assert (nearest_class(pixels) == labels)[labels >= 0].mean() > 0.98
+
+
+def test_rare_crops_find_a_small_class_that_others_mostly_miss(tmp_path):
+    source, labels = write_scenes(tmp_path / "source", {"train": 1}), np.zeros((24, 32), np.uint8)
+    labels[1:5, 27:31] = 2
+    Image.fromarray(labels).save(source / "labels/train/00.png")
+    images = stored(source, tmp_path / "shards")
+
+    def hits(share):
+        config = DataConfig(crop=8, zoom=(1, 1), rare_crops=share)
+        return sum(2 in Augmenter(images, config, 0, epoch)(0).labels for epoch in range(100))
+
+    assert hits(0) < 20
+    assert hits(1) > 75
 
 
 def test_without_augmentation_the_image_is_untouched(images):

@@ -66,6 +66,23 @@ def test_a_frozen_backbone_keeps_its_weights_and_statistics(data):
     assert not any(name.startswith("backbone.encoder") for name in changed)
 
 
+def test_frozen_blocks_stay_and_a_transformer_with_skips_resumes(data, tmp_path):
+    settings = ["model={backbone: test_vit, any_size: true, upsampling: skips, detail_backbone: resnet10t}"]
+    unbroken, resumed = (
+        learner_for("default", *settings, "train.frozen_blocks=2", "train.epochs=2", "loss.iou=1")
+        for _ in range(2)
+    )
+    before = {name: tensor.clone() for name, tensor in unbroken.network.backbone.encoder.state_dict().items()}
+    epochs = train_epochs(unbroken, data)
+    save_checkpoint(unbroken, [next(epochs)], tmp_path)
+    list(epochs)
+    list(train_epochs(resumed, data, done=len(load_checkpoint(resumed, tmp_path))))
+    torch.testing.assert_close(resumed.network.state_dict(), unbroken.network.state_dict())
+    after = unbroken.network.backbone.encoder.state_dict()
+    changed = {".".join(name.split(".")[:2]) for name in before if not torch.equal(before[name], after[name])}
+    assert changed == {"blocks.2", "blocks.3", "blocks.4", "blocks.5", "norm.weight", "norm.bias"}
+
+
 def test_training_keeps_the_recurrence_bounded(data):
     learner = learner_for("demo", "train.lr=0.1", "train.epochs=3")
     list(train_epochs(learner, data))
