@@ -20,6 +20,7 @@ from scenelab.jobs import (
 from scenelab.jobs.options import RECIPE_HELP
 from scenelab.jobs.recipes import load_recipe, recipe_yaml
 from scenelab.jobs.terminal import Terminal, command, explained
+from scenelab.models.views import SINGLE_PASS, Views
 
 if TYPE_CHECKING:
     from scenelab.pipeline.evaluate import EvaluateResult
@@ -128,18 +129,24 @@ def evaluate(
     workers: options.WorkersOption = None,
     workspace: options.WorkspaceOption = None,
     json: options.JsonOption = False,
+    flip: options.FlipOption = False,
+    scales: options.ScaleOption = None,
 ) -> None:
     """Score a model on a split, and write its tables and report."""
     with command(workspace, "evaluate") as (place, terminal):
         from scenelab.pipeline.datasets import Dataset
 
-        dataset = Dataset.open(place, data)
+        views, dataset = Views(flip, scales or ()), Dataset.open(place, data)
         from scenelab.pipeline.evaluate import evaluate
 
-        result = evaluate(place, model, dataset, split, workers, terminal.on_image, crf, ignore_unknown)
+        result = evaluate(
+            place, model, dataset, split, workers, terminal.on_image, crf, ignore_unknown, views
+        )
         if json:
             return terminal.json(result.model_dump())
         _print_evaluation(terminal, result)
+        if views != SINGLE_PASS:
+            terminal.out.print(f"Each image was seen at {views}.")
         terminal.out.print(f"Report: {result.report}")
 
 

@@ -6,6 +6,7 @@ from typer import Argument, Option, Typer
 
 from scenelab.jobs import options
 from scenelab.jobs.terminal import command
+from scenelab.models.views import Views
 
 app = Typer()
 
@@ -27,15 +28,18 @@ def predict(
     workers: options.WorkersOption = None,
     workspace: options.WorkspaceOption = None,
     json: options.JsonOption = False,
+    flip: options.FlipOption = False,
+    scales: options.ScaleOption = None,
 ) -> None:
     """Label photos. Repeat the command to resume."""
     with command(workspace, "predict") as (place, terminal):
+        views = Views(flip, scales or ())
         from scenelab.pipeline.predict import predict
 
         def on_image(done: int, total: int) -> None:
             terminal.progress("Labelling", done, total, f"{done}/{total} images")
 
-        result = predict(place, model, images, out, overlays, confidence, crf, workers, on_image)
+        result = predict(place, model, images, out, overlays, confidence, crf, workers, on_image, views)
         if json:
             return terminal.json(result.model_dump())
         earlier = f" ({result.already_done} were done before)" if result.already_done else ""

@@ -49,6 +49,11 @@ SkipBadOption = Annotated[
     bool, Option("--skip-bad", help="Leave bad files out, and list them in the manifest.")
 ]
 CrfOption = Annotated[bool, Option("--crf/--no-crf", help="Use the model's CRF, if it has one.")]
+FlipOption = Annotated[bool, Option("--flip", help="Average with the prediction for the mirror image.")]
+ScaleOption = Annotated[
+    list[float] | None,
+    Option("--scale", metavar="X", help="Average over these multiples of the size. Repeatable. Default: 1."),
+]
 CategoryOption = Annotated[
     list[str] | None,
     Option(

@@ -14,6 +14,7 @@ _EXPORTS = {
     "Model": "model",
     "ModelConfig": "config",
     "PotentialsConfig": "config",
+    "Views": "views",
     "dag_rnn": "scan.reference",
     "dag_scan": "scan.op",
     "frequency_threshold": "class_weights",

@@ -12,6 +12,7 @@ from scenelab.models.errors import NotFiniteError
 from scenelab.models.labels import LabelMap, scaled_size
 from scenelab.models.network import LabelingNetwork, overflow_advice
 from scenelab.models.tiling import largest_tile, tiles
+from scenelab.models.views import SINGLE_PASS, Views
 
 
 @dataclass(frozen=True)
@@ -29,19 +30,36 @@ def label_image(
     resolution: float = 1.0,
     with_confidence: bool = False,
     tile_pixels: int | None = None,
+    views: Views = SINGLE_PASS,
 ) -> Labelling:
     """Labels an RGB array [H, W, 3], in tiles of at most `tile_pixels`, or of what fits in memory."""
     size = image.shape[:2]
     labels, confidence = np.empty(size, np.int16), np.empty(size, np.float32) if with_confidence else None
-    tile_pixels = tile_pixels or largest_tile(network.classes, network.crf is not None, scale)
+    largest, is_averaged = scale * max(views.scales), views != SINGLE_PASS
+    tile_pixels = tile_pixels or largest_tile(network.classes, network.crf is not None, largest, is_averaged)
     for tile in tiles(size[0], size[1], tile_pixels, scale):
-        scores = _scores(network, image[tile.seen], scale, resolution)[:, *tile.inner()]
+        scores = _mean_scores(network, image[tile.seen], scale, resolution, views)[:, *tile.inner()]
         highest, indices = scores.max(dim=0)
         labels[tile.labelled] = indices.cpu().numpy()
         if confidence is not None:
             confidence[tile.labelled] = scores.sub_(highest).exp_().sum(dim=0).reciprocal().cpu().numpy()
         del scores  # or the next tile's pass would run beside it
     return Labelling(labels, confidence)
+
+
+def _mean_scores(
+    network: LabelingNetwork, image: np.ndarray, scale: float, resolution: float, views: Views
+) -> Tensor:
+    """Scores whose softmax is the mean of the views' probabilities."""
+    if views == SINGLE_PASS:
+        return _scores(network, image, scale, resolution)
+    total = torch.zeros(network.classes, *image.shape[:2], device=network.mean.device)
+    for zoom, mirrored in views.passes():
+        seen = image[:, ::-1].copy() if mirrored else image
+        probabilities = _scores(network, seen, scale * zoom, resolution * zoom).softmax(0)
+        total += probabilities.flip(2) if mirrored else probabilities
+        del probabilities  # or the next pass would run beside it
+    return total.log_()
 
 
 def _scores(network: LabelingNetwork, image: np.ndarray, scale: float, resolution: float) -> Tensor:

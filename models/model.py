@@ -20,6 +20,7 @@ from scenelab.models.labels import Colour, LabelMap
 from scenelab.models.network import LabelingNetwork
 from scenelab.models.photos import as_shown
 from scenelab.models.stored import CARD_FILE, WEIGHTS_FILE, Document, File, write_whole
+from scenelab.models.views import SINGLE_PASS, Views
 
 
 class ModelCard(Document):
@@ -44,9 +45,11 @@ class ModelCard(Document):
 class Model:
     network: LabelingNetwork
     card: ModelCard
+    views: Views = SINGLE_PASS
+    """What `predict` and `label` average over. It is not saved."""
 
     @classmethod
-    def load(cls, folder: str | Path, crf: bool = True) -> "Model":
+    def load(cls, folder: str | Path, crf: bool = True, views: Views = SINGLE_PASS) -> "Model":
         """Needs no network connection, and runs no pickled code. Without `crf`, a CRF is left out."""
         folder = Path(folder)
         card = ModelCard.read(folder / CARD_FILE)
@@ -68,7 +71,7 @@ class Model:
             ) from error
         if not crf:
             network.crf = None
-        return cls(network.eval(), card)
+        return cls(network.eval(), card, views)
 
     @property
     def classes(self) -> list[str]:
@@ -101,7 +104,7 @@ class Model:
                 f"give a PIL image, as from Image.open or Image.fromarray, not {type(image).__name__}"
             )
         pixels, scale = np.asarray(as_shown(image)), self.card.recipe["data"]["scale"]
-        return label_image(self.network, pixels, scale, resolution, with_confidence, tile_pixels)
+        return label_image(self.network, pixels, scale, resolution, with_confidence, tile_pixels, self.views)
 
 
 def save_tensors(tensors: dict[str, Tensor], path: File) -> None:

@@ -27,10 +27,11 @@ class Tile(NamedTuple):
         return rows, columns
 
 
-def largest_tile(classes: int, has_crf: bool, scale: float) -> int:
+def largest_tile(classes: int, has_crf: bool, scale: float, is_averaged: bool = False) -> int:
     """The pixels of the picture that fit in `MEMORY`, when the network sees it resized by `scale`."""
     network = NETWORK_BYTES + classes * (CRF_CLASS_BYTES if has_crf else CLASS_BYTES)
-    return int(MEMORY / (scale**2 * network + (4 * classes + 16 if scale != 1 else 0)))
+    copies = 3 if is_averaged else int(scale != 1)  # of the scores, at the picture's own size
+    return int(MEMORY / (scale**2 * network + copies * (4 * classes + 16)))
 
 
 def tiles(height: int, width: int, most_pixels: int, scale: float = 1) -> list[Tile]:

@@ -11,6 +11,7 @@ from pydantic import Field
 
 from scenelab.models.errors import InputError
 from scenelab.models.model import Model
+from scenelab.models.views import SINGLE_PASS, Views
 from scenelab.pipeline.class_matching import model_indices
 from scenelab.pipeline.cluster import check_shared
 from scenelab.pipeline.datasets import Dataset, Images
@@ -49,13 +50,15 @@ def evaluate(
     on_image: Callable[[int, int], None] = lambda done, total: None,
     crf: bool = True,
     ignore_unknown: bool = False,
+    views: Views = SINGLE_PASS,
 ) -> EvaluateResult:
     """`workers` is by default one for each GPU, or else for each core. Without `crf`, a CRF is left out.
 
-    Classes are matched by name, and the results are in the model's order.
+    Classes are matched by name, and the results are in the model's order. The results of other `views` are
+    stored and tracked apart from those of a single pass.
     """
     images, folder = dataset.images([split]), find_model(workspace, model)
-    loaded, title = Model.load(folder, crf), model_title(workspace, folder)
+    loaded, title = Model.load(folder, crf, views), model_title(workspace, folder)
     card, version = loaded.card, dataset.manifest.version
     images = images.relabelled(
         model_indices(dataset.manifest.classes, card.classes, dataset.name, ignore_unknown)
@@ -74,11 +77,11 @@ def evaluate(
 
     scores = Scores.from_confusion(tally.confusion, card.classes)
     left_out = not crf and loaded.network.config.crf != "none"
-    ending = "-no-crf" if left_out else ""
+    ending = "-no-crf" * left_out + views.ending()
     name = (split if card.dataset_version == version else f"{dataset.name}-{version}-{split}") + ending
     output = _output(workspace, title, dataset, split, ending)
     report = write_evaluation(
-        Evaluation(title, card, dataset.reference, split, images, tally, scores, left_out), output
+        Evaluation(title, card, dataset.reference, split, images, tally, scores, left_out, views), output
     )
     by_image = tally.by_image(weights_digest(folder), card.classes)
 

@@ -14,6 +14,7 @@ from pydantic import BaseModel
 from scenelab.models.errors import InputError
 from scenelab.models.model import Model
 from scenelab.models.stored import CARD_FILE, WEIGHTS_FILE
+from scenelab.models.views import SINGLE_PASS, Views
 from scenelab.pipeline.cluster import is_seen_everywhere
 from scenelab.pipeline.credentials import without_secrets
 from scenelab.pipeline.downloads import is_uri
@@ -64,6 +65,7 @@ def predict(
     crf: bool = True,
     workers: int | None = None,
     on_image: Callable[[int, int], None] = lambda done, total: None,
+    views: Views = SINGLE_PASS,
 ) -> PredictResult:
     """Labels every readable photo, and then raises for any other. `workers` asks for Ray at any size."""
     if is_uri(str(out)):
@@ -71,10 +73,11 @@ def predict(
     out, folder = writable_folder(out, "--out"), find_model(workspace, model)
     with ExitStack() as stack:
         photos = _all_photos(workspace, list(map(str, inputs)), stack)
-        loaded = Model.load(folder, crf)
+        loaded = Model.load(folder, crf, views)
         legend = _legend(loaded, out / LEGEND_FILE)
         parts = [(folder / name).read_bytes() for name in (CARD_FILE, WEIGHTS_FILE)]
-        task = _Task(short_digest(b"".join([*parts, bytes([loaded.network.crf is None])])))
+        parts += [bytes([loaded.network.crf is None]), views.ending().encode()]
+        task = _Task(short_digest(b"".join(parts)))
         kinds = [LABELS, *[OVERLAYS] * overlays, *[CONFIDENCE] * confidence]
         pending, done = plan(photos, out, kinds, task.model)
         _warn_of_renamed(pending, out)

@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from scenelab.models.model import ModelCard
+from scenelab.models.views import SINGLE_PASS, Views
 from scenelab.pipeline.datasets import Images
 from scenelab.pipeline.metrics import Scores
 from scenelab.pipeline.pictures import paint, shrunk
@@ -28,6 +29,7 @@ class Evaluation:
     tally: Tally
     scores: Scores
     crf_left_out: bool = False
+    views: Views = SINGLE_PASS
 
 
 def write_evaluation(evaluation: Evaluation, folder: Path) -> Path:

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scenes import CLASSES, write_scenes
 
-from scenelab.models import InputError
+from scenelab.models import InputError, Views
 from scenelab.pipeline import tracking
 from scenelab.pipeline.datasets import Dataset
 from scenelab.pipeline.evaluate import evaluate
@@ -44,6 +44,17 @@ def test_the_evaluation_joins_the_trainings_mlflow_run(workspace, trained, resul
     assert client.get_run(trained.mlflow_run_id).data.metrics["test/mean_iou"] == result.mean_iou
     files = client.list_artifacts(trained.mlflow_run_id, "evaluation/test")
     assert {"report.html", "per-class.tex"} <= {Path(file.path).name for file in files}
+
+
+def test_averaged_views_are_reported_apart(workspace, dataset, trained, result):
+    single = Path(result.report).read_bytes()
+    averaged = evaluate(workspace, "first", dataset, views=Views(True, [1, 1.5]))
+    assert averaged.confusion != result.confusion
+    assert "1, 1.5 times the usual size, each also mirrored" in Path(averaged.report).read_text("utf-8")
+    assert Path(result.report).read_bytes() == single
+    metrics = tracking.connect(workspace).get_run(trained.mlflow_run_id).data.metrics
+    assert metrics["test/mean_iou"] == result.mean_iou
+    assert metrics["test-flip-x1-x1_5/mean_iou"] == averaged.mean_iou
 
 
 def test_a_registered_model_is_found_by_its_alias(workspace, trained, monkeypatch):

@@ -10,7 +10,7 @@ from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 from untrained import make_model, make_photo
 
-from scenelab.models import InputError
+from scenelab.models import InputError, Views
 from scenelab.pipeline import load_model
 from scenelab.pipeline.predict import predict
 from scenelab.pipeline.prediction_files import NOTE
@@ -59,6 +59,13 @@ def test_writing_beside_the_photos_replaces_none_and_labels_no_label(label, tmp_
     before = (tmp_path / "in/a.png").read_bytes()
     assert [label("in", out="in", overlays=True).images for _ in range(2)] == [1, 1]
     assert (tmp_path / "in/a.png").read_bytes() == before
+
+
+def test_other_views_label_a_photo_again(label, tmp_path):
+    write_photos(tmp_path, "a.png")
+    single = np.array(Image.open(label("a.png").outputs.popitem()[1]))
+    assert [label("a.png", views=Views(flip=True)).already_done for _ in range(2)] == [0, 1]
+    assert not np.array_equal(Image.open("out/a.png"), single)
 
 
 def test_only_what_is_missing_or_stale_is_labelled_again(label, tmp_path):
