@@ -68,7 +68,7 @@ class Potentials(nn.Module):
 
         Potts' is a reward for equal classes, which on the simplex is a cost for unequal ones.
         """
-        return -GAIN * self.potts * torch.eye(self.classes, device=self.potts.device)
+        return -GAIN * self.potts * torch.eye(self.classes, dtype=self.potts.dtype, device=self.potts.device)
 
 
 class GaussianPotts(Potentials):
