@@ -45,5 +45,5 @@ if __name__ == "__main__":
         tempfile.TemporaryDirectory() as scratch,
         open_source(Workspace.at(scratch), source, False) as opened,
     ):
-        _, root = recognise(opened.folder, "superparsing")
+        _, root = recognise(opened.folder, "siftflow")
         print_table(row for name in chosen or PARTS for row in PARTS[name](root))
