@@ -5,6 +5,7 @@ import pickle
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +17,7 @@ from scenelab.pipeline.datasets import Images
 from scenelab.pipeline.storage import STREAMS, for_arrow
 from scenelab.pipeline.training.batches import Example
 from scenelab.pipeline.training.placement import FEED_CPUS
+from scenelab.pipeline.training.waves import in_waves
 
 IMAGES_PER_TASK = 32
 IMAGES_PER_FEED = 16_384  # a feed takes a moment to start, which is much of a short epoch on a GPU
@@ -48,19 +50,23 @@ def ray_data_feed(
     Each worker streams its own images. Ray Train's split of one stream would drop the remainder, and
     would make the batches depend on the number of workers.
     """
-    if not indices:
-        return
-    rows = ray.data.from_items(list(indices), override_num_blocks=math.ceil(len(indices) / IMAGES_PER_TASK))
-    options, ahead = rows.context.execution_options, min(AHEAD_BYTES, AHEAD_SHARE * _smallest_store())
-    options.preserve_order = True
-    options.resource_limits = options.resource_limits.copy(object_store_memory=ahead)
+    ahead = min(AHEAD_BYTES, AHEAD_SHARE * _smallest_store())
+    return in_waves(partial(_load_wave, load, cpus, tasks), indices, ahead)
+
+
+def _load_wave(
+    load: Callable[[int], Example], cpus: float, tasks: int | None, indices: Sequence[int]
+) -> list[Example]:
+    """Read to its end at once: while a slow reader holds Ray Data back, its executor spins on a core."""
+    blocks = max(math.ceil(len(indices) / IMAGES_PER_TASK), min(tasks or 1, len(indices)))
+    rows = ray.data.from_items(list(indices), override_num_blocks=blocks)
+    rows.context.execution_options.preserve_order = True
     examples = rows.map(
         lambda row: {"example": pickle.dumps(load(int(row["item"])))},
         num_cpus=cpus,
         compute=ray.data.TaskPoolStrategy(size=tasks),
     )
-    for row in examples.iter_rows():
-        yield pickle.loads(row["example"])
+    return [pickle.loads(row["example"]) for row in examples.iter_rows()]
 
 
 def _smallest_store() -> float:

@@ -10,7 +10,10 @@ from scenelab.pipeline.training.batches import whole_image
 def test_images_that_fit_are_read_once_and_others_stay_in_storage(ray_address, tmp_path):
     from scenelab.pipeline.training.feed import held_if_small, ray_data_feed
 
-    images, order = stored(write_scenes(tmp_path / "source", {"train": 5}), tmp_path / "shards"), [3, 0, 4, 0]
+    images, order = (
+        stored(write_scenes(tmp_path / "source", {"train": 5}), tmp_path / "shards"),
+        [3, 0, 4] * 12,
+    )
     expected = [whole_image(images, index) for index in order]
     assert held_if_small(images, side_by_side=10**9) is images
     held = held_if_small(images)
