@@ -13,7 +13,7 @@ from scenelab.pipeline.training.learner import Learner
 from scenelab.pipeline.training.setup import initial_network
 
 CLASSES, BATCH, SIDE = 11, 4, 256
-REPEATS = 15
+REPEATS = 51  # the difference is smaller than the spread of single steps
 
 
 def training_step(device: str = "cpu", batch: int = BATCH, **model: str) -> Callable[[], object]:
