@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sources import barcelona_shaped, copies
-from timing import Row, at_most, cap_object_store, in_new_process, peak_megabytes, seconds
+from timing import Row, at_most, cap_object_store, in_new_process, peak_megabytes, rate_after, seconds
 
 from scenelab.jobs.recipes import load_recipe
 from scenelab.pipeline.datasets import Dataset
@@ -51,7 +51,7 @@ def stages(source: Path, warming_up: Path) -> Measured:
         result = evaluate(
             workspace, "bench", dataset, "train", on_image=lambda n, _: ends.update({n: time.perf_counter()})
         )
-        times["evaluation"] = images * (ends[max(ends)] - ends[min(ends)]) / (max(ends) - min(ends))
+        times["evaluation"] = images / rate_after(min(ends), ends)
         import ray
 
         stored = sum(path.stat().st_size for path in dataset.images(["train", "test"]).paths)

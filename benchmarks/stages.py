@@ -8,7 +8,7 @@ from pathlib import Path
 
 import bare
 from sources import copies
-from timing import Row, at_least, in_new_process, medians
+from timing import Row, at_least, in_new_process, medians, rate_after
 from turns import training_rates
 
 from scenelab.jobs.recipes import load_recipe
@@ -29,7 +29,7 @@ def evaluation(workspace: Workspace, dataset: Dataset) -> float:
     """Up to the last image. The report takes the same few seconds for any number of them."""
     ends: dict[int, float] = {}
     evaluate(workspace, "bench", dataset, on_image=lambda done, _: ends.update({done: time.perf_counter()}))
-    return _rate(ends, WARMING_UP)
+    return rate_after(WARMING_UP, ends)
 
 
 def ingestion(source: Path, small: Path) -> float:
@@ -39,10 +39,6 @@ def ingestion(source: Path, small: Path) -> float:
         return sum(ingest(Workspace.at(folder), source, "bench").splits.values()) / (
             time.perf_counter() - started
         )
-
-
-def _rate(ends: dict[int, float], first: int) -> float:
-    return (max(ends) - first) / (ends[max(ends)] - ends[first])
 
 
 def _compared(

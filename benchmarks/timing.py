@@ -38,6 +38,11 @@ def milliseconds(functions: Sequence[Callable[[], object]], repeats: int) -> lis
     return medians([lambda function=function: 1000 * seconds(function) for function in functions], repeats)
 
 
+def rate_after(first: int, ends: dict[int, float]) -> float:
+    """Items a second, from the time at which each count of them was reached."""
+    return (max(ends) - first) / (ends[max(ends)] - ends[first])
+
+
 def peak_megabytes() -> float:
     """Of this process, on Linux. getrusage would count its parent's peak too."""
     return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6
