@@ -29,7 +29,7 @@ RECIPE = load_recipe("demo", ["data.scale=0.25", "train.epochs=2", "train.batch_
 
 class Measured(NamedTuple):
     seconds: dict[str, float]
-    """By stage, after start-up."""
+    """By stage. Ray is up, but the evaluation's time holds the start of its actors."""
     driver_megabytes: float
     data_megabytes: float
     store_megabytes: float
