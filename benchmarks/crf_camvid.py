@@ -105,7 +105,7 @@ if __name__ == "__main__":
     ingest(workspace, sys.argv[1], "camvid")
     dataset = Dataset.open(workspace, "camvid")
     models = {
-        name: Model.load(train(workspace, dataset, load_recipe("default", settings), f"crf-{name}").model)
+        name: Model.load(train(workspace, dataset, load_recipe("resnet18", settings), f"crf-{name}").model)
         for name, settings in RUNS.items()
     }
     torch.set_num_threads(1)  # pydensecrf2 has no more

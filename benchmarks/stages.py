@@ -18,7 +18,7 @@ from scenelab.pipeline.ingest import ingest
 from scenelab.pipeline.train import train
 from scenelab.pipeline.workspace import Workspace
 
-RECIPE = load_recipe("default", ["model.pretrained=false", "train.epochs=4"])
+RECIPE = load_recipe("resnet18", ["model.pretrained=false", "train.epochs=4"])
 TRAIN, TEST = 192, 200
 REPEATS = 3
 STAGES = ("train", "evaluate", "ingest")

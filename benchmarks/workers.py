@@ -20,7 +20,7 @@ from scenelab.pipeline.training.batches import Augmenter
 from scenelab.pipeline.training.progress import Step
 from scenelab.pipeline.workspace import Workspace
 
-RECIPE = load_recipe("default", ["model.pretrained=false", "train.epochs=1"])
+RECIPE = load_recipe("resnet18", ["model.pretrained=false", "train.epochs=1"])
 IMAGES, WARMING_UP = 112, 4  # steps
 REPEATS = 3
 

@@ -43,7 +43,7 @@ class ListedRun(BaseModel):
     name: str
     variant: str
     seed: int
-    epochs: int
+    epochs: int | Literal["auto"]
     after: str | None
     state: Literal["new", "unfinished", "finished", "skipped"]
 
@@ -61,7 +61,7 @@ def list_runs(
             name=run.name,
             variant=run.variant,
             seed=run.recipe.train.seed,
-            epochs=run.recipe.train.epochs,
+            epochs=run.recipe.flat()["train.epochs"],
             after=run.after,
             state="skipped" if run.name in skipped else RunFolder(workspace.run(run.name)).state(),
         )

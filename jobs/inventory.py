@@ -115,7 +115,7 @@ def _add_run(found: Inventory, workspace: Workspace, name: str) -> None:
                 network=" + ".join(
                     part for part in (model.backbone, model.context, model.crf) if part != "none"
                 ),
-                epochs=record.recipe.train.epochs,
+                epochs=len(record.history) or record.settled_recipe().train.epochs,
                 validation_mean_iou=record.history[-1].validation.get("mean_iou") if record.history else None,
             )
         )

@@ -90,7 +90,7 @@ class Terminal(logging.Handler):
                 )
                 self._bar.add_task(detail, total=total)
                 self._bar.start()
-            self._bar.update(self._bar.task_ids[0], completed=done, description=detail)
+            self._bar.update(self._bar.task_ids[0], completed=done, total=total, description=detail)
         elif done == total or now - self._printed > SECONDS_BETWEEN_LINES:
             self.err.print(f"{stage}  {detail}")
             self._printed = now

@@ -1,6 +1,7 @@
 """What the connected cluster can give, and which of its nodes see a folder."""
 
 import logging
+import math
 import os
 import uuid
 from contextlib import suppress
@@ -106,6 +107,18 @@ def own_cores() -> int:
     from ray._private.utils import get_num_cpus
 
     return max(1, int(get_num_cpus()))
+
+
+def gpu_memory() -> float:
+    """In bytes, of one of the cluster's GPUs. It waits for a free one, as a training would."""
+    import ray
+
+    def total() -> float:
+        import torch
+
+        return torch.cuda.get_device_properties(0).total_memory if torch.cuda.is_available() else math.inf
+
+    return ray.get(ray.remote(total).options(num_cpus=0, num_gpus=1).remote())
 
 
 def this_node() -> dict[str, str]:

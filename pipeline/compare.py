@@ -166,4 +166,4 @@ def _training_seconds(workspace: Workspace, run: str) -> float | None:
     images = sum(sizes[split] for split in set(record.recipe.data.train_splits))
     start = record.recipe.train.init_from
     before = _training_seconds(workspace, start) if start and start != run else None
-    return float(np.sum([images / epoch.images_per_second for epoch in record.history])) + (before or 0)
+    return float(np.sum([(e.images or images) / e.images_per_second for e in record.history])) + (before or 0)

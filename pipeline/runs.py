@@ -15,7 +15,7 @@ from scenelab.models.stored import CARD_FILE, WEIGHTS_FILE, Document, write_whol
 from scenelab.pipeline.buckets import BucketPath, Location
 from scenelab.pipeline.datasets import Dataset
 from scenelab.pipeline.locks import locked
-from scenelab.pipeline.recipe import Recipe
+from scenelab.pipeline.recipe import Choice, Recipe
 from scenelab.pipeline.training.progress import Epoch
 from scenelab.pipeline.workspace import Workspace, is_name, name_from
 
@@ -45,10 +45,12 @@ class RunRecord(Document):
     unsent: bool = False
     """It has finished, and MLflow has yet to get the model."""
     logged_model: str | None = None
+    choices: dict[str, Choice] = Field(default_factory=dict)
+    """For the recipe's `auto` keys, made when the run first started."""
 
     def settled_recipe(self) -> Recipe:
-        train = self.recipe.train.model_copy(update={"batch_size": self.batch_size})
-        return self.recipe.model_copy(update={"train": train})
+        chosen = {key: choice.value for key, choice in self.choices.items()}
+        return self.recipe.changed(chosen | {"train.batch_size": self.batch_size})
 
     def differences(self, recipe: Recipe, dataset: Dataset) -> list[str]:
         before = self.recipe.defining() | {"data set version": self.dataset_version}

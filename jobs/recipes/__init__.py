@@ -1,6 +1,7 @@
 """Recipes by name or from a file, with `--set` on top. A built-in recipe is a YAML file in this folder."""
 
 import difflib
+import logging
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,10 +10,16 @@ import yaml
 from pydantic import ValidationError
 
 from scenelab.models.errors import InputError
-from scenelab.pipeline.recipe import Recipe
+from scenelab.pipeline.recipe import AUTO, Recipe, nested
 from scenelab.pipeline.yaml_files import parse_yaml
 
+log = logging.getLogger(__name__)
+
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.yaml"))}
+RESNET_KEYS = ("model.pretrained", "model.weights", "model.stride")
+
+Layer = tuple[object, dict[str, Any]]
+"""Values by dotted key, after where they came from."""
 
 
 def load_recipe(
@@ -22,7 +29,37 @@ def load_recipe(
     changed_by: object = None,
 ) -> Recipe:
     """Each override is KEY=VALUE, with a dotted key and a YAML value. They go on top of `changes`."""
-    path = BUILT_IN.get(str(reference)) or Path(reference).expanduser()
+    base, layers = _read(reference)
+    layers.append((changed_by, changes or {}))
+    for override in overrides:
+        key, equals, text = override.partition("=")
+        origin = f"--set {override}"
+        if not equals:
+            raise InputError(origin, "it has no value.", "write KEY=VALUE, such as train.epochs=10.")
+        layers.append((origin, checked_keys({key.strip(): parse_yaml(text, origin)}, origin)))
+    subject = changed_by or reference
+    if base is None:
+        return _checked(layers, subject)
+    own = {key: value for _, values in layers for key, value in values.items()}
+    if base == "default" and _rules_out_dinov2(own):
+        log.info("`default` is made for a pretrained DINOv2, so these settings go on top of `resnet18`")
+        return _checked(layers, subject)
+    preset = checked_keys(parse_yaml(BUILT_IN[base].read_bytes(), base), base)
+    if own.get("data.crop", AUTO) is None:
+        preset.pop("data.rare_crops", None)
+    recipe = _checked([(BUILT_IN[base], preset), *layers], subject)
+    return recipe.with_presets(preset.keys() - own) if base == "default" else recipe
+
+
+def recipe_yaml(recipe: Recipe) -> str:
+    return yaml.safe_dump(recipe.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+
+
+def _read(reference: str | Path) -> tuple[str | None, list[Layer]]:
+    """The built-in recipe that it starts from, and what a file puts on top."""
+    if str(reference) in BUILT_IN:
+        return str(reference), []
+    path = Path(reference).expanduser()
     try:
         content = parse_yaml(path.read_bytes(), path)
     except OSError as error:
@@ -33,33 +70,35 @@ def load_recipe(
         ) from error
     if not isinstance(content, dict):
         raise InputError(path, "it holds no keys.", "start from what `scenelab recipe default` prints.")
-    values = checked_keys(content, path)
-    origins: dict[str, object] = dict.fromkeys(values, path)
-    values |= changes or {}
-    origins |= dict.fromkeys(changes or {}, changed_by)
-    for override in overrides:
-        key, equals, text = override.partition("=")
-        origin = f"--set {override}"
-        if not equals:
-            raise InputError(origin, "it has no value.", "write KEY=VALUE, such as train.epochs=10.")
-        changed = checked_keys({key.strip(): parse_yaml(text, origin)}, origin)
-        values |= changed
-        origins |= dict.fromkeys(changed, origin)
+    if (base := content.pop("base", None)) not in (None, *BUILT_IN):
+        raise InputError(
+            path, f"its base, {base!r}, is no built-in recipe.", f"choose from {', '.join(BUILT_IN)}."
+        )
+    return base, [(path, checked_keys(content, path))]
+
+
+def _rules_out_dinov2(values: dict[str, Any]) -> bool:
+    """Without a backbone's name, these keys speak of ResNet-18, as they do in a file without a base."""
+    if "model.backbone" in values:
+        return not str(values["model.backbone"]).startswith("dinov2-")
+    plain = Recipe().flat()
+    return any(values.get(key, plain[key]) != plain[key] for key in RESNET_KEYS)
+
+
+def _checked(layers: list[Layer], subject: object) -> Recipe:
+    values = {key: value for _, some in layers for key, value in some.items()}
+    origins = {key: origin for origin, some in layers for key in some}
     try:
-        return Recipe.model_validate(_nested(values))
+        return Recipe.model_validate(nested(values))
     except ValidationError as error:
         problem = error.errors()[0]
         place, reason = ".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, ")
         key = next((key for key in values if f"{place}.".startswith(f"{key}.")), "")
         if not key:
-            raise InputError(changed_by or reference, f"{reason}.", "change one of these keys.") from error
+            raise InputError(subject, f"{reason}.", "change one of these keys.") from error
         raise InputError(
             origins[key], f"{key} cannot be {values[key]!r}.", f"{reason[0].lower()}{reason[1:]}."
         ) from error
-
-
-def recipe_yaml(recipe: Recipe) -> str:
-    return yaml.safe_dump(recipe.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
 
 
 def checked_keys(content: dict[Any, Any], origin: object, prefix: str = "") -> dict[str, Any]:
@@ -81,17 +120,6 @@ def checked_keys(content: dict[Any, Any], origin: object, prefix: str = "") -> d
             nearest = _nearest(key, elsewhere or (sections if isinstance(value, dict) else known))
             raise InputError(origin, f"a recipe has no key {key}.", f"did you mean {nearest}?")
     return values
-
-
-def _nested(values: dict[str, Any]) -> dict[str, Any]:
-    nested: dict[str, Any] = {}
-    for key, value in values.items():
-        *sections, name = key.split(".")
-        place = nested
-        for section in sections:
-            place = place.setdefault(section, {})
-        place[name] = value
-    return nested
 
 
 def _nearest(word: str, known: Iterable[str]) -> str:

@@ -1,2 +1,5 @@
-# ResNet-18 + DAG-RNN(8). `scenelab recipe default` prints every key.
-model: {backbone: resnet18.a1_in1k, context: dag8}
+# The most accurate: DINOv2-small + DAG-RNN(8) + skips. What is `auto` follows from the data.
+model: {backbone: dinov2-small, context: dag8, upsampling: skips}
+data: {scale: auto, crop: auto, zoom: [0.7, 1.45], rare_crops: 0.5}
+loss: {iou: 1}
+train: {epochs: auto, batch_size: auto, validate_every: auto, backbone_lr_scale: 0.05, frozen_blocks: 8}

@@ -81,6 +81,8 @@ def load_study(
         for variant in map(by_name.__getitem__, order):
             own = [text for names, text in aimed if names is None or variant.name in names]
             settings = _recipe(file, variant, variant.recipe or recipe or file.recipe, own, seed)
+            if variant.start:
+                settings = settings.starting_from(arms[places[variant.start]].recipe.model)
             arms.append(Arm(variant.name, settings, places[variant.start] if variant.start else None))
     _check(file, arms)
     shared = _shared_settings(file, [text for names, text in aimed if names is None])
@@ -185,8 +187,8 @@ def _check(file: StudyFile, arms: list[Arm]) -> None:
                 "give both the same model.backbone, or remove the `from`.",
             )
         if start and arm.recipe.train.freeze == "network":
-            ours, theirs = (one.recipe.frozen_part() for one in (arm, start))
-            if needed := [f"{key}: {value}" for key, value in theirs.items() if ours[key] != value]:
+            needed = [f"{key}: {value}" for key, value in arm.recipe.lacks_of(start.recipe).items()]
+            if needed:
                 raise InputError(
                     file.path,
                     f"{arm.variant} would freeze a network that differs from that of {start.variant}.",

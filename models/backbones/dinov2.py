@@ -49,7 +49,8 @@ def _download(repository: str) -> str:
         raise NoWeightsError(
             repository,
             f"its weights cannot be downloaded ({reason}).",
-            "give its model.safetensors with --set model.weights=FILE, or choose another model.backbone.",
+            f"give its model.safetensors with --set model.backbone={repository.partition('/')[2]} "
+            "--set model.weights=FILE, or choose another model.backbone.",
         ) from error
 
 

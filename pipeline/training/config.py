@@ -35,6 +35,10 @@ class DataConfig(Settings):
 
 class TrainConfig(Settings):
     epochs: int = Field(24, ge=1)
+    effort: float = Field(1.0, gt=0, le=1000)
+    """Multiplies the length of training, where `epochs` is `auto`."""
+    max_minutes: float | None = Field(None, gt=0)
+    """If the epochs would take longer, the rate's whole schedule is run through in this time."""
     batch_size: int = Field(4, ge=1)
     """Images in one update, over all workers."""
     optimizer: Literal["adamw", "sgd"] = "adamw"

@@ -1,5 +1,6 @@
 """The epochs of a training. Runs in each Ray Train worker, and just as well without Ray."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -17,8 +18,8 @@ from scenelab.pipeline.metrics import Scores, confusion_matrix
 from scenelab.pipeline.training.batches import Augmenter, Example, Feed, epoch_batches, whole_image
 from scenelab.pipeline.training.config import TrainConfig
 from scenelab.pipeline.training.learner import Learner, rank_and_workers, summed_over_workers
+from scenelab.pipeline.training.pace import Pace
 from scenelab.pipeline.training.progress import Epoch, PartialEpoch, Step
-from scenelab.pipeline.training.setup import learning_rate
 
 Plan = list[tuple[int, list[int]]]
 """For each step: the size of the global batch, and this worker's images."""
@@ -40,13 +41,18 @@ def train_epochs(
     within: PartialEpoch | None = None,
     on_update: Callable[[PartialEpoch], None] = lambda within: None,
     epochs_per_feed: int = 1,
+    spent: float = 0,
 ) -> Iterator[Epoch]:
     """Trains the epochs after the first `done`, and yields after each. The first goes on from `within`.
 
     `on_update` is called wherever a checkpoint may be taken inside an epoch. For a `feed` that is slow to
-    start, one call serves up to `epochs_per_feed`, but never lasts across a validation.
+    start, one call serves up to `epochs_per_feed`, but never lasts across a validation. The epochs that are
+    done took `spent` seconds of `train.max_minutes`.
     """
     config, images = learner.recipe.train, data.train
+    pace = Pace(
+        learner, math.ceil(len(images) / config.batch_size), spent + (within.seconds if within else 0)
+    )
     while done < config.epochs:
         end = min(done + epochs_per_feed, config.epochs)
         if data.validation:
@@ -56,11 +62,14 @@ def train_epochs(
         draws = [n * len(images) + index for n, plan in enumerate(plans) for _, own in plan for index in own]
         examples = feed(Augmenter(images, learner.recipe.data, config.seed, done).onwards, draws)
         for epoch, (plan, start) in enumerate(zip(plans, starts, strict=True), done):
-            result = _train_epoch(learner, examples, plan, epoch, start, on_step, on_update)
-            is_due = result.number % config.validate_every == 0 or result.number == config.epochs
-            if data.validation and is_due:
+            result = _train_epoch(learner, examples, plan, epoch, start, pace, on_step, on_update)
+            is_last = result.out_of_time or result.number == config.epochs
+            if data.validation and (is_last or result.number % config.validate_every == 0):
                 result.validation = _validate(learner, data.validation, data.classes, feed).summary()
+            result.elapsed_seconds = pace.seconds()
             yield result
+            if is_last:
+                return
         done, within = end, None
 
 
@@ -77,6 +86,7 @@ def _train_epoch(
     plan: Plan,
     epoch: int,
     sums: PartialEpoch,
+    pace: Pace,
     on_step: Callable[[Step], None],
     on_update: Callable[[PartialEpoch], None],
 ) -> Epoch:
@@ -88,25 +98,36 @@ def _train_epoch(
         if rank >= size:
             share = [Example(example.images, np.full_like(example.labels, VOID)) for example in share]
         torch.manual_seed(int(np.random.default_rng([config.seed, step, rank, 2]).integers(2**62)))  # dropout
-        rate = learning_rate(config, step, steps)
+        rate = pace.rate(step)
         outcomes.append(learner.step(share, rate))
         sizes.append(size)
         if len(outcomes) < min(learner.steps_between_reads, steps - sums.steps):
             continue
         results = learner.read(outcomes)
+        pace.look()
         sums.images += sum(sizes)
         sums.seconds = time.monotonic() - started
-        speed = sums.images / sums.seconds
+        speed, total = sums.images / sums.seconds, pace.forecast(step + 1)
         for loss, labelled in results:
             sums.steps += 1
             sums.pixels += labelled
             sums.summed_loss += loss * labelled
             done = epoch * steps + sums.steps
-            on_step(Step(done, config.epochs * steps, epoch + 1, config.epochs, sums.loss, speed))
+            on_step(Step(done, total, epoch + 1, math.ceil(total / steps), sums.loss, speed))
         sizes, outcomes = [], []
+        if pace.is_out_of_time():
+            break
         if sums.steps < steps:
             on_update(sums)
-    return Epoch(number=epoch + 1, loss=sums.loss, lr=rate, images_per_second=speed, workers=workers)
+    return Epoch(
+        number=epoch + 1,
+        loss=sums.loss,
+        lr=rate,
+        images_per_second=speed,
+        workers=workers,
+        images=sums.images,
+        out_of_time=pace.is_out_of_time(),
+    )
 
 
 def _validate(learner: Learner, images: Images, classes: list[str], feed: Feed) -> Scores:

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
+from scenelab.pipeline import cluster
 from scenelab.pipeline.cluster import Capacity
 
 Workers = int | tuple[int, int]
@@ -51,6 +52,14 @@ def place(capacity: Capacity, workers: Workers, on_gpus: bool, side_by_side: int
     share = max(math.ceil(least / len(nodes)), min(math.ceil(most / len(nodes)), int(cores) // 2))
     cpus = math.floor(100 * cores / (share + 1) + 1) / 100
     return Placement(least, most, False, cpus, min(FEED_CPUS, math.floor(100 * (cores - share * cpus)) / 100))
+
+
+def memory_per_worker(capacity: Capacity, workers: int, on_gpus: bool, side_by_side: int = 1) -> float:
+    """In bytes: a GPU's, or a worker's share of the smallest node's."""
+    if on_gpus:
+        return cluster.gpu_memory()
+    nodes = [node["memory"] for node in capacity.nodes if node.get("CPU")] or [capacity.nodes[0]["memory"]]
+    return min(nodes) / math.ceil(workers * side_by_side / len(nodes))
 
 
 def _half(cores: float, workers: int) -> float:

@@ -10,6 +10,7 @@ class Step:
     done: int
     """Updates so far, in all epochs."""
     total: int
+    """Under `train.max_minutes` this is a forecast, as is `epochs`."""
     epoch: int
     """From 1."""
     epochs: int
@@ -27,6 +28,12 @@ class Epoch(BaseModel):
     validation: dict[str, float] = {}
     workers: int | None = None
     """At its end."""
+    images: int | None = None
+    """Fewer than all, if the time ran out."""
+    elapsed_seconds: float = 0
+    """Of the whole training so far."""
+    out_of_time: bool = False
+    """`train.max_minutes` made this epoch the last."""
 
 
 class PartialEpoch(BaseModel):
@@ -41,3 +48,7 @@ class PartialEpoch(BaseModel):
     @property
     def loss(self) -> float:
         return self.summed_loss / max(self.pixels, 1)
+
+
+def is_finished(history: list[Epoch], epochs: int) -> bool:
+    return len(history) >= epochs or any(epoch.out_of_time for epoch in history)

@@ -30,7 +30,7 @@ from scenelab.pipeline.training.feed import epochs_per_feed, held_if_small, ray_
 from scenelab.pipeline.training.learner import Learner
 from scenelab.pipeline.training.loop import TrainingData, train_epochs
 from scenelab.pipeline.training.placement import Placement, Workers, place, uses_gpus
-from scenelab.pipeline.training.progress import Epoch, PartialEpoch, Step
+from scenelab.pipeline.training.progress import Epoch, PartialEpoch, Step, is_finished
 from scenelab.pipeline.training.rendezvous import FileStoreConfig
 
 log = logging.getLogger(__name__)
@@ -106,7 +106,7 @@ def fit(
             listener.join()
             events.shutdown(force=True)
             remove_folder(own)
-    return folder / f"epoch-{job.recipe.train.epochs:04}"
+    return folder / str(Checkpoints(folder).position())
 
 
 def _scaling(placement: Placement, resize_seconds: float) -> Any:
@@ -167,12 +167,15 @@ def _work(arguments: dict[str, Any]) -> None:
     learner = Learner(ray.get(arguments["network"]), job.recipe, job.class_weights, device)
     keeper = _Keeper(learner, arguments["checkpoints"], arguments["events"])
     within = keeper.resume()
+    if is_finished(keeper.history, job.recipe.train.epochs):
+        return
     # Each task at once is a process, and even an idle one takes time from a CPU's training.
     tasks = math.ceil(torch.get_num_threads() / 2) if device.type == "cpu" else FEED_TASKS_PER_GPU
     feed = partial(ray_data_feed, cpus=placement.feed_cpus, tasks=tasks)
     done, stretch = len(keeper.history), epochs_per_feed(len(job.data.train) / learner.workers)
+    spent = keeper.history[-1].elapsed_seconds if done else 0
     for epoch in train_epochs(
-        learner, job.data, done, feed, keeper.on_step, within, keeper.on_update, stretch
+        learner, job.data, done, feed, keeper.on_step, within, keeper.on_update, stretch, spent
     ):
         keeper.on_epoch(epoch)
 

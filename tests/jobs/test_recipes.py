@@ -59,3 +59,53 @@ def test_a_wrong_file_is_named(tmp_path, text, message):
     (tmp_path / "own.yaml").write_text(text)
     with pytest.raises(InputError, match=rf"(?s)own\.yaml.*{message}"):
         load_recipe(tmp_path / "own.yaml")
+
+
+def test_a_file_starts_from_its_base_or_else_from_the_keys_own_defaults(tmp_path):
+    (path := tmp_path / "own.yaml").write_text("train: {epochs: 2}")
+    assert load_recipe(path) == load_recipe("resnet18", ["train.epochs=2"])
+    path.write_text("base: default\ntrain: {epochs: 2}")
+    assert load_recipe(path) == load_recipe("default", ["train.epochs=2"]) != load_recipe("default")
+    path.write_text("base: [fast]")
+    with pytest.raises(InputError, match="is no built-in recipe"):
+        load_recipe(path)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        ["model.backbone=resnet50"],
+        ["model.pretrained=false"],
+        ["model.weights=resnet18.pth"],
+        ["model.stride=16"],
+        ["model={backbone: cnn65, context: none}", "data.patches=4"],
+    ],
+)
+def test_settings_that_rule_out_dinov2_go_on_top_of_resnet18(settings):
+    assert load_recipe("default", settings) == load_recipe("resnet18", settings)
+
+
+def test_default_keeps_its_settings_for_any_dinov2_and_for_whole_images():
+    assert (
+        load_recipe("default", ["model.backbone=dinov2-base", "model.weights=a"]).model.upsampling == "skips"
+    )
+    assert load_recipe("default", ["data.crop=null"]).model == load_recipe("default").model
+
+
+def test_without_its_presets_default_is_resnet18_with_the_same_changes():
+    settings = ["train.epochs=3", "model.upsampling=skips", "loss.k=3"]
+    assert load_recipe("default", settings).plain() == load_recipe("resnet18", settings)
+    assert load_recipe("fast", settings).plain() == load_recipe("fast", settings)
+
+
+def test_auto_is_stored_as_it_is_written_and_yields_to_a_copy_with_a_value():
+    recipe = load_recipe("demo", ["train.epochs=auto"])
+    assert type(recipe).model_validate_json(recipe.model_dump_json()).flat()["train.epochs"] == "auto"
+    shorter = recipe.model_copy(update={"train": recipe.train.model_copy(update={"epochs": 2})})
+    assert (recipe.open_keys(), shorter.open_keys()) == (["train.epochs"], [])
+    with pytest.raises(InputError, match=r"train\.lr cannot be 'auto'"):
+        load_recipe("demo", ["train.lr=auto"])
+
+
+def test_a_recipe_without_newer_keys_keeps_the_identity_that_names_its_runs():
+    assert load_recipe("resnet18", ["train.epochs=2"]).identity() == {"train": {"epochs": 2}}

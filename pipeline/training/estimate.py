@@ -1,0 +1,47 @@
+"""Says once how long a training will take, from the pace of its first steps."""
+
+import logging
+
+from scenelab.pipeline.training.config import TrainConfig
+from scenelab.pipeline.training.progress import Step
+
+log = logging.getLogger(__name__)
+
+WARMING_UP_SECONDS, TIMED_SECONDS = 5, 20
+
+
+class Estimate:
+    def __init__(self, config: TrainConfig, images: int) -> None:
+        self._minutes, self._steps = config.max_minutes, config.epochs * -(-images // config.batch_size)
+        self._first: float | None = None
+        self._start: tuple[float, int] | None = None
+        self._is_said = False
+
+    def on_step(self, step: Step, now: float) -> None:
+        self._first = now if self._first is None else self._first
+        if self._start is None and now - self._first >= WARMING_UP_SECONDS:
+            self._start = now, step.done
+        if (
+            self._is_said
+            or not self._start
+            or now - self._start[0] < TIMED_SECONDS
+            or step.done <= self._start[1]
+        ):
+            return
+        self._is_said, minutes_per_step = True, (now - self._start[0]) / 60 / (step.done - self._start[1])
+        whole = self._steps * minutes_per_step
+        if self._minutes and self._minutes < whole:
+            log.info(
+                "All the epochs would take about %s. train.max_minutes fits the schedule into %s",
+                _duration(whole),
+                _duration(self._minutes),
+            )
+        else:
+            left = (self._steps - step.done) * minutes_per_step
+            log.info("The training will take about %s more, and validation on top", _duration(left))
+
+
+def _duration(minutes: float) -> str:
+    if minutes < 2:
+        return f"{60 * minutes:.0f} seconds"
+    return f"{minutes:.0f} minutes" if minutes < 120 else f"{minutes / 60:.1f} hours"

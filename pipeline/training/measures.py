@@ -1,0 +1,94 @@
+"""What the set-up goes by: the sizes in the data, and the memory that a training step takes."""
+
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from copy import deepcopy
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from scenelab.models.labels import VOID, LabelMap
+from scenelab.models.network import LabelingNetwork
+from scenelab.pipeline.datasets import Images
+from scenelab.pipeline.recipe import Recipe
+from scenelab.pipeline.training.setup import frozen_modules
+
+SAMPLE = 64  # images
+PROBED_SIDES = 64, 128
+PEAK_OVER_SAVED = 2  # the backward pass's own buffers, and the allocator's waste
+RUNTIME_BYTES = 1e9  # PyTorch itself
+SCORE_COPIES = 4  # that the losses keep
+
+
+@dataclass(frozen=True)
+class DataMeasures:
+    images: int
+    height: int
+    """Of the image with the median area."""
+    width: int
+    thin: float | None
+    """The width in pixels that a quarter of the classes stay under. None if no two classes touch."""
+    validation_images: int = 0
+
+
+@dataclass(frozen=True)
+class Footprint:
+    fixed_bytes: float
+    bytes_per_pixel: float
+
+
+def measure_data(images: Images, validation: Images | None = None) -> DataMeasures:
+    """From evenly spaced images, so it takes no longer for more of them."""
+
+    def measure(index: int) -> tuple[tuple[int, ...], dict[int, float]]:
+        labels = images[index].labels
+        return labels.shape, class_widths(labels)
+
+    with ThreadPoolExecutor(4) as pool:
+        sample = list(pool.map(measure, range(0, len(images), -(-len(images) // SAMPLE))))
+    height, width = sorted((shape for shape, _ in sample), key=np.prod)[len(sample) // 2]
+    by_class = defaultdict(list)
+    for _, widths in sample:
+        for index, found in widths.items():
+            by_class[index].append(found)
+    thin = float(np.quantile([np.median(some) for some in by_class.values()], 0.25)) if by_class else None
+    return DataMeasures(len(images), height, width, thin, len(validation) if validation else 0)
+
+
+def class_widths(labels: LabelMap) -> dict[int, float]:
+    """Twice a class's area over the length of its border: for a stripe, its width."""
+    areas = np.bincount(labels[labels != VOID])
+    borders = np.zeros_like(areas)
+    for one, other in ((labels[1:], labels[:-1]), (labels[:, 1:], labels[:, :-1])):
+        differ = one != other
+        sides = np.concatenate([one[differ], other[differ]])
+        borders += np.bincount(sides[sides != VOID], minlength=len(areas))
+    return {int(index): float(2 * areas[index] / borders[index]) for index in np.flatnonzero(borders)}
+
+
+def measure_footprint(network: LabelingNetwork, recipe: Recipe) -> Footprint:
+    """From what autograd keeps of two small passes, so it holds for any backbone. It is for float32."""
+    network = deepcopy(network).eval()
+    for module in frozen_modules(network, recipe):
+        module.requires_grad_(False)
+    small, large = PROBED_SIDES
+    saved = [_saved_bytes(network, side) for side in PROBED_SIDES]
+    per_pixel = (saved[1] - saved[0]) / (large**2 - small**2) + SCORE_COPIES * 4 * network.classes
+    # A trained parameter also has a gradient and two moments.
+    weights = sum(parameter.nbytes * (1 + 3 * parameter.requires_grad) for parameter in network.parameters())
+    return Footprint(RUNTIME_BYTES + weights, PEAK_OVER_SAVED * per_pixel)
+
+
+def _saved_bytes(network: LabelingNetwork, side: int) -> int:
+    kept: dict[int, Tensor] = {}
+
+    def keep(tensor: Tensor) -> None:
+        kept[tensor.untyped_storage().data_ptr()] = tensor
+
+    with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(keep, lambda _: torch.empty(0)):
+        network(torch.zeros(1, 3, side, side))
+    total = sum(tensor.untyped_storage().nbytes() for tensor in kept.values())
+    kept.clear()  # the graph holds `keep`, so this cycle would never be collected
+    return total
