@@ -66,6 +66,8 @@ class ModelConfig(Settings):
     """`skips` joins finer feature maps on the way up, and leaves the deconvolution only the last step."""
     finest: Literal[2, 4, 8] = 4
     """The stride of the finest of those maps."""
+    coarse_scores: bool = False
+    """Add class scores read from the coarse map to those of the skips. Rare classes are learned sooner."""
     detail_backbone: str = "resnet18.a1_in1k"
     """The timm CNN whose first stages give them, where the backbone has none."""
     detail_weights: str | None = None

@@ -34,7 +34,7 @@ class LabelingNetwork(nn.Module):
             if not (fine := {s: c for s, c in self.backbone.fine.items() if s >= config.finest}):
                 self.details = Details(config, stride)
                 fine = self.details.channels
-            self.skips, stride = SkipUpsampling(channels, fine, classes), min(fine)
+            self.skips, stride = SkipUpsampling(channels, fine, classes, config.coarse_scores), min(fine)
         self.deconvolution = Deconvolution(classes, stride, config.deconvolution == "dense")
         self.crf = None if config.crf == "none" else Crf(classes, config.crf, config.potentials)
         self.register_buffer("mean", torch.tensor(self.backbone.mean).view(3, 1, 1))

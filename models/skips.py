@@ -39,9 +39,12 @@ class Details(nn.Module):
 class SkipUpsampling(nn.Module):
     """From coarse features to class scores at the finest skip's stride. `skips` holds channels by stride."""
 
-    def __init__(self, channels: int, skips: dict[int, int], classes: int) -> None:
+    def __init__(
+        self, channels: int, skips: dict[int, int], classes: int, coarse_scores: bool = False
+    ) -> None:
         super().__init__()
         self.strides, self.levels = sorted(skips, reverse=True), nn.ModuleList()
+        self.coarse_classifier = nn.Conv2d(channels, classes, 1) if coarse_scores else None
         for stride in self.strides:
             # With many classes, a narrow last level could not tell them all apart.
             width = min(MOST_CHANNELS, max(CHANNELS_PER_STRIDE * stride, 16 * -(-classes // 16)))
@@ -50,9 +53,13 @@ class SkipUpsampling(nn.Module):
         self.classifier = nn.Conv2d(channels, classes, 1)
 
     def forward(self, features: Tensor, skips: dict[int, Tensor]) -> Tensor:
+        fine = features
         for stride, level in zip(self.strides, self.levels, strict=True):
-            features = level(features, skips[stride])
-        return self.classifier(features)
+            fine = level(fine, skips[stride])
+        scores = self.classifier(fine)
+        if self.coarse_classifier is None:
+            return scores
+        return scores + F.interpolate(self.coarse_classifier(features), scores.shape[2:], mode="bilinear")
 
 
 class _Level(nn.Module):

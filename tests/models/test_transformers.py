@@ -20,7 +20,12 @@ def test_at_its_trained_size_a_transformer_embeds_as_timm_does():
 
 
 @pytest.mark.parametrize(
-    "settings", [SMALL_VIT | {"finest": 2}, {"backbone": "resnet10t"}, {"backbone": "tiny", "finest": 2}]
+    "settings",
+    [
+        SMALL_VIT | {"finest": 2},
+        {"backbone": "resnet10t", "coarse_scores": True},
+        {"backbone": "tiny", "finest": 2},
+    ],
 )
 def test_skips_train_at_any_size_and_load_without_a_download(settings, tmp_path):
     model = make_model(**settings, upsampling="skips", detail_backbone="resnet10t")
