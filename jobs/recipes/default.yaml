@@ -2,4 +2,4 @@
 model: {backbone: dinov2-small, context: dag8, upsampling: skips, coarse_scores: true}
 data: {scale: auto, crop: auto, zoom: [0.7, 1.45], rare_crops: 0.5}
 loss: {iou: 1}
-train: {epochs: auto, batch_size: auto, validate_every: auto, backbone_lr_scale: 0.05, frozen_blocks: 8}
+train: {epochs: auto, batch_size: auto, validate_every: auto, backbone_lr_scale: 0.02, frozen_blocks: 8}

@@ -21,7 +21,7 @@ SETTINGS = {
         "crf": "gaussian",
         "potentials": {"grid": 1},
     },
-    "dinov2, skips": {"backbone": "dinov2-small", "upsampling": "skips", "finest": 2},
+    "dinov2, skips": {"backbone": "dinov2-small", "upsampling": "skips", "coarse_scores": True},
     "cnn65, enn, dense": {"backbone": "cnn65", "context": "enn", "deconvolution": "dense"},
 }
 
