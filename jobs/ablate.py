@@ -1,14 +1,18 @@
 """`scenelab ablate`: a study's runs are trained, tracked under one MLflow run, and compared."""
 
 import logging
+import re
+import shlex
 import uuid
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 from pydantic import BaseModel
 
 from scenelab.jobs.main_job import evaluation_split
-from scenelab.jobs.studies.plan import PlannedRun, Study, planned_runs, study_title
+from scenelab.jobs.studies.plan import PlannedRun, Study, plain_arms, planned_runs, study_title
 from scenelab.jobs.studies.schedule import Setting, run_all
 from scenelab.models.errors import InputError, NoWeightsError
 from scenelab.models.stored import Document
@@ -53,7 +57,7 @@ def list_runs(
 ) -> list[ListedRun]:
     """Checks the study as `ablate` does, and trains nothing."""
     title = study_title(study, dataset.name, dataset.manifest.version)
-    runs = [run for run in planned_runs(study, title, workspace.names("runs")) if run.variant in study.chosen]
+    runs = [run for run in _planned(workspace, study, title) if run.variant in study.chosen]
     _chosen_split(runs, dataset, split)
     skipped = _check(workspace, runs, dataset)
     return [
@@ -79,7 +83,7 @@ def ablate(
 ) -> AblateResult:
     """Trains what is missing. `workers` are those of each run, by default one."""
     title = study_title(study, dataset.name, dataset.manifest.version)
-    planned, folder = planned_runs(study, title, workspace.names("runs")), workspace.store / "studies" / title
+    planned, folder = _planned(workspace, study, title), workspace.store / "studies" / title
     split = _chosen_split(planned, dataset, split)
     runs = [run for run in planned if run.variant in study.chosen or _is_done(workspace, run, dataset, split)]
     skipped = _check(workspace, runs, dataset)
@@ -115,6 +119,21 @@ def ablate(
     return AblateResult(**dict(result), study=title, mlflow_run_id=parent.run_id)
 
 
+def _planned(workspace: Workspace, study: Study, title: str) -> list[PlannedRun]:
+    """A study that was begun when `default` was the recipe `resnet18` goes on so."""
+    existing = workspace.names("runs")
+    runs, former = (
+        planned_runs(s, title, existing) for s in (study, replace(study, arms=plain_arms(study.arms)))
+    )
+    if any(
+        old != new and RunFolder(workspace.run(old.name)).predates_set_up()
+        for old, new in zip(former, runs, strict=True)
+    ):
+        log.info("This study was begun on top of `resnet18`, and stays so")
+        return former
+    return runs
+
+
 def _chosen_split(runs: list[PlannedRun], dataset: Dataset, split: str | None) -> str:
     dataset.images([split := split or evaluation_split(dataset, runs[0].recipe)])
     if any(split in run.recipe.data.train_splits for run in runs):
@@ -126,6 +145,7 @@ def _check(workspace: Workspace, runs: list[PlannedRun], dataset: Dataset) -> di
     """Raises for whatever would fail at a run's start. Returns those whose weights cannot be downloaded."""
     skipped: dict[str, str] = {}
     tried: dict[str, str | None] = {}
+    fixes: dict[str, str] = {}
     for splits in {run.recipe.data.train_splits for run in runs}:
         dataset.images(splits)
     for run in runs:
@@ -142,20 +162,24 @@ def _check(workspace: Workspace, runs: list[PlannedRun], dataset: Dataset) -> di
                     initial_network(run.recipe, dataset.manifest.classes)
                     tried[key] = None
                 except NoWeightsError as error:
-                    tried[key] = f"the weights of {error.subject} cannot be downloaded."
+                    tried[key] = missing = f"the weights of {error.subject} cannot be downloaded."
+                    fixes[missing] = error.fix
             if cause := tried[key]:
                 skipped[run.name] = cause
     for variant, cause in {run.variant: skipped[run.name] for run in runs if run.name in skipped}.items():
-        log.warning(
-            "%s is skipped: %s Give a file with --set '%s:model.weights=FILE'", variant, cause, variant
-        )
+        fix = re.sub(r"--set (\S+=\w[\w-]*)", partial(_aimed_at, variant), fixes[cause])
+        log.warning("%s is skipped: %s Fix: %s", variant, cause, fix)
     if len(skipped) == len(runs):
         raise InputError(
             "model.backbone",
             skipped[runs[0].name],
-            "give them with --set model.weights=FILE, or do without with --set model.pretrained=false.",
+            fixes[skipped[runs[0].name]],
         )
     return skipped
+
+
+def _aimed_at(variant: str, setting: re.Match[str]) -> str:
+    return f"--set {shlex.quote(f'{variant}:{setting[1]}')}"
 
 
 def _is_done(workspace: Workspace, run: PlannedRun, dataset: Dataset, split: str) -> bool:

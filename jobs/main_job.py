@@ -13,6 +13,7 @@ from scenelab.pipeline.formats.base import EVERYTHING, Selection
 from scenelab.pipeline.ingest import IngestResult, ingest
 from scenelab.pipeline.potentials import ShowResult, show_potentials
 from scenelab.pipeline.recipe import Recipe
+from scenelab.pipeline.runs import RunFolder
 from scenelab.pipeline.sharding import digest
 from scenelab.pipeline.sources import source_name
 from scenelab.pipeline.stats import class_statistics
@@ -60,16 +61,29 @@ def run(
         sum(c.rare for c in statistics.classes),
         len(statistics.classes),
     )
-    name = (
-        name or f"{dataset.name}-{recipe.model.context}-{digest([ingested.version, recipe.identity()])[:6]}"
+    trained = train(
+        workspace, dataset, recipe, name or run_name(workspace, dataset, recipe), workers, on_step
     )
-    trained = train(workspace, dataset, recipe, name, workers, on_step)
     split = evaluation_split(dataset, recipe)
     evaluated = evaluate(
         workspace, trained.model, dataset, split, bounds(workers)[0] if workers else None, on_image
     )
     shown = None if recipe.model.crf == "none" else show_potentials(workspace, trained.model)
     return RunResult(ingest=ingested, stats=statistics, train=trained, evaluate=evaluated, potentials=shown)
+
+
+def run_name(workspace: Workspace, dataset: Dataset, recipe: Recipe) -> str:
+    """A run that was interrupted when `default` was the recipe `resnet18` is still found."""
+    name, former = (
+        f"{dataset.name}-{recipe.model.context}-{digest([dataset.manifest.version, one.identity()])[:6]}"
+        for one in (recipe, recipe.plain())
+    )
+    folder = RunFolder(workspace.run(former))
+    return (
+        former
+        if folder.predates_set_up() and folder.state() == "unfinished" and folder.has_progress()
+        else name
+    )
 
 
 def evaluation_split(dataset: Dataset, recipe: Recipe) -> str:

@@ -71,14 +71,17 @@ def retrain(
             workspace, source, name, format, selection, dataset_yaml, skip_bad, keep_download=True
         )
         dataset = Dataset.open(workspace, f"{name}@{ingested.version}")
-        inputs = digest([ingested.version, recipe.identity()])
-        if version and (last := decisions.last_retraining()) and last.inputs == inputs:
+        known = [digest([ingested.version, one.identity()]) for one in (recipe, recipe.plain())]
+        if version and (last := decisions.last_retraining()) and last.inputs in known:
             reason = f"the data and the recipe are those of the decision of {last.time:%Y-%m-%d %H:%M} UTC."
             return RetrainResult(
                 outcome="unchanged", champion=version, reason=reason, dataset=dataset.reference
             )
 
         champion = Model.load(find_model(workspace, registry.uri(version))) if version else None
+        if champion and champion.network.config.upsampling == recipe.plain().model.upsampling:
+            recipe = _keeping_network(recipe, champion)
+        inputs = digest([ingested.version, recipe.identity()])
         statistics, drift = class_statistics(dataset, recipe.data.train_splits, recipe.loss), None
         if champion and version:
             log.info("%s", (drift := Drift.between(champion.card.statistics, statistics)).summary())
@@ -151,6 +154,15 @@ def _check_same_champion(registry: Registry, version: int | None) -> None:
             "its champion was changed while the challenger trained, so nothing is decided.",
             "repeat the command, or wait for the next tick.",
         )
+
+
+def _keeping_network(recipe: Recipe, champion: Model) -> Recipe:
+    """A schedule that began when `default` was `resnet18` must not start to serve a larger network."""
+    if (suited := recipe.starting_from(champion.network.config)) != recipe:
+        log.info(
+            "To suit the champion, the settings go on top of `resnet18`. Set model.backbone to change it"
+        )
+    return suited
 
 
 def _from_champion(recipe: Recipe, champion: Model, uri: str) -> Recipe:

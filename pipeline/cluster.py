@@ -118,7 +118,10 @@ def gpu_memory() -> float:
 
         return torch.cuda.get_device_properties(0).total_memory if torch.cuda.is_available() else math.inf
 
-    return ray.get(ray.remote(total).options(num_cpus=0, num_gpus=1).remote())
+    log.info("Asking a GPU for its memory")
+    return ray.get(
+        ray.remote(num_cpus=0, num_gpus=1, max_calls=1)(total).remote()
+    )  # CUDA ends with its process
 
 
 def this_node() -> dict[str, str]:

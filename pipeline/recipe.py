@@ -19,6 +19,7 @@ class Choice(Settings):
 
     value: int | float
     reason: str
+    short_of_memory: bool = False
 
 
 class Recipe(Settings):
@@ -78,7 +79,7 @@ class Recipe(Settings):
         return flatten(self.model_dump(mode="json", exclude={"execution"}))
 
     def changed(self, values: Mapping[str, Any]) -> "Recipe":
-        """With these dotted keys."""
+        """With these dotted keys. Unlike `model_copy`, it checks them, and always ends a key's `auto`."""
         return Recipe.model_validate(nested(self.flat() | dict(values)))
 
     def with_presets(self, keys: Iterable[str]) -> "Recipe":
@@ -93,8 +94,14 @@ class Recipe(Settings):
         return self.changed({key: defaults[key] for key, was in self._presets.items() if values[key] == was})
 
     def starting_from(self, model: ModelConfig) -> "Recipe":
-        """The plain recipe, if only that one can take the weights of `model`."""
-        return self.plain() if self.model.body() != model.body() == self.plain().model.body() else self
+        """The plain recipe, if that can take more of the weights of `model`."""
+
+        def likeness(recipe: Recipe) -> int:
+            own = recipe.model
+            same_head = (own.upsampling, own.coarse_scores) == (model.upsampling, model.coarse_scores)
+            return 0 if own.body() != model.body() else 1 + same_head
+
+        return max(self, self.plain(), key=likeness)
 
     def frozen_part(self) -> dict[str, Any]:
         """The dotted keys that a CRF's training must share with the network that it is added to."""

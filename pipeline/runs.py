@@ -45,11 +45,11 @@ class RunRecord(Document):
     unsent: bool = False
     """It has finished, and MLflow has yet to get the model."""
     logged_model: str | None = None
-    choices: dict[str, Choice] = Field(default_factory=dict)
-    """For the recipe's `auto` keys, made when the run first started."""
+    choices: dict[str, Choice] | None = None
+    """For the `auto` keys, made when the run first started. None if `default` was `resnet18` then."""
 
     def settled_recipe(self) -> Recipe:
-        chosen = {key: choice.value for key, choice in self.choices.items()}
+        chosen = {key: choice.value for key, choice in (self.choices or {}).items()}
         return self.recipe.changed(chosen | {"train.batch_size": self.batch_size})
 
     def differences(self, recipe: Recipe, dataset: Dataset) -> list[str]:
@@ -81,6 +81,10 @@ class RunFolder:
         if not self.record.exists():
             return "new"
         return "finished" if self.has_model() and RunRecord.read(self.record).history else "unfinished"
+
+    def predates_set_up(self) -> bool:
+        """Whether it was started when `default` was the recipe `resnet18`."""
+        return self.record.exists() and RunRecord.read(self.record).choices is None
 
     def has_progress(self) -> bool:
         return self.has_model() or any(self.checkpoints.glob("epoch-*"))

@@ -2,30 +2,25 @@
 
 import logging
 import time
-import uuid
 from collections.abc import Callable, Mapping
 from functools import partial
 
 from pydantic import BaseModel
 
 from scenelab.models.class_weights import loss_weights
-from scenelab.models.errors import InputError
 from scenelab.models.model import Model, ModelCard
 from scenelab.models.network import LabelingNetwork
 from scenelab.pipeline import cluster
 from scenelab.pipeline.datasets import Dataset
 from scenelab.pipeline.mlflow_store import reachable
-from scenelab.pipeline.recipe import Choice, Recipe
+from scenelab.pipeline.recipe import Recipe
+from scenelab.pipeline.run_start import earlier_record, new_record, set_up
 from scenelab.pipeline.runs import RunFolder, RunRecord, find_model, trained_on
-from scenelab.pipeline.stats import class_statistics, warn_of_absent_classes
-from scenelab.pipeline.storage import remove_folder
 from scenelab.pipeline.tracking import Tracker
 from scenelab.pipeline.training.checkpoint import Checkpoint, Checkpoints
-from scenelab.pipeline.training.choices import Room, choose
 from scenelab.pipeline.training.estimate import Estimate
 from scenelab.pipeline.training.loop import TrainingData
-from scenelab.pipeline.training.measures import measure_data, measure_footprint
-from scenelab.pipeline.training.placement import Workers, bounds, memory_per_worker, uses_gpus
+from scenelab.pipeline.training.placement import Workers, bounds, uses_gpus
 from scenelab.pipeline.training.progress import Epoch, Step, is_finished
 from scenelab.pipeline.training.setup import initial_network
 from scenelab.pipeline.training_log import TrainingLog
@@ -58,7 +53,7 @@ def train(
     """
     folder, data = RunFolder(workspace.run(name)), training_data(dataset, recipe)
     with folder.locked():
-        record, recipe = _earlier_record(folder, recipe, dataset)
+        record, recipe = earlier_record(folder, recipe, dataset)
         if record and record.history and folder.has_model():
             log.info("The run %s has already finished", name)
             if record.unsent:
@@ -68,18 +63,19 @@ def train(
         last = Checkpoints(folder.checkpoints).newest() if record else None
         start = None if last else _starting_model(workspace, recipe)
         if start and (suited := recipe.starting_from(start.network.config)) != recipe:
-            log.info("%s has a ResNet-18, so the settings go on top of `resnet18`", recipe.train.init_from)
+            log.info("To suit %s, the settings go on top of `resnet18`", recipe.train.init_from)
             recipe = suited
         network = (
             _network_at(last, recipe, data.classes) if last else initial_network(recipe, data.classes, start)
         )
         workers = settle_workers(workspace, recipe, workers)
         if record is None:
-            choices = _set_up(recipe, data, network, start, workers, side_by_side)
+            choices = set_up(recipe, data, network, start, workers, side_by_side)
             ancestry = trained_on(workspace, start.card) if start else []
-            record = _new_record(recipe, choices, dataset, bounds(workers)[1], ancestry)
-        for key, choice in record.choices.items():
-            log.info("Chose %s=%g: %s", key, choice.value, choice.reason)
+            record = new_record(recipe, choices, dataset, bounds(workers)[1], ancestry)
+        for key, choice in (record.choices or {}).items():
+            say = log.warning if choice.short_of_memory else log.info
+            say("Chose %s=%g: %s", key, choice.value, choice.reason)
         record.recipe = recipe  # its `execution` may differ
         record.write(folder.record)
         if not record.mlflow_run_id:  # a new run does not start untracked: the address may just be wrong
@@ -125,70 +121,6 @@ def _network_at(checkpoint: Checkpoint, recipe: Recipe, classes: list[str]) -> L
     """It needs neither published weights nor the model that the run once started from."""
     (network := LabelingNetwork(recipe.model.offline(), len(classes))).load_state_dict(checkpoint.weights)
     return network
-
-
-def _earlier_record(folder: RunFolder, recipe: Recipe, dataset: Dataset) -> tuple[RunRecord | None, Recipe]:
-    """With the recipe to go on with. A run without a checkpoint holds nothing, so its name is free."""
-    if not folder.record.exists():
-        return None, recipe
-    record = RunRecord.read(folder.record)
-    if not (differences := record.differences(recipe, dataset)):
-        return record, recipe
-    if not folder.has_progress():
-        remove_folder(folder.checkpoints)
-        return None, recipe
-    if not record.differences(recipe.plain(), dataset):
-        log.info("The run %s was started on top of `resnet18`, and stays so", folder.path.name)
-        return record, recipe.plain()
-    raise InputError(
-        folder.path,
-        f"this run was started with other settings: {'; '.join(differences)}.",
-        "choose another --name, or repeat the first settings.",
-    )
-
-
-def _set_up(
-    recipe: Recipe,
-    data: TrainingData,
-    network: LabelingNetwork,
-    start: Model | None,
-    workers: Workers,
-    side_by_side: int,
-) -> dict[str, Choice]:
-    if not recipe.open_keys():
-        return {}
-    capacity, least = cluster.Capacity.read(), bounds(workers)[0]
-    memory = memory_per_worker(capacity, least, uses_gpus(capacity, recipe.execution.device), side_by_side)
-    room = Room(memory, least, measure_footprint(network, recipe))
-    frozen_at = start.card.recipe["data"]["scale"] if start and recipe.train.freeze == "network" else None
-    return choose(recipe, measure_data(data.train, data.validation), room, frozen_at)
-
-
-def _new_record(
-    recipe: Recipe,
-    choices: dict[str, Choice],
-    dataset: Dataset,
-    workers: int,
-    ancestry: list[tuple[str, str]],
-) -> RunRecord:
-    statistics = class_statistics(dataset, recipe.data.train_splits, recipe.loss)
-    warn_of_absent_classes(statistics)
-    size = (
-        int(choices["train.batch_size"].value) if "train.batch_size" in choices else recipe.train.batch_size
-    )
-    if workers > size:
-        log.warning("The batch size rises from %d to %d, one image for each worker", size, workers)
-    return RunRecord(
-        recipe=recipe,
-        choices=choices,
-        batch_size=max(size, workers),
-        dataset=dataset.name,
-        dataset_version=dataset.manifest.version,
-        statistics=statistics,
-        mlflow_run_id="",
-        key=uuid.uuid4().hex,
-        ancestry=ancestry,
-    )
 
 
 def _open_run(

@@ -16,7 +16,6 @@ from scenelab.pipeline.yaml_files import parse_yaml
 log = logging.getLogger(__name__)
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.yaml"))}
-RESNET_KEYS = ("model.pretrained", "model.weights", "model.stride")
 
 Layer = tuple[object, dict[str, Any]]
 """Values by dotted key, after where they came from."""
@@ -78,11 +77,12 @@ def _read(reference: str | Path) -> tuple[str | None, list[Layer]]:
 
 
 def _rules_out_dinov2(values: dict[str, Any]) -> bool:
-    """Without a backbone's name, these keys speak of ResNet-18, as they do in a file without a base."""
+    """Without a backbone's name, weights and a stride are ResNet-18's, as in a file without a base."""
+    if values.get("model.pretrained") is False and not values.get("model.weights"):
+        return True
     if "model.backbone" in values:
         return not str(values["model.backbone"]).startswith("dinov2-")
-    plain = Recipe().flat()
-    return any(values.get(key, plain[key]) != plain[key] for key in RESNET_KEYS)
+    return any(values.get(key) for key in ("model.weights", "model.stride"))
 
 
 def _checked(layers: list[Layer], subject: object) -> Recipe:

@@ -5,7 +5,7 @@ import logging
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
@@ -81,10 +81,9 @@ def load_study(
         for variant in map(by_name.__getitem__, order):
             own = [text for names, text in aimed if names is None or variant.name in names]
             settings = _recipe(file, variant, variant.recipe or recipe or file.recipe, own, seed)
-            if variant.start:
-                settings = settings.starting_from(arms[places[variant.start]].recipe.model)
             arms.append(Arm(variant.name, settings, places[variant.start] if variant.start else None))
-    _check(file, arms)
+    bases = {variant.name: variant.recipe or recipe or file.recipe for variant in file.variants}
+    arms = _checked_alike(file, arms, [arm for arm in arms if bases[arm.variant] == "default"])
     shared = _shared_settings(file, [text for names, text in aimed if names is None])
     if recipe and recipe != file.recipe:
         shared.append(Path(recipe).name)
@@ -167,6 +166,27 @@ def _ordered(file: StudyFile) -> list[str]:
         return [*lineage(starts[name]), name] if name else []
 
     return list(dict.fromkeys(ancestor for name in starts for ancestor in lineage(name)))
+
+
+def plain_arms(arms: list[Arm]) -> list[Arm]:
+    return [replace(arm, recipe=arm.recipe.plain()) for arm in arms]
+
+
+def _checked_alike(file: StudyFile, arms: list[Arm], on_default: list[Arm]) -> list[Arm]:
+    """If one variant of `default` needs `resnet18` beneath it, all get that, or they would differ in more."""
+    plain = plain_arms(arms)
+    try:
+        _check(file, arms)
+        if len({arm.recipe == arm.recipe.plain() for arm in on_default}) < 2:
+            return arms
+    except InputError as error:
+        try:
+            _check(file, plain)
+        except InputError:
+            raise error from None
+    _check(file, plain)
+    log.warning("These variants do not all suit `default`, so they go on top of `resnet18`")
+    return plain
 
 
 def _check(file: StudyFile, arms: list[Arm]) -> None:

@@ -1,7 +1,7 @@
 """The set-up: a value, and the reason for it, for each key that a recipe leaves `auto`."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from scenelab.models.labels import scaled_size
 from scenelab.pipeline.recipe import Choice, Recipe
@@ -26,7 +26,10 @@ class Room:
     bytes: float
     """For each worker."""
     workers: int
+    """The fewest that may train."""
     footprint: Footprint
+    most_workers: int = 1
+    """A batch holds an image for each of these, even while fewer train."""
 
     def images(self, pixels: float) -> float:
         """How many of this size each worker can train on at once."""
@@ -77,12 +80,12 @@ def _crop(recipe: Recipe, data: DataMeasures, room: Room) -> Choice:
     reason = f"half of the shorter side, {shorter}, but from {CROPS[0]} to {CROPS[1]}"
     if side > shorter:
         side, reason = CROP_STEP * math.ceil(shorter / CROP_STEP), f"it covers the shorter side, {shorter}"
-    share = (
-        1 if "train.batch_size" in recipe.open_keys() else math.ceil(recipe.train.batch_size / room.workers)
+    batch = 1 if "train.batch_size" in recipe.open_keys() else recipe.train.batch_size
+    share = math.ceil(max(batch, room.most_workers) / room.workers)
+    fitting = next(
+        (s for s in range(side, SMALLEST_CROP, -CROP_STEP) if room.images(s**2) >= share), SMALLEST_CROP
     )
-    while side > SMALLEST_CROP and room.images(side**2) < share:
-        side, reason = side - CROP_STEP, f"no more fits in {room.bytes / 1e9:.1f} GB"
-    return Choice(value=side, reason=reason)
+    return _limited(fitting, room) if fitting < side else Choice(value=side, reason=reason)
 
 
 def _batch_size(recipe: Recipe, data: DataMeasures, room: Room) -> Choice:
@@ -91,9 +94,14 @@ def _batch_size(recipe: Recipe, data: DataMeasures, room: Room) -> Choice:
         size, reason = 8, f"{data.images:,} images give enough updates with larger batches"
     if data.images < size:
         size, reason = data.images, "all the images"
-    if (fitting := max(1, room.images(_pixels(recipe, data)))) < math.ceil(size / room.workers):
-        size, reason = int(fitting) * room.workers, f"no more fits in {room.bytes / 1e9:.1f} GB"
+    largest = replace(data, height=data.largest[0], width=data.largest[1]) if data.largest else data
+    if (fitting := room.images(_pixels(recipe, largest))) < math.ceil(size / room.workers):
+        return _limited(min(size, max(1, int(fitting)) * room.workers), room)
     return Choice(value=size, reason=reason)
+
+
+def _limited(value: int, room: Room) -> Choice:
+    return Choice(value=value, reason=f"a worker has only {room.bytes / 1e9:.1f} GB", short_of_memory=True)
 
 
 def _epochs(recipe: Recipe, data: DataMeasures) -> Choice:

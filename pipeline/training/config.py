@@ -75,7 +75,7 @@ class ExecutionConfig(Settings):
     device: Literal["auto", "cpu", "gpu"] = "auto"
     """`auto` trains on GPUs if the cluster has any, or can start any."""
     checkpoint_minutes: float = Field(10, ge=0)
-    """The longest time between checkpoints inside an epoch. Each epoch also ends with one."""
+    """The longest time between checkpoints inside an epoch. All but very short epochs end with one."""
     max_failures: int = Field(10, ge=0)
     """How often lost workers are replaced without a new checkpoint in between."""
     resize_minutes: float = Field(1, gt=0)

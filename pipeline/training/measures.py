@@ -31,6 +31,8 @@ class DataMeasures:
     thin: float | None
     """The width in pixels that a quarter of the classes stay under. None if no two classes touch."""
     validation_images: int = 0
+    largest: tuple[int, int] | None = None
+    """The greatest height and the greatest width."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,9 @@ def measure_data(images: Images, validation: Images | None = None) -> DataMeasur
         for index, found in widths.items():
             by_class[index].append(found)
     thin = float(np.quantile([np.median(some) for some in by_class.values()], 0.25)) if by_class else None
-    return DataMeasures(len(images), height, width, thin, len(validation) if validation else 0)
+    return DataMeasures(
+        len(images), height, width, thin, len(validation) if validation else 0, images.largest
+    )
 
 
 def class_widths(labels: LabelMap) -> dict[int, float]:

@@ -38,6 +38,7 @@ log = logging.getLogger(__name__)
 FEED_TASKS_PER_GPU = 16
 SECONDS_BETWEEN_REPORTS = 0.5
 MINUTES_TO_FIRST_CHECKPOINT = 1  # or workers that change more often than the interval would save nothing
+SAVING_SHARE = 0.1  # of the time, at most, for epochs' checkpoints: 20 images make hundreds of short epochs
 
 Event = Step | list[Epoch]
 """A step, or all finished epochs. The first event is the epochs that a checkpoint already holds."""
@@ -187,6 +188,7 @@ class _Keeper:
         self.learner, self.checkpoints, self.events = learner, checkpoints, events
         self.is_first = ray.train.get_context().get_world_rank() == 0
         self.history: list[Epoch] = []
+        self._affordable = 0.0
         self._minutes = learner.recipe.execution.checkpoint_minutes
         self._due, self._reported = (
             time.monotonic() + 60 * min(self._minutes, MINUTES_TO_FIRST_CHECKPOINT),
@@ -218,12 +220,16 @@ class _Keeper:
 
     def on_epoch(self, epoch: Epoch) -> None:
         self.history.append(epoch)
-        self._save(None)
-        self._send(self.history)
+        is_last = is_finished(self.history, self.learner.recipe.train.epochs)
+        if is_last or time.monotonic() > min(self._due, self._affordable):
+            self._save(None)
+            self._send(self.history)
 
     def _save(self, within: PartialEpoch | None) -> None:
+        started = time.monotonic()
         if self.is_first:
             self.checkpoints.add(self.learner, self.history, within)
+        self._affordable = started + (time.monotonic() - started) / SAVING_SHARE
         self._due = time.monotonic() + 60 * self._minutes
 
     def _send(self, event: Event | _Notice) -> None:

@@ -77,7 +77,8 @@ def test_a_file_starts_from_its_base_or_else_from_the_keys_own_defaults(tmp_path
         ["model.backbone=resnet50"],
         ["model.pretrained=false"],
         ["model.weights=resnet18.pth"],
-        ["model.stride=16"],
+        ["model.stride=8"],
+        ["model.backbone=dinov2-small", "model.pretrained=false"],
         ["model={backbone: cnn65, context: none}", "data.patches=4"],
     ],
 )
@@ -96,6 +97,21 @@ def test_without_its_presets_default_is_resnet18_with_the_same_changes():
     settings = ["train.epochs=3", "model.upsampling=skips", "loss.k=3"]
     assert load_recipe("default", settings).plain() == load_recipe("resnet18", settings)
     assert load_recipe("fast", settings).plain() == load_recipe("fast", settings)
+
+
+@pytest.mark.parametrize(
+    ("start", "own", "becomes"),
+    [
+        ("resnet18", [], "resnet18"),
+        ("resnet18", ["model.backbone=dinov2-small"], "resnet18"),
+        ("default", ["model.backbone=dinov2-small"], "default"),
+        ("cnn65", [], "default"),
+    ],
+)
+def test_default_gives_way_to_a_model_that_only_the_plain_recipe_can_start_from(start, own, becomes):
+    assert load_recipe("default", own).starting_from(load_recipe(start, own).model) == load_recipe(
+        becomes, own
+    )
 
 
 def test_auto_is_stored_as_it_is_written_and_yields_to_a_copy_with_a_value():

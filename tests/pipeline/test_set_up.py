@@ -7,11 +7,16 @@ import pytest
 from scenes import CLASSES
 from untrained import make_model
 
+from scenelab.jobs.ablate import list_runs
+from scenelab.jobs.main_job import run_name
 from scenelab.jobs.recipes import load_recipe
+from scenelab.jobs.studies.plan import load_study
 from scenelab.models import InputError, Model
 from scenelab.pipeline.recipe import OPEN_KEYS
+from scenelab.pipeline.run_start import earlier_record
 from scenelab.pipeline.runs import RunFolder, RunRecord
 from scenelab.pipeline.train import train
+from scenelab.pipeline.workspace import Workspace
 
 
 def test_default_sets_itself_up_and_two_workers_stop_together_on_time(workspace, dataset, caplog):
@@ -30,6 +35,32 @@ def test_default_sets_itself_up_and_two_workers_stop_together_on_time(workspace,
     again = train(workspace, dataset, recipe, "self-made")
     assert (again.losses, again.resumed_from_epoch) == (result.losses, len(result.losses))
     assert Model.load(again.model).card == card
+
+
+def test_runs_from_when_default_was_resnet18_are_found_and_go_on(workspace, dataset, trained, tmp_path):
+    own, recipe = Workspace.at(tmp_path), load_recipe("default")
+    record = RunRecord.read(RunFolder(workspace.run(trained.run)).record)
+
+    def store(name, recipe, choices):
+        changes = {"recipe": recipe, "choices": choices, "history": []}
+        record.model_copy(update=changes).write(own.run(name) / "run.json")
+        (own.run(name) / "checkpoints/epoch-0001").mkdir(parents=True, exist_ok=True)
+
+    former = run_name(own, dataset, load_recipe("resnet18"))
+    store(former, load_recipe("resnet18"), {})
+    assert run_name(own, dataset, recipe) != former
+    with pytest.raises(InputError, match="other settings"):
+        train(own, dataset, recipe, former)
+    store(former, load_recipe("resnet18"), None)
+    assert run_name(own, dataset, recipe) == former
+    assert earlier_record(RunFolder(own.run(former)), recipe, dataset)[1] == load_recipe("resnet18")
+
+    (path := tmp_path / "mine.yaml").write_text("recipe: resnet18\ngrid: {loss.k: [2, 3]}")
+    begun = [run.name for run in list_runs(own, load_study(path), dataset)]
+    path.write_text("grid: {loss.k: [2, 3]}")
+    assert [run.epochs for run in list_runs(own, load_study(path), dataset)] == ["auto"] * 2
+    store(begun[0], load_recipe("resnet18"), None)
+    assert [run.name for run in list_runs(own, load_study(path), dataset)] == begun
 
 
 def test_default_builds_on_a_resnet18_model_and_repeats_that_run(workspace, dataset, tmp_path):

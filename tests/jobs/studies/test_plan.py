@@ -109,6 +109,25 @@ def test_a_wrong_study_is_explained(study, text, message):
         study(text)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "grid: {model.pretrained: [true, false]}",
+        "variants: {a: , b: {model.backbone: resnet50}}",
+        "variants: {a: , b: {loss.iou: 1}}",
+        "variants: {a: , b: {from: a, model.stride: 16}}",
+    ],
+)
+def test_variants_that_do_not_all_suit_default_all_go_on_top_of_resnet18(study, text):
+    assert study(text).arms == study(text, recipe="resnet18").arms
+
+
+def test_a_crf_on_a_frozen_default_follows_its_scale():
+    arms = {arm.variant: arm.recipe for arm in load_study("parts", ["default:data.scale=0.5"]).arms}
+    assert {recipe.model.backbone for recipe in arms.values()} == {"dinov2-small"}
+    assert "data.scale" in arms["crf"].open_keys()
+
+
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_every_variant_of_a_built_in_study_trains(name, tmp_path):
     data = TrainingData(

@@ -70,5 +70,15 @@ def test_later_choices_follow_what_is_set():
     assert chosen(STREETS, "data.crop=null", memory=3e9)["train.batch_size"] == 1
 
 
+def test_an_elastic_runs_batch_fits_its_fewest_workers():
+    crop = choose(load_recipe("default"), STREETS, Room(2e9, 1, FOOTPRINT, most_workers=16))["data.crop"]
+    assert (crop.value, crop.short_of_memory) == (96, True)
+
+
+def test_whole_images_are_sized_by_the_largest():
+    mixed = DataMeasures(100, 360, 480, 6.0, largest=(1000, 1000))
+    assert chosen(mixed, "data.crop=null")["train.batch_size"] == 2
+
+
 def test_a_frozen_network_keeps_its_scale():
     assert chosen(trained_scale=0.7)["data.scale"] == 0.7

@@ -1,0 +1,3 @@
+# `default` with two seeds, side by side.
+variants: {default: {}}
+seeds: [0, 1]
