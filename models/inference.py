@@ -8,10 +8,11 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
+from scenelab.models.backbones.transformer import Transformer
 from scenelab.models.errors import NotFiniteError
 from scenelab.models.labels import LabelMap, scaled_size
 from scenelab.models.network import LabelingNetwork, overflow_advice
-from scenelab.models.tiling import largest_tile, tiles
+from scenelab.models.tiling import familiar_tile, largest_tile, tiles
 from scenelab.models.views import SINGLE_PASS, Views
 
 
@@ -31,12 +32,15 @@ def label_image(
     with_confidence: bool = False,
     tile_pixels: int | None = None,
     views: Views = SINGLE_PASS,
+    crop: int | None = None,
 ) -> Labelling:
-    """Labels an RGB array [H, W, 3], in tiles of at most `tile_pixels`, or of what fits in memory."""
+    """Labels an RGB array [H, W, 3], in tiles of at most `tile_pixels`.
+
+    By default a tile is what fits in memory, and for a transformer no more than a few of its training `crop`.
+    """
     size = image.shape[:2]
     labels, confidence = np.empty(size, np.int16), np.empty(size, np.float32) if with_confidence else None
-    largest, is_averaged = scale * max(views.scales), views != SINGLE_PASS
-    tile_pixels = tile_pixels or largest_tile(network.classes, network.crf is not None, largest, is_averaged)
+    tile_pixels = tile_pixels or _tile_pixels(network, scale, views, crop)
     for tile in tiles(size[0], size[1], tile_pixels, scale):
         scores = _mean_scores(network, image[tile.seen], scale, resolution, views)[:, *tile.inner()]
         highest, indices = scores.max(dim=0)
@@ -45,6 +49,14 @@ def label_image(
             confidence[tile.labelled] = scores.sub_(highest).exp_().sum(dim=0).reciprocal().cpu().numpy()
         del scores  # or the next tile's pass would run beside it
     return Labelling(labels, confidence)
+
+
+def _tile_pixels(network: LabelingNetwork, scale: float, views: Views, crop: int | None) -> int:
+    largest, is_averaged = scale * max(views.scales), views != SINGLE_PASS
+    fitting = largest_tile(network.classes, network.crf is not None, largest, is_averaged)
+    if crop and isinstance(network.backbone, Transformer):
+        return min(fitting, familiar_tile(crop, scale))
+    return fitting
 
 
 def _mean_scores(

@@ -98,13 +98,16 @@ class Model:
         with_confidence: bool = False,
         tile_pixels: int | None = None,
     ) -> Labelling:
-        """As `predict`. A picture is tiled past `tile_pixels`, or by default past what fits in 4 GB."""
+        """As `predict`. A picture is tiled past `tile_pixels`, or by default as `label_image` says."""
         if not isinstance(image, Image.Image):
             raise TypeError(
                 f"give a PIL image, as from Image.open or Image.fromarray, not {type(image).__name__}"
             )
-        pixels, scale = np.asarray(as_shown(image)), self.card.recipe["data"]["scale"]
-        return label_image(self.network, pixels, scale, resolution, with_confidence, tile_pixels, self.views)
+        pixels, data = np.asarray(as_shown(image)), self.card.recipe["data"]
+        scale, crop = data["scale"], data.get("crop")
+        return label_image(
+            self.network, pixels, scale, resolution, with_confidence, tile_pixels, self.views, crop
+        )
 
 
 def save_tensors(tensors: dict[str, Tensor], path: File) -> None:

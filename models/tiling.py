@@ -1,4 +1,4 @@
-"""Cuts a picture that is too large for memory into overlapping tiles."""
+"""Cuts a picture that is too large for memory, or for a transformer, into overlapping tiles."""
 
 import math
 from itertools import pairwise, product
@@ -9,6 +9,7 @@ MEMORY = 2.6e9  # bytes for the network's pass over one tile
 NETWORK_BYTES, CLASS_BYTES, CRF_CLASS_BYTES = 750, 12, 40
 MARGIN = 128  # pixels of the network's input that are seen for context, and labelled by the neighbour
 ALIGNMENT = 32  # tiles then share the whole picture's grid of cells, at any usual stride
+CROPS_PER_TILE, LEAST_CROP = 6, 256  # for a transformer; 640×480 is always one tile
 
 Window = tuple[slice, slice]
 
@@ -32,6 +33,14 @@ def largest_tile(classes: int, has_crf: bool, scale: float, is_averaged: bool = 
     network = NETWORK_BYTES + classes * (CRF_CLASS_BYTES if has_crf else CLASS_BYTES)
     copies = 3 if is_averaged else int(scale != 1)  # of the scores, at the picture's own size
     return int(MEMORY / (scale**2 * network + copies * (4 * classes + 16)))
+
+
+def familiar_tile(crop: int, scale: float) -> int:
+    """The pixels of the picture that a transformer labels well at once, after training on crops of `crop`.
+
+    Its positions are stretched over whatever it sees, so on a much larger grid of patches it loses its way.
+    """
+    return int(CROPS_PER_TILE * (max(crop, LEAST_CROP) / scale) ** 2)
 
 
 def tiles(height: int, width: int, most_pixels: int, scale: float = 1) -> list[Tile]:

@@ -79,5 +79,6 @@ def _agreement(model: Model, content: bytes) -> dict[str, float]:
         smooth = np.asarray(patches.resize((width, height), Image.Resampling.BICUBIC))
         image = (smooth + rng.normal(0, 8, smooth.shape)).clip(0, 255).astype(np.uint8)
         (labels,) = session.run(["labels"], {"image": image[None]})
-        shares[f"{width}×{height}"] = float((labels[0] == model.predict(Image.fromarray(image))).mean())
+        untiled = model.label(Image.fromarray(image), tile_pixels=height * width).labels
+        shares[f"{width}×{height}"] = float((labels[0] == untiled).mean())
     return shares

@@ -136,9 +136,9 @@ def _validate(learner: Learner, images: Images, classes: list[str], feed: Feed) 
         for buffer in learner.network.buffers():
             dist.broadcast(buffer, 0)
     learner.network.eval()
-    confusion = np.zeros((len(classes), len(classes)), np.int64)
+    confusion, data = np.zeros((len(classes), len(classes)), np.int64), learner.recipe.data
     for example in feed(partial(whole_image, images), range(rank, len(images), workers)):
-        prediction = label_image(learner.network, example.images[0], learner.recipe.data.scale).labels
+        prediction = label_image(learner.network, example.images[0], data.scale, crop=data.crop).labels
         confusion += confusion_matrix(example.labels[0], prediction, len(classes))
     total = summed_over_workers(torch.from_numpy(confusion).to(learner.device))
     return Scores.from_confusion(total.cpu().numpy(), classes)

@@ -4,6 +4,8 @@ from untrained import make_model, make_photo
 
 from scenelab.models.tiling import tiles
 
+SMALL_VIT = {"backbone": "test_vit", "any_size": True}
+
 
 def test_tiles_fit_and_label_every_pixel_once():
     rng = np.random.default_rng(0)
@@ -26,3 +28,22 @@ def test_tiles_give_the_whole_pictures_labels(context, least):
     whole, tiled = model.predict(photo), model.label(photo, tile_pixels=300**2).labels
     assert len(np.unique(whole)) > 1
     assert (whole == tiled).mean() >= least
+
+
+@pytest.mark.parametrize(
+    ("settings", "crop", "size", "is_tiled"),
+    [
+        (SMALL_VIT, 256, (360, 480), False),
+        (SMALL_VIT, 64, (360, 480), False),
+        (SMALL_VIT, 256, (360, 700), True),
+        (SMALL_VIT, 384, (360, 700), False),
+        (SMALL_VIT, None, (360, 700), False),
+        ({}, 256, (360, 700), False),
+    ],
+)
+def test_a_transformer_sees_only_a_few_of_its_crops_at_once(settings, crop, size, is_tiled):
+    model, passes = make_model(scale=4 / 3, context="none", **settings), []
+    model.card.recipe["data"]["crop"] = crop
+    model.network.register_forward_pre_hook(lambda _, inputs: passes.append(inputs[0].shape))
+    assert model.predict(make_photo(*size)).shape == size
+    assert (len(passes) > 1) == is_tiled
