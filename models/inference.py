@@ -55,7 +55,7 @@ def _tile_pixels(network: LabelingNetwork, scale: float, views: Views, crop: int
     largest, is_averaged = scale * max(views.scales), views != SINGLE_PASS
     fitting = largest_tile(network.classes, network.crf is not None, largest, is_averaged)
     if crop and isinstance(network.backbone, Transformer):
-        return min(fitting, familiar_tile(crop, scale))
+        return min(fitting, familiar_tile(crop, largest))
     return fitting
 
 

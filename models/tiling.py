@@ -9,7 +9,7 @@ MEMORY = 2.6e9  # bytes for the network's pass over one tile
 NETWORK_BYTES, CLASS_BYTES, CRF_CLASS_BYTES = 750, 12, 40
 MARGIN = 128  # pixels of the network's input that are seen for context, and labelled by the neighbour
 ALIGNMENT = 32  # tiles then share the whole picture's grid of cells, at any usual stride
-CROPS_PER_TILE, LEAST_CROP = 6, 256  # for a transformer; 640×480 is always one tile
+CROPS_PER_TILE, LEAST_CROP = 6, 256  # for a transformer; 640×480, after scaling, is always one tile
 
 Window = tuple[slice, slice]
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from untrained import make_model, make_photo
 
+from scenelab.models import Views
 from scenelab.models.tiling import tiles
 
 SMALL_VIT = {"backbone": "test_vit", "any_size": True}
@@ -47,3 +48,11 @@ def test_a_transformer_sees_only_a_few_of_its_crops_at_once(settings, crop, size
     model.network.register_forward_pre_hook(lambda _, inputs: passes.append(inputs[0].shape))
     assert model.predict(make_photo(*size)).shape == size
     assert (len(passes) > 1) == is_tiled
+
+
+def test_an_enlarged_view_keeps_to_a_transformers_limit():
+    model, passes = make_model(context="none", **SMALL_VIT), []
+    model.card.recipe["data"]["crop"], model.views = 256, Views(scales=[1, 2])
+    model.network.register_forward_pre_hook(lambda _, inputs: passes.append(inputs[0][0, 0].numel()))
+    model.predict(make_photo(360, 480))
+    assert max(passes) <= 6 * 256**2
