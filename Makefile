@@ -6,7 +6,7 @@ INSTALLED := .venv/installed
 .PHONY: run install test drills lint bench bench-gpu
 
 run: $(INSTALLED)
-	$(BIN)/scenelab run
+	$(BIN)/scenelab run --engine ray
 
 install: $(INSTALLED)
 
@@ -35,10 +35,10 @@ bench-gpu:
 		tests/models/kernels/test_cuda.py tests/models/test_scan.py tests/pipeline/training/test_learner.py
 	$(PYTHON) benchmarks/gpu.py
 
-# The links in .venv/src show mypy and editors the three folders under their installed name.
+# The links in .venv/src show mypy and editors the four folders under their installed name.
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	mkdir -p .venv/src/scenelab
-	for part in models pipeline jobs; do ln -sfn ../../../$$part .venv/src/scenelab/$$part; done
+	for part in api models pipeline jobs; do ln -sfn ../../../$$part .venv/src/scenelab/$$part; done
 	touch $@

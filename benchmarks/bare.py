@@ -18,10 +18,11 @@ from torch.utils.data import DataLoader
 
 from scenelab.models import Model
 from scenelab.models.labels import VOID
-from scenelab.pipeline.datasets import Dataset, Images
+from scenelab.pipeline.data.datasets import Dataset, Images
 from scenelab.pipeline.recipe import Recipe
 from scenelab.pipeline.training.batches import Augmenter
-from scenelab.pipeline.training.setup import compute_dtype, initial_network
+from scenelab.pipeline.training.initialization import initial_network
+from scenelab.pipeline.training.optimizer import compute_dtype
 
 
 class _Crops(torch.utils.data.Dataset):

@@ -16,9 +16,9 @@ from scipy.ndimage import maximum_filter, minimum_filter
 from scenelab.jobs.recipes import load_recipe
 from scenelab.models import Model
 from scenelab.models.labels import VOID
-from scenelab.pipeline.datasets import Dataset, Images, LabelledImage
+from scenelab.pipeline.data.datasets import Dataset, Images, LabelledImage
 from scenelab.pipeline.ingest import ingest
-from scenelab.pipeline.metrics import Scores, confusion_matrix
+from scenelab.pipeline.scores.metrics import Scores, confusion_matrix
 from scenelab.pipeline.train import train
 from scenelab.pipeline.workspace import Workspace
 

@@ -21,11 +21,11 @@ from services import free_port, mlflow_server, ray_cluster, scenelab, start_scen
 from scenelab.jobs.recipes import load_recipe
 from scenelab.models import Model
 from scenelab.models.class_weights import loss_weights
-from scenelab.pipeline.datasets import Dataset
+from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.train import training_data
+from scenelab.pipeline.training.initialization import initial_network
 from scenelab.pipeline.training.learner import Learner
 from scenelab.pipeline.training.loop import train_epochs
-from scenelab.pipeline.training.setup import initial_network
 from scenelab.pipeline.workspace import Workspace
 
 EPOCHS = 100

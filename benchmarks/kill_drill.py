@@ -22,9 +22,10 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from scenes import write_scenes
 from services import descendants, is_running, scenelab, start_scenelab, wait_until
 
-from scenelab.pipeline import load_model, runtime
-from scenelab.pipeline.datasets import Dataset
-from scenelab.pipeline.promotion.registry import Registry
+from scenelab.pipeline import load_model
+from scenelab.pipeline.compute import connection
+from scenelab.pipeline.data.datasets import Dataset
+from scenelab.pipeline.tracker.registry import Registry
 from scenelab.pipeline.training.checkpoint import Checkpoint
 from scenelab.pipeline.workspace import Workspace
 
@@ -126,7 +127,7 @@ class Drill:
 def main(seed: int = 0, rounds: int = 5) -> None:
     for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "SCENELAB_WORKSPACE"):
         os.environ.pop(name, None)
-    runtime.connect()
+    connection.connect()
     with tempfile.TemporaryDirectory() as folder:
         drill, orders = Drill(Path(folder), seed), list(itertools.permutations(range(3)))
         drill.new_data(0, orders[0])

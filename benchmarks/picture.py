@@ -10,10 +10,10 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from scenelab.models import Model
-from scenelab.pipeline.datasets import Dataset
+from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.evaluate import stored_evaluation
-from scenelab.pipeline.metrics import Scores
-from scenelab.pipeline.runs import find_model
+from scenelab.pipeline.scores.metrics import Scores
+from scenelab.pipeline.tracker.model_lookup import find_model
 from scenelab.pipeline.workspace import Workspace
 
 QUANTILES = {"lower quartile": 0.25, "median": 0.5, "upper quartile": 0.75}

@@ -15,7 +15,7 @@ from sources import barcelona_shaped, copies
 from timing import Row, at_most, cap_object_store, in_new_process, peak_megabytes, rate_after, seconds
 
 from scenelab.jobs.recipes import load_recipe
-from scenelab.pipeline.datasets import Dataset
+from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.evaluate import evaluate
 from scenelab.pipeline.ingest import ingest
 from scenelab.pipeline.stats import class_statistics
@@ -24,7 +24,9 @@ from scenelab.pipeline.workspace import Workspace
 
 TRAIN, TEST = 2488, 200
 OBJECT_STORE_BYTES = 400 << 20  # SIFT Flow is then held in it, and ten times that is streamed
-RECIPE = load_recipe("demo", ["data.scale=0.25", "train.epochs=2", "train.batch_size=32"])
+RECIPE = load_recipe(
+    "demo", ["data.scale=0.25", "train.epochs=2", "train.batch_size=32", "execution.engine=ray"]
+)
 
 
 class Measured(NamedTuple):
@@ -40,16 +42,21 @@ def stages(source: Path, warming_up: Path) -> Measured:
     cap_object_store(OBJECT_STORE_BYTES)
     with tempfile.TemporaryDirectory() as folder:
         workspace, rates, ends = Workspace.at(folder), {}, {}
-        ingest(workspace, warming_up, "warm-up")
-        class_statistics(Dataset.open(workspace, "warm-up"))
-        times = {"ingest": seconds(lambda: ingest(workspace, source, "bench"))}
+        ingest(workspace, warming_up, "warm-up", engine="ray")
+        class_statistics(Dataset.open(workspace, "warm-up"), engine="ray")
+        times = {"ingest": seconds(lambda: ingest(workspace, source, "bench", engine="ray"))}
         dataset = Dataset.open(workspace, "bench")
-        times["statistics"] = seconds(lambda: class_statistics(dataset))
+        times["statistics"] = seconds(lambda: class_statistics(dataset, engine="ray"))
         train(workspace, dataset, RECIPE, "bench", 1, lambda s: rates.update({s.epoch: s.images_per_second}))
         images = dataset.sizes()["train"]
         times["an epoch"] = statistics.mean(images / rate for rate in rates.values())
         result = evaluate(
-            workspace, "bench", dataset, "train", on_image=lambda n, _: ends.update({n: time.perf_counter()})
+            workspace,
+            "bench",
+            dataset,
+            "train",
+            on_image=lambda n, _: ends.update({n: time.perf_counter()}),
+            engine="ray",
         )
         times["evaluation"] = images / rate_after(min(ends), ends)
         import ray

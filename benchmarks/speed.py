@@ -19,9 +19,9 @@ import step
 import workers
 from timing import Row, print_table
 
-from scenelab.pipeline.formats import recognise
-from scenelab.pipeline.runtime import WORKER_ENVIRONMENT
-from scenelab.pipeline.sources import open_source
+from scenelab.pipeline.compute.connection import MALLOC_SETTINGS
+from scenelab.pipeline.fetch.sources import open_source
+from scenelab.pipeline.formats.layouts import recognise
 from scenelab.pipeline.workspace import Workspace
 
 PARTS: dict[str, Callable[[Path], Iterator[Row]]] = {
@@ -38,9 +38,8 @@ if __name__ == "__main__":
     source, *chosen = sys.argv[1:]
     if unknown := set(chosen) - set(PARTS):
         sys.exit(f"No part is named {', '.join(unknown)}. Choose from {', '.join(PARTS)}.")
-    allocator = {name: value for name, value in WORKER_ENVIRONMENT.items() if name.startswith("MALLOC")}
-    if not allocator.items() <= os.environ.items():  # the peers get the settings that the workers have
-        os.execve(sys.executable, sys.orig_argv, os.environ | allocator)
+    if not MALLOC_SETTINGS.items() <= os.environ.items():  # the peers get the settings that the workers have
+        os.execve(sys.executable, sys.orig_argv, os.environ | MALLOC_SETTINGS)
     with (
         tempfile.TemporaryDirectory() as scratch,
         open_source(Workspace.at(scratch), source, False) as opened,

@@ -1,4 +1,4 @@
-"""`train`, `evaluate` and `ingest` after start-up, each against its bare peer."""
+"""`train`, `evaluate` and `ingest` on Ray after its start-up, each against its bare peer."""
 
 import tempfile
 import time
@@ -12,13 +12,13 @@ from timing import Row, at_least, in_new_process, medians, rate_after
 from turns import training_rates
 
 from scenelab.jobs.recipes import load_recipe
-from scenelab.pipeline.datasets import Dataset
+from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.evaluate import evaluate
 from scenelab.pipeline.ingest import ingest
 from scenelab.pipeline.train import train
 from scenelab.pipeline.workspace import Workspace
 
-RECIPE = load_recipe("resnet18", ["model.pretrained=false", "train.epochs=4"])
+RECIPE = load_recipe("resnet18", ["model.pretrained=false", "train.epochs=4", "execution.engine=ray"])
 TRAIN, TEST = 192, 200
 REPEATS = 3
 STAGES = ("train", "evaluate", "ingest")
@@ -28,15 +28,21 @@ WARMING_UP = 32  # images, by when every evaluating process has loaded the model
 def evaluation(workspace: Workspace, dataset: Dataset) -> float:
     """Up to the last image. The report takes the same few seconds for any number of them."""
     ends: dict[int, float] = {}
-    evaluate(workspace, "bench", dataset, on_image=lambda done, _: ends.update({done: time.perf_counter()}))
+    evaluate(
+        workspace,
+        "bench",
+        dataset,
+        on_image=lambda done, _: ends.update({done: time.perf_counter()}),
+        engine="ray",
+    )
     return rate_after(WARMING_UP, ends)
 
 
 def ingestion(source: Path, small: Path) -> float:
     with tempfile.TemporaryDirectory() as folder:
-        ingest(Workspace.at(folder), small, "warm-up")
+        ingest(Workspace.at(folder), small, "warm-up", engine="ray")
         started = time.perf_counter()
-        return sum(ingest(Workspace.at(folder), source, "bench").splits.values()) / (
+        return sum(ingest(Workspace.at(folder), source, "bench", engine="ray").splits.values()) / (
             time.perf_counter() - started
         )
 

@@ -9,8 +9,8 @@ from timing import Row, at_most, milliseconds
 from scenelab.models import ModelConfig
 from scenelab.pipeline.recipe import Recipe
 from scenelab.pipeline.training.batches import Example
+from scenelab.pipeline.training.initialization import initial_network
 from scenelab.pipeline.training.learner import Learner
-from scenelab.pipeline.training.setup import initial_network
 
 CLASSES, BATCH, SIDE = 11, 4, 256
 REPEATS = 51  # the difference is smaller than the spread of single steps

@@ -16,7 +16,7 @@ import bare
 import psutil
 from timing import cap_object_store
 
-from scenelab.pipeline.datasets import Dataset
+from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.recipe import Recipe
 from scenelab.pipeline.train import train
 from scenelab.pipeline.workspace import Workspace

@@ -19,13 +19,14 @@ from torch import Tensor, nn
 
 from scenelab.models.backbones.base import IMAGENET_MEAN, IMAGENET_STD
 from scenelab.models.labels import VOID
-from scenelab.pipeline.datasets import Dataset, Images
+from scenelab.pipeline.data.datasets import Dataset, Images
 from scenelab.pipeline.evaluate import stored_evaluation
-from scenelab.pipeline.metrics import Scores, confusion_matrix
-from scenelab.pipeline.runs import RunFolder, RunRecord, find_model
+from scenelab.pipeline.recipe import DataConfig, TrainConfig
+from scenelab.pipeline.scores.metrics import Scores, confusion_matrix
+from scenelab.pipeline.tracker.model_lookup import find_model
 from scenelab.pipeline.training.batches import Augmenter, epoch_batches
-from scenelab.pipeline.training.config import DataConfig, TrainConfig
-from scenelab.pipeline.training.setup import compute_dtype
+from scenelab.pipeline.training.optimizer import compute_dtype
+from scenelab.pipeline.training.run_folder import RunFolder, RunRecord
 from scenelab.pipeline.workspace import Workspace
 
 

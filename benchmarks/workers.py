@@ -13,14 +13,14 @@ from timing import Row, in_new_process, medians
 
 from scenelab.jobs.recipes import load_recipe
 from scenelab.models import LabelingNetwork
-from scenelab.pipeline.datasets import Dataset
+from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.ingest import ingest
 from scenelab.pipeline.train import train
 from scenelab.pipeline.training.batches import Augmenter
 from scenelab.pipeline.training.progress import Step
 from scenelab.pipeline.workspace import Workspace
 
-RECIPE = load_recipe("resnet18", ["model.pretrained=false", "train.epochs=1"])
+RECIPE = load_recipe("resnet18", ["model.pretrained=false", "train.epochs=1", "execution.engine=ray"])
 IMAGES, WARMING_UP = 112, 4  # steps
 REPEATS = 3
 

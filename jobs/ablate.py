@@ -5,28 +5,30 @@ import re
 import shlex
 import uuid
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Literal
 
 from pydantic import BaseModel
 
-from scenelab.jobs.main_job import evaluation_split
-from scenelab.jobs.studies.plan import PlannedRun, Study, plain_arms, planned_runs, study_title
-from scenelab.jobs.studies.schedule import Setting, run_all
+from scenelab.jobs.run import evaluation_split
+from scenelab.jobs.studies.plan import PlannedRun, Study, planned_runs, study_title
+from scenelab.jobs.studies.schedule import Setting, run_all, study_engine
 from scenelab.models.errors import InputError, NoWeightsError
 from scenelab.models.stored import Document
+from scenelab.models.waiting import waiting
 from scenelab.pipeline.compare import ComparisonResult, Entry, write_comparison
-from scenelab.pipeline.datasets import Dataset
+from scenelab.pipeline.compute.placement import Workers
+from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.evaluate import is_evaluated
-from scenelab.pipeline.locks import locked
-from scenelab.pipeline.mlflow_store import reachable
-from scenelab.pipeline.runs import RunFolder, RunRecord, find_model
+from scenelab.pipeline.reports.result import Result
+from scenelab.pipeline.reports.tables import Cell, Table
 from scenelab.pipeline.stats import class_statistics
-from scenelab.pipeline.tracking import PARENT_TAG, Tracker, log_if_reachable
-from scenelab.pipeline.train import settle_workers
-from scenelab.pipeline.training.placement import Workers
-from scenelab.pipeline.training.setup import initial_network
+from scenelab.pipeline.store.locks import locked
+from scenelab.pipeline.tracker.connection import reachable
+from scenelab.pipeline.tracker.model_lookup import find_model
+from scenelab.pipeline.tracker.runs import PARENT_TAG, Tracker, log_if_reachable
+from scenelab.pipeline.training.initialization import initial_network
+from scenelab.pipeline.training.run_folder import RunFolder, RunRecord
 from scenelab.pipeline.workspace import Workspace, name_from
 
 log = logging.getLogger(__name__)
@@ -42,6 +44,9 @@ class AblateResult(ComparisonResult):
     study: str
     mlflow_run_id: str
 
+    def parts(self) -> list[str | Table]:
+        return [*super().parts(), f"MLflow: {self.mlflow_run_id}"]
+
 
 class ListedRun(BaseModel):
     name: str
@@ -52,12 +57,20 @@ class ListedRun(BaseModel):
     state: Literal["new", "unfinished", "finished", "skipped"]
 
 
+class ListedRuns(Result):
+    runs: list[ListedRun]
+
+    def parts(self) -> list[str | Table]:
+        rows: list[list[Cell]] = [[r.variant, r.seed, r.epochs, r.state, r.name] for r in self.runs]
+        return [Table(["variant", "seed", "epochs", "state", "run"], [rows])]
+
+
 def list_runs(
     workspace: Workspace, study: Study, dataset: Dataset, split: str | None = None
 ) -> list[ListedRun]:
     """Checks the study as `ablate` does, and trains nothing."""
     title = study_title(study, dataset.name, dataset.manifest.version)
-    runs = [run for run in _planned(workspace, study, title) if run.variant in study.chosen]
+    runs = [run for run in planned_runs(study, title, workspace.names("runs")) if run.variant in study.chosen]
     _chosen_split(runs, dataset, split)
     skipped = _check(workspace, runs, dataset)
     return [
@@ -83,15 +96,15 @@ def ablate(
 ) -> AblateResult:
     """Trains what is missing. `workers` are those of each run, by default one."""
     title = study_title(study, dataset.name, dataset.manifest.version)
-    planned, folder = _planned(workspace, study, title), workspace.store / "studies" / title
+    planned, folder = planned_runs(study, title, workspace.names("runs")), workspace.store / "studies" / title
     split = _chosen_split(planned, dataset, split)
     runs = [run for run in planned if run.variant in study.chosen or _is_done(workspace, run, dataset, split)]
     skipped = _check(workspace, runs, dataset)
     with locked(folder, "another process is running this study.", "wait for it."):
         missing = [r for r in runs if r.name not in skipped and not _is_done(workspace, r, dataset, split)]
+        engine = study_engine(workspace, dataset, missing, workers or 1)
         for run in missing:
-            settle_workers(workspace, run.recipe, workers or 1)
-            class_statistics(dataset, run.recipe.data.train_splits)
+            class_statistics(dataset, run.recipe.data.train_splits, engine=engine)
         if not (folder / "study.json").exists():
             StudyRecord(key=uuid.uuid4().hex).write(folder / "study.json")
         with reachable(workspace):
@@ -104,7 +117,7 @@ def ablate(
                 setting = Setting(workspace, dataset, split, workers or 1, {PARENT_TAG: parent.run_id})
                 total = 1000 * len(missing)
                 failures = run_all(
-                    setting, missing, lambda done, text: on_progress(int(1000 * done), total, text)
+                    setting, missing, lambda done, text: on_progress(int(1000 * done), total, text), engine
                 )
             entries = [
                 _entry(variant, runs, failures, skipped)
@@ -117,21 +130,6 @@ def ablate(
                 workspace, parent.run_id, title, lambda run: run.log_folder(output, "comparison")
             )
     return AblateResult(**dict(result), study=title, mlflow_run_id=parent.run_id)
-
-
-def _planned(workspace: Workspace, study: Study, title: str) -> list[PlannedRun]:
-    """A study that was begun when `default` was the recipe `resnet18` goes on so."""
-    existing = workspace.names("runs")
-    runs, former = (
-        planned_runs(s, title, existing) for s in (study, replace(study, arms=plain_arms(study.arms)))
-    )
-    if any(
-        old != new and RunFolder(workspace.run(old.name)).predates_set_up()
-        for old, new in zip(former, runs, strict=True)
-    ):
-        log.info("This study was begun on top of `resnet18`, and stays so")
-        return former
-    return runs
 
 
 def _chosen_split(runs: list[PlannedRun], dataset: Dataset, split: str | None) -> str:
@@ -159,7 +157,8 @@ def _check(workspace: Workspace, runs: list[PlannedRun], dataset: Dataset) -> di
         else:
             if (key := f"{model.model_dump_json()} {run.recipe.train.frozen_blocks}") not in tried:
                 try:
-                    initial_network(run.recipe, dataset.manifest.classes)
+                    with waiting(f"Checking the network of {run.variant}"):
+                        initial_network(run.recipe, dataset.manifest.classes)
                     tried[key] = None
                 except NoWeightsError as error:
                     tried[key] = missing = f"the weights of {error.subject} cannot be downloaded."

@@ -41,7 +41,7 @@ def run_on_schedule(
     now: Callable[[], float] = time.time,
     sleep: Callable[[float], object] = time.sleep,
 ) -> None:
-    """Times that pass during a tick are skipped, and a tick that fails is only reported."""
+    """Calls `tick` at each time. Times that pass meanwhile are skipped, and a failure is only reported."""
     while True:
         due = next_time(expression, now())
         log.info(
@@ -56,7 +56,7 @@ def run_on_schedule(
 
 
 def run_command(arguments: list[str], stdout: int, stderr: int) -> None:
-    """A tick is a process of its own. So its Ray ends with it, and its death does not end the schedule."""
+    """In a process of its own, so that its Ray ends with it, and its death does not end the schedule."""
     command = [sys.executable, "-P", "-m", "scenelab.jobs", *arguments]
     with subprocess.Popen(command, stdout=stdout, stderr=stderr) as process:
         try:

@@ -4,14 +4,15 @@ import logging
 import os
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from scenelab.models.errors import ExplainedError
-from scenelab.pipeline.datasets import Dataset
-from scenelab.pipeline.mlflow_store import connect, reachable
-from scenelab.pipeline.promotion.registry import ALIAS, RUN_TAG
+from scenelab.pipeline.data.datasets import Dataset
+from scenelab.pipeline.reports.result import Result
 from scenelab.pipeline.reports.tables import Cell, Formatted, Table
-from scenelab.pipeline.runs import RunFolder, RunRecord
+from scenelab.pipeline.tracker.connection import connect, reachable
+from scenelab.pipeline.tracker.registry import ALIAS, RUN_TAG
+from scenelab.pipeline.training.run_folder import RunFolder, RunRecord
 from scenelab.pipeline.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -42,10 +43,10 @@ class ModelEntry(BaseModel):
     run: str | None
 
 
-class Inventory(BaseModel):
-    datasets: list[DatasetEntry] = []
-    runs: list[RunEntry] = []
-    models: list[ModelEntry] = []
+class Inventory(Result):
+    datasets: list[DatasetEntry] = Field(default_factory=list)
+    runs: list[RunEntry] = Field(default_factory=list)
+    models: list[ModelEntry] = Field(default_factory=list)
     """Each registered version."""
 
     def tables(self) -> list[Table]:
@@ -71,6 +72,9 @@ class Inventory(BaseModel):
             Table(["model", "version", "alias", "run"], [models]),
         ]
         return [table for table in tables if table.rows]
+
+    def parts(self) -> list[str | Table]:
+        return list(self.tables()) or ["The workspace holds nothing yet."]
 
 
 def take_inventory(workspace: Workspace) -> Inventory:

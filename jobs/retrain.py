@@ -5,34 +5,35 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel
-
 from scenelab.models.errors import ExplainedError
 from scenelab.models.model import Model, ModelCard
 from scenelab.models.stored import CARD_FILE
-from scenelab.pipeline.datasets import Dataset
+from scenelab.pipeline.compute.placement import Workers, bounds
+from scenelab.pipeline.compute.trainers import Trainers
+from scenelab.pipeline.data.datasets import Dataset
+from scenelab.pipeline.fetch.sources import source_name
 from scenelab.pipeline.formats.base import EVERYTHING, Selection
 from scenelab.pipeline.ingest import ingest
-from scenelab.pipeline.mlflow_store import reachable
 from scenelab.pipeline.promotion.contest import count, unseen_images
 from scenelab.pipeline.promotion.decisions import Decision, Decisions
 from scenelab.pipeline.promotion.drift import Drift
-from scenelab.pipeline.promotion.registry import Registry
 from scenelab.pipeline.promotion.rule import Rule, Verdict, judge, validation_split
 from scenelab.pipeline.recipe import Recipe
-from scenelab.pipeline.runs import find_model, trained_on
-from scenelab.pipeline.sharding import digest
-from scenelab.pipeline.sources import source_name
+from scenelab.pipeline.reports.result import Result
+from scenelab.pipeline.reports.tables import Table
 from scenelab.pipeline.stats import class_statistics
-from scenelab.pipeline.train import settle_workers, train
-from scenelab.pipeline.training.placement import Workers, bounds
+from scenelab.pipeline.store.digests import digest
+from scenelab.pipeline.tracker.connection import reachable
+from scenelab.pipeline.tracker.model_lookup import find_model, trained_on
+from scenelab.pipeline.tracker.registry import Registry
+from scenelab.pipeline.train import train
 from scenelab.pipeline.training.progress import Step
 from scenelab.pipeline.workspace import Workspace, checked_name
 
 log = logging.getLogger(__name__)
 
 
-class RetrainResult(BaseModel):
+class RetrainResult(Result):
     outcome: Literal["unchanged", "promoted", "rejected", "rolled back"]
     champion: int | None
     reason: str
@@ -40,6 +41,16 @@ class RetrainResult(BaseModel):
     dataset: str | None = None
     verdict: Verdict | None = None
     drift: Drift | None = None
+    model: str = ""
+    """The registered model's name."""
+
+    def parts(self) -> list[str | Table]:
+        lines = [
+            f"{self.outcome.capitalize()}: {self.reason}",
+            *([f"Run:      {self.run}"] if self.run else []),
+        ]
+        lines.append(f"Champion: version {self.champion}, as models:/{self.model}@champion")
+        return [*([self.drift.table()] if self.drift else []), "\n".join(lines)]
 
 
 def retrain(
@@ -55,8 +66,9 @@ def retrain(
     dataset_yaml: Path | None = None,
     skip_bad: bool = False,
 ) -> RetrainResult:
-    """One tick. Repeated after a kill, it resumes the same challenger."""
+    """One retraining. Repeated after a kill, it resumes the same challenger."""
     split, rule = validation_split(recipe), rule or Rule()
+    engine = recipe.execution.engine
     with reachable(workspace):
         registry = Registry(workspace, model)
     with registry.locked():
@@ -65,36 +77,43 @@ def retrain(
             decisions.settle()
             version = registry.champion()
         if workers or recipe.execution.device == "gpu":
-            settle_workers(workspace, recipe, workers)
+            Trainers.choose(workspace, recipe.execution, workers)  # to refuse them before any work
         name = source_name(str(source))
         ingested = ingest(
-            workspace, source, name, format, selection, dataset_yaml, skip_bad, keep_download=True
+            workspace,
+            source,
+            name,
+            format,
+            selection,
+            dataset_yaml,
+            skip_bad,
+            keep_download=True,
+            engine=engine,
         )
         dataset = Dataset.open(workspace, f"{name}@{ingested.version}")
-        known = [digest([ingested.version, one.identity()]) for one in (recipe, recipe.plain())]
-        if version and (last := decisions.last_retraining()) and last.inputs in known:
+        inputs = digest([ingested.version, recipe.identity()])
+        if version and (last := decisions.last_retraining()) and last.inputs == inputs:
             reason = f"the data and the recipe are those of the decision of {last.time:%Y-%m-%d %H:%M} UTC."
             return RetrainResult(
-                outcome="unchanged", champion=version, reason=reason, dataset=dataset.reference
+                outcome="unchanged", champion=version, reason=reason, dataset=dataset.reference, model=model
             )
 
         champion = Model.load(find_model(workspace, registry.uri(version))) if version else None
-        if champion and champion.network.config.upsampling == recipe.plain().model.upsampling:
-            recipe = _keeping_network(recipe, champion)
-        inputs = digest([ingested.version, recipe.identity()])
-        statistics, drift = class_statistics(dataset, recipe.data.train_splits, recipe.loss), None
+        statistics, drift = class_statistics(dataset, recipe.data.train_splits, recipe.loss, engine), None
         if champion and version:
             log.info("%s", (drift := Drift.between(champion.card.statistics, statistics)).summary())
             recipe = _from_champion(recipe, champion, registry.uri(version))
-        chosen = unseen_images(workspace, dataset, split, _trained_on(workspace, dataset, recipe, champion))
+        chosen = unseen_images(
+            workspace, dataset, split, _trained_on(workspace, dataset, recipe, champion), engine
+        )
 
         run = f"{model}-{digest([inputs, champion and champion.card.mlflow_run_id])[:8]}"
         trained = train(workspace, dataset, recipe, run, workers, on_step, {"scenelab.model": model})
         images, classes = dataset.images([split]), ingested.classes
         least = bounds(workers)[0] if workers else None
-        ours = count(Model.load(find_model(workspace, run)), images, chosen, classes, least)
+        ours = count(Model.load(find_model(workspace, run)), images, chosen, classes, least, engine)
         verdict = judge(
-            ours, count(champion, images, chosen, classes, least) if champion else None, classes, rule
+            ours, count(champion, images, chosen, classes, least, engine) if champion else None, classes, rule
         )
         log.info("The challenger %s", "wins" if (won := verdict.outcome == "promoted") else "loses")
         with reachable(workspace), registry.moving():
@@ -115,7 +134,7 @@ def retrain(
                 registry.client.set_tag(trained.mlflow_run_id, f"scenelab.{key}", value)
             registry.client.log_dict(trained.mlflow_run_id, decision.model_dump(mode="json"), "decision.json")
             decisions.carry_out(decision)
-        return _result(decision)
+        return _result(decision, model)
 
 
 def promote(workspace: Workspace, run: str, model: str) -> RetrainResult:
@@ -127,7 +146,7 @@ def promote(workspace: Workspace, run: str, model: str) -> RetrainResult:
         version = registry.register(run, reason)
         decision = Decision(outcome="promoted", reason=reason, champion=version, previous=previous, run=run)
         decisions.carry_out(decision)
-    return _result(decision)
+    return _result(decision, model)
 
 
 def roll_back(workspace: Workspace, model: str, version: int | None = None) -> RetrainResult:
@@ -144,7 +163,7 @@ def roll_back(workspace: Workspace, model: str, version: int | None = None) -> R
         previous=previous,
     )
     Decisions(registry).carry_out(decision)
-    return _result(decision)
+    return _result(decision, model)
 
 
 def _check_same_champion(registry: Registry, version: int | None) -> None:
@@ -152,25 +171,18 @@ def _check_same_champion(registry: Registry, version: int | None) -> None:
         raise ExplainedError(
             registry.name,
             "its champion was changed while the challenger trained, so nothing is decided.",
-            "repeat the command, or wait for the next tick.",
+            "repeat the command, or wait for the next scheduled retraining.",
         )
-
-
-def _keeping_network(recipe: Recipe, champion: Model) -> Recipe:
-    """A schedule that began when `default` was `resnet18` must not start to serve a larger network."""
-    if (suited := recipe.starting_from(champion.network.config)) != recipe:
-        log.info(
-            "To suit the champion, the settings go on top of `resnet18`. Set model.backbone to change it"
-        )
-    return suited
 
 
 def _from_champion(recipe: Recipe, champion: Model, uri: str) -> Recipe:
-    """With other classes, the training then takes only its backbone."""
+    """Unless the recipe names its own start. With other classes, the training takes only the backbone."""
+    if recipe.train.init_from:
+        return recipe
     if champion.network.config.body() != recipe.model.body():
         log.info("The champion has another backbone, so the challenger does not start from it")
         return recipe
-    return recipe.model_copy(update={"train": recipe.train.model_copy(update={"init_from": uri})})
+    return recipe.changed({"train.init_from": uri})
 
 
 def _trained_on(
@@ -183,5 +195,6 @@ def _trained_on(
     return list(dict.fromkeys([*earlier, *((dataset.reference, s) for s in recipe.data.train_splits)]))
 
 
-def _result(decision: Decision) -> RetrainResult:
-    return RetrainResult(**{name: getattr(decision, name) for name in RetrainResult.model_fields})
+def _result(decision: Decision, model: str) -> RetrainResult:
+    shared = RetrainResult.model_fields.keys() & Decision.model_fields.keys()
+    return RetrainResult(**{name: getattr(decision, name) for name in shared}, model=model)

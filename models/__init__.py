@@ -20,7 +20,7 @@ _EXPORTS = {
     "frequency_threshold": "class_weights",
     "project_simplex": "crf.simplex",
     "rare_class_weights": "class_weights",
-    "weighted_cross_entropy": "loss",
+    "weighted_cross_entropy": "loss.cross_entropy",
 }
 __all__ = list(_EXPORTS)
 

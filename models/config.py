@@ -1,11 +1,15 @@
 """Settings of the network and of its loss. Imports no torch."""
 
+import re
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
 
 Context = Literal["none", "enn", "dag4", "dag8"]
 Weighting = Literal["rare", "none", "inverse", "median"]
+_TRANSFORMERS = (
+    r"(^|_)(vit|flexivit|deit3?|beit(v2|3)?|eva(02)?|swin(v2)?|cait|xcit|pvt|hiera|samvit)(_|\.|$)"
+)
 
 
 class Settings(BaseModel):
@@ -79,6 +83,14 @@ class ModelConfig(Settings):
     def body(self) -> str:
         """Names the pretrained part. Networks can pass its weights to each other if this is equal."""
         return f"{self.backbone} with model.any_size" if self.any_size else self.backbone
+
+    def runs_on_own_patches(self) -> bool:
+        """Whether it is a transformer that takes images of any size, and whose blocks can be frozen."""
+        return self.any_size or self.backbone.startswith("dinov2-")
+
+    def is_transformer(self) -> bool:
+        """By its name, as building it would take seconds."""
+        return self.runs_on_own_patches() or re.search(_TRANSFORMERS, self.backbone) is not None
 
     def offline(self) -> "ModelConfig":
         """The same network without its published weights, for when others will be loaded into it."""

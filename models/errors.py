@@ -1,5 +1,7 @@
 """The failures that scenelab explains in one message, without a traceback."""
 
+import errno
+
 
 class ExplainedError(Exception):
     """Names what failed, why, and what to do. The command line exits with status 1."""
@@ -26,3 +28,7 @@ class NoWeightsError(InputError):
 
 class NotFiniteError(ExplainedError):
     """A network's numbers overflowed."""
+
+
+def is_full_disk(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)

@@ -2,11 +2,9 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
-import numpy as np
 import torch
-from PIL import Image
 from pydantic import Field
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
@@ -18,7 +16,7 @@ from scenelab.models.errors import InputError
 from scenelab.models.inference import Labelling, label_image
 from scenelab.models.labels import Colour, LabelMap
 from scenelab.models.network import LabelingNetwork
-from scenelab.models.photos import as_shown
+from scenelab.models.photos import Photo, rgb_pixels
 from scenelab.models.stored import CARD_FILE, WEIGHTS_FILE, Document, File, write_whole
 from scenelab.models.views import SINGLE_PASS, Views
 
@@ -78,32 +76,43 @@ class Model:
         """The name of each index."""
         return self.card.classes
 
+    def __repr__(self) -> str:
+        config = self.network.config
+        parts = " + ".join(part for part in (config.backbone, config.context, config.crf) if part != "none")
+        data = f"{self.card.dataset}@{self.card.dataset_version}"
+        return f"<Model {parts}, trained on {data}, classes: {', '.join(self.classes)}>"
+
     def save(self, folder: Path) -> None:
         """The card is written last: a folder that has one is whole."""
         save_tensors(self.network.state_dict(), folder / WEIGHTS_FILE)
         self.card.write(folder / CARD_FILE)
 
-    def predict(self, image: Image.Image, resolution: float = 1.0) -> LabelMap:
+    @overload
+    def predict(self, image: Photo, resolution: float = 1.0) -> LabelMap: ...
+
+    @overload
+    def predict(self, image: list[Any] | tuple[Photo, ...], resolution: float = 1.0) -> list[LabelMap]: ...
+
+    def predict(self, image: Any, resolution: float = 1.0) -> Any:
         """Class indices [H, W] at the picture's own size, once its EXIF orientation is applied.
 
+        `image` is a PIL image, a uint8 array [H, W, 3] or a file's path. A list of them gives a list.
         `resolution` is how many times larger than in the training images the scene appears. The CRF's
         potentials are resampled to match.
         """
+        if isinstance(image, list | tuple):
+            return [self.label(one, resolution).labels for one in image]
         return self.label(image, resolution).labels
 
     def label(
         self,
-        image: Image.Image,
+        image: Photo,
         resolution: float = 1.0,
         with_confidence: bool = False,
         tile_pixels: int | None = None,
     ) -> Labelling:
         """As `predict`. A picture is tiled past `tile_pixels`, or by default as `label_image` says."""
-        if not isinstance(image, Image.Image):
-            raise TypeError(
-                f"give a PIL image, as from Image.open or Image.fromarray, not {type(image).__name__}"
-            )
-        pixels, data = np.asarray(as_shown(image)), self.card.recipe["data"]
+        pixels, data = rgb_pixels(image), self.card.recipe["data"]
         scale, crop = data["scale"], data.get("crop")
         return label_image(
             self.network, pixels, scale, resolution, with_confidence, tile_pixels, self.views, crop

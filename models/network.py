@@ -31,10 +31,12 @@ class LabelingNetwork(nn.Module):
         self.details: Details | None = None
         self.skips: SkipUpsampling | None = None
         if has_skips:
-            if not (fine := {s: c for s, c in self.backbone.fine.items() if s >= config.finest}):
+            fine = {s: c for s, c in self.backbone.fine.items() if s >= config.finest}
+            if not fine and stride > config.finest:  # or its own map is as fine as is asked for
                 self.details = Details(config, stride)
                 fine = self.details.channels
-            self.skips, stride = SkipUpsampling(channels, fine, classes, config.coarse_scores), min(fine)
+            self.skips = SkipUpsampling(channels, fine, classes, config.coarse_scores)
+            stride = min(fine, default=stride)
         self.deconvolution = Deconvolution(classes, stride, config.deconvolution == "dense")
         self.crf = None if config.crf == "none" else Crf(classes, config.crf, config.potentials)
         self.register_buffer("mean", torch.tensor(self.backbone.mean).view(3, 1, 1))

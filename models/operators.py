@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from scenelab.models.threads import use_torch_threads
+from scenelab.models.threads import kernel_turn, use_torch_threads
 
 TOLERANCE = 1e-3  # of the largest entry
 
@@ -87,7 +87,8 @@ def _in_own_precision(kernel: Kernel, first: Tensor, *others: Any) -> Any:
 
 def _on_torch_threads(kernel: Kernel, *arguments: Any) -> Any:
     use_torch_threads()
-    return kernel(*(value.detach() if isinstance(value, Tensor) else value for value in arguments))
+    with kernel_turn():
+        return kernel(*(value.detach() if isinstance(value, Tensor) else value for value in arguments))
 
 
 def _in_float64(value: Any) -> Any:

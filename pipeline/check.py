@@ -8,15 +8,20 @@ from PIL import Image
 from pydantic import BaseModel
 
 from scenelab.models.labels import Colour
-from scenelab.pipeline.findings import Finding, class_pixels, findings
+from scenelab.models.waiting import waiting
+from scenelab.pipeline.compute.task_pool import reading_map
+from scenelab.pipeline.data.findings import Finding, class_pixels, findings
+from scenelab.pipeline.data.pictures import overlay, shrunk
+from scenelab.pipeline.data.sharding import Packed, Summary, cut_into_shards, inspect
+from scenelab.pipeline.fetch.sources import open_source, source_name
 from scenelab.pipeline.formats.base import EVERYTHING, Sample, Selection
 from scenelab.pipeline.formats.decoding import open_photo
+from scenelab.pipeline.formats.labels.palette import distinct_colours
 from scenelab.pipeline.formats.listing import list_source
-from scenelab.pipeline.parallel import reading_map
-from scenelab.pipeline.pictures import distinct_colours, overlay, shrunk
+from scenelab.pipeline.recipe import Engine
 from scenelab.pipeline.reports.pages import render, replacing
-from scenelab.pipeline.sharding import Packed, Summary, cut_into_shards, inspect
-from scenelab.pipeline.sources import open_source, source_name
+from scenelab.pipeline.reports.result import Result, split_sizes
+from scenelab.pipeline.reports.tables import Table
 from scenelab.pipeline.workspace import Workspace
 
 PICTURES = 24
@@ -28,7 +33,7 @@ class ClassCount(BaseModel):
     images: int
 
 
-class CheckResult(BaseModel):
+class CheckResult(Result):
     source: str
     format: str
     splits: dict[str, int]
@@ -38,6 +43,19 @@ class CheckResult(BaseModel):
     warnings: list[Finding]
     page: str
 
+    def parts(self) -> list[str | Table]:
+        found = [
+            f"{'Error' if f.is_error else 'Warning'}: {f.text()}\n" for f in (*self.errors, *self.warnings)
+        ]
+        errors, warnings = (sum(f.count for f in kind) for kind in (self.errors, self.warnings))
+        return [
+            *found,
+            f"Layout: {self.format}, {len(self.classes)} classes\n"
+            f"Good:   {split_sizes(self.splits) or 'no images'}\n"
+            f"Found:  errors {errors}, warnings {warnings}\n"
+            f"Page:   {self.page}",
+        ]
+
 
 def check(
     workspace: Workspace,
@@ -45,16 +63,19 @@ def check(
     format: str | None = None,
     selection: Selection = EVERYTHING,
     dataset_yaml: Path | None = None,
+    engine: Engine = "auto",
 ) -> CheckResult:
     """Reads the source as `ingest` would, and stores only the page."""
     folder = workspace.root / "checks" / source_name(str(source))
     with open_source(workspace, str(source)) as opened:
-        parallel_map = reading_map(workspace, opened.folder)
-        listed = list_source(opened.folder, parallel_map, format, selection, dataset_yaml)
+        parallel_map = reading_map(workspace, opened.folder, engine)
+        with waiting("Finding the images and their labels"):
+            listed = list_source(opened.folder, parallel_map, format, selection, dataset_yaml)
         classes, samples = listed.listing.classes, listed.listing.samples
-        packed: list[Packed] = parallel_map(
-            partial(inspect, classes=len(classes)), list(cut_into_shards(samples))
-        )
+        with waiting(f"Reading {len(samples):,} images"):
+            packed: list[Packed] = parallel_map(
+                partial(inspect, classes=len(classes)), list(cut_into_shards(samples))
+            )
         summaries = [summary for result in packed for summary in result.summaries]
         palette = listed.listing.palette or distinct_colours(len(classes))
         by_id, chosen = {(sample.split, sample.id): sample for sample in samples}, _choose(summaries)

@@ -11,10 +11,10 @@ from pydantic import BaseModel, Field
 from scenelab.models.errors import InputError
 from scenelab.models.model import Model, ModelCard
 from scenelab.models.stored import CARD_FILE
-from scenelab.pipeline.class_matching import model_indices
-from scenelab.pipeline.datasets import Dataset
+from scenelab.models.waiting import waiting
+from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.evaluate import evaluate, stored_evaluation
-from scenelab.pipeline.paper_results import recognise_benchmark
+from scenelab.pipeline.recipe import Engine
 from scenelab.pipeline.reports.comparison import write_page
 from scenelab.pipeline.reports.comparison_tables import (
     Compared,
@@ -23,10 +23,14 @@ from scenelab.pipeline.reports.comparison_tables import (
     difference_table,
     summary_table,
 )
+from scenelab.pipeline.reports.result import Result
 from scenelab.pipeline.reports.tables import Table
-from scenelab.pipeline.runs import RunFolder, RunRecord, find_model
-from scenelab.pipeline.sharding import digest
-from scenelab.pipeline.significance import METRICS, Difference
+from scenelab.pipeline.scores.class_matching import model_indices
+from scenelab.pipeline.scores.paper_results import recognise_benchmark
+from scenelab.pipeline.scores.significance import METRICS, Difference
+from scenelab.pipeline.store.digests import digest
+from scenelab.pipeline.tracker.model_lookup import find_model
+from scenelab.pipeline.training.run_folder import RunFolder, RunRecord
 from scenelab.pipeline.workspace import Workspace, is_name, name_from
 
 Status = Literal["finished", "failed", "skipped"]
@@ -55,7 +59,7 @@ class VariantResult(BaseModel):
     """From the baseline, with its 95% interval."""
 
 
-class ComparisonResult(BaseModel):
+class ComparisonResult(Result):
     dataset: str
     split: str
     baseline: str
@@ -63,6 +67,17 @@ class ComparisonResult(BaseModel):
     page: str
     """The tables lie beside it."""
     tables: list[Table] = Field(exclude=True)
+
+    def parts(self) -> list[str | Table]:
+        star = ["A star marks an interval that does not hold zero."] if len(self.tables) > 1 else []
+        causes = [f"{v.name} ({v.status}): {v.cause}" for v in self.variants if v.cause]
+        return [
+            f"On {self.split} of {self.dataset}, in percent",
+            *self.tables,
+            *star,
+            *causes,
+            f"Page:   {self.page}",
+        ]
 
 
 def compare_models(
@@ -72,6 +87,7 @@ def compare_models(
     split: str | None = None,
     workers: int | None = None,
     on_image: Callable[[int, int], None] = lambda done, total: None,
+    engine: Engine = "auto",
 ) -> ComparisonResult:
     """The first is the baseline. By default on its own data set, and on `test` or else `val`."""
     folders = {model: find_model(workspace, model) for model in models}
@@ -88,7 +104,7 @@ def compare_models(
     split = split or next((name for name in ("test", "val") if name in dataset.manifest.splits), "test")
     for folder in folders.values():
         if not stored_evaluation(workspace, folder, dataset, split):
-            evaluate(workspace, folder, dataset, split, workers, on_image)
+            evaluate(workspace, folder, dataset, split, workers, on_image, engine=engine)
     name = f"{name_from(Path(models[0]).name)}-{digest([list(models), dataset.reference, split])[:6]}"
     entries, output = [Entry(model, [model]) for model in folders], workspace.root / "comparisons" / name
     return write_comparison(workspace, "Comparison", entries, models[0], dataset, split, output)
@@ -120,7 +136,8 @@ def write_comparison(
         images = images.relabelled(
             model_indices(dataset.manifest.classes, compared.card.classes, dataset.name)
         )
-    page = write_page(compared, images, lambda trial: Model.load(trial.folder), output)
+    with waiting("Writing the comparison"):
+        page = write_page(compared, images, lambda trial: Model.load(trial.folder), output)
     workspace.publish(output)
     variants = [
         VariantResult(

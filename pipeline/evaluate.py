@@ -1,4 +1,4 @@
-"""The evaluation stage: a Ray Data job labels every image of a split once, and the tables are written."""
+"""The evaluation stage: every image of a split is labelled once, and the tables are written."""
 
 import logging
 import time
@@ -12,17 +12,21 @@ from pydantic import Field
 from scenelab.models.errors import InputError
 from scenelab.models.model import Model
 from scenelab.models.views import SINGLE_PASS, Views
-from scenelab.pipeline.class_matching import model_indices
-from scenelab.pipeline.cluster import check_shared
-from scenelab.pipeline.datasets import Dataset, Images
-from scenelab.pipeline.labellers import map_with_model
-from scenelab.pipeline.metrics import Scores
+from scenelab.models.waiting import waiting
+from scenelab.pipeline.compute.actor_pool import engine_for_model, map_with_model
+from scenelab.pipeline.compute.engine import are_many_images
+from scenelab.pipeline.compute.nodes import check_shared
+from scenelab.pipeline.data.datasets import Dataset, Images
+from scenelab.pipeline.recipe import Engine
 from scenelab.pipeline.reports.class_table import class_table
 from scenelab.pipeline.reports.evaluation import Evaluation, write_evaluation
+from scenelab.pipeline.reports.result import Result
 from scenelab.pipeline.reports.tables import Table
-from scenelab.pipeline.runs import find_model, model_title, weights_digest
-from scenelab.pipeline.scoring import Comparison, ImageConfusions, Tally, compare
-from scenelab.pipeline.tracking import Tracker, log_if_reachable
+from scenelab.pipeline.scores.class_matching import model_indices
+from scenelab.pipeline.scores.metrics import Scores
+from scenelab.pipeline.scores.scoring import Comparison, ImageConfusions, Tally, compare
+from scenelab.pipeline.tracker.model_lookup import find_model, model_title, weights_digest
+from scenelab.pipeline.tracker.runs import Tracker, log_if_reachable
 from scenelab.pipeline.workspace import Workspace, name_from
 
 log = logging.getLogger(__name__)
@@ -30,7 +34,7 @@ log = logging.getLogger(__name__)
 CONFUSIONS_FILE = "per-image-confusion.json"
 
 
-class EvaluateResult(Scores):
+class EvaluateResult(Scores, Result):
     dataset: str
     split: str
     images: int
@@ -39,6 +43,17 @@ class EvaluateResult(Scores):
     """The HTML page. The tables lie beside it."""
     mlflow_run_id: str
     table: Table = Field(exclude=True)
+    views: str | None = Field(None, exclude=True)
+    """In words, unless it was a single pass."""
+
+    def parts(self) -> list[str | Table]:
+        seen = [f"Each image was seen at {self.views}."] if self.views else []
+        return [
+            f"{self.images} images of {self.split} in {self.dataset}",
+            self.table,
+            *seen,
+            f"Report: {self.report}",
+        ]
 
 
 def evaluate(
@@ -51,6 +66,7 @@ def evaluate(
     crf: bool = True,
     ignore_unknown: bool = False,
     views: Views = SINGLE_PASS,
+    engine: Engine = "auto",
 ) -> EvaluateResult:
     """`workers` is by default one for each GPU, or else for each core. Without `crf`, a CRF is left out.
 
@@ -66,23 +82,27 @@ def evaluate(
     if card.dataset_version == version and split in card.recipe["data"]["train_splits"]:
         log.warning("The model was trained on %s, so these figures flatter it", split)
 
-    check_shared(workspace)
+    if (settled := engine_for_model(engine, workers, lambda: are_many_images(images))) == "ray":
+        check_shared(workspace)
     tally = Tally.empty(len(card.classes))
     on_image(0, len(images))
-    for comparison in map_with_model(loaded, partial(_compare, images=images), range(len(images)), workers):
+    for comparison in map_with_model(
+        loaded, partial(_compare, images=images), range(len(images)), workers, settled
+    ):
         tally.add(comparison)
         on_image(len(tally.images), len(images))
     if sorted(score.index for score in tally.images) != list(range(len(images))):
-        raise RuntimeError(f"Ray Data did not return each of the {len(images)} images exactly once")
+        raise RuntimeError(f"not each of the {len(images)} images was scored exactly once")
 
     scores = Scores.from_confusion(tally.confusion, card.classes)
     left_out = not crf and loaded.network.config.crf != "none"
     ending = "-no-crf" * left_out + views.ending()
     name = (split if card.dataset_version == version else f"{dataset.name}-{version}-{split}") + ending
     output = _output(workspace, title, dataset, split, ending)
-    report = write_evaluation(
-        Evaluation(title, card, dataset.reference, split, images, tally, scores, left_out, views), output
-    )
+    with waiting("Writing the report"):
+        report = write_evaluation(
+            Evaluation(title, card, dataset.reference, split, images, tally, scores, left_out, views), output
+        )
     by_image = tally.by_image(weights_digest(folder), card.classes)
 
     def track(tracker: Tracker) -> None:
@@ -101,6 +121,7 @@ def evaluate(
         report=str(workspace.stored(report)),
         mlflow_run_id=run_id,
         table=class_table(scores, card.statistics),
+        views=None if views == SINGLE_PASS else str(views),
     )
 
 

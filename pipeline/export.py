@@ -6,12 +6,13 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from pydantic import BaseModel
 
 from scenelab.models.errors import ExplainedError, InputError
 from scenelab.models.model import Model
 from scenelab.models.stored import write_whole
-from scenelab.pipeline.runs import find_model
+from scenelab.pipeline.reports.result import Result
+from scenelab.pipeline.reports.tables import Table
+from scenelab.pipeline.tracker.model_lookup import find_model
 from scenelab.pipeline.workspace import Workspace, writable_folder
 
 log = logging.getLogger(__name__)
@@ -20,11 +21,15 @@ CHECKED_SIZES = (211, 301), (360, 173)
 LEAST_AGREEMENT = 0.999
 
 
-class ExportResult(BaseModel):
+class ExportResult(Result):
     file: str
     classes: list[str]
     agreement: dict[str, float]
     """The share of pixels with PyTorch's label, by the size of a synthetic picture."""
+
+    def parts(self) -> list[str | Table]:
+        shares = ", ".join(f"{share:.2%} at {size}" for size, share in self.agreement.items())
+        return [f"Pixels with PyTorch's label: {shares}\nONNX: {self.file}"]
 
 
 def export(workspace: Workspace, model: str | Path, out: str | Path, crf: bool = True) -> ExportResult:

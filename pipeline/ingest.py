@@ -1,4 +1,4 @@
-"""The ingest stage: a source's files become a version of a data set, on Ray Data."""
+"""The ingest stage: a source's files become a version of a data set."""
 
 import logging
 import os
@@ -6,35 +6,44 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from pydantic import BaseModel
-
 from scenelab.models.errors import InputError
-from scenelab.pipeline.buckets import Location
-from scenelab.pipeline.cluster import check_shared
-from scenelab.pipeline.datasets import Dataset, Latest, Manifest, Shard, Skipped
-from scenelab.pipeline.downloads import is_uri
-from scenelab.pipeline.findings import Finding, findings
-from scenelab.pipeline.fingerprints import Known, KnownSamples
+from scenelab.models.waiting import waiting
+from scenelab.pipeline.compute.engine import choose_engine
+from scenelab.pipeline.compute.nodes import check_shared
+from scenelab.pipeline.compute.task_pool import reading_map
+from scenelab.pipeline.data.datasets import Dataset, Latest, Manifest, Shard, Skipped
+from scenelab.pipeline.data.findings import Finding, findings
+from scenelab.pipeline.data.fingerprints import Known, KnownSamples
+from scenelab.pipeline.data.sharding import Packed, cut_into_shards, pack
+from scenelab.pipeline.fetch.downloads import is_uri
+from scenelab.pipeline.fetch.sources import open_source
 from scenelab.pipeline.formats.base import EVERYTHING, Sample, Selection
+from scenelab.pipeline.formats.labels.palette import distinct_colours
 from scenelab.pipeline.formats.listing import Listed, list_source
-from scenelab.pipeline.parallel import reading_map
-from scenelab.pipeline.pictures import distinct_colours
-from scenelab.pipeline.sharding import Packed, cut_into_shards, digest, pack
-from scenelab.pipeline.sources import open_source
-from scenelab.pipeline.storage import move_into
-from scenelab.pipeline.versions import code_version
+from scenelab.pipeline.recipe import Engine
+from scenelab.pipeline.reports.result import Result, split_sizes
+from scenelab.pipeline.reports.tables import Table
+from scenelab.pipeline.store.buckets import Location
+from scenelab.pipeline.store.code_version import code_version
+from scenelab.pipeline.store.digests import digest
+from scenelab.pipeline.store.folders import move_into
 from scenelab.pipeline.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
 
-class IngestResult(BaseModel):
+class IngestResult(Result):
     dataset: str
     version: str
     format: str
     classes: list[str]
     splits: dict[str, int]
     skipped: list[Skipped]
+
+    def parts(self) -> list[str | Table]:
+        return [
+            f"{self.dataset}@{self.version}: {len(self.classes)} classes; images: {split_sizes(self.splits)}"
+        ]
 
 
 def ingest(
@@ -46,14 +55,16 @@ def ingest(
     dataset_yaml: Path | None = None,
     skip_bad: bool = False,
     keep_download: bool = False,
+    engine: Engine = "auto",
 ) -> IngestResult:
     """Stores all of the source or, if any file is bad, nothing. With `skip_bad` it stores the rest."""
     folder = workspace.dataset(name)
-    if is_uri(str(source)) and os.environ.get("RAY_ADDRESS"):  # before the download, and not after it
+    if is_uri(str(source)) and choose_engine(engine) == "ray":  # before the download, and not after it
         check_shared(workspace)
     with open_source(workspace, str(source), keep_download) as opened, workspace.scratch() as staging:
-        parallel = reading_map(workspace, opened.folder)
-        listed = list_source(opened.folder, parallel, format, selection, dataset_yaml)
+        parallel = reading_map(workspace, opened.folder, engine)
+        with waiting("Finding the images and their labels"):
+            listed = list_source(opened.folder, parallel, format, selection, dataset_yaml)
         listing = listed.listing
         log.info(
             "Ingesting %s: %d images in the layout %s",

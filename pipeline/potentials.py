@@ -6,23 +6,27 @@ from pathlib import Path
 import numpy as np
 import torch
 from PIL import Image
-from pydantic import BaseModel
 
 from scenelab.models.crf import fitting
 from scenelab.models.crf.diagnosis import diagnose
 from scenelab.models.errors import InputError
 from scenelab.models.model import Model
+from scenelab.models.waiting import waiting
 from scenelab.pipeline.formats.decoding import open_photo
-from scenelab.pipeline.formats.files import read_bytes
+from scenelab.pipeline.formats.tree.files import read_bytes
 from scenelab.pipeline.reports.potential_charts import fit_chart
 from scenelab.pipeline.reports.potentials import in_words, write_diagnosis
-from scenelab.pipeline.runs import find_model, model_title
-from scenelab.pipeline.sharding import digest
-from scenelab.pipeline.tracking import log_if_reachable
+from scenelab.pipeline.reports.result import Result
+from scenelab.pipeline.reports.tables import Table
+from scenelab.pipeline.store.digests import digest
+from scenelab.pipeline.tracker.model_lookup import find_model, model_title
+from scenelab.pipeline.tracker.runs import log_if_reachable
 from scenelab.pipeline.workspace import Workspace, name_from
 
+PRINTED_RELATIONS = 8
 
-class ShowResult(BaseModel):
+
+class ShowResult(Result):
     relations: list[str]
     """The strongest first, such as "sky above building"."""
     gaussian_share: float | None
@@ -31,12 +35,27 @@ class ShowResult(BaseModel):
     page: str
     mlflow_run_id: str
 
+    def parts(self) -> list[str | Table]:
+        lines = ["Strongest relations:", *(f"  {r}" for r in self.relations[:PRINTED_RELATIONS] or ["none"])]
+        if self.gaussian_share is not None:
+            lines.append(
+                f"Gaussians explain {self.gaussian_share:.0%} of the spatial kernels "
+                f"and {self.bilateral_gaussian_share:.0%} of the bilateral term."
+            )
+        return ["\n".join([*lines, f"Page:   {self.page}"])]
 
-class FitResult(BaseModel):
+
+class FitResult(Result):
     discrete_mse: float
     continuous_mse: float
     steps: int
     figure: str
+
+    def parts(self) -> list[str | Table]:
+        return [
+            f"Mean squared error\n  discrete:   {self.discrete_mse:.2g}\n"
+            f"  continuous: {self.continuous_mse:.2g} after {self.steps} steps\nFigure: {self.figure}"
+        ]
 
 
 def show_potentials(workspace: Workspace, model: str | Path) -> ShowResult:
@@ -48,8 +67,9 @@ def show_potentials(workspace: Workspace, model: str | Path) -> ShowResult:
             "this model has no CRF.",
             "train one with --set model.crf=discrete. With train.init_from it is added to this model.",
         )
-    diagnosis = diagnose(loaded.network.crf)
-    page = write_diagnosis(diagnosis, title, loaded.card, workspace.root / "potentials" / title)
+    with waiting("Drawing the potentials"):
+        diagnosis = diagnose(loaded.network.crf)
+        page = write_diagnosis(diagnosis, title, loaded.card, workspace.root / "potentials" / title)
     workspace.publish(page.parent)
     run_id = log_if_reachable(
         workspace,

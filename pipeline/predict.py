@@ -1,4 +1,4 @@
-"""The prediction stage: photos become index PNGs. A large batch is a Ray Data job, and resumes."""
+"""The prediction stage: photos become index PNGs. Repeating it resumes."""
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
@@ -9,21 +9,16 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 import torch
 from PIL import Image
-from pydantic import BaseModel
 
 from scenelab.models.errors import InputError
 from scenelab.models.model import Model
 from scenelab.models.stored import CARD_FILE, WEIGHTS_FILE
 from scenelab.models.views import SINGLE_PASS, Views
-from scenelab.pipeline.cluster import is_seen_everywhere
-from scenelab.pipeline.credentials import without_secrets
-from scenelab.pipeline.downloads import is_uri
-from scenelab.pipeline.formats import files
-from scenelab.pipeline.formats.decoding import open_photo
-from scenelab.pipeline.formats.problems import Problem
-from scenelab.pipeline.labellers import map_with_model
-from scenelab.pipeline.pictures import overlay
-from scenelab.pipeline.prediction_files import (
+from scenelab.pipeline.compute.actor_pool import engine_for_model, map_with_model
+from scenelab.pipeline.compute.engine import are_many_files
+from scenelab.pipeline.compute.nodes import is_seen_everywhere
+from scenelab.pipeline.data.pictures import overlay
+from scenelab.pipeline.data.prediction_files import (
     CONFIDENCE,
     LABELS,
     OVERLAYS,
@@ -35,24 +30,35 @@ from scenelab.pipeline.prediction_files import (
     short_digest,
     write,
 )
+from scenelab.pipeline.fetch.downloads import is_uri
+from scenelab.pipeline.fetch.sources import Opened, open_files
+from scenelab.pipeline.formats.decoding import open_photo
+from scenelab.pipeline.formats.problems import Problem
+from scenelab.pipeline.formats.tree import files
+from scenelab.pipeline.recipe import Engine
+from scenelab.pipeline.reports.result import Result
 from scenelab.pipeline.reports.tables import Cell, Table
-from scenelab.pipeline.runs import find_model
-from scenelab.pipeline.sources import Opened, open_files
+from scenelab.pipeline.store.credentials import without_secrets
+from scenelab.pipeline.tracker.model_lookup import find_model
 from scenelab.pipeline.workspace import Workspace, writable_folder
 
 log = logging.getLogger(__name__)
 
-MOST_WITHOUT_RAY = 200  # fewer are done before Ray's start has paid off
+MOST_WITHOUT_RAY = 200  # even with a cluster at hand, these are done before its actors have started
 LEGEND_FILE = "predicted-classes.csv"
 
 
-class PredictResult(BaseModel):
+class PredictResult(Result):
     out: str
     images: int
     already_done: int
     outputs: dict[str, str]
     """Each photo's index PNG."""
     classes: list[str]
+
+    def parts(self) -> list[str | Table]:
+        earlier = f" ({self.already_done} were done before)" if self.already_done else ""
+        return [f"Photos: {self.images}{earlier}\nLabels: {self.out}"]
 
 
 def predict(
@@ -66,8 +72,9 @@ def predict(
     workers: int | None = None,
     on_image: Callable[[int, int], None] = lambda done, total: None,
     views: Views = SINGLE_PASS,
+    engine: Engine = "auto",
 ) -> PredictResult:
-    """Labels every readable photo, and then raises for any other. `workers` asks for Ray at any size."""
+    """Labels every readable photo, and then raises for any other."""
     if is_uri(str(out)):
         raise InputError("--out", "it cannot be a URI.", "give a folder.")
     out, folder = writable_folder(out, "--out"), find_model(workspace, model)
@@ -82,7 +89,9 @@ def predict(
         pending, done = plan(photos, out, kinds, task.model)
         _warn_of_renamed(pending, out)
         problems = []
-        for count, problem in enumerate(_label_all(workspace, loaded, task, pending, out, workers), 1):
+        for count, problem in enumerate(
+            _label_all(workspace, loaded, task, pending, out, workers, engine), 1
+        ):
             problems += [problem] if problem else []
             on_image(count, len(pending))
         if len(problems) < len(photos):
@@ -123,9 +132,20 @@ class _Task:
 
 
 def _label_all(
-    workspace: Workspace, model: Model, task: _Task, jobs: list[Job], out: Path, workers: int | None
+    workspace: Workspace,
+    model: Model,
+    task: _Task,
+    jobs: list[Job],
+    out: Path,
+    workers: int | None,
+    engine: Engine,
 ) -> Iterable[Problem | None]:
-    if jobs and (workers or len(jobs) > MOST_WITHOUT_RAY):
+    if engine == "auto" and not workers and len(jobs) <= MOST_WITHOUT_RAY:
+        engine = "local"
+    if (
+        jobs
+        and engine_for_model(engine, workers, lambda: are_many_files(job.photo.path for job in jobs)) == "ray"
+    ):
         out.mkdir(parents=True, exist_ok=True)
         if is_seen_everywhere(workspace, [out, *{job.photo.path.parent for job in jobs}]):
             return map_with_model(model, task, jobs, workers)

@@ -1,17 +1,108 @@
 """A recipe: every setting of one training. Imports no torch, so that it is checked at once."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from contextlib import suppress
 from operator import attrgetter
 from typing import Any, Literal, get_args
 
-from pydantic import PrivateAttr, SerializerFunctionWrapHandler, model_serializer, model_validator
+from pydantic import (
+    Field,
+    PositiveFloat,
+    SerializerFunctionWrapHandler,
+    ValidationError,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
 
 from scenelab.models.config import LossConfig, ModelConfig, Settings
-from scenelab.pipeline.training.config import DataConfig, ExecutionConfig, TrainConfig
 
 AUTO = "auto"
-OpenKey = Literal["data.scale", "data.crop", "train.batch_size", "train.epochs", "train.validate_every"]
+AUTO_BACKBONE = "dinov2-small"
+BackboneKey = Literal["train.backbone_lr_scale", "train.frozen_blocks"]
+DataKey = Literal["data.scale", "data.crop", "train.batch_size", "train.epochs", "train.validate_every"]
+OpenKey = Literal["model.backbone", BackboneKey, DataKey]
 OPEN_KEYS: tuple[OpenKey, ...] = get_args(OpenKey)
+"""The keys that may be `auto`."""
+
+Engine = Literal["auto", "local", "ray"]
+
+
+class DataConfig(Settings):
+    train_splits: tuple[str, ...] = Field(("train",), min_length=1)
+    """The splits to train on. Class weights follow them."""
+    val_split: str | None = "val"
+    """The split for the validation curves. Skipped when it is missing or trained on."""
+    scale: float = Field(1.0, gt=0, le=8)
+    """The network sees every image resized by this, in training and afterwards."""
+    crop: int | None = Field(256, ge=8)
+    """Side of the random training crop, in pixels after scaling. Without it, whole images train."""
+    zoom: tuple[PositiveFloat, PositiveFloat] = (0.75, 1.5)
+    """Range of a further random scale."""
+    rare_crops: float = Field(0.0, ge=0, le=1)
+    """The share of crops that are placed over a class of the image, the likelier the smaller it is."""
+    flip: bool = True
+    """Mirror half of the training images left to right."""
+    jitter: float = Field(0.3, ge=0, lt=1)
+    """Largest random change of brightness, contrast and saturation, as a fraction."""
+    patches: int | None = Field(None, ge=1)
+    """Train CNN-65 on this many 65×65 patches of each image, each with its centre's class."""
+
+    @field_validator("train_splits", mode="before")
+    @classmethod
+    def _one_split_is_a_list(cls, value: object) -> object:
+        return [value] if isinstance(value, str | int) else value
+
+
+class TrainConfig(Settings):
+    epochs: int = Field(24, ge=1)
+    effort: float = Field(1.0, gt=0, le=1000)
+    """Multiplies the length of training, where `epochs` is `auto`."""
+    max_minutes: float | None = Field(None, gt=0)
+    """If the epochs would take longer, the rate's whole schedule is run through in this time."""
+    batch_size: int = Field(4, ge=1)
+    """Images in one update, over all workers."""
+    optimizer: Literal["adamw", "sgd"] = "adamw"
+    lr: float = Field(2e-3, gt=0)
+    backbone_lr_scale: float = Field(0.5, gt=0)
+    """The backbone's rate, as a multiple of `lr`."""
+    detail_lr_scale: float = Field(0.25, gt=0)
+    """The rate of `model.detail_backbone`, as a multiple of `lr`."""
+    crf_lr_scale: float = Field(1.0, gt=0)
+    """The CRF's rate, as a multiple of `lr`."""
+    momentum: float = Field(0.9, ge=0, lt=1)
+    """SGD's momentum, or AdamW's β₁."""
+    weight_decay: float = Field(0.01, ge=0)
+    schedule: Literal["linear", "exponential"] = "linear"
+    """`linear` warms up and falls to zero. `exponential` is the paper's: ×0.9 each epoch after the tenth."""
+    clip: float = Field(5.0, gt=0)
+    """Largest norm of the gradient."""
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    """`auto` is mixed precision on a GPU and on a CPU with bfloat16 instructions, and else float32."""
+    seed: int = Field(0, ge=0, lt=2**32)
+    init_from: str | None = None
+    """A model to start from: a run's name, a model folder or `models:/NAME@ALIAS`."""
+    freeze: Literal["none", "backbone", "network"] = "none"
+    """`network` trains the CRF alone."""
+    frozen_blocks: int = Field(0, ge=0)
+    """A transformer's first blocks, which stay as they are, with its embeddings."""
+    validate_every: int = Field(5, ge=1)
+    """Epochs between validations. The last epoch is always validated."""
+
+
+class ExecutionConfig(Settings):
+    """These do not define the model, so they may change when a run is resumed."""
+
+    engine: Engine = "auto"
+    """`local` runs in the calling process. `auto` takes Ray for several workers, a cluster or large data."""
+    device: Literal["auto", "cpu", "gpu"] = "auto"
+    """`auto` trains on GPUs if the cluster has any, or can start any."""
+    checkpoint_minutes: float = Field(10, ge=0)
+    """The longest time between checkpoints inside an epoch. All but very short epochs end with one."""
+    max_failures: int = Field(10, ge=0)
+    """How often lost workers are replaced without a new checkpoint in between."""
+    resize_minutes: float = Field(1, gt=0)
+    """How often an elastic training looks for more nodes."""
 
 
 class Choice(Settings):
@@ -22,6 +113,20 @@ class Choice(Settings):
     short_of_memory: bool = False
 
 
+def backbone_choices(model: ModelConfig) -> dict[str, Choice]:
+    """The keys that depend on the backbone."""
+    is_pretrained = model.pretrained or model.weights is not None
+    if is_pretrained and model.is_transformer():
+        rate = Choice(value=0.02, reason="a pretrained transformer loses its features at a higher rate")
+    else:
+        rate = Choice(value=0.5, reason=f"{model.backbone} is no pretrained transformer")
+    if is_pretrained and model.runs_on_own_patches():
+        frozen = Choice(value=8, reason="a pretrained transformer's first blocks gain little from training")
+    else:
+        frozen = Choice(value=0, reason=f"{model.backbone} has no pretrained blocks to freeze")
+    return {"train.backbone_lr_scale": rate, "train.frozen_blocks": frozen}
+
+
 class Recipe(Settings):
     model: ModelConfig = ModelConfig()
     data: DataConfig = DataConfig()
@@ -29,8 +134,8 @@ class Recipe(Settings):
     train: TrainConfig = TrainConfig()
     execution: ExecutionConfig = ExecutionConfig()
     auto: tuple[OpenKey, ...] = ()
-    """The keys whose value is written `auto`. They hold their defaults until a run first starts."""
-    _presets: dict[str, Any] = PrivateAttr({})
+    """The keys that are written `auto`. Those that follow from the data hold their defaults until a run
+    first starts, and the others hold what suits the backbone."""
 
     def __eq__(self, other: object) -> bool:
         """Equal settings, wherever they came from."""
@@ -42,7 +147,15 @@ class Recipe(Settings):
         values = flatten(content) if isinstance(content, dict) else {}
         if not (auto := [key for key in OPEN_KEYS if values.get(key) == AUTO]):
             return content
-        return nested({key: value for key, value in values.items() if key not in auto}) | {"auto": auto}
+        given = {key: value for key, value in values.items() if key not in auto}
+        if "model.backbone" in auto:
+            given["model.backbone"] = AUTO_BACKBONE
+            if not given.get("train.init_from"):  # nothing else can decide it
+                auto.remove("model.backbone")
+        with suppress(ValidationError):  # it is reported with its key when the whole is validated
+            model = ModelConfig.model_validate(nested(given).get("model", {}))
+            given |= {key: c.value for key, c in backbone_choices(model).items() if key in auto}
+        return nested(given) | {"auto": auto}
 
     @model_serializer(mode="wrap")
     def _write_auto(self, plain: SerializerFunctionWrapHandler) -> dict[str, Any]:
@@ -67,8 +180,10 @@ class Recipe(Settings):
         return self
 
     def open_keys(self) -> list[str]:
-        """Those that are to be chosen from the data. A value that `model_copy` has put there stands."""
-        return [key for key in self.auto if attrgetter(key)(self) == attrgetter(key)(Recipe())]
+        """Those that are `auto`. A value that `model_copy` has put there stands."""
+        held = {key: attrgetter(key)(Recipe()) for key in self.auto} | {"model.backbone": AUTO_BACKBONE}
+        held |= {key: choice.value for key, choice in backbone_choices(self.model).items()}
+        return [key for key in self.auto if attrgetter(key)(self) == held[key]]
 
     def flat(self) -> dict[str, Any]:
         """By dotted key, as `--set` takes them."""
@@ -76,32 +191,18 @@ class Recipe(Settings):
 
     def defining(self) -> dict[str, Any]:
         """The dotted keys that decide what is learned."""
-        return flatten(self.model_dump(mode="json", exclude={"execution"}))
+        return flatten(self._by_effect().model_dump(mode="json", exclude={"execution"}))
 
     def changed(self, values: Mapping[str, Any]) -> "Recipe":
         """With these dotted keys. Unlike `model_copy`, it checks them, and always ends a key's `auto`."""
         return Recipe.model_validate(nested(self.flat() | dict(values)))
 
-    def with_presets(self, keys: Iterable[str]) -> "Recipe":
-        """Notes the keys that the recipe `default` has set, and its user has not."""
-        copy, values = self.model_copy(), self.flat()
-        copy._presets = {key: values[key] for key in keys}
-        return copy
-
-    def plain(self) -> "Recipe":
-        """Without those. Runs and models from when `default` was the recipe `resnet18` need this."""
-        values, defaults = self.flat(), Recipe().flat()
-        return self.changed({key: defaults[key] for key, was in self._presets.items() if values[key] == was})
-
     def starting_from(self, model: ModelConfig) -> "Recipe":
-        """The plain recipe, if that can take more of the weights of `model`."""
-
-        def likeness(recipe: Recipe) -> int:
-            own = recipe.model
-            same_head = (own.upsampling, own.coarse_scores) == (model.upsampling, model.coarse_scores)
-            return 0 if own.body() != model.body() else 1 + same_head
-
-        return max(self, self.plain(), key=likeness)
+        """Settles an `auto` backbone as that of `model`. A network that stays frozen brings its head too."""
+        if "model.backbone" not in self.open_keys():
+            return self
+        head = {"upsampling", "coarse_scores"} if self.train.freeze == "network" else set()
+        return self.changed(flatten({"model": model.model_dump(include={"backbone", "any_size", *head})}))
 
     def frozen_part(self) -> dict[str, Any]:
         """The dotted keys that a CRF's training must share with the network that it is added to."""
@@ -117,7 +218,11 @@ class Recipe(Settings):
 
     def identity(self) -> dict[str, Any]:
         """What a name is derived from. Defaults are left out, so a key that is added later renames no run."""
-        return self.model_dump(mode="json", exclude_defaults=True, exclude={"execution"})
+        return self._by_effect().model_dump(mode="json", exclude_defaults=True, exclude={"execution"})
+
+    def _by_effect(self) -> "Recipe":
+        """With values in place of `auto`, wherever they do not depend on the data."""
+        return self.model_copy(update={"auto": tuple(key for key in self.auto if key in get_args(DataKey))})
 
 
 def flatten(sections: dict[str, Any], prefix: str = "") -> dict[str, Any]:

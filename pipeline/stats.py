@@ -1,22 +1,27 @@
-"""The statistics stage: class frequencies as a Ray Data aggregation, then η and the weights of Eq. 8."""
+"""The statistics stage: class frequencies from the shards' pixel counts, then η and the weights of Eq. 8."""
 
 import io
 import logging
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from scenelab.models.class_weights import ClassStatistics
 from scenelab.models.config import LossConfig
 from scenelab.models.errors import InputError
 from scenelab.models.stored import Document, write_whole
-from scenelab.pipeline import runtime
-from scenelab.pipeline.buckets import Location
-from scenelab.pipeline.datasets import Dataset, Images
-from scenelab.pipeline.sharding import digest
-from scenelab.pipeline.storage import for_arrow
+from scenelab.models.waiting import waiting
+from scenelab.pipeline.compute.engine import SettledEngine, are_many_images, choose_engine
+from scenelab.pipeline.compute.nodes import check_shared
+from scenelab.pipeline.compute.task_pool import task_pool
+from scenelab.pipeline.data.datasets import Dataset, Images, count_pixels
+from scenelab.pipeline.recipe import Engine
+from scenelab.pipeline.reports.class_table import weight_table
+from scenelab.pipeline.reports.result import Result
+from scenelab.pipeline.reports.tables import Table
+from scenelab.pipeline.store.buckets import Location
+from scenelab.pipeline.store.digests import digest
+from scenelab.pipeline.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
@@ -28,15 +33,34 @@ class PixelCounts(Document):
     pixels: list[int]
 
 
+class StatsResult(ClassStatistics, Result):
+    chart: str
+
+    def parts(self) -> list[str | Table]:
+        return [weight_table(self), f"η = {self.eta:g}\nChart: {self.chart}"]
+
+
+def stats(
+    workspace: Workspace, dataset: Dataset, splits: Sequence[str] = ("train",), engine: Engine = "auto"
+) -> StatsResult:
+    images = dataset.images(splits)
+    if not has_counts(dataset, splits) and _engine(engine, images) == "ray":
+        check_shared(workspace)
+    statistics = class_statistics(dataset, splits, engine=engine)
+    warn_of_absent_classes(statistics)
+    return StatsResult(**dict(statistics), chart=str(write_chart(dataset, splits, statistics)))
+
+
 def class_statistics(
-    dataset: Dataset, splits: Sequence[str] = ("train",), loss: LossConfig | None = None
+    dataset: Dataset,
+    splits: Sequence[str] = ("train",),
+    loss: LossConfig | None = None,
+    engine: Engine = "auto",
 ) -> ClassStatistics:
     loss = loss or LossConfig()
     images, names = dataset.images(splits), dataset.manifest.classes
     kept = _kept_counts(dataset, splits)
-    counts = (
-        PixelCounts.read(kept) if kept.exists() else PixelCounts(pixels=_count_pixels(images, len(names)))
-    )
+    counts = PixelCounts.read(kept) if kept.exists() else PixelCounts(pixels=_count(images, engine))
     if not any(counts.pixels):
         raise InputError(
             dataset.name, f"every pixel of {', '.join(splits)} is void.", "check the label values."
@@ -47,7 +71,7 @@ def class_statistics(
 
 
 def has_counts(dataset: Dataset, splits: Sequence[str]) -> bool:
-    """Whether `class_statistics` can do without Ray."""
+    """Whether `class_statistics` need not read the shards."""
     return _kept_counts(dataset, splits).exists()
 
 
@@ -69,21 +93,10 @@ def _kept_counts(dataset: Dataset, splits: Sequence[str]) -> Location:
     return dataset.folder / "stats" / f"{dataset.manifest.version}-{digest(sorted(set(splits)))[:8]}.json"
 
 
-def _count_pixels(images: Images, classes: int) -> list[int]:
-    runtime.connect()
-    import ray.data
-    from ray.data.aggregate import AggregateFnV2
+def _count(images: Images, engine: Engine) -> list[int]:
+    with waiting("Counting the pixels of each class"):
+        return np.sum(task_pool(_engine(engine, images))(count_pixels, images.paths), axis=0).tolist()
 
-    class SumByClass(AggregateFnV2):
-        def aggregate_block(self, block: pa.Table) -> list[int]:
-            counts = block["pixel_counts"].combine_chunks().flatten().to_numpy()
-            return counts.reshape(-1, classes).sum(axis=0).tolist()
 
-        def combine(self, current_accumulator: Any, new: Any) -> list[int]:
-            return np.add(current_accumulator, new).tolist()
-
-    total = SumByClass("pixels", lambda: [0] * classes, on="pixel_counts", ignore_nulls=True)
-    paths, storages = zip(*map(for_arrow, images.paths), strict=True)
-    rows = ray.data.read_parquet(list(paths), filesystem=storages[0])
-    with runtime.unwrapped_errors():
-        return [int(n) for n in rows.select_columns(["pixel_counts"]).aggregate(total)["pixels"]]
+def _engine(requested: Engine, images: Images) -> SettledEngine:
+    return choose_engine(requested, is_large=lambda: are_many_images(images))

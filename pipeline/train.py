@@ -1,40 +1,55 @@
-"""The training stage: a data set and a recipe become a model, on Ray Train and tracked in MLflow."""
+"""The training stage: a data set and a recipe become a model, tracked in MLflow."""
 
 import logging
 import time
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from functools import partial
 
-from pydantic import BaseModel
-
 from scenelab.models.class_weights import loss_weights
-from scenelab.models.model import Model, ModelCard
+from scenelab.models.model import Model
 from scenelab.models.network import LabelingNetwork
-from scenelab.pipeline import cluster
-from scenelab.pipeline.datasets import Dataset
-from scenelab.pipeline.mlflow_store import reachable
+from scenelab.models.waiting import waiting
+from scenelab.pipeline.compute.engine import are_many_images
+from scenelab.pipeline.compute.placement import Workers
+from scenelab.pipeline.compute.trainers import Trainers
+from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.recipe import Recipe
-from scenelab.pipeline.run_start import earlier_record, new_record, set_up
-from scenelab.pipeline.runs import RunFolder, RunRecord, find_model, trained_on
-from scenelab.pipeline.tracking import Tracker
+from scenelab.pipeline.reports.result import Result
+from scenelab.pipeline.reports.tables import Table
+from scenelab.pipeline.stats import class_statistics, warn_of_absent_classes
+from scenelab.pipeline.tracker.connection import reachable
+from scenelab.pipeline.tracker.model_lookup import find_model, trained_on
+from scenelab.pipeline.tracker.runs import Tracker
+from scenelab.pipeline.tracker.training_log import TrainingLog
+from scenelab.pipeline.training.autoconfig import Room, choose
+from scenelab.pipeline.training.card import model_card
 from scenelab.pipeline.training.checkpoint import Checkpoint, Checkpoints
 from scenelab.pipeline.training.estimate import Estimate
+from scenelab.pipeline.training.initialization import initial_network
 from scenelab.pipeline.training.loop import TrainingData
-from scenelab.pipeline.training.placement import Workers, bounds, uses_gpus
+from scenelab.pipeline.training.measures import measure_data, measure_footprint
 from scenelab.pipeline.training.progress import Epoch, Step, is_finished
-from scenelab.pipeline.training.setup import initial_network
-from scenelab.pipeline.training_log import TrainingLog
+from scenelab.pipeline.training.run_folder import RunFolder, RunRecord
+from scenelab.pipeline.training.run_start import first_record, stored_record
+from scenelab.pipeline.training.worker import Job
 from scenelab.pipeline.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
 
-class TrainResult(BaseModel):
+class TrainResult(Result):
     run: str
     mlflow_run_id: str
     model: str
     losses: list[float]
     resumed_from_epoch: int
+
+    def parts(self) -> list[str | Table]:
+        return [
+            f"Loss:   {self.losses[-1]:.4f} after epoch {len(self.losses)}\n"
+            f"Model:  {self.model}\nMLflow: {self.mlflow_run_id}"
+        ]
 
 
 def train(
@@ -53,41 +68,39 @@ def train(
     """
     folder, data = RunFolder(workspace.run(name)), training_data(dataset, recipe)
     with folder.locked():
-        record, recipe = earlier_record(folder, recipe, dataset)
+        record = stored_record(folder, recipe, dataset)
         if record and record.history and folder.has_model():
             log.info("The run %s has already finished", name)
             if record.unsent:
                 with TrainingLog(partial(_begin, workspace, folder, record, dataset, tags)) as tracking:
                     _send_model(workspace, folder, record, tracking)
             return _result(folder, record, len(record.history))
-        last = Checkpoints(folder.checkpoints).newest() if record else None
-        start = None if last else _starting_model(workspace, recipe)
-        if start and (suited := recipe.starting_from(start.network.config)) != recipe:
-            log.info("To suit %s, the settings go on top of `resnet18`", recipe.train.init_from)
-            recipe = suited
-        network = (
-            _network_at(last, recipe, data.classes) if last else initial_network(recipe, data.classes, start)
+
+        trainers = Trainers.choose(
+            workspace, recipe.execution, workers, lambda: are_many_images(data.train), side_by_side
         )
-        workers = settle_workers(workspace, recipe, workers)
-        if record is None:
-            choices = set_up(recipe, data, network, start, workers, side_by_side)
-            ancestry = trained_on(workspace, start.card) if start else []
-            record = new_record(recipe, choices, dataset, bounds(workers)[1], ancestry)
+        last = Checkpoints(folder.checkpoints).newest() if record else None
+        with waiting("Building the network, and downloading its pretrained weights if they are not cached"):
+            if record is None:
+                record, network = _new_run(workspace, dataset, data, recipe, trainers)
+            else:
+                network = _resumed_network(workspace, record.recipe, data.classes, last)
         for key, choice in (record.choices or {}).items():
             say = log.warning if choice.short_of_memory else log.info
             say("Chose %s=%g: %s", key, choice.value, choice.reason)
-        record.recipe = recipe  # its `execution` may differ
         record.write(folder.record)
         if not record.mlflow_run_id:  # a new run does not start untracked: the address may just be wrong
             with reachable(workspace):
                 _open_run(workspace, folder, record, tags)
-        resumed = len(last.state.history) if last else 0
+
+        settled, resumed = record.settled_recipe(), len(last.state.history) if last else 0
+        job = Job(settled, data, loss_weights(record.statistics, settled.loss.weighting))
         with TrainingLog(partial(_begin, workspace, folder, record, dataset, tags)) as tracking:
-            if last is None or not is_finished(last.state.history, record.settled_recipe().train.epochs):
-                last = _fit(record, data, network, workers, folder, tracking, on_step, side_by_side)
+            if last is None or not is_finished(last.state.history, settled.train.epochs):
+                last = _fit(job, network, trainers, folder, tracking, on_step)
             network.load_state_dict(last.weights)
             local = workspace.root / "runs" / name / "model"
-            Model(network, _card(record, dataset, network)).save(local)
+            Model(network, model_card(record, dataset, network)).save(local)
             workspace.publish(local)
             record.history, record.unsent = last.state.history, True
             record.write(folder.record)
@@ -103,23 +116,34 @@ def training_data(dataset: Dataset, recipe: Recipe) -> TrainingData:
     return TrainingData(dataset.manifest.classes, dataset.images(splits), validation)
 
 
-def settle_workers(workspace: Workspace, recipe: Recipe, workers: Workers | None) -> Workers:
-    """Connects, and refuses a workspace or a number of workers that this cluster cannot serve."""
-    cluster.check_shared(workspace)
-    capacity = cluster.Capacity.read()
-    on_gpus = uses_gpus(capacity, recipe.execution.device)
-    workers = workers or (on_gpus and capacity.now("GPU")) or 1
-    capacity.check(bounds(workers)[0], on_gpus)
-    return workers
+def _new_run(
+    workspace: Workspace, dataset: Dataset, data: TrainingData, asked: Recipe, trainers: Trainers
+) -> tuple[RunRecord, LabelingNetwork]:
+    """Settles every `auto` key, once. From here on, the record says how the run trains."""
+    start = _starting_model(workspace, asked)
+    recipe = asked.starting_from(start.network.config) if start else asked
+    network, choices = initial_network(recipe, data.classes, start), {}
+    if recipe.open_keys():
+        room = Room(trainers.memory(), trainers.least, measure_footprint(network, recipe), trainers.most)
+        frozen_at = start.card.recipe["data"]["scale"] if start and recipe.train.freeze == "network" else None
+        choices = choose(recipe, measure_data(data.train, data.validation), room, frozen_at)
+    statistics = class_statistics(dataset, recipe.data.train_splits, recipe.loss, recipe.execution.engine)
+    warn_of_absent_classes(statistics)
+    ancestry = trained_on(workspace, start.card) if start else []
+    return first_record(recipe, choices, dataset, statistics, trainers.most, ancestry), network
 
 
 def _starting_model(workspace: Workspace, recipe: Recipe) -> Model | None:
     return Model.load(find_model(workspace, recipe.train.init_from)) if recipe.train.init_from else None
 
 
-def _network_at(checkpoint: Checkpoint, recipe: Recipe, classes: list[str]) -> LabelingNetwork:
-    """It needs neither published weights nor the model that the run once started from."""
-    (network := LabelingNetwork(recipe.model.offline(), len(classes))).load_state_dict(checkpoint.weights)
+def _resumed_network(
+    workspace: Workspace, recipe: Recipe, classes: list[str], last: Checkpoint | None
+) -> LabelingNetwork:
+    """With a checkpoint, it needs neither published weights nor the model that the run once started from."""
+    if last is None:
+        return initial_network(recipe, classes, _starting_model(workspace, recipe))
+    (network := LabelingNetwork(recipe.model.offline(), len(classes))).load_state_dict(last.weights)
     return network
 
 
@@ -148,58 +172,37 @@ def _begin(
 
 
 def _fit(
-    record: RunRecord,
-    data: TrainingData,
+    job: Job,
     network: LabelingNetwork,
-    workers: Workers,
+    trainers: Trainers,
     folder: RunFolder,
     tracking: TrainingLog,
     on_step: Callable[[Step], None],
-    side_by_side: int,
 ) -> Checkpoint:
-    # This imports Ray, so only once it is connected.
-    from scenelab.pipeline.training.workers import Job, fit
+    estimate = Estimate(job.recipe.train, len(job.data.train))
+    with ExitStack() as until_first_step:
 
-    recipe, (least, most) = record.settled_recipe(), bounds(workers)
-    estimate = Estimate(recipe.train, len(data.train))
+        def on_event(event: Step | list[Epoch]) -> None:
+            if isinstance(event, Step):
+                until_first_step.close()
+                estimate.on_step(event, time.monotonic())
+                on_step(event)
+            else:
+                tracking.update(event)
 
-    def on_event(event: Step | list[Epoch]) -> None:
-        if isinstance(event, Step):
-            estimate.on_step(event, time.monotonic())
-            on_step(event)
-        else:
-            tracking.update(event)
-
-    if most > record.batch_size:
-        log.warning("This run's batch holds %d images, so only that many workers train", record.batch_size)
-        least, most = min(least, record.batch_size), record.batch_size
-    count = most if least == most else f"{least} to {most}"
-    log.info("Training %s on %d images (workers: %s)", folder.path.name, len(data.train), count)
-    job = Job(recipe, data, loss_weights(record.statistics, recipe.loss.weighting))
-    return Checkpoint.read(fit(job, network, (least, most), folder.checkpoints, on_event, side_by_side))
+        starting = "Starting the workers" if trainers.engine == "ray" else "Making the first step"
+        until_first_step.enter_context(waiting(starting))
+        return Checkpoint.read(trainers.fit(job, network, folder.checkpoints, on_event))
 
 
 def _send_model(workspace: Workspace, folder: RunFolder, record: RunRecord, tracking: TrainingLog) -> None:
-    record.logged_model = tracking.finish(record.history, find_model(workspace, folder.path.name))
+    with waiting("Sending the model to MLflow"):
+        record.logged_model = tracking.finish(record.history, find_model(workspace, folder.path.name))
     if record.logged_model is None:
         log.warning("The model is saved, but MLflow is still away. Repeat the command to send it the rest")
     else:
         record.unsent = False
         record.write(folder.record)
-
-
-def _card(record: RunRecord, dataset: Dataset, network: LabelingNetwork) -> ModelCard:
-    return ModelCard(
-        recipe=record.settled_recipe().model_dump(mode="json", exclude={"execution"}),
-        classes=dataset.manifest.classes,
-        palette=dataset.manifest.palette,
-        normalisation={"mean": list(network.backbone.mean), "std": list(network.backbone.std)},
-        statistics=record.statistics,
-        dataset=record.dataset,
-        dataset_version=record.dataset_version,
-        mlflow_run_id=record.mlflow_run_id,
-        ancestry=record.ancestry,
-    )
 
 
 def _result(folder: RunFolder, record: RunRecord, resumed_from_epoch: int) -> TrainResult:

@@ -14,7 +14,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from scenelab.models.errors import InputError
-from scenelab.pipeline.buckets import BucketPath, Location
+from scenelab.pipeline.store.buckets import BucketPath, Location
 
 _NAME = re.compile(r"\w([\w. +-]{0,78}\w)?")
 

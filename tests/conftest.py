@@ -6,8 +6,8 @@ from scenes import TINY, write_scenes
 from services import free_port, mlflow_server, s3_server
 
 from scenelab.jobs.recipes import load_recipe
-from scenelab.pipeline import runtime
-from scenelab.pipeline.datasets import Dataset
+from scenelab.pipeline.compute import connection
+from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.ingest import ingest
 from scenelab.pipeline.train import train
 from scenelab.pipeline.workspace import Workspace
@@ -15,12 +15,14 @@ from scenelab.pipeline.workspace import Workspace
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Two processes run the tests. Those that share a Ray, or the servers, stay in one of them."""
+    """Two processes run the tests. Those that share a Ray, the servers or a file stay in one of them."""
     for item in items:
         if "ray_address" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group("ray"))
         elif {"s3", "mlflow_address"} & set(item.fixturenames):
             item.add_marker(pytest.mark.xdist_group("servers"))
+        else:
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -35,7 +37,8 @@ def own_services():
 
 @pytest.fixture(scope="session")
 def ray_address():
-    runtime.connect()
+    """One private Ray for all tests that are about Ray. Small work still runs in the test's own process."""
+    connection.connect()
     import ray
 
     yield ray.get_runtime_context().gcs_address
@@ -43,7 +46,7 @@ def ray_address():
 
 
 @pytest.fixture(scope="session")
-def workspace(tmp_path_factory, ray_address):
+def workspace(tmp_path_factory):
     """Shared by all tests. Its name has characters that mean something in a URI."""
     return Workspace.at(tmp_path_factory.mktemp("shared") / "wörk space%20#1")
 

@@ -5,13 +5,13 @@ import torch
 from PIL import Image
 
 from scenelab.jobs.recipes import load_recipe
-from scenelab.pipeline.datasets import Images
-from scenelab.pipeline.findings import findings
+from scenelab.pipeline.data.datasets import Images
+from scenelab.pipeline.data.findings import findings
+from scenelab.pipeline.data.sharding import cut_into_shards, inspect, pack
 from scenelab.pipeline.formats.listing import list_source
 from scenelab.pipeline.formats.problems import Doubt
-from scenelab.pipeline.sharding import cut_into_shards, inspect, pack
+from scenelab.pipeline.training.initialization import initial_network
 from scenelab.pipeline.training.learner import Learner
-from scenelab.pipeline.training.setup import initial_network
 
 CLASSES = ["sky", "tree, (old) & <b>", "=road"]
 COLOURS = np.array([(90, 140, 240), (30, 160, 40), (120, 110, 100)])

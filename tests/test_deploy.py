@@ -13,7 +13,7 @@ from typer.main import get_command
 from scenelab.jobs.cli import app
 from scenelab.jobs.cron import next_time
 from scenelab.jobs.submission.bundle import pack
-from scenelab.pipeline.cluster import GROUPS_VARIABLE, Capacity, declared_groups
+from scenelab.pipeline.compute.capacity import GROUPS_VARIABLE, Capacity, declared_groups
 
 ROOT = Path(__file__).parents[1]
 KUBERNETES = "1.33"

@@ -7,7 +7,7 @@ from PIL import Image
 from scenelab.models import LabelingNetwork, Model, ModelConfig
 from scenelab.models.class_weights import ClassStatistics
 from scenelab.models.model import ModelCard
-from scenelab.pipeline.pictures import distinct_colours
+from scenelab.pipeline.formats.labels.palette import distinct_colours
 
 
 def make_photo(height, width, seed=0):

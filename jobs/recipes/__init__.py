@@ -1,7 +1,6 @@
 """Recipes by name or from a file, with `--set` on top. A built-in recipe is a YAML file in this folder."""
 
 import difflib
-import logging
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,10 +9,8 @@ import yaml
 from pydantic import ValidationError
 
 from scenelab.models.errors import InputError
-from scenelab.pipeline.recipe import AUTO, Recipe, nested
-from scenelab.pipeline.yaml_files import parse_yaml
-
-log = logging.getLogger(__name__)
+from scenelab.pipeline.recipe import AUTO, OPEN_KEYS, Recipe, nested
+from scenelab.pipeline.store.yaml_files import parse_yaml
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.yaml"))}
 
@@ -22,7 +19,7 @@ Layer = tuple[object, dict[str, Any]]
 
 
 def load_recipe(
-    reference: str | Path,
+    reference: str | Path | Recipe,
     overrides: Sequence[str] = (),
     changes: dict[str, Any] | None = None,
     changed_by: object = None,
@@ -36,26 +33,30 @@ def load_recipe(
         if not equals:
             raise InputError(origin, "it has no value.", "write KEY=VALUE, such as train.epochs=10.")
         layers.append((origin, checked_keys({key.strip(): parse_yaml(text, origin)}, origin)))
-    subject = changed_by or reference
+    subject = changed_by or ("the recipe" if isinstance(reference, Recipe) else reference)
     if base is None:
         return _checked(layers, subject)
     own = {key: value for _, values in layers for key, value in values.items()}
-    if base == "default" and _rules_out_dinov2(own):
-        log.info("`default` is made for a pretrained DINOv2, so these settings go on top of `resnet18`")
-        return _checked(layers, subject)
     preset = checked_keys(parse_yaml(BUILT_IN[base].read_bytes(), base), base)
     if own.get("data.crop", AUTO) is None:
         preset.pop("data.rare_crops", None)
-    recipe = _checked([(BUILT_IN[base], preset), *layers], subject)
-    return recipe.with_presets(preset.keys() - own) if base == "default" else recipe
+    return _checked([(BUILT_IN[base], preset), *layers], subject)
+
+
+def default_recipe(source: str) -> str:
+    from scenelab.pipeline.fetch.sources import is_built_in
+
+    return "demo" if source == "demo" and is_built_in(source) else "default"
 
 
 def recipe_yaml(recipe: Recipe) -> str:
     return yaml.safe_dump(recipe.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
 
 
-def _read(reference: str | Path) -> tuple[str | None, list[Layer]]:
+def _read(reference: str | Path | Recipe) -> tuple[str | None, list[Layer]]:
     """The built-in recipe that it starts from, and what a file puts on top."""
+    if isinstance(reference, Recipe):
+        return None, [("the recipe", reference.flat())]
     if str(reference) in BUILT_IN:
         return str(reference), []
     path = Path(reference).expanduser()
@@ -76,15 +77,6 @@ def _read(reference: str | Path) -> tuple[str | None, list[Layer]]:
     return base, [(path, checked_keys(content, path))]
 
 
-def _rules_out_dinov2(values: dict[str, Any]) -> bool:
-    """Without a backbone's name, weights and a stride are ResNet-18's, as in a file without a base."""
-    if values.get("model.pretrained") is False and not values.get("model.weights"):
-        return True
-    if "model.backbone" in values:
-        return not str(values["model.backbone"]).startswith("dinov2-")
-    return any(values.get(key) for key in ("model.weights", "model.stride"))
-
-
 def _checked(layers: list[Layer], subject: object) -> Recipe:
     values = {key: value for _, some in layers for key, value in some.items()}
     origins = {key: origin for origin, some in layers for key in some}
@@ -96,9 +88,8 @@ def _checked(layers: list[Layer], subject: object) -> Recipe:
         key = next((key for key in values if f"{place}.".startswith(f"{key}.")), "")
         if not key:
             raise InputError(subject, f"{reason}.", "change one of these keys.") from error
-        raise InputError(
-            origins[key], f"{key} cannot be {values[key]!r}.", f"{reason[0].lower()}{reason[1:]}."
-        ) from error
+        fix = f"{reason[0].lower()}{reason[1:]}{', or auto' * (key in OPEN_KEYS)}."
+        raise InputError(origins[key], f"{key} cannot be {values[key]!r}.", fix) from error
 
 
 def checked_keys(content: dict[Any, Any], origin: object, prefix: str = "") -> dict[str, Any]:

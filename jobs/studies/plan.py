@@ -5,7 +5,7 @@ import logging
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
@@ -14,9 +14,9 @@ from scenelab.jobs.recipes import load_recipe
 from scenelab.jobs.studies.file import StudyFile, Variant, read_study
 from scenelab.models.errors import InputError
 from scenelab.pipeline.recipe import Recipe
-from scenelab.pipeline.sharding import digest
+from scenelab.pipeline.store.digests import digest
+from scenelab.pipeline.store.yaml_files import parse_yaml
 from scenelab.pipeline.workspace import name_from
-from scenelab.pipeline.yaml_files import parse_yaml
 
 log = logging.getLogger(__name__)
 
@@ -81,9 +81,10 @@ def load_study(
         for variant in map(by_name.__getitem__, order):
             own = [text for names, text in aimed if names is None or variant.name in names]
             settings = _recipe(file, variant, variant.recipe or recipe or file.recipe, own, seed)
-            arms.append(Arm(variant.name, settings, places[variant.start] if variant.start else None))
-    bases = {variant.name: variant.recipe or recipe or file.recipe for variant in file.variants}
-    arms = _checked_alike(file, arms, [arm for arm in arms if bases[arm.variant] == "default"])
+            if variant.start:
+                settings = settings.starting_from(arms[places[variant.start]].recipe.model)
+            arms.append(Arm(variant.name, _without_weights(settings), places.get(variant.start or "")))
+    _check(file, arms)
     shared = _shared_settings(file, [text for names, text in aimed if names is None])
     if recipe and recipe != file.recipe:
         shared.append(Path(recipe).name)
@@ -100,7 +101,7 @@ def planned_runs(study: Study, title: str, existing: Sequence[str] = ()) -> list
     for arm in study.arms:
         recipe, after = arm.recipe, None if arm.start is None else runs[arm.start].name
         if after:
-            recipe = recipe.model_copy(update={"train": recipe.train.model_copy(update={"init_from": after})})
+            recipe = recipe.changed({"train.init_from": after})
         ending = f"-s{recipe.train.seed}-{digest([title, recipe.identity()])[:6]}"
         earlier = (name for name in existing if name.startswith(f"{study.name}-") and name.endswith(ending))
         name = next(earlier, f"{study.name}-{name_from(arm.variant)}{ending}")
@@ -114,8 +115,12 @@ def _recipe(file: StudyFile, variant: Variant, base: str, overrides: list[str], 
         raise InputError(origin, "it sets train.seed, and the study has seeds.", "leave one of them out.")
     if variant.start:
         values["train.init_from"] = variant.start
-    recipe = load_recipe(base, overrides, values, origin)
-    if recipe.model.backbone in ("cnn65", "tiny"):  # what is set for VGG's weights must not rename their runs
+    return load_recipe(base, overrides, values, origin)
+
+
+def _without_weights(recipe: Recipe) -> Recipe:
+    """Where the backbone has none, so that what is set for VGG's weights does not rename these runs."""
+    if recipe.model.backbone in ("cnn65", "tiny"):
         pretrained = recipe.model.pretrained or recipe.model.upsampling != "skips"  # skips add a timm CNN
         model = recipe.model.model_copy(update={"pretrained": pretrained, "weights": None})
         return recipe.model_copy(update={"model": model})
@@ -166,27 +171,6 @@ def _ordered(file: StudyFile) -> list[str]:
         return [*lineage(starts[name]), name] if name else []
 
     return list(dict.fromkeys(ancestor for name in starts for ancestor in lineage(name)))
-
-
-def plain_arms(arms: list[Arm]) -> list[Arm]:
-    return [replace(arm, recipe=arm.recipe.plain()) for arm in arms]
-
-
-def _checked_alike(file: StudyFile, arms: list[Arm], on_default: list[Arm]) -> list[Arm]:
-    """If one variant of `default` needs `resnet18` beneath it, all get that, or they would differ in more."""
-    plain = plain_arms(arms)
-    try:
-        _check(file, arms)
-        if len({arm.recipe == arm.recipe.plain() for arm in on_default}) < 2:
-            return arms
-    except InputError as error:
-        try:
-            _check(file, plain)
-        except InputError:
-            raise error from None
-    _check(file, plain)
-    log.warning("These variants do not all suit `default`, so they go on top of `resnet18`")
-    return plain
 
 
 def _check(file: StudyFile, arms: list[Arm]) -> None:

@@ -1,26 +1,35 @@
-"""A study's runs as Ray tasks: as many at once as the cluster holds, each after the run it starts from."""
+"""Trains a study's runs, each after the run it starts from: in turn, or side by side as Ray tasks."""
 
 import logging
+import math
 import os
+import sys
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 from unittest.mock import patch
 
 from scenelab.jobs.studies.plan import PlannedRun
 from scenelab.models.errors import ExplainedError
-from scenelab.pipeline import cluster
-from scenelab.pipeline.credentials import redacted
-from scenelab.pipeline.datasets import Dataset
+from scenelab.pipeline.compute import connection, nodes
+from scenelab.pipeline.compute.capacity import Capacity
+from scenelab.pipeline.compute.engine import SettledEngine
+from scenelab.pipeline.compute.placement import Workers, bounds, uses_gpus
+from scenelab.pipeline.compute.this_computer import own_cores, own_memory
+from scenelab.pipeline.compute.trainers import Trainers
+from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.evaluate import evaluate, is_evaluated
+from scenelab.pipeline.store.credentials import redacted
 from scenelab.pipeline.train import train
-from scenelab.pipeline.training.placement import Workers, bounds, uses_gpus
 from scenelab.pipeline.training.progress import Step
 from scenelab.pipeline.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
+START_FAILED = "the variant that it starts from failed."
+SMALL_STUDY = 2000  # images seen in all epochs of all runs
 BYTES_PER_TRAINING = 3 << 30
 BYTES_PER_DRIVER = 3 << 29  # its task and Ray Train's controller, both on the driver's node
 
@@ -36,7 +45,7 @@ class Setting:
     tags: dict[str, str]
 
 
-def slots(capacity: cluster.Capacity, on_gpus: bool, workers: int, driver_memory: float) -> int:
+def slots(capacity: Capacity, on_gpus: bool, workers: int, driver_memory: float) -> int:
     """Each worker gets a GPU, or else a core: two trainings on two cores do more than one on both."""
     fitting = [capacity.most("GPU" if on_gpus else "CPU") / workers, driver_memory / BYTES_PER_DRIVER]
     if not on_gpus:
@@ -44,23 +53,81 @@ def slots(capacity: cluster.Capacity, on_gpus: bool, workers: int, driver_memory
     return max(1, int(min(fitting)))
 
 
+def study_engine(
+    workspace: Workspace, dataset: Dataset, runs: list[PlannedRun], workers: Workers
+) -> SettledEngine:
+    """Ray, where several runs are long enough to gain from training side by side.
+
+    It refuses workers or devices that cannot be had.
+    """
+    seen = sum(
+        math.inf
+        if "train.epochs" in r.open_keys()
+        else r.train.epochs * len(dataset.images(r.data.train_splits))
+        for r in (run.recipe for run in runs)
+    )
+    engines = {
+        Trainers.choose(workspace, execution, workers, lambda: len(runs) > 1 and seen > SMALL_STUDY).engine
+        for execution in {run.recipe.execution for run in runs}
+    }
+    return "ray" if "ray" in engines else "local"
+
+
 def run_all(
-    setting: Setting, runs: list[PlannedRun], on_progress: Callable[[float, str], None]
+    setting: Setting,
+    runs: list[PlannedRun],
+    on_progress: Callable[[float, str], None],
+    engine: SettledEngine = "ray",
 ) -> dict[str, str]:
     """Trains and evaluates. Returns the cause of each run that failed. Progress is counted in runs."""
+    return (_side_by_side if engine == "ray" else _in_turn)(setting, runs, on_progress)
+
+
+def _in_turn(
+    setting: Setting, runs: list[PlannedRun], on_progress: Callable[[float, str], None]
+) -> dict[str, str]:
+    def on_step(done: int, run: PlannedRun, step: Step) -> None:
+        on_progress(done + 0.99 * step.done / step.total, f"{run.variant} epoch {step.epoch}/{step.epochs}")
+
+    failures: dict[str, str] = {}
+    for done, run in enumerate(runs):
+        if run.after in failures:
+            failures[run.name] = START_FAILED
+        else:
+            _note(run, _train_and_evaluate(setting, run, 1, partial(on_step, done, run)), failures)
+    on_progress(len(runs), "")
+    return failures
+
+
+def _note(run: PlannedRun, cause: str | None, failures: dict[str, str]) -> None:
+    if cause:
+        failures[run.name] = cause
+        log.warning("%s failed: %s", run.variant, cause)
+    else:
+        log.info("Finished %s, seed %d", run.variant, run.recipe.train.seed)
+
+
+def _side_by_side(
+    setting: Setting, runs: list[PlannedRun], on_progress: Callable[[float, str], None]
+) -> dict[str, str]:
+    """As many at once as the cluster holds."""
     import ray
-    from ray._common.utils import get_system_memory
     from ray.util.queue import Queue
 
-    capacity, here = cluster.Capacity.read(), {"num_cpus": 0, "label_selector": cluster.this_node()}
+    capacity, here = Capacity.read(), {"num_cpus": 0, "label_selector": nodes.this_node()}
     on_gpus = any(uses_gpus(capacity, run.recipe.execution.device) for run in runs)
-    memory = get_system_memory()  # within a container's limit
-    room, events = slots(capacity, on_gpus, bounds(setting.workers)[0], memory), Queue(actor_options=here)
+    room, events = (
+        slots(capacity, on_gpus, bounds(setting.workers)[0], own_memory()),
+        Queue(actor_options=here),
+    )
     # As arguments, which Ray does not log. A task's own environment is that of its node.
     access = {
         name: value for name, value in os.environ.items() if name.startswith(("MLFLOW_", "AWS_", "HF_"))
     }
-    task = ray.remote(max_retries=2, **here)(_train_and_evaluate)
+    access["OMP_NUM_THREADS"] = str(own_cores())
+    # On one computer's CPUs, a task can train by itself. Elsewhere it drives workers on other nodes.
+    is_own_worker = connection.is_private() and not on_gpus and bounds(setting.workers)[1] == 1
+    task = ray.remote(max_retries=2, **here)(_as_task)
     waiting, steps = list(runs), dict[str, Step]()
     running: dict[Any, PlannedRun] = {}
     failures: dict[str, str] = {}
@@ -70,12 +137,12 @@ def run_all(
         for run in ready[: room - len(running)]:
             waiting.remove(run)
             if run.after in failures:
-                failures[run.name] = "the variant that it starts from failed."
+                failures[run.name] = START_FAILED
             else:
                 # Alone now, it stays alone: whatever still waits, waits for it.
                 alone = not running and len(ready) == 1
                 together = 1 if alone else min(room, 1 + len(running) + len(waiting))
-                running[task.remote(setting, run, together, events, access)] = run
+                running[task.remote(setting, run, together, events, access, is_own_worker)] = run
         for finished in ray.wait(list(running), timeout=2)[0] if running else []:
             run = running.pop(finished)
             try:
@@ -84,11 +151,7 @@ def run_all(
                 cause = "its process ended three times, perhaps for want of memory."
             except ray.exceptions.OutOfMemoryError:
                 cause = "the driver's node ran out of memory."
-            if cause:
-                failures[run.name] = cause
-                log.warning("%s failed: %s", run.variant, cause)
-            else:
-                log.info("Finished %s, seed %d", run.variant, run.recipe.train.seed)
+            _note(run, cause, failures)
         for name, event in events.get_nowait_batch(events.size()):
             if isinstance(event, Step):
                 steps[name] = event
@@ -110,32 +173,40 @@ class _Forward(logging.Handler):
         self.send(record.getMessage())
 
 
-def _train_and_evaluate(
-    setting: Setting, run: PlannedRun, side_by_side: int, events: Any, access: dict[str, str]
+def _as_task(
+    setting: Setting,
+    run: PlannedRun,
+    side_by_side: int,
+    events: Any,
+    access: dict[str, str],
+    is_own_worker: bool,
 ) -> str | None:
-    """Returns the cause of a failure."""
-    workspace, dataset, logger = setting.workspace, setting.dataset, logging.getLogger("scenelab")
-    tags = setting.tags | {"scenelab.variant": run.variant}
+    if run.recipe.execution.engine == "auto":
+        run = replace(
+            run, recipe=run.recipe.changed({"execution.engine": "local" if is_own_worker else "ray"})
+        )
+    logger = logging.getLogger("scenelab")
     logger.addHandler(handler := _Forward(lambda text: events.put((run.variant, text))))
     try:
         with patch.dict(os.environ, access):
-            train(
-                workspace,
-                dataset,
-                run.recipe,
-                run.name,
-                setting.workers,
-                lambda step: events.put((run.name, step)),
-                tags,
-                side_by_side,
-            )
-            if not is_evaluated(workspace, run.name, dataset, setting.split):
-                evaluate(workspace, run.name, dataset, setting.split, bounds(setting.workers)[0])
+            return _train_and_evaluate(setting, run, side_by_side, lambda step: events.put((run.name, step)))
+    finally:
+        logger.removeHandler(handler)
+
+
+def _train_and_evaluate(
+    setting: Setting, run: PlannedRun, side_by_side: int, on_step: Callable[[Step], None]
+) -> str | None:
+    """Returns the cause of a failure."""
+    workspace, dataset, split = setting.workspace, setting.dataset, setting.split
+    tags, engine = setting.tags | {"scenelab.variant": run.variant}, run.recipe.execution.engine
+    try:
+        train(workspace, dataset, run.recipe, run.name, setting.workers, on_step, tags, side_by_side)
+        if not is_evaluated(workspace, run.name, dataset, split):
+            evaluate(workspace, run.name, dataset, split, bounds(setting.workers)[0], engine=engine)
     except ExplainedError as error:
         return redacted(f"{error.subject}: {error.cause} Fix: {error.fix}")
     except Exception as error:
-        print(redacted(traceback.format_exc()))
+        print(redacted(traceback.format_exc()), file=sys.stderr)
         return redacted(f"{type(error).__name__}: {(str(error).strip().splitlines() or [''])[-1]}")
-    finally:
-        logger.removeHandler(handler)
     return None

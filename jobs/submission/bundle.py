@@ -18,11 +18,11 @@ from scenelab.jobs.studies import file as studies
 from scenelab.jobs.studies.plan import load_study
 from scenelab.models.errors import InputError
 from scenelab.models.stored import write_whole
-from scenelab.pipeline.credentials import holds_secret, redacted
-from scenelab.pipeline.formats.files import read_bytes
-from scenelab.pipeline.runtime import STORAGE_SETTINGS
-from scenelab.pipeline.versions import source_files
-from scenelab.pipeline.yaml_files import parse_yaml
+from scenelab.pipeline.compute.connection import STORAGE_SETTINGS
+from scenelab.pipeline.formats.tree.files import read_bytes
+from scenelab.pipeline.store.code_version import source_files
+from scenelab.pipeline.store.credentials import holds_secret, redacted
+from scenelab.pipeline.store.yaml_files import parse_yaml
 
 log = logging.getLogger(__name__)
 

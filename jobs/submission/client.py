@@ -17,7 +17,7 @@ from scenelab.jobs.submission import RESULT
 from scenelab.jobs.submission.bundle import Bundle
 from scenelab.models.errors import ExplainedError, InputError
 from scenelab.models.stored import write_whole
-from scenelab.pipeline.credentials import without_secrets
+from scenelab.pipeline.store.credentials import without_secrets
 from scenelab.pipeline.workspace import cache_folder, name_from
 
 log = logging.getLogger(__name__)

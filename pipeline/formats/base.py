@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 from scenelab.models.labels import Colour, LabelMap
 from scenelab.pipeline.formats.description import Description
-from scenelab.pipeline.formats.files import read_bytes
 from scenelab.pipeline.formats.problems import Problem
+from scenelab.pipeline.formats.tree.files import read_bytes
 
 MOST_CLASSES = 4096  # an evaluation holds a matrix of classes² counts
 

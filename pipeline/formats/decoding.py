@@ -9,8 +9,8 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from scenelab.models.errors import InputError
 from scenelab.models.photos import as_shown
-from scenelab.pipeline.formats.files import read_bytes
 from scenelab.pipeline.formats.problems import TooLarge, Unreadable
+from scenelab.pipeline.formats.tree.files import read_bytes
 
 MOST_PIXELS = 178_956_970  # where Pillow refuses a picture, from its header
 

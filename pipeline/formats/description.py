@@ -8,13 +8,13 @@ from typing import Any, Literal
 
 from scenelab.models.errors import InputError
 from scenelab.models.labels import Colour
-from scenelab.pipeline.formats import files
-from scenelab.pipeline.yaml_files import TextLoader, parse_yaml
+from scenelab.pipeline.formats.tree import files
+from scenelab.pipeline.store.yaml_files import TextLoader, parse_yaml
 
 KEYS = ("classes", "void", "merge", "nearest", "validation")
 TRANSPARENT: Literal["transparent"] = "transparent"
 
-Ink = int | Colour | Literal["transparent"]
+MaskValue = int | Colour | Literal["transparent"]
 """What a mask holds at a pixel."""
 
 
@@ -23,23 +23,23 @@ class Description:
     path: Path
     """Where it is, or would be."""
     names: list[str] = field(default_factory=list)
-    inks: dict[Ink, str] = field(default_factory=dict)
-    """The class of each ink, unless `names` came as a plain list."""
+    class_of: dict[MaskValue, str] = field(default_factory=dict)
+    """The class of each value, unless `names` came as a plain list."""
     void: list[str] = field(default_factory=list)
-    """Inks, or names of classes."""
+    """Mask values, or names of classes."""
     merge: dict[str, list[str]] = field(default_factory=dict)
     nearest: bool = False
     validation: float | None = None
 
-    def void_inks(self) -> list[Ink]:
-        return [ink for ink in map(parse_ink, self.void) if ink is not None]
+    def void_values(self) -> list[MaskValue]:
+        return [value for value in map(parse_value, self.void) if value is not None]
 
     def refuse_classes(self, reason: str) -> None:
         if self.names:
             raise InputError(self.path, f"it has `classes`, but {reason}.", "remove it; `merge` renames.")
 
 
-def parse_ink(text: str) -> Ink | None:
+def parse_value(text: str) -> MaskValue | None:
     text = text.strip().lower()
     if text == TRANSPARENT:
         return TRANSPARENT
@@ -52,9 +52,9 @@ def parse_ink(text: str) -> Ink | None:
     return colour if colour and max(colour) < 256 else None
 
 
-def ink_text(ink: Ink) -> str:
+def value_text(value: MaskValue) -> str:
     """As dataset.yaml spells it."""
-    return '"#{:02x}{:02x}{:02x}"'.format(*ink) if isinstance(ink, tuple) else str(ink)
+    return '"#{:02x}{:02x}{:02x}"'.format(*value) if isinstance(value, tuple) else str(value)
 
 
 def read_text_yaml(path: Path) -> dict[str, Any]:
@@ -71,14 +71,14 @@ def read_description(path: Path) -> Description:
     for key in content.keys() - set(KEYS):
         nearest = "classes" if key == "names" else difflib.get_close_matches(key, KEYS, n=1, cutoff=0)[0]
         raise InputError(path, f"it cannot have the key {key!r}.", f"did you mean {nearest}?")
-    names, inks = _classes(content["classes"], path) if "classes" in content else ([], {})
+    names, class_of = _classes(content["classes"], path) if "classes" in content else ([], {})
     merge = content.get("merge") or {}
     if not isinstance(merge, dict):
         raise InputError(path, "`merge` has no new names.", "write it like `merge: {vehicle: [car, bus]}`.")
     return Description(
         path,
         names,
-        inks,
+        class_of,
         _texts(content["void"], "void", path) if "void" in content else [],
         {_texts(name, "merge", path)[0]: _texts(members, name, path) for name, members in merge.items()},
         _switch(content.get("nearest", "false"), path),
@@ -97,7 +97,7 @@ def _texts(value: Any, key: str, path: Path) -> list[str]:
     return [item.strip() for item in items]
 
 
-def _classes(value: Any, path: Path) -> tuple[list[str], dict[Ink, str]]:
+def _classes(value: Any, path: Path) -> tuple[list[str], dict[MaskValue, str]]:
     if not value or isinstance(value, str):
         raise InputError(path, "`classes` is no list.", "write it like `classes: [background, road]`.")
     if isinstance(value, list):
@@ -107,19 +107,19 @@ def _classes(value: Any, path: Path) -> tuple[list[str], dict[Ink, str]]:
         for key, entry in value.items()
         for text in _texts(entry, key, path)
     ]
-    if all(parse_ink(key) is not None and parse_ink(text) is None for key, text in pairs):
+    if all(parse_value(key) is not None and parse_value(text) is None for key, text in pairs):
         pairs = [(name, text) for text, name in pairs]
-    inks: dict[Ink, str] = {}
+    class_of: dict[MaskValue, str] = {}
     for name, text in pairs:
-        if (ink := parse_ink(text)) is None or ink in inks:
-            fault = "no value or colour" if ink is None else "given twice"
+        if (value := parse_value(text)) is None or value in class_of:
+            fault = "no value or colour" if value is None else "given twice"
             raise InputError(
                 path,
                 f"{text!r}, of the class {name!r}, is {fault}.",
                 'give each class its own values, like 7 or [7, 8], or colours: "#ff8000" or "255 128 0".',
             )
-        inks[ink] = name
-    return list(dict.fromkeys(inks.values())), inks
+        class_of[value] = name
+    return list(dict.fromkeys(class_of.values())), class_of
 
 
 def _switch(value: Any, path: Path) -> bool:

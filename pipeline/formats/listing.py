@@ -10,11 +10,12 @@ import numpy as np
 
 from scenelab.models.errors import InputError
 from scenelab.models.labels import VOID, LabelMap
-from scenelab.pipeline.formats import FORMATS, files, recognise
 from scenelab.pipeline.formats.base import EVERYTHING, MOST_CLASSES, Listing, ParallelMap, Reading, Selection
-from scenelab.pipeline.formats.description import Description, parse_ink, read_description
+from scenelab.pipeline.formats.description import Description, parse_value, read_description
+from scenelab.pipeline.formats.holdout import VALIDATION_SHARE, hold_out
+from scenelab.pipeline.formats.layouts import FORMATS, recognise
 from scenelab.pipeline.formats.problems import Assumption
-from scenelab.pipeline.formats.splits import VALIDATION_SHARE, hold_out
+from scenelab.pipeline.formats.tree import files
 
 _VOID_NAMES = {"void", "ignore", "ignored", "unlabeled", "unlabelled"}
 
@@ -79,7 +80,7 @@ def _find_description(source: Path, root: Path) -> Description:
 
 def _regrouped(listing: Listing, description: Description, has_masks: bool) -> Listing:
     """With `merge`, and with the classes that `void` names."""
-    void = [name for name in description.void if not has_masks or parse_ink(name) is None]
+    void = [name for name in description.void if not has_masks or parse_value(name) is None]
     changes = [(old, new) for new, members in description.merge.items() for old in members]
     renamed: dict[str, str | None] = {}
     for old, new in [*changes, *((name, None) for name in void)]:

@@ -1,1 +1,1 @@
-"""Whether a challenger replaces the champion: the images, the contest, the rule and the registry."""
+"""Whether a challenger replaces the champion: the contest, the rule and the record of decisions."""

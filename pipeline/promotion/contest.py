@@ -11,12 +11,15 @@ from scenelab.models.errors import InputError
 from scenelab.models.labels import VOID
 from scenelab.models.model import Model
 from scenelab.models.stored import Document
-from scenelab.pipeline.buckets import Location
-from scenelab.pipeline.datasets import Dataset, Images, Shard
-from scenelab.pipeline.labellers import map_with_model
-from scenelab.pipeline.metrics import confusion_matrix
-from scenelab.pipeline.parallel import parallel_map
-from scenelab.pipeline.significance import Counts
+from scenelab.models.waiting import waiting
+from scenelab.pipeline.compute.actor_pool import engine_for_model, map_with_model
+from scenelab.pipeline.compute.engine import LARGE_IMAGES, are_many_images, choose_engine
+from scenelab.pipeline.compute.task_pool import task_pool
+from scenelab.pipeline.data.datasets import Dataset, Images, Shard
+from scenelab.pipeline.recipe import Engine
+from scenelab.pipeline.scores.metrics import confusion_matrix
+from scenelab.pipeline.scores.significance import Counts
+from scenelab.pipeline.store.buckets import Location
 from scenelab.pipeline.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -35,7 +38,11 @@ class ShardPhotos(Document):
 
 
 def unseen_images(
-    workspace: Workspace, dataset: Dataset, split: str, trained_on: Iterable[tuple[str, str]]
+    workspace: Workspace,
+    dataset: Dataset,
+    split: str,
+    trained_on: Iterable[tuple[str, str]],
+    engine: Engine = "auto",
 ) -> list[int]:
     """The labelled images of `split` that are in none of these data sets' splits."""
     if split not in dataset.manifest.splits:
@@ -56,7 +63,7 @@ def unseen_images(
             ) from error
         shards |= {shard.file: (earlier.folder, shard) for shard in earlier.manifest.splits[trained_split]}
     held_out = [(dataset.folder, shard) for shard in dataset.manifest.splits[split]]
-    photos = _photos([*held_out, *shards.values()])
+    photos = _photos([*held_out, *shards.values()], engine)
     seen = {digest for shard in photos[len(held_out) :] for digest in shard.digests}
     candidates = [pair for s in photos[: len(held_out)] for pair in zip(s.digests, s.labelled, strict=True)]
     unseen = [index for index, (digest, labelled) in enumerate(candidates) if labelled and digest not in seen]
@@ -73,12 +80,14 @@ def unseen_images(
     return unseen
 
 
-def _photos(shards: list[tuple[Location, Shard]]) -> list[ShardPhotos]:
+def _photos(shards: list[tuple[Location, Shard]], engine: Engine) -> list[ShardPhotos]:
     paths = [folder / "photos" / f"{shard.file}.json" for folder, shard in shards]
     missing = {path: shard for path, shard in zip(paths, shards, strict=True) if not path.exists()}
     images = [Images(folder / "shards", [shard]) for folder, shard in missing.values()]
-    for path, photos in zip(missing, parallel_map(_read_photos, images), strict=True):
-        photos.write(path)
+    pool = task_pool(choose_engine(engine, is_large=lambda: sum(map(len, images)) > LARGE_IMAGES))
+    with waiting("Finding the validation images that no model has trained on"):
+        for path, photos in zip(missing, pool(_read_photos, images), strict=True):
+            photos.write(path)
     return [ShardPhotos.read(path) for path in paths]
 
 
@@ -91,14 +100,23 @@ def _read_photos(images: Images) -> ShardPhotos:
     return photos
 
 
-def count(model: Model, images: Images, chosen: list[int], classes: list[str], workers: int | None) -> Counts:
+def count(
+    model: Model,
+    images: Images,
+    chosen: list[int],
+    classes: list[str],
+    workers: int | None,
+    engine: Engine = "auto",
+) -> Counts:
     """By the data's `classes`. A class that the model lacks, it never gets right."""
     places = {name.casefold(): i for i, name in enumerate(classes)} | {
         name: i for i, name in enumerate(classes)
     }
     table = np.array([places.get(name, places.get(name.casefold(), len(classes))) for name in model.classes])
     task = partial(_count_image, images=images, table=table, classes=len(classes))
-    by_image = dict(map_with_model(model, task, chosen, workers))
+    settled = engine_for_model(engine, workers, lambda: are_many_images(images))
+    with waiting(f"Scoring a model on {len(chosen):,} validation images"):
+        by_image = dict(map_with_model(model, task, chosen, workers, settled))
     return Counts.joined([by_image[index] for index in chosen])
 
 

@@ -6,10 +6,10 @@ from typing import Literal
 from pydantic import Field
 
 from scenelab.models.stored import Document
-from scenelab.pipeline.buckets import Location
 from scenelab.pipeline.promotion.drift import Drift
-from scenelab.pipeline.promotion.registry import Registry
 from scenelab.pipeline.promotion.rule import Rule, Verdict
+from scenelab.pipeline.store.buckets import Location
+from scenelab.pipeline.tracker.registry import Registry
 
 
 class Decision(Document):

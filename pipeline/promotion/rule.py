@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from scenelab.models.config import Settings
 from scenelab.models.errors import InputError
 from scenelab.pipeline.recipe import Recipe
-from scenelab.pipeline.significance import Counts, Difference, Metric, paired_difference
+from scenelab.pipeline.scores.significance import Counts, Difference, Metric, paired_difference
 
 NAMES = {"mean_iou": "mean IoU", "class_accuracy": "class accuracy", "global_accuracy": "global accuracy"}
 

@@ -1,8 +1,8 @@
 """The per-class table, after the paper's Table 4."""
 
 from scenelab.models.class_weights import ClassStatistics
-from scenelab.pipeline.metrics import Scores, mean_of_defined
 from scenelab.pipeline.reports.tables import Cell, Table
+from scenelab.pipeline.scores.metrics import Scores, mean_of_defined
 
 
 def class_order(scores: Scores, training: ClassStatistics) -> list[int]:

@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from scenelab.models.model import Model
-from scenelab.pipeline.datasets import Images
-from scenelab.pipeline.pictures import paint, shrunk
+from scenelab.pipeline.data.datasets import Images
+from scenelab.pipeline.data.pictures import paint, shrunk
 from scenelab.pipeline.reports import comparison_tables as tables
 from scenelab.pipeline.reports.charts import short
 from scenelab.pipeline.reports.comparison_tables import Compared, Contestant, Trial

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from scenelab.models.model import ModelCard
-from scenelab.pipeline.metrics import mean_of_defined
-from scenelab.pipeline.paper_results import Benchmark
 from scenelab.pipeline.reports.tables import Cell, Formatted, Table
-from scenelab.pipeline.significance import METRICS, Counts, Difference, Metric, paired_difference
+from scenelab.pipeline.scores.metrics import mean_of_defined
+from scenelab.pipeline.scores.paper_results import Benchmark
+from scenelab.pipeline.scores.significance import METRICS, Counts, Difference, Metric, paired_difference
 
 TITLES: dict[Metric, str] = {"global_accuracy": "global", "class_accuracy": "class", "mean_iou": "mean IoU"}
 

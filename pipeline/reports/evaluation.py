@@ -9,14 +9,14 @@ from PIL import Image
 
 from scenelab.models.model import ModelCard
 from scenelab.models.views import SINGLE_PASS, Views
-from scenelab.pipeline.datasets import Images
-from scenelab.pipeline.metrics import Scores
-from scenelab.pipeline.pictures import paint, shrunk
+from scenelab.pipeline.data.datasets import Images
+from scenelab.pipeline.data.pictures import paint, shrunk
 from scenelab.pipeline.reports.charts import confusion_chart, frequency_chart
 from scenelab.pipeline.reports.class_table import class_order, class_table
 from scenelab.pipeline.reports.pages import render, replacing
 from scenelab.pipeline.reports.tables import Table
-from scenelab.pipeline.scoring import Comparison, Tally
+from scenelab.pipeline.scores.metrics import Scores
+from scenelab.pipeline.scores.scoring import Comparison, Tally
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""A table of names and figures, as CSV, Markdown and LaTeX. Users' names stay text in each."""
+"""A table of names and figures, as CSV, Markdown, LaTeX, HTML or for a terminal. Users' names stay text."""
 
 import csv
 import io
@@ -6,7 +6,11 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
+from html import escape
 from pathlib import Path
+
+import rich.box
+import rich.table
 
 Cell = str | int | float | None
 """A float is a fraction, shown in percent. None is undefined."""
@@ -77,6 +81,27 @@ class Table:
                 lines.append(" & ".join(cells) + r" \\")
             lines.append(r"\hline")
         return "\n".join([*lines, r"\end{tabular}", ""])
+
+    def html(self) -> str:
+        sides = ["right" if numeric else "left" for numeric in self.numeric()]
+
+        def line(row: Sequence[Cell], tag: str) -> str:
+            cells = zip(sides, (escape(shown(cell)) for cell in row), strict=True)
+            return "<tr>" + "".join(f'<{tag} style="text-align: {s}">{c}</{tag}>' for s, c in cells) + "</tr>"
+
+        bodies = (f"<tbody>{''.join(line(row, 'td') for row in rows)}</tbody>" for rows in self.sections)
+        return f"<table><thead>{line(self.header, 'th')}</thead>{''.join(bodies)}</table>"
+
+    def drawn(self) -> rich.table.Table:
+        """For a terminal."""
+        drawn = rich.table.Table(box=rich.box.HORIZONTALS)
+        for heading, numeric in zip(self.header, self.numeric(), strict=True):
+            drawn.add_column(heading, justify="right" if numeric else "left", overflow="fold")
+        for section in self.sections:
+            for row in section:
+                drawn.add_row(*map(shown, row))
+            drawn.add_section()
+        return drawn
 
     def write(self, stem: Path) -> None:
         for suffix, text in ((".csv", self.csv()), (".md", self.markdown()), (".tex", self.latex())):

@@ -1,0 +1,1 @@
+"""A training without its engine: batches, updates, checkpoints and the run's folder."""

@@ -13,8 +13,8 @@ import numpy as np
 from PIL import Image, ImageEnhance
 
 from scenelab.models.labels import VOID, LabelMap, scaled_size
-from scenelab.pipeline.datasets import Images
-from scenelab.pipeline.training.config import DataConfig
+from scenelab.pipeline.data.datasets import Images
+from scenelab.pipeline.recipe import DataConfig
 
 PATCH = 65
 PADDING = (124, 116, 104)  # ImageNet's mean colour, which the network turns to about zero

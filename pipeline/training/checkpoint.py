@@ -12,8 +12,8 @@ from torch import Tensor
 from scenelab.models.errors import ExplainedError, InputError
 from scenelab.models.model import save_tensors
 from scenelab.models.stored import WEIGHTS_FILE, Document, NewerFormatError
-from scenelab.pipeline.buckets import Location
-from scenelab.pipeline.storage import remove_folder
+from scenelab.pipeline.store.buckets import Location
+from scenelab.pipeline.store.folders import remove_folder
 from scenelab.pipeline.training.learner import Learner
 from scenelab.pipeline.training.progress import Epoch, PartialEpoch
 

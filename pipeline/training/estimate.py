@@ -2,7 +2,7 @@
 
 import logging
 
-from scenelab.pipeline.training.config import TrainConfig
+from scenelab.pipeline.recipe import TrainConfig
 from scenelab.pipeline.training.progress import Step
 
 log = logging.getLogger(__name__)

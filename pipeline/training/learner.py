@@ -11,11 +11,12 @@ from torch.nn.parallel import DistributedDataParallel
 
 from scenelab.models.errors import NotFiniteError
 from scenelab.models.labels import VOID
-from scenelab.models.loss import soft_iou_loss, weighted_cross_entropy
+from scenelab.models.loss import training_loss
 from scenelab.models.network import LabelingNetwork, overflow_advice
 from scenelab.pipeline.recipe import Recipe
 from scenelab.pipeline.training.batches import Example
-from scenelab.pipeline.training.setup import build_optimizer, compute_dtype, frozen_modules
+from scenelab.pipeline.training.initialization import frozen_modules
+from scenelab.pipeline.training.optimizer import build_optimizer, compute_dtype
 
 STEPS_BETWEEN_GPU_READS = 16
 
@@ -37,17 +38,15 @@ class _Objective(nn.Module):
 
     def __init__(self, network: LabelingNetwork, class_weights: Sequence[float], recipe: Recipe) -> None:
         super().__init__()
-        self.network, self.patches, self.iou = network, bool(recipe.data.patches), recipe.loss.iou
+        self.network, self.patches, self.config = network, bool(recipe.data.patches), recipe.loss
         self.register_buffer("weights", torch.tensor(class_weights, dtype=torch.float32))
 
     def forward(self, groups: list[tuple[Tensor, Tensor]], pixels: Tensor) -> Tensor:
         score = self.network.classify_patches if self.patches else self.network
-        losses = []
-        for images, labels in groups:
-            scores = score(images).float()
-            losses.append(weighted_cross_entropy(scores, labels, self.weights, pixels))
-            if self.iou:
-                losses.append(self.iou * soft_iou_loss(scores, labels, pixels))
+        losses = [
+            training_loss(self.config, score(images).float(), labels, self.weights, pixels)
+            for images, labels in groups
+        ]
         return torch.stack(losses).sum()
 
 

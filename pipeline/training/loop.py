@@ -13,10 +13,10 @@ import torch.distributed as dist
 
 from scenelab.models.inference import label_image
 from scenelab.models.labels import VOID
-from scenelab.pipeline.datasets import Images
-from scenelab.pipeline.metrics import Scores, confusion_matrix
+from scenelab.pipeline.data.datasets import Images
+from scenelab.pipeline.recipe import TrainConfig
+from scenelab.pipeline.scores.metrics import Scores, confusion_matrix
 from scenelab.pipeline.training.batches import Augmenter, Example, Feed, epoch_batches, whole_image
-from scenelab.pipeline.training.config import TrainConfig
 from scenelab.pipeline.training.learner import Learner, rank_and_workers, summed_over_workers
 from scenelab.pipeline.training.pace import Pace
 from scenelab.pipeline.training.progress import Epoch, PartialEpoch, Step

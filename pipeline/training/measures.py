@@ -1,4 +1,4 @@
-"""What the set-up goes by: the sizes in the data, and the memory that a training step takes."""
+"""What auto-configuration goes by: the sizes in the data, and the memory that a training step takes."""
 
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
@@ -11,9 +11,9 @@ from torch import Tensor
 
 from scenelab.models.labels import VOID, LabelMap
 from scenelab.models.network import LabelingNetwork
-from scenelab.pipeline.datasets import Images
+from scenelab.pipeline.data.datasets import Images
 from scenelab.pipeline.recipe import Recipe
-from scenelab.pipeline.training.setup import frozen_modules
+from scenelab.pipeline.training.initialization import frozen_modules
 
 SAMPLE = 64  # images
 PROBED_SIDES = 64, 128

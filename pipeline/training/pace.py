@@ -5,7 +5,7 @@ from time import monotonic
 import torch
 
 from scenelab.pipeline.training.learner import Learner, rank_and_workers, summed_over_workers
-from scenelab.pipeline.training.setup import learning_rate
+from scenelab.pipeline.training.optimizer import learning_rate
 
 
 class Pace:

@@ -18,6 +18,11 @@ class Step:
     """The mean of this epoch so far."""
     images_per_second: float
 
+    def __str__(self) -> str:
+        return (
+            f"epoch {self.epoch}/{self.epochs}  loss {self.loss:.3f}  {self.images_per_second:.1f} images/s"
+        )
+
 
 class Epoch(BaseModel):
     number: int

@@ -10,8 +10,8 @@ from services import scenelab, start_scenelab, wait_until
 
 from scenelab.jobs.ablate import ablate, list_runs
 from scenelab.jobs.studies.plan import load_study
-from scenelab.pipeline import tracking
 from scenelab.pipeline.compare import Entry, compare_models, write_comparison
+from scenelab.pipeline.tracker.connection import connect
 
 GRID = """
 recipe: demo
@@ -28,7 +28,7 @@ def grid(workspace, dataset, tmp_path_factory):
 
 
 def tracked(workspace, study="grid"):
-    client = tracking.connect(workspace)
+    client = connect(workspace)
     runs = client.search_runs([client.get_experiment_by_name("scenelab").experiment_id])
     return {run.info.run_id: run for run in runs if run.info.run_name.startswith(f"{study}-")}
 

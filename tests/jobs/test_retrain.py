@@ -13,12 +13,12 @@ from scenelab.jobs.recipes import load_recipe
 from scenelab.jobs.retrain import retrain, roll_back
 from scenelab.models import InputError
 from scenelab.pipeline import load_model
-from scenelab.pipeline.datasets import Dataset
+from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.ingest import ingest
 from scenelab.pipeline.promotion.contest import unseen_images
 from scenelab.pipeline.promotion.decisions import Decision, Decisions
-from scenelab.pipeline.promotion.registry import Registry
-from scenelab.pipeline.runs import trained_on
+from scenelab.pipeline.tracker.model_lookup import trained_on
+from scenelab.pipeline.tracker.registry import Registry
 
 RECIPE = load_recipe(
     "demo", ["train.epochs=2", "train.batch_size=1", "model.hidden=8", "train.validate_every=9"]

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from scenelab.models import weighted_cross_entropy
-from scenelab.models.loss import soft_iou_loss
+from scenelab.models.loss.soft_iou import soft_iou_loss
 
 
 def test_the_divisor_counts_labelled_pixels_and_not_weights():

@@ -6,12 +6,12 @@ import pytest
 from scenes import CLASSES, write_scenes
 
 from scenelab.models import InputError, Views
-from scenelab.pipeline import tracking
-from scenelab.pipeline.datasets import Dataset
+from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.evaluate import evaluate
 from scenelab.pipeline.ingest import ingest
-from scenelab.pipeline.runs import find_model
 from scenelab.pipeline.stats import class_statistics
+from scenelab.pipeline.tracker.connection import connect, tracking_uri
+from scenelab.pipeline.tracker.model_lookup import find_model
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +40,7 @@ def test_the_tables_and_the_report_are_written(result):
 
 
 def test_the_evaluation_joins_the_trainings_mlflow_run(workspace, trained, result):
-    client = tracking.connect(workspace)
+    client = connect(workspace)
     assert client.get_run(trained.mlflow_run_id).data.metrics["test/mean_iou"] == result.mean_iou
     files = client.list_artifacts(trained.mlflow_run_id, "evaluation/test")
     assert {"report.html", "per-class.tex"} <= {Path(file.path).name for file in files}
@@ -52,17 +52,17 @@ def test_averaged_views_are_reported_apart(workspace, dataset, trained, result):
     assert averaged.confusion != result.confusion
     assert "1, 1.5 times the usual size, each also mirrored" in Path(averaged.report).read_text("utf-8")
     assert Path(result.report).read_bytes() == single
-    metrics = tracking.connect(workspace).get_run(trained.mlflow_run_id).data.metrics
+    metrics = connect(workspace).get_run(trained.mlflow_run_id).data.metrics
     assert metrics["test/mean_iou"] == result.mean_iou
     assert metrics["test-flip-x1-x1_5/mean_iou"] == averaged.mean_iou
 
 
 def test_a_registered_model_is_found_by_its_alias(workspace, trained, monkeypatch):
-    client = tracking.connect(workspace)
+    client = connect(workspace)
     output = client.get_run(trained.mlflow_run_id).outputs.model_outputs[0]
     client.create_registered_model("aliased")
     with monkeypatch.context() as patch:  # MLflow's registry looks the model up in the default store
-        patch.setenv("MLFLOW_TRACKING_URI", tracking.tracking_uri(workspace))
+        patch.setenv("MLFLOW_TRACKING_URI", tracking_uri(workspace))
         version = client.create_model_version("aliased", f"models:/{output.model_id}")
     client.set_registered_model_alias("aliased", "champion", version.version)
     found = find_model(workspace, "models:/aliased@champion")

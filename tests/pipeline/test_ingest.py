@@ -7,11 +7,9 @@ from PIL import Image
 from scenes import CLASSES, write_scenes
 
 from scenelab.models import InputError
-from scenelab.pipeline.datasets import Dataset
+from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.ingest import ingest
 from scenelab.pipeline.workspace import Workspace
-
-pytestmark = pytest.mark.usefixtures("ray_address")
 
 
 @pytest.fixture

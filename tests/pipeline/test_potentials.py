@@ -10,14 +10,14 @@ from scenes import CLASSES, TINY, stored
 from scenelab.jobs.recipes import load_recipe
 from scenelab.models import InputError, Model, weighted_cross_entropy
 from scenelab.models.crf.diagnosis import diagnose
-from scenelab.pipeline import tracking
 from scenelab.pipeline.evaluate import evaluate
 from scenelab.pipeline.potentials import fit_potential, show_potentials
 from scenelab.pipeline.reports.potentials import in_words
+from scenelab.pipeline.tracker.connection import connect
 from scenelab.pipeline.train import train
+from scenelab.pipeline.training.initialization import initial_network
 from scenelab.pipeline.training.learner import Learner
 from scenelab.pipeline.training.loop import TrainingData, train_epochs
-from scenelab.pipeline.training.setup import initial_network
 from scenelab.pipeline.workspace import Workspace
 
 ADDED = [*TINY, "train.init_from=first", "train.freeze=network", "train.optimizer=adamw", "train.lr=0.01"]
@@ -75,7 +75,7 @@ def test_the_page_is_written_and_logged(workspace, added):
     assert CLASSES[1] not in page
     assert page.count("<img") == page.count('src="data:') == 3
     assert "'=road" in Path(result.page).with_name("gaussians.csv").read_text()
-    logged = tracking.connect(workspace).list_artifacts(added.mlflow_run_id, "potentials")
+    logged = connect(workspace).list_artifacts(added.mlflow_run_id, "potentials")
     assert "potentials/potentials.html" in {file.path for file in logged}
 
 

@@ -12,8 +12,8 @@ from untrained import make_model, make_photo
 
 from scenelab.models import InputError, Views
 from scenelab.pipeline import load_model
+from scenelab.pipeline.data.prediction_files import NOTE
 from scenelab.pipeline.predict import predict
-from scenelab.pipeline.prediction_files import NOTE
 from scenelab.pipeline.workspace import Workspace
 
 

@@ -5,7 +5,7 @@ from scenes import write_scenes
 
 from scenelab.models import InputError
 from scenelab.models.config import LossConfig
-from scenelab.pipeline.datasets import Dataset
+from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.ingest import ingest
 from scenelab.pipeline.stats import class_statistics
 

@@ -10,10 +10,10 @@ from scenes import CLASSES, TINY
 from scenelab.jobs.recipes import load_recipe
 from scenelab.models import InputError, Model
 from scenelab.models.errors import NotFiniteError
-from scenelab.pipeline import tracking
-from scenelab.pipeline.runs import RunFolder
+from scenelab.pipeline.tracker.connection import connect
 from scenelab.pipeline.train import train
-from scenelab.pipeline.training.setup import initial_network
+from scenelab.pipeline.training.initialization import initial_network
+from scenelab.pipeline.training.run_folder import RunFolder
 
 
 def weights(result):
@@ -28,13 +28,13 @@ def test_two_workers_make_the_same_updates_as_one(workspace, dataset, trained):
     assert two.losses == pytest.approx(trained.losses, rel=1e-5)
     start = initial_network(recipe, CLASSES).state_dict()
     assert (weights(two)["context.input.weight"] - start["context.input.weight"]).abs().max() > 1e-4
-    client = tracking.connect(workspace)
+    client = connect(workspace)
     scores = [client.get_run(run.mlflow_run_id).data.metrics["validation/mean_iou"] for run in (two, trained)]
     assert scores[0] == pytest.approx(scores[1])
 
 
 def test_mlflow_has_the_recipe_data_weights_and_curves(workspace, dataset, trained):
-    client = tracking.connect(workspace)
+    client = connect(workspace)
     run = client.get_run(trained.mlflow_run_id)
     assert (run.info.run_name, run.info.status) == ("first", "FINISHED")
     assert (run.data.params["model.context"], run.data.params["dataset_version"]) == (
@@ -61,7 +61,7 @@ def test_a_run_whose_model_is_missing_finishes_from_its_checkpoint(workspace, da
     again = train(workspace, dataset, load_recipe("demo", TINY), "first")
     assert (again.resumed_from_epoch, again.mlflow_run_id) == (3, trained.mlflow_run_id)
     torch.testing.assert_close(weights(again), before, atol=0, rtol=0)
-    assert len(tracking.connect(workspace).get_metric_history(again.mlflow_run_id, "train/loss")) == 3
+    assert len(connect(workspace).get_metric_history(again.mlflow_run_id, "train/loss")) == 3
 
 
 def test_a_run_stored_without_the_optional_keys_is_resumed(workspace, dataset, trained):
@@ -119,7 +119,7 @@ def test_two_processes_cannot_train_one_run(workspace, dataset):
 def test_a_workers_failure_arrives_explained_and_fails_the_run(workspace, dataset):
     with pytest.raises(NotFiniteError, match=r"^training: the loss"):
         train(workspace, dataset, load_recipe("demo", ["train.lr=1e30"]), "wild")
-    client = tracking.connect(workspace)
+    client = connect(workspace)
     (run,) = client.search_runs(
         [client.get_experiment_by_name("scenelab").experiment_id], "run_name = 'wild'"
     )

@@ -6,9 +6,9 @@ from untrained import make_model
 from scenelab.jobs.studies.file import BUILT_IN
 from scenelab.jobs.studies.plan import load_study, planned_runs, study_title
 from scenelab.models import InputError, Model
+from scenelab.pipeline.training.initialization import initial_network
 from scenelab.pipeline.training.learner import Learner
 from scenelab.pipeline.training.loop import TrainingData, train_epochs
-from scenelab.pipeline.training.setup import initial_network
 
 
 @pytest.fixture

@@ -4,10 +4,10 @@ import io
 import numpy as np
 
 from scenelab.models.class_weights import ClassStatistics
-from scenelab.pipeline.metrics import Scores
 from scenelab.pipeline.reports.charts import confusion_chart, frequency_chart
 from scenelab.pipeline.reports.class_table import class_table
 from scenelab.pipeline.reports.tables import Table
+from scenelab.pipeline.scores.metrics import Scores
 
 TABLE = Table(["class", "IoU"], [[["=1+1", 0.25], ["[a|b], 5% <i>_", None]]])
 

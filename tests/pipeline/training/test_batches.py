@@ -3,8 +3,8 @@ import pytest
 from PIL import Image
 from scenes import COLOURS, stored, write_scenes
 
+from scenelab.pipeline.recipe import DataConfig
 from scenelab.pipeline.training.batches import Augmenter, epoch_batches
-from scenelab.pipeline.training.config import DataConfig
 
 
 @pytest.fixture

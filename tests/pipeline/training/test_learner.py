@@ -7,8 +7,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from scenelab.jobs.recipes import load_recipe
 from scenelab.pipeline.training.batches import Example
+from scenelab.pipeline.training.initialization import initial_network
 from scenelab.pipeline.training.learner import Learner
-from scenelab.pipeline.training.setup import initial_network
 
 SHARE = [Example(np.zeros((1, 32, 48, 3), np.uint8), np.ones((1, 32, 48), np.int16))] * 2
 SETTINGS = [["model.crf=discrete", "loss.iou=1"], ["model.crf=continuous", "train.optimizer=sgd"]]

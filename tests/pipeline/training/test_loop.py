@@ -7,10 +7,10 @@ from scenes import CLASSES, learner_for, stored, write_scenes
 
 from scenelab.jobs.recipes import BUILT_IN, load_recipe
 from scenelab.models.errors import NotFiniteError
-from scenelab.pipeline import demo
+from scenelab.pipeline.fetch import demo
 from scenelab.pipeline.training.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
 from scenelab.pipeline.training.loop import TrainingData, train_epochs
-from scenelab.pipeline.training.setup import learning_rate
+from scenelab.pipeline.training.optimizer import learning_rate
 
 
 @pytest.fixture

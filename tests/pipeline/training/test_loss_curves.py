@@ -8,9 +8,9 @@ import torch
 from scenes import CLASSES, stored, write_scenes
 
 from scenelab.jobs.recipes import load_recipe
+from scenelab.pipeline.training.initialization import initial_network
 from scenelab.pipeline.training.learner import Learner
 from scenelab.pipeline.training.loop import TrainingData, train_epochs
-from scenelab.pipeline.training.setup import initial_network
 
 COMMON = ["train.epochs=4", "train.batch_size=4", "train.precision=float32"]
 CASES = {

@@ -4,8 +4,8 @@ from scenes import stored, write_scenes
 
 from scenelab.jobs.recipes import load_recipe
 from scenelab.models.labels import VOID
+from scenelab.pipeline.training.initialization import initial_network
 from scenelab.pipeline.training.measures import class_widths, measure_data, measure_footprint
-from scenelab.pipeline.training.setup import initial_network
 
 
 def test_a_stripe_has_its_width_and_a_class_without_a_border_has_none():

@@ -3,7 +3,7 @@
 import pytest
 from scenes import CLASSES, learner_for, stored, write_scenes
 
-from scenelab.pipeline.training.config import TrainConfig
+from scenelab.pipeline.recipe import TrainConfig
 from scenelab.pipeline.training.estimate import Estimate
 from scenelab.pipeline.training.loop import TrainingData, train_epochs
 from scenelab.pipeline.training.progress import Step

@@ -1,0 +1,69 @@
+"""scenelab from Python, for notebooks and schedulers. Each command is a function here.
+
+    from scenelab import api
+
+    result = api.run("photos.zip", recipe="fast")
+    labels = api.load_model(result.train.model).predict("street.jpg")
+
+The functions take strings and paths, and return typed results. They raise `InputError` for wrong input, and
+`ExplainedError` for other failures that have a known fix. These arguments mean the same everywhere:
+
+- `workspace`: a folder or an s3:// URI. By default SCENELAB_WORKSPACE, or else ./workspace.
+- `engine`: "local" works in this process, and "ray" on Ray. "auto" takes Ray for several workers, for a
+  cluster and for large data.
+- `progress`: True prints to stderr, and False does not. A function is called with the stage's name, the work
+  done, the total and a line of detail.
+- `recipe` is a built-in name, a YAML file or a `Recipe`. `settings` go on top, as {"train.epochs": 3}.
+
+Importing this module loads neither PyTorch, Ray nor MLflow.
+"""
+
+from importlib import import_module
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any
+
+from scenelab.api.data import check, ingest, stats
+from scenelab.api.models import evaluate, export, fit_potential, load_model, predict, show_potentials
+from scenelab.api.registry import inventory, promote, retrain, rollback
+from scenelab.api.studies import ablate, compare, plan_study
+from scenelab.api.training import load_recipe, run, train
+from scenelab.models.errors import ExplainedError, InputError, NotFiniteError, NoWeightsError
+from scenelab.pipeline.recipe import Recipe
+
+if TYPE_CHECKING:
+    from scenelab.api.results import *  # noqa: F403
+
+__version__ = version("scenelab")
+__all__ = [
+    "ExplainedError",
+    "InputError",
+    "NoWeightsError",
+    "NotFiniteError",
+    "Recipe",
+    "ablate",
+    "check",
+    "compare",
+    "evaluate",
+    "export",
+    "fit_potential",
+    "ingest",
+    "inventory",
+    "load_model",
+    "load_recipe",
+    "plan_study",
+    "predict",
+    "promote",
+    "retrain",
+    "rollback",
+    "run",
+    "show_potentials",
+    "stats",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """The types of results load PyTorch, so they are imported when one is first named."""
+    if name[0].isupper() and name in (results := import_module(f"{__name__}.results")).__all__:
+        return getattr(results, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

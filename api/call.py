@@ -1,0 +1,64 @@
+"""What every function of the API does around its stage: it opens the workspace, and reports progress."""
+
+import logging
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+
+from scenelab.api.process import left_as_found
+from scenelab.jobs.terminal import Terminal
+from scenelab.models.waiting import waiting
+from scenelab.pipeline.training.progress import Step
+from scenelab.pipeline.workspace import Workspace
+
+Place = str | Path | Workspace | None
+OnProgress = Callable[[str, int, int, str], None]
+"""Takes the stage's name, the work done, the total and a line of detail."""
+Progress = bool | OnProgress
+
+
+@dataclass(frozen=True)
+class Call:
+    workspace: Workspace
+    progress: OnProgress
+
+    def on_step(self, step: Step) -> None:
+        self.progress("Training", step.done, step.total, str(step))
+
+    def on_image(self, done: int, total: int, stage: str = "Evaluating") -> None:
+        self.progress(stage, done, total, f"{done}/{total} images")
+
+
+@contextmanager
+def call(workspace: Place, progress: Progress) -> Iterator[Call]:
+    """Stages are imported inside this block, as PyTorch reads its thread policy when it is imported."""
+    with left_as_found(), ExitStack() as stack:
+        if progress is True:
+            progress = stack.enter_context(_on_stderr()).progress
+        opened = workspace if isinstance(workspace, Workspace) else Workspace.at(workspace)
+        yield Call(opened, progress or (lambda stage, done, total, detail: None))
+
+
+def load_torch() -> None:
+    """Before a stage that needs it is imported, so that the wait has a name."""
+    with waiting("Loading PyTorch"):
+        import_module("scenelab.models.model")
+
+
+@contextmanager
+def _on_stderr() -> Iterator[Terminal]:
+    """A program that has configured logging gets the messages there, and only the progress here."""
+    terminal, logger = Terminal(sys.stdout, sys.stderr), logging.getLogger("scenelab")
+    level = logger.level
+    if not logger.hasHandlers():
+        logger.addHandler(terminal)
+        logger.setLevel(logging.INFO)
+    try:
+        yield terminal
+    finally:
+        terminal.end_progress()
+        logger.removeHandler(terminal)
+        logger.setLevel(level)

@@ -1,0 +1,88 @@
+"""Checking and storing labelled images."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from scenelab.api.arguments import (
+    Containing,
+    checked_engine,
+    listed,
+    optional_path,
+    selection,
+)
+from scenelab.api.call import Place, Progress, call
+from scenelab.pipeline.recipe import Engine
+
+if TYPE_CHECKING:
+    from scenelab.pipeline.check import CheckResult
+    from scenelab.pipeline.ingest import IngestResult
+    from scenelab.pipeline.stats import StatsResult
+
+
+def check(
+    source: str | Path,
+    *,
+    format: str | None = None,
+    dataset_yaml: str | Path | None = None,
+    categories: str | Iterable[str] = (),
+    containing: Containing | None = None,
+    engine: Engine = "auto",
+    workspace: Place = None,
+    progress: Progress = True,
+) -> CheckResult:
+    """Finds every problem in a folder, archive or URI of labelled images, and draws the labels on a page.
+
+    Bad files raise nothing: they are the result's `errors`.
+    """
+    with call(workspace, progress) as this:
+        from scenelab.pipeline.check import check
+
+        chosen = selection(categories, containing)
+        return check(
+            this.workspace, source, format, chosen, optional_path(dataset_yaml), checked_engine(engine)
+        )
+
+
+def ingest(
+    source: str | Path,
+    name: str | None = None,
+    *,
+    format: str | None = None,
+    dataset_yaml: str | Path | None = None,
+    categories: str | Iterable[str] = (),
+    containing: Containing | None = None,
+    skip_bad: bool = False,
+    engine: Engine = "auto",
+    workspace: Place = None,
+    progress: Progress = True,
+) -> IngestResult:
+    """Stores labelled images as a version of the data set `name`, which is by default the source's."""
+    with call(workspace, progress) as this:
+        from scenelab.pipeline.fetch.sources import source_name
+        from scenelab.pipeline.ingest import ingest
+
+        name = source_name(str(source)) if name is None else name
+        chosen, described = selection(categories, containing), optional_path(dataset_yaml)
+        return ingest(
+            this.workspace, source, name, format, chosen, described, skip_bad, engine=checked_engine(engine)
+        )
+
+
+def stats(
+    data: str,
+    *,
+    splits: str | Iterable[str] = "train",
+    engine: Engine = "auto",
+    workspace: Place = None,
+    progress: Progress = True,
+) -> StatsResult:
+    """The class frequencies of an ingested data set, the threshold η and the rare-class weights."""
+    with call(workspace, progress) as this:
+        from scenelab.pipeline.data.datasets import Dataset
+        from scenelab.pipeline.stats import stats
+
+        dataset = Dataset.open(this.workspace, data)
+        return stats(this.workspace, dataset, listed(splits) or ["train"], checked_engine(engine))

@@ -1,0 +1,145 @@
+"""Using a trained model. `model` is a run's name, a model folder or `models:/NAME@ALIAS`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from scenelab.api.arguments import (
+    checked_engine,
+    checked_workers,
+    listed,
+)
+from scenelab.api.call import Place, Progress, call, load_torch
+from scenelab.api.process import left_as_found
+from scenelab.models.errors import InputError
+from scenelab.models.views import Views
+from scenelab.pipeline.recipe import Engine
+
+if TYPE_CHECKING:
+    from scenelab.models.model import Model
+    from scenelab.pipeline.evaluate import EvaluateResult
+    from scenelab.pipeline.export import ExportResult
+    from scenelab.pipeline.potentials import FitResult, ShowResult
+    from scenelab.pipeline.predict import PredictResult
+
+
+def load_model(
+    model: str | Path,
+    *,
+    crf: bool = True,
+    flip: bool = False,
+    scales: Iterable[float] = (),
+    workspace: str | Path | None = None,
+) -> Model:
+    """The model itself, whose `predict` labels PIL images, arrays, paths and lists of them."""
+    with left_as_found():
+        from scenelab.pipeline.tracker.model_lookup import load_model
+
+        views, loaded = Views(flip, scales), load_model(model, workspace, crf)
+        loaded.views = views
+        return loaded
+
+
+def evaluate(
+    model: str | Path,
+    data: str,
+    *,
+    split: str = "test",
+    crf: bool = True,
+    flip: bool = False,
+    scales: Iterable[float] = (),
+    ignore_unknown: bool = False,
+    workers: int | None = None,
+    engine: Engine = "auto",
+    workspace: Place = None,
+    progress: Progress = True,
+) -> EvaluateResult:
+    """Scores a model on a split of an ingested data set, and writes the per-class tables and the report."""
+    with call(workspace, progress) as this:
+        from scenelab.pipeline.data.datasets import Dataset
+
+        views, dataset = Views(flip, scales), Dataset.open(this.workspace, data)
+        workers, engine = checked_workers(workers), checked_engine(engine)
+        load_torch()
+        from scenelab.pipeline.evaluate import evaluate
+
+        return evaluate(
+            this.workspace, model, dataset, split, workers, this.on_image, crf, ignore_unknown, views, engine
+        )
+
+
+def predict(
+    model: str | Path,
+    images: str | Path | Iterable[str | Path],
+    out: str | Path,
+    *,
+    overlays: bool = False,
+    confidence: bool = False,
+    crf: bool = True,
+    flip: bool = False,
+    scales: Iterable[float] = (),
+    workers: int | None = None,
+    engine: Engine = "auto",
+    workspace: Place = None,
+    progress: Progress = True,
+) -> PredictResult:
+    """Writes a PNG of class indices to `out` for each photo in these files, folders, archives or URIs."""
+    with call(workspace, progress) as this:
+        views, workers, engine = Views(flip, scales), checked_workers(workers), checked_engine(engine)
+        inputs: list[str | Path] = listed(images)
+        if not inputs:
+            raise InputError("images", "the list is empty.", "give photos, or folders or URIs of them.")
+        load_torch()
+        from scenelab.pipeline.predict import predict
+
+        on_image = partial(this.on_image, stage="Labelling")
+        return predict(
+            this.workspace, model, inputs, out, overlays, confidence, crf, workers, on_image, views, engine
+        )
+
+
+def export(
+    model: str | Path,
+    out: str | Path,
+    *,
+    crf: bool = True,
+    workspace: Place = None,
+    progress: Progress = True,
+) -> ExportResult:
+    """Writes a model as an ONNX file, once onnxruntime has given PyTorch's labels with it."""
+    with call(workspace, progress) as this:
+        load_torch()
+        from scenelab.pipeline.export import export
+
+        return export(this.workspace, model, out, crf)
+
+
+def show_potentials(model: str | Path, *, workspace: Place = None, progress: Progress = True) -> ShowResult:
+    """Writes a page of what a model's CRF has learned."""
+    with call(workspace, progress) as this:
+        load_torch()
+        from scenelab.pipeline.potentials import show_potentials
+
+        return show_potentials(this.workspace, model)
+
+
+def fit_potential(
+    target: str | Path,
+    *,
+    window: int = 7,
+    steps: int = 4000,
+    workspace: Place = None,
+    progress: Progress = True,
+) -> FitResult:
+    """Fits the discrete and the continuous form of potential to "gaussian" or to an image file."""
+    with call(workspace, progress) as this:
+        load_torch()
+        from scenelab.pipeline.potentials import fit_potential
+
+        def on_step(done: int, limit: int) -> None:
+            this.progress("Fitting", done, limit, f"step {done}")
+
+        return fit_potential(this.workspace, target, window, steps, on_step)

@@ -1,0 +1,121 @@
+"""Ablation studies, and comparisons of finished runs."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from scenelab.api.arguments import (
+    Settings,
+    checked_engine,
+    checked_workers,
+    listed,
+)
+from scenelab.api.call import Place, Progress, call, load_torch
+from scenelab.models.errors import InputError
+from scenelab.pipeline.recipe import Engine, flatten
+
+if TYPE_CHECKING:
+    from scenelab.jobs.ablate import AblateResult, ListedRuns
+    from scenelab.jobs.studies.plan import Study
+    from scenelab.pipeline.compare import ComparisonResult
+
+
+def ablate(
+    study: str | Path,
+    data: str,
+    *,
+    settings: Settings = (),
+    recipe: str | Path | None = None,
+    only: str | Iterable[str] = (),
+    seeds: Sequence[int] = (),
+    split: str | None = None,
+    workers: int | None = None,
+    engine: Engine | None = None,
+    workspace: Place = None,
+    progress: Progress = True,
+) -> AblateResult:
+    """Trains a study's variants on an ingested data set, and compares them. The same call resumes it.
+
+    A key of `settings` may start with a variant's name and a colon. A variant that fails raises nothing: its
+    `status` says so.
+    """
+    with call(workspace, progress) as this:
+        from scenelab.pipeline.data.datasets import Dataset
+
+        planned, workers = _load(study, settings, recipe, only, seeds, engine), checked_workers(workers)
+        dataset = Dataset.open(this.workspace, data)
+        load_torch()
+        from scenelab.jobs.ablate import ablate
+
+        def on_progress(done: int, total: int, detail: str) -> None:
+            this.progress("Study", done, total, f"{done / total:.0%}  {detail}")
+
+        return ablate(this.workspace, planned, dataset, split, workers, on_progress)
+
+
+def plan_study(
+    study: str | Path,
+    data: str,
+    *,
+    settings: Settings = (),
+    recipe: str | Path | None = None,
+    only: str | Iterable[str] = (),
+    seeds: Sequence[int] = (),
+    split: str | None = None,
+    workspace: Place = None,
+    progress: Progress = True,
+) -> ListedRuns:
+    """Checks a study as `ablate` does, and lists its runs without training any."""
+    with call(workspace, progress) as this:
+        from scenelab.pipeline.data.datasets import Dataset
+
+        planned, dataset = _load(study, settings, recipe, only, seeds), Dataset.open(this.workspace, data)
+        load_torch()
+        from scenelab.jobs.ablate import ListedRuns, list_runs
+
+        return ListedRuns(runs=list_runs(this.workspace, planned, dataset, split))
+
+
+def compare(
+    models: Iterable[str | Path],
+    data: str | None = None,
+    *,
+    split: str | None = None,
+    workers: int | None = None,
+    engine: Engine = "auto",
+    workspace: Place = None,
+    progress: Progress = True,
+) -> ComparisonResult:
+    """Compares finished runs or other models with the first, by default on that one's own data set."""
+    with call(workspace, progress) as this:
+        from scenelab.pipeline.data.datasets import Dataset
+
+        if not (names := list(map(str, listed(models)))):
+            raise InputError("models", "the list is empty.", "give finished runs, with the baseline first.")
+        workers, engine = checked_workers(workers), checked_engine(engine)
+        dataset = Dataset.open(this.workspace, data) if data else None
+        load_torch()
+        from scenelab.pipeline.compare import compare_models
+
+        return compare_models(this.workspace, names, dataset, split, workers, this.on_image, engine)
+
+
+def _load(
+    study: str | Path,
+    settings: Settings,
+    recipe: str | Path | None,
+    only: str | Iterable[str],
+    seeds: Sequence[int],
+    engine: Engine | None = None,
+) -> Study:
+    from scenelab.jobs.studies.plan import load_study
+
+    if isinstance(settings, Mapping):
+        settings = [
+            f"{key}={json.dumps(value, default=str)}" for key, value in flatten(dict(settings)).items()
+        ]
+    overrides = [*listed(settings), *([f"execution.engine={checked_engine(engine)}"] if engine else [])]
+    return load_study(study, overrides, str(recipe) if recipe else None, listed(only), seeds)

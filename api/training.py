@@ -1,0 +1,119 @@
+"""Recipes and training."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from os import PathLike, fspath
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from scenelab.api.arguments import (
+    Containing,
+    Settings,
+    checked_engine,
+    checked_workers,
+    listed,
+    optional_path,
+    selection,
+)
+from scenelab.api.call import Place, Progress, call, load_torch
+from scenelab.jobs import recipes
+from scenelab.pipeline.compute.placement import Workers
+from scenelab.pipeline.recipe import Engine, Recipe
+
+if TYPE_CHECKING:
+    from scenelab.jobs.run import RunResult
+    from scenelab.pipeline.train import TrainResult
+
+
+def load_recipe(
+    recipe: str | Path | Recipe = "default", settings: Settings = (), *, engine: Engine | None = None
+) -> Recipe:
+    """A checked recipe. `engine` is short for the key `execution.engine`."""
+    overrides, changes = [], {}
+    if isinstance(settings, Mapping):
+        values = recipes.checked_keys(dict(settings), "settings")
+        changes = {key: fspath(v) if isinstance(v, PathLike) else v for key, v in values.items()}
+    else:
+        overrides = listed(settings)
+    if engine is not None:
+        overrides.append(f"execution.engine={checked_engine(engine)}")
+    return recipes.load_recipe(recipe, overrides, changes, "settings" if changes else None)
+
+
+def train(
+    data: str,
+    name: str,
+    *,
+    recipe: str | Path | Recipe = "default",
+    settings: Settings = (),
+    workers: Workers | None = None,
+    engine: Engine | None = None,
+    workspace: Place = None,
+    progress: Progress = True,
+) -> TrainResult:
+    """Trains the run `name` on an ingested data set, given as NAME or NAME@VERSION. The same call resumes it.
+
+    `workers` is a number, or the least and the most for a cluster that grows and shrinks.
+    """
+    with call(workspace, progress) as this:
+        from scenelab.pipeline.data.datasets import Dataset
+
+        loaded, workers = load_recipe(recipe, settings, engine=engine), checked_workers(workers, True)
+        dataset = Dataset.open(this.workspace, data)
+        load_torch()
+        from scenelab.pipeline.train import train
+
+        return train(this.workspace, dataset, loaded, name, workers, this.on_step)
+
+
+def run(
+    source: str | Path = "demo",
+    name: str | None = None,
+    *,
+    recipe: str | Path | Recipe | None = None,
+    settings: Settings = (),
+    workers: Workers | None = None,
+    format: str | None = None,
+    dataset_yaml: str | Path | None = None,
+    categories: str | Iterable[str] = (),
+    containing: Containing | None = None,
+    skip_bad: bool = False,
+    engine: Engine | None = None,
+    workspace: Place = None,
+    progress: Progress = True,
+) -> RunResult:
+    """Ingests, derives class weights, trains and evaluates. The same call resumes the same run.
+
+    The recipe is by default `demo` for the demo, and else `default`.
+    """
+    with call(workspace, progress) as this:
+        loaded, workers = recipe_for(source, recipe, settings, engine), checked_workers(workers, True)
+        chosen = selection(categories, containing)
+        load_torch()
+        from scenelab.jobs.run import run
+
+        return run(
+            this.workspace,
+            source,
+            loaded,
+            name,
+            workers,
+            format,
+            this.on_step,
+            this.on_image,
+            chosen,
+            optional_path(dataset_yaml),
+            skip_bad,
+        )
+
+
+def recipe_for(
+    source: str | Path, recipe: str | Path | Recipe | None, settings: Settings, engine: Engine | None
+) -> Recipe:
+    """For a job that starts from a source, which is checked too."""
+    from scenelab.pipeline.fetch.sources import check_exists
+
+    loaded = load_recipe(recipe or recipes.default_recipe(str(source)), settings, engine=engine)
+    check_exists(str(source))
+    return loaded

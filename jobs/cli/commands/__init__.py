@@ -1,0 +1,1 @@
+"""One file for each command. It parses, calls a function of `scenelab.api` and shows the result."""

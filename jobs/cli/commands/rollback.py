@@ -1,0 +1,23 @@
+"""`scenelab rollback`."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from scenelab import api
+from scenelab.jobs.cli import options
+from scenelab.jobs.cli.output import command
+
+
+def rollback(
+    model: Annotated[str, Argument(metavar="NAME", help=options.REGISTERED_HELP)],
+    to: Annotated[
+        int | None, Option(min=1, metavar="VERSION", help="Default: the one that the champion replaced.")
+    ] = None,
+    workspace: options.WorkspaceOption = None,
+    json: options.JsonOption = False,
+) -> None:
+    """Make an earlier version the champion again."""
+    with command(workspace, "rollback") as (place, terminal):
+        result = api.rollback(model, to=to, workspace=place, progress=terminal.progress)
+        terminal.show(result, json)

@@ -1,0 +1,22 @@
+"""Says what a slow step is waiting for."""
+
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+log = logging.getLogger(__name__)
+
+SILENT_SECONDS = 1.5
+
+
+@contextmanager
+def waiting(activity: str) -> Iterator[None]:
+    """Logs `activity`, such as "Starting Ray", once the block has run for longer than a moment."""
+    timer = threading.Timer(SILENT_SECONDS, log.info, ["%s ...", activity])
+    timer.daemon = True
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()

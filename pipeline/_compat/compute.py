@@ -1,0 +1,40 @@
+"""Released functions from `pipeline/runtime.py`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from scenelab.models.errors import ExplainedError
+from scenelab.pipeline.compute.capacity import Capacity
+from scenelab.pipeline.compute.task_errors import own_error
+
+
+def node_cpus() -> list[float]:
+    import ray
+
+    return [cpus for node in ray.nodes() if node["Alive"] and (cpus := node["Resources"].get("CPU", 0))]
+
+
+def gpus() -> int:
+    import ray
+
+    return int(ray.cluster_resources().get("GPU", 0))
+
+
+def check_workers(workers: int) -> None:
+    """Refuses more workers than the cluster can ever give."""
+    capacity = Capacity.read()
+    capacity.check(workers, on_gpus=capacity.most("GPU") > 0)
+
+
+def explained_cause(error: BaseException) -> ExplainedError | None:
+    return cause if isinstance(cause := own_error(error), ExplainedError) else None
+
+
+@contextmanager
+def unwrapped_errors() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if cause := explained_cause(error):
+            raise cause from None
+        raise

@@ -1,0 +1,58 @@
+"""Released functions around the start of a training."""
+
+from scenelab.models.model import Model
+from scenelab.models.network import LabelingNetwork
+from scenelab.pipeline.compute.capacity import Capacity
+from scenelab.pipeline.compute.placement import Workers, bounds, memory_per_worker, uses_gpus
+from scenelab.pipeline.compute.trainers import Trainers
+from scenelab.pipeline.data.datasets import Dataset
+from scenelab.pipeline.recipe import Choice, Recipe
+from scenelab.pipeline.stats import class_statistics
+from scenelab.pipeline.training.autoconfig import Room, choose
+from scenelab.pipeline.training.loop import TrainingData
+from scenelab.pipeline.training.measures import measure_data, measure_footprint
+from scenelab.pipeline.training.prefetch import prefetched
+from scenelab.pipeline.training.run_folder import RunFolder, RunRecord
+from scenelab.pipeline.training.run_start import first_record, stored_record
+from scenelab.pipeline.workspace import Workspace
+
+in_waves = prefetched
+
+
+def settle_workers(workspace: Workspace, recipe: Recipe, workers: Workers | None) -> Workers:
+    """It leaves Ray connected."""
+    chosen = Trainers.choose(workspace, recipe.execution.model_copy(update={"engine": "ray"}), workers)
+    return workers or chosen.most
+
+
+def earlier_record(folder: RunFolder, recipe: Recipe, dataset: Dataset) -> tuple[RunRecord | None, Recipe]:
+    record = stored_record(folder, recipe, dataset)
+    return record, record.recipe if record else recipe
+
+
+def set_up(
+    recipe: Recipe,
+    data: TrainingData,
+    network: LabelingNetwork,
+    start: Model | None,
+    workers: Workers,
+    side_by_side: int,
+) -> dict[str, Choice]:
+    if not recipe.open_keys():
+        return {}
+    capacity, (least, most) = Capacity.read(), bounds(workers)
+    memory = memory_per_worker(capacity, least, uses_gpus(capacity, recipe.execution.device), side_by_side)
+    room = Room(memory, least, measure_footprint(network, recipe), most)
+    frozen_at = start.card.recipe["data"]["scale"] if start and recipe.train.freeze == "network" else None
+    return choose(recipe, measure_data(data.train, data.validation), room, frozen_at)
+
+
+def new_record(
+    recipe: Recipe,
+    choices: dict[str, Choice],
+    dataset: Dataset,
+    workers: int,
+    ancestry: list[tuple[str, str]],
+) -> RunRecord:
+    statistics = class_statistics(dataset, recipe.data.train_splits, recipe.loss)
+    return first_record(recipe, choices, dataset, statistics, workers, ancestry)

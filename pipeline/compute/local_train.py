@@ -1,0 +1,64 @@
+"""A training in the calling process."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator, Sequence
+from copy import deepcopy
+from functools import partial
+
+import torch
+
+from scenelab.models.network import LabelingNetwork
+from scenelab.pipeline.compute import this_computer
+from scenelab.pipeline.compute.task_pool import threaded_map
+from scenelab.pipeline.store.buckets import BucketPath, Location
+from scenelab.pipeline.training.batches import Example, Feed
+from scenelab.pipeline.training.checkpoint import Checkpoints
+from scenelab.pipeline.training.failures import FailureCount
+from scenelab.pipeline.training.prefetch import prefetched
+from scenelab.pipeline.training.progress import Epoch, Step
+from scenelab.pipeline.training.worker import Event, Job, Notice, work
+
+log = logging.getLogger(__name__)
+
+SECONDS_BETWEEN_TRIES = 15.0
+
+
+def fit(
+    job: Job,
+    network: LabelingNetwork,
+    on_gpu: bool,
+    folder: Location,
+    on_event: Callable[[Step | list[Epoch]], None],
+    side_by_side: int = 1,
+) -> Location:
+    """As `ray_train.fit`. It starts again from the last checkpoint if the workspace's bucket was away."""
+
+    def send(event: Event) -> None:
+        log.log(event.level, "%s", event.text) if isinstance(event, Notice) else on_event(event)
+
+    checkpoints, in_bucket = Checkpoints(folder), isinstance(folder, BucketPath)
+    failures = FailureCount(checkpoints, job.recipe.execution.max_failures)
+    # Where the CPU both loads and trains, a loading thread would only get in the way.
+    feed: Feed = _threaded_feed if on_gpu or in_bucket else map
+    with (
+        this_computer.torch_threads(max(1, this_computer.usable_threads() // side_by_side)),
+        this_computer.memory_reused(),
+        torch.random.fork_rng([0] if on_gpu else []),
+    ):
+        while True:
+            try:
+                work(
+                    job, deepcopy(network), torch.device("cuda" if on_gpu else "cpu"), checkpoints, feed, send
+                )
+                return folder / str(checkpoints.position())
+            except OSError as error:
+                if not in_bucket or error.errno is not None:
+                    raise
+                failures.add(str(error))
+                log.warning("The bucket does not answer (%s). Trying again", error)
+                time.sleep(SECONDS_BETWEEN_TRIES)
+
+
+def _threaded_feed(load: Callable[[int], Example], indices: Sequence[int]) -> Iterator[Example]:
+    return prefetched(partial(threaded_map, load), indices)

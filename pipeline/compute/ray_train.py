@@ -1,0 +1,134 @@
+"""A training on Ray Train's workers, each fed by Ray Data. Ray Train replaces those that are lost."""
+
+import logging
+import math
+import tempfile
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import ray
+import ray.data
+import ray.train
+import torch
+from ray.train.torch import TorchConfig, TorchTrainer, get_device
+from ray.util.queue import Queue
+
+from scenelab.models.network import LabelingNetwork
+from scenelab.pipeline.compute import connection, nodes
+from scenelab.pipeline.compute.capacity import Capacity
+from scenelab.pipeline.compute.placement import Placement, Workers, place, uses_gpus
+from scenelab.pipeline.compute.ray_feed import held_if_small, ray_data_feed
+from scenelab.pipeline.compute.rendezvous import FileStoreConfig
+from scenelab.pipeline.compute.task_errors import own_error
+from scenelab.pipeline.store.buckets import Location
+from scenelab.pipeline.store.folders import for_arrow, remove_folder
+from scenelab.pipeline.training.checkpoint import Checkpoints
+from scenelab.pipeline.training.failures import FailureCount
+from scenelab.pipeline.training.progress import Epoch, Step
+from scenelab.pipeline.training.worker import Job, Notice, work
+
+log = logging.getLogger(__name__)
+
+FEED_TASKS_PER_GPU = 16
+
+
+def fit(
+    job: Job,
+    network: LabelingNetwork,
+    workers: Workers,
+    folder: Location,
+    on_event: Callable[[Step | list[Epoch]], None],
+    side_by_side: int = 1,
+) -> Location:
+    """Trains from the last checkpoint in `folder`, or else from `network`. Returns the final checkpoint."""
+    execution, capacity = job.recipe.execution, Capacity.read()
+    placement = place(capacity, workers, uses_gpus(capacity, execution.device), side_by_side)
+    if placement.on_gpus and capacity.now("GPU") < placement.least:
+        log.info("Waiting for the autoscaler. GPUs needed: %d, up: %d", placement.least, capacity.now("GPU"))
+    events = Queue(actor_options={"num_cpus": 0, "label_selector": nodes.this_node()})
+
+    def relay() -> None:
+        while (event := events.get()) is not None:
+            if isinstance(event, Notice):
+                log.log(event.level, "%s", event.text)
+            else:
+                on_event(event)
+
+    path, storage = for_arrow(own := folder.with_name(".ray-train"))
+    if job.recipe.train.epochs > 1:
+        job = replace(job, data=replace(job.data, train=held_if_small(job.data.train, side_by_side)))
+    arguments = {"job": job, "network": ray.put(network), "events": events, "placement": placement}
+    with tempfile.TemporaryDirectory() as scratch:
+        trainer = TorchTrainer(
+            _work,
+            train_loop_config=arguments | {"checkpoints": Checkpoints(folder)},
+            torch_config=FileStoreConfig(folder=scratch) if connection.is_private() else TorchConfig(),
+            scaling_config=_scaling(placement, 60 * execution.resize_minutes),
+            run_config=ray.train.RunConfig(
+                name=folder.parent.name,
+                storage_path=path,
+                storage_filesystem=storage,
+                failure_config=ray.train.FailureConfig(max_failures=-1),
+                callbacks=[_OnFailure(events, FailureCount(Checkpoints(folder), execution.max_failures))],
+            ),
+        )
+        listener = threading.Thread(target=relay, daemon=True)
+        listener.start()
+        try:
+            trainer.fit()
+        except ray.train.TrainingFailedError as error:
+            raise own_error(error) or error from None
+        finally:
+            events.put(None)
+            listener.join()
+            events.shutdown(force=True)
+            remove_folder(own)
+    return folder / str(Checkpoints(folder).position())
+
+
+def _scaling(placement: Placement, resize_seconds: float) -> Any:
+    least, most = placement.least, placement.most
+    return ray.train.ScalingConfig(
+        num_workers=least if least == most else (least, most),
+        use_gpu=placement.on_gpus,
+        resources_per_worker={"CPU": placement.cpus} | ({"GPU": 1} if placement.on_gpus else {}),
+        placement_strategy="PACK" if placement.on_gpus else "SPREAD",
+        elastic_resize_monitor_interval_s=resize_seconds,
+    )
+
+
+class _OnFailure(ray.train.UserCallback):
+    """Ray Train restarts the workers after any error, until a callback raises."""
+
+    def __init__(self, events: Queue, failures: FailureCount) -> None:
+        self.events, self.failures = events, failures
+
+    def after_exception(self, run_context: Any, worker_exceptions: dict[int, Exception]) -> None:
+        for error in worker_exceptions.values():
+            if cause := own_error(error):
+                raise cause
+        self.failures.add(_reason(worker_exceptions))
+        self.events.put_nowait(Notice(logging.WARNING, f"A worker was lost: {_reason(worker_exceptions)}"))
+
+
+def _reason(errors: dict[int, Exception]) -> str:
+    """When one worker dies, the others fail with it, and only its own error says why."""
+    if any(hasattr(error, "health_check_failure") for error in errors.values()):
+        return "its process or its node ended."
+    return (str(next(iter(errors.values()))).strip().splitlines() or ["unknown"])[-1]
+
+
+def _work(arguments: dict[str, Any]) -> None:
+    placement: Placement = arguments["placement"]
+    context, device = ray.train.get_context(), get_device()
+    if device.type == "cpu":  # the workers of a node share all its cores, whatever they reserved
+        sharing = context.get_local_world_size() * placement.trainings_per_node
+        torch.set_num_threads(max(1, connection.own_node_cpus() // sharing))
+    # Each task at once is a process, and even an idle one takes time from a CPU's training.
+    tasks = math.ceil(torch.get_num_threads() / 2) if device.type == "cpu" else FEED_TASKS_PER_GPU
+    feed = partial(ray_data_feed, cpus=placement.feed_cpus, tasks=tasks)
+    network = ray.get(arguments["network"])
+    work(arguments["job"], network, device, arguments["checkpoints"], feed, arguments["events"].put)

@@ -1,0 +1,51 @@
+"""An error inside a Ray task or worker is raised in the driver as itself, not as Ray's wrapper around it."""
+
+import pickle
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from scenelab.models.errors import ExplainedError, is_full_disk
+
+
+def attempt(function: Callable[..., Any], *arguments: Any) -> bytes:
+    """For inside a task: the function's result or its error, packed for `outcome`."""
+    try:
+        return pickle.dumps((function(*arguments), None))
+    except Exception as error:
+        return pickle.dumps((None, portable(error)))
+
+
+def outcome(packed: bytes) -> Any:
+    result, error = pickle.loads(packed)
+    if error is not None:
+        raise error
+    return result
+
+
+def portable(error: Exception) -> Exception:
+    """A copy that can be sent to the driver, with its traceback as a note."""
+    try:
+        copy: Exception = pickle.loads(pickle.dumps(error))
+    except Exception:  # a class whose arguments are not those of its constructor, for one
+        copy = RuntimeError(f"{type(error).__name__}: {error}")
+    copy.add_note(f"In a Ray worker:\n{''.join(traceback.format_exception(error))}")
+    return copy
+
+
+def own_error(error: BaseException) -> BaseException | None:
+    """From within Ray Train's wrappers, a worker's error that no restart would mend."""
+    pending: list[BaseException | None] = [error]
+    while pending:
+        if (inner := pending.pop()) is None:
+            continue
+        is_wrapper = hasattr(inner, "traceback_str")  # which inherits from the class of its cause
+        if (isinstance(inner, ExplainedError) or is_full_disk(inner)) and not is_wrapper:
+            return inner
+        pending += [
+            inner.__cause__,
+            getattr(inner, "cause", None) if is_wrapper else None,
+            getattr(inner, "controller_failure", None),
+            *getattr(inner, "worker_failures", {}).values(),
+        ]
+    return None

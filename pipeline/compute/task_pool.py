@@ -1,0 +1,67 @@
+"""A plain function over a list: on this process's threads, or as a Ray Data job."""
+
+import math
+import pickle
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+from scenelab.pipeline.compute import connection, nodes
+from scenelab.pipeline.compute.capacity import Capacity
+from scenelab.pipeline.compute.engine import SettledEngine, are_many_files, choose_engine
+from scenelab.pipeline.compute.task_errors import attempt, outcome
+from scenelab.pipeline.compute.this_computer import own_cores, usable_threads
+from scenelab.pipeline.formats.base import ParallelMap
+from scenelab.pipeline.recipe import Engine
+from scenelab.pipeline.workspace import Workspace
+
+TASKS_PER_CORE = 8
+
+
+def task_pool(engine: SettledEngine, here: bool = False) -> ParallelMap:
+    return partial(parallel_map, here=here) if engine == "ray" else threaded_map
+
+
+def threaded_map(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    """`[function(item) for item in items]`, on threads. Decoding and hashing release Python's lock."""
+    with ThreadPoolExecutor(usable_threads()) as pool:
+        return list(pool.map(function, items))
+
+
+def parallel_map(function: Callable[[Any], Any], items: Sequence[Any], here: bool = False) -> list[Any]:
+    """The same in Ray Data tasks. With `here`, on the driver's node only."""
+    if not items:
+        return []
+    connection.connect()
+    import ray.data
+
+    def apply(row: dict[str, Any]) -> dict[str, Any]:
+        return {"start": row["start"], "results": attempt(list, map(function, pickle.loads(row["items"])))}
+
+    options: dict[str, Any] = {}
+    if here:  # a head often offers no CPU to Ray, so the tasks ask for none and are counted instead
+        cores = own_cores()
+        pool = ray.data.TaskPoolStrategy(size=cores)
+        options = {"num_cpus": 0, "label_selector": nodes.this_node(), "compute": pool}
+    else:
+        cores = int(sum(Capacity.read().cores_by_node()))
+    size = math.ceil(len(items) / (TASKS_PER_CORE * cores))
+    rows = [{"start": n, "items": pickle.dumps(items[n : n + size])} for n in range(0, len(items), size)]
+    done = ray.data.from_items(rows, override_num_blocks=len(rows)).map(apply, **options)
+    by_start = {row["start"]: outcome(row["results"]) for row in done.iter_rows()}
+    return [result for start in sorted(by_start) for result in by_start[start]]
+
+
+def reading_map(workspace: Workspace, source: Path, engine: Engine = "auto") -> ParallelMap:
+    """For work that opens a source's files. Ray starts at first use, and uses the nodes that see them."""
+
+    @cache
+    def pool() -> ParallelMap:
+        if choose_engine(engine, is_large=lambda: are_many_files(source.rglob("*"), per_image=2)) == "local":
+            return task_pool("local")
+        nodes.check_shared(workspace)
+        return task_pool("ray", here=not nodes.is_seen_everywhere(workspace, [source]))
+
+    return lambda function, items: pool()(function, items)

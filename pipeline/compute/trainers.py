@@ -1,0 +1,80 @@
+"""The workers of one training: their engine, their number and their devices."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+
+from scenelab.models.network import LabelingNetwork
+from scenelab.pipeline.compute import local_train, nodes
+from scenelab.pipeline.compute.actor_pool import engine_for_model
+from scenelab.pipeline.compute.capacity import Capacity
+from scenelab.pipeline.compute.engine import SettledEngine
+from scenelab.pipeline.compute.placement import Workers, bounds, memory_per_worker, uses_gpus
+from scenelab.pipeline.recipe import ExecutionConfig
+from scenelab.pipeline.store.buckets import Location
+from scenelab.pipeline.training.progress import Epoch, Step
+from scenelab.pipeline.training.worker import Job
+from scenelab.pipeline.workspace import Workspace
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Trainers:
+    engine: SettledEngine
+    capacity: Capacity
+    least: int
+    most: int
+    on_gpus: bool
+    side_by_side: int = 1
+    """This many trainings, this one among them, share the capacity."""
+
+    @classmethod
+    def choose(
+        cls,
+        workspace: Workspace,
+        execution: ExecutionConfig,
+        workers: Workers | None,
+        is_large: Callable[[], bool] = lambda: False,
+        side_by_side: int = 1,
+    ) -> "Trainers":
+        """Connects if it takes Ray. Refuses a workspace or a number of workers that cannot be served."""
+        if execution.device == "cpu":
+            workers = workers or 1
+        engine = engine_for_model(execution.engine, bounds(workers)[1] if workers else None, is_large)
+        if engine == "ray":
+            nodes.check_shared(workspace)
+        capacity = Capacity.read() if engine == "ray" else Capacity.local()
+        on_gpus = uses_gpus(capacity, execution.device)
+        least, most = bounds(workers or (engine == "ray" and on_gpus and capacity.now("GPU")) or 1)
+        capacity.check(least, on_gpus)
+        return cls(engine, capacity, least, most, on_gpus, side_by_side)
+
+    def memory(self) -> float:
+        """In bytes, for each worker."""
+        if self.engine == "local" and self.on_gpus:
+            return torch.cuda.get_device_properties(0).total_memory
+        return memory_per_worker(self.capacity, self.least, self.on_gpus, self.side_by_side)
+
+    def fit(
+        self,
+        job: Job,
+        network: LabelingNetwork,
+        folder: Location,
+        on_event: Callable[[Step | list[Epoch]], None],
+    ) -> Location:
+        """Trains from the last checkpoint in `folder`, or else from `network`. Returns the final one."""
+        name, images, batch = folder.parent.name, len(job.data.train), job.recipe.train.batch_size
+        if self.engine == "local":
+            log.info("Training %s on %d images, in this process", name, images)
+            return local_train.fit(job, network, self.on_gpus, folder, on_event, self.side_by_side)
+        from scenelab.pipeline.compute import ray_train  # it imports Ray, so only once that is connected
+
+        if self.most > batch:
+            log.warning("This run's batch holds %d images, so only that many workers train", batch)
+        least, most = min(self.least, batch), min(self.most, batch)
+        count = most if least == most else f"{least} to {most}"
+        log.info("Training %s on %d images, on Ray Train (workers: %s)", name, images, count)
+        return ray_train.fit(job, network, (least, most), folder, on_event, self.side_by_side)

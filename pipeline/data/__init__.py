@@ -1,0 +1,1 @@
+"""Stored data sets: shards, manifests, and what reading a source found."""

@@ -1,0 +1,243 @@
+"""Stored data sets: Parquet shards named by their content, and one manifest for each version."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from copy import copy
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from PIL import Image
+from pydantic import BaseModel, Field
+
+from scenelab.models.errors import InputError
+from scenelab.models.labels import VOID, Colour, LabelMap
+from scenelab.models.stored import Document
+from scenelab.pipeline.data.pictures import decode_labels, decode_photo
+from scenelab.pipeline.store.buckets import BucketPath, Location
+from scenelab.pipeline.store.folders import STREAMS, for_arrow
+from scenelab.pipeline.workspace import Workspace
+
+SCHEMA = pa.schema(
+    {
+        "id": pa.string(),
+        "image": pa.large_binary(),  # the source file's own bytes
+        "label": pa.large_binary(),  # see pictures.encode_labels
+        "height": pa.int32(),
+        "width": pa.int32(),
+        "pixel_counts": pa.list_(pa.int64()),  # by class, without void
+    },
+    metadata={"format_version": "1"},
+)
+
+
+class Shard(BaseModel):
+    file: str
+    images: int
+    height: int
+    """Of the tallest image."""
+    width: int
+    """Of the widest image."""
+
+
+class Skipped(BaseModel):
+    file: str
+    """Within the source."""
+    cause: str
+
+
+class Manifest(Document):
+    KIND = "data set"
+    version: str
+    format: str
+    classes: list[str]
+    palette: list[Colour]
+    splits: dict[str, list[Shard]]
+    skipped: list[Skipped] = Field(default_factory=list)
+    """The bad files that --skip-bad left out, with their partners."""
+
+
+class Latest(Document):
+    """Points to the version that was ingested last."""
+
+    KIND = "data set"
+    version: str
+
+
+def write_shard(rows: list[dict[str, Any]], path: Path) -> None:
+    """Each image is a row group, so that training can read images in any order."""
+    pq.write_table(
+        pa.Table.from_pylist(rows, SCHEMA),
+        path,
+        row_group_size=1,
+        compression="none",
+        use_dictionary=False,
+        write_statistics=False,
+    )
+
+
+@dataclass(frozen=True)
+class LabelledImage:
+    id: str
+    image: Image.Image
+    labels: LabelMap
+
+
+class Images:
+    """The images of some splits, numbered from 0. Small enough to send to every worker."""
+
+    _contents: Callable[[int], pa.Buffer] | None = None
+
+    def __init__(self, folder: Location, shards: Sequence[Shard]) -> None:
+        self.paths = [folder / shard.file for shard in shards]
+        self.largest = max(shard.height for shard in shards), max(shard.width for shard in shards)
+        self._starts = [0, *accumulate(shard.images for shard in shards)]
+        self._indices: LabelMap | None = None
+
+    def held(self, contents: Callable[[int], pa.Buffer]) -> "Images":
+        """The same images, from memory: `contents` gives the bytes of a shard, by its place in `paths`."""
+        other = copy(self)
+        other._contents = contents
+        return other
+
+    def relabelled(self, indices: Sequence[int]) -> "Images":
+        """The same images, in which each stored class has this index, or VOID."""
+        other = copy(self)
+        other._indices = np.array([*indices, VOID], np.int16)
+        return other
+
+    def stored_bytes(self) -> int:
+        paths, storages = zip(*map(for_arrow, self.paths), strict=True)
+        return sum(entry.size or 0 for entry in storages[0].get_file_info(list(paths)))
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __getitem__(self, index: int) -> LabelledImage:
+        shard = bisect_right(self._starts, index) - 1
+        content = self._contents(shard) if self._contents else None
+        row = read_row(self.paths[shard], index - self._starts[shard], ["id", "image", "label"], content)
+        try:
+            photo, labels = decode_photo(row["image"]), decode_labels(row["label"])
+        except OSError as error:
+            raise _damaged(self.paths[shard]) from error
+        return LabelledImage(row["id"], photo, labels if self._indices is None else self._indices[labels])
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """One version of a data set."""
+
+    name: str
+    folder: Location
+    manifest: Manifest
+
+    @classmethod
+    def open(cls, workspace: Workspace, reference: str) -> "Dataset":
+        """`reference` is NAME, for the version ingested last, or NAME@VERSION."""
+        name, _, version = reference.partition("@")
+        known = workspace.names("datasets")
+        if name not in known or not (workspace.dataset(name) / "latest.json").exists():
+            choose = f", or choose from {', '.join(known)}" if known and name not in known else ""
+            raise InputError(
+                name,
+                f"no data set of this name is in {workspace.store}.",
+                f"make one with `scenelab ingest SOURCE --name NAME`{choose}.",
+            )
+        folder = workspace.dataset(name)
+        version = version or Latest.read(folder / "latest.json").version
+        path = folder / "versions" / f"{version}.json"
+        if not re.fullmatch("[0-9a-f]+", version) or not path.exists():
+            versions = ", ".join(sorted(other.stem for other in path.parent.glob("*.json")))
+            raise InputError(reference, "the data set has no such version.", f"choose from {versions}.")
+        return cls(name, folder, Manifest.read(path))
+
+    @property
+    def reference(self) -> str:
+        return f"{self.name}@{self.manifest.version}"
+
+    def sizes(self) -> dict[str, int]:
+        return {
+            split: sum(shard.images for shard in shards) for split, shards in self.manifest.splits.items()
+        }
+
+    def images(self, splits: Sequence[str]) -> Images:
+        for split in splits:
+            if split not in self.manifest.splits:
+                raise InputError(
+                    self.name,
+                    f"the data set has no split {split!r}.",
+                    f"choose from {', '.join(self.manifest.splits)}, with --split or data.train_splits.",
+                )
+        shards = [shard for split in dict.fromkeys(splits) for shard in self.manifest.splits[split]]
+        images = Images(self.folder / "shards", shards)
+        with ThreadPoolExecutor(STREAMS) as pool:
+            for path, whole in zip(images.paths, pool.map(is_whole, images.paths), strict=True):
+                if not whole:
+                    raise _damaged(path)
+        return images
+
+
+def read_row(
+    shard: Location, row: int, columns: list[str] | None = None, content: pa.Buffer | None = None
+) -> dict[str, Any]:
+    """From `content`, if the shard's bytes are at hand."""
+    with _opened(shard, content) as file:
+        return file.read_row_group(row, columns, use_threads=False).to_pylist()[0]
+
+
+def count_pixels(shard: Location) -> np.ndarray:
+    """Of each class, over the shard's images."""
+    with _opened(shard) as file:
+        counts = file.read(["pixel_counts"], use_threads=False)["pixel_counts"].combine_chunks()
+        return counts.flatten().to_numpy().reshape(len(counts), -1).sum(axis=0)
+
+
+@contextmanager
+def _opened(shard: Location, content: pa.Buffer | None = None) -> Iterator[pq.ParquetFile]:
+    """A reader for one use, as threads that share a ParquetFile can crash the process."""
+    try:
+        if content is not None:
+            yield pq.ParquetFile(pa.BufferReader(content))
+        elif isinstance(shard, BucketPath):
+            source, footer = _open_in_bucket(shard)
+            yield pq.ParquetFile(source, metadata=footer, pre_buffer=True)
+        else:
+            yield pq.ParquetFile(shard)
+    except (OSError, pa.ArrowException) as error:
+        if _is_outage(shard, error):
+            raise
+        raise _damaged(shard) from error
+
+
+@lru_cache(1024)
+def _open_in_bucket(shard: BucketPath) -> tuple[pa.NativeFile, pq.FileMetaData]:
+    """A shard never changes, so its footer is kept, and an image then takes one request."""
+    source = shard.storage.open_input_file(str(shard.key))
+    return source, pq.read_metadata(source)
+
+
+def is_whole(shard: Location) -> bool:
+    path, storage = for_arrow(shard)
+    try:
+        return pq.read_metadata(path, filesystem=storage).num_rows > 0
+    except (OSError, pa.ArrowException) as error:
+        if _is_outage(shard, error):
+            raise
+        return False
+
+
+def _is_outage(shard: Location, error: Exception) -> bool:
+    return isinstance(shard, BucketPath) and "AWS Error" in str(error) and "NO_SUCH_KEY" not in str(error)
+
+
+def _damaged(shard: Location) -> InputError:
+    return InputError(shard, "this shard is missing or damaged.", "delete it, and ingest the source again.")

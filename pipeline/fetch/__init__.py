@@ -1,0 +1,1 @@
+"""From what the user names as a source to a folder on this computer: downloads, archives and the demo."""

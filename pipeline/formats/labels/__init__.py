@@ -1,0 +1,1 @@
+"""From label files to class indices: masks, polygons, legends and class tables."""

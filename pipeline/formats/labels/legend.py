@@ -1,0 +1,92 @@
+"""What the values of a mask mean."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+
+from scenelab.models.errors import InputError
+from scenelab.models.labels import VOID, Colour
+from scenelab.pipeline.formats.description import Description, MaskValue, value_text
+from scenelab.pipeline.formats.labels.palette import distinct_colours
+
+USUAL_VOID = (255, 65535)
+
+
+@dataclass(frozen=True)
+class Legend:
+    classes: list[str]
+    index_of: dict[MaskValue, int]
+    """The index of each value's class, or VOID."""
+    nearest: bool = False
+    """Whether any other value counts as the nearest of these."""
+
+    @classmethod
+    def numbered(cls, classes: Sequence[str], first: int = 0, void: Iterable[int] = ()) -> "Legend":
+        index_of: dict[MaskValue, int] = dict.fromkeys(void, VOID)
+        return cls(list(classes), index_of | {first + index: index for index in range(len(classes))})
+
+    @classmethod
+    def of(cls, names: Mapping[MaskValue, str]) -> "Legend":
+        indices = {name: index for index, name in enumerate(dict.fromkeys(names.values()))}
+        return cls(list(indices), {value: indices[name] for value, name in names.items()})
+
+    @cached_property
+    def values(self) -> dict[int, int]:
+        return {value: index for value, index in self.index_of.items() if isinstance(value, int)}
+
+    @cached_property
+    def colours(self) -> dict[Colour, int]:
+        return {value: index for value, index in self.index_of.items() if isinstance(value, tuple)}
+
+    def __getstate__(self) -> dict[str, object]:
+        """Without the cached tables, so that its fingerprint is the same before and after its first use."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def palette(self) -> list[Colour] | None:
+        """The classes' own colours, except black, which shows void."""
+        own = {index: colour for colour, index in reversed(self.colours.items()) if any(colour)}
+        others = distinct_colours(len(self.classes))
+        return [own.get(index, other) for index, other in enumerate(others)] if own else None
+
+    def described(self, description: Description) -> "Legend":
+        """This legend of a layout, with what dataset.yaml adds or replaces."""
+        legend = Legend.of(description.class_of) if description.class_of else self._renamed(description)
+        void = description.void_values()
+        if legend.colours and len(void) == 3 and all(isinstance(value, int) for value in void):
+            raise InputError(
+                description.path, "`void` may be three values or a colour.", 'write colours like "0 0 255".'
+            )
+        for value in void:
+            # Names that were merely listed may have been meant to start after the void value.
+            if (index := legend.index_of.get(value, VOID)) != VOID and (
+                isinstance(value, int) or description.class_of
+            ):
+                raise InputError(
+                    description.path,
+                    f"{value_text(value)} is void, and also the class {legend.classes[index]!r}.",
+                    "name that class in `void`, or give each class its value: `classes: {road: 1, sky: 2}`.",
+                )
+        index_of = legend.index_of | dict.fromkeys(void, VOID)
+        if legend.colours:  # among colours, a value that the user wrote is a grey
+            greys = [
+                value
+                for value in (*description.class_of, *void)
+                if isinstance(value, int) and 0 <= value < 256
+            ]
+            index_of = {(grey, grey, grey): index_of[grey] for grey in greys} | index_of
+        elif legend.values.get(255, VOID) == VOID or len(legend.classes) > 255:
+            index_of = (
+                dict.fromkeys(list[MaskValue](USUAL_VOID), VOID) | index_of
+            )  # else 65535 is a class's white in 16 bits
+        return replace(legend, index_of=index_of, nearest=description.nearest)
+
+    def _renamed(self, description: Description) -> "Legend":
+        """A plain list names the values from 0. Beside a colour table it can only give the order."""
+        if not description.names or description.names == self.classes:
+            return self
+        if not self.colours:
+            return Legend.numbered(description.names)
+        if set(description.names) != set(self.classes):
+            description.refuse_classes("a colour table names them otherwise")
+        order = [*map(description.names.index, self.classes), VOID]
+        return Legend(description.names, {value: order[index] for value, index in self.index_of.items()})

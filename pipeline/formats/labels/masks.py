@@ -1,0 +1,158 @@
+"""Label files that are pictures: of class indices, or of class colours."""
+
+from pathlib import Path
+
+import numpy as np
+
+from scenelab.models.labels import VOID, Colour, LabelMap
+from scenelab.pipeline.formats.description import TRANSPARENT, parse_value, value_text
+from scenelab.pipeline.formats.labels.legend import Legend
+from scenelab.pipeline.formats.labels.mask_values import Mask
+from scenelab.pipeline.formats.problems import AmbiguousMask, LossyMask, UnknownValue
+
+UNLISTED_COLOUR_SHARE = 0.001  # CamVid has a frame with 175 stray pixels, 0.03% of it
+SMALLEST_GAP = 16  # levels between two values, for `nearest` to tell them apart
+UNKNOWN = -2
+
+
+def read_mask(path: Path, legend: Legend) -> LabelMap:
+    mask = Mask.open(path)
+    if mask.is_lossy and not legend.nearest:
+        raise LossyMask(
+            path,
+            "it is saved as JPEG, or with such compression, which changes label values.",
+            "export the masks again as PNG. If their values lie far apart, as 0 and 255 do, give them "
+            "under `classes` in dataset.yaml and add the line `nearest: true`.",
+        )
+    used = mask.opaque_counts() if TRANSPARENT in legend.index_of else mask.counts
+    if mask.transparent is not None and TRANSPARENT not in legend.index_of:
+        _check_transparency(path, mask)
+    labels = _classes_of_values(path, mask, used, legend).astype(np.int16)[mask.places]
+    if mask.transparent is not None and TRANSPARENT in legend.index_of:
+        labels[mask.transparent] = legend.index_of[TRANSPARENT]
+    return labels
+
+
+def _check_transparency(path: Path, mask: Mask) -> None:
+    """Transparency can be ignored only where it repeats the values: just one is hidden, and wholly."""
+    opaque = mask.opaque_counts()
+    hidden = np.flatnonzero(opaque < mask.counts)
+    if len(hidden) > 1 or opaque[hidden[0]]:
+        raise AmbiguousMask(
+            path,
+            "it has transparent pixels, which could be a class or void.",
+            "in dataset.yaml, write `background: transparent` under `classes`, or `void: [transparent]`.",
+        )
+
+
+def _classes_of_values(path: Path, mask: Mask, used: np.ndarray, legend: Legend) -> np.ndarray:
+    def known(found: np.ndarray) -> bool:
+        return not used[found == UNKNOWN].any()
+
+    if mask.is_lossy and mask.colours is not None:
+        return _nearest(path, mask.colours, legend)
+    by_colour = None
+    if legend.colours and (colours := _colours(mask)) is not None:
+        by_colour = np.array([legend.colours.get(colour, UNKNOWN) for colour in _tuples(colours)])
+        if known(by_colour):
+            return by_colour
+    readings = _readings(path, mask, legend)
+    by_value = [np.array([legend.values.get(v, UNKNOWN) for v in values.tolist()]) for values in readings]
+    if fitting := [found for found in by_value if known(found)]:
+        if mask.mode == "P" and not np.array_equal(fitting[0][used > 0], fitting[-1][used > 0]):
+            raise AmbiguousMask(
+                path,
+                "its palette's indices and grey levels differ, and either could be the classes.",
+                'save it without a palette, or give the classes\' greys in dataset.yaml: `road: "#010101"`.',
+            )
+        return fitting[0]
+    if legend.nearest and (colours := _colours(mask)) is not None:
+        return _nearest(path, colours, legend)
+    if by_colour is not None:
+        if used[by_colour == UNKNOWN].sum() <= UNLISTED_COLOUR_SHARE * used.sum():
+            return np.where(by_colour == UNKNOWN, VOID, by_colour)
+        raise _unlisted_colours(path, mask, np.where(by_colour == UNKNOWN, used, 0))
+    if not readings:
+        raise UnknownValue(
+            path,
+            "it holds colours, and the classes are given as values.",
+            'save it with class indices, or give colours in dataset.yaml: `classes: {road: "#804080"}`.',
+        )
+    raise _unknown_value(path, mask, readings[0], (by_value[0] == UNKNOWN) & (used > 0), legend)
+
+
+def _colours(mask: Mask) -> np.ndarray | None:
+    if mask.colours is None and mask.stored is not None and mask.mode.startswith("I;16"):
+        return (mask.stored[:, None] / 257).round().astype(int).repeat(3, axis=1)
+    return mask.colours
+
+
+def _tuples(colours: np.ndarray) -> list[Colour]:
+    return [(red, green, blue) for red, green, blue in colours.tolist()]
+
+
+def _readings(path: Path, mask: Mask, legend: Legend) -> list[np.ndarray]:
+    """The values that the values may have had before the file was saved, the likeliest first."""
+    stored, greys = mask.stored, mask.greys()
+    if stored is None:
+        return [] if greys is None or legend.colours else [greys]
+    if mask.mode == "P":  # an optimiser may store a grey picture with a palette
+        return [stored] if greys is None else [stored, greys]
+    if mask.mode == "1" and legend.values.get(255, VOID) == VOID and 1 in legend.values:
+        if len(legend.classes) > 2 and stored.any():
+            raise AmbiguousMask(
+                path,
+                f"it has one bit a pixel, and there are {len(legend.classes)} classes.",
+                "save it with 8 bits, or give white its class in dataset.yaml: `classes: {road: 255}`.",
+            )
+        return [stored // 255]
+    if mask.colours is None:  # an editor multiplies by 257 on its way to 16 bits
+        return [stored, stored / 257]
+    if len(legend.classes) > 255 and legend.values.get(255) == 255 and stored[-1] == 255:
+        raise AmbiguousMask(
+            path,
+            "in an 8-bit file, 255 may be void or a class, as there are more than 255 classes.",
+            "save it as a 16-bit PNG, with 65535 for void.",
+        )
+    return [stored]
+
+
+def _nearest(path: Path, colours: np.ndarray, legend: Legend) -> np.ndarray:
+    table = legend.colours or {(v, v, v): index for v, index in legend.values.items() if v < 256}
+    listed, indices = np.array(list(table)).reshape(-1, 3), np.array(list(table.values()))
+    gaps = np.abs(listed[:, None] - listed).max(axis=2)[indices[:, None] != indices]
+    if not table or gaps.min(initial=255) < SMALLEST_GAP:
+        raise LossyMask(
+            path,
+            f"its values have changed, and `nearest` needs the classes' to be {SMALLEST_GAP} levels apart.",
+            "give their true values, as in `classes: {background: 0, object: 255}`, or export it as PNG.",
+        )
+    return indices[((listed**2).sum(axis=1) - 2 * colours @ listed.T).argmin(axis=1)]
+
+
+def _unlisted_colours(path: Path, mask: Mask, counts: np.ndarray) -> UnknownValue:
+    colours = _colours(mask)
+    assert colours is not None
+    commonest = _tuples(colours)[counts.argmax()]
+    return UnknownValue(
+        path,
+        f"{counts.sum()} pixels have colours that are not listed, most often {commonest}.",
+        f"list the colour, or write `void: [{value_text(commonest)}]` in dataset.yaml. "
+        "If the mask's edges are smoothed, write `nearest: true` there.",
+    )
+
+
+def _unknown_value(
+    path: Path, mask: Mask, values: np.ndarray, stray: np.ndarray, legend: Legend
+) -> UnknownValue:
+    y, x = np.unravel_index(stray[mask.places].argmax(), mask.places.shape)
+    value, count = f"{values[mask.places[y, x]]:g}", len(legend.classes)
+    numbered = all(legend.values.get(index) == index for index in range(count))
+    expected = f"use 0 to {count - 1} for the {count} classes" if numbered else "use the classes' values"
+    return UnknownValue(
+        path,
+        f"the value {value} at x={x}, y={y} is no class (such pixels: {mask.counts[stray].sum()}).",
+        f"{expected}. Or, in dataset.yaml, give it a class under `classes`, or write `void: [{value}]`."
+        if parse_value(value) is not None
+        else f"{expected}, which are whole numbers.",
+    )

@@ -1,0 +1,149 @@
+"""The legend of a user's own masks: from the files that state it, and from a look at all masks together."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from scenelab.models.labels import VOID, Colour
+from scenelab.pipeline.formats.base import MOST_CLASSES, Reading
+from scenelab.pipeline.formats.description import TRANSPARENT, Description, MaskValue, value_text
+from scenelab.pipeline.formats.labels.legend import USUAL_VOID, Legend
+from scenelab.pipeline.formats.labels.mask_values import Mask
+from scenelab.pipeline.formats.problems import Assumption, Problem, UnclearClasses
+
+MOST_SUGGESTED = 40
+_WHERE = "in this file, or in any file that you pass with --dataset-yaml"
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Of one mask."""
+
+    pixels: dict[MaskValue, int] = field(default_factory=dict)
+    """The pixels of its commonest values."""
+    palette: dict[int, Colour] = field(default_factory=dict)
+    """The entries that it uses, if it has a palette."""
+    is_lossy: bool = False
+
+
+def survey(path: Path) -> Survey:
+    try:
+        mask = Mask.open(path)
+    except Problem:
+        return Survey()  # reported when the mask is read
+    colours = [] if mask.colours is None else [(r, g, b) for r, g, b in mask.colours.tolist()]
+    greys, shown = mask.greys(), list[MaskValue](colours)
+    if mask.mode == "1" and mask.stored is not None:
+        shown = (mask.stored // 255).tolist()
+    elif (values := greys if greys is not None else mask.stored) is not None:
+        shown = [int(value) if value % 1 == 0 else VOID for value in values.tolist()]
+    is_indexed = mask.mode == "P" and greys is None
+    counts = Counter(dict(zip(shown, mask.counts.tolist(), strict=True)))
+    palette = (
+        dict(zip(mask.stored.tolist(), colours, strict=True))
+        if is_indexed and mask.stored is not None
+        else {}
+    )
+    return Survey(
+        dict(counts.most_common(MOST_CLASSES if mask.colours is None else 256)), palette, mask.is_lossy
+    )
+
+
+def own_legend(stated: Legend | None, masks: list[Path], reading: Reading) -> tuple[Legend, list[Problem]]:
+    description = reading.description
+    legend = (stated or Legend([], {})).described(description)
+    if (
+        legend.colours
+        or TRANSPARENT in legend.index_of
+        or (description.class_of and legend.values.get(255) != VOID)
+    ):
+        return legend, []
+    surveys = dict(zip(masks, reading.parallel(survey, masks), strict=True))
+    problems = [] if description.class_of else _palette_conflicts(surveys)
+    if legend.classes:
+        return legend, problems + _doubts_about_255(legend, surveys, description)
+    legend, remarks = _unnamed(list(surveys.values()), description)
+    return legend, problems + remarks
+
+
+def _palette_conflicts(surveys: dict[Path, Survey]) -> list[Problem]:
+    """An editor that fits a palette to each picture numbers the same colour differently in each."""
+    entries = {entry: path for path, found in surveys.items() for entry in found.palette.items()}
+    indices, colours = (Counter(entry[side] for entry in entries) for side in (0, 1))
+    varying = [(index, colour) for index, colour in entries if indices[index] > 1]
+    fix = f"if colours tell the classes, write this in dataset.yaml:{_lines(list(colours)[:MOST_SUGGESTED])}"
+    for index, colour in varying:
+        if colours[colour] > 1:
+            cause = f"the colour {colour} has the index {index} in its palette, and another in other masks."
+            return [UnclearClasses(entries[index, colour], cause, fix)]
+    cause = "its palette differs from other masks'. The indices are read, and not the colours."
+    return [Assumption(entries[entry], cause, fix) for entry in varying[:1]]
+
+
+def _doubts_about_255(legend: Legend, surveys: dict[Path, Survey], description: Description) -> list[Problem]:
+    binary = [path for path, found in surveys.items() if found.pixels.keys() in ({0, 255}, {0, 65535})]
+    if not binary or legend.values.get(255) != VOID or set(USUAL_VOID) & set(description.void_values()):
+        return []
+    names = legend.classes if len(legend.classes) > 1 else ["background", *legend.classes]
+    cause = "it holds only 0 and 255, and 255 may be void or the object."
+    fix = (
+        f"in dataset.yaml, write `classes: {{{names[0]!r}: 0, {names[1]!r}: VALUES}}` for the object, "
+        "or `void: [255]`."
+    )
+    others = [found.pixels.keys() - {0} for found in surveys.values() if not found.is_lossy]
+    if not any(shown & legend.values.keys() - set(USUAL_VOID) for shown in others):
+        return [UnclearClasses(binary[0], cause, fix.replace("VALUES", "255"))]
+    if len(legend.classes) == 2 and not any(len(shown) > 1 for shown in others):
+        cause += f" Other masks hold 0 and 1, so it is taken as void, in {len(binary)} masks."
+        return [Assumption(binary[0], cause, fix.replace("VALUES", "[1, 255]"))]
+    return []
+
+
+def _unnamed(surveys: list[Survey], description: Description) -> tuple[Legend, list[Problem]]:
+    """Values that count up from 0 are class indices. Anything else needs the user's word."""
+    pixels: Counter[MaskValue] = Counter()
+    for found in surveys:
+        pixels.update(found.pixels)
+    if not pixels:
+        return Legend([], {}), []
+    void = set(description.void_values())
+    shown = [value for value in pixels if value not in void]
+    if any(isinstance(value, tuple) for value in shown):
+        shown = list(
+            dict.fromkeys((value, value, value) if isinstance(value, int) else value for value in shown)
+        )
+    values = sorted(value for value in shown if isinstance(value, int) and value not in USUAL_VOID)
+    counted = [value for value in range(len(values) + len(void)) if value not in void][: len(values)]
+    smoothed = any(found.is_lossy for found in surveys)
+    if len(values) > (0 if void else 1) and values == counted and values[-1] < 254 and not smoothed:
+        as_void = ", and 255 is void" if 255 in shown else ""
+        return Legend.of({value: str(value) for value in values}).described(description), [
+            Assumption(
+                description.path,
+                f"the classes have no names, so they are called {values[0]} to {values[-1]}{as_void}.",
+                f"write a line like `classes: [background, road]` {_WHERE}.",
+            )
+        ]
+    if smoothed := smoothed or len(shown) > MOST_SUGGESTED:
+        shown = [
+            value for value, count in pixels.most_common(MOST_SUGGESTED) if count > 0.01 * pixels.total()
+        ]
+    shown.sort(key=lambda value: (str(type(value)), value))
+    cause = "nothing says what the masks' values or colours mean."
+    fix = f"write this, with your own names, {_WHERE}:{_lines(shown)}"
+    if set(shown) == {0, 255}:
+        cause = "the masks hold only 0 and 255, and 255 may be void or the object."
+        fix = f"for the object, write `classes: {{background: 0, object: 255}}` {_WHERE}."
+    if smoothed:
+        fix += "\n  nearest: true  # as the masks are smoothed or saved as JPEG"
+    # Until then each value is a class, so that the masks' other faults show in the same pass.
+    provisional = Legend.of({value: value_text(value).strip('"') for value in shown})
+    provisional = replace(
+        provisional, index_of=provisional.index_of | dict.fromkeys(void, VOID), nearest=smoothed
+    )
+    return provisional, [UnclearClasses(description.path, cause, fix)]
+
+
+def _lines(shown: Sequence[MaskValue]) -> str:
+    return "\n  classes:" + "".join(f"\n    class{i}: {value_text(value)}" for i, value in enumerate(shown))

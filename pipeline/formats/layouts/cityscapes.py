@@ -1,0 +1,93 @@
+"""Cityscapes (Cordts et al.): the fine annotations, as the 19 classes of its benchmark."""
+
+from functools import partial
+from pathlib import Path
+
+from scenelab.models.labels import VOID, Colour
+from scenelab.pipeline.formats.base import Format, Listing, Reading, Sample
+from scenelab.pipeline.formats.description import MaskValue
+from scenelab.pipeline.formats.labels.legend import Legend
+from scenelab.pipeline.formats.labels.masks import read_mask
+from scenelab.pipeline.formats.problems import Assumption, Problem
+from scenelab.pipeline.formats.tree import files
+from scenelab.pipeline.formats.tree.pairing import Named, named, pair
+
+# In the order of their trainIds, each with its labelId and its colour. The other labelIds, to 33, are void.
+CLASSES: dict[str, tuple[int, Colour]] = {
+    "road": (7, (128, 64, 128)),
+    "sidewalk": (8, (244, 35, 232)),
+    "building": (11, (70, 70, 70)),
+    "wall": (12, (102, 102, 156)),
+    "fence": (13, (190, 153, 153)),
+    "pole": (17, (153, 153, 153)),
+    "traffic light": (19, (250, 170, 30)),
+    "traffic sign": (20, (220, 220, 0)),
+    "vegetation": (21, (107, 142, 35)),
+    "terrain": (22, (152, 251, 152)),
+    "sky": (23, (70, 130, 180)),
+    "person": (24, (220, 20, 60)),
+    "rider": (25, (255, 0, 0)),
+    "car": (26, (0, 0, 142)),
+    "truck": (27, (0, 0, 70)),
+    "bus": (28, (0, 60, 100)),
+    "train": (31, (0, 80, 100)),
+    "motorcycle": (32, (0, 0, 230)),
+    "bicycle": (33, (119, 11, 32)),
+}
+_IDS: dict[MaskValue, int] = {label_id: index for index, (label_id, _) in enumerate(CLASSES.values())}
+_LEGENDS = {
+    "_gtfine_labelids": Legend(list(CLASSES), dict.fromkeys(list[MaskValue](range(34)), VOID) | _IDS),
+    "_gtfine_labeltrainids": Legend.numbered(list(CLASSES)),
+}
+
+
+def _folder(root: Path, name: str) -> Path | None:
+    """Each of the two archives may have been unpacked into a folder named after it."""
+    return files.child(root, name) or files.child(files.place(root, f"{name}_trainvaltest"), name)
+
+
+def _ending_in(folder: Path, ending: str) -> Named:
+    found = named(files.files_under(folder), folder)
+    return [(key[: -len(ending)], path) for key, path in found if key.lower().endswith(ending)]
+
+
+def _list(root: Path, reading: Reading) -> Listing:
+    images, masks = (_folder(root, name) or root / name for name in ("leftImg8bit", "gtFine"))
+    # A whole set of trainIds was made for training. Values in dataset.yaml are labelIds.
+    endings = list(_LEGENDS)[:: 1 if reading.description.class_of else -1]
+    ending = max(endings, key=lambda ending: len(_ending_in(masks, ending)))
+    legend = _LEGENDS[ending].described(reading.description)
+    pairs, problems = pair(_ending_in(images, "_leftimg8bit"), _ending_in(masks, ending))
+    read = partial(read_mask, legend=legend)
+    samples = [
+        Sample(
+            key.partition("/")[0].lower() if "/" in key else "train",
+            key.rpartition("/")[2],
+            image,
+            label,
+            read,
+        )
+        for key, image, label in pairs
+    ]
+    test = [sample for sample in samples if sample.split == "test"]
+    if test and all(map(_is_withheld, test[:2])):
+        samples = [sample for sample in samples if sample.split != "test"]
+        problems.append(
+            Assumption(
+                masks / "test", "these labels are withheld, so the split is left out.", "evaluate on val."
+            )
+        )
+    palette = None if reading.description.names else [colour for _, colour in CLASSES.values()]
+    return Listing(legend.classes, samples, palette, problems)
+
+
+def _is_withheld(sample: Sample) -> bool:
+    try:
+        return bool((sample.read_label(sample.label) == VOID).all())
+    except Problem:
+        return False  # reported when the sample is read
+
+
+CITYSCAPES = Format(
+    "leftImg8bit/ and gtFine/", lambda root: all(_folder(root, n) for n in ("leftImg8bit", "gtFine")), _list
+)

@@ -1,0 +1,204 @@
+"""COCO's instance and panoptic annotations: which images, classes and segments a source has."""
+
+import difflib
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path, PureWindowsPath
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field, PositiveInt, StringConstraints
+
+from scenelab.models.errors import InputError
+from scenelab.models.labels import LabelMap
+from scenelab.pipeline.formats.base import Format, Listing, Reading, Sample
+from scenelab.pipeline.formats.labels.polygons import BACKGROUND, Outline, draw_instances, read_panoptic
+from scenelab.pipeline.formats.problems import Assumption, Unpaired
+from scenelab.pipeline.formats.tree import files
+from scenelab.pipeline.formats.tree.coco_files import (
+    annotation_files,
+    find_picture,
+    pictures_by_name,
+    split_files,
+)
+from scenelab.pipeline.formats.tree.json_files import read_json
+
+Id = int | str
+
+
+class _Image(BaseModel):
+    id: Id
+    file_name: str = Field(min_length=1)
+    height: PositiveInt
+    width: PositiveInt
+
+
+class _Category(BaseModel):
+    id: Id
+    name: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+
+
+class _Segment(BaseModel):
+    id: Id = 0
+    category_id: Id
+    iscrowd: bool = False
+    segmentation: Any = None
+    """Checked when it is drawn, in a Ray task."""
+
+
+class _Annotation(_Segment):
+    """An instance, or all panoptic segments of an image."""
+
+    image_id: Id
+    category_id: Id = -1
+    file_name: str = ""
+    segments_info: list[_Segment] | None = None
+
+    def segments(self) -> list[_Segment]:
+        return [self] if self.segments_info is None else self.segments_info
+
+
+class _Content(BaseModel):
+    images: list[_Image]
+    annotations: list[_Annotation]
+    categories: list[_Category]
+
+
+@dataclass(frozen=True)
+class _Split:
+    name: str
+    file: Path
+    images: Path
+    content: _Content
+
+
+def _list(root: Path, reading: Reading, kind: str) -> Listing:
+    reading.description.refuse_classes("the annotations name them")
+    selection, (found, problems) = reading.selection, split_files(root, kind)
+    splits = [
+        _Split(name, *paths, read_json(paths.annotations, _Content, "COCO")) for name, paths in found.items()
+    ]
+    # Ids have gaps and may differ between files, so a class is known by its name.
+    known = list(dict.fromkeys(category.name for split in splits for category in split.content.categories))
+    for name in selection.categories:
+        if name not in known:
+            nearest = difflib.get_close_matches(name, known, n=1, cutoff=0) or ["none"]
+            raise InputError(
+                splits[0].file,
+                f"it has no category {name!r}.",
+                f"did you mean {nearest[0]}? Repeat --category for each one.",
+            )
+    chosen = selection.categories or known
+    has_background = kind == "instances" or bool(selection.categories)
+    classes = list(dict.fromkeys(["background", *chosen] if has_background else chosen))
+    wanted = {classes.index(name) for name in chosen}
+    pictures = {split.images: pictures_by_name(split.images, root) for split in splits}
+    unlisted = {path for by_name in pictures.values() for path in by_name.values()}
+    samples = []
+    for split in splits:
+        indices = {c.id: classes.index(c.name) for c in split.content.categories if c.name in chosen}
+        for key, image, annotations in _by_image(split):
+            path = find_picture(image.file_name, pictures[split.images])
+            unlisted -= {path}
+            shown = {indices.get(s.category_id) for annotation in annotations for s in annotation.segments()}
+            if not {None: True, "any": bool(shown & wanted), "all": shown >= wanted}[selection.containing]:
+                continue
+            if path:
+                label, read = _LABELS[kind](split, image, annotations, indices)
+                samples.append(Sample(split.name, key, path, label, read, opens_label=label != split.file))
+            else:
+                missing, cause = (
+                    _relative(image.file_name),
+                    f"{split.file.name} lists it, and it is not there.",
+                )
+                problems.append(
+                    Unpaired(split.images / missing, cause, "add it, or remove it from that file.")
+                )
+    if unlisted:
+        cause = f"images that no annotation file lists are left out (images: {len(unlisted)})."
+        problems.append(Assumption(min(unlisted), cause, "export the annotations again, if they belong."))
+    if selection.containing and not samples and not problems:
+        raise InputError(
+            root,
+            f"no image shows {selection.containing} of the {len(wanted)} chosen categories.",
+            "choose others with --category, or leave --containing out.",
+        )
+    # COCO's own splits have years in their names.
+    is_own_data = not any(split.file.stem[-4:].isdecimal() for split in splits)
+    return Listing(classes, samples, problems=problems, needs_validation=is_own_data)
+
+
+def _by_image(split: _Split) -> list[tuple[str, _Image, list[_Annotation]]]:
+    content, fix = split.content, "correct the file, or export it again."
+    keys = [files.plain_text(_relative(image.file_name)).rsplit(".", 1)[0] for image in content.images]
+    images, categories = ({entry.id for entry in part} for part in (content.images, content.categories))
+    if len(images) < len(keys) or len(set(keys)) < len(keys):
+        raise InputError(split.file, "two of its images have the same id or the same name.", fix)
+    if len(categories) < len(content.categories):
+        raise InputError(split.file, "two of its categories have the same id.", fix)
+    grouped = defaultdict(list)
+    for annotation in content.annotations:
+        if annotation.image_id not in images:
+            raise InputError(
+                split.file, f"it annotates the image {annotation.image_id!r}, and does not list it.", fix
+            )
+        for segment in annotation.segments():
+            if segment.category_id not in categories:
+                raise InputError(split.file, f"the annotation {segment.id} has no listed category_id.", fix)
+        grouped[annotation.image_id].append(annotation)
+    return [(key, image, grouped[image.id]) for key, image in zip(keys, content.images, strict=True)]
+
+
+def _relative(file_name: str) -> str:
+    return PureWindowsPath(file_name).as_posix()
+
+
+Label = tuple[Path, Callable[[Path], LabelMap]]
+
+
+def _instance_label(
+    split: _Split, image: _Image, annotations: list[_Annotation], indices: dict[Id, int]
+) -> Label:
+    outlines = [
+        Outline(annotation.id, indices[annotation.category_id], annotation.iscrowd, annotation.segmentation)
+        for annotation in annotations
+        if annotation.category_id in indices
+    ]
+    return split.file, partial(draw_instances, outlines=outlines, size=(image.height, image.width))
+
+
+def _panoptic_label(
+    split: _Split, image: _Image, annotations: list[_Annotation], indices: dict[Id, int]
+) -> Label:
+    if len(annotations) != 1 or not annotations[0].file_name:
+        raise InputError(
+            split.file,
+            f"{image.file_name} needs one annotation that names its PNG.",
+            "export the file again.",
+        )
+    segments = {
+        str(segment.id): indices.get(segment.category_id, BACKGROUND) for segment in annotations[0].segments()
+    }
+    return split.file.with_suffix("") / _relative(annotations[0].file_name), partial(
+        read_panoptic, segments=segments
+    )
+
+
+_LABELS = {"instances": _instance_label, "panoptic": _panoptic_label}
+
+
+def _format(kind: str, shape: str) -> Format:
+    return Format(
+        shape,
+        lambda root: bool(annotation_files(root, kind)),
+        partial(_list, kind=kind),
+        has_masks=False,
+        selects=True,
+    )
+
+
+COCO = _format("instances", "annotations/instances_<split>.json and <split>/")
+COCO_PANOPTIC = _format(
+    "panoptic", "annotations/panoptic_<split>.json, annotations/panoptic_<split>/ and <split>/"
+)

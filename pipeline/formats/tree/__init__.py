@@ -1,0 +1,1 @@
+"""A source's files and folders: finding them, pairing them, and the splits in their names."""

@@ -1,0 +1,102 @@
+"""Where COCO's annotation files and their images lie: in its own release, and in labelling tools' exports."""
+
+import re
+from collections import Counter
+from pathlib import Path, PureWindowsPath
+from typing import NamedTuple
+
+from scenelab.models.errors import InputError
+from scenelab.pipeline.formats.problems import Assumption, Problem
+from scenelab.pipeline.formats.tree import files
+from scenelab.pipeline.formats.tree.json_files import has_keys
+from scenelab.pipeline.formats.tree.splits import SPLIT_WORDS, split_names, words
+
+MOST_FILES = 8  # more JSON files in one folder are one for each image, and so not COCO's
+
+
+class SplitFiles(NamedTuple):
+    annotations: Path
+    images: Path
+
+
+def annotation_files(root: Path, kind: str) -> list[Path]:
+    folder = files.place(root, "annotations")
+    paths = files.children(folder) if folder.is_dir() else []
+    released = [path for path in paths if re.fullmatch(rf"{kind}_.+\.json", path.name, re.IGNORECASE)]
+    if released or kind != "instances":
+        return released
+    splits = [folder for folder in files.subfolders(root) if folder.name.lower() in SPLIT_WORDS]
+    groups = [
+        files.with_suffix(entries, ".json") for entries in (paths, *map(files.children, (root, *splits)))
+    ]
+    candidates = [path for group in groups if len(group) <= MOST_FILES for path in group]
+    return [p for p in candidates if has_keys(p, "images", "categories") and not has_keys(p, "segments_info")]
+
+
+def _split_name(path: Path, root: Path, kind: str) -> str:
+    if path.stem.lower().startswith(f"{kind}_"):
+        return path.stem.partition("_")[2]
+    found = [word for part in path.relative_to(root).parts for word in words(part) if word in SPLIT_WORDS]
+    return found[0] if found else "default"
+
+
+def _image_folder(path: Path, root: Path, name: str) -> Path | None:
+    shared = files.place(root, "images")
+    for folder in (*files.subfolders(root), *(files.subfolders(shared) if shared.is_dir() else ())):
+        if SPLIT_WORDS.get(folder.name.lower(), folder.name.lower()) == SPLIT_WORDS.get(
+            name.lower(), name.lower()
+        ):
+            return folder
+    if shared.is_dir() and (name == "default" or not all(entry.is_dir() for entry in files.children(shared))):
+        return shared
+    return root if path.parent == root else None
+
+
+def pictures_by_name(folder: Path, root: Path) -> dict[str, Path]:
+    """By each way in which `file_name` may give them: from `folder`, from `root`, or by a unique name."""
+    paths = [path for path in files.walk(folder) if files.is_picture(path)]
+    uses = Counter(_spelling(path.name) for path in paths)
+    unique = {name: path for path in paths if uses[name := _spelling(path.name)] == 1}
+    return unique | {
+        _spelling(str(path.relative_to(base))): path for base in (root, folder) for path in paths
+    }
+
+
+def find_picture(file_name: str, pictures: dict[str, Path]) -> Path | None:
+    """Label Studio writes its server's paths, so leading folders are dropped until the rest is known."""
+    parts = _spelling(file_name).split("/")
+    return next(filter(None, (pictures.get("/".join(parts[start:])) for start in range(len(parts)))), None)
+
+
+def _spelling(file_name: str) -> str:
+    return files.plain_text(PureWindowsPath(file_name).as_posix()).casefold()
+
+
+def split_files(root: Path, kind: str) -> tuple[dict[str, SplitFiles], list[Problem]]:
+    found: dict[str, SplitFiles] = {}
+    doubts: list[Problem] = []
+    for path in annotation_files(root, kind):
+        name = _split_name(path, root, kind)
+        if name in found:
+            raise InputError(
+                path,
+                f"it is for the same split as {found[name].annotations.name}.",
+                "put train, val or test in their names, or remove one.",
+            )
+        if folder := _image_folder(path, root, name):
+            found[name] = SplitFiles(path, folder)
+        else:  # COCO's annotations come in one archive, and each split's images in another
+            doubts.append(
+                Assumption(path, f"it is left out, as there is no folder {name}.", "add its images.")
+            )
+    if not found:
+        raise InputError(
+            root,
+            "it has no annotations with a folder of their images.",
+            f"for annotations/{kind}_train2017.json, unpack the images to train2017 or images/train2017.",
+        )
+    short = [re.sub(r"(?<=\D)\d{4}$", "", name).lower().replace("default", "train") for name in found]
+    # With two years at hand the splits keep them, as one year's train holds images of another's val.
+    names = short if len(set(short)) == len(short) else list(found)
+    usual = split_names(set(names))
+    return {usual[name]: entry for name, entry in zip(names, found.values(), strict=True)}, doubts

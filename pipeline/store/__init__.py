@@ -1,0 +1,1 @@
+"""Files in a folder or a bucket: paths, locks, digests and the YAML that users type."""

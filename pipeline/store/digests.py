@@ -1,0 +1,8 @@
+"""Digests, from which versions and runs take their names."""
+
+import hashlib
+import json
+
+
+def digest(content: object) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()

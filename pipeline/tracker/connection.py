@@ -1,0 +1,96 @@
+"""The connection to MLflow's store, and its absence."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+from unittest.mock import patch
+from urllib.parse import quote
+
+from filelock import FileLock
+
+from scenelab.models.errors import ExplainedError
+from scenelab.models.waiting import waiting
+from scenelab.pipeline.store.credentials import without_secrets
+from scenelab.pipeline.tracker.moved_store import follow_move
+from scenelab.pipeline.workspace import Workspace
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+log = logging.getLogger(__name__)
+
+SETTINGS = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",  # its own seven would take four minutes
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+}
+
+
+def apply_settings() -> None:
+    """Before MLflow is imported, which reads the first of them. The user's own values stand."""
+    for name, value in SETTINGS.items():
+        os.environ.setdefault(name, value)
+
+
+def tracking_uri(workspace: Workspace) -> str:
+    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{quote(str(workspace.root / 'mlflow.db'))}"
+
+
+def connect(workspace: Workspace) -> "MlflowClient":
+    apply_settings()
+    workspace.root.mkdir(parents=True, exist_ok=True)
+    is_own = not os.environ.get("MLFLOW_TRACKING_URI")
+    if is_own and workspace.bucket and not (workspace.root / "mlflow.db").exists():
+        log.warning("Runs are tracked on this computer only. To share them, set MLFLOW_TRACKING_URI")
+    # Two processes must not both create the database.
+    with waiting("Opening MLflow"), FileLock(workspace.root / ".mlflow.lock"):
+        from mlflow import MlflowClient
+
+        client = MlflowClient(tracking_uri(workspace), tracking_uri(workspace))
+        if is_own:
+            follow_move(workspace.root)
+        return client
+
+
+def outage_errors() -> tuple[type[Exception], ...]:
+    """What a server's or a database's absence raises."""
+    apply_settings()
+    from mlflow.exceptions import MlflowException
+    from sqlalchemy.exc import OperationalError
+
+    return MlflowException, OperationalError, OSError
+
+
+@contextmanager
+def reachable(workspace: Workspace) -> Iterator[None]:
+    """Explains MLflow's absence, where a command cannot do without it."""
+    try:
+        yield
+    except outage_errors() as error:
+        raise unreachable(workspace, error) from error
+
+
+def unreachable(workspace: Workspace, error: Exception) -> ExplainedError:
+    reason = "it does not answer" if "API request to" in str(error) else str(error).strip().partition("\n")[0]
+    return ExplainedError(
+        f"MLflow at {without_secrets(tracking_uri(workspace))}",
+        f"{reason.rstrip('.')}.",
+        "check MLFLOW_TRACKING_URI, its server and your access to it, and repeat the command.",
+    )
+
+
+@contextmanager
+def as_default_store(workspace: Workspace) -> Iterator[None]:
+    """For MLflow's functions that take no client. Its setters also write to the environment."""
+    apply_settings()
+    import mlflow
+
+    before = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
+    with patch.dict(os.environ):
+        mlflow.set_tracking_uri(tracking_uri(workspace))
+        try:
+            yield
+        finally:
+            mlflow.set_tracking_uri(before)

@@ -1,0 +1,114 @@
+"""A registered model in MLflow, and its alias `champion`."""
+
+import os
+from contextlib import AbstractContextManager
+from typing import Any
+
+from scenelab.models.errors import InputError
+from scenelab.pipeline.store.locks import locked
+from scenelab.pipeline.tracker.connection import as_default_store, connect
+from scenelab.pipeline.tracker.model_lookup import find_model
+from scenelab.pipeline.tracker.runs import Tracker
+from scenelab.pipeline.training.run_folder import RunFolder, RunRecord
+from scenelab.pipeline.workspace import Workspace, checked_model_name
+
+ALIAS = "champion"
+REPLACED_TAG = "scenelab.replaced"
+RUN_TAG = "scenelab.run"
+
+
+class Registry:
+    def __init__(self, workspace: Workspace, name: str) -> None:
+        if workspace.bucket and not os.environ.get("MLFLOW_TRACKING_URI"):
+            raise InputError(
+                workspace.store,
+                "a bucket cannot hold MLflow's database, so only this computer would know the champion.",
+                "set MLFLOW_TRACKING_URI to an MLflow server.",
+            )
+        self.workspace, self.name = workspace, checked_model_name(name)
+        self.folder = workspace.store / "retraining" / name
+        self.client = connect(workspace)
+
+    def locked(self) -> AbstractContextManager[None]:
+        return locked(self.folder, "another process is retraining this model.", "wait for it.")
+
+    def moving(self) -> AbstractContextManager[None]:
+        """Held for the moment in which the alias is read and moved."""
+        return locked(self.folder / ALIAS, "another process is moving it just now.", "repeat the command.")
+
+    def uri(self, version: int) -> str:
+        return f"models:/{self.name}/{version}"
+
+    def champion(self) -> int | None:
+        model = self._model()
+        return int(model.aliases[ALIAS]) if model and ALIAS in model.aliases else None
+
+    def register(self, run: str, reason: str) -> int:
+        """The version that holds this run's model. It is made only once."""
+        from mlflow.exceptions import MlflowException
+
+        folder = RunFolder(self.workspace.run(run))
+        model = find_model(self.workspace, run)
+        record = RunRecord.read(folder.record)
+        if self._model() is None:
+            self.client.create_registered_model(self.name)
+        for version in self.versions():
+            if version.run_id == record.mlflow_run_id:
+                return int(version.version)
+        if (tracker := Tracker.open(self.workspace, record.mlflow_run_id)) is None:
+            raise InputError(
+                run, "this MLflow store does not know the run.", "use the store that tracked it."
+            )
+        with as_default_store(self.workspace):
+            source = record.logged_model or tracker.log_model(model)
+            try:
+                made = self.client.create_model_version(
+                    self.name,
+                    source,
+                    record.mlflow_run_id,
+                    {RUN_TAG: run},
+                    description=reason,
+                    model_id=source.removeprefix("models:/"),
+                )
+            except MlflowException as error:
+                if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                    raise
+                raise InputError(run, "its model was deleted from MLflow.", "train it again.") from error
+        return int(made.version)
+
+    def promote(self, version: int) -> None:
+        """Moving the alias is one write, and the last. So a kill leaves one champion or the other."""
+        if (before := self.champion()) not in (None, version):
+            self.client.set_model_version_tag(self.name, str(version), REPLACED_TAG, str(before))
+        self.client.set_registered_model_alias(self.name, ALIAS, str(version))
+
+    def roll_back(self, version: int | None = None) -> int:
+        """To this version, or else to the one that the champion replaced. Returns the new champion."""
+        versions = {int(entry.version): entry for entry in self.versions()}
+        if (champion := self.champion()) is None:
+            raise InputError(self.name, "this model has no champion.", "`scenelab list` shows those that do.")
+        listed = ", ".join(map(str, sorted(versions)))
+        if version is None and REPLACED_TAG not in versions[champion].tags:
+            raise InputError(
+                self.name,
+                f"its champion, version {champion}, replaced none.",
+                f"name one of {listed} with --to.",
+            )
+        version = version or int(versions[champion].tags[REPLACED_TAG])
+        if version not in versions:
+            raise InputError(self.name, f"it has no version {version}.", f"name one of {listed} with --to.")
+        self.client.set_registered_model_alias(self.name, ALIAS, str(version))
+        return version
+
+    def versions(self) -> list[Any]:
+        return list(self.client.search_model_versions(f"name = '{self.name}'"))
+
+    def _model(self) -> Any:
+        from mlflow.exceptions import MlflowException
+
+        try:
+            return self.client.get_registered_model(self.name)
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                raise
+            return None

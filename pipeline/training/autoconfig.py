@@ -1,0 +1,134 @@
+"""Auto-configuration: a value, and the reason for it, for each key that a recipe leaves `auto`."""
+
+import math
+from dataclasses import dataclass, replace
+
+from scenelab.models.labels import scaled_size
+from scenelab.pipeline.recipe import Choice, Recipe, backbone_choices
+from scenelab.pipeline.training.measures import DataMeasures, Footprint
+
+SCENE_PIXELS = 640 * 480
+THINNEST = 6  # pixels; the finest skip and the class scores have one cell for two to four
+MOST_ENLARGEMENT = 1.5  # for a transformer, whose tokens are coarse; a CNN gains too little for the cost
+SCALES = (1 / 16, 1 / 12, 1 / 8, 1 / 6, 1 / 4, 1 / 3, 1 / 2, 2 / 3, 1, 4 / 3, 1.5)
+CROP_STEP, SMALLEST_CROP, CROPS = 32, 64, (192, 384)
+CROPS_PER_ROOT = 1000  # of the number of images
+CROPS_PER_SCENE = 5  # a larger image counts as several
+LARGE_DATA = 5000  # images
+MOST_VALIDATIONS, VALIDATION_SHARE = 5, 0.1
+TRAINING_OVER_FORWARD = 2.5
+
+
+@dataclass(frozen=True)
+class Room:
+    """What the workers have, and what the network needs."""
+
+    bytes: float
+    """For each worker."""
+    workers: int
+    """The fewest that may train."""
+    footprint: Footprint
+    most_workers: int = 1
+    """A batch holds an image for each of these, even while fewer train."""
+
+    def images(self, pixels: float) -> float:
+        """How many of this size each worker can train on at once."""
+        return (self.bytes - self.footprint.fixed_bytes) / (self.footprint.bytes_per_pixel * pixels)
+
+
+def choose(
+    recipe: Recipe, data: DataMeasures, room: Room, trained_scale: float | None = None
+) -> dict[str, Choice]:
+    """Each choice builds on those before it. `trained_scale` is that of a network that will stay frozen."""
+    rules = {
+        "data.scale": lambda: (
+            Choice(value=trained_scale, reason="the frozen network was trained at it")
+            if trained_scale
+            else _scale(recipe, data)
+        ),
+        "data.crop": lambda: _crop(recipe, data, room),
+        "train.batch_size": lambda: _batch_size(recipe, data, room),
+        "train.epochs": lambda: _epochs(recipe, data),
+        "train.validate_every": lambda: _validate_every(recipe, data),
+    }
+    choices = {key: c for key, c in backbone_choices(recipe.model).items() if key in recipe.open_keys()}
+    for key, rule in rules.items():
+        if key in recipe.open_keys():
+            choices[key] = rule()
+            recipe = recipe.changed({key: choices[key].value})
+    return choices
+
+
+def _scale(recipe: Recipe, data: DataMeasures) -> Choice:
+    is_transformer = recipe.model.runs_on_own_patches()
+    wanted = min(
+        math.sqrt(SCENE_PIXELS / (data.height * data.width)), MOST_ENLARGEMENT if is_transformer else 1
+    )
+    scale, why = min(SCALES, key=lambda step: abs(math.log(step / wanted))), ""
+    if scale < 1 and data.thin and data.thin * scale < THINNEST:
+        scale = next(step for step in SCALES if step == 1 or data.thin * step >= THINNEST)
+        why = f", and no smaller, as a quarter of the classes are under {data.thin:.0f} pixels wide"
+    height, width = scaled_size((data.height, data.width), scale := round(scale, 4))
+    return Choice(
+        value=scale, reason=f"the typical {data.width}×{data.height} image is seen at {width}×{height}{why}"
+    )
+
+
+def _crop(recipe: Recipe, data: DataMeasures, room: Room) -> Choice:
+    shorter = min(_seen(recipe, data))
+    side = min(max(CROP_STEP * round(shorter / 2 / CROP_STEP), CROPS[0]), CROPS[1])
+    reason = f"half of the shorter side, {shorter}, but from {CROPS[0]} to {CROPS[1]}"
+    if side > shorter:
+        side, reason = CROP_STEP * math.ceil(shorter / CROP_STEP), f"it covers the shorter side, {shorter}"
+    batch = 1 if "train.batch_size" in recipe.open_keys() else recipe.train.batch_size
+    share = math.ceil(max(batch, room.most_workers) / room.workers)
+    fitting = next(
+        (s for s in range(side, SMALLEST_CROP, -CROP_STEP) if room.images(s**2) >= share), SMALLEST_CROP
+    )
+    return _limited(fitting, room) if fitting < side else Choice(value=side, reason=reason)
+
+
+def _batch_size(recipe: Recipe, data: DataMeasures, room: Room) -> Choice:
+    size, reason = 4, "small batches give more updates in the same time"
+    if data.images >= LARGE_DATA:
+        size, reason = 8, f"{data.images:,} images give enough updates with larger batches"
+    if data.images < size:
+        size, reason = data.images, "all the images"
+    largest = replace(data, height=data.largest[0], width=data.largest[1]) if data.largest else data
+    if (fitting := room.images(_pixels(recipe, largest))) < math.ceil(size / room.workers):
+        return _limited(min(size, max(1, int(fitting)) * room.workers), room)
+    return Choice(value=size, reason=reason)
+
+
+def _limited(value: int, room: Room) -> Choice:
+    return Choice(value=value, reason=f"a worker has only {room.bytes / 1e9:.1f} GB", short_of_memory=True)
+
+
+def _epochs(recipe: Recipe, data: DataMeasures) -> Choice:
+    scenes = data.images * max(1, math.prod(_seen(recipe, data)) / _pixels(recipe, data) / CROPS_PER_SCENE)
+    epochs = max(1, round(recipe.train.effort * CROPS_PER_ROOT * math.sqrt(scenes) / data.images))
+    reason = (
+        f"{epochs * data.images:,} crops, for {data.images:,} images and train.effort={recipe.train.effort:g}"
+    )
+    return Choice(value=epochs, reason=reason)
+
+
+def _validate_every(recipe: Recipe, data: DataMeasures) -> Choice:
+    epochs = recipe.train.epochs
+    if not data.validation_images:
+        return Choice(value=epochs, reason="no split is held out for validation")
+    cost = data.validation_images * math.prod(_seen(recipe, data))
+    epoch = TRAINING_OVER_FORWARD * data.images * _pixels(recipe, data)
+    every = min(epochs, math.ceil(max(epochs / MOST_VALIDATIONS, cost / epoch / VALIDATION_SHARE)))
+    return Choice(value=every, reason=f"at most {MOST_VALIDATIONS} validations, in about a tenth of the time")
+
+
+def _seen(recipe: Recipe, data: DataMeasures) -> tuple[int, int]:
+    return scaled_size((data.height, data.width), recipe.data.scale)
+
+
+def _pixels(recipe: Recipe, data: DataMeasures) -> int:
+    """Of one training example."""
+    if recipe.data.crop:
+        return math.prod(min(side, recipe.data.crop) for side in _seen(recipe, data))
+    return math.prod(_seen(recipe, data))

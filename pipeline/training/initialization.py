@@ -1,0 +1,84 @@
+"""The network that a training starts from: its first weights, and the layers that stay frozen."""
+
+import logging
+
+import torch
+from torch import nn
+
+from scenelab.models.config import ModelConfig
+from scenelab.models.errors import InputError
+from scenelab.models.model import Model
+from scenelab.models.network import LabelingNetwork
+from scenelab.models.skips import Details
+from scenelab.pipeline.recipe import DataConfig, Recipe
+
+log = logging.getLogger(__name__)
+
+
+def initial_network(recipe: Recipe, classes: list[str], start: Model | None = None) -> LabelingNetwork:
+    """With `start`, every layer that has the same shape there. With other classes, only its backbone."""
+    with torch.random.fork_rng([]):
+        torch.manual_seed(recipe.train.seed)
+        network = LabelingNetwork(recipe.model.offline() if start else recipe.model, len(classes))
+        if start and network.details and not _has_details(start, recipe.model):
+            network.details.load_state_dict(Details(recipe.model, network.backbone.stride).state_dict())
+    if recipe.train.frozen_blocks and not network.backbone.early_layers(recipe.train.frozen_blocks):
+        raise InputError(
+            "train.frozen_blocks",
+            f"{recipe.model.backbone} is neither DINOv2 nor a transformer with model.any_size.",
+            "leave the key out, or freeze all of the backbone with train.freeze=backbone.",
+        )
+    if start is None:
+        return network
+    if start.network.config.body() != recipe.model.body():
+        raise InputError(
+            recipe.train.init_from,
+            f"its backbone is {start.network.config.body()}, and the recipe's is {recipe.model.body()}.",
+            "set model.backbone to match, or leave train.init_from out.",
+        )
+    own, theirs = network.state_dict(), start.network.config
+    same_crf = (theirs.crf, theirs.potentials) == (recipe.model.crf, recipe.model.potentials)
+    taken = {
+        name: tensor
+        for name, tensor in start.network.state_dict().items()
+        if name in own
+        and own[name].shape == tensor.shape
+        and (start.card.classes == classes or name.startswith(("backbone.", "details.")))
+        and (_has_details(start, recipe.model) or not name.startswith("details."))
+        and (same_crf or not name.startswith("crf."))
+    }
+    network.load_state_dict(taken, strict=False)
+    network.constrain()
+    fresh = sorted({name.partition(".")[0] for name, _ in network.named_parameters() if name not in taken})
+    if recipe.train.freeze == "network":
+        _check_same_network(recipe, start, classes)
+    log.info("Starting from %s%s", recipe.train.init_from, f", with new {', '.join(fresh)}" if fresh else "")
+    return network
+
+
+def _has_details(start: Model, config: ModelConfig) -> bool:
+    return bool(start.network.details) and start.network.config.detail_backbone == config.detail_backbone
+
+
+def _check_same_network(recipe: Recipe, start: Model, classes: list[str]) -> None:
+    """A frozen network cannot adapt, so it must be the trained one exactly."""
+    theirs = Recipe(model=start.network.config, data=DataConfig(scale=start.card.recipe["data"]["scale"]))
+    needed = [f"{key}={value}" for key, value in recipe.lacks_of(theirs).items()]
+    if needed or start.card.classes != classes:
+        fix = f"set {', '.join(needed)}" if needed else "train on the classes that it has"
+        raise InputError(
+            recipe.train.init_from,
+            "this run would freeze a network that differs from this trained one.",
+            f"{fix}, or leave train.freeze out.",
+        )
+
+
+def frozen_modules(network: LabelingNetwork, recipe: Recipe) -> list[nn.Module | nn.Parameter]:
+    frozen: list[nn.Module | nn.Parameter] = [network.deconvolution] if recipe.data.patches else []
+    if recipe.train.frozen_blocks:
+        frozen += network.backbone.early_layers(recipe.train.frozen_blocks)
+    if recipe.train.freeze == "backbone":
+        frozen += filter(None, [network.backbone.body(), network.details])
+    if recipe.train.freeze == "network":
+        frozen += [layer for layer in network.children() if layer is not network.crf]
+    return frozen

@@ -1,0 +1,48 @@
+"""The optimiser, its learning-rate schedule and the precision."""
+
+import torch
+from torch import nn
+
+from scenelab.models.network import LabelingNetwork
+from scenelab.pipeline.recipe import TrainConfig
+
+WARM_UP_SHARE = 0.03
+
+
+def build_optimizer(network: LabelingNetwork, config: TrainConfig) -> torch.optim.Optimizer:
+    """Each group's `lr_scale` is its rate as a multiple of the schedule's."""
+    scales = dict.fromkeys(network.backbone.body().parameters(), config.backbone_lr_scale)
+    if network.details is not None:
+        scales |= dict.fromkeys(network.details.parameters(), config.detail_lr_scale)
+    if network.crf is not None:
+        scales |= dict.fromkeys(network.crf.parameters(), config.crf_lr_scale)
+    undecayed = set(network.deconvolution.parameters())  # zero is no neutral value for an interpolation
+    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
+    for parameter in network.parameters():
+        if parameter.requires_grad:
+            decay = config.weight_decay if parameter.ndim > 1 and parameter not in undecayed else 0.0
+            groups.setdefault((scales.get(parameter, 1.0), decay), []).append(parameter)
+    listed = [
+        {"params": some, "lr_scale": scale, "weight_decay": decay} for (scale, decay), some in groups.items()
+    ]
+    if config.optimizer == "sgd":
+        # The fused one has no momentum to go on from when float16's scaler skips the first step.
+        is_fused = network.mean.is_cuda and compute_dtype(config, network.mean.device) != torch.float16
+        return torch.optim.SGD(listed, config.lr, momentum=config.momentum, fused=is_fused or None)
+    return torch.optim.AdamW(listed, config.lr, betas=(config.momentum, 0.999), fused=True)
+
+
+def learning_rate(config: TrainConfig, step: int, steps_per_epoch: int) -> float:
+    """For the update numbered `step` from 0. It has no state for a checkpoint to keep."""
+    if config.schedule == "exponential":
+        return config.lr * 0.9 ** max(0, step // steps_per_epoch - 9)
+    steps = config.epochs * steps_per_epoch
+    return config.lr * min((step + 1) / max(1, WARM_UP_SHARE * steps), 1 - step / steps)
+
+
+def compute_dtype(config: TrainConfig, device: torch.device) -> torch.dtype:
+    if config.precision != "auto":
+        return getattr(torch, config.precision)
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32

@@ -1,0 +1,123 @@
+"""What one worker does, under Ray Train or in the calling process: resume, train, checkpoint and report."""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+import torch.distributed as dist
+
+from scenelab.models.network import LabelingNetwork
+from scenelab.pipeline.recipe import Recipe
+from scenelab.pipeline.training.batches import Feed
+from scenelab.pipeline.training.checkpoint import Checkpoint, Checkpoints
+from scenelab.pipeline.training.learner import Learner, rank_and_workers
+from scenelab.pipeline.training.loop import TrainingData, train_epochs
+from scenelab.pipeline.training.progress import Epoch, PartialEpoch, Step, is_finished
+
+SECONDS_BETWEEN_REPORTS = 0.5
+MINUTES_TO_FIRST_CHECKPOINT = 1  # or workers that change more often than the interval would save nothing
+SAVING_SHARE = 0.1  # of the time, at most, for epochs' checkpoints: 20 images make hundreds of short epochs
+IMAGES_PER_FEED = 16_384  # a feed takes a moment to start, which is much of a short epoch on a GPU
+
+
+@dataclass(frozen=True)
+class Job:
+    recipe: Recipe
+    data: TrainingData
+    class_weights: list[float]
+
+
+@dataclass(frozen=True)
+class Notice:
+    level: int
+    text: str
+
+
+Event = Step | Notice | list[Epoch]
+"""A step, a line for the log, or all finished epochs."""
+
+
+def work(
+    job: Job,
+    network: LabelingNetwork,
+    device: torch.device,
+    checkpoints: Checkpoints,
+    feed: Feed,
+    send: Callable[[Event], None],
+) -> None:
+    """Trains to the end, from the newest checkpoint or else from `network`."""
+    learner = Learner(network, job.recipe, job.class_weights, device)
+    keeper = _Keeper(learner, checkpoints, send)
+    within = keeper.resume()
+    if is_finished(keeper.history, job.recipe.train.epochs):
+        return
+    done, stretch = len(keeper.history), epochs_per_feed(len(job.data.train) / learner.workers)
+    spent = keeper.history[-1].elapsed_seconds if done else 0
+    for epoch in train_epochs(
+        learner, job.data, done, feed, keeper.on_step, within, keeper.on_update, stretch, spent
+    ):
+        keeper.on_epoch(epoch)
+
+
+def epochs_per_feed(images: float) -> int:
+    """For a worker with this many images in each epoch."""
+    return math.ceil(IMAGES_PER_FEED / max(images, 1))
+
+
+class _Keeper:
+    """Checkpoints and reports to the driver. Every worker has one, and only the first worker's writes."""
+
+    def __init__(self, learner: Learner, checkpoints: Checkpoints, send: Callable[[Event], None]) -> None:
+        self.learner, self.checkpoints, self.send = learner, checkpoints, send
+        self.is_first = rank_and_workers()[0] == 0
+        self.history: list[Epoch] = []
+        self._affordable = 0.0
+        self._minutes = learner.recipe.execution.checkpoint_minutes
+        self._due, self._reported = (
+            time.monotonic() + 60 * min(self._minutes, MINUTES_TO_FIRST_CHECKPOINT),
+            0.0,
+        )
+
+    def resume(self) -> PartialEpoch | None:
+        shared: list[Checkpoint | None] = [self.checkpoints.newest() if self.is_first else None]
+        if self.learner.workers > 1:  # a network file system may show each node another newest one
+            dist.broadcast_object_list(shared)
+        within = None
+        if checkpoint := shared[0]:
+            checkpoint.restore(self.learner)
+            self.history, within = checkpoint.state.history, checkpoint.state.within
+            steps = f" and {within.steps} steps" if within else ""
+            text = f"Resuming after epoch {len(self.history)}{steps} (workers: {self.learner.workers})"
+            self._send(Notice(logging.INFO, text))
+        self._send(self.history)
+        return within
+
+    def on_step(self, step: Step) -> None:
+        if time.monotonic() - self._reported > SECONDS_BETWEEN_REPORTS or step.done == step.total:
+            self._send(step)
+            self._reported = time.monotonic()
+
+    def on_update(self, within: PartialEpoch) -> None:
+        if time.monotonic() > self._due:
+            self._save(within)
+
+    def on_epoch(self, epoch: Epoch) -> None:
+        self.history.append(epoch)
+        is_last = is_finished(self.history, self.learner.recipe.train.epochs)
+        if is_last or time.monotonic() > min(self._due, self._affordable):
+            self._save(None)
+            self._send(self.history)
+
+    def _save(self, within: PartialEpoch | None) -> None:
+        started = time.monotonic()
+        if self.is_first:
+            self.checkpoints.add(self.learner, self.history, within)
+        self._affordable = started + (time.monotonic() - started) / SAVING_SHARE
+        self._due = time.monotonic() + 60 * self._minutes
+
+    def _send(self, event: Event) -> None:
+        if self.is_first:
+            self.send(event)

@@ -1,0 +1,58 @@
+import math
+
+import pytest
+
+from scenelab.jobs.studies.schedule import slots
+from scenelab.models import InputError
+from scenelab.pipeline.compute.capacity import Capacity
+from scenelab.pipeline.compute.placement import place, uses_gpus
+
+GPU_NODE = {"CPU": 48, "GPU": 4, "memory": 2e11}
+ASLEEP = Capacity([{"memory": 1e10}], [({"memory": 1e10}, 0), (GPU_NODE, 2), ({"CPU": 16}, 4)])
+"""An autoscaling cluster of which only the head is up."""
+
+
+def cpu_nodes(*cores):
+    return Capacity([{"CPU": n, "memory": n * 4e9} for n in cores], [])
+
+
+def test_gpus_that_can_be_started_count():
+    assert (uses_gpus(ASLEEP, "auto"), uses_gpus(ASLEEP, "cpu"), uses_gpus(cpu_nodes(2), "auto")) == (
+        True,
+        False,
+        False,
+    )
+    assert place(ASLEEP, (8, 16), on_gpus=True).cpus == 1
+
+
+@pytest.mark.parametrize(
+    ("capacity", "workers", "on_gpus", "message"),
+    [
+        (ASLEEP, 9, True, "there are at most 8"),
+        (ASLEEP, (9, 12), True, "there are at most 8"),
+        (cpu_nodes(2), 1, True, "has no GPU, and can start none"),
+        (cpu_nodes(2), 64, False, "64 workers do not fit on 2 cores"),
+        (Capacity([{}], []), 1, False, "do not fit on 0 cores"),
+    ],
+)
+def test_what_the_cluster_can_never_give_is_refused(capacity, workers, on_gpus, message):
+    with pytest.raises(InputError, match=message):
+        place(capacity, workers, on_gpus)
+
+
+@pytest.mark.parametrize(
+    ("cores", "workers", "each"),
+    [((1, 1), (1, 2), 1), ((2,), (1, 2), 1), ((8, 8), (1, 4), 2), ((2,), (3, 5), 3)],
+)
+def test_an_elastic_node_holds_its_share_and_leaves_room_for_the_data(cores, workers, each):
+    placement = place(cpu_nodes(*cores), workers, on_gpus=False)
+    assert math.floor(cores[0] / placement.cpus) == each
+    assert 0 < placement.feed_cpus <= cores[0] - each * placement.cpus + 1e-9
+
+
+def test_a_study_fills_the_cluster_as_far_as_the_drivers_memory_allows():
+    assert [
+        slots(ASLEEP, True, 2, 64e9),
+        slots(ASLEEP, True, 1, 4e9),
+        slots(cpu_nodes(2), False, 1, 64e9),
+    ] == [4, 2, 2]

@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+
+from scenelab.pipeline.scores.metrics import Scores, confusion_matrix
+from scenelab.pipeline.scores.scoring import Tally, compare
+
+
+def labels(*values):
+    return np.array([values], np.int16)
+
+
+def test_scores_by_hand():
+    confusion = confusion_matrix(labels(0, 0, 0, 1, 1, -1), labels(0, 0, 1, 1, 2, 0), 3)
+    assert confusion.tolist() == [[2, 1, 0], [0, 1, 1], [0, 0, 0]]
+    scores = Scores.from_confusion(confusion, "abc")
+    assert scores.summary() == pytest.approx(
+        {"global_accuracy": 3 / 5, "class_accuracy": 7 / 12, "mean_iou": 1 / 2}
+    )
+    assert (scores.classes[2].accuracy, scores.classes[2].iou) == (None, None)
+
+
+def test_nothing_is_defined_without_labelled_pixels():
+    assert Scores.from_confusion(confusion_matrix(labels(-1), labels(0), 2), "ab").summary() == {}
+
+
+def test_many_classes_do_not_overflow_the_labels_type():
+    assert confusion_matrix(labels(299), labels(298), 300)[299, 298] == 1
+
+
+def test_a_tally_finds_the_best_and_worst_in_any_order():
+    tally = Tally.empty(2)
+    for right in np.random.default_rng(0).permutation(21).tolist():
+        tally.add(
+            compare(
+                right, str(right), labels(*[1] * 20), labels(*[1] * right, *[0] * (20 - right)), ["a", "b"]
+            )
+        )
+    tally.add(compare(21, "void", labels(-1), labels(0), ["a", "b"]))
+    assert [entry.score.index for entry in tally.worst() + tally.best()] == [0, 1, 2, 3, 20, 19, 18, 17]
+    assert tally.confusion.tolist() == [[0, 0], [210, 210]]

@@ -1,0 +1,60 @@
+import signal
+import threading
+import time
+
+import pytest
+
+from scenelab.models import InputError
+from scenelab.pipeline.store.locks import locked
+
+
+def lease(workspace, seconds=3):
+    return locked(workspace.run("a"), "it is busy.", "wait.", seconds)
+
+
+def test_a_held_lease_is_refused_and_a_released_one_is_free(bucket):
+    with lease(bucket), pytest.raises(InputError, match="it is busy"), lease(bucket):
+        pass
+    with lease(bucket, seconds=1000):
+        assert len((bucket.store / "runs/.a.lock").entries()) == 1
+
+
+def test_a_killed_holders_lease_is_taken_over(bucket):
+    (bucket.store / "runs/.a.lock/dead").write_bytes(b"")
+    with lease(bucket, seconds=1):
+        assert (bucket.store / "runs/.a.lock/dead.revoked").exists()
+
+
+def test_rivals_that_start_together_never_hold_it_together(bucket):
+    inside, most = [], []
+
+    def contend():
+        try:
+            with lease(bucket):
+                inside.append(1)
+                time.sleep(0.2)
+                most.append(len(inside))
+                inside.pop()
+        except InputError:
+            pass
+
+    threads = [threading.Thread(target=contend) for _ in range(4)]
+    for step in (threading.Thread.start, threading.Thread.join):
+        for thread in threads:
+            step(thread)
+    assert set(most) == {1}
+
+
+def test_a_holder_that_was_taken_for_dead_stops(bucket):
+    def hold():
+        with lease(bucket, seconds=1):
+            (claim,) = (bucket.store / "runs/.a.lock").glob("*")
+            claim.with_suffix(".revoked").write_bytes(b"")
+            time.sleep(60)
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            hold()
+    finally:
+        signal.signal(signal.SIGINT, before)

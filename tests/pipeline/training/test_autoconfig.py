@@ -1,0 +1,84 @@
+import math
+
+import numpy as np
+import pytest
+
+from scenelab.jobs.recipes import load_recipe
+from scenelab.pipeline.recipe import OPEN_KEYS
+from scenelab.pipeline.training.autoconfig import Room, choose
+from scenelab.pipeline.training.measures import DataMeasures, Footprint
+
+FOOTPRINT = Footprint(1e9, 4000)
+STREETS = DataMeasures(468, 360, 480, 6.0, 100)
+
+
+def chosen(data=STREETS, *overrides, memory=16e9, workers=1, recipe="default", **options):
+    choices = choose(load_recipe(recipe, overrides), data, Room(memory, workers, FOOTPRINT), **options)
+    return {key: choice.value for key, choice in choices.items()}
+
+
+def test_any_data_gets_a_valid_recipe_that_fits():
+    rng, recipe = np.random.default_rng(0), load_recipe("default")
+    for _ in range(100):
+        images, height, width = (int(math.exp(rng.uniform(0, most))) for most in (10, 9, 9))
+        data = DataMeasures(images, height, width, rng.choice([None, 0.5, 40]), int(rng.integers(3) * 50))
+        memory, workers = 1e9 + 10 ** rng.uniform(7.5, 11), int(rng.integers(1, 4))
+        settled = recipe.changed(chosen(data, memory=memory, workers=workers))
+        assert not settled.open_keys()
+        assert settled.train.batch_size <= images
+        assert settled.train.validate_every <= settled.train.epochs
+        example = math.prod(
+            min(settled.data.crop, int(side * settled.data.scale)) for side in (height, width)
+        )
+        assert 1e9 + 4000 * example * math.ceil(settled.train.batch_size / workers) <= memory
+
+
+def test_more_images_get_more_crops_in_fewer_epochs():
+    few, many = (chosen(DataMeasures(images, 360, 480, 6.0)) for images in (20, 20_000))
+    assert few["train.epochs"] > many["train.epochs"] > 1
+    assert 20 * few["train.epochs"] < 20_000 * many["train.epochs"]
+    assert few["train.batch_size"] < many["train.batch_size"]
+
+
+@pytest.mark.parametrize(("thin", "scale"), [(None, 1 / 6), (200, 1 / 6), (13, 1 / 2), (2, 1)])
+def test_large_photos_shrink_only_as_far_as_their_thin_classes_allow(thin, scale):
+    assert chosen(DataMeasures(100, 3000, 4000, thin))["data.scale"] == pytest.approx(scale, abs=1e-3)
+
+
+def test_only_a_transformer_sees_small_images_enlarged():
+    assert chosen()["data.scale"] > chosen(recipe="fast")["data.scale"] == 1
+
+
+def test_little_memory_takes_from_the_batch_first_and_then_from_the_crop():
+    roomy, tight, tiny = (chosen(memory=memory) for memory in (16e9, 1.3e9, 1.1e9))
+    assert (tight["data.crop"], tight["train.batch_size"]) == (roomy["data.crop"], 1)
+    assert (tiny["data.crop"], tiny["train.batch_size"]) == (128, 1)
+    assert chosen(STREETS, "train.batch_size=4", memory=1.3e9)["data.crop"] == 128
+
+
+@pytest.mark.parametrize("key", OPEN_KEYS)
+def test_a_key_that_is_set_is_not_chosen_even_at_its_default(key):
+    value = load_recipe("resnet18").flat()[key]
+    assert set(chosen(STREETS, f"{key}={value}")) == set(OPEN_KEYS) - {key}
+
+
+def test_later_choices_follow_what_is_set():
+    assert chosen(STREETS, "data.scale=0.25")["data.crop"] == 96
+    assert chosen(STREETS, "train.effort=2")["train.epochs"] == pytest.approx(
+        2 * chosen()["train.epochs"], abs=1
+    )
+    assert chosen(STREETS, "data.crop=null", memory=3e9)["train.batch_size"] == 1
+
+
+def test_an_elastic_runs_batch_fits_its_fewest_workers():
+    crop = choose(load_recipe("default"), STREETS, Room(2e9, 1, FOOTPRINT, most_workers=16))["data.crop"]
+    assert (crop.value, crop.short_of_memory) == (96, True)
+
+
+def test_whole_images_are_sized_by_the_largest():
+    mixed = DataMeasures(100, 360, 480, 6.0, largest=(1000, 1000))
+    assert chosen(mixed, "data.crop=null")["train.batch_size"] == 2
+
+
+def test_a_frozen_network_keeps_its_scale():
+    assert chosen(trained_scale=0.7)["data.scale"] == 0.7
