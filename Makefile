@@ -10,8 +10,10 @@ run: $(INSTALLED)
 
 install: $(INSTALLED)
 
+# Two processes of one thread each. They start many more, which cached bytecode makes quicker.
 test: $(INSTALLED)
-	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadgroup -m 'not slow'
+	OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive PYTHONDONTWRITEBYTECODE= \
+		$(BIN)/pytest --numprocesses 2 --dist loadgroup -m 'not slow'
 
 drills: $(INSTALLED)
 	$(BIN)/pytest -m slow

@@ -31,6 +31,13 @@ class Call:
     def on_image(self, done: int, total: int, stage: str = "Evaluating") -> None:
         self.progress(stage, done, total, f"{done}/{total} images")
 
+    def check_model(self, model: str | Path) -> None:
+        """Refuses a run or a folder that is not there. Asking MLflow is left to the stage."""
+        from scenelab.pipeline.tracker.model_lookup import find_model
+
+        if not str(model).startswith("models:/"):
+            find_model(self.workspace, model)
+
 
 @contextmanager
 def call(workspace: Place, progress: Progress) -> Iterator[Call]:
@@ -43,7 +50,7 @@ def call(workspace: Place, progress: Progress) -> Iterator[Call]:
 
 
 def load_torch() -> None:
-    """Before a stage that needs it is imported, so that the wait has a name."""
+    """Before a stage that needs it is imported, so that the wait has a name. Check the arguments first."""
     with waiting("Loading PyTorch"):
         import_module("scenelab.models.model")
 

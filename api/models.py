@@ -63,6 +63,7 @@ def evaluate(
 
         views, dataset = Views(flip, scales), Dataset.open(this.workspace, data)
         workers, engine = checked_workers(workers), checked_engine(engine)
+        this.check_model(model)
         load_torch()
         from scenelab.pipeline.evaluate import evaluate
 
@@ -92,6 +93,7 @@ def predict(
         inputs: list[str | Path] = listed(images)
         if not inputs:
             raise InputError("images", "the list is empty.", "give photos, or folders or URIs of them.")
+        this.check_model(model)
         load_torch()
         from scenelab.pipeline.predict import predict
 
@@ -111,7 +113,6 @@ def export(
 ) -> ExportResult:
     """Writes a model as an ONNX file, once onnxruntime has given PyTorch's labels with it."""
     with call(workspace, progress) as this:
-        load_torch()
         from scenelab.pipeline.export import export
 
         return export(this.workspace, model, out, crf)
@@ -120,6 +121,7 @@ def export(
 def show_potentials(model: str | Path, *, workspace: Place = None, progress: Progress = True) -> ShowResult:
     """Writes a page of what a model's CRF has learned."""
     with call(workspace, progress) as this:
+        this.check_model(model)
         load_torch()
         from scenelab.pipeline.potentials import show_potentials
 

@@ -3,7 +3,8 @@
 FROM python:3.11-slim
 # KubeRay's health checks call wget.
 RUN apt-get update && apt-get install -y --no-install-recommends wget && rm -rf /var/lib/apt/lists/*
-COPY pyproject.toml constraints.txt README.md /src/
+COPY pyproject.toml constraints.txt README.md LICENSE /src/
+COPY api /src/api
 COPY models /src/models
 COPY pipeline /src/pipeline
 COPY jobs /src/jobs

@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -13,16 +14,27 @@ from scenelab.pipeline.train import train
 from scenelab.pipeline.workspace import Workspace
 
 
+def uses_ray(item):
+    return item is not None and ("ray_address" in item.fixturenames or bool(item.get_closest_marker("ray")))
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Two processes run the tests. Those that share a Ray, the servers or a file stay in one of them."""
+    items.sort(key=uses_ray, reverse=True)
     for item in items:
-        if "ray_address" in item.fixturenames:
+        if uses_ray(item):
             item.add_marker(pytest.mark.xdist_group("ray"))
         elif {"s3", "mlflow_address"} & set(item.fixturenames):
             item.add_marker(pytest.mark.xdist_group("servers"))
         else:
             item.add_marker(pytest.mark.xdist_group(item.path.stem))
+
+
+def pytest_runtest_teardown(item, nextitem):
+    """The shared Ray ends after its last test, as even an idle one takes a sixth of a core."""
+    if uses_ray(item) and not uses_ray(nextitem) and "ray" in sys.modules:
+        sys.modules["ray"].shutdown()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -43,6 +55,14 @@ def ray_address():
 
     yield ray.get_runtime_context().gcs_address
     ray.shutdown()
+
+
+@pytest.fixture(params=["local", pytest.param("ray", marks=pytest.mark.ray)])
+def engine(request):
+    """Runs a test once on each."""
+    if request.param == "ray":
+        request.getfixturevalue("ray_address")
+    return request.param
 
 
 @pytest.fixture(scope="session")

@@ -58,6 +58,11 @@ def start_scenelab(*arguments, cwd, **environment):
         )
 
 
+def write_users_modules(folder):
+    for name in ("api", "models", "pipeline", "jobs"):
+        (folder / f"{name}.py").write_text("raise ImportError('the user has a module of this name')")
+
+
 def is_running(process):
     with suppress(psutil.NoSuchProcess):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE

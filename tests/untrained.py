@@ -9,6 +9,8 @@ from scenelab.models.class_weights import ClassStatistics
 from scenelab.models.model import ModelCard
 from scenelab.pipeline.formats.labels.palette import distinct_colours
 
+SMALL_VIT = {"backbone": "test_vit", "any_size": True}
+
 
 def make_photo(height, width, seed=0):
     rng = np.random.default_rng(seed)

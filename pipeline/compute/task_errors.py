@@ -35,11 +35,13 @@ def portable(error: Exception) -> Exception:
 
 def own_error(error: BaseException) -> BaseException | None:
     """From within Ray Train's wrappers, a worker's error that no restart would mend."""
+    from ray.exceptions import RayTaskError
+
     pending: list[BaseException | None] = [error]
     while pending:
         if (inner := pending.pop()) is None:
             continue
-        is_wrapper = hasattr(inner, "traceback_str")  # which inherits from the class of its cause
+        is_wrapper = isinstance(inner, RayTaskError)  # which inherits from the class of its cause
         if (isinstance(inner, ExplainedError) or is_full_disk(inner)) and not is_wrapper:
             return inner
         pending += [

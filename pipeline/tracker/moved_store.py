@@ -5,7 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 ARTIFACTS = "mlflow-artifacts"
-_COLUMNS = {
+PATH_COLUMNS = {
     "experiments": "artifact_location",
     "runs": "artifact_uri",
     "logged_models": "artifact_location",
@@ -19,5 +19,5 @@ def follow_move(root: Path) -> None:
     with closing(sqlite3.connect(root / "mlflow.db", timeout=60)) as database, database:
         stored = {location for (location,) in database.execute("SELECT artifact_location FROM experiments")}
         for before in {location for location in stored if location.endswith(f"/{ARTIFACTS}")} - {here}:
-            for table, column in _COLUMNS.items():
+            for table, column in PATH_COLUMNS.items():
                 database.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", (before, here))

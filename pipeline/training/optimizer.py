@@ -45,4 +45,4 @@ def compute_dtype(config: TrainConfig, device: torch.device) -> torch.dtype:
         return getattr(torch, config.precision)
     if device.type == "cuda":
         return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
-    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+    return torch.bfloat16 if torch.cpu.get_capabilities().get("avx512_bf16") else torch.float32

@@ -128,3 +128,23 @@ def test_a_failed_variant_takes_only_its_dependants_with_it(workspace, dataset, 
     assert [variant.status for variant in result.variants] == ["finished", "failed", "failed"]
     assert "its backbone is tiny" in result.variants[1].cause
     assert result.mlflow_run_id == grid.result["mlflow_run_id"]
+
+
+def test_ray_trains_variants_side_by_side_to_the_same_figures(
+    workspace, dataset, grid, ray_address, tmp_path
+):
+    """One variant trains in its own task, one drives Ray Train from there, and one fails."""
+    variants = {
+        "enn": {"model.context": "enn"},
+        "dag8": {"execution.engine": "ray"},
+        "wrong": {"model.backbone": "cnn65", "train.init_from": grid.result["variants"][0]["runs"][0]},
+        "after": {"from": "wrong", "model.backbone": "cnn65"},
+    }
+    (tmp_path / "spread.yaml").write_text(f"{GRID.partition('grid:')[0]}variants: {json.dumps(variants)}")
+    result = ablate(workspace, load_study(tmp_path / "spread.yaml"), dataset)
+    assert [variant.status for variant in result.variants] == ["finished", "finished", "failed", "failed"]
+    assert "its backbone is tiny" in result.variants[2].cause
+    expected = [variant["mean_iou"] for variant in grid.result["variants"]]
+    assert [variant.mean_iou for variant in result.variants[:2]] == pytest.approx(expected, abs=0.005)
+    parents = [run.data.tags.get("mlflow.parentRunId") for run in tracked(workspace, "spread").values()]
+    assert parents.count(result.mlflow_run_id) == 2

@@ -2,6 +2,7 @@ import pytest
 
 from scenelab.jobs.recipes import BUILT_IN, load_recipe, recipe_yaml
 from scenelab.models import InputError
+from scenelab.pipeline.store.digests import digest
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
@@ -72,18 +73,40 @@ def test_a_file_starts_from_its_base_or_else_from_the_keys_own_defaults(tmp_path
 
 
 @pytest.mark.parametrize(
-    "settings",
+    "setting",
     [
-        ["model.backbone=resnet50"],
-        ["model.pretrained=false"],
-        ["model.weights=resnet18.pth"],
-        ["model.stride=8"],
-        ["model.backbone=dinov2-small", "model.pretrained=false"],
-        ["model={backbone: cnn65, context: none}", "data.patches=4"],
+        "model.backbone=resnet50",
+        "model.backbone=dinov2-base",
+        "model.pretrained=false",
+        "model.weights=a",
+        "model.stride=4",
     ],
 )
-def test_settings_that_rule_out_dinov2_go_on_top_of_resnet18(settings):
-    assert load_recipe("default", settings) == load_recipe("resnet18", settings)
+def test_one_setting_changes_one_key_of_default(setting):
+    before, after = load_recipe("default").flat(), load_recipe("default", [setting]).flat()
+    assert [key for key in before if before[key] != after[key]] == [setting.partition("=")[0]]
+
+
+@pytest.mark.parametrize("name", ["default", "fast"])
+@pytest.mark.parametrize(
+    ("model", "rate", "frozen"),
+    [
+        ("{backbone: dinov2-small}", 0.02, 8),
+        ("{backbone: dinov2-small, pretrained: false}", 0.5, 0),
+        ("{backbone: vit_small_patch16_224, any_size: true}", 0.02, 8),
+        ("{backbone: swin_tiny_patch4_window7_224}", 0.02, 0),
+        ("{backbone: resnet50}", 0.5, 0),
+    ],
+)
+def test_the_rate_and_the_frozen_blocks_follow_the_backbone_unless_they_are_set(name, model, rate, frozen):
+    train = load_recipe(name, [f"model={model}"]).train
+    assert (train.backbone_lr_scale, train.frozen_blocks) == (rate, frozen)
+    assert load_recipe(name, [f"model={model}", "train.backbone_lr_scale=0.1"]).train.backbone_lr_scale == 0.1
+
+
+@pytest.mark.parametrize(("name", "released"), [("default", "a9760ab98427"), ("fast", "457648d04fc6")])
+def test_built_in_recipes_keep_the_digest_that_names_their_released_runs(name, released):
+    assert digest(load_recipe(name).identity())[:12] == released
 
 
 def test_default_keeps_its_settings_for_any_dinov2_and_for_whole_images():
@@ -91,27 +114,6 @@ def test_default_keeps_its_settings_for_any_dinov2_and_for_whole_images():
         load_recipe("default", ["model.backbone=dinov2-base", "model.weights=a"]).model.upsampling == "skips"
     )
     assert load_recipe("default", ["data.crop=null"]).model == load_recipe("default").model
-
-
-def test_without_its_presets_default_is_resnet18_with_the_same_changes():
-    settings = ["train.epochs=3", "model.upsampling=skips", "loss.k=3"]
-    assert load_recipe("default", settings).plain() == load_recipe("resnet18", settings)
-    assert load_recipe("fast", settings).plain() == load_recipe("fast", settings)
-
-
-@pytest.mark.parametrize(
-    ("start", "own", "becomes"),
-    [
-        ("resnet18", [], "resnet18"),
-        ("resnet18", ["model.backbone=dinov2-small"], "resnet18"),
-        ("default", ["model.backbone=dinov2-small"], "default"),
-        ("cnn65", [], "default"),
-    ],
-)
-def test_default_gives_way_to_a_model_that_only_the_plain_recipe_can_start_from(start, own, becomes):
-    assert load_recipe("default", own).starting_from(load_recipe(start, own).model) == load_recipe(
-        becomes, own
-    )
 
 
 def test_auto_is_stored_as_it_is_written_and_yields_to_a_copy_with_a_value():

@@ -1,4 +1,4 @@
-"""One registered model's life: the tests share its four ticks."""
+"""One registered model's life: the tests share its four retrainings."""
 
 import shutil
 from types import SimpleNamespace
@@ -10,7 +10,7 @@ from scenes import write_scenes
 
 from scenelab.jobs.inventory import take_inventory
 from scenelab.jobs.recipes import load_recipe
-from scenelab.jobs.retrain import retrain, roll_back
+from scenelab.jobs.retrain import promote, retrain, roll_back
 from scenelab.models import InputError
 from scenelab.pipeline import load_model
 from scenelab.pipeline.data.datasets import Dataset
@@ -34,19 +34,21 @@ def relabel(source, table):
 def life(workspace, tmp_path_factory):
     source = tmp_path_factory.mktemp("weekly") / "weekly"
 
-    def tick(train, table):
+    def once(train, table):
         write_scenes(source, {"train": train}, seed=1)
         relabel(source, table)
         return retrain(workspace, source, "streets", RECIPE)
 
     write_scenes(source, {"val": 10, "test": 2})
-    first, same = tick(8, [0, 0, 2]), tick(8, [0, 0, 2])  # nobody has labelled trees yet
-    ruined, helped = tick(8, [2, 0, 1]), tick(24, [0, 1, 2])
+    first, same = once(8, [0, 0, 2]), once(8, [0, 0, 2])  # nobody has labelled trees yet
+    ruined, helped = once(8, [2, 0, 1]), once(24, [0, 1, 2])
     return SimpleNamespace(source=source, first=first, same=same, ruined=ruined, helped=helped)
 
 
 def test_only_a_better_model_is_promoted(workspace, life):
-    outcomes = [(tick.outcome, tick.champion) for tick in (life.first, life.same, life.ruined, life.helped)]
+    outcomes = [
+        (result.outcome, result.champion) for result in (life.first, life.same, life.ruined, life.helped)
+    ]
     assert outcomes == [("promoted", 1), ("unchanged", 1), ("rejected", 1), ("promoted", 2)]
     assert sum(name.startswith("streets-") for name in workspace.names("runs")) == 3
     card = load_model("models:/streets@champion", workspace.root).card
@@ -88,7 +90,7 @@ def test_a_promotion_that_was_cut_off_counts_only_if_the_alias_moved(workspace, 
     path.unlink(missing_ok=True)
 
 
-def test_overlapping_ticks_do_not_run_twice(workspace, life):
+def test_overlapping_retrainings_do_not_run_twice(workspace, life):
     with (
         Registry(workspace, "streets").locked(),
         pytest.raises(InputError, match="another process is retraining"),
@@ -114,3 +116,13 @@ def test_a_photo_that_an_ancestor_trained_on_does_not_decide_under_any_name(work
 def test_it_never_decides_on_the_test_split_or_on_training_images(workspace, setting):
     with pytest.raises(InputError, match="promotion is decided on held-out images"):
         retrain(workspace, "demo", "streets", load_recipe("demo", [setting]))
+
+
+def test_a_changed_recipe_trains_again_and_the_users_own_start_stands(workspace, life):
+    settings = ["model.backbone=tiny", "train.epochs=1", f"train.init_from={life.first.run}"]
+    promote(workspace, life.helped.run, "second")
+    plain = retrain(workspace, life.source, "second", load_recipe("resnet18", settings))
+    changed = retrain(workspace, life.source, "second", load_recipe("default", settings))
+    assert changed.run not in (None, plain.run)
+    trained = load_model(changed.run, workspace.root).card.recipe
+    assert (trained["train"]["init_from"], trained["model"]["upsampling"]) == (life.first.run, "skips")

@@ -1,11 +1,9 @@
 import numpy as np
 import pytest
-from untrained import make_model, make_photo
+from untrained import SMALL_VIT, make_model, make_photo
 
 from scenelab.models import Views
 from scenelab.models.tiling import tiles
-
-SMALL_VIT = {"backbone": "test_vit", "any_size": True}
 
 
 def test_tiles_fit_and_label_every_pixel_once():

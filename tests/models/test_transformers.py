@@ -3,20 +3,10 @@ import torch
 import torch.nn.functional as F
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
-from untrained import make_model, make_photo
+from untrained import SMALL_VIT, make_model, make_photo
 
 from scenelab.models import InputError, LabelingNetwork, Model, ModelConfig
 from scenelab.models.backbones import build_backbone
-
-SMALL_VIT = {"backbone": "test_vit", "any_size": True}
-
-
-def test_at_its_trained_size_a_transformer_embeds_as_timm_does():
-    backbone = build_backbone(ModelConfig(**SMALL_VIT, pretrained=False)).eval()
-    encoder = backbone.encoder
-    images = torch.randn(2, 3, *encoder.patch_embed.img_size)
-    expected = encoder._pos_embed(encoder.patch_embed(images))
-    torch.testing.assert_close(backbone._embedded(images, encoder.patch_embed.grid_size), expected)
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ def result(workspace, dataset, trained):
     return evaluate(workspace, "first", dataset, workers=1)
 
 
-def test_every_pixel_counts_once_with_any_number_of_workers(workspace, dataset, trained, result):
+def test_every_pixel_counts_once_on_either_engine(workspace, dataset, trained, result, ray_address):
     assert evaluate(workspace, trained.model, dataset, workers=2).confusion == result.confusion
     assert result.images == 11
     assert np.sum(result.confusion, 1).tolist() == [

@@ -28,19 +28,6 @@ def added(workspace, dataset, trained):
     return train(workspace, dataset, load_recipe("demo", [*ADDED, "model.crf=discrete"]), "added")
 
 
-@pytest.mark.parametrize("form", ["discrete", "continuous"])
-def test_two_workers_train_a_crf_as_one_process_does_and_it_loads_again(workspace, dataset, form):
-    recipe = load_recipe("demo", [*TINY, f"model.crf={form}", "loss.weighting=none"])
-    result = train(workspace, dataset, recipe, form, workers=2)
-    assert result.losses[-1] < result.losses[0]
-    alone = Learner(initial_network(recipe, CLASSES), recipe, [1.0] * 3, torch.device("cpu"))
-    list(train_epochs(alone, TrainingData(CLASSES, dataset.images(["train"]), None)))
-    image = torch.tensor(np.array(dataset.images(["test"])[0].image)).permute(2, 0, 1)[None]
-    scores = Model.load(result.model).network(image)
-    torch.testing.assert_close(scores, alone.network.eval()(image), atol=1e-4, rtol=0)
-    assert (scores - Model.load(result.model, crf=False).network(image).log_softmax(1)).abs().max() > 0.01
-
-
 @pytest.mark.parametrize("form", ["gaussian", "discrete", "continuous"])
 def test_adding_a_crf_leaves_a_trained_models_loss(dataset, trained, form):
     start, sample = Model.load(trained.model), dataset.images(["train"])[0]

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -6,24 +7,35 @@ import pytest
 import torch
 from safetensors.torch import load_file
 from scenes import CLASSES, TINY
+from services import descendants, is_running, scenelab, start_scenelab, wait_until, write_users_modules
 
 from scenelab.jobs.recipes import load_recipe
 from scenelab.models import InputError, Model
 from scenelab.models.errors import NotFiniteError
 from scenelab.pipeline.tracker.connection import connect
-from scenelab.pipeline.train import train
+from scenelab.pipeline.train import TrainResult, train
+from scenelab.pipeline.training.checkpoint import Checkpoints
 from scenelab.pipeline.training.initialization import initial_network
 from scenelab.pipeline.training.run_folder import RunFolder
+from scenelab.pipeline.training.run_start import first_record
 
 
 def weights(result):
     return load_file(Path(result.model, "model.safetensors"))
 
 
-def test_two_workers_make_the_same_updates_as_one(workspace, dataset, trained):
-    """The nine images differ in size and in their share of void, and the last batch leaves a worker idle."""
-    recipe = load_recipe("demo", TINY)
-    two = train(workspace, dataset, recipe, "two", workers=2)
+def test_two_workers_make_the_same_updates_as_one(workspace, dataset, trained, tmp_path):
+    """The nine images differ in size and in their share of void, and the last batch leaves a worker idle.
+
+    The command starts a private Ray of its own, beside modules of the user's that are named like ours.
+    """
+    recipe, settings = load_recipe("demo", TINY), [f"--set={setting}" for setting in TINY]
+    write_users_modules(tmp_path)
+    command = ["train", "--data=scenes", "--name=two", "--recipe=demo", *settings, "--workers=2", "--json"]
+    done = scenelab(*command, "--workspace", workspace.root, cwd=tmp_path)
+    assert "on Ray Train (workers: 2)" in done.stderr
+    assert len(done.stderr.splitlines()) < 15, done.stderr
+    two = TrainResult.model_validate_json(done.stdout)
     torch.testing.assert_close(weights(two), weights(trained), atol=1e-6, rtol=0)
     assert two.losses == pytest.approx(trained.losses, rel=1e-5)
     start = initial_network(recipe, CLASSES).state_dict()
@@ -31,6 +43,36 @@ def test_two_workers_make_the_same_updates_as_one(workspace, dataset, trained):
     client = connect(workspace)
     scores = [client.get_run(run.mlflow_run_id).data.metrics["validation/mean_iou"] for run in (two, trained)]
     assert scores[0] == pytest.approx(scores[1])
+
+
+def test_a_run_that_is_killed_on_each_engine_ends_in_the_unbroken_weights(
+    workspace, dataset, ray_address, tmp_path, monkeypatch
+):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)  # a Ray Train worker takes all cores
+    settings = [*TINY, "train.epochs=30", "train.lr=0.01", "execution.checkpoint_minutes=0"]
+    command = ["train", "--data=scenes", "--name=killed", "--recipe=demo", *(f"--set={s}" for s in settings)]
+    checkpoints = Checkpoints(RunFolder(workspace.run("killed")).checkpoints)
+
+    def kill_within(epoch, **environment):
+        with start_scenelab(*command, "--workspace", workspace.root, cwd=tmp_path, **environment) as driver:
+            wait_until(
+                lambda: (checkpoints.position() or "") >= f"epoch-{epoch:04}-step",
+                process=driver,
+                interval=0.01,
+            )
+            workers = descendants(os.getpid(), "ray::RayTrainWorker")
+            driver.kill()
+        wait_until(lambda: not any(map(is_running, workers)), 60)
+        return (tmp_path / "progress").read_text()
+
+    assert "in this process" in kill_within(2)
+    assert "on Ray Train" in kill_within(len(checkpoints.newest().state.history) + 2, RAY_ADDRESS=ray_address)
+    recipe = load_recipe("demo", settings)
+    resumed, unbroken = (train(workspace, dataset, recipe, name) for name in ("killed", "unbroken"))
+    torch.testing.assert_close(weights(resumed), weights(unbroken), atol=0, rtol=0)
+    assert (resumed.losses, resumed.resumed_from_epoch >= 4) == (unbroken.losses, True)
+    points = connect(workspace).get_metric_history(resumed.mlflow_run_id, "train/loss")
+    assert sorted(point.step for point in points) == list(range(1, 31))
 
 
 def test_mlflow_has_the_recipe_data_weights_and_curves(workspace, dataset, trained):
@@ -48,6 +90,13 @@ def test_mlflow_has_the_recipe_data_weights_and_curves(workspace, dataset, train
     assert {"recipe.yaml", "class-weights.json"} <= {
         file.path for file in client.list_artifacts(run.info.run_id)
     }
+
+
+def test_the_batch_rises_to_one_image_for_each_worker(dataset, trained, caplog):
+    statistics = Model.load(trained.model).card.statistics
+    record = first_record(load_recipe("demo", ["train.batch_size=1"]), {}, dataset, statistics, 2, [])
+    assert record.settled_recipe().train.batch_size == 2
+    assert "batch size rises from 1 to 2" in caplog.text
 
 
 def test_a_finished_run_is_not_trained_again(workspace, dataset, trained):
@@ -116,12 +165,17 @@ def test_two_processes_cannot_train_one_run(workspace, dataset):
         train(workspace, dataset, load_recipe("demo"), "busy")
 
 
-def test_a_workers_failure_arrives_explained_and_fails_the_run(workspace, dataset):
+def test_a_workers_failure_arrives_explained_and_fails_the_run(workspace, dataset, engine):
     with pytest.raises(NotFiniteError, match=r"^training: the loss"):
-        train(workspace, dataset, load_recipe("demo", ["train.lr=1e30"]), "wild")
+        train(
+            workspace,
+            dataset,
+            load_recipe("demo", ["train.lr=1e30", f"execution.engine={engine}"]),
+            f"wild-{engine}",
+        )
     client = connect(workspace)
     (run,) = client.search_runs(
-        [client.get_experiment_by_name("scenelab").experiment_id], "run_name = 'wild'"
+        [client.get_experiment_by_name("scenelab").experiment_id], f"run_name = 'wild-{engine}'"
     )
     assert run.info.status == "FAILED"
 

@@ -1,35 +1,37 @@
-"""Runs whose recipes leave keys to the set-up, on Ray."""
+"""The recipe `default` is one recipe, whatever its backbone or the model that it starts from."""
 
 import shutil
 from pathlib import Path
 
 import pytest
+import torch
 from scenes import CLASSES
 from untrained import make_model
 
-from scenelab.jobs.ablate import list_runs
 from scenelab.jobs.recipes import load_recipe
 from scenelab.jobs.run import run_name
-from scenelab.jobs.studies.plan import load_study
 from scenelab.models import InputError, Model
-from scenelab.pipeline.recipe import OPEN_KEYS
 from scenelab.pipeline.train import train
+from scenelab.pipeline.training.initialization import initial_network
 from scenelab.pipeline.training.run_folder import RunFolder, RunRecord
-from scenelab.pipeline.training.run_start import earlier_record
+from scenelab.pipeline.training.run_start import stored_record
 from scenelab.pipeline.workspace import Workspace
 
 
-def test_default_sets_itself_up_and_two_workers_stop_together_on_time(workspace, dataset, caplog):
-    recipe = load_recipe("default", ["train.max_minutes=0.1"])
-    result = train(workspace, dataset, recipe, "self-made", workers=2)
+def test_the_real_default_configures_itself_and_trains_within_its_time(workspace, dataset, caplog):
+    recipe = load_recipe("default", ["train.max_minutes=0.03"])
+    result = train(workspace, dataset, recipe, "self-made")
     record = RunRecord.read(RunFolder(workspace.run("self-made")).record)
-    assert tuple(record.choices) == OPEN_KEYS
-    assert all(f"Chose {key}=" in caplog.text for key in OPEN_KEYS)
+    assert set(record.choices) == set(recipe.open_keys()) >= {"train.frozen_blocks", "data.scale"}
+    assert all(f"Chose {key}=" in caplog.text for key in record.choices)
     assert record.history[-1].out_of_time
     assert record.history[-1].validation
-    card = Model.load(result.model).card
+    card, network = (model := Model.load(result.model)).card, model.network
     assert card.recipe["data"]["scale"] == record.choices["data.scale"].value > 1
     assert len(result.losses) < card.recipe["train"]["epochs"]
+    published = initial_network(recipe, CLASSES).backbone.encoder
+    pairs = zip(network.backbone.encoder.blocks, published.blocks, strict=True)
+    assert [torch.equal(a.mlp.fc1.weight, b.mlp.fc1.weight) for a, b in pairs] == [True] * 8 + [False] * 4
 
     shutil.rmtree(result.model)
     again = train(workspace, dataset, recipe, "self-made")
@@ -37,41 +39,92 @@ def test_default_sets_itself_up_and_two_workers_stop_together_on_time(workspace,
     assert Model.load(again.model).card == card
 
 
-def test_runs_from_when_default_was_resnet18_are_found_and_go_on(workspace, dataset, trained, tmp_path):
-    own, recipe = Workspace.at(tmp_path), load_recipe("default")
-    record = RunRecord.read(RunFolder(workspace.run(trained.run)).record)
-
-    def store(name, recipe, choices):
-        changes = {"recipe": recipe, "choices": choices, "history": []}
-        record.model_copy(update=changes).write(own.run(name) / "run.json")
-        (own.run(name) / "checkpoints/epoch-0001").mkdir(parents=True, exist_ok=True)
-
-    former = run_name(own, dataset, load_recipe("resnet18"))
-    store(former, load_recipe("resnet18"), {})
-    assert run_name(own, dataset, recipe) != former
-    with pytest.raises(InputError, match="other settings"):
-        train(own, dataset, recipe, former)
-    store(former, load_recipe("resnet18"), None)
-    assert run_name(own, dataset, recipe) == former
-    assert earlier_record(RunFolder(own.run(former)), recipe, dataset)[1] == load_recipe("resnet18")
-
-    (path := tmp_path / "mine.yaml").write_text("recipe: resnet18\ngrid: {loss.k: [2, 3]}")
-    begun = [run.name for run in list_runs(own, load_study(path), dataset)]
-    path.write_text("grid: {loss.k: [2, 3]}")
-    assert [run.epochs for run in list_runs(own, load_study(path), dataset)] == ["auto"] * 2
-    store(begun[0], load_recipe("resnet18"), None)
-    assert [run.name for run in list_runs(own, load_study(path), dataset)] == begun
+@pytest.mark.parametrize("backbone", ["tiny", "cnn65", "resnet10t"])
+def test_another_backbone_trains_with_the_other_keys_of_default(workspace, dataset, backbone):
+    recipe = load_recipe(
+        "default", [f"model.backbone={backbone}", "model.pretrained=false", "train.effort=0.003"]
+    )
+    model = Model.load(train(workspace, dataset, recipe, f"on-{backbone}").model)
+    trained = model.card.recipe
+    assert (model.network.skips is not None, trained["loss"]["iou"], trained["data"]["rare_crops"]) == (
+        True,
+        1,
+        0.5,
+    )
+    assert (trained["train"]["epochs"], trained["train"]["backbone_lr_scale"]) == (1, 0.5)
 
 
-def test_default_builds_on_a_resnet18_model_and_repeats_that_run(workspace, dataset, tmp_path):
-    """As commands did when `default` was the recipe `resnet18`."""
-    start = make_model(backbone="resnet18.a1_in1k")
-    card = start.card.model_copy(update={"classes": CLASSES, "recipe": load_recipe("resnet18").model_dump()})
-    Model(start.network, card).save(tmp_path / "old")
-    settings = [f"train.init_from={tmp_path / 'old'}", "train.epochs=1", "model.context=enn"]
-    first = train(workspace, dataset, load_recipe("default", settings), "on-old")
-    assert RunRecord.read(Path(first.model).parent / "run.json").recipe == load_recipe("resnet18", settings)
-    again = train(workspace, dataset, load_recipe("default", settings), "on-old")
+@pytest.fixture
+def start(tmp_path):
+    """A model with another backbone than `default`'s, and without skips."""
+    model, recipe = make_model(), load_recipe("resnet18", ["model.backbone=tiny"])
+    card = model.card.model_copy(update={"classes": CLASSES, "recipe": recipe.model_dump()})
+    Model(model.network, card).save(tmp_path / "start")
+    return tmp_path / "start"
+
+
+def test_it_takes_only_the_backbone_from_the_model_that_it_starts_from(workspace, dataset, start):
+    settings = [f"train.init_from={start}", "train.epochs=1"]
+    first = train(workspace, dataset, load_recipe("default", settings), "on-start")
+    stored = RunRecord.read(Path(first.model).parent / "run.json").recipe
+    assert stored == load_recipe("default", [*settings, "model.backbone=tiny"])
+    with pytest.raises(InputError, match="its backbone is tiny"):
+        train(workspace, dataset, load_recipe("default", [*settings, "model.backbone=cnn65"]), "mismatched")
+    shutil.rmtree(start)
+    again = train(workspace, dataset, load_recipe("default", settings), "on-start")
     assert (again.mlflow_run_id, again.resumed_from_epoch) == (first.mlflow_run_id, 1)
     with pytest.raises(InputError, match="other settings"):
-        train(workspace, dataset, load_recipe("default", [*settings, "loss.k=3"]), "on-old")
+        train(workspace, dataset, load_recipe("default", [*settings, "loss.k=3"]), "on-start")
+
+
+def test_a_crf_is_added_to_a_frozen_network_as_that_network_is(workspace, dataset, start):
+    settings = [f"train.init_from={start}", "train.freeze=network", "model.crf=gaussian", "train.epochs=1"]
+    added = Model.load(
+        train(workspace, dataset, load_recipe("default", settings), "crf-on-start").model, crf=False
+    )
+    torch.testing.assert_close(added.network.state_dict(), Model.load(start).network.state_dict())
+
+
+@pytest.fixture
+def earlier(workspace, dataset, trained, tmp_path):
+    """Stores an interrupted run under its derived name, as an earlier release would have."""
+    own, record = Workspace.at(tmp_path), RunRecord.read(RunFolder(workspace.run(trained.run)).record)
+
+    def store(recipe, **changes):
+        folder = RunFolder(own.run(run_name(own, dataset, recipe)))
+        changes = {"recipe": recipe, "choices": {}, "history": [], "code": None} | changes
+        record.model_copy(update=changes).write(folder.record)
+        (folder.checkpoints / "epoch-0001").mkdir(parents=True)
+        return own, folder
+
+    return store
+
+
+@pytest.mark.parametrize(
+    ("settings", "base", "then", "changes"),
+    [
+        ([], "default", ["train.backbone_lr_scale=0.02", "train.frozen_blocks=8"], {}),
+        (["model.backbone=resnet50"], "resnet18", [], {}),
+        (["model.pretrained=false", "train.epochs=3"], "resnet18", [], {}),
+        (["train.init_from=older"], "resnet18", [], {}),
+        ([], "resnet18", [], {"choices": None}),
+    ],
+)
+def test_a_run_of_an_earlier_default_is_found_and_keeps_its_recipe(
+    earlier, dataset, settings, base, then, changes
+):
+    own, folder = earlier(stored := load_recipe(base, [*settings, *then]), **changes)
+    asked = load_recipe("default", settings)
+    assert run_name(own, dataset, asked) == folder.path.name
+    assert stored_record(folder, asked, dataset).recipe == stored
+
+
+@pytest.mark.parametrize(
+    ("settings", "changes"), [([], {}), (["model.backbone=resnet50"], {"code": "0.1.0+today"})]
+)
+def test_a_run_that_asked_for_resnet18_is_not_taken_for_one_of_default(earlier, dataset, settings, changes):
+    own, folder = earlier(load_recipe("resnet18", settings), **changes)
+    asked = load_recipe("default", settings)
+    assert run_name(own, dataset, asked) != folder.path.name
+    with pytest.raises(InputError, match="other settings"):
+        stored_record(folder, asked, dataset)

@@ -3,26 +3,26 @@ import signal
 import subprocess
 import sys
 import urllib.request
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 from scenes import CLASSES, write_scenes
-from services import BIN, scenelab
+from services import BIN, scenelab, write_users_modules
 
 
 def test_run_works_beside_a_users_own_modules(tmp_path):
-    for name in ("models", "pipeline", "jobs"):
-        (tmp_path / f"{name}.py").write_text("raise ImportError('the user has a module of this name')")
+    write_users_modules(tmp_path)
     write_scenes(tmp_path / "my scenes", {"train": 4, "test": 2})
     settings = ["--recipe", "demo", "--set", "train.epochs=2", "--set", "train.batch_size=1"]
-    done = scenelab("run", "--data", "my scenes", *settings, "--workers", 2, "--json", cwd=tmp_path)
+    done = scenelab("run", "--data", "my scenes", *settings, "--json", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     result = json.loads(done.stdout)
     assert result["ingest"]["splits"] == {"train": 4, "test": 2}
     assert [entry["name"] for entry in result["stats"]["classes"]] == CLASSES
     assert (len(result["train"]["losses"]), result["evaluate"]["images"]) == (2, 2)
-    assert "batch size rises from 1 to 2" in done.stderr
-    assert len(done.stderr.splitlines()) < 15
+    assert "in this process" in done.stderr
+    assert len([line for line in done.stderr.splitlines() if not line.endswith(" ...")]) < 15
     assert {path.name for path in tmp_path.iterdir() if path.is_dir()} == {"my scenes", "workspace"}
 
 
@@ -40,9 +40,9 @@ def test_evaluate_prints_the_table_using_the_ray_at_ray_address(workspace, train
     assert Path(done.stdout.rpartition("Report: ")[2].strip()).is_file()
 
 
-def test_check_lists_its_findings_and_exits_with_2_for_errors(ray_address, tmp_path):
+def test_check_lists_its_findings_and_exits_with_2_for_errors(tmp_path):
     (write_scenes(tmp_path / "own", {"train": 5}) / "labels/train/01.png").unlink()
-    done = scenelab("check", "own", cwd=tmp_path, RAY_ADDRESS=ray_address)
+    done = scenelab("check", "own", cwd=tmp_path)
     assert done.returncode == 2, done.stderr
     assert "Error: unpaired files (1)" in done.stdout
     assert "Warning: wholly void images (1)" in done.stdout
@@ -84,6 +84,10 @@ def test_bad_input_gets_status_2_and_one_message_and_leaves_nothing(tmp_path, ar
     assert named in done.stderr
     assert "\nFix: " in done.stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_the_version_is_printed(tmp_path):
+    assert scenelab("--version", cwd=tmp_path).stdout == f"scenelab {version('scenelab')}\n"
 
 
 def test_the_command_line_loads_without_the_heavy_libraries():

@@ -1,7 +1,9 @@
+from dataclasses import replace
+
 import pytest
 import torch
 from scenes import CLASSES, stored, write_scenes
-from untrained import make_model
+from untrained import SMALL_VIT, make_model
 
 from scenelab.jobs.studies.file import BUILT_IN
 from scenelab.jobs.studies.plan import load_study, planned_runs, study_title
@@ -93,7 +95,7 @@ def test_set_and_only_can_aim_at_some_variants(study):
         ("variants: {a: {from: b}}", "no variant 'b'"),
         ("variants: {a: {from: b}, b: {from: a}}", "start from each other"),
         ("variants: {a: , b: {loss.k: 2}}", "a and b would train the very same model"),
-        ("variants: {a: {recipe: cnn65}, b: {from: a}}", "another backbone"),
+        ("variants: {a: {recipe: cnn65}, b: {from: a, model.backbone: tiny}}", "another backbone"),
         ("variants: {a: {recipe: gone.yaml}}", "gone.yaml"),
         ("variants: {off: , on: {loss.k: 3}}", "put the name in quotes"),
         (
@@ -109,17 +111,15 @@ def test_a_wrong_study_is_explained(study, text, message):
         study(text)
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "grid: {model.pretrained: [true, false]}",
-        "variants: {a: , b: {model.backbone: resnet50}}",
-        "variants: {a: , b: {loss.iou: 1}}",
-        "variants: {a: , b: {from: a, model.stride: 16}}",
-    ],
-)
-def test_variants_that_do_not_all_suit_default_all_go_on_top_of_resnet18(study, text):
-    assert study(text).arms == study(text, recipe="resnet18").arms
+def test_variants_of_default_differ_only_in_what_they_set_and_in_what_follows_from_it(study):
+    text = "variants: {a: , b: {model.backbone: resnet50}, c: {from: b, loss.k: 3}}"
+    a, b, c = (arm.recipe.defining() for arm in study(text).arms)
+    assert {key: (a[key], b[key]) for key in a if a[key] != b[key]} == {
+        "model.backbone": ("dinov2-small", "resnet50"),
+        "train.backbone_lr_scale": (0.02, 0.5),
+        "train.frozen_blocks": (8, 0),
+    }
+    assert [key for key in b if b[key] != c[key]] == ["loss.k", "train.init_from"]
 
 
 def test_a_crf_on_a_frozen_default_follows_its_scale():
@@ -136,6 +136,8 @@ def test_every_variant_of_a_built_in_study_trains(name, tmp_path):
     settings, trained = ["train.epochs=1", "model.pretrained=false", "train.precision=float32"], []
     loaded = load_study(name, [*settings, *(["cnn65:data.patches=2"] if name in ("paper", "joint") else [])])
     for arm in loaded.arms:
+        if arm.recipe.model.backbone == "dinov2-small":  # a smaller transformer, which is built much sooner
+            arm = replace(arm, recipe=arm.recipe.changed({f"model.{k}": v for k, v in SMALL_VIT.items()}))
         network = initial_network(arm.recipe, CLASSES, None if arm.start is None else trained[arm.start])
         before = torch.nn.utils.parameters_to_vector(p.contiguous() for p in network.parameters()).detach()
         list(train_epochs(Learner(network, arm.recipe, [1.0] * 3, torch.device("cpu")), data))

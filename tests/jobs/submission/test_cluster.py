@@ -81,7 +81,7 @@ def test_a_submitted_run_gives_a_champion_that_is_found_from_another_folder(node
     done = scenelab("promote", "sent", "--model", "streets", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     command = ["evaluate", "models:/streets@champion", "--data", "scenes", "--json"]
-    done = scenelab(*command, cwd=tmp_path, **nodes.environment | {"XDG_CACHE_HOME": str(tmp_path / "cache")})
+    done = scenelab(*command, cwd=tmp_path, XDG_CACHE_HOME=str(tmp_path / "cache"))
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["confusion"] == result["evaluate"]["confusion"]
 

@@ -1,4 +1,5 @@
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -32,6 +33,14 @@ def test_shards_read_from_a_bucket_as_from_a_folder(bucket, tmp_path):
     )
     with pytest.raises(InputError, match="missing or damaged"):
         Images(bucket.store / "elsewhere", shards)[0]
+
+
+def test_threads_read_one_shard_in_a_bucket_at_once(bucket, tmp_path):
+    local = stored(write_scenes(tmp_path / "source", {"train": 3}), tmp_path / "shards")
+    move_into(bucket.store / "shards", local.paths)
+    images = Images(bucket.store / "shards", [Shard(file=local.paths[0].name, images=3, height=1, width=1)])
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(lambda n: images[n % 3].id, range(201))) == ["00", "01", "02"] * 67
 
 
 def test_a_model_in_a_bucket_is_found_by_its_run_and_by_its_uri(bucket, tmp_path):

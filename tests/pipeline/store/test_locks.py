@@ -1,10 +1,12 @@
-import signal
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from services import wait_until
 
 from scenelab.models import InputError
+from scenelab.models.errors import ExplainedError
 from scenelab.pipeline.store.locks import locked
 
 
@@ -45,16 +47,13 @@ def test_rivals_that_start_together_never_hold_it_together(bucket):
     assert set(most) == {1}
 
 
-def test_a_holder_that_was_taken_for_dead_stops(bucket):
+@pytest.mark.parametrize("in_thread", [False, True])
+def test_a_holder_that_was_taken_for_dead_stops_with_an_error(bucket, in_thread):
     def hold():
         with lease(bucket, seconds=1):
             (claim,) = (bucket.store / "runs/.a.lock").glob("*")
             claim.with_suffix(".revoked").write_bytes(b"")
-            time.sleep(60)
+            wait_until(lambda: False, 60)
 
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            hold()
-    finally:
-        signal.signal(signal.SIGINT, before)
+    with ThreadPoolExecutor(1) as pool, pytest.raises(ExplainedError, match="another process took over"):
+        pool.submit(hold).result() if in_thread else hold()

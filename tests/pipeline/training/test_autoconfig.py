@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from scenelab.jobs.recipes import load_recipe
-from scenelab.pipeline.recipe import OPEN_KEYS
 from scenelab.pipeline.training.autoconfig import Room, choose
 from scenelab.pipeline.training.measures import DataMeasures, Footprint
 
+OPEN_KEYS = load_recipe("default").open_keys()
 FOOTPRINT = Footprint(1e9, 4000)
 STREETS = DataMeasures(468, 360, 480, 6.0, 100)
 

@@ -1,0 +1,38 @@
+"""Trainings on two DDP workers, without Ray: plain processes that meet through a file."""
+
+import os
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+
+from scenelab.pipeline.training.checkpoint import Checkpoints
+from scenelab.pipeline.training.initialization import initial_network
+from scenelab.pipeline.training.worker import work
+
+
+def train_on_two_workers(jobs, folder):
+    """Returns each job's last checkpoint."""
+    (folder / "jobs").write_bytes(pickle.dumps(jobs))
+    loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "OMP_NUM_THREADS": "1"}
+    workers = [
+        subprocess.Popen([sys.executable, __file__, folder, rank], env=os.environ | loopback) for rank in "01"
+    ]
+    try:
+        assert [worker.wait(300) for worker in workers] == [0, 0]
+    finally:
+        for worker in workers:
+            worker.kill()
+    return [Checkpoints(folder / str(number)).newest() for number in range(len(jobs))]
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    dist.init_process_group("gloo", (folder / "store").as_uri(), world_size=2, rank=int(sys.argv[2]))
+    for number, job in enumerate(pickle.loads((folder / "jobs").read_bytes())):
+        network = initial_network(job.recipe, job.data.classes)
+        work(job, network, torch.device("cpu"), Checkpoints(folder / str(number)), map, lambda event: None)
+    dist.destroy_process_group()
