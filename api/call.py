@@ -28,6 +28,9 @@ class Call:
     def on_step(self, step: Step) -> None:
         self.progress("Training", step.done, step.total, str(step))
 
+    def on_embedded(self, done: int, total: int) -> None:
+        self.on_image(done, total, "Storing features")
+
     def on_image(self, done: int, total: int, stage: str = "Evaluating") -> None:
         self.progress(stage, done, total, f"{done}/{total} images")
 

@@ -82,6 +82,7 @@ def retrain(
             chosen,
             optional_path(dataset_yaml),
             skip_bad,
+            this.on_embedded,
         )
 
 

@@ -64,7 +64,9 @@ def train(
         load_torch()
         from scenelab.pipeline.train import train
 
-        return train(this.workspace, dataset, loaded, name, workers, this.on_step)
+        return train(
+            this.workspace, dataset, loaded, name, workers, this.on_step, on_embedded=this.on_embedded
+        )
 
 
 def run(
@@ -105,6 +107,7 @@ def run(
             chosen,
             optional_path(dataset_yaml),
             skip_bad,
+            this.on_embedded,
         )
 
 

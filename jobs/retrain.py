@@ -65,6 +65,7 @@ def retrain(
     selection: Selection = EVERYTHING,
     dataset_yaml: Path | None = None,
     skip_bad: bool = False,
+    on_embedded: Callable[[int, int], None] = lambda done, total: None,
 ) -> RetrainResult:
     """One retraining. Repeated after a kill, it resumes the same challenger."""
     split, rule = validation_split(recipe), rule or Rule()
@@ -108,7 +109,16 @@ def retrain(
         )
 
         run = f"{model}-{digest([inputs, champion and champion.card.mlflow_run_id])[:8]}"
-        trained = train(workspace, dataset, recipe, run, workers, on_step, {"scenelab.model": model})
+        trained = train(
+            workspace,
+            dataset,
+            recipe,
+            run,
+            workers,
+            on_step,
+            {"scenelab.model": model},
+            on_embedded=on_embedded,
+        )
         images, classes = dataset.images([split]), ingested.classes
         least = bounds(workers)[0] if workers else None
         ours = count(Model.load(find_model(workspace, run)), images, chosen, classes, least, engine)

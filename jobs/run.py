@@ -59,6 +59,7 @@ def run(
     selection: Selection = EVERYTHING,
     dataset_yaml: Path | None = None,
     skip_bad: bool = False,
+    on_embedded: Callable[[int, int], None] = lambda done, total: None,
 ) -> RunResult:
     """Without a `name`, it follows from the data and the recipe, so the same call resumes the same run."""
     if name is not None:
@@ -78,7 +79,13 @@ def run(
         len(statistics.classes),
     )
     trained = train(
-        workspace, dataset, recipe, name or run_name(workspace, dataset, recipe), workers, on_step
+        workspace,
+        dataset,
+        recipe,
+        name or run_name(workspace, dataset, recipe),
+        workers,
+        on_step,
+        on_embedded=on_embedded,
     )
     split = evaluation_split(dataset, recipe)
     evaluated = evaluate(

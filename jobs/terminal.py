@@ -2,12 +2,16 @@
 
 import json
 import logging
-import time
+import math
+import os
+from contextlib import suppress
+from time import monotonic
 from typing import TYPE_CHECKING, Any, TextIO
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
+from scenelab.models.waiting import duration
 from scenelab.pipeline.store.credentials import redacted
 
 if TYPE_CHECKING:
@@ -41,16 +45,18 @@ class Terminal(logging.Handler):
         self.json(result.model_dump()) if as_json else result.print_to(self.out)
 
     def progress(self, stage: str, done: int, total: int, detail: str) -> None:
-        now = time.monotonic()
+        now = monotonic()
         if stage != self._stage:
             self.end_progress()
-            self._stage, self._start, self._printed = stage, (now, done), 0.0
+            self._stage, self._start, self._printed = stage, (now, done), -math.inf
         if self._start[1] == 0:  # the pace counts from the first result, as the wait for it is start-up
             self._start = now, done
         if self._start[1] < done < total:
-            left = round((now - self._start[0]) * (total - done) / (done - self._start[1]))
-            detail += f"  {left // 60}:{left % 60:02} left"
+            left = (now - self._start[0]) * (total - done) / (done - self._start[1])
+            detail += f"  {duration(left)} left"
         if self.err.is_terminal:
+            with suppress(OSError):  # rich would ask stdout and stderr, which lead to the log
+                self.err.width = os.get_terminal_size(self.err.file.fileno()).columns or self.err.width
             if self._bar is None:
                 columns = TextColumn(stage), BarColumn(None), TextColumn("{task.description}", markup=False)
                 self._bar = Progress(

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
+from scenelab.models.backbones.base import FrozenMaps
 from scenelab.models.backbones.transformer import Transformer
 from scenelab.models.errors import NotFiniteError
 from scenelab.models.labels import LabelMap, scaled_size
@@ -33,16 +34,20 @@ def label_image(
     tile_pixels: int | None = None,
     views: Views = SINGLE_PASS,
     crop: int | None = None,
+    frozen: FrozenMaps | None = None,
 ) -> Labelling:
     """Labels an RGB array [H, W, 3], in tiles of at most `tile_pixels`.
 
     By default a tile is what fits in memory, and for a transformer no more than a few of its training `crop`.
+    The `frozen` maps of the image at this scale save time where it takes one pass.
     """
     size = image.shape[:2]
     labels, confidence = np.empty(size, np.int16), np.empty(size, np.float32) if with_confidence else None
-    tile_pixels = tile_pixels or _tile_pixels(network, scale, views, crop)
-    for tile in tiles(size[0], size[1], tile_pixels, scale):
-        scores = _mean_scores(network, image[tile.seen], scale, resolution, views)[:, *tile.inner()]
+    tile_pixels = tile_pixels or tile_limit(network, scale, views, crop)
+    parts = tiles(size[0], size[1], tile_pixels, scale)
+    frozen = frozen if len(parts) == 1 else None
+    for tile in parts:
+        scores = _mean_scores(network, image[tile.seen], scale, resolution, views, frozen)[:, *tile.inner()]
         highest, indices = scores.max(dim=0)
         labels[tile.labelled] = indices.cpu().numpy()
         if confidence is not None:
@@ -51,7 +56,8 @@ def label_image(
     return Labelling(labels, confidence)
 
 
-def _tile_pixels(network: LabelingNetwork, scale: float, views: Views, crop: int | None) -> int:
+def tile_limit(network: LabelingNetwork, scale: float, views: Views, crop: int | None) -> int:
+    """The most pixels of a picture that the network takes in one pass."""
     largest, is_averaged = scale * max(views.scales), views != SINGLE_PASS
     fitting = largest_tile(network.classes, network.crf is not None, largest, is_averaged)
     if crop and isinstance(network.backbone, Transformer):
@@ -60,11 +66,16 @@ def _tile_pixels(network: LabelingNetwork, scale: float, views: Views, crop: int
 
 
 def _mean_scores(
-    network: LabelingNetwork, image: np.ndarray, scale: float, resolution: float, views: Views
+    network: LabelingNetwork,
+    image: np.ndarray,
+    scale: float,
+    resolution: float,
+    views: Views,
+    frozen: FrozenMaps | None,
 ) -> Tensor:
     """Scores whose softmax is the mean of the views' probabilities."""
     if views == SINGLE_PASS:
-        return _scores(network, image, scale, resolution)
+        return _scores(network, image, scale, resolution, frozen)
     total = torch.zeros(network.classes, *image.shape[:2], device=network.mean.device)
     for zoom, mirrored in views.passes():
         seen = image[:, ::-1].copy() if mirrored else image
@@ -74,13 +85,21 @@ def _mean_scores(
     return total.log_()
 
 
-def _scores(network: LabelingNetwork, image: np.ndarray, scale: float, resolution: float) -> Tensor:
+def _scores(
+    network: LabelingNetwork,
+    image: np.ndarray,
+    scale: float,
+    resolution: float,
+    frozen: FrozenMaps | None = None,
+) -> Tensor:
     """The network sees the image resized by `scale`, and its scores are resized back."""
     size = image.shape[:2]
     if scale != 1:
         height, width = scaled_size(size, scale)
         image = np.asarray(Image.fromarray(image).resize((width, height), Image.Resampling.BILINEAR))
-    scores = network(torch.tensor(image, device=network.mean.device).permute(2, 0, 1)[None], resolution)
+    scores = network(
+        torch.tensor(image, device=network.mean.device).permute(2, 0, 1)[None], resolution, frozen
+    )
     if not scores.sum(dim=1).isfinite().all():
         raise NotFiniteError(
             f"a {size[1]}×{size[0]} image",

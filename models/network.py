@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from scenelab.models.backbones import build_backbone
+from scenelab.models.backbones.base import FrozenMaps
 from scenelab.models.backbones.cnn65 import Cnn65
 from scenelab.models.config import ModelConfig
 from scenelab.models.context import DagRnn, build_context
@@ -45,22 +46,27 @@ class LabelingNetwork(nn.Module):
             if part is not None:
                 part.to(memory_format=torch.channels_last)
 
-    def forward(self, images: Tensor, resolution: float = 1.0) -> Tensor:
+    def forward(self, images: Tensor, resolution: float = 1.0, frozen: FrozenMaps | None = None) -> Tensor:
         """RGB images [B, 3, H, W] with values 0–255 → class scores [B, classes, H, W], before the softmax.
 
-        `resolution` tells the CRF how many times larger than in training the scene appears.
+        `resolution` tells the CRF how many times larger than in training the scene appears. With the images'
+        `frozen` maps, the backbone's frozen part is not run.
         """
         height, width = images.shape[2:]
-        multiple = self.backbone.multiple
-        below, right = (max(-side % multiple, 2 * multiple - side) for side in (height, width))
-        scores = self.class_scores(F.pad(self._normalised(images), (0, right, 0, below)))[
-            :, :, :height, :width
-        ]
+        scores = self.class_scores(self.padded(images), frozen)[:, :, :height, :width]
         return scores if self.crf is None else self.crf(scores, images, resolution)
 
-    def class_scores(self, padded: Tensor) -> Tensor:
+    def padded(self, images: Tensor) -> Tensor:
+        """Normalised, and extended below and to the right to a size that the backbone takes."""
+        multiple = self.backbone.multiple
+        below, right = (max(-side % multiple, 2 * multiple - side) for side in images.shape[2:])
+        return F.pad(self._normalised(images), (0, right, 0, below))
+
+    def class_scores(self, padded: Tensor, frozen: FrozenMaps | None = None) -> Tensor:
         """Before the CRF, of normalised images at a size that the backbone takes."""
-        features, fine = self.backbone.pyramid(padded)
+        features, fine = (
+            self.backbone.pyramid(padded) if frozen is None else self.backbone.pyramid_from(frozen)
+        )
         scores = self.context(features)
         if self.skips is not None:  # the context layer then gives features, and not yet scores
             joined = features + scores if self.config.shortcut else scores

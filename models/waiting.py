@@ -1,4 +1,4 @@
-"""Says what a slow step is waiting for."""
+"""Says what a slow step is waiting for, and for how long."""
 
 import logging
 import threading
@@ -20,3 +20,11 @@ def waiting(activity: str) -> Iterator[None]:
         yield
     finally:
         timer.cancel()
+
+
+def duration(seconds: float) -> str:
+    """As people say it, to the precision that an estimate has."""
+    if round(seconds) < 90:
+        return f"{max(1, round(seconds))} s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    return f"{hours} h {minutes:02} min" if hours else f"{minutes} min"

@@ -20,7 +20,14 @@ from scenelab.models.config import LossConfig, ModelConfig, Settings
 AUTO = "auto"
 AUTO_BACKBONE = "dinov2-small"
 BackboneKey = Literal["train.backbone_lr_scale", "train.frozen_blocks"]
-DataKey = Literal["data.scale", "data.crop", "train.batch_size", "train.epochs", "train.validate_every"]
+DataKey = Literal[
+    "data.scale",
+    "train.frozen_features",
+    "data.crop",
+    "train.batch_size",
+    "train.epochs",
+    "train.validate_every",
+]
 OpenKey = Literal["model.backbone", BackboneKey, DataKey]
 OPEN_KEYS: tuple[OpenKey, ...] = get_args(OpenKey)
 """The keys that may be `auto`."""
@@ -82,10 +89,12 @@ class TrainConfig(Settings):
     seed: int = Field(0, ge=0, lt=2**32)
     init_from: str | None = None
     """A model to start from: a run's name, a model folder or `models:/NAME@ALIAS`."""
-    freeze: Literal["none", "backbone", "network"] = "none"
-    """`network` trains the CRF alone."""
+    freeze: Literal["none", "encoder", "backbone", "network"] = "none"
+    """`encoder` is the pretrained part, `backbone` also the detail path, and `network` all but the CRF."""
     frozen_blocks: int = Field(0, ge=0)
     """A transformer's first blocks, which stay as they are, with its embeddings."""
+    frozen_features: Literal["computed", "stored"] = "computed"
+    """`stored` runs the backbone's frozen part once on each image, and trains on crops of its output."""
     validate_every: int = Field(5, ge=1)
     """Epochs between validations. The last epoch is always validated."""
 
@@ -97,6 +106,8 @@ class ExecutionConfig(Settings):
     """`local` runs in the calling process. `auto` takes Ray for several workers, a cluster or large data."""
     device: Literal["auto", "cpu", "gpu"] = "auto"
     """`auto` trains on GPUs if the cluster has any, or can start any."""
+    max_feature_gb: float = Field(50, gt=0)
+    """The most that a run's stored features may take, where `train.frozen_features` is `auto`."""
     checkpoint_minutes: float = Field(10, ge=0)
     """The longest time between checkpoints inside an epoch. All but very short epochs end with one."""
     max_failures: int = Field(10, ge=0)
@@ -108,9 +119,12 @@ class ExecutionConfig(Settings):
 class Choice(Settings):
     """What an `auto` key became."""
 
-    value: int | float
+    value: int | float | str
     reason: str
     short_of_memory: bool = False
+
+    def text(self) -> str:
+        return self.value if isinstance(self.value, str) else f"{self.value:g}"
 
 
 def backbone_choices(model: ModelConfig) -> dict[str, Choice]:
@@ -177,7 +191,14 @@ class Recipe(Settings):
             raise ValueError(
                 "train.freeze=network trains only a CRF, so it needs model.crf and train.init_from"
             )
+        if train.frozen_features == "stored" and not self.can_store_features():
+            raise ValueError(
+                "train.frozen_features=stored needs train.freeze or train.frozen_blocks, and no data.patches"
+            )
         return self
+
+    def can_store_features(self) -> bool:
+        return (self.train.freeze != "none" or self.train.frozen_blocks > 0) and not self.data.patches
 
     def open_keys(self) -> list[str]:
         """Those that are `auto`. A value that `model_copy` has put there stands."""

@@ -1,10 +1,15 @@
 """The training stage: a data set and a recipe become a model, tracked in MLflow."""
 
 import logging
+import shutil
 import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
+
+import torch
 
 from scenelab.models.class_weights import loss_weights
 from scenelab.models.model import Model
@@ -14,6 +19,7 @@ from scenelab.pipeline.compute.engine import are_many_images
 from scenelab.pipeline.compute.placement import Workers
 from scenelab.pipeline.compute.trainers import Trainers
 from scenelab.pipeline.data.datasets import Dataset
+from scenelab.pipeline.embed import embed
 from scenelab.pipeline.recipe import Recipe
 from scenelab.pipeline.reports.result import Result
 from scenelab.pipeline.reports.tables import Table
@@ -26,9 +32,11 @@ from scenelab.pipeline.training.autoconfig import Room, choose
 from scenelab.pipeline.training.card import model_card
 from scenelab.pipeline.training.checkpoint import Checkpoint, Checkpoints
 from scenelab.pipeline.training.estimate import Estimate
+from scenelab.pipeline.training.features import FeatureStore, View, training_views
 from scenelab.pipeline.training.initialization import initial_network
 from scenelab.pipeline.training.loop import TrainingData
 from scenelab.pipeline.training.measures import measure_data, measure_footprint
+from scenelab.pipeline.training.optimizer import compute_dtype
 from scenelab.pipeline.training.progress import Epoch, Step, is_finished
 from scenelab.pipeline.training.run_folder import RunFolder, RunRecord
 from scenelab.pipeline.training.run_start import first_record, stored_record
@@ -36,6 +44,8 @@ from scenelab.pipeline.training.worker import Job
 from scenelab.pipeline.workspace import Workspace
 
 log = logging.getLogger(__name__)
+
+FEATURES_DISK_SHARE = 0.5
 
 
 class TrainResult(Result):
@@ -61,6 +71,7 @@ def train(
     on_step: Callable[[Step], None] = lambda step: None,
     tags: Mapping[str, str] | None = None,
     side_by_side: int = 1,
+    on_embedded: Callable[[int, int], None] = lambda done, total: None,
 ) -> TrainResult:
     """Starts the run `name`, or resumes it. `workers` is by default one for each GPU, or else one.
 
@@ -87,16 +98,18 @@ def train(
                 network = _resumed_network(workspace, record.recipe, data.classes, last)
         for key, choice in (record.choices or {}).items():
             say = log.warning if choice.short_of_memory else log.info
-            say("Chose %s=%g: %s", key, choice.value, choice.reason)
+            say("Chose %s=%s: %s", key, choice.text(), choice.reason)
         record.write(folder.record)
         if not record.mlflow_run_id:  # a new run does not start untracked: the address may just be wrong
             with reachable(workspace):
                 _open_run(workspace, folder, record, tags)
 
         settled, resumed = record.settled_recipe(), len(last.state.history) if last else 0
-        job = Job(settled, data, loss_weights(record.statistics, settled.loss.weighting))
         with TrainingLog(partial(_begin, workspace, folder, record, dataset, tags)) as tracking:
             if last is None or not is_finished(last.state.history, settled.train.epochs):
+                if settled.train.frozen_features == "stored":
+                    data = _with_features(dataset, data, settled, network, trainers, on_embedded)
+                job = Job(settled, data, loss_weights(record.statistics, settled.loss.weighting))
                 last = _fit(job, network, trainers, folder, tracking, on_step)
             network.load_state_dict(last.weights)
             local = workspace.root / "runs" / name / "model"
@@ -124,13 +137,28 @@ def _new_run(
     recipe = asked.starting_from(start.network.config) if start else asked
     network, choices = initial_network(recipe, data.classes, start), {}
     if recipe.open_keys():
-        room = Room(trainers.memory(), trainers.least, measure_footprint(network, recipe), trainers.most)
+        room = Room(
+            trainers.memory(),
+            trainers.least,
+            measure_footprint(network, recipe),
+            trainers.most,
+            _feature_room(dataset, recipe),
+        )
         frozen_at = start.card.recipe["data"]["scale"] if start and recipe.train.freeze == "network" else None
         choices = choose(recipe, measure_data(data.train, data.validation), room, frozen_at)
     statistics = class_statistics(dataset, recipe.data.train_splits, recipe.loss, recipe.execution.engine)
     warn_of_absent_classes(statistics)
     ancestry = trained_on(workspace, start.card) if start else []
     return first_record(recipe, choices, dataset, statistics, trainers.most, ancestry), network
+
+
+def _feature_room(dataset: Dataset, recipe: Recipe) -> float:
+    """In bytes. Those on the disk already count as free, so that a second run chooses as the first."""
+    limit, folder = 1e9 * recipe.execution.max_feature_gb, dataset.folder
+    if not isinstance(folder, Path) or "train.frozen_features" not in recipe.open_keys():
+        return limit
+    stored = sum(path.stat().st_size for path in folder.glob("features/*/*/*.arrow"))
+    return min(limit, FEATURES_DISK_SHARE * (shutil.disk_usage(folder).free + stored))
 
 
 def _starting_model(workspace: Workspace, recipe: Recipe) -> Model | None:
@@ -145,6 +173,27 @@ def _resumed_network(
         return initial_network(recipe, classes, _starting_model(workspace, recipe))
     (network := LabelingNetwork(recipe.model.offline(), len(classes))).load_state_dict(last.weights)
     return network
+
+
+def _with_features(
+    dataset: Dataset,
+    data: TrainingData,
+    recipe: Recipe,
+    network: LabelingNetwork,
+    trainers: Trainers,
+    on_image: Callable[[int, int], None],
+) -> TrainingData:
+    # The driver need not have a GPU to ask. Every one has float16, which is also what is stored.
+    is_mixed_on_gpus = trainers.on_gpus and recipe.train.precision == "auto"
+    dtype = torch.float16 if is_mixed_on_gpus else compute_dtype(recipe.train, torch.device("cpu"))
+    store = FeatureStore.of(dataset.folder / "features", network, recipe, dtype)
+    for images, views in (
+        (data.train, training_views(recipe.data)),
+        (data.validation, [View(recipe.data.scale)]),
+    ):
+        if images:
+            embed(store, network, images, views, trainers.engine, on_image=on_image)
+    return replace(data, features=store)
 
 
 def _open_run(

@@ -1,11 +1,21 @@
 """What the network needs to know of a backbone."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from torch import Tensor, nn
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
+
+
+class FrozenMaps(NamedTuple):
+    """What a backbone's frozen part gives, from which the rest of the network goes on."""
+
+    blocks: int | None
+    """Where it is cut: after this many of a transformer's blocks, or with None after its whole `body`."""
+    maps: list[Tensor]
+    """Each is [B, C, H / s, W / s] for some stride s, or [B, C, 1, 1] if it describes the whole image."""
 
 
 class Backbone(nn.Module):
@@ -25,6 +35,13 @@ class Backbone(nn.Module):
     def pyramid(self, images: Tensor) -> tuple[Tensor, dict[int, Tensor]]:
         """The features, and at least the `fine` maps."""
         return self(images), {}
+
+    def frozen_maps(self, images: Tensor, blocks: int | None) -> FrozenMaps:
+        return FrozenMaps(blocks, [self(images)])
+
+    def pyramid_from(self, frozen: FrozenMaps) -> tuple[Tensor, dict[int, Tensor]]:
+        """What `pyramid` gives for the images of these maps."""
+        return frozen.maps[0], {}
 
     def early_layers(self, blocks: int) -> list[nn.Module | nn.Parameter]:
         """Of a transformer, the embeddings and this many blocks."""

@@ -7,7 +7,7 @@ from typing import Any
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from scenelab.models.backbones.base import Backbone
+from scenelab.models.backbones.base import Backbone, FrozenMaps
 from scenelab.models.config import ModelConfig
 from scenelab.models.errors import InputError, NoWeightsError
 
@@ -33,6 +33,8 @@ class TimmBackbone(Backbone):
             for i in self.stages
         )
         self._strides = info.reduction()
+        skips = range(config.finest, self.stride) if config.upsampling == "skips" else ()
+        self._used = [i for i, stride in enumerate(self._strides) if i in self.stages or stride in skips]
         if not self.input_size:
             self.fine = {s: c for s, c in zip(self._strides, info.channels(), strict=True) if s < self.stride}
 
@@ -44,14 +46,37 @@ class TimmBackbone(Backbone):
 
     def pyramid(self, images: Tensor) -> tuple[Tensor, dict[int, Tensor]]:
         grid = (images.shape[2] // self.stride, images.shape[3] // self.stride)
+        return self._joined(dict(enumerate(self._maps(images))), grid)
+
+    def frozen_maps(self, images: Tensor, blocks: int | None) -> FrozenMaps:
+        maps = self._maps(images)
+        if any(maps[i].shape[3] * self._strides[i] != images.shape[3] for i in self._used):
+            raise InputError(
+                "train.frozen_features",
+                "this backbone's feature maps do not line up with the pixels, so they cannot be cropped.",
+                "set it to `computed`. For a vision transformer, set model.any_size=true instead.",
+            )
+        return FrozenMaps(blocks, [maps[i] for i in self._used])
+
+    def pyramid_from(self, frozen: FrozenMaps) -> tuple[Tensor, dict[int, Tensor]]:
+        height, width = (
+            side * self._strides[self._used[0]] // self.stride for side in frozen.maps[0].shape[2:]
+        )
+        return self._joined(dict(zip(self._used, frozen.maps, strict=True)), (height, width))
+
+    def _maps(self, images: Tensor) -> list[Tensor]:
         maps = self.encoder(resized(images, self.input_size) if self.input_size else images)
         if getattr(self.encoder, "output_fmt", None) == "NHWC":
             maps = [stage.permute(0, 3, 1, 2) for stage in maps]
+        return maps
+
+    def _joined(self, maps: dict[int, Tensor], grid: tuple[int, int]) -> tuple[Tensor, dict[int, Tensor]]:
+        """`maps` are by the number of their stage."""
         projected = [project(maps[i]) for i, project in zip(self.stages, self.projections, strict=True)]
         summed = projected.pop()
         for finer in reversed(projected):
             summed = finer + resized(summed, finer.shape[2:])
-        return resized(summed, grid).relu(), dict(zip(self._strides, maps, strict=True))
+        return resized(summed, grid).relu(), {self._strides[i]: stage for i, stage in maps.items()}
 
 
 class VggConv5(Backbone):

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from scenelab.models.backbones.base import Backbone
+from scenelab.models.backbones.base import Backbone, FrozenMaps
 from scenelab.models.backbones.timm_models import create, resized
 from scenelab.models.config import ModelConfig
 from scenelab.models.errors import InputError
@@ -38,16 +38,44 @@ class Transformer(Backbone):
         return [*embeddings, e.patch_embed, e.norm_pre, *e.blocks[:blocks]]
 
     def forward(self, images: Tensor) -> Tensor:
-        encoder, grid = self.encoder, (images.shape[2] // self.stride, images.shape[3] // self.stride)
-        tokens = encoder.norm_pre(self._embedded(images, grid))
-        projected: list[Tensor] = []
-        for number, block in enumerate(encoder.blocks, 1):
-            tokens = block(tokens)
-            if number in self.taps:
-                patches = encoder.norm(tokens[:, encoder.num_prefix_tokens :])
-                projected.append(self.projections[len(projected)](patches))
-        summed = sum(projected[1:], projected[0])
-        return self.norm(summed.unflatten(1, grid).permute(0, 3, 1, 2)).relu()
+        grid = (images.shape[2] // self.stride, images.shape[3] // self.stride)
+        patches, _ = self._through(self._embedded(images, grid), 0, self.taps)
+        return self._summed(patches, grid)
+
+    def frozen_maps(self, images: Tensor, blocks: int | None) -> FrozenMaps:
+        """The patches at the taps below the cut and at the cut, then any other tokens that blocks need."""
+        grid, kept = (images.shape[2] // self.stride, images.shape[3] // self.stride), self._kept(blocks)
+        patches, tokens = self._through(self._embedded(images, grid), 0, kept)
+        maps = [patches[number].unflatten(1, grid).permute(0, 3, 1, 2) for number in kept]
+        if kept[-1] < self.taps[-1] and (prefix := self.encoder.num_prefix_tokens):
+            maps.append(tokens[:, :prefix].flatten(1)[:, :, None, None])
+        return FrozenMaps(blocks, maps)
+
+    def pyramid_from(self, frozen: FrozenMaps) -> tuple[Tensor, dict[int, Tensor]]:
+        kept, (height, width) = self._kept(frozen.blocks), frozen.maps[0].shape[2:]
+        patches = {n: stage.flatten(2).transpose(1, 2) for n, stage in zip(kept, frozen.maps, strict=False)}
+        if later := [tap for tap in self.taps if tap > kept[-1]]:
+            prefix = [m.reshape(len(m), -1, self.encoder.embed_dim) for m in frozen.maps[len(kept) :]]
+            patches |= self._through(torch.cat([*prefix, patches[kept[-1]]], 1), kept[-1], later)[0]
+        return self._summed(patches, (height, width)), {}
+
+    def _kept(self, blocks: int | None) -> list[int]:
+        cut = min(blocks or self.taps[-1], self.taps[-1])
+        return [*(tap for tap in self.taps if tap < cut), cut]
+
+    def _through(self, tokens: Tensor, done: int, wanted: list[int]) -> tuple[dict[int, Tensor], Tensor]:
+        """Goes on after `done` blocks. Gives the patches after each `wanted` one, and the last tokens."""
+        patches = {}
+        for number in range(done + 1, wanted[-1] + 1):
+            tokens = self.encoder.blocks[number - 1](tokens)
+            if number in wanted:
+                patches[number] = tokens[:, self.encoder.num_prefix_tokens :]
+        return patches, tokens
+
+    def _summed(self, patches: dict[int, Tensor], grid: tuple[int, int]) -> Tensor:
+        pairs = zip(self.taps, self.projections, strict=True)
+        first, *others = (project(self.encoder.norm(patches[tap])) for tap, project in pairs)
+        return self.norm(sum(others, first).unflatten(1, grid).permute(0, 3, 1, 2)).relu()
 
     def _embedded(self, images: Tensor, grid: tuple[int, int]) -> Tensor:
         encoder, patches = self.encoder, self.encoder.patch_embed
@@ -56,10 +84,10 @@ class Transformer(Backbone):
         own = 0 if encoder.no_embed_class else encoder.num_prefix_tokens  # positions that are not the grid's
         places = encoder.pos_embed[:, own:].unflatten(1, patches.grid_size).permute(0, 3, 1, 2)
         tokens = tokens + F.interpolate(places, grid, mode="bicubic").flatten(2).transpose(1, 2)
-        if not (extra := [token for token in (encoder.cls_token, encoder.reg_token) if token is not None]):
-            return tokens
-        prefix = torch.cat(extra, 1) + (encoder.pos_embed[:, :own] if own else 0)
-        return torch.cat([prefix.expand(tokens.shape[0], -1, -1), tokens], 1)
+        if extra := [token for token in (encoder.cls_token, encoder.reg_token) if token is not None]:
+            prefix = torch.cat(extra, 1) + (encoder.pos_embed[:, :own] if own else 0)
+            tokens = torch.cat([prefix.expand(tokens.shape[0], -1, -1), tokens], 1)
+        return encoder.norm_pre(tokens)
 
 
 def timm_transformer(config: ModelConfig) -> Transformer:

@@ -9,11 +9,11 @@ import pickle
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import torch
 
-from scenelab.models.model import Model
+from scenelab.models.network import LabelingNetwork
 from scenelab.pipeline.compute import connection, this_computer
 from scenelab.pipeline.compute.capacity import Capacity
 from scenelab.pipeline.compute.engine import SettledEngine, choose_engine
@@ -23,6 +23,13 @@ from scenelab.pipeline.recipe import Engine
 ITEMS_PER_TASK = 8
 BYTES_PER_IMAGE = 3 << 30  # the most that labelling takes, as larger images are tiled
 
+
+class HasNetwork(Protocol):
+    @property
+    def network(self) -> LabelingNetwork: ...
+
+
+Model = TypeVar("Model", bound=HasNetwork)
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 

@@ -12,7 +12,7 @@ from scenelab.models.network import LabelingNetwork
 from scenelab.pipeline.compute import this_computer
 from scenelab.pipeline.compute.task_pool import threaded_map
 from scenelab.pipeline.store.buckets import BucketPath, Location
-from scenelab.pipeline.training.batches import Example, Feed
+from scenelab.pipeline.training.batches import Example
 from scenelab.pipeline.training.checkpoint import Checkpoints
 from scenelab.pipeline.training.failures import FailureCount
 from scenelab.pipeline.training.prefetch import prefetched
@@ -39,8 +39,6 @@ def fit(
 
     checkpoints, in_bucket = Checkpoints(folder), isinstance(folder, BucketPath)
     failures = FailureCount(checkpoints, job.recipe.execution.max_failures)
-    # Where the CPU both loads and trains, a loading thread would only get in the way.
-    feed: Feed = _threaded_feed if on_gpu or in_bucket else map
     with (
         this_computer.torch_threads(max(1, this_computer.usable_threads() // side_by_side)),
         this_computer.memory_reused(),
@@ -49,7 +47,12 @@ def fit(
         while True:
             try:
                 work(
-                    job, deepcopy(network), torch.device("cuda" if on_gpu else "cpu"), checkpoints, feed, send
+                    job,
+                    deepcopy(network),
+                    torch.device("cuda" if on_gpu else "cpu"),
+                    checkpoints,
+                    _threaded_feed,
+                    send,
                 )
                 return folder / str(checkpoints.position())
             except OSError as error:

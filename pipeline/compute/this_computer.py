@@ -15,11 +15,11 @@ def thread_policy() -> dict[str, str]:
     """The variables that tell OpenMP how idle threads wait. It reads them once, when torch is imported.
 
     By default they spin for milliseconds. When another program takes a core, each operation then waits for a
-    thread that a spinning one keeps from running, and work takes ten times as long. But to sleep at once
-    costs a twentieth of a training step, so they spin briefly. The user's own OMP_WAIT_POLICY stands.
+    thread that a spinning one keeps from running, and work takes ten times as long. To sleep at once
+    costs up to a sixth of a training step, so they spin for microseconds. The user's own settings stand.
     """
     own = {name: os.environ[name] for name in ("OMP_WAIT_POLICY", "GOMP_SPINCOUNT") if name in os.environ}
-    return own or {"OMP_WAIT_POLICY": "passive", "GOMP_SPINCOUNT": "30000"}
+    return own or {"OMP_WAIT_POLICY": "passive", "GOMP_SPINCOUNT": "1000"}
 
 
 def own_cores() -> int:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from scenelab.models.labels import scaled_size
 from scenelab.pipeline.recipe import Choice, Recipe, backbone_choices
+from scenelab.pipeline.training.features import training_views
 from scenelab.pipeline.training.measures import DataMeasures, Footprint
 
 SCENE_PIXELS = 640 * 480
@@ -14,6 +15,7 @@ SCALES = (1 / 16, 1 / 12, 1 / 8, 1 / 6, 1 / 4, 1 / 3, 1 / 2, 2 / 3, 1, 4 / 3, 1.
 CROP_STEP, SMALLEST_CROP, CROPS = 32, 64, (192, 384)
 CROPS_PER_ROOT = 1000  # of the number of images
 CROPS_PER_SCENE = 5  # a larger image counts as several
+HEAD_CROP, HEAD_BATCH = 128, 12  # where only a head trains, on stored features
 LARGE_DATA = 5000  # images
 MOST_VALIDATIONS, VALIDATION_SHARE = 5, 0.1
 TRAINING_OVER_FORWARD = 2.5
@@ -30,6 +32,8 @@ class Room:
     footprint: Footprint
     most_workers: int = 1
     """A batch holds an image for each of these, even while fewer train."""
+    feature_bytes: float = math.inf
+    """What stored features may take."""
 
     def images(self, pixels: float) -> float:
         """How many of this size each worker can train on at once."""
@@ -46,6 +50,7 @@ def choose(
             if trained_scale
             else _scale(recipe, data)
         ),
+        "train.frozen_features": lambda: _frozen_features(recipe, data, room),
         "data.crop": lambda: _crop(recipe, data, room),
         "train.batch_size": lambda: _batch_size(recipe, data, room),
         "train.epochs": lambda: _epochs(recipe, data),
@@ -74,10 +79,37 @@ def _scale(recipe: Recipe, data: DataMeasures) -> Choice:
     )
 
 
+def _frozen_features(recipe: Recipe, data: DataMeasures, room: Room) -> Choice:
+    if room.footprint.feature_bytes_per_pixel is None:
+        return Choice(value="computed", reason="this network has no frozen part whose output could be stored")
+    scales = [view.scale for view in training_views(recipe.data)] * data.images + [
+        recipe.data.scale
+    ] * data.validation_images
+    embedded = data.height * data.width * sum(scale**2 for scale in scales)
+    size = embedded * room.footprint.feature_bytes_per_pixel
+    if size > room.feature_bytes:
+        reason = f"they would take {size / 1e9:.1f} GB, and {room.feature_bytes / 1e9:.1f} are allowed"
+        return Choice(value="computed", reason=reason, short_of_memory=True)
+    plain = recipe.changed({"train.frozen_features": "computed"})
+    plain = plain.changed({key: choice.value for key, choice in choose(plain, data, room).items()})
+    if plain.train.epochs * data.images * _pixels(plain, data) < embedded:
+        return Choice(value="computed", reason="so short a training would not repay a pass over whole images")
+    return Choice(
+        value="stored", reason=f"the frozen backbone then runs only once, and they take {size / 1e9:.1f} GB"
+    )
+
+
+def _trains_a_head_alone(recipe: Recipe) -> bool:
+    """Each stored cell has seen its whole image, so small crops lose no context."""
+    return recipe.train.frozen_features == "stored" and recipe.train.freeze != "none"
+
+
 def _crop(recipe: Recipe, data: DataMeasures, room: Room) -> Choice:
     shorter = min(_seen(recipe, data))
     side = min(max(CROP_STEP * round(shorter / 2 / CROP_STEP), CROPS[0]), CROPS[1])
     reason = f"half of the shorter side, {shorter}, but from {CROPS[0]} to {CROPS[1]}"
+    if _trains_a_head_alone(recipe):
+        side, reason = HEAD_CROP, "small, as the stored features have seen the whole image"
     if side > shorter:
         side, reason = CROP_STEP * math.ceil(shorter / CROP_STEP), f"it covers the shorter side, {shorter}"
     batch = 1 if "train.batch_size" in recipe.open_keys() else recipe.train.batch_size
@@ -92,6 +124,8 @@ def _batch_size(recipe: Recipe, data: DataMeasures, room: Room) -> Choice:
     size, reason = 4, "small batches give more updates in the same time"
     if data.images >= LARGE_DATA:
         size, reason = 8, f"{data.images:,} images give enough updates with larger batches"
+    if _trains_a_head_alone(recipe):
+        size, reason = HEAD_BATCH, "the crops are small"
     if data.images < size:
         size, reason = data.images, "all the images"
     largest = replace(data, height=data.largest[0], width=data.largest[1]) if data.largest else data

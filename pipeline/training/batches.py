@@ -27,6 +27,21 @@ class Example(NamedTuple):
     """[N, H, W], or [N, 1, 1] for patches."""
 
 
+class ExampleWithFeatures(Example):
+    """With the stored output of the backbone's frozen part for these very pixels."""
+
+    features: Sequence[np.ndarray] = ()
+    """float16 [N, H / s, W / s, C] for each of its maps."""
+
+    def carrying(self, features: Sequence[np.ndarray]) -> "ExampleWithFeatures":
+        self.features = features
+        return self
+
+
+def features_of(example: Example) -> Sequence[np.ndarray]:
+    return getattr(example, "features", ())
+
+
 Feed = Callable[[Callable[[int], Example], Sequence[int]], Iterator[Example]]
 """Applies a function to image numbers, in order: `map`, or the same on Ray Data."""
 
@@ -54,12 +69,13 @@ class Augmenter:
             tallest, widest = scaled_size(self.images.largest, config.scale)
             window = min(config.crop, tallest), min(config.crop, widest)
         is_aimed = config.rare_crops and rng.random() < config.rare_crops
-        aim = _rare_place(sample.labels, rng) if is_aimed else None
-        photo, labels = _random_view(sample.image, sample.labels, size, window, rng, aim)
-        if config.jitter:
-            for enhancer in (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color):
-                photo = enhancer(photo).enhance(1 + rng.uniform(-config.jitter, config.jitter))
-        image, labels = _pad(
+        aim = rare_place(sample.labels, rng) if is_aimed else None
+        part = min(size[0], window[0]), min(size[1], window[1])
+        photo, labels = resized_part(
+            sample.image, sample.labels, size, random_corner(size, part, rng, aim), part
+        )
+        photo = jittered(photo, config.jitter, rng)
+        image, labels = pad(
             np.asarray(photo), labels, (0, window[0] - photo.height), (0, window[1] - photo.width)
         )
         if config.flip and rng.random() < 0.5:
@@ -79,7 +95,13 @@ def whole_image(images: Images, index: int) -> Example:
     return Example(np.asarray(sample.image)[None], sample.labels[None])
 
 
-def _rare_place(labels: LabelMap, rng: np.random.Generator) -> tuple[float, float] | None:
+def jittered(photo: Image.Image, most: float, rng: np.random.Generator) -> Image.Image:
+    for enhancer in (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color) if most else ():
+        photo = enhancer(photo).enhance(1 + rng.uniform(-most, most))
+    return photo
+
+
+def rare_place(labels: LabelMap, rng: np.random.Generator) -> tuple[float, float] | None:
     """A pixel of a class that is drawn by 1 / √area."""
     areas = np.bincount(labels[labels != VOID])
     if not len(present := np.flatnonzero(areas)):
@@ -90,25 +112,28 @@ def _rare_place(labels: LabelMap, rng: np.random.Generator) -> tuple[float, floa
     return (row + 0.5) / labels.shape[0], (column + 0.5) / labels.shape[1]
 
 
-def _random_view(
+def random_corner(
+    size: tuple[int, int], part: tuple[int, int], rng: np.random.Generator, aim: tuple[float, float] | None
+) -> tuple[int, int]:
+    """The top left of a part that holds the place `aim`, given in shares of the height and the width."""
+    top, left = int(rng.integers(size[0] - part[0] + 1)), int(rng.integers(size[1] - part[1] + 1))
+    if aim:
+        top, left = (
+            int(np.clip(share * whole - rng.uniform(0.2, 0.8) * side, 0, whole - side))
+            for share, whole, side in zip(aim, size, part, strict=True)
+        )
+    return top, left
+
+
+def resized_part(
     photo: Image.Image,
     labels: LabelMap,
     size: tuple[int, int],
-    window: tuple[int, int],
-    rng: np.random.Generator,
-    aim: tuple[float, float] | None,
+    corner: tuple[int, int],
+    part: tuple[int, int],
 ) -> tuple[Image.Image, LabelMap]:
-    """A part, at most `window` large, of the pair resized to `size`. Only that part is resampled.
-
-    It holds the place `aim`, given in shares of the height and the width.
-    """
-    height, width = min(size[0], window[0]), min(size[1], window[1])
-    top, left = int(rng.integers(size[0] - height + 1)), int(rng.integers(size[1] - width + 1))
-    if aim:
-        top, left = (
-            int(np.clip(share * whole - rng.uniform(0.2, 0.8) * part, 0, whole - part))
-            for share, whole, part in zip(aim, size, (height, width), strict=True)
-        )
+    """A part of the pair resized to `size`. Only that part is resampled."""
+    (top, left), (height, width) = corner, part
     box = (
         left * photo.width / size[1],
         top * photo.height / size[0],
@@ -120,7 +145,7 @@ def _random_view(
     return photo.resize((width, height), Image.Resampling.BILINEAR, box), labels[np.ix_(rows, columns)]
 
 
-def _pad(
+def pad(
     image: np.ndarray, labels: LabelMap, rows: tuple[int, int], columns: tuple[int, int]
 ) -> tuple[np.ndarray, LabelMap]:
     padded = np.pad(labels, (rows, columns), constant_values=VOID)
@@ -133,6 +158,6 @@ def _random_patches(image: np.ndarray, labels: LabelMap, count: int, rng: np.ran
     labelled = np.flatnonzero(labels != VOID)
     rows, columns = np.divmod(rng.choice(labelled if len(labelled) else labels.size, count), labels.shape[1])
     margin = (PATCH // 2, PATCH // 2)
-    canvas, _ = _pad(image, labels, margin, margin)
+    canvas, _ = pad(image, labels, margin, margin)
     patches = [canvas[y : y + PATCH, x : x + PATCH] for y, x in zip(rows, columns, strict=True)]
     return Example(np.stack(patches), labels[rows, columns][:, None, None])

@@ -7,7 +7,7 @@ from. So what such a run stored is not what its command means today.
 from scenelab.pipeline.recipe import AUTO, AUTO_BACKBONE, OPEN_KEYS, Recipe
 from scenelab.pipeline.training.run_folder import RunRecord
 
-DROPPED = dict.fromkeys(OPEN_KEYS, AUTO) | {
+DROPPED = dict.fromkeys(set(OPEN_KEYS) - {"train.frozen_features"}, AUTO) | {
     "model.backbone": AUTO_BACKBONE,
     "model.upsampling": "skips",
     "model.coarse_scores": True,

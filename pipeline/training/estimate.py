@@ -2,6 +2,7 @@
 
 import logging
 
+from scenelab.models.waiting import duration
 from scenelab.pipeline.recipe import TrainConfig
 from scenelab.pipeline.training.progress import Step
 
@@ -32,16 +33,10 @@ class Estimate:
         whole = self._steps * minutes_per_step
         if self._minutes and self._minutes < whole:
             log.info(
-                "All the epochs would take about %s. train.max_minutes fits the schedule into %s",
-                _duration(whole),
-                _duration(self._minutes),
+                "The full training would take about %s. It is shortened to %s, as train.max_minutes asks",
+                duration(60 * whole),
+                duration(60 * self._minutes),
             )
         else:
             left = (self._steps - step.done) * minutes_per_step
-            log.info("The training will take about %s more, and validation on top", _duration(left))
-
-
-def _duration(minutes: float) -> str:
-    if minutes < 2:
-        return f"{60 * minutes:.0f} seconds"
-    return f"{minutes:.0f} minutes" if minutes < 120 else f"{minutes / 60:.1f} hours"
+            log.info("Estimated training time left: %s, not counting validation", duration(60 * left))

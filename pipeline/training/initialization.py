@@ -26,7 +26,7 @@ def initial_network(recipe: Recipe, classes: list[str], start: Model | None = No
         raise InputError(
             "train.frozen_blocks",
             f"{recipe.model.backbone} is neither DINOv2 nor a transformer with model.any_size.",
-            "leave the key out, or freeze all of the backbone with train.freeze=backbone.",
+            "leave the key out, or freeze all of the backbone with train.freeze=encoder.",
         )
     if start is None:
         return network
@@ -77,6 +77,8 @@ def frozen_modules(network: LabelingNetwork, recipe: Recipe) -> list[nn.Module |
     frozen: list[nn.Module | nn.Parameter] = [network.deconvolution] if recipe.data.patches else []
     if recipe.train.frozen_blocks:
         frozen += network.backbone.early_layers(recipe.train.frozen_blocks)
+    if recipe.train.freeze == "encoder":
+        frozen.append(network.backbone.body())
     if recipe.train.freeze == "backbone":
         frozen += filter(None, [network.backbone.body(), network.details])
     if recipe.train.freeze == "network":

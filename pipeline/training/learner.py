@@ -9,16 +9,21 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from scenelab.models.backbones.base import FrozenMaps
 from scenelab.models.errors import NotFiniteError
 from scenelab.models.labels import VOID
 from scenelab.models.loss import training_loss
 from scenelab.models.network import LabelingNetwork, overflow_advice
 from scenelab.pipeline.recipe import Recipe
-from scenelab.pipeline.training.batches import Example
+from scenelab.pipeline.training.batches import Example, features_of
+from scenelab.pipeline.training.features import as_frozen_maps, cut_of
 from scenelab.pipeline.training.initialization import frozen_modules
 from scenelab.pipeline.training.optimizer import build_optimizer, compute_dtype
 
 STEPS_BETWEEN_GPU_READS = 16
+
+Group = tuple[Tensor, Tensor, FrozenMaps | None]
+"""Images of one size, with their labels and any stored features."""
 
 
 def rank_and_workers() -> tuple[int, int]:
@@ -31,6 +36,13 @@ def summed_over_workers(tensor: Tensor) -> Tensor:
     return tensor
 
 
+def with_shared_batch_norm(network: LabelingNetwork) -> LabelingNetwork:
+    """PyTorch's own conversion would drop the activation that timm's BatchNormAct2d holds."""
+    from timm.layers import convert_sync_batchnorm
+
+    return convert_sync_batchnorm(network)
+
+
 class _Objective(nn.Module):
     """The loss of a worker's share. Images of different sizes take one pass each inside one DDP call."""
 
@@ -41,12 +53,13 @@ class _Objective(nn.Module):
         self.network, self.patches, self.config = network, bool(recipe.data.patches), recipe.loss
         self.register_buffer("weights", torch.tensor(class_weights, dtype=torch.float32))
 
-    def forward(self, groups: list[tuple[Tensor, Tensor]], pixels: Tensor) -> Tensor:
-        score = self.network.classify_patches if self.patches else self.network
-        losses = [
-            training_loss(self.config, score(images).float(), labels, self.weights, pixels)
-            for images, labels in groups
-        ]
+    def forward(self, groups: list[Group], pixels: Tensor) -> Tensor:
+        losses = []
+        for images, labels, frozen in groups:
+            scores = (
+                self.network.classify_patches(images) if self.patches else self.network(images, frozen=frozen)
+            )
+            losses.append(training_loss(self.config, scores.float(), labels, self.weights, pixels))
         return torch.stack(losses).sum()
 
 
@@ -56,7 +69,7 @@ class Learner:
     ) -> None:
         self.recipe, self.device, self.workers = recipe, device, rank_and_workers()[1]
         if self.workers > 1 and device.type == "cuda" and recipe.data.crop:  # crops make one pass a step
-            network = nn.SyncBatchNorm.convert_sync_batchnorm(network)
+            network = with_shared_batch_norm(network)
         self.network = network
         self._frozen = frozen_modules(network, recipe)
         for module in self._frozen:
@@ -95,6 +108,11 @@ class Learner:
                 )
         return [(loss, int(pixels)) for loss, pixels, _ in rows]
 
+    def frozen_maps(self, examples: Sequence[Example]) -> FrozenMaps | None:
+        """The stored features of examples of one size, if they have any, on this worker's device."""
+        maps = [self._sent(list(each)) for each in zip(*map(features_of, examples), strict=True)]
+        return as_frozen_maps(cut_of(self.recipe), maps) if maps else None
+
     def _find_gradients(self, share: Sequence[Example]) -> Tensor:
         self.network.train()
         for module in self._frozen:
@@ -117,12 +135,16 @@ class Learner:
         self.scaler.update()
         self.network.constrain()
 
-    def _by_size(self, share: Sequence[Example]) -> list[tuple[Tensor, Tensor]]:
+    def _by_size(self, share: Sequence[Example]) -> list[Group]:
         groups: dict[tuple[int, ...], list[Example]] = {}
         for example in share:
             groups.setdefault(example.images.shape, []).append(example)
         return [
-            (self._sent([e.images for e in group]).permute(0, 3, 1, 2), self._sent([e.labels for e in group]))
+            (
+                self._sent([e.images for e in group]).permute(0, 3, 1, 2),
+                self._sent([e.labels for e in group]),
+                self.frozen_maps(group),
+            )
             for group in groups.values()
         ]
 

@@ -16,7 +16,17 @@ from scenelab.models.labels import VOID
 from scenelab.pipeline.data.datasets import Images
 from scenelab.pipeline.recipe import TrainConfig
 from scenelab.pipeline.scores.metrics import Scores, confusion_matrix
-from scenelab.pipeline.training.batches import Augmenter, Example, Feed, epoch_batches, whole_image
+from scenelab.pipeline.training.batches import (
+    Augmenter,
+    Example,
+    ExampleWithFeatures,
+    Feed,
+    epoch_batches,
+    features_of,
+    whole_image,
+)
+from scenelab.pipeline.training.feature_batches import FeatureAugmenter, whole_image_with_features
+from scenelab.pipeline.training.features import FeatureStore
 from scenelab.pipeline.training.learner import Learner, rank_and_workers, summed_over_workers
 from scenelab.pipeline.training.pace import Pace
 from scenelab.pipeline.training.progress import Epoch, PartialEpoch, Step
@@ -30,6 +40,8 @@ class TrainingData:
     classes: list[str]
     train: Images
     validation: Images | None
+    features: FeatureStore | None = None
+    """Of both, if the recipe trains on stored features."""
 
 
 def train_epochs(
@@ -60,12 +72,16 @@ def train_epochs(
         starts = [within.model_copy() if within and not n else PartialEpoch() for n in range(end - done)]
         plans = [_plan(config, len(images), done + n)[start.steps :] for n, start in enumerate(starts)]
         draws = [n * len(images) + index for n, plan in enumerate(plans) for _, own in plan for index in own]
-        examples = feed(Augmenter(images, learner.recipe.data, config.seed, done).onwards, draws)
+        settings = images, learner.recipe.data, config.seed, done
+        augmenter = FeatureAugmenter(*settings, data.features) if data.features else Augmenter(*settings)
+        examples = feed(augmenter.onwards, draws)
         for epoch, (plan, start) in enumerate(zip(plans, starts, strict=True), done):
             result = _train_epoch(learner, examples, plan, epoch, start, pace, on_step, on_update)
             is_last = result.out_of_time or result.number == config.epochs
             if data.validation and (is_last or result.number % config.validate_every == 0):
-                result.validation = _validate(learner, data.validation, data.classes, feed).summary()
+                result.validation = _validate(
+                    learner, data.validation, data.classes, data.features, feed
+                ).summary()
             result.elapsed_seconds = pace.seconds()
             yield result
             if is_last:
@@ -96,7 +112,7 @@ def _train_epoch(
     for step, (size, indices) in enumerate(plan, epoch * steps + sums.steps):
         share = list(islice(examples, len(indices)))
         if rank >= size:
-            share = [Example(example.images, np.full_like(example.labels, VOID)) for example in share]
+            share = list(map(_all_void, share))
         torch.manual_seed(int(np.random.default_rng([config.seed, step, rank, 2]).integers(2**62)))  # dropout
         rate = pace.rate(step)
         outcomes.append(learner.step(share, rate))
@@ -130,15 +146,31 @@ def _train_epoch(
     )
 
 
-def _validate(learner: Learner, images: Images, classes: list[str], feed: Feed) -> Scores:
+def _all_void(example: Example) -> Example:
+    return ExampleWithFeatures(example.images, np.full_like(example.labels, VOID)).carrying(
+        features_of(example)
+    )
+
+
+def _validate(
+    learner: Learner, images: Images, classes: list[str], store: FeatureStore | None, feed: Feed
+) -> Scores:
     rank, workers = rank_and_workers()
     if workers > 1:  # the first worker's batch statistics are the ones that get saved
         for buffer in learner.network.buffers():
             dist.broadcast(buffer, 0)
     learner.network.eval()
     confusion, data = np.zeros((len(classes), len(classes)), np.int64), learner.recipe.data
-    for example in feed(partial(whole_image, images), range(rank, len(images), workers)):
-        prediction = label_image(learner.network, example.images[0], data.scale, crop=data.crop).labels
+    load = (
+        partial(whole_image_with_features, images, store, data.scale)
+        if store
+        else partial(whole_image, images)
+    )
+    for example in feed(load, range(rank, len(images), workers)):
+        frozen = learner.frozen_maps([example])
+        prediction = label_image(
+            learner.network, example.images[0], data.scale, crop=data.crop, frozen=frozen
+        ).labels
         confusion += confusion_matrix(example.labels[0], prediction, len(classes))
     total = summed_over_workers(torch.from_numpy(confusion).to(learner.device))
     return Scores.from_confusion(total.cpu().numpy(), classes)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
 
@@ -9,10 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from scenelab.models.errors import InputError
 from scenelab.models.labels import VOID, LabelMap
 from scenelab.models.network import LabelingNetwork
 from scenelab.pipeline.data.datasets import Images
 from scenelab.pipeline.recipe import Recipe
+from scenelab.pipeline.training.features import cut_of, map_layout
 from scenelab.pipeline.training.initialization import frozen_modules
 
 SAMPLE = 64  # images
@@ -39,6 +42,8 @@ class DataMeasures:
 class Footprint:
     fixed_bytes: float
     bytes_per_pixel: float
+    feature_bytes_per_pixel: float | None = None
+    """Of stored features. None if this network and recipe cannot have any."""
 
 
 def measure_data(images: Images, validation: Images | None = None) -> DataMeasures:
@@ -82,7 +87,16 @@ def measure_footprint(network: LabelingNetwork, recipe: Recipe) -> Footprint:
     per_pixel = (saved[1] - saved[0]) / (large**2 - small**2) + SCORE_COPIES * 4 * network.classes
     # A trained parameter also has a gradient and two moments.
     weights = sum(parameter.nbytes * (1 + 3 * parameter.requires_grad) for parameter in network.parameters())
-    return Footprint(RUNTIME_BYTES + weights, PEAK_OVER_SAVED * per_pixel)
+    return Footprint(RUNTIME_BYTES + weights, PEAK_OVER_SAVED * per_pixel, _feature_bytes(network, recipe))
+
+
+def _feature_bytes(network: LabelingNetwork, recipe: Recipe) -> float | None:
+    if "train.frozen_features" in recipe.open_keys() and recipe.can_store_features():
+        with suppress(InputError):
+            return sum(
+                2 * channels / stride**2 for channels, stride in map_layout(network, cut_of(recipe)) if stride
+            )
+    return None
 
 
 def _saved_bytes(network: LabelingNetwork, side: int) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from scenelab.pipeline.training.batches import Example
+from scenelab.pipeline.training.batches import Example, features_of
 
 FIRST_CHUNK, GROWTH = 32, 4  # the first step waits for the first chunk, which also shows the examples' size
 PREFETCH_BYTES = 512 << 20
@@ -16,7 +16,9 @@ def prefetched(
     with ThreadPoolExecutor(1) as pool:
         chunk, start = load(indices[:FIRST_CHUNK]) if indices else [], FIRST_CHUNK
         while start < len(indices):
-            each = sum(part.nbytes for example in chunk for part in example) / len(chunk)
+            each = sum(part.nbytes for example in chunk for part in (*example, *features_of(example))) / len(
+                chunk
+            )
             size = max(1, min(GROWTH * len(chunk), int(most_bytes / 2 / each)))
             following = pool.submit(load, indices[start : start + size])
             yield from chunk

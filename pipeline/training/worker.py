@@ -19,7 +19,7 @@ from scenelab.pipeline.training.progress import Epoch, PartialEpoch, Step, is_fi
 
 SECONDS_BETWEEN_REPORTS = 0.5
 MINUTES_TO_FIRST_CHECKPOINT = 1  # or workers that change more often than the interval would save nothing
-SAVING_SHARE = 0.1  # of the time, at most, for epochs' checkpoints: 20 images make hundreds of short epochs
+SAVING_SHARE = 0.02  # of the time, at most, for epochs' checkpoints: an epoch may last only seconds
 IMAGES_PER_FEED = 16_384  # a feed takes a moment to start, which is much of a short epoch on a GPU
 
 

@@ -82,3 +82,22 @@ def test_whole_images_are_sized_by_the_largest():
 
 def test_a_frozen_network_keeps_its_scale():
     assert chosen(trained_scale=0.7)["data.scale"] == 0.7
+
+
+@pytest.mark.parametrize(
+    ("settings", "bytes_per_pixel", "room", "expected"),
+    [
+        ([], 6, 50e9, ("stored", 128, 12)),
+        (["train.freeze=none", "train.frozen_blocks=8"], 3, 50e9, ("stored", 256, 4)),
+        ([], 6, 0.5e9, ("computed", 256, 4)),
+        (["train.epochs=2"], 6, 50e9, ("computed", 256, 4)),
+        ([], None, 50e9, ("computed", 256, 4)),
+    ],
+)
+def test_features_are_stored_where_they_fit_and_repay_their_pass(settings, bytes_per_pixel, room, expected):
+    room = Room(16e9, 1, Footprint(1e9, 4000, bytes_per_pixel), feature_bytes=room)
+    choices = choose(load_recipe("quick", settings), STREETS, room)
+    assert (
+        tuple(choices[key].value for key in ("train.frozen_features", "data.crop", "train.batch_size"))
+        == expected
+    )

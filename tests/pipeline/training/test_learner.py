@@ -6,9 +6,10 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from scenelab.jobs.recipes import load_recipe
+from scenelab.models import LabelingNetwork, ModelConfig
 from scenelab.pipeline.training.batches import Example
 from scenelab.pipeline.training.initialization import initial_network
-from scenelab.pipeline.training.learner import Learner
+from scenelab.pipeline.training.learner import Learner, with_shared_batch_norm
 
 SHARE = [Example(np.zeros((1, 32, 48, 3), np.uint8), np.ones((1, 32, 48), np.int16))] * 2
 SETTINGS = [["model.crf=discrete", "loss.iou=1"], ["model.crf=continuous", "train.optimizer=sgd"]]
@@ -51,3 +52,12 @@ def test_a_step_does_not_wait_for_the_gpu(settings):
         torch.cuda.set_sync_debug_mode("default")
     losses = [loss for loss, _ in learner.read(outcomes)]
     assert losses[-1] < losses[0]
+
+
+def test_shared_batch_norm_keeps_timms_activations():
+    network = LabelingNetwork(ModelConfig(backbone="mobilenetv3_small_050", pretrained=False), 3).eval()
+    images = 255 * torch.rand(1, 3, 64, 64)
+    expected = network(images)
+    shared = with_shared_batch_norm(network).eval()
+    assert any(isinstance(layer, torch.nn.SyncBatchNorm) for layer in shared.modules())
+    assert torch.equal(shared(images), expected)

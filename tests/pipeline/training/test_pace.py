@@ -48,7 +48,7 @@ def test_a_resumed_run_gets_only_the_rest_of_the_time(run):
 
 @pytest.mark.parametrize(
     ("minutes", "said"),
-    [(None, "will take about 20 minutes more"), (5, "about 20 minutes. train.max_minutes")],
+    [(None, "time left: 20 min,"), (5, "about 20 min. It is shortened to 5 min,")],
 )
 def test_the_time_is_estimated_once(caplog, minutes, said):
     estimate = Estimate(TrainConfig(epochs=6, batch_size=2, max_minutes=minutes), images=200)

@@ -1,0 +1,7 @@
+# The choices behind the recipe `quick`, at a quarter of its length. Compare them with `--split val`.
+recipe: quick
+set: {train.effort: 0.25, data.flip: false, loss.weighting: rare, model.finest: 4}
+variants:
+  base: {}
+  no-weights: {loss.weighting: none}
+  finest-2: {model.finest: 2}

@@ -1,0 +1,10 @@
+# A good model in minutes: DINOv2-small runs once over each image, and a DAG-RNN(8) + skips train on its output.
+model:
+  backbone: auto  # dinov2-small, or that of train.init_from
+  features: 192
+  context: dag8
+  upsampling: skips
+  coarse_scores: true
+data: {scale: auto, crop: auto, zoom: [1, 1], flip: false, rare_crops: 0.5}
+loss: {iou: 1}
+train: {freeze: encoder, frozen_features: auto, lr: 0.004, epochs: auto, batch_size: auto, validate_every: auto}

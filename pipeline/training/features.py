@@ -1,0 +1,139 @@
+"""Stored outputs of a backbone's frozen part: one Arrow file for each view of each photo.
+
+A file's path is a digest of all that its content depends on: the weights, the cut, the precision, the view
+and the photo's pixels. So stale features are never found, and a new label or file name costs nothing.
+"""
+
+import hashlib
+import json
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import torch
+from PIL import Image
+from torch import nn
+
+from scenelab.models.backbones.base import FrozenMaps
+from scenelab.models.errors import InputError
+from scenelab.models.inference import tile_limit
+from scenelab.models.network import LabelingNetwork
+from scenelab.models.stored import write_whole
+from scenelab.models.views import SINGLE_PASS
+from scenelab.pipeline.recipe import DataConfig, Recipe
+from scenelab.pipeline.store.buckets import Location
+from scenelab.pipeline.store.digests import digest
+
+FORMAT_VERSION = 1
+
+
+class View(NamedTuple):
+    """How a photo is shown to the backbone. Views stand in for augmentation."""
+
+    scale: float
+    mirrored: bool = False
+
+    def name(self) -> str:
+        return f"x{self.scale:.6g}{'-mirrored' * self.mirrored}"
+
+
+def training_views(config: DataConfig) -> list[View]:
+    """The ends of the range of zoom and its middle, and with `flip` the mirror image of each."""
+    low, high = sorted(config.zoom)
+    zooms = [low] if low == high else [low, math.sqrt(low * high), high]
+    return [
+        View(config.scale * zoom, mirrored) for zoom in zooms for mirrored in sorted({False, config.flip})
+    ]
+
+
+def cut_of(recipe: Recipe) -> int | None:
+    return recipe.train.frozen_blocks if recipe.train.freeze == "none" else None
+
+
+@torch.inference_mode()
+def map_layout(network: LabelingNetwork, blocks: int | None) -> list[tuple[int, int]]:
+    """Each frozen map's channels, and its stride. That of a map of the whole image is 0."""
+    side, was_training = 2 * network.backbone.multiple, network.training
+    maps = network.eval().backbone.frozen_maps(torch.zeros(1, 3, side, side), blocks).maps
+    network.train(was_training)
+    return [(stage.shape[1], side // stage.shape[3] if stage.shape[3] > 1 else 0) for stage in maps]
+
+
+@dataclass(frozen=True)
+class FeatureStore:
+    """The features of one frozen backbone. Small enough to send to every worker."""
+
+    folder: Location
+    blocks: int | None
+    strides: list[int]
+    """Of each map."""
+    multiple: int
+    """Crops start at multiples of this many pixels, where all maps have the edge of a cell."""
+    dtype: torch.dtype
+    """That they are computed in. They are stored in float16."""
+    tile_pixels: int
+    """A larger view passes the backbone in tiles."""
+
+    @classmethod
+    def of(
+        cls, parent: Location, network: LabelingNetwork, recipe: Recipe, dtype: torch.dtype
+    ) -> "FeatureStore":
+        backbone, blocks = network.backbone, cut_of(recipe)
+        layout, tile = map_layout(network, blocks), tile_limit(network, 1, SINGLE_PASS, recipe.data.crop)
+        weights = _weights_digest(backbone.early_layers(blocks) if blocks else [backbone.body()])
+        key = digest([FORMAT_VERSION, network.config.body(), weights, layout, blocks, str(dtype), tile])
+        return cls(
+            parent / key[:16], blocks, [stride for _, stride in layout], backbone.multiple, dtype, tile
+        )
+
+    def path(self, photo: Image.Image, view: View) -> Location:
+        pixels = hashlib.sha256(f"{photo.mode} {photo.size}".encode() + photo.tobytes()).hexdigest()
+        return self.folder / view.name() / f"{pixels[:32]}.arrow"
+
+    def write(self, path: Location, maps: list[np.ndarray]) -> None:
+        """`maps` are float16 [H, W, C]."""
+        columns = {
+            str(number): pa.LargeListArray.from_arrays([0, m.size], m.ravel())
+            for number, m in enumerate(maps)
+        }
+        about = {"format_version": str(FORMAT_VERSION), "shapes": json.dumps([m.shape for m in maps])}
+        batch, content = pa.record_batch(columns, metadata=about), pa.BufferOutputStream()
+        with pa.ipc.new_file(content, batch.schema) as writer:
+            writer.write_batch(batch)
+        write_whole(path, content.getvalue().to_pybytes())
+
+    def read(self, photo: Image.Image, view: View) -> list[np.ndarray]:
+        """On a disk the file is mapped, so a crop reads only its own part, and no memory is held."""
+        path = self.path(photo, view)
+        try:
+            source = pa.memory_map(str(path)) if isinstance(path, Path) else pa.py_buffer(path.read_bytes())
+            batch = pa.ipc.open_file(source).get_batch(0)
+        except (OSError, pa.ArrowException) as error:
+            if "AWS Error" in str(error):  # the bucket is away, which says nothing about the file
+                raise
+            raise InputError(
+                path,
+                "these stored features are missing or damaged.",
+                "delete the file, and repeat the command.",
+            ) from error
+        shapes = json.loads(batch.schema.metadata[b"shapes"])
+        return [
+            column.values.to_numpy().reshape(shape)
+            for column, shape in zip(batch.columns, shapes, strict=True)
+        ]
+
+
+def as_frozen_maps(blocks: int | None, batches: list[torch.Tensor]) -> FrozenMaps:
+    """From stored maps [B, H, W, C]."""
+    return FrozenMaps(blocks, [batch.float().permute(0, 3, 1, 2) for batch in batches])
+
+
+def _weights_digest(parts: list[nn.Module | nn.Parameter]) -> str:
+    total = hashlib.sha256()
+    for part in parts:
+        for tensor in part.state_dict().values() if isinstance(part, nn.Module) else [part]:
+            total.update(tensor.detach().cpu().numpy().tobytes())
+    return total.hexdigest()

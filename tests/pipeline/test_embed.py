@@ -1,0 +1,160 @@
+"""Stored features stand for the frozen backbone's output exactly, and are never stale."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from scenes import CLASSES, stored, write_scenes
+from untrained import SMALL_VIT
+
+from scenelab.jobs.recipes import load_recipe
+from scenelab.models import InputError, Model
+from scenelab.models.inference import label_image
+from scenelab.pipeline.embed import embed
+from scenelab.pipeline.train import train
+from scenelab.pipeline.training.batches import features_of
+from scenelab.pipeline.training.feature_batches import FeatureAugmenter
+from scenelab.pipeline.training.features import FeatureStore, View, as_frozen_maps, training_views
+from scenelab.pipeline.training.initialization import initial_network
+from scenelab.pipeline.training.run_folder import RunFolder, RunRecord
+
+SMALL = {"model.pretrained": False, "model.detail_backbone": "resnet10t", "model.features": 16}
+SMALL |= {"data.scale": 3, "train.precision": "float32"}
+VIT = {f"model.{key}": value for key, value in SMALL_VIT.items()}
+CUTS = {
+    "a whole transformer": VIT,
+    "a transformer below its first tap": VIT | {"train.freeze": "none", "train.frozen_blocks": 2},
+    "a transformer between its taps": VIT | {"train.freeze": "none", "train.frozen_blocks": 5},
+    "a timm CNN": {"model.backbone": "resnet10t"},
+    "a plain CNN": {"model.backbone": "tiny"},
+}
+
+
+def prepared(folder, settings=VIT, dtype=torch.float32):
+    recipe = load_recipe("quick", changes=SMALL | settings)
+    network = initial_network(recipe, CLASSES).eval()
+    return recipe, network, FeatureStore.of(folder, network, recipe, dtype)
+
+
+@pytest.fixture
+def images(tmp_path):
+    return stored(write_scenes(tmp_path / "source", {"train": 4}), tmp_path / "shards")
+
+
+def frozen(store, maps):
+    return as_frozen_maps(store.blocks, [torch.tensor(stage) for stage in maps])
+
+
+@pytest.mark.parametrize("cut", CUTS)
+def test_a_network_scores_stored_features_as_it_scores_the_photo(images, tmp_path, cut):
+    _, network, store = prepared(tmp_path, CUTS[cut])
+    embed(store, network, images, [View(3)])
+    for photo in (images[1].image, images[2].image):
+        maps = frozen(store, [stage[None] for stage in store.read(photo, View(3))])
+        shown = photo.resize((3 * photo.width, 3 * photo.height), Image.Resampling.BILINEAR)
+        pixels = torch.tensor(np.asarray(shown)).permute(2, 0, 1)[None]
+        torch.testing.assert_close(network(pixels, frozen=maps), network(pixels), atol=1e-3, rtol=1e-3)
+        assert not torch.allclose(network(pixels.flip(3)), network(pixels.flip(3), frozen=maps), atol=1e-4)
+        labels = [label_image(network, np.asarray(photo), 3, frozen=given).labels for given in (maps, None)]
+        assert (labels[0] == labels[1]).mean() >= 0.999
+
+
+def test_a_crops_features_pixels_and_labels_show_the_same_place(images, tmp_path):
+    """Away from its edges, the tiny CNN gives a crop what it gives that part of the whole view."""
+    settings = {"model.backbone": "tiny", "data.crop": 32, "data.jitter": 0, "data.zoom": [1, 2]}
+    recipe, network, store = prepared(tmp_path, settings)
+    embed(store, network, images, views := training_views(recipe.data))
+    assert len(views) == 6
+    for epoch in range(8):
+        example = FeatureAugmenter(images, recipe.data, 0, epoch, store)(epoch % 4)
+        pixels = torch.tensor(example.images).permute(0, 3, 1, 2)
+        own, cropped = network.backbone(network.padded(pixels)), frozen(store, features_of(example)).maps[0]
+        torch.testing.assert_close(cropped[..., 2:-2, 2:-2], own[..., 2:-2, 2:-2], atol=0.01, rtol=0)
+        sky = example.images[example.labels == 0]
+        assert not len(sky) or sky[:, 2].mean() > 180
+
+
+def test_features_of_other_weights_another_view_or_a_changed_photo_are_never_used(images, tmp_path):
+    _, network, store = prepared(tmp_path)
+    embed(store, network, images, [View(3)])
+    (changed := (photo := images[0].image).copy()).putpixel((0, 0), (1, 2, 3))
+    assert prepared(tmp_path, VIT | {"model.context": "none", "loss.k": 3})[2].read(photo, View(3))
+    for other, *asked in [
+        (prepared(tmp_path, VIT | {"train.seed": 1})[2], photo, View(3)),
+        (prepared(tmp_path, CUTS["a transformer between its taps"])[2], photo, View(3)),
+        (prepared(tmp_path, dtype=torch.bfloat16)[2], photo, View(3)),
+        (store, photo, View(3, mirrored=True)),
+        (store, photo, View(3.01)),
+        (store, changed, View(3)),
+    ]:
+        with pytest.raises(InputError, match="missing or damaged"):
+            other.read(*asked)
+
+
+def test_only_what_is_missing_is_embedded_and_labels_do_not_count(images, tmp_path):
+    _, network, store = prepared(tmp_path)
+    assert [embed(store, network, images, [View(3)]) for _ in range(2)] == [4, 0]
+    write_scenes(source := tmp_path / "source", {"train": 5})
+    Image.new("L", (32, 24)).save(source / "labels/train/00.png")
+    store.path(images[1].image, View(3)).unlink()  # as a kill would leave it
+    assert embed(store, network, stored(source, tmp_path / "more"), [View(3)]) == 2
+
+
+def test_a_view_that_is_too_large_for_one_pass_is_embedded_in_tiles(images, tmp_path):
+    _, network, whole = prepared(tmp_path, {"model.backbone": "tiny"})
+    tiled = replace(whole, folder=tmp_path / "tiled", tile_pixels=48**2)
+    for store in (whole, tiled):
+        embed(store, network, images, [View(3)])
+    ((one,), (joined,)) = (store.read(images[0].image, View(3)) for store in (whole, tiled))
+    same = np.isclose(one, joined, atol=0.002).all(axis=2)
+    assert (same[:7, :10].all(), same[11:, 14:].all(), same.all()) == (True, True, False)
+
+
+def test_a_truncated_file_is_named(images, tmp_path):
+    _, network, store = prepared(tmp_path)
+    embed(store, network, images, [View(3)])
+    (path := store.path(images[0].image, View(3))).write_bytes(path.read_bytes()[:200])
+    with pytest.raises(InputError, match=rf"{path.name}: these stored features are missing or damaged"):
+        store.read(images[0].image, View(3))
+
+
+def test_a_bucket_holds_the_same_features_as_a_folder(images, bucket, tmp_path):
+    _, network, local = prepared(tmp_path)
+    remote = replace(local, folder=bucket.store / "features")
+    assert [embed(store, network, images, [View(3)]) for store in (local, remote, remote)] == [4, 4, 0]
+    np.testing.assert_equal(*(store.read(images[3].image, View(3)) for store in (local, remote)))
+
+
+def test_ray_stores_the_same_features(images, ray_address, tmp_path):
+    _, network, here = prepared(tmp_path, {"model.backbone": "tiny"})
+    embed(here, network, images, [View(3)])
+    embed(there := replace(here, folder=tmp_path / "ray"), network, images, [View(3)], "ray")
+    np.testing.assert_equal(*(store.read(images[3].image, View(3)) for store in (here, there)))
+
+
+def test_a_backbone_whose_maps_cannot_be_cropped_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"set model\.any_size"):
+        prepared(tmp_path, {"model.backbone": "test_vit"})
+
+
+@pytest.mark.parametrize("cut", ["a whole transformer", "a transformer between its taps"])
+def test_a_training_on_stored_features_learns_a_whole_model_and_shares_them(workspace, dataset, cut):
+    settings = SMALL | CUTS[cut] | {"train.epochs": 12, "data.crop": 48, "train.batch_size": 3}
+    recipe, embedded = load_recipe("quick", changes=settings), []
+    result = train(workspace, dataset, recipe, cut, on_embedded=lambda done, total: embedded.append(total))
+    record, model = RunRecord.read(RunFolder(workspace.run(cut)).record), Model.load(result.model)
+    assert (record.choices["train.frozen_features"].value, set(embedded)) == ("stored", {9, 3})
+    assert record.history[-1].validation["mean_iou"] > 0.7
+    sample = dataset.images(["test"])[0]
+    assert (model.predict(sample.image) == sample.labels).mean() > 0.85
+    first = initial_network(recipe, CLASSES).backbone.encoder.blocks
+    pairs = zip(model.network.backbone.encoder.blocks, first, strict=True)
+    kept = [torch.equal(trained.mlp.fc1.weight, before.mlp.fc1.weight) for trained, before in pairs]
+    assert kept == [True] * 5 + [cut == "a whole transformer"]
+
+    embedded.clear()
+    other = recipe.changed({"train.epochs": 1, "train.frozen_features": "stored", "model.context": "none"})
+    train(workspace, dataset, other, f"{cut} again", on_embedded=lambda *counts: embedded.append(counts))
+    assert not embedded
