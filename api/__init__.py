@@ -24,6 +24,7 @@ from typing import TYPE_CHECKING, Any
 
 from scenelab.api.data import check, ingest, stats
 from scenelab.api.models import evaluate, export, fit_potential, load_model, predict, show_potentials
+from scenelab.api.process import left_as_found
 from scenelab.api.registry import inventory, promote, retrain, rollback
 from scenelab.api.studies import ablate, compare, plan_study
 from scenelab.api.training import load_recipe, run, train
@@ -64,6 +65,9 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """The types of results load PyTorch, so they are imported when one is first named."""
-    if name[0].isupper() and name in (results := import_module(f"{__name__}.results")).__all__:
-        return getattr(results, name)
+    if name[0].isupper():
+        with left_as_found():  # which applies the thread policy
+            results = import_module(f"{__name__}.results")
+        if name in results.__all__:
+            return getattr(results, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -28,8 +28,6 @@ def left_as_found() -> Iterator[None]:
             _calls += 1
         try:
             yield
-        except SystemExit as stop:  # how Ray answers Ctrl-C and SIGTERM
-            raise KeyboardInterrupt from stop
         finally:
             with _lock:
                 _calls -= 1

@@ -40,7 +40,7 @@ RUNS = {
 BAND = 3  # pixels from a border between two classes
 TUNING_STRIDE = 4  # val is one video, so neighbouring frames add little
 
-Labeller = Callable[[LabelledImage], np.ndarray]
+Predictor = Callable[[LabelledImage], np.ndarray]
 
 
 def near_borders(truth: np.ndarray) -> np.ndarray:
@@ -56,7 +56,7 @@ def log_probabilities(model: Model, sample: LabelledImage) -> np.ndarray:
     return model.network(image)[0].log_softmax(0).numpy()
 
 
-def with_dense_crf(model: Model, validation: Images) -> Labeller:
+def with_dense_crf(model: Model, validation: Images) -> Predictor:
     samples = [validation[index] for index in range(0, len(validation), TUNING_STRIDE)]
     inputs = [(log_probabilities(model, s), np.array(s.image), s.labels) for s in samples]
     classes = model.card.classes
@@ -73,7 +73,7 @@ def with_dense_crf(model: Model, validation: Images) -> Labeller:
     return lambda sample: dense_crf.refine(log_probabilities(model, sample), np.array(sample.image), best)
 
 
-def compare(labellers: dict[str, Labeller], images: Images, classes: list[str]) -> None:
+def compare(labellers: dict[str, Predictor], images: Images, classes: list[str]) -> None:
     """Every image goes through all labellers in turn, so that their times meet the same machine."""
     confusions = {name: np.zeros((2, len(classes), len(classes)), np.int64) for name in labellers}
     seconds: dict[str, list[float]] = {name: [] for name in labellers}
@@ -109,6 +109,6 @@ if __name__ == "__main__":
         for name, settings in RUNS.items()
     }
     torch.set_num_threads(1)  # pydensecrf2 has no more
-    labellers: dict[str, Labeller] = {name: partial(predict, model) for name, model in models.items()}
+    labellers: dict[str, Predictor] = {name: partial(predict, model) for name, model in models.items()}
     labellers["pydensecrf2"] = with_dense_crf(models["base"], dataset.images(["val"]))
     compare(labellers, dataset.images(["test"]), dataset.manifest.classes)

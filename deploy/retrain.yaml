@@ -7,7 +7,7 @@ spec:
   schedule: 0 3 * * 1
   jobTemplate:
     entrypoint: scenelab retrain --data s3://BUCKET/photos --model streets --workers 1:4
-    activeDeadlineSeconds: 518400  # six days, so that a tick that waits for GPUs ends before the next
+    activeDeadlineSeconds: 518400  # six days, so that a retraining that waits for GPUs ends before the next
     shutdownAfterJobFinishes: true
     ttlSecondsAfterFinished: 600
     backoffLimit: 2  # a lost head starts the command again, and it resumes

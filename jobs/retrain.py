@@ -100,6 +100,8 @@ def retrain(
             )
 
         champion = Model.load(find_model(workspace, registry.uri(version))) if version else None
+        # A challenger with a start of its own is the same whatever the champion.
+        rival = champion.card.mlflow_run_id if champion and not recipe.train.init_from else None
         statistics, drift = class_statistics(dataset, recipe.data.train_splits, recipe.loss, engine), None
         if champion and version:
             log.info("%s", (drift := Drift.between(champion.card.statistics, statistics)).summary())
@@ -108,7 +110,7 @@ def retrain(
             workspace, dataset, split, _trained_on(workspace, dataset, recipe, champion), engine
         )
 
-        run = f"{model}-{digest([inputs, champion and champion.card.mlflow_run_id])[:8]}"
+        run = f"{model}-{digest([inputs, rival])[:8]}"
         trained = train(
             workspace,
             dataset,

@@ -7,8 +7,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validat
 
 Context = Literal["none", "enn", "dag4", "dag8"]
 Weighting = Literal["rare", "none", "inverse", "median"]
+# The families of timm's names.
 _TRANSFORMERS = (
-    r"(^|_)(vit|flexivit|deit3?|beit(v2|3)?|eva(02)?|swin(v2)?|cait|xcit|pvt|hiera|samvit)(_|\.|$)"
+    r"(^|[_/])((flexi|max|maxx)?vit|deit3?|beit(v2|3)?|eva(02)?|swin(v2)?|cait|xcit|pvt|hiera|twins)(_|\.|$)"
 )
 
 

@@ -6,6 +6,7 @@
 import pkgutil
 import warnings
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -13,10 +14,13 @@ import torch
 from torch import Tensor
 
 from scenelab.models.threads import kernel_turn, use_torch_threads
+from scenelab.models.waiting import waiting
 
 TOLERANCE = 1e-3  # of the largest entry
 
 Kernel = Callable[..., Any]
+
+_called: set[Kernel] = set()
 
 
 def define_operator(
@@ -87,7 +91,12 @@ def _in_own_precision(kernel: Kernel, first: Tensor, *others: Any) -> Any:
 
 def _on_torch_threads(kernel: Kernel, *arguments: Any) -> Any:
     use_torch_threads()
-    with kernel_turn():
+    is_first = kernel not in _called
+    _called.add(kernel)
+    with (
+        kernel_turn(),
+        waiting("Compiling a CPU kernel, once for each install") if is_first else nullcontext(),
+    ):
         return kernel(*(value.detach() if isinstance(value, Tensor) else value for value in arguments))
 
 

@@ -2,11 +2,10 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
 
 import numpy as np
 import torch
@@ -16,6 +15,7 @@ from torch import Tensor
 from scenelab.models.errors import NotFiniteError
 from scenelab.models.labels import scaled_size
 from scenelab.models.network import LabelingNetwork
+from scenelab.models.tiling import Window, tiles
 from scenelab.models.waiting import waiting
 from scenelab.pipeline.compute.actor_pool import map_with_model
 from scenelab.pipeline.compute.engine import SettledEngine
@@ -44,7 +44,7 @@ def embed(
     workers: int | None = None,
     on_image: Callable[[int, int], None] = lambda done, total: None,
 ) -> int:
-    """Stores the features that are missing. Returns the number of photos that it had to look at."""
+    """Stores the features that are missing. Returns the number of photos that lacked any."""
     with waiting("Looking for stored features"):
         lacking = task_pool(engine)(partial(_lacking_views, store, images, views), range(len(images)))
     missing = [(index, some) for index, some in enumerate(lacking) if some]
@@ -86,35 +86,32 @@ def _embed_photos(embedder: _Embedder, task: list[tuple[int, list[View]]]) -> in
 @torch.inference_mode()
 def _frozen_maps(network: LabelingNetwork, store: FeatureStore, images: np.ndarray) -> list[np.ndarray]:
     """uint8 [B, H, W, 3] → float16 [B, H / s, W / s, C] for each map."""
-    device = network.mean.device
+    device, step = network.mean.device, store.multiple
     padded = network.padded(torch.from_numpy(images).to(device).permute(0, 3, 1, 2))
+    rows, columns = (side // step for side in padded.shape[2:])
     is_one_tile = math.prod(images.shape[1:3]) <= store.tile_pixels
-    side = max(padded.shape) if is_one_tile else math.isqrt(store.tile_pixels)
-    rows, columns = (list(_spans(length, side, store.multiple)) for length in padded.shape[2:])
-    with torch.autocast(device.type, store.dtype, enabled=store.dtype != torch.float32):
-        tiles = [
-            [network.backbone.frozen_maps(padded[:, :, r, c], store.blocks).maps for c in columns]
-            for r in rows
-        ]
-    maps = [
-        _joined([[tile[number] for tile in row] for row in tiles], stride).half()
-        for number, stride in enumerate(store.strides)
-    ]
-    if not all(stage.isfinite().all() for stage in maps):
+    parts = tiles(rows, columns, rows * columns if is_one_tile else store.tile_pixels // step**2, step)
+    joined: list[Tensor] = []
+    for tile in parts:
+        with torch.autocast(device.type, store.dtype, enabled=store.dtype != torch.float32):
+            maps = network.backbone.frozen_maps(padded[..., *_times(tile.seen, step)], store.blocks).maps
+        for number, (stage, stride) in enumerate(zip(maps, store.strides, strict=True)):
+            cells = step // stride if stride else 0
+            if number == len(joined):
+                size = (rows * cells, columns * cells) if stride else (1, 1)
+                joined.append(torch.zeros(*stage.shape[:2], *size, device=device))
+            if stride:
+                joined[number][..., *_times(tile.labelled, cells)] = stage[..., *_times(tile.inner(), cells)]
+            else:  # it describes the whole tile
+                joined[number] += stage / len(parts)
+    if not all(stage.half().isfinite().all() for stage in joined):
         raise NotFiniteError(
             network.config.backbone,
             "its features do not fit in float16.",
             "set train.frozen_features=computed.",
         )
-    return [stage.permute(0, 2, 3, 1).cpu().numpy() for stage in maps]
+    return [stage.half().permute(0, 2, 3, 1).cpu().numpy() for stage in joined]
 
 
-def _spans(length: int, most: int, multiple: int) -> Iterator[slice]:
-    cells, count = length // multiple, math.ceil(length / most)
-    return (slice(*ends) for ends in pairwise(cells * part // count * multiple for part in range(count + 1)))
-
-
-def _joined(tiles: list[list[Tensor]], stride: int) -> Tensor:
-    if not stride:  # it describes a whole tile
-        return torch.stack([tile for row in tiles for tile in row]).mean(0)
-    return torch.cat([torch.cat(row, 3) for row in tiles], 2)
+def _times(window: Window, factor: int) -> list[slice]:
+    return [slice(span.start * factor, span.stop * factor) for span in window]

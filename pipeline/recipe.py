@@ -127,9 +127,9 @@ class Choice(Settings):
         return self.value if isinstance(self.value, str) else f"{self.value:g}"
 
 
-def backbone_choices(model: ModelConfig) -> dict[str, Choice]:
+def backbone_choices(model: ModelConfig, init_from: object = None) -> dict[str, Choice]:
     """The keys that depend on the backbone."""
-    is_pretrained = model.pretrained or model.weights is not None
+    is_pretrained = model.pretrained or model.weights or init_from
     if is_pretrained and model.is_transformer():
         rate = Choice(value=0.02, reason="a pretrained transformer loses its features at a higher rate")
     else:
@@ -168,7 +168,11 @@ class Recipe(Settings):
                 auto.remove("model.backbone")
         with suppress(ValidationError):  # it is reported with its key when the whole is validated
             model = ModelConfig.model_validate(nested(given).get("model", {}))
-            given |= {key: c.value for key, c in backbone_choices(model).items() if key in auto}
+            given |= {
+                key: c.value
+                for key, c in backbone_choices(model, given.get("train.init_from")).items()
+                if key in auto
+            }
         return nested(given) | {"auto": auto}
 
     @model_serializer(mode="wrap")
@@ -203,7 +207,9 @@ class Recipe(Settings):
     def open_keys(self) -> list[str]:
         """Those that are `auto`. A value that `model_copy` has put there stands."""
         held = {key: attrgetter(key)(Recipe()) for key in self.auto} | {"model.backbone": AUTO_BACKBONE}
-        held |= {key: choice.value for key, choice in backbone_choices(self.model).items()}
+        held |= {
+            key: choice.value for key, choice in backbone_choices(self.model, self.train.init_from).items()
+        }
         return [key for key in self.auto if attrgetter(key)(self) == held[key]]
 
     def flat(self) -> dict[str, Any]:

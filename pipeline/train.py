@@ -78,7 +78,7 @@ def train(
     `tags` go to its MLflow run. `side_by_side` trainings, this one among them, share the cluster.
     """
     folder, data = RunFolder(workspace.run(name)), training_data(dataset, recipe)
-    with folder.locked():
+    with folder.locked(), torch.inference_mode(False), torch.enable_grad():  # whatever the caller has set
         record = stored_record(folder, recipe, dataset)
         if record and record.history and folder.has_model():
             log.info("The run %s has already finished", name)
@@ -91,7 +91,7 @@ def train(
             workspace, recipe.execution, workers, lambda: are_many_images(data.train), side_by_side
         )
         last = Checkpoints(folder.checkpoints).newest() if record else None
-        with waiting("Building the network, and downloading its pretrained weights if they are not cached"):
+        with waiting("Building the network"):
             if record is None:
                 record, network = _new_run(workspace, dataset, data, recipe, trainers)
             else:

@@ -55,13 +55,15 @@ def test_at_its_trained_size_a_transformer_gives_what_timms_own_forward_pass_doe
 @pytest.mark.parametrize(
     ("place", "text"),
     [
+        ("mlflow.tracking.fluent", "    global _active_experiment_id"),
+        ("ray.train.v2.api.data_parallel_trainer", "signal.signal(signal.SIGINT, "),
         ("ray._private.ray_constants", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"),
         ("ray._private.runtime_env.constants", "RAY_JOB_CONFIG_JSON_ENV_VAR"),
         ("ray.train.v2._internal.constants", "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER"),
         ("ray.train.v2._internal.exceptions", "self.health_check_failure ="),
     ],
 )
-def test_ray_still_has_the_names_that_scenelab_sets_or_reads(ray_address, place, text):
+def test_the_names_that_scenelab_sets_or_reads_are_still_there(ray_address, place, text):
     assert text in inspect.getsource(import_module(place))
 
 

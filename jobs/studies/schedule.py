@@ -131,36 +131,40 @@ def _side_by_side(
     waiting, steps = list(runs), dict[str, Step]()
     running: dict[Any, PlannedRun] = {}
     failures: dict[str, str] = {}
-    while waiting or running:
-        unfinished = {run.name for run in (*waiting, *running.values())}
-        ready = [run for run in waiting if run.after not in unfinished]
-        for run in ready[: room - len(running)]:
-            waiting.remove(run)
-            if run.after in failures:
-                failures[run.name] = START_FAILED
-            else:
-                # Alone now, it stays alone: whatever still waits, waits for it.
-                alone = not running and len(ready) == 1
-                together = 1 if alone else min(room, 1 + len(running) + len(waiting))
-                running[task.remote(setting, run, together, events, access, is_own_worker)] = run
-        for finished in ray.wait(list(running), timeout=2)[0] if running else []:
-            run = running.pop(finished)
-            try:
-                cause = ray.get(finished)
-            except ray.exceptions.WorkerCrashedError:
-                cause = "its process ended three times, perhaps for want of memory."
-            except ray.exceptions.OutOfMemoryError:
-                cause = "the driver's node ran out of memory."
-            _note(run, cause, failures)
-        for name, event in events.get_nowait_batch(events.size()):
-            if isinstance(event, Step):
-                steps[name] = event
-            else:
-                log.warning("%s: %s", name, event)
-        now = [(run.variant, steps[run.name]) for run in running.values() if run.name in steps]
-        done = len(runs) - len(waiting) - len(running) + sum(0.99 * s.done / s.total for _, s in now)
-        on_progress(done, "; ".join(f"{variant} epoch {s.epoch}/{s.epochs}" for variant, s in now[:4]))
-    events.shutdown(force=True)
+    try:
+        while waiting or running:
+            unfinished = {run.name for run in (*waiting, *running.values())}
+            ready = [run for run in waiting if run.after not in unfinished]
+            for run in ready[: room - len(running)]:
+                waiting.remove(run)
+                if run.after in failures:
+                    failures[run.name] = START_FAILED
+                else:
+                    # Alone now, it stays alone: whatever still waits, waits for it.
+                    alone = not running and len(ready) == 1
+                    together = 1 if alone else min(room, 1 + len(running) + len(waiting))
+                    running[task.remote(setting, run, together, events, access, is_own_worker)] = run
+            for finished in ray.wait(list(running), timeout=2)[0] if running else []:
+                run = running.pop(finished)
+                try:
+                    cause = ray.get(finished)
+                except ray.exceptions.WorkerCrashedError:
+                    cause = "its process ended three times, perhaps for want of memory."
+                except ray.exceptions.OutOfMemoryError:
+                    cause = "the driver's node ran out of memory."
+                _note(run, cause, failures)
+            for name, event in events.get_nowait_batch(events.size()):
+                if isinstance(event, Step):
+                    steps[name] = event
+                else:
+                    log.warning("%s: %s", name, event)
+            now = [(run.variant, steps[run.name]) for run in running.values() if run.name in steps]
+            done = len(runs) - len(waiting) - len(running) + sum(0.99 * s.done / s.total for _, s in now)
+            on_progress(done, "; ".join(f"{variant} epoch {s.epoch}/{s.epochs}" for variant, s in now[:4]))
+    finally:
+        for unwanted in running:  # after Ctrl-C they would go on, in a Ray that outlives this call
+            ray.cancel(unwanted, force=True)
+        events.shutdown(force=True)
     return failures
 
 

@@ -8,6 +8,7 @@ from scenelab.models.backbones.timm_models import create
 from scenelab.models.backbones.transformer import Transformer
 from scenelab.models.config import ModelConfig
 from scenelab.models.errors import InputError, NoWeightsError
+from scenelab.models.waiting import waiting
 
 SIZES = ("small", "base", "large")
 # The parts of a published name, and timm's for them.
@@ -33,8 +34,9 @@ def dinov2(config: ModelConfig) -> Transformer:
         except (OSError, SafetensorError, RuntimeError, KeyError) as error:
             raise InputError(
                 path,
-                f"not the weights of {config.backbone} ({str(error).splitlines()[0]}).",
-                f"give the file model.safetensors of huggingface.co/{repository} as model.weights.",
+                f"these are not the weights of {config.backbone} in the safetensors format.",
+                f"give the file model.safetensors of huggingface.co/{repository} as model.weights, "
+                "or name their own network in model.backbone.",
             ) from error
     return Transformer(encoder, config.features)
 
@@ -43,7 +45,8 @@ def _download(repository: str) -> str:
     from huggingface_hub import hf_hub_download
 
     try:
-        return hf_hub_download(repository, "model.safetensors")
+        with waiting(f"Fetching the weights of {repository}"):
+            return hf_hub_download(repository, "model.safetensors")
     except Exception as error:  # the hub client passes on whatever its HTTP library raises
         reason = str(error).strip().partition("\n")[0]
         raise NoWeightsError(

@@ -1,6 +1,7 @@
 """Backbones from timm: any of its models by name, and the paper's VGG-conv5."""
 
 import difflib
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 from scenelab.models.backbones.base import Backbone, FrozenMaps
 from scenelab.models.config import ModelConfig
 from scenelab.models.errors import InputError, NoWeightsError
+from scenelab.models.waiting import waiting
 
 
 class TimmBackbone(Backbone):
@@ -112,7 +114,8 @@ def create(name: str, config: ModelConfig, role: str = "", **options: Any) -> An
         options["pretrained_cfg_overlay"] = {"file": config.weights}
     pretrained = config.pretrained or config.weights is not None
     try:
-        return timm.create_model(name, pretrained=pretrained, **options)
+        with waiting(f"Fetching the weights of {name}") if pretrained else nullcontext():
+            return timm.create_model(name, pretrained=pretrained, **options)
     except Exception as error:  # timm passes on whatever the hub client, torch or safetensors raises
         fix = f"choose another model.{role}backbone."
         if pretrained:

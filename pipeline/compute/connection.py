@@ -5,6 +5,7 @@ import json
 import os
 import secrets
 import shutil
+import signal
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -39,7 +40,10 @@ def connect() -> None:
         import ray.data
 
         if not ray.is_initialized():
+            own = signal.getsignal(signal.SIGTERM)
             _join(address) if address else _start_private()
+            if callable(own) and signal.getsignal(signal.SIGTERM) != own:  # Ray has put an exit in its place
+                signal.signal(signal.SIGTERM, own)
     ray.data.DataContext.get_current().enable_progress_bars = False
 
 

@@ -15,6 +15,7 @@ from scenelab.pipeline.store.buckets import BucketPath, Location
 from scenelab.pipeline.training.batches import Example
 from scenelab.pipeline.training.checkpoint import Checkpoints
 from scenelab.pipeline.training.failures import FailureCount
+from scenelab.pipeline.training.initialization import own_random_state
 from scenelab.pipeline.training.prefetch import prefetched
 from scenelab.pipeline.training.progress import Epoch, Step
 from scenelab.pipeline.training.worker import Event, Job, Notice, work
@@ -40,9 +41,9 @@ def fit(
     checkpoints, in_bucket = Checkpoints(folder), isinstance(folder, BucketPath)
     failures = FailureCount(checkpoints, job.recipe.execution.max_failures)
     with (
+        own_random_state([0] if on_gpu else []),
         this_computer.torch_threads(max(1, this_computer.usable_threads() // side_by_side)),
         this_computer.memory_reused(),
-        torch.random.fork_rng([0] if on_gpu else []),
     ):
         while True:
             try:
@@ -61,6 +62,8 @@ def fit(
                 failures.add(str(error))
                 log.warning("The bucket does not answer (%s). Trying again", error)
                 time.sleep(SECONDS_BETWEEN_TRIES)
+            finally:
+                torch.cuda.empty_cache()
 
 
 def _threaded_feed(load: Callable[[int], Example], indices: Sequence[int]) -> Iterator[Example]:

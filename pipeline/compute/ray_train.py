@@ -2,9 +2,11 @@
 
 import logging
 import math
+import signal
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -78,7 +80,8 @@ def fit(
         listener = threading.Thread(target=relay, daemon=True)
         listener.start()
         try:
-            trainer.fit()
+            with _aborted_when_interrupted():
+                trainer.fit()
         except ray.train.TrainingFailedError as error:
             raise own_error(error) or error from None
         finally:
@@ -87,6 +90,26 @@ def fit(
             events.shutdown(force=True)
             remove_folder(own)
     return folder / str(Checkpoints(folder).position())
+
+
+@contextmanager
+def _aborted_when_interrupted() -> Iterator[None]:
+    """Ray Train stops its workers only in its own handler of SIGINT, which then exits the process."""
+    before = signal.getsignal(signal.SIGINT)
+    try:
+        yield
+    except SystemExit as stop:
+        if stop.code:  # the caller's own
+            raise
+        raise KeyboardInterrupt from None
+    except KeyboardInterrupt:  # from SIGTERM, or from a lost lock
+        if (abort := signal.getsignal(signal.SIGINT)) != before and callable(abort):
+            with suppress(SystemExit):
+                abort(signal.SIGINT, None)
+        raise
+    finally:
+        if signal.getsignal(signal.SIGINT) != before:
+            signal.signal(signal.SIGINT, before)
 
 
 def _scaling(placement: Placement, resize_seconds: float) -> Any:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -24,12 +25,14 @@ log = logging.getLogger(__name__)
 SETTINGS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",  # its own seven would take four minutes
+    "MLFLOW_LOGGING_LEVEL": "WARNING",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
 }
+_DEFAULT_STORE = threading.RLock()
 
 
 def apply_settings() -> None:
-    """Before MLflow is imported, which reads the first of them. The user's own values stand."""
+    """Before MLflow is imported, which reads some of them. The user's own values stand."""
     for name, value in SETTINGS.items():
         os.environ.setdefault(name, value)
 
@@ -83,12 +86,16 @@ def unreachable(workspace: Workspace, error: Exception) -> ExplainedError:
 
 @contextmanager
 def as_default_store(workspace: Workspace) -> Iterator[None]:
-    """For MLflow's functions that take no client. Its setters also write to the environment."""
+    """For MLflow's functions that take no client. Its setters also write to the environment.
+
+    The caller's own experiment is set aside, as MLflow refuses to reopen a run of another.
+    """
     apply_settings()
     import mlflow
 
-    before = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
-    with patch.dict(os.environ):
+    with _DEFAULT_STORE, patch.dict(os.environ), patch("mlflow.tracking.fluent._active_experiment_id", None):
+        before = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
+        os.environ.pop("MLFLOW_EXPERIMENT_ID", None)
         mlflow.set_tracking_uri(tracking_uri(workspace))
         try:
             yield

@@ -42,7 +42,7 @@ def find_model(workspace: Workspace, reference: str | Path) -> Path:
     raise InputError(
         reference,
         f"this is neither a run in {workspace.store} nor a folder with {CARD_FILE}.",
-        f"give a model folder, or one of the runs {', '.join(runs)}." if runs else "train a model first.",
+        f"give a model folder, or one of these runs: {', '.join(runs)}." if runs else "train a model first.",
     )
 
 

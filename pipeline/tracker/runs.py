@@ -8,6 +8,7 @@ import re
 import shutil
 import tempfile
 import time
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from importlib.metadata import version
@@ -218,6 +219,7 @@ class Tracker:
             self.workspace.scratch() as code,
             as_default_store(self.workspace),
             mlflow.start_run(self.run_id, nested=True),
+            warnings.catch_warnings(action="ignore", category=UserWarning),  # advice for the model's author
         ):
             ignore = shutil.ignore_patterns("__pycache__")
             shutil.copytree(Path(models.__file__).parent, code / "scenelab" / "models", ignore=ignore)

@@ -56,7 +56,11 @@ def choose(
         "train.epochs": lambda: _epochs(recipe, data),
         "train.validate_every": lambda: _validate_every(recipe, data),
     }
-    choices = {key: c for key, c in backbone_choices(recipe.model).items() if key in recipe.open_keys()}
+    choices = {
+        key: c
+        for key, c in backbone_choices(recipe.model, recipe.train.init_from).items()
+        if key in recipe.open_keys()
+    }
     for key, rule in rules.items():
         if key in recipe.open_keys():
             choices[key] = rule()

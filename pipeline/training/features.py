@@ -19,15 +19,15 @@ from torch import nn
 
 from scenelab.models.backbones.base import FrozenMaps
 from scenelab.models.errors import InputError
-from scenelab.models.inference import tile_limit
 from scenelab.models.network import LabelingNetwork
 from scenelab.models.stored import write_whole
-from scenelab.models.views import SINGLE_PASS
+from scenelab.models.tiling import familiar_tile
 from scenelab.pipeline.recipe import DataConfig, Recipe
 from scenelab.pipeline.store.buckets import Location
 from scenelab.pipeline.store.digests import digest
 
 FORMAT_VERSION = 1
+CNN_TILE_PIXELS = 2 << 20
 
 
 class View(NamedTuple):
@@ -75,14 +75,15 @@ class FeatureStore:
     dtype: torch.dtype
     """That they are computed in. They are stored in float16."""
     tile_pixels: int
-    """A larger view passes the backbone in tiles."""
+    """A larger view passes the backbone in overlapping tiles."""
 
     @classmethod
     def of(
         cls, parent: Location, network: LabelingNetwork, recipe: Recipe, dtype: torch.dtype
     ) -> "FeatureStore":
         backbone, blocks = network.backbone, cut_of(recipe)
-        layout, tile = map_layout(network, blocks), tile_limit(network, 1, SINGLE_PASS, recipe.data.crop)
+        layout, is_transformer = map_layout(network, blocks), network.config.runs_on_own_patches()
+        tile = familiar_tile(recipe.data.crop or 0, 1) if is_transformer else CNN_TILE_PIXELS
         weights = _weights_digest(backbone.early_layers(blocks) if blocks else [backbone.body()])
         key = digest([FORMAT_VERSION, network.config.body(), weights, layout, blocks, str(dtype), tile])
         return cls(

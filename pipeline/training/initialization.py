@@ -1,6 +1,9 @@
 """The network that a training starts from: its first weights, and the layers that stay frozen."""
 
 import logging
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
 from torch import nn
@@ -15,9 +18,19 @@ from scenelab.pipeline.recipe import DataConfig, Recipe
 log = logging.getLogger(__name__)
 
 
+_RANDOM_STATE = threading.RLock()
+
+
+@contextmanager
+def own_random_state(gpus: Sequence[int] = ()) -> Iterator[None]:
+    """PyTorch has one generator for all threads, so seeded work takes turns, and then puts the state back."""
+    with _RANDOM_STATE, torch.random.fork_rng(gpus):
+        yield
+
+
 def initial_network(recipe: Recipe, classes: list[str], start: Model | None = None) -> LabelingNetwork:
     """With `start`, every layer that has the same shape there. With other classes, only its backbone."""
-    with torch.random.fork_rng([]):
+    with own_random_state():
         torch.manual_seed(recipe.train.seed)
         network = LabelingNetwork(recipe.model.offline() if start else recipe.model, len(classes))
         if start and network.details and not _has_details(start, recipe.model):

@@ -68,7 +68,9 @@ class Learner:
         self, network: LabelingNetwork, recipe: Recipe, class_weights: Sequence[float], device: torch.device
     ) -> None:
         self.recipe, self.device, self.workers = recipe, device, rank_and_workers()[1]
-        if self.workers > 1 and device.type == "cuda" and recipe.data.crop:  # crops make one pass a step
+        # Every worker must make as many passes. Crops of photos have one size, and those of features may not.
+        is_one_pass = recipe.data.crop and recipe.train.frozen_features == "computed"
+        if self.workers > 1 and device.type == "cuda" and is_one_pass:
             network = with_shared_batch_norm(network)
         self.network = network
         self._frozen = frozen_modules(network, recipe)

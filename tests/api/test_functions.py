@@ -1,7 +1,11 @@
+import json
 import re
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from scenes import CLASSES, TINY, write_scenes
 from untrained import make_model, make_photo
@@ -102,6 +106,30 @@ def test_wrong_input_raises_an_input_error_and_leaves_nothing(call, message, tmp
     with pytest.raises(api.InputError, match=message):
         call()
     assert not list(tmp_path.iterdir())
+
+
+def test_the_callers_mlflow_experiment_torch_mode_and_other_threads_change_no_training(
+    folder, results, monkeypatch
+):
+    def train(name):
+        with torch.inference_mode():
+            return api.train(
+                "photos",
+                name,
+                recipe="demo",
+                settings={"train.epochs": 2},
+                workspace=folder / "workspace",
+                progress=False,
+            )
+
+    monkeypatch.setattr(
+        "mlflow.tracking.fluent._active_experiment_id", "77"
+    )  # as `mlflow.set_experiment` does
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", "77")
+    with ThreadPoolExecutor(2) as pool:
+        for result in pool.map(train, ["left", "right"]):
+            assert result.losses == results["train"].losses
+            assert json.loads(Path(result.model).with_name("run.json").read_text())["logged_model"]
 
 
 def test_a_loaded_model_labels_images_arrays_paths_and_lists_of_them(tmp_path):

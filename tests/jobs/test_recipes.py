@@ -95,6 +95,7 @@ def test_one_setting_changes_one_key_of_default(setting):
         ("{backbone: dinov2-small, pretrained: false}", 0.5, 0),
         ("{backbone: vit_small_patch16_224, any_size: true}", 0.02, 8),
         ("{backbone: swin_tiny_patch4_window7_224}", 0.02, 0),
+        ("{backbone: 'hf-hub:timm/vit_small_patch16_224'}", 0.02, 0),
         ("{backbone: resnet50}", 0.5, 0),
     ],
 )
@@ -102,6 +103,11 @@ def test_the_rate_and_the_frozen_blocks_follow_the_backbone_unless_they_are_set(
     train = load_recipe(name, [f"model={model}"]).train
     assert (train.backbone_lr_scale, train.frozen_blocks) == (rate, frozen)
     assert load_recipe(name, [f"model={model}", "train.backbone_lr_scale=0.1"]).train.backbone_lr_scale == 0.1
+
+
+def test_a_trained_start_counts_as_pretrained_weights():
+    train = load_recipe("default", ["model.pretrained=false", "train.init_from=earlier"]).train
+    assert (train.backbone_lr_scale, train.frozen_blocks) == (0.02, 8)
 
 
 @pytest.mark.parametrize(("name", "released"), [("default", "a9760ab98427"), ("fast", "457648d04fc6")])

@@ -64,6 +64,7 @@ def test_a_network_scores_stored_features_as_it_scores_the_photo(images, tmp_pat
 def test_a_crops_features_pixels_and_labels_show_the_same_place(images, tmp_path):
     """Away from its edges, the tiny CNN gives a crop what it gives that part of the whole view."""
     settings = {"model.backbone": "tiny", "data.crop": 32, "data.jitter": 0, "data.zoom": [1, 2]}
+    settings["data.flip"] = True
     recipe, network, store = prepared(tmp_path, settings)
     embed(store, network, images, views := training_views(recipe.data))
     assert len(views) == 6
@@ -80,7 +81,9 @@ def test_features_of_other_weights_another_view_or_a_changed_photo_are_never_use
     _, network, store = prepared(tmp_path)
     embed(store, network, images, [View(3)])
     (changed := (photo := images[0].image).copy()).putpixel((0, 0), (1, 2, 3))
-    assert prepared(tmp_path, VIT | {"model.context": "none", "loss.k": 3})[2].read(photo, View(3))
+    assert prepared(tmp_path, VIT | {"model.context": "none", "model.crf": "gaussian"})[2].read(
+        photo, View(3)
+    )
     for other, *asked in [
         (prepared(tmp_path, VIT | {"train.seed": 1})[2], photo, View(3)),
         (prepared(tmp_path, CUTS["a transformer between its taps"])[2], photo, View(3)),
@@ -102,14 +105,17 @@ def test_only_what_is_missing_is_embedded_and_labels_do_not_count(images, tmp_pa
     assert embed(store, network, stored(source, tmp_path / "more"), [View(3)]) == 2
 
 
-def test_a_view_that_is_too_large_for_one_pass_is_embedded_in_tiles(images, tmp_path):
+def test_a_view_that_is_too_large_for_one_pass_is_embedded_in_tiles_without_seams(images, tmp_path):
     _, network, whole = prepared(tmp_path, {"model.backbone": "tiny"})
-    tiled = replace(whole, folder=tmp_path / "tiled", tile_pixels=48**2)
+    tiled = replace(whole, folder=tmp_path / "tiled", tile_pixels=128**2)
+    sizes = []
+    network.backbone.register_forward_pre_hook(lambda _, given: sizes.append(given[0][0, 0].numel()))
     for store in (whole, tiled):
-        embed(store, network, images, [View(3)])
-    ((one,), (joined,)) = (store.read(images[0].image, View(3)) for store in (whole, tiled))
-    same = np.isclose(one, joined, atol=0.002).all(axis=2)
-    assert (same[:7, :10].all(), same[11:, 14:].all(), same.all()) == (True, True, False)
+        embed(store, network, images, [View(9)])
+    ((one,), (joined,)) = (store.read(images[0].image, View(9)) for store in (whole, tiled))
+    np.testing.assert_allclose(joined, one, atol=0.002)
+    assert len(sizes) > 4 + 4 * 2
+    assert max(sizes[4:]) <= 128**2
 
 
 def test_a_truncated_file_is_named(images, tmp_path):

@@ -1,3 +1,6 @@
+import shutil
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -7,8 +10,11 @@ from scenes import CLASSES, TINY
 from scenelab.jobs.recipes import load_recipe
 from scenelab.models import Model
 from scenelab.pipeline.train import train, training_data
+from scenelab.pipeline.training.features import FeatureStore
+from scenelab.pipeline.training.initialization import initial_network
 from scenelab.pipeline.training.worker import Job
 
+STORED = ["train.freeze=encoder", "train.frozen_features=stored", "data.crop=16"]
 ON_TIME = [
     "model.backbone=test_vit",
     "model.any_size=true",
@@ -18,13 +24,27 @@ ON_TIME = [
 RECIPES = {
     "discrete": load_recipe("demo", [*TINY, "model.crf=discrete", "loss.weighting=none"]),
     "continuous": load_recipe("demo", [*TINY, "model.crf=continuous", "loss.weighting=none"]),
+    "stored": load_recipe("demo", [*TINY, *STORED, "loss.weighting=none"]),
     "on time": load_recipe("default", [*ON_TIME, "train.epochs=100000", "train.max_minutes=0.02"]),
 }
 
 
 @pytest.fixture(scope="module")
-def on_two(dataset, tmp_path_factory):
-    jobs = [Job(recipe, training_data(dataset, recipe), [1.0] * len(CLASSES)) for recipe in RECIPES.values()]
+def on_stored_features(workspace, dataset):
+    return train(workspace, dataset, RECIPES["stored"], "stored")
+
+
+@pytest.fixture(scope="module")
+def on_two(dataset, on_stored_features, tmp_path_factory):
+    jobs = []
+    for name, recipe in RECIPES.items():
+        data = training_data(dataset, recipe)
+        if name == "stored":
+            store = FeatureStore.of(
+                dataset.folder / "features", initial_network(recipe, CLASSES), recipe, torch.float32
+            )
+            data = replace(data, features=store)
+        jobs.append(Job(recipe, data, [1.0] * len(CLASSES)))
     return dict(zip(RECIPES, train_on_two_workers(jobs, tmp_path_factory.mktemp("ddp")), strict=True))
 
 
@@ -42,3 +62,23 @@ def test_two_workers_train_a_crf_as_one_process_does_and_it_loads_again(workspac
 def test_two_workers_stop_together_when_the_time_is_up(on_two):
     last = on_two["on time"].state.history[-1]
     assert (last.workers, last.out_of_time, bool(last.validation)) == (2, True, True)
+
+
+def test_two_workers_train_on_stored_features_as_one_process_does(on_stored_features, on_two):
+    alone = dict(Model.load(on_stored_features.model).network.state_dict())
+    torch.testing.assert_close(on_two["stored"].weights, alone, atol=1e-6, rtol=0, check_stride=False)
+
+
+def test_a_training_on_stored_features_resumes_exactly_even_after_they_are_deleted(
+    workspace, dataset, on_stored_features, on_two
+):
+    def stop(step):
+        if step.epoch == 3:
+            raise KeyboardInterrupt
+
+    recipe = RECIPES["stored"].changed({"execution.checkpoint_minutes": 0})
+    with pytest.raises(KeyboardInterrupt):
+        train(workspace, dataset, recipe, "stored and stopped", on_step=stop)
+    shutil.rmtree(dataset.folder / "features")
+    resumed = train(workspace, dataset, recipe, "stored and stopped")
+    assert (resumed.resumed_from_epoch, resumed.losses) == (2, on_stored_features.losses)
