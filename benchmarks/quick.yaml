@@ -1,4 +1,4 @@
-# The choices behind the recipe `quick`, at a quarter of its length. Compare them with `--split val`.
+# The choices behind the recipe `quick`, in a shorter training. Compare them with `--split val`.
 recipe: quick
 set: {train.effort: 0.25, data.flip: false, loss.weighting: rare, model.finest: 4}
 variants:

@@ -7,4 +7,11 @@ model:
   coarse_scores: true
 data: {scale: auto, crop: auto, zoom: [1, 1], flip: false, rare_crops: 0.5}
 loss: {iou: 1}
-train: {freeze: encoder, frozen_features: auto, lr: 0.004, epochs: auto, batch_size: auto, validate_every: auto}
+train:
+  freeze: encoder
+  frozen_features: auto
+  lr: 0.004
+  effort: 0.6
+  epochs: auto
+  batch_size: auto
+  validate_every: auto

@@ -106,6 +106,9 @@ class _Keeper:
 
     def on_epoch(self, epoch: Epoch) -> None:
         self.history.append(epoch)
+        if "mean_iou" in epoch.validation:
+            text = f"Validation after epoch {epoch.number}: mean IoU {epoch.validation['mean_iou']:.1%}"
+            self._send(Notice(logging.INFO, text))
         is_last = is_finished(self.history, self.learner.recipe.train.epochs)
         if is_last or time.monotonic() > min(self._due, self._affordable):
             self._save(None)

@@ -34,7 +34,7 @@ def test_two_workers_make_the_same_updates_as_one(workspace, dataset, trained, t
     command = ["train", "--data=scenes", "--name=two", "--recipe=demo", *settings, "--workers=2", "--json"]
     done = scenelab(*command, "--workspace", workspace.root, cwd=tmp_path)
     assert "on Ray Train (workers: 2)" in done.stderr
-    assert len(done.stderr.splitlines()) < 15, done.stderr
+    assert len(done.stderr.splitlines()) < 20, done.stderr
     two = TrainResult.model_validate_json(done.stdout)
     torch.testing.assert_close(weights(two), weights(trained), atol=1e-6, rtol=0)
     assert two.losses == pytest.approx(trained.losses, rel=1e-5)

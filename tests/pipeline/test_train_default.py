@@ -25,7 +25,7 @@ def test_the_real_default_configures_itself_and_trains_within_its_time(workspace
     assert set(record.choices) == set(recipe.open_keys()) >= {"train.frozen_blocks", "data.scale"}
     assert all(f"Chose {key}=" in caplog.text for key in record.choices)
     assert record.history[-1].out_of_time
-    assert record.history[-1].validation
+    assert f"mean IoU {record.history[-1].validation['mean_iou']:.1%}" in caplog.text
     card, network = (model := Model.load(result.model)).card, model.network
     assert card.recipe["data"]["scale"] == record.choices["data.scale"].value > 1
     assert len(result.losses) < card.recipe["train"]["epochs"]
