@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, overload
+from typing import Any, Self, overload
 
 import torch
-from pydantic import Field
+from pydantic import Field, model_validator
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
@@ -15,6 +15,7 @@ from scenelab.models.config import ModelConfig
 from scenelab.models.errors import InputError
 from scenelab.models.inference import Labelling, label_image
 from scenelab.models.labels import Colour, LabelMap
+from scenelab.models.levels import Levels
 from scenelab.models.network import LabelingNetwork
 from scenelab.models.photos import Photo, rgb_pixels
 from scenelab.models.stored import CARD_FILE, WEIGHTS_FILE, Document, File, write_whole
@@ -25,6 +26,7 @@ class ModelCard(Document):
     """Everything about a model but its weights."""
 
     KIND = "model"
+    format_version: int = 2
     recipe: dict[str, Any]
     classes: list[str]
     palette: list[Colour]
@@ -37,6 +39,14 @@ class ModelCard(Document):
     mlflow_run_id: str | None = None
     ancestry: list[tuple[str, str]] = Field(default_factory=list)
     """The data set, as NAME@VERSION, and the split of every training before its own."""
+    levels: Levels | None = None
+    """Of the training photos, if their data set stores them."""
+
+    @model_validator(mode="after")
+    def _oldest_format(self) -> Self:
+        """Only a range for deep photos needs version 2, as version 1 would scale them otherwise."""
+        self.format_version = 2 if self.levels and self.levels.deep else 1
+        return self
 
 
 @dataclass
@@ -97,6 +107,7 @@ class Model:
         """Class indices [H, W] at the picture's own size, once its EXIF orientation is applied.
 
         `image` is a PIL image, a uint8 array [H, W, 3] or a file's path. A list of them gives a list.
+        A model that was trained on photos of more than 8 bits also takes arrays of their stored values.
         `resolution` is how many times larger than in the training images the scene appears. The CRF's
         potentials are resampled to match.
         """
@@ -112,7 +123,7 @@ class Model:
         tile_pixels: int | None = None,
     ) -> Labelling:
         """As `predict`. A picture is tiled past `tile_pixels`, or by default as `label_image` says."""
-        pixels, data = rgb_pixels(image), self.card.recipe["data"]
+        pixels, data = rgb_pixels(image, self.card.levels), self.card.recipe["data"]
         scale, crop = data["scale"], data.get("crop")
         return label_image(
             self.network, pixels, scale, resolution, with_confidence, tile_pixels, self.views, crop

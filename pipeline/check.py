@@ -1,36 +1,50 @@
 """The check stage: every problem of a source in one pass, and a page of its masks over their images."""
 
-from collections import Counter
+import os
+from collections import Counter, defaultdict
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from PIL import Image
-from pydantic import BaseModel
+from PIL import Image, ImageOps
+from pydantic import BaseModel, Field
 
 from scenelab.models.labels import Colour
+from scenelab.models.levels import Levels, Range, range_text
+from scenelab.models.photos import to_rgb
 from scenelab.models.waiting import waiting
 from scenelab.pipeline.compute.task_pool import reading_map
-from scenelab.pipeline.data.findings import Finding, class_pixels, findings
+from scenelab.pipeline.data.findings import Finding, class_pixels, data_levels, findings
 from scenelab.pipeline.data.pictures import overlay, shrunk
-from scenelab.pipeline.data.sharding import Packed, Summary, cut_into_shards, inspect
+from scenelab.pipeline.data.sample_reading import Summary, decode_sample
+from scenelab.pipeline.data.sharding import Packed, cut_into_shards, inspect
+from scenelab.pipeline.data.twins import Twins, settle_splits
 from scenelab.pipeline.fetch.sources import open_source, source_name
 from scenelab.pipeline.formats.base import EVERYTHING, Sample, Selection
-from scenelab.pipeline.formats.decoding import open_photo
+from scenelab.pipeline.formats.decoding import open_raster
 from scenelab.pipeline.formats.labels.palette import distinct_colours
-from scenelab.pipeline.formats.listing import list_source
+from scenelab.pipeline.formats.listing import Listed, list_source
+from scenelab.pipeline.formats.problems import Problem
+from scenelab.pipeline.formats.tree.files import plain_text
 from scenelab.pipeline.recipe import Engine
 from scenelab.pipeline.reports.pages import render, replacing
 from scenelab.pipeline.reports.result import Result, split_sizes
 from scenelab.pipeline.reports.tables import Table
 from scenelab.pipeline.workspace import Workspace
 
-PICTURES = 24
+PICTURES, PAIRS, REASONS = 24, 30, 8
+PAIR_SIDE = 240
 
 
 class ClassCount(BaseModel):
     name: str
     pixels: int
     images: int
+
+
+class Unused(BaseModel):
+    file: str
+    reason: str
 
 
 class CheckResult(Result):
@@ -42,19 +56,53 @@ class CheckResult(Result):
     errors: list[Finding]
     warnings: list[Finding]
     page: str
+    files: dict[str, int] = Field(default_factory=dict)
+    """How many were read as photos, masks, class tables and so on."""
+    unused: list[Unused] = Field(default_factory=list)
+    split_origins: dict[str, str] = Field(default_factory=dict)
+    """The folders or lists that made each split."""
+    pairing: list[str] = Field(default_factory=list)
+    """The patterns of partners' names, where these differ."""
+    levels: Range | None = None
+    """Black and white in the photos of more than 8 bits."""
+    near_duplicates: list[tuple[str, str]] = Field(default_factory=list)
+    """Across splits, the nearest first."""
 
     def parts(self) -> list[str | Table]:
         found = [
             f"{'Error' if f.is_error else 'Warning'}: {f.text()}\n" for f in (*self.errors, *self.warnings)
         ]
         errors, warnings = (sum(f.count for f in kind) for kind in (self.errors, self.warnings))
-        return [
-            *found,
-            f"Layout: {self.format}, {len(self.classes)} classes\n"
-            f"Good:   {split_sizes(self.splits) or 'no images'}\n"
-            f"Found:  errors {errors}, warnings {warnings}\n"
-            f"Page:   {self.page}",
+        unused = [
+            f"{len(files)} × {reason}: {files[0]}{', …' * (len(files) > 1)}"
+            for reason, files in self.unused_by_reason().items()
         ]
+        lines = {
+            "Layout": [f"{self.format}, {len(self.classes)} classes"],
+            "Pairs": self.pairing,
+            "Levels": [f"{range_text(self.levels)} is black to white"] if self.levels else [],
+            "Good": [split_sizes(self.splits) or "no images"],
+            "Found": [f"errors {errors}, warnings {warnings}"],
+            "Page": [self.page],
+            "Splits": [f"{split}: {origin}" for split, origin in self.split_origins.items()],
+            "Read": [
+                ", ".join(f"{role} {count}" for role, count in self.files.items() if count) or "nothing"
+            ],
+            "Unused": unused[:REASONS] + ["others, which the page lists"] * (len(unused) > REASONS)
+            or ["nothing"],
+        }
+        text = (
+            f"{'' if n else title + ':':8}{line}"
+            for title, own in lines.items()
+            for n, line in enumerate(own)
+        )
+        return [*found, "\n".join(text)]
+
+    def unused_by_reason(self) -> dict[str, list[str]]:
+        by_reason = defaultdict(list)
+        for entry in self.unused:
+            by_reason[entry.reason].append(entry.file.removeprefix(self.source + os.sep))
+        return by_reason
 
 
 def check(
@@ -76,11 +124,21 @@ def check(
             packed: list[Packed] = parallel_map(
                 partial(inspect, classes=len(classes)), list(cut_into_shards(samples))
             )
+        listed, twins = settle_splits(listed, [summary for result in packed for summary in result.summaries])
+        by_id = {(old.split, old.id): new for old, new in zip(samples, listed.listing.samples, strict=True)}
+        for part in packed:
+            part.summaries = [replace(s, split=by_id[s.split, s.id].split) for s in part.summaries]
         summaries = [summary for result in packed for summary in result.summaries]
-        palette = listed.listing.palette or distinct_colours(len(classes))
-        by_id, chosen = {(sample.split, sample.id): sample for sample in samples}, _choose(summaries)
-        pictures = parallel_map(partial(_preview, palette=palette), [by_id[s.split, s.id] for s in chosen])
-    found, pixels = findings(listed, packed, opened.shown), class_pixels(summaries)
+        palette, levels = (
+            listed.listing.palette or distinct_colours(len(classes)),
+            data_levels(listed, summaries),
+        )
+        by_id, chosen = {(sample.split, sample.id): sample for sample in by_id.values()}, _choose(summaries)
+        preview = partial(_preview, palette=palette, levels=levels)
+        pictures = parallel_map(preview, [by_id[s.split, s.id] for s in chosen])
+        shown_twins = twins[:: max(1, len(twins) // PAIRS)][:PAIRS]
+        twin_pictures = parallel_map(partial(_side_by_side, levels=levels), shown_twins)
+    found, pixels = findings(listed, packed, opened.shown, twins), class_pixels(summaries)
     images = Counter(index for summary in summaries for index in summary.pixels)
     result = CheckResult(
         source=opened.shown(str(listed.root)),
@@ -90,6 +148,15 @@ def check(
         errors=[finding for finding in found if finding.is_error],
         warnings=[finding for finding in found if not finding.is_error],
         page=str(workspace.stored(folder / "check.html")),
+        files=listed.inventory.read,
+        unused=[
+            Unused(file=opened.shown(str(path)), reason=opened.shown(why))
+            for path, why in listed.inventory.unused.items()
+        ],
+        split_origins=_split_origins(listed),
+        pairing=listed.inventory.pairing,
+        levels=levels.deep,
+        near_duplicates=[(opened.shown(str(a.image)), opened.shown(str(b.image))) for a, b, _ in twins],
     )
     page = render(
         "check.html",
@@ -98,6 +165,7 @@ def check(
         palette=palette,
         pixels=pixels.total(),
         examples=list(zip(chosen, pictures, strict=True)),
+        twins=list(zip(shown_twins, twin_pictures, strict=True)),
     )
     with replacing(folder) as partial_folder:
         (partial_folder / "check.html").write_text(page, encoding="utf-8")
@@ -116,9 +184,37 @@ def _choose(summaries: list[Summary]) -> list[Summary]:
     return chosen + others[:: max(1, len(others) // room)][:room]
 
 
-def _preview(sample: Sample, palette: list[Colour]) -> Image.Image:
-    labels = shrunk(sample.read_label(sample.label))
-    photo = open_photo(sample.image, sample.read_image(sample.image))
+def _split_origins(listed: Listed) -> dict[str, str]:
+    origins: dict[str, Counter[str]] = defaultdict(Counter)
+    for sample in listed.listing.samples:
+        is_drawn = listed.validation and sample.split == "val"
+        drawn = f"about {listed.validation:.0%} of train, drawn because no folder or list is named val"
+        origins[sample.split][
+            drawn if is_drawn else sample.origin or "the images that nothing puts elsewhere"
+        ] += 1
+    return {
+        split: plain_text(", ".join(text for text, _ in own.most_common(3)))
+        + f", and {len(own) - 3} more" * (len(own) > 3)
+        for split, own in origins.items()
+    }
+
+
+def _preview(sample: Sample, palette: list[Colour], levels: Levels) -> Image.Image:
+    problems: list[Problem] = []
+    if (decoded := decode_sample(sample, problems)) is None:  # it has changed since it was read
+        raise problems[0]
+    labels, photo = shrunk(decoded.labels), to_rgb(decoded.raster, levels)
     return overlay(
         photo.resize((labels.shape[1], labels.shape[0]), Image.Resampling.BILINEAR), labels, palette
     )
+
+
+def _side_by_side(twins: Twins, levels: Levels) -> Image.Image:
+    photos = [
+        to_rgb(open_raster(s.image, s.read_image(s.image)), levels) for s in (twins.first, twins.second)
+    ]
+    photos = [ImageOps.contain(photo, (PAIR_SIDE, PAIR_SIDE), Image.Resampling.BILINEAR) for photo in photos]
+    both = Image.new("RGB", (2 * PAIR_SIDE + 4, max(photo.height for photo in photos)), "white")
+    for place, photo in enumerate(photos):
+        both.paste(photo, (place * (PAIR_SIDE + 4), 0))
+    return both

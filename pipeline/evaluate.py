@@ -76,7 +76,7 @@ def evaluate(
     images, folder = dataset.images([split]), find_model(workspace, model)
     loaded, title = Model.load(folder, crf, views), model_title(workspace, folder)
     card, version = loaded.card, dataset.manifest.version
-    images = images.relabelled(
+    images = images.seen_with(card.levels).relabelled(
         model_indices(dataset.manifest.classes, card.classes, dataset.name, ignore_unknown)
     )
     if card.dataset_version == version and split in card.recipe["data"]["train_splits"]:

@@ -1,5 +1,6 @@
 """The export stage: a model becomes an ONNX file, once onnxruntime gives PyTorch's labels with it."""
 
+import json
 import logging
 from importlib.util import find_spec
 from pathlib import Path
@@ -8,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from scenelab.models.errors import ExplainedError, InputError
+from scenelab.models.levels import range_text
 from scenelab.models.model import Model
 from scenelab.models.stored import write_whole
 from scenelab.pipeline.reports.result import Result
@@ -69,9 +71,13 @@ def _serialised(model: Model, reference: str | Path) -> bytes:
     if any(type(layer).__name__.endswith("2dSame") for layer in model.network.modules()):
         raise refusal
     try:
-        return to_onnx(model).SerializeToString()
+        exported = to_onnx(model)
     except OnnxExporterError as error:
         raise refusal from error
+    if deep := model.card.levels and model.card.levels.deep:
+        exported.metadata_props.add(key="levels", value=json.dumps(deep))
+        log.warning("The ONNX model takes 8 bits: scale a photo's levels %s to 0 to 255", range_text(deep))
+    return exported.SerializeToString()
 
 
 def _agreement(model: Model, content: bytes) -> dict[str, float]:

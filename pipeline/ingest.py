@@ -2,7 +2,9 @@
 
 import logging
 import os
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -11,13 +13,15 @@ from scenelab.models.waiting import waiting
 from scenelab.pipeline.compute.engine import choose_engine
 from scenelab.pipeline.compute.nodes import check_shared
 from scenelab.pipeline.compute.task_pool import reading_map
-from scenelab.pipeline.data.datasets import Dataset, Latest, Manifest, Shard, Skipped
-from scenelab.pipeline.data.findings import Finding, findings
+from scenelab.pipeline.data.datasets import Dataset, Latest, Manifest, Shard, Skipped, read_ids
+from scenelab.pipeline.data.findings import Finding, data_levels, findings
 from scenelab.pipeline.data.fingerprints import Known, KnownSamples
 from scenelab.pipeline.data.sharding import Packed, cut_into_shards, pack
+from scenelab.pipeline.data.twins import redrawn, settle_splits
 from scenelab.pipeline.fetch.downloads import is_uri
 from scenelab.pipeline.fetch.sources import open_source
-from scenelab.pipeline.formats.base import EVERYTHING, Sample, Selection
+from scenelab.pipeline.formats.base import EVERYTHING, ParallelMap, Sample, Selection
+from scenelab.pipeline.formats.holdout import hold_out
 from scenelab.pipeline.formats.labels.palette import distinct_colours
 from scenelab.pipeline.formats.listing import Listed, list_source
 from scenelab.pipeline.recipe import Engine
@@ -80,17 +84,19 @@ def ingest(
             staging=staging,
             source=opened.folder,
         )
-        groups = [
-            (group, {s.id: entry for s in group if (entry := before.get(s.split, {}).get(s.id))})
-            for group in cut_into_shards(listing.samples)
-        ]
-        packed: list[Packed] = parallel(task, groups)
-        found = findings(listed, packed, opened.shown)
+        read, earlier = _Reader(parallel, task, before), _earlier_splits(workspace, name, listed)
+        if earlier:  # so that unchanged images are looked for in the split in which they were stored
+            listed = replace(listed, listing=replace(listing, samples=redrawn(listed, (), earlier)))
+        summaries = [summary for result in read(listed.listing.samples) for summary in result.summaries]
+        listed, twins = settle_splits(listed, summaries, earlier)
+        packed = read(listed.listing.samples)
+        found = findings(listed, packed, opened.shown, twins)
         errors = [finding for finding in found if finding.is_error]
         can_skip = all(error.skippable for error in errors) and any(result.shard for result in packed)
         if errors and not (skip_bad and can_skip):
             raise _refusal(errors, can_skip)
-        move_into(folder / "shards", list(staging.iterdir()))
+        needed = {result.shard.file for result in packed if result.shard}
+        move_into(folder / "shards", [path for path in staging.iterdir() if path.name in needed])
     _remember(folder, before, packed)
     if reused := sum(result.reused for result in packed):
         log.info("New or changed images: %d. Unchanged: %d", len(listing.samples) - reused, reused)
@@ -111,6 +117,54 @@ def ingest(
         splits=Dataset(name, folder, manifest).sizes(),
         skipped=skipped,
     )
+
+
+class _Reader:
+    """Packs samples into shards. A second call packs only the shards whose members have changed."""
+
+    def __init__(
+        self, parallel: ParallelMap, task: Callable[..., Packed], before: dict[str, dict[str, Known]]
+    ) -> None:
+        self.parallel, self.task, self.before = parallel, task, before
+        self.done: dict[tuple[str, ...], Packed] = {}
+
+    def __call__(self, samples: list[Sample]) -> list[Packed]:
+        groups = {(group[0].split, *(s.id for s in group)): group for group in cut_into_shards(samples)}
+        new = {
+            key: (group, {s.id: entry for s in group if (entry := self.before.get(s.split, {}).get(s.id))})
+            for key, group in groups.items()
+            if key not in self.done
+        }
+        self.done |= zip(new, self.parallel(self.task, list(new.values())) if new else [], strict=True)
+        return [self.done[key] for key in groups]
+
+
+def _earlier_splits(workspace: Workspace, name: str, listed: Listed) -> dict[str, str]:
+    """Where the last version put each image, if it made its validation split with the same share."""
+    if not listed.validation:
+        return {}
+    try:
+        last = Dataset.open(workspace, name)
+        shards = [
+            (split, shard) for split in ("train", "val") for shard in last.manifest.splits.get(split, [])
+        ]
+        earlier = {
+            id: split for split, shard in shards for id in read_ids(last.folder / "shards" / shard.file)
+        }
+    except InputError:  # there is none, or this ingest is to repair it
+        return {}
+    if last.manifest.validation is not None:
+        return earlier if last.manifest.validation == listed.validation else {}
+    # A manifest without the share is from a scenelab that drew by name alone.
+    drawn = hold_out(
+        [
+            replace(s, split="train", group=None)
+            for s in listed.listing.samples
+            if s.split in ("train", "val")
+        ],
+        listed.validation,
+    )
+    return earlier if all(earlier.get(s.id, s.split) == s.split for s in drawn) else {}
 
 
 def _pack(
@@ -136,23 +190,34 @@ def _remember(folder: Location, before: dict[str, dict[str, Known]], packed: lis
 
 def _publish(folder: Location, listed: Listed, packed: list[Packed], skipped: list[Skipped]) -> Manifest:
     classes = listed.listing.classes
-    version = digest([classes, [summary.digest for result in packed for summary in result.summaries]])[:12]
+    summaries = [summary for result in packed for summary in result.summaries]
+    levels = data_levels(listed, summaries)
+    suits_pillow = all(entry.suits_pillow for result in packed for entry in result.known.values())
+    # The same files, decoded otherwise, are other data.
+    decoded_as = [] if suits_pillow else [levels.deep]
+    version = digest([classes, [summary.digest for summary in summaries], *decoded_as])[:12]
     splits: dict[str, list[Shard]] = {}
     for result in packed:
         if result.shard:
             splits.setdefault(result.split, []).append(result.shard)
     palette = listed.listing.palette or distinct_colours(len(classes))
     manifest = Manifest(
+        format_version=1 if suits_pillow else 2,
         version=version,
         format=listed.format,
         classes=classes,
         palette=palette,
         splits=splits,
         skipped=skipped,
+        levels=levels,
+        validation=listed.validation,
     )
-    if (
-        not (path := folder / "versions" / f"{version}.json").exists()
-        or Manifest.read(path).skipped != skipped
+    path = folder / "versions" / f"{version}.json"
+    stored = Manifest.read(path) if path.exists() else None
+    if not stored or (stored.skipped, stored.levels, stored.validation) != (
+        skipped,
+        levels,
+        listed.validation,
     ):
         manifest.write(path)
     if not (path := folder / "latest.json").exists() or Latest.read(path).version != version:

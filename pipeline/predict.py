@@ -9,9 +9,11 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 import torch
 from PIL import Image
+from pydantic import Field
 
 from scenelab.models.errors import InputError
 from scenelab.models.model import Model
+from scenelab.models.photos import photo_doubts, to_rgb
 from scenelab.models.stored import CARD_FILE, WEIGHTS_FILE
 from scenelab.models.views import SINGLE_PASS, Views
 from scenelab.pipeline.compute.actor_pool import engine_for_model, map_with_model
@@ -32,8 +34,8 @@ from scenelab.pipeline.data.prediction_files import (
 )
 from scenelab.pipeline.fetch.downloads import is_uri
 from scenelab.pipeline.fetch.sources import Opened, open_files
-from scenelab.pipeline.formats.decoding import open_photo
-from scenelab.pipeline.formats.problems import Problem
+from scenelab.pipeline.formats.decoding import decoding, open_raster
+from scenelab.pipeline.formats.problems import Doubt, Problem
 from scenelab.pipeline.formats.tree import files
 from scenelab.pipeline.recipe import Engine
 from scenelab.pipeline.reports.result import Result
@@ -55,6 +57,8 @@ class PredictResult(Result):
     outputs: dict[str, str]
     """Each photo's index PNG."""
     classes: list[str]
+    warnings: list[str] = Field(default_factory=list)
+    """Of the photos that were labelled now, and whose levels or bands are unlike the training photos'."""
 
     def parts(self) -> list[str | Table]:
         earlier = f" ({self.already_done} were done before)" if self.already_done else ""
@@ -88,19 +92,28 @@ def predict(
         kinds = [LABELS, *[OVERLAYS] * overlays, *[CONFIDENCE] * confidence]
         pending, done = plan(photos, out, kinds, task.model)
         _warn_of_renamed(pending, out)
-        problems = []
-        for count, problem in enumerate(
-            _label_all(workspace, loaded, task, pending, out, workers, engine), 1
-        ):
-            problems += [problem] if problem else []
+        problems, doubts = list[Problem](), list[Problem]()
+        for count, found in enumerate(_label_all(workspace, loaded, task, pending, out, workers, engine), 1):
+            for problem in found:
+                (doubts if isinstance(problem, Doubt) else problems).append(problem)
             on_image(count, len(pending))
+        warnings = sorted(f"{doubt.subject}: {doubt.cause}" for doubt in doubts)
+        for warning in warnings[:5]:
+            log.warning("%s", warning)
+        if len(warnings) > 5:
+            log.warning("There are %d more such warnings, which --json lists", len(warnings) - 5)
         if len(problems) < len(photos):
             (out / LEGEND_FILE).write_bytes(legend)
         if problems:
             raise _refusal(problems, len(photos))
     outputs = {job.photo.address: files.plain_text(str(job.outputs[LABELS])) for job in (*done, *pending)}
     return PredictResult(
-        out=str(out), images=len(photos), already_done=len(done), outputs=outputs, classes=loaded.classes
+        out=str(out),
+        images=len(photos),
+        already_done=len(done),
+        outputs=outputs,
+        classes=loaded.classes,
+        warnings=warnings,
     )
 
 
@@ -109,12 +122,15 @@ class _Task:
     model: str
     """Its digest."""
 
-    def __call__(self, model: Model, job: Job) -> Problem | None:
+    def __call__(self, model: Model, job: Job) -> list[Problem]:
+        """Why the photo cannot be labelled, or the doubts about its labels."""
         try:
             content = files.read_bytes(job.photo.path)
-            photo = open_photo(job.photo.path, content)
+            raster = open_raster(job.photo.path, content)
+            with decoding(job.photo.path):
+                photo, doubts = to_rgb(raster, model.card.levels), photo_doubts(raster, model.card.levels)
         except Problem as problem:
-            return problem
+            return [problem]
         result, note = (
             model.label(photo, with_confidence=CONFIDENCE in job.outputs),
             Note.of(job.photo, content, self.model),
@@ -128,7 +144,9 @@ class _Task:
                 note,
             )
         write(label_picture(result.labels, model.card.palette), job.outputs[LABELS], note)
-        return None
+        return [
+            Doubt(job.photo.address, cause, "give photos as the model's own were saved.") for cause in doubts
+        ]
 
 
 def _label_all(
@@ -139,7 +157,7 @@ def _label_all(
     out: Path,
     workers: int | None,
     engine: Engine,
-) -> Iterable[Problem | None]:
+) -> Iterable[list[Problem]]:
     if engine == "auto" and not workers and len(jobs) <= MOST_WITHOUT_RAY:
         engine = "local"
     if (

@@ -194,7 +194,10 @@ def labelme(root):
 
 
 def yolo(root):
-    lines = [" ".join(map(str, [i - 1, *(corners(*box) / SIZE[::-1]).ravel()])) for i, *box in BOXES[::-1]]
+    outlines = [(i, corners(left, top, right - 1, bottom - 1)) for i, left, top, right, bottom in BOXES[::-1]]
+    lines = [
+        f"{i - 1} " + " ".join(f"{v:.6f}" for v in (points / SIZE[::-1]).ravel()) for i, points in outlines
+    ]
     save(root, "train/images/a.jpg", photo(0))
     save(root, "train/labels/a.txt", "\n".join(lines))
     save(root, "data.yaml", "train: ../train/images\nnc: 2\nnames: [no, 'Straße, 2']")

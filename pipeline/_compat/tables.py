@@ -34,7 +34,7 @@ MOVED = {
     "pipeline.formats.json_files": "pipeline.formats.tree.json_files",
     "pipeline.formats.labelme": "pipeline.formats.layouts.labelme",
     "pipeline.formats.legend": "pipeline.formats.labels.legend",
-    "pipeline.formats.loose": "pipeline.formats.layouts.loose",
+    "pipeline.formats.loose": "pipeline.formats.layouts.loose pipeline.formats.tree.folders",
     "pipeline.formats.masks": "pipeline.formats.labels.masks",
     "pipeline.formats.pairing": "pipeline.formats.tree.pairing",
     "pipeline.formats.splits": "pipeline.formats.tree.splits pipeline.formats.holdout",
@@ -81,6 +81,7 @@ SHRUNK = {
     "jobs.terminal": "jobs.cli.output",
     "pipeline.train": "pipeline._compat.training",
     "pipeline.formats": "pipeline.formats.layouts",
+    "pipeline.formats.decoding": "pipeline._compat.formats",
     "pipeline.formats.description": "pipeline._compat.formats",
 }
 

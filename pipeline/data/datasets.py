@@ -20,6 +20,7 @@ from pydantic import BaseModel, Field
 
 from scenelab.models.errors import InputError
 from scenelab.models.labels import VOID, Colour, LabelMap
+from scenelab.models.levels import Levels
 from scenelab.models.stored import Document
 from scenelab.pipeline.data.pictures import decode_labels, decode_photo
 from scenelab.pipeline.store.buckets import BucketPath, Location
@@ -56,6 +57,8 @@ class Skipped(BaseModel):
 
 class Manifest(Document):
     KIND = "data set"
+    format_version: int = 2
+    """It is written as 1 where the readers of that version decode every photo rightly."""
     version: str
     format: str
     classes: list[str]
@@ -63,6 +66,9 @@ class Manifest(Document):
     splits: dict[str, list[Shard]]
     skipped: list[Skipped] = Field(default_factory=list)
     """The bad files that --skip-bad left out, with their partners."""
+    levels: Levels | None = None
+    validation: float | None = None
+    """The share of `train` that was held out as `val`. It is 0 if `val` came with the source."""
 
 
 class Latest(Document):
@@ -96,7 +102,8 @@ class Images:
 
     _contents: Callable[[int], pa.Buffer] | None = None
 
-    def __init__(self, folder: Location, shards: Sequence[Shard]) -> None:
+    def __init__(self, folder: Location, shards: Sequence[Shard], levels: Levels | None = None) -> None:
+        self.levels = levels
         self.paths = [folder / shard.file for shard in shards]
         self.largest = max(shard.height for shard in shards), max(shard.width for shard in shards)
         self._starts = [0, *accumulate(shard.images for shard in shards)]
@@ -114,6 +121,12 @@ class Images:
         other._indices = np.array([*indices, VOID], np.int16)
         return other
 
+    def seen_with(self, levels: Levels | None) -> "Images":
+        """The same images, with deep photos in the range on which a model was trained, if it has one."""
+        other = copy(self)
+        other.levels = levels if levels and levels.deep else self.levels
+        return other
+
     def stored_bytes(self) -> int:
         paths, storages = zip(*map(for_arrow, self.paths), strict=True)
         return sum(entry.size or 0 for entry in storages[0].get_file_info(list(paths)))
@@ -122,14 +135,18 @@ class Images:
         return self._starts[-1]
 
     def __getitem__(self, index: int) -> LabelledImage:
-        shard = bisect_right(self._starts, index) - 1
-        content = self._contents(shard) if self._contents else None
-        row = read_row(self.paths[shard], index - self._starts[shard], ["id", "image", "label"], content)
+        path, row = self.row(index)
         try:
-            photo, labels = decode_photo(row["image"]), decode_labels(row["label"])
-        except OSError as error:
-            raise _damaged(self.paths[shard]) from error
+            photo, labels = decode_photo(row["image"], self.levels), decode_labels(row["label"])
+        except (OSError, ValueError, RuntimeError) as error:  # of Pillow, tifffile and imagecodecs
+            raise _damaged(path) from error
         return LabelledImage(row["id"], photo, labels if self._indices is None else self._indices[labels])
+
+    def row(self, index: int) -> tuple[Location, dict[str, Any]]:
+        """An image's shard, and its id, photo and label as they are stored."""
+        shard = bisect_right(self._starts, index) - 1
+        path, content = self.paths[shard], self._contents(shard) if self._contents else None
+        return path, read_row(path, index - self._starts[shard], ["id", "image", "label"], content)
 
 
 @dataclass(frozen=True)
@@ -178,7 +195,7 @@ class Dataset:
                     f"choose from {', '.join(self.manifest.splits)}, with --split or data.train_splits.",
                 )
         shards = [shard for split in dict.fromkeys(splits) for shard in self.manifest.splits[split]]
-        images = Images(self.folder / "shards", shards)
+        images = Images(self.folder / "shards", shards, self.manifest.levels)
         with ThreadPoolExecutor(STREAMS) as pool:
             for path, whole in zip(images.paths, pool.map(is_whole, images.paths), strict=True):
                 if not whole:
@@ -192,6 +209,11 @@ def read_row(
     """From `content`, if the shard's bytes are at hand."""
     with _opened(shard, content) as file:
         return file.read_row_group(row, columns, use_threads=False).to_pylist()[0]
+
+
+def read_ids(shard: Location) -> list[str]:
+    with _opened(shard) as file:
+        return file.read(["id"], use_threads=False)["id"].to_pylist()
 
 
 def count_pixels(shard: Location) -> np.ndarray:

@@ -10,6 +10,8 @@ from typing import Any
 from pydantic import BaseModel
 
 from scenelab.models.stored import Document
+from scenelab.pipeline.data.pictures import suits_pillow
+from scenelab.pipeline.data.sample_reading import Decoded, Remark, Summary
 from scenelab.pipeline.formats.base import Sample
 
 
@@ -24,7 +26,34 @@ class Known(BaseModel):
     digest: str
     photo: str
     pixels: dict[int, int]
-    brightest: int
+    brightest: float
+    darkest: float = 0
+    is_deep: bool = False
+    looks: str = ""
+    is_blank: bool = False
+    remarks: tuple[Remark, ...] = ()
+    suits_pillow: bool = True
+    """Whether Pillow alone gives the same photo, as format version 1 assumes."""
+
+    @classmethod
+    def of(cls, summary: Summary, fingerprint: str | None, decoded: Decoded) -> "Known":
+        """Still without its place in a shard."""
+        own = {key: value for key, value in vars(summary).items() if key in cls.model_fields}
+        height, width = decoded.labels.shape
+        return cls(
+            **own | {"photo": summary.photo.hex(), "looks": summary.looks.hex()},
+            fingerprint=fingerprint or "",
+            shard="",
+            row=0,
+            height=height,
+            width=width,
+            suits_pillow=suits_pillow(decoded.encoded, decoded.raster),
+        )
+
+    def summary(self, sample: Sample) -> Summary:
+        own = {key: value for key, value in self if key in Summary.__dataclass_fields__}
+        own["photo"], own["looks"] = bytes.fromhex(self.photo), bytes.fromhex(self.looks)
+        return Summary(sample.split, sample.id, **own)
 
 
 class KnownSamples(Document):
@@ -56,14 +85,16 @@ def fingerprints(samples: Sequence[Sample], classes: int, source: Path | None) -
 
 def _readers(sample: Sample, classes: int, source: Path) -> bytes:
     encoded = io.BytesIO()
-    _Portable(encoded, source).dump((classes, sample.read_image, sample.read_label))
+    _Portable(encoded, source).dump((classes, sample.read_image, sample.read_label, sample.exif))
     return encoded.getvalue()
 
 
 def _with_files(readers: bytes, sample: Sample) -> str | None:
     total = hashlib.sha256(readers)
     try:
-        for path in (sample.image, sample.label) if sample.opens_label else (sample.image,):
+        for path in (
+            (sample.image, sample.label, *sample.more_labels) if sample.opens_label else (sample.image,)
+        ):
             total.update(hashlib.sha256(path.read_bytes()).digest())
     except OSError:  # reading the sample will explain it
         return None

@@ -7,13 +7,30 @@ import numpy as np
 from PIL import Image
 
 from scenelab.models.labels import VOID, Colour, LabelMap
-from scenelab.models.photos import as_shown
+from scenelab.models.levels import Levels
+from scenelab.models.photos import as_shown, to_rgb
+from scenelab.models.rasters import Raster, decode_raster
 
 PREVIEW_SIDE = 480
 
 
-def decode_photo(encoded: bytes) -> Image.Image:
-    return as_shown(Image.open(io.BytesIO(encoded)), in_place=True)
+def decode_photo(encoded: bytes, levels: Levels | None = None) -> Image.Image:
+    """A data set that stores no `levels` is decoded by Pillow alone, as it was when it was ingested."""
+    if levels is None:
+        return as_shown(Image.open(io.BytesIO(encoded)), in_place=True)
+    return to_rgb(decode_raster(encoded), levels)
+
+
+def suits_pillow(encoded: bytes, raster: Raster) -> bool:
+    """Whether `decode_photo` gives the right photo without levels."""
+    if not isinstance(raster.content, Image.Image):
+        return False
+    if raster.content.format:  # Pillow has opened it
+        return True
+    try:
+        return decode_photo(encoded).tobytes() == to_rgb(raster, None).tobytes()
+    except Exception:  # whichever its decoder chooses
+        return False
 
 
 def encode_labels(labels: LabelMap, classes: int) -> bytes:

@@ -1,6 +1,5 @@
 """The work of one ingest task: samples are decoded, checked and written as a shard."""
 
-import hashlib
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,32 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from scenelab.models.labels import VOID, LabelMap
 from scenelab.pipeline.data.datasets import Shard, is_whole, read_row, write_shard
 from scenelab.pipeline.data.fingerprints import Known, fingerprints
 from scenelab.pipeline.data.pictures import encode_labels
+from scenelab.pipeline.data.sample_reading import Decoded, Summary, class_counts, decode_sample, summarise
 from scenelab.pipeline.formats.base import Sample
-from scenelab.pipeline.formats.decoding import open_photo
-from scenelab.pipeline.formats.problems import OtherSize, Problem
+from scenelab.pipeline.formats.problems import Problem
 from scenelab.pipeline.store.buckets import Location
 from scenelab.pipeline.store.digests import digest
 
 MEAN_SHARD_IMAGES = 64
 LARGEST_SHARD_BYTES = 128 << 20
-
-
-@dataclass(frozen=True)
-class Summary:
-    """What is kept of a good sample, for the checks that compare samples."""
-
-    split: str
-    id: str
-    digest: str
-    photo: bytes
-    """A digest of its pixels, whatever file holds them."""
-    pixels: dict[int, int]
-    """Of each class that it shows."""
-    brightest: int
 
 
 @dataclass
@@ -70,7 +54,9 @@ def cut_into_shards(samples: Sequence[Sample]) -> Iterator[list[Sample]]:
 def inspect(samples: Sequence[Sample], classes: int) -> Packed:
     """As `pack`, without writing."""
     packed = Packed(samples[0].split)
-    packed.summaries = [read[1] for sample in samples if (read := _read(sample, classes, packed.problems))]
+    for sample in samples:
+        if decoded := decode_sample(sample, packed.problems):
+            packed.summaries.append(summarise(sample, decoded, class_counts(decoded.labels, classes)))
     return packed
 
 
@@ -89,96 +75,42 @@ def pack(
     packed, known = Packed(samples[0].split), known or {}
     whole = {name for name in {entry.shard for entry in known.values()} if is_whole(shards / name)}
     rows: list[dict[str, Any] | Known] = []
-    found: list[tuple[str | None, int, int]] = []
-    marks = fingerprints(samples, classes, source)
-    for sample, mark in zip(samples, marks, strict=True):
-        old = known.get(sample.id)
-        if old and old.fingerprint == mark and old.shard in whole:
-            rows.append(old)
-            found.append((mark, old.height, old.width))
-            packed.summaries.append(
-                Summary(
-                    sample.split, sample.id, old.digest, bytes.fromhex(old.photo), old.pixels, old.brightest
-                )
-            )
+    for sample, mark in zip(samples, fingerprints(samples, classes, source), strict=True):
+        entry = known.get(sample.id)
+        if entry and entry.fingerprint == mark and entry.shard in whole:
+            rows.append(entry)
             packed.reused += 1
-        elif read := _read(sample, classes, packed.problems):
-            rows.append(read[0])
-            found.append((mark, read[0]["height"], read[0]["width"]))
-            packed.summaries.append(read[1])
+        elif decoded := decode_sample(sample, packed.problems):
+            counts = class_counts(decoded.labels, classes)
+            rows.append(_row(sample, decoded, counts))
+            entry = Known.of(summarise(sample, decoded, counts), mark, decoded)
+        else:
+            continue
+        packed.summaries.append(entry.summary(sample))
+        packed.known[sample.id] = entry
     if not rows:
         return packed
     name = f"{digest([classes, [summary.digest for summary in packed.summaries]])[:24]}.parquet"
-    _, heights, widths = zip(*found, strict=True)
-    packed.shard = Shard(file=name, images=len(rows), height=max(heights), width=max(widths))
+    entries = packed.known.values()
+    height, width = max(entry.height for entry in entries), max(entry.width for entry in entries)
+    packed.shard = Shard(file=name, images=len(rows), height=height, width=width)
     if name not in whole and not is_whole(shards / name):
         filled = [read_row(shards / row.shard, row.row) if isinstance(row, Known) else row for row in rows]
         write_shard(filled, staging / name)
-    for row, (summary, (mark, height, width)) in enumerate(zip(packed.summaries, found, strict=True)):
-        packed.known[summary.id] = Known(
-            fingerprint=mark or "",
-            shard=name,
-            row=row,
-            height=height,
-            width=width,
-            digest=summary.digest,
-            photo=summary.photo.hex(),
-            pixels=summary.pixels,
-            brightest=summary.brightest,
-        )
+    packed.known = {
+        id: entry.model_copy(update={"shard": name, "row": row})
+        for row, (id, entry) in enumerate(packed.known.items())
+    }
     return packed
 
 
-def _read(sample: Sample, classes: int, problems: list[Problem]) -> tuple[dict[str, Any], Summary] | None:
-    """A bad image does not hide a bad label: both are added to `problems`."""
-    photo = labels = None
-    try:
-        encoded = sample.read_image(sample.image)
-        photo = open_photo(sample.image, encoded)
-    except Problem as problem:
-        problems.append(problem)
-    try:
-        labels = sample.read_label(sample.label)
-    except Problem as problem:
-        problems.append(problem)
-    if photo is None or labels is None:
-        return None
-    if labels.shape != (photo.height, photo.width):
-        problems.append(_other_size(sample, photo.size, labels.shape))
-        return None
-    counts, pixels = _class_counts(labels, classes), photo.tobytes()
-    row = {
+def _row(sample: Sample, decoded: Decoded, counts: np.ndarray) -> dict[str, Any]:
+    height, width = decoded.labels.shape
+    return {
         "id": sample.id,
-        "image": encoded,
-        "label": encode_labels(labels, classes),
-        "height": photo.height,
-        "width": photo.width,
+        "image": decoded.encoded,
+        "label": encode_labels(decoded.labels, len(counts)),
+        "height": height,
+        "width": width,
         "pixel_counts": counts,
     }
-    # The label's values count, not its bytes, which depend on the program that saved it.
-    parts = [hashlib.sha256(part).hexdigest() for part in (encoded, labels.astype("<i2").tobytes())]
-    return row, Summary(
-        sample.split,
-        sample.id,
-        digest([sample.split, sample.id, *parts]),
-        hashlib.sha256(pixels).digest(),
-        {int(index): int(counts[index]) for index in np.flatnonzero(counts)},
-        int(np.frombuffer(pixels, np.uint8).max()),
-    )
-
-
-def _class_counts(labels: LabelMap, classes: int) -> np.ndarray:
-    """By runs of equal pixels, which are long."""
-    flat = labels.ravel()
-    ends = np.append(np.flatnonzero(flat[1:] != flat[:-1]), flat.size - 1)
-    return np.bincount(flat[ends] - VOID, np.diff(ends, prepend=-1), 1 + classes)[1:].astype(np.int64)
-
-
-def _other_size(sample: Sample, size: tuple[int, int], shape: tuple[int, ...]) -> OtherSize:
-    turned = " once its EXIF orientation is applied" if shape == size else ""
-    return OtherSize(
-        sample.label,
-        f"the label is {shape[1]}×{shape[0]}, "
-        f"but its image {sample.image.name} is {size[0]}×{size[1]}{turned}.",
-        "export the label again at the size at which the image is shown.",
-    )

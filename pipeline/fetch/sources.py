@@ -15,7 +15,7 @@ from scenelab.pipeline.fetch.archives import SUFFIXES, is_archive, unpack
 from scenelab.pipeline.fetch.demo import write_demo
 from scenelab.pipeline.fetch.downloads import download, is_uri
 from scenelab.pipeline.formats.layouts import recognise
-from scenelab.pipeline.formats.tree.files import plain_text
+from scenelab.pipeline.formats.tree.files import child, plain_text
 from scenelab.pipeline.store.credentials import without_secrets
 from scenelab.pipeline.workspace import Workspace, name_from
 
@@ -44,7 +44,7 @@ def is_built_in(source: str) -> bool:
     try:
         recognise(Path(source))
     except InputError:
-        return True
+        return child(Path(source), "dataset.yaml") is None
     return False
 
 

@@ -11,6 +11,9 @@ from scenelab.pipeline.formats.problems import Problem
 from scenelab.pipeline.formats.tree.files import read_bytes
 
 MOST_CLASSES = 4096  # an evaluation holds a matrix of classes² counts
+# The roles of a source's files.
+PHOTO, MASK, ANNOTATION = "photos", "masks", "annotation files"
+CLASS_TABLE, SPLIT_LIST, SETTINGS = "class tables", "split lists", "settings"
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,14 @@ class Sample:
     read_image: Callable[[Path], bytes] = read_bytes
     opens_label: bool = True
     """If not, `read_label` holds the annotations itself, and `label` only names their file in messages."""
+    more_labels: tuple[Path, ...] = ()
+    """Other files that `read_label` opens."""
+    origin: str = ""
+    """What put it in its split, such as `the folder testset`."""
+    group: str | None = None
+    """Images of one group never part."""
+    exif: str | None = None
+    """As in dataset.yaml."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +47,12 @@ class Listing:
     """What showed before the samples were read, such as files without a partner."""
     needs_validation: bool = False
     """Whether to hold images out if there is no `val`. A benchmark's splits stay as they were published."""
+    other_files: dict[Path, str] = field(default_factory=dict)
+    """What else was read, each with its role, such as CLASS_TABLE."""
+    set_aside: dict[Path, str] = field(default_factory=dict)
+    """Files and folders that the layout knows and does not use, each with the reason."""
+    has_stated_splits: bool = False
+    """Whether a file of its own gave them, so that no other list is looked for."""
 
 
 @dataclass(frozen=True)
@@ -75,3 +92,5 @@ class Format:
     """If not, every entry of `void` is a class's name."""
     selects: bool = False
     """It honours `Reading.selection`."""
+    takes_lists: bool = False
+    """Files such as `val.txt`, wherever they lie, give its splits."""

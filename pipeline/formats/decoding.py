@@ -1,18 +1,22 @@
 """Opening a source's pictures, so that any failure names the file."""
 
 import io
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from PIL import Image, ImageOps, UnidentifiedImageError
+import numpy as np
+from PIL import Image, UnidentifiedImageError
 
 from scenelab.models.errors import InputError
-from scenelab.models.photos import as_shown
-from scenelab.pipeline.formats.problems import TooLarge, Unreadable
-from scenelab.pipeline.formats.tree.files import read_bytes
+from scenelab.models.photos import to_rgb
+from scenelab.models.rasters import MOST_PIXELS, UPRIGHT, Raster, SeveralPicturesError, decode_raster
+from scenelab.pipeline.formats.problems import TooLarge, Turned, Unreadable, remark
+from scenelab.pipeline.formats.tree import files
 
-MOST_PIXELS = 178_956_970  # where Pillow refuses a picture, from its header
+# Its complaints name no file. One that matters ends in an exception, which is reported.
+logging.getLogger("tifffile").setLevel(logging.CRITICAL)
 
 
 @contextmanager
@@ -24,6 +28,8 @@ def decoding(path: Path) -> Iterator[None]:
         raise
     except Image.DecompressionBombError as error:
         raise too_large(path) from error
+    except SeveralPicturesError as error:
+        raise Unreadable(path, "it holds several pictures.", "save each as a file of its own.") from error
     except Exception as error:
         reason = "no known picture format" if isinstance(error, UnidentifiedImageError) else str(error)
         raise Unreadable(
@@ -37,24 +43,47 @@ def too_large(path: Path) -> TooLarge:
     )
 
 
+def open_raster(path: Path, encoded: bytes) -> Raster:
+    with decoding(path):
+        return decode_raster(encoded)
+
+
 def open_photo(path: Path, encoded: bytes) -> Image.Image:
+    """For a picture that belongs to no data set or model, and so has no range of levels."""
     with decoding(path):
-        return as_shown(_one_page(path, encoded), in_place=True)
+        return to_rgb(decode_raster(encoded), None)
 
 
-def open_mask(path: Path) -> Image.Image:
-    """Upright, and in the mode in which it was saved."""
+def open_label(path: Path) -> Raster:
+    """A picture, a NumPy file, or a matrix as text."""
     with decoding(path):
-        picture = _one_page(path, read_bytes(path))
-        ImageOps.exif_transpose(picture, in_place=True)
-        return picture
+        if path.suffix.lower() == ".npy":
+            values = np.load(io.BytesIO(files.read_bytes(path)), allow_pickle=False)
+            is_wrapped = values.ndim == 3 and values.shape[0] == 1 and values.shape[2] > 1
+            return Raster.of_array(values[0] if is_wrapped else values)
+        if path.suffix.lower() in files.TEXT_MATRICES:
+            rows = [line.replace(",", " ").replace(";", " ") for line in files.read_lines(path)]
+            if not (rows := [row for row in rows if row.partition("#")[0].strip()]):
+                raise ValueError("it holds no numbers")
+            return Raster.of_array(np.loadtxt(rows, ndmin=2, quotechar='"'))
+        raster = decode_raster(files.read_bytes(path))
+    if raster.orientation > UPRIGHT:
+        remark(turned(path, raster.orientation))
+    return raster
 
 
-def _one_page(path: Path, encoded: bytes) -> Image.Image:
-    picture = Image.open(io.BytesIO(encoded))
-    if picture.format in ("TIFF", "GIF", "PNG", "WEBP") and getattr(picture, "is_animated", False):
-        with Image.open(io.BytesIO(encoded)) as second:
-            second.seek(1)
-            if second.size == picture.size:  # a smaller page is a preview
-                raise Unreadable(path, "it holds several pictures.", "save each as a file of its own.")
-    return picture
+def photo_shape(path: Path, encoded: bytes, exif: str | None) -> tuple[int, int]:
+    """Height and width as the labelling tool saw them, for a label that does not state its size."""
+    raster = open_raster(path, encoded)
+    if raster.orientation > UPRIGHT and exif is None:
+        remark(turned(path, raster.orientation))
+    return raster.size if exif == "ignored" and raster.orientation > 4 else raster.size[::-1]
+
+
+def turned(path: Path, orientation: int) -> Turned:
+    return Turned(
+        path,
+        f"its EXIF orientation ({orientation}) turns or mirrors it, and its partner is not turned with it.",
+        "look at it on the page. In dataset.yaml, write `exif: applied` if the labelling tool showed "
+        "the photos upright, or `exif: ignored` if it showed them as they are stored.",
+    )

@@ -1,7 +1,9 @@
 """dataset.yaml: what a source's files cannot show."""
 
 import difflib
+import math
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -11,7 +13,18 @@ from scenelab.models.labels import Colour
 from scenelab.pipeline.formats.tree import files
 from scenelab.pipeline.store.yaml_files import TextLoader, parse_yaml
 
-KEYS = ("classes", "void", "merge", "nearest", "validation")
+KEYS: tuple[str, ...] = (
+    "classes",
+    "void",
+    "merge",
+    "nearest",
+    "validation",
+    "photos",
+    "masks",
+    "table",
+    "splits",
+)
+KEYS += ("levels", "exif", "on_top")
 TRANSPARENT: Literal["transparent"] = "transparent"
 
 MaskValue = int | Colour | Literal["transparent"]
@@ -30,6 +43,20 @@ class Description:
     merge: dict[str, list[str]] = field(default_factory=dict)
     nearest: bool = False
     validation: float | None = None
+    photos: str | None = None
+    """A pattern of paths, such as `{split}/rgb/{id}.tif`."""
+    masks: dict[str, str] = field(default_factory=dict)
+    """The pattern of each class's binary masks, or under "" the one pattern of all masks."""
+    table: str | None = None
+    """A CSV file that pairs photos and masks."""
+    splits: dict[str, list[str]] = field(default_factory=dict)
+    """Each split's folders, list files or patterns."""
+    levels: tuple[float, float] | None = None
+    """Black and white in photos of more than 8 bits."""
+    exif: str | None = None
+    """Whether the labelling tool `applied` or `ignored` the photos' orientation."""
+    on_top: str | None = None
+    """Which of two overlapping objects shows: the `smaller`, the `later`, or the `single` over a crowd."""
 
     def void_values(self) -> list[MaskValue]:
         return [value for value in map(parse_value, self.void) if value is not None]
@@ -58,7 +85,14 @@ def value_text(value: MaskValue) -> str:
 
 
 def read_text_yaml(path: Path) -> dict[str, Any]:
-    content = parse_yaml(files.read_text(path), path, TextLoader) or {}
+    text = files.read_text(path)
+    try:
+        content = parse_yaml(text, path, TextLoader) or {}
+    except InputError as error:
+        if re.search(r"[:\[,] *(\{\w+\}|\*)", text):
+            fix = 'put each pattern in quotes, as in `photos: "{split}/{id}.png"`.'
+            raise InputError(path, error.cause, fix) from error
+        raise
     if not isinstance(content, dict):
         raise InputError(path, "it holds no keys.", "write lines such as `classes: [background, road]`.")
     return content
@@ -66,7 +100,7 @@ def read_text_yaml(path: Path) -> dict[str, Any]:
 
 def read_description(path: Path) -> Description:
     content = read_text_yaml(path)
-    if "names" in content and "train" in content:  # YOLO's own file often has this name too
+    if "names" in content and content.keys() & {"train", "nc"}:  # YOLO's own file often has this name too
         content = {key: value for key, value in content.items() if key in KEYS}
     for key in content.keys() - set(KEYS):
         nearest = "classes" if key == "names" else difflib.get_close_matches(key, KEYS, n=1, cutoff=0)[0]
@@ -83,7 +117,53 @@ def read_description(path: Path) -> Description:
         {_texts(name, "merge", path)[0]: _texts(members, name, path) for name, members in merge.items()},
         _switch(content.get("nearest", "false"), path),
         _share(content["validation"], path) if "validation" in content else None,
+        *_files(content, path),
+        _splits(content.get("splits") or {}, path),
+        _levels(content["levels"], path) if "levels" in content else None,
+        _choice(content, "exif", ("applied", "ignored"), path),
+        _choice(content, "on_top", ("smaller", "later", "single"), path),
     )
+
+
+def _files(content: dict[str, Any], path: Path) -> tuple[str | None, dict[str, str], str | None]:
+    def text(value: Any, key: str) -> str:
+        if not isinstance(value, str) or not value.strip():
+            fix = 'give one path or pattern, in quotes: `photos: "images/{id}.jpg"`.'
+            raise InputError(path, f"`{key}` is not one path.", fix)
+        return files.plain_text(value.strip().replace("\\", "/")).removeprefix("./")
+
+    given = content.keys() & {"photos", "masks", "table"}
+    if given not in (set(), {"photos", "masks"}, {"table"}):
+        raise InputError(
+            path,
+            f"it has {' and '.join(f'`{key}`' for key in sorted(given))}.",
+            "give both `photos` and `masks`, or `table` alone.",
+        )
+    photos, table = (text(content[key], key) if key in given else None for key in ("photos", "table"))
+    masks = content.get("masks", {})
+    masks = masks if isinstance(masks, dict) and (masks or not photos) else {"": masks}
+    return photos, {name.strip(): text(pattern, "masks") for name, pattern in masks.items()}, table
+
+
+def _splits(value: Any, path: Path) -> dict[str, list[str]]:
+    if not isinstance(value, dict):
+        fix = "write it like `splits: {val: lists/val.txt, test: [site3, site4]}`."
+        raise InputError(path, "`splits` does not say what is in each split.", fix)
+    return {_texts(name, "splits", path)[0]: _texts(entries, name, path) for name, entries in value.items()}
+
+
+def _levels(value: Any, path: Path) -> tuple[float, float]:
+    with suppress(ValueError):
+        black, white = map(float, _texts(value, "levels", path))
+        if black < white and math.isfinite(white - black):
+            return black, white
+    raise InputError(path, f"`levels` cannot be {value!r}.", "give black and white: `levels: [0, 4095]`.")
+
+
+def _choice(content: dict[str, Any], key: str, choices: tuple[str, ...], path: Path) -> str | None:
+    if key in content and str(content[key]).lower() not in choices:
+        raise InputError(path, f"`{key}` cannot be {content[key]!r}.", f"write {' or '.join(choices)}.")
+    return content[key].lower() if key in content else None
 
 
 def _texts(value: Any, key: str, path: Path) -> list[str]:

@@ -1,8 +1,9 @@
 """From a source's folder to its samples: the layout's reader, then what dataset.yaml changes."""
 
 import difflib
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -10,12 +11,25 @@ import numpy as np
 
 from scenelab.models.errors import InputError
 from scenelab.models.labels import VOID, LabelMap
-from scenelab.pipeline.formats.base import EVERYTHING, MOST_CLASSES, Listing, ParallelMap, Reading, Selection
+from scenelab.models.levels import Range
+from scenelab.pipeline.formats.base import (
+    EVERYTHING,
+    MOST_CLASSES,
+    Format,
+    Listing,
+    ParallelMap,
+    Reading,
+    Selection,
+)
 from scenelab.pipeline.formats.description import Description, parse_value, read_description
 from scenelab.pipeline.formats.holdout import VALIDATION_SHARE, hold_out
-from scenelab.pipeline.formats.layouts import FORMATS, recognise
-from scenelab.pipeline.formats.problems import Assumption
+from scenelab.pipeline.formats.inventory import Inventory, roles, take_inventory
+from scenelab.pipeline.formats.layouts import FORMATS, STATED, recognise
+from scenelab.pipeline.formats.problems import Assumption, NoLayout, SameName, Unpaired
+from scenelab.pipeline.formats.proposal import proposal
+from scenelab.pipeline.formats.splitting import parted_groups, with_found_lists, with_stated_splits
 from scenelab.pipeline.formats.tree import files
+from scenelab.pipeline.formats.tree.path_patterns import PathPattern
 
 _VOID_NAMES = {"void", "ignore", "ignored", "unlabeled", "unlabelled"}
 
@@ -25,6 +39,11 @@ class Listed:
     format: str
     root: Path
     listing: Listing
+    inventory: Inventory = field(default_factory=Inventory)
+    validation: float = 0
+    """The share of `train` that was held out as `val`, so far by name and group alone."""
+    levels: Range | None = None
+    """As in dataset.yaml."""
 
 
 def list_source(
@@ -34,18 +53,29 @@ def list_source(
     selection: Selection = EVERYTHING,
     dataset_yaml: Path | None = None,
 ) -> Listed:
-    format, root = recognise(source, format)
-    layout = FORMATS[format]
+    description = read_description(dataset_yaml) if dataset_yaml else _find_description(source, source)
+    if not (description.photos or description.table):
+        format, root = recognise(source, format)
+        description = description if dataset_yaml else _find_description(source, root)
+    if description.photos or description.table:
+        format, root = "table" if description.table else "patterns", _stated_root(source, description)
+    assert format is not None
+    layout = (FORMATS | STATED)[format]
     if selection != EVERYTHING and not layout.selects:
         raise InputError(
             root,
             f"its layout is {format}, and --category and --containing choose from COCO annotations.",
             "leave them out.",
         )
-    description = read_description(dataset_yaml) if dataset_yaml else _find_description(source, root)
     listing = _regrouped(
         layout.list_samples(root, Reading(parallel, description, selection)), description, layout.has_masks
     )
+    unpaired = [p for p in listing.problems if isinstance(p, Unpaired | SameName)]
+    if format == "masks" and len(unpaired) > len(listing.samples) and (fix := proposal(source)):
+        cause = (
+            f"most of its files find no partner (pairs: {len(listing.samples)}, files left: {len(unpaired)})."
+        )
+        listing.problems.insert(0, NoLayout(source, cause, fix))
     if not listing.samples and not listing.problems:
         raise InputError(root, "it holds no images.", f"this layout has {layout.shape}.")
     if len(listing.classes) > MOST_CLASSES:
@@ -59,12 +89,66 @@ def list_source(
         for name in listing.classes
         if name.lower() in _VOID_NAMES and name not in description.names
     )
+    spellings = Counter(name.casefold() for name in listing.classes)
+    listing.problems.extend(
+        Assumption(
+            description.path,
+            f"the classes {' and '.join(map(repr, alike))} differ only in their letter case.",
+            f"if they are one, write `merge: {{{alike[0]!r}: {alike}}}`.",
+        )
+        for alike in (
+            [n for n in listing.classes if n.casefold() == key]
+            for key, count in spellings.items()
+            if count > 1
+        )
+    )
+    paths = files.walk(source, with_litter=True)
+    listing = _with_splits(listing, layout, root, paths, description)
+    inventory = take_inventory(source, paths, listing, description)
+    listing.problems.extend([*parted_groups(listing.samples), *inventory.doubts])
     share = description.validation
     if share is None:
         share = VALIDATION_SHARE if listing.needs_validation else 0
-    if not any(sample.split == "val" for sample in listing.samples):
-        listing = replace(listing, samples=hold_out(listing.samples, share))
-    return Listed(format, root, listing)
+    if any(sample.split == "val" for sample in listing.samples):
+        share = 0
+    samples = (
+        [replace(s, exif=description.exif) for s in listing.samples] if description.exif else listing.samples
+    )
+    listing = replace(listing, samples=hold_out(samples, share) if share else samples)
+    return Listed(format, root, listing, inventory, share, description.levels)
+
+
+def _with_splits(
+    listing: Listing, layout: Format, root: Path, paths: list[Path], description: Description
+) -> Listing:
+    if description.splits:
+        return with_stated_splits(listing, root, description)
+    if not layout.takes_lists or listing.has_stated_splits:
+        return listing
+    used = roles(listing, description)
+    unused = [path for path in paths if path not in used and not files.is_litter(path.name)]
+    return with_found_lists(
+        listing, root, [p for p in unused if not listing.set_aside.keys() & {p, *p.parents}]
+    )
+
+
+def _stated_root(source: Path, description: Description) -> Path:
+    """Where its paths start: in its own folder if that is in the source, and else in the source's."""
+    if (folder := description.path.parent.resolve()).is_relative_to(source.resolve()):
+        return source / folder.relative_to(source.resolve())
+    root = source
+    while not _has_photos(root, description) and len(inner := files.subfolders(root)) == 1:
+        if inner[0].is_symlink():
+            break
+        root = inner[0]  # an archive's wrapping folder
+    return root if description.table or _has_photos(root, description) else source
+
+
+def _has_photos(folder: Path, description: Description) -> bool:
+    if not description.photos:
+        return any(path.is_file() for path in files.children(folder))
+    pattern = PathPattern(description.photos, description.path)
+    return any(any(pattern.readings(files.below(path, folder))) for path in files.walk(folder))
 
 
 def _find_description(source: Path, root: Path) -> Description:

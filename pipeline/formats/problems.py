@@ -1,5 +1,8 @@
 """The kinds of fault that a source's files can have. `check` groups its findings by them."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import ClassVar
 
 from scenelab.models.errors import InputError
@@ -52,12 +55,29 @@ class UnclearClasses(Problem):
     SKIPPABLE = False
 
 
+class NoLayout(Problem):
+    KIND = "files that pair in no known way"
+
+
+class PartedGroup(Problem):
+    KIND = "groups in two splits"
+    SKIPPABLE = False
+
+
 class Doubt(Problem):
     """Only a warning: the files are used as they are."""
 
 
 class Assumption(Doubt):
     KIND = "assumptions"
+
+
+def borrowed_names(root: object, benchmark: str) -> Assumption:
+    return Assumption(
+        root,
+        f"it has the folders of {benchmark}, so its classes get that benchmark's names.",
+        "if it is other data, list its classes in classes.txt, or under `classes` in dataset.yaml.",
+    )
 
 
 class EmptyClass(Doubt):
@@ -74,3 +94,47 @@ class NearlyBlack(Doubt):
 
 class InTwoSplits(Doubt):
     KIND = "the same image in two splits"
+
+
+class NearDuplicate(Doubt):
+    KIND = "near duplicates in two splits"
+
+
+class UnusedFile(Doubt):
+    KIND = "files that were not used"
+
+
+class UnusedBands(Doubt):
+    KIND = "bands that are not read"
+
+
+class Turned(Doubt):
+    KIND = "EXIF turns that may part photo and label"
+
+
+class TwoReadings(Doubt):
+    KIND = "labels with two readings"
+
+
+class StrayValues(Doubt):
+    KIND = "values that are not listed"
+
+
+_remarks: ContextVar[list[Doubt] | None] = ContextVar("remarks", default=None)
+
+
+def remark(doubt: Doubt) -> None:
+    """How a reader warns of a file that it reads all the same."""
+    if (remarks := _remarks.get()) is not None:
+        remarks.append(doubt)
+
+
+@contextmanager
+def collecting_remarks() -> Iterator[list[Doubt]]:
+    """Those that this thread makes."""
+    remarks: list[Doubt] = []
+    token = _remarks.set(remarks)
+    try:
+        yield remarks
+    finally:
+        _remarks.reset(token)

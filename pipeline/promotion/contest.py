@@ -4,6 +4,7 @@ import hashlib
 import logging
 from collections.abc import Iterable
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -16,6 +17,9 @@ from scenelab.pipeline.compute.actor_pool import engine_for_model, map_with_mode
 from scenelab.pipeline.compute.engine import LARGE_IMAGES, are_many_images, choose_engine
 from scenelab.pipeline.compute.task_pool import task_pool
 from scenelab.pipeline.data.datasets import Dataset, Images, Shard
+from scenelab.pipeline.data.pictures import decode_labels
+from scenelab.pipeline.data.sample_reading import stored_values
+from scenelab.pipeline.formats.decoding import open_raster
 from scenelab.pipeline.recipe import Engine
 from scenelab.pipeline.scores.metrics import confusion_matrix
 from scenelab.pipeline.scores.significance import Counts
@@ -33,7 +37,7 @@ class ShardPhotos(Document):
 
     KIND = "list of photos"
     digests: list[str]
-    """Of the pixels, so that a photo is recognised under another name."""
+    """Of the stored values, so that a photo is recognised under another name and in another range."""
     labelled: list[bool]
 
 
@@ -81,7 +85,7 @@ def unseen_images(
 
 
 def _photos(shards: list[tuple[Location, Shard]], engine: Engine) -> list[ShardPhotos]:
-    paths = [folder / "photos" / f"{shard.file}.json" for folder, shard in shards]
+    paths = [folder / "photos" / f"{shard.file}.values.json" for folder, shard in shards]
     missing = {path: shard for path, shard in zip(paths, shards, strict=True) if not path.exists()}
     images = [Images(folder / "shards", [shard]) for folder, shard in missing.values()]
     pool = task_pool(choose_engine(engine, is_large=lambda: sum(map(len, images)) > LARGE_IMAGES))
@@ -94,9 +98,10 @@ def _photos(shards: list[tuple[Location, Shard]], engine: Engine) -> list[ShardP
 def _read_photos(images: Images) -> ShardPhotos:
     photos = ShardPhotos(digests=[], labelled=[])
     for index in range(len(images)):
-        sample = images[index]
-        photos.digests.append(hashlib.sha256(sample.image.tobytes()).hexdigest()[:24])
-        photos.labelled.append(bool((sample.labels != VOID).any()))
+        shard, row = images.row(index)
+        values = stored_values(open_raster(Path(shard.name), row["image"]))
+        photos.digests.append(hashlib.sha256(values.data).hexdigest()[:24])
+        photos.labelled.append(bool((decode_labels(row["label"]) != VOID).any()))
     return photos
 
 
@@ -113,7 +118,9 @@ def count(
         name: i for i, name in enumerate(classes)
     }
     table = np.array([places.get(name, places.get(name.casefold(), len(classes))) for name in model.classes])
-    task = partial(_count_image, images=images, table=table, classes=len(classes))
+    task = partial(
+        _count_image, images=images.seen_with(model.card.levels), table=table, classes=len(classes)
+    )
     settled = engine_for_model(engine, workers, lambda: are_many_images(images))
     with waiting(f"Scoring a model on {len(chosen):,} validation images"):
         by_image = dict(map_with_model(model, task, chosen, workers, settled))

@@ -44,7 +44,18 @@ log = logging.getLogger(__name__)
 
 KEY_TAG = "scenelab.key"
 PARENT_TAG = "mlflow.parentRunId"
-MODEL_PACKAGES = ("numba", "numpy", "pillow", "pydantic", "safetensors", "scipy", "timm", "torch")
+MODEL_PACKAGES = (
+    "imagecodecs",
+    "numba",
+    "numpy",
+    "pillow",
+    "pydantic",
+    "safetensors",
+    "scipy",
+    "tifffile",
+    "timm",
+    "torch",
+)
 
 
 def log_if_reachable(

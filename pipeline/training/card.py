@@ -17,4 +17,5 @@ def model_card(record: RunRecord, dataset: Dataset, network: LabelingNetwork) ->
         dataset_version=record.dataset_version,
         mlflow_run_id=record.mlflow_run_id,
         ancestry=record.ancestry,
+        levels=dataset.manifest.levels,
     )

@@ -1,7 +1,5 @@
 """Files that list the classes: by name, or with their colours or values, as Kaggle, CVAT and Roboflow do."""
 
-import csv
-import io
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -9,9 +7,17 @@ from pathlib import Path
 from scenelab.models.errors import InputError
 from scenelab.pipeline.formats.description import MaskValue, parse_value
 from scenelab.pipeline.formats.labels.legend import Legend
+from scenelab.pipeline.formats.labels.name_lists import read_names, structured_names
 from scenelab.pipeline.formats.tree import files
+from scenelab.pipeline.formats.tree.csv_files import read_rows
 
-_TABLE = re.compile(r".*class_dict.*\.csv|_?classes\.csv|labelmap\.txt|label_colors\.txt", re.IGNORECASE)
+_KINDS = (
+    r".*class_dict.*\.csv|_?classes\.csv|labelmap\.txt|label_colors\.txt",
+    r"(_?classes|class_names|labels|label_names)\.txt",
+    r"(id2label|label2id)\.json",
+    r"(config|dataset|classes|labels)\.json|data(set)?\.ya?ml|(labels|class_names)\.csv",
+)
+_ANY_KIND = re.compile("|".join(_KINDS), re.IGNORECASE)
 _COLUMNS = {
     "name": r"(class|label)[ _]?names?|names?",
     "class": "class|label|category",
@@ -25,15 +31,39 @@ Entry = tuple[str, str, list[MaskValue | None]]
 """The line, for messages; the name; its colour, its value or both, with None for one that is neither."""
 
 
+def class_files(folder: Path) -> list[Path]:
+    """The files in `folder` that list classes, the most telling first."""
+    found = [
+        (rank, path)
+        for path in files.children(folder)
+        if _ANY_KIND.fullmatch(path.name)
+        for rank, kind in enumerate(_KINDS)
+        if re.fullmatch(kind, path.name, re.IGNORECASE)
+    ]
+    return [path for rank, path in sorted(found) if rank < len(_KINDS) - 1 or _has_names(path)]
+
+
+def _has_names(path: Path) -> bool:
+    """Of a file that often has another purpose."""
+    try:
+        if path.suffix.lower() == ".csv":
+            return bool(read_table(path).classes)
+        if path.suffix.lower() != ".json":
+            return bool(structured_names(path))
+        return bool(structured_names(path)) and len(set(read_names(path).values())) > 1
+    except InputError:
+        return False
+
+
+def read_class_file(path: Path) -> Legend:
+    if path.suffix.lower() == ".csv" or re.fullmatch(_KINDS[0], path.name, re.IGNORECASE):
+        return read_table(path)
+    return _legend(read_names(path))
+
+
 def stated_legend(folders: Sequence[Path]) -> Legend | None:
-    """From a table or a list of names in the first folder that has one."""
-    for folder in folders:
-        if table := next((path for path in files.children(folder) if _TABLE.fullmatch(path.name)), None):
-            return read_table(table)
-        if path := files.child(folder, "classes.txt", "class_names.txt", "labels.txt"):
-            names = [name for name in files.read_lines(path) if name != "__ignore__"]  # LabelMe's void
-            return Legend.numbered(files.unique_names(names, path))
-    return None
+    """From the first folder that has a class file."""
+    return next((read_class_file(path) for folder in folders for path in class_files(folder)), None)
 
 
 def read_table(path: Path) -> Legend:
@@ -53,10 +83,16 @@ def read_table(path: Path) -> Legend:
                 )
     if not names:
         raise InputError(path, "it names no class.", "list each class with its colour.")
+    return _legend(names)
+
+
+def _legend(names: dict[MaskValue, str]) -> Legend:
     legend = Legend.of(names)
     # CVAT's masks may hold the lines' numbers too. That is safe only if 0 and black are the same class.
     if not legend.values and legend.colours.get((0, 0, 0)) == 0 and len(names) == len(legend.classes):
-        return Legend(legend.classes, legend.index_of | Legend.numbered(legend.classes).index_of)
+        return Legend(
+            legend.classes, legend.index_of | Legend.numbered(legend.classes).index_of, stated="colours"
+        )
     return legend
 
 
@@ -71,27 +107,17 @@ def _text_entries(path: Path) -> Iterator[Entry]:
 
 
 def _csv_entries(path: Path) -> Iterator[Entry]:
-    """A spreadsheet separates by comma, semicolon or tab. The header shows which, and where it starts."""
-    text = files.read_text(path)
-    for delimiter in ",;\t":
-        reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-        try:
-            rows = [[cell.strip() for cell in row] for row in reader]
-        except csv.Error as error:
-            raise InputError(path, f"not a CSV file ({error}).", "save it again as CSV.") from error
-        for number, header in enumerate(rows):
-            columns = {
-                key: place
-                for place, cell in enumerate(header)
-                for key, pattern in _COLUMNS.items()
-                if re.fullmatch(pattern, cell, re.IGNORECASE)
-            }
-            if columns.keys() & {"name", "class"} and ("value" in columns or columns.keys() >= set("rgb")):
-                for row in filter(any, rows[number + 1 :]):
-                    cells = {key: row[place] if place < len(row) else "" for key, place in columns.items()}
-                    yield delimiter.join(row), cells.get("name", cells.get("class", "")), _values(cells)
-                return
-    raise InputError(path, "it has no header that names the columns.", "start it with the line name,r,g,b.")
+    rows = read_rows(
+        path,
+        _COLUMNS,
+        lambda keys: bool(keys & {"name", "class"}) and ("value" in keys or keys >= set("rgb")),
+    )
+    if rows is None:
+        raise InputError(
+            path, "it has no header that names the columns.", "start it with the line name,r,g,b."
+        )
+    for line, cells in rows:
+        yield line, cells.get("name", cells.get("class", "")), _values(cells)
 
 
 def _values(cells: dict[str, str]) -> list[MaskValue | None]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from typing import Literal
 
 from scenelab.models.errors import InputError
 from scenelab.models.labels import VOID, Colour
@@ -19,6 +20,10 @@ class Legend:
     """The index of each value's class, or VOID."""
     nearest: bool = False
     """Whether any other value counts as the nearest of these."""
+    stated: Literal["values", "colours"] = "values"
+    """Which of the two counts, in a mask with a palette that has both. The other is only the usual one."""
+    has_own_values: bool = False
+    """Whether dataset.yaml gives each class its values, which leaves no doubt about them."""
 
     @classmethod
     def numbered(cls, classes: Sequence[str], first: int = 0, void: Iterable[int] = ()) -> "Legend":
@@ -78,7 +83,9 @@ class Legend:
             index_of = (
                 dict.fromkeys(list[MaskValue](USUAL_VOID), VOID) | index_of
             )  # else 65535 is a class's white in 16 bits
-        return replace(legend, index_of=index_of, nearest=description.nearest)
+        return replace(
+            legend, index_of=index_of, nearest=description.nearest, has_own_values=bool(description.class_of)
+        )
 
     def _renamed(self, description: Description) -> "Legend":
         """A plain list names the values from 0. Beside a colour table it can only give the order."""
@@ -89,4 +96,15 @@ class Legend:
         if set(description.names) != set(self.classes):
             description.refuse_classes("a colour table names them otherwise")
         order = [*map(description.names.index, self.classes), VOID]
-        return Legend(description.names, {value: order[index] for value, index in self.index_of.items()})
+        index_of = {value: order[index] for value, index in self.index_of.items()}
+        return replace(self, classes=description.names, index_of=index_of)
+
+
+def is_background(name: str) -> bool:
+    """Tools spell it `Background`, `_background_` or `__background__`."""
+    return name.casefold().strip("_") == "background"
+
+
+def after_background(names: Iterable[str]) -> list[str]:
+    """The classes of a layout of shapes, where all that is not drawn is background."""
+    return list(dict.fromkeys(["background", *(name for name in names if not is_background(name))]))

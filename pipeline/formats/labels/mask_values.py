@@ -6,8 +6,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from scenelab.pipeline.formats.decoding import decoding, open_mask
-from scenelab.pipeline.formats.tree.files import read_bytes
+from scenelab.pipeline.formats.decoding import decoding, open_label
+from scenelab.pipeline.formats.problems import AmbiguousMask
+
+DEEP = "I"  # the mode of one band with more than 8 bits
 
 
 @dataclass(frozen=True)
@@ -19,21 +21,40 @@ class Mask:
     stored: np.ndarray | None
     """Each value's grey level or palette index. None for a picture in colour."""
     colours: np.ndarray | None
-    """Each value's RGB. None where a level has no brightness, as in a 16-bit picture of indices."""
+    """Each value's RGB. None where a level has no brightness, as in a picture of 32-bit indices."""
     transparent: np.ndarray | None
     mode: str
+    """Pillow's, or DEEP."""
     is_lossy: bool
+    white_is_zero: bool = False
 
     @classmethod
     def open(cls, path: Path) -> "Mask":
-        picture = open_mask(path)
+        raster = open_label(path)
+        content, further = raster.content, raster.further
+        if further is not None and not raster.has_alpha and (further.shape[2] > 1 or np.ptp(further * 1)):
+            raise AmbiguousMask(
+                path,
+                "it has more bands than a grey or a colour, perhaps one for each class.",
+                "save it with one band of class indices, or save each band as a binary mask of its own.",
+            )
         with decoding(path):
-            mode = "P" if picture.mode == "PA" else picture.mode
-            places, counts, stored, colours = _distinct(picture)
-            has_alpha = picture.has_transparency_data
-            clear = np.asarray(picture.convert("RGBA").getchannel("A")) == 0 if has_alpha else None
+            if isinstance(content, np.ndarray) and content.ndim == 3:
+                content = _grey_or_colour(content)
+            mode = DEEP if isinstance(content, np.ndarray) else content.mode.replace("PA", "P")
+            distinct = _distinct_levels(content) if isinstance(content, np.ndarray) else _distinct(content)
+        clear = further[..., 0] == 0 if further is not None and raster.has_alpha else None
         transparent = clear if clear is not None and clear.any() else None
-        return cls(places, counts, stored, colours, transparent, mode, _is_lossy(picture, path))
+        return cls(*distinct, transparent, mode, raster.is_lossy, raster.white_is_zero)
+
+    def solid(self) -> np.ndarray:
+        """For each value, whether it fills some square of 3 × 3 pixels. A smoothed edge does not."""
+        places = self.places
+        middle = places[:, 1:-1]
+        rows = (places[:, :-2] == middle) & (places[:, 2:] == middle)
+        centres = middle[1:-1]
+        filled = rows[:-2] & rows[1:-1] & rows[2:] & (middle[:-2] == centres) & (middle[2:] == centres)
+        return np.bincount(centres[filled], minlength=len(self.counts)) > 0
 
     def greys(self) -> np.ndarray | None:
         is_grey = self.colours is not None and (self.colours == self.colours[:, :1]).all()
@@ -45,10 +66,29 @@ class Mask:
         return np.bincount(self.places[~self.transparent], minlength=len(self.counts))
 
 
-def _is_lossy(picture: Image.Image, path: Path) -> bool:
-    if picture.format == "WEBP":
-        return b"VP8L" not in read_bytes(path)  # the lossless chunk, which Pillow does not report
-    return picture.format in ("JPEG", "MPO", "AVIF") or "jpeg" in str(picture.info.get("compression"))
+def _grey_or_colour(values: np.ndarray) -> np.ndarray | Image.Image:
+    """Of three deep bands."""
+    if (values == values[..., :1]).all():
+        return values[..., 0]
+    if (levels := _eight_bits(values)) is None:
+        raise ValueError(f"its three bands hold {values.min():g} to {values.max():g}, which are no colours")
+    return Image.fromarray(levels.astype(np.uint8))
+
+
+def _eight_bits(values: np.ndarray) -> np.ndarray | None:
+    """A program stores 8-bit levels as they are, and an editor multiplies them by 257."""
+    if not 0 <= values.min() <= values.max() <= 65535 or (values.dtype.kind == "f" and (values % 1).any()):
+        return None
+    return (values if values.max() <= 255 else (values / 257).round()).astype(int)
+
+
+def _distinct_levels(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray | None]:
+    present, counts = np.unique(values, return_counts=True)
+    greys = _eight_bits(present)
+    # Indices past 255 are no shades of black.
+    is_shown = greys is not None and not 255 < present[-1] < 16 * 257
+    colours = greys[:, None].repeat(3, axis=1) if greys is not None and is_shown else None
+    return np.searchsorted(present, values).astype(np.int32), counts, present.astype(np.float64), colours
 
 
 def _distinct(picture: Image.Image) -> tuple[np.ndarray, np.ndarray, np.ndarray | None, np.ndarray | None]:
@@ -62,14 +102,7 @@ def _distinct(picture: Image.Image) -> tuple[np.ndarray, np.ndarray, np.ndarray 
             table = np.array([*(picture.getpalette() or []), *[0] * 768][:768])
         places = (np.cumsum(counts > 0) - 1).astype(np.uint8)[values]
         return places, counts[stored], stored, table.reshape(256, 3)[stored]
-    deep = picture.mode[0] in "IF"
-    values = (
-        np.asarray(picture)
-        if deep
-        else np.asarray(picture.convert("RGB").convert("RGBX")).view("<u4")[..., 0]
-    )
+    values = np.asarray(picture.convert("RGB").convert("RGBX")).view("<u4")[..., 0]
     present, counts = np.unique(values, return_counts=True)
     places = np.searchsorted(present, values).astype(np.int32)
-    if deep:
-        return places, counts, present.astype(np.float64), None
     return places, counts, None, (present[:, None] >> np.array([0, 8, 16]) & 255)

@@ -7,22 +7,32 @@ import numpy as np
 from scenelab.models.labels import VOID, Colour, LabelMap
 from scenelab.pipeline.formats.description import TRANSPARENT, parse_value, value_text
 from scenelab.pipeline.formats.labels.legend import Legend
-from scenelab.pipeline.formats.labels.mask_values import Mask
-from scenelab.pipeline.formats.problems import AmbiguousMask, LossyMask, UnknownValue
+from scenelab.pipeline.formats.labels.mask_values import DEEP, Mask
+from scenelab.pipeline.formats.labels.nearest import nearest_classes
+from scenelab.pipeline.formats.problems import (
+    AmbiguousMask,
+    LossyMask,
+    StrayValues,
+    TwoReadings,
+    UnknownValue,
+    remark,
+)
 
 UNLISTED_COLOUR_SHARE = 0.001  # CamVid has a frame with 175 stray pixels, 0.03% of it
-SMALLEST_GAP = 16  # levels between two values, for `nearest` to tell them apart
 UNKNOWN = -2
 
 
 def read_mask(path: Path, legend: Legend) -> LabelMap:
     mask = Mask.open(path)
-    if mask.is_lossy and not legend.nearest:
-        raise LossyMask(
-            path,
-            "it is saved as JPEG, or with such compression, which changes label values.",
-            "export the masks again as PNG. If their values lie far apart, as 0 and 255 do, give them "
-            "under `classes` in dataset.yaml and add the line `nearest: true`.",
+    refuse_lossy(path, mask, legend.nearest)
+    if mask.white_is_zero and not legend.has_own_values:
+        remark(
+            TwoReadings(
+                path,
+                "it is tagged WhiteIsZero, so viewers show it inverted. Its stored values are read.",
+                "look at it on the page, and give each class its stored value in dataset.yaml: "
+                "`classes: {background: 0, object: 255}`, or the other way round.",
+            )
         )
     used = mask.opaque_counts() if TRANSPARENT in legend.index_of else mask.counts
     if mask.transparent is not None and TRANSPARENT not in legend.index_of:
@@ -31,6 +41,16 @@ def read_mask(path: Path, legend: Legend) -> LabelMap:
     if mask.transparent is not None and TRANSPARENT in legend.index_of:
         labels[mask.transparent] = legend.index_of[TRANSPARENT]
     return labels
+
+
+def refuse_lossy(path: Path, mask: Mask, nearest: bool) -> None:
+    if mask.is_lossy and not nearest:
+        raise LossyMask(
+            path,
+            "it is saved as JPEG, or with such compression, which changes label values.",
+            "export the masks again as PNG. If their values lie far apart, as 0 and 255 do, give them "
+            "under `classes` in dataset.yaml and add the line `nearest: true`.",
+        )
 
 
 def _check_transparency(path: Path, mask: Mask) -> None:
@@ -49,29 +69,37 @@ def _classes_of_values(path: Path, mask: Mask, used: np.ndarray, legend: Legend)
     def known(found: np.ndarray) -> bool:
         return not used[found == UNKNOWN].any()
 
+    def differ(first: np.ndarray, second: np.ndarray) -> bool:
+        return bool(used[first != second].any())
+
     if mask.is_lossy and mask.colours is not None:
-        return _nearest(path, mask.colours, legend)
+        return nearest_classes(path, mask, used, legend)
     by_colour = None
-    if legend.colours and (colours := _colours(mask)) is not None:
-        by_colour = np.array([legend.colours.get(colour, UNKNOWN) for colour in _tuples(colours)])
-        if known(by_colour):
+    if legend.colours and mask.colours is not None:
+        by_colour = np.array([legend.colours.get(colour, UNKNOWN) for colour in _tuples(mask.colours)])
+        if known(by_colour) and mask.mode != "P":
             return by_colour
     readings = _readings(path, mask, legend)
     by_value = [np.array([legend.values.get(v, UNKNOWN) for v in values.tolist()]) for values in readings]
-    if fitting := [found for found in by_value if known(found)]:
-        if mask.mode == "P" and not np.array_equal(fitting[0][used > 0], fitting[-1][used > 0]):
+    fitting = [found for found in by_value if known(found)]
+    if by_colour is not None and known(by_colour):
+        if fitting and differ(fitting[0], by_colour):
+            remark(_indices_or_colours(path, legend))
+        return fitting[0] if fitting and legend.stated == "values" else by_colour
+    # One unlisted colour does not turn a picture in the table's colours into indices.
+    is_painted = by_colour is not None and legend.stated == "colours" and by_colour.max() > 0
+    if fitting and not (is_painted and mask.mode == "P"):
+        if mask.mode == "P" and differ(fitting[0], fitting[-1]):
             raise AmbiguousMask(
                 path,
                 "its palette's indices and grey levels differ, and either could be the classes.",
                 'save it without a palette, or give the classes\' greys in dataset.yaml: `road: "#010101"`.',
             )
         return fitting[0]
-    if legend.nearest and (colours := _colours(mask)) is not None:
-        return _nearest(path, colours, legend)
+    if legend.nearest and mask.colours is not None:
+        return nearest_classes(path, mask, used, legend)
     if by_colour is not None:
-        if used[by_colour == UNKNOWN].sum() <= UNLISTED_COLOUR_SHARE * used.sum():
-            return np.where(by_colour == UNKNOWN, VOID, by_colour)
-        raise _unlisted_colours(path, mask, np.where(by_colour == UNKNOWN, used, 0))
+        return _without_strays(path, mask, used, by_colour)
     if not readings:
         raise UnknownValue(
             path,
@@ -81,10 +109,14 @@ def _classes_of_values(path: Path, mask: Mask, used: np.ndarray, legend: Legend)
     raise _unknown_value(path, mask, readings[0], (by_value[0] == UNKNOWN) & (used > 0), legend)
 
 
-def _colours(mask: Mask) -> np.ndarray | None:
-    if mask.colours is None and mask.stored is not None and mask.mode.startswith("I;16"):
-        return (mask.stored[:, None] / 257).round().astype(int).repeat(3, axis=1)
-    return mask.colours
+def _indices_or_colours(path: Path, legend: Legend) -> TwoReadings:
+    read, name = "indices" if legend.stated == "values" else "colours", legend.classes[-1]
+    return TwoReadings(
+        path,
+        f"its indices and its palette's colours give different classes, and the {read} are read.",
+        f"in dataset.yaml, give every class its index, as in `classes: {{{name!r}: 1}}`, "
+        f'or its colour, as in `classes: {{{name!r}: "#800000"}}`.',
+    )
 
 
 def _tuples(colours: np.ndarray) -> list[Colour]:
@@ -106,7 +138,7 @@ def _readings(path: Path, mask: Mask, legend: Legend) -> list[np.ndarray]:
                 "save it with 8 bits, or give white its class in dataset.yaml: `classes: {road: 255}`.",
             )
         return [stored // 255]
-    if mask.colours is None:  # an editor multiplies by 257 on its way to 16 bits
+    if mask.mode == DEEP:  # an editor multiplies by 257 on its way to 16 bits
         return [stored, stored / 257]
     if len(legend.classes) > 255 and legend.values.get(255) == 255 and stored[-1] == 255:
         raise AmbiguousMask(
@@ -117,29 +149,25 @@ def _readings(path: Path, mask: Mask, legend: Legend) -> list[np.ndarray]:
     return [stored]
 
 
-def _nearest(path: Path, colours: np.ndarray, legend: Legend) -> np.ndarray:
-    table = legend.colours or {(v, v, v): index for v, index in legend.values.items() if v < 256}
-    listed, indices = np.array(list(table)).reshape(-1, 3), np.array(list(table.values()))
-    gaps = np.abs(listed[:, None] - listed).max(axis=2)[indices[:, None] != indices]
-    if not table or gaps.min(initial=255) < SMALLEST_GAP:
-        raise LossyMask(
-            path,
-            f"its values have changed, and `nearest` needs the classes' to be {SMALLEST_GAP} levels apart.",
-            "give their true values, as in `classes: {background: 0, object: 255}`, or export it as PNG.",
-        )
-    return indices[((listed**2).sum(axis=1) - 2 * colours @ listed.T).argmin(axis=1)]
-
-
-def _unlisted_colours(path: Path, mask: Mask, counts: np.ndarray) -> UnknownValue:
-    colours = _colours(mask)
-    assert colours is not None
-    commonest = _tuples(colours)[counts.argmax()]
-    return UnknownValue(
-        path,
-        f"{counts.sum()} pixels have colours that are not listed, most often {commonest}.",
-        f"list the colour, or write `void: [{value_text(commonest)}]` in dataset.yaml. "
-        "If the mask's edges are smoothed, write `nearest: true` there.",
+def _without_strays(path: Path, mask: Mask, used: np.ndarray, by_colour: np.ndarray) -> np.ndarray:
+    """A few scattered pixels of unlisted colours become void. A solid region is somebody's object."""
+    assert mask.colours is not None
+    counts = np.where(by_colour == UNKNOWN, used, 0)
+    solid = np.where(mask.solid(), counts, 0)
+    colour = _tuples(mask.colours)[(solid if solid.any() else counts).argmax()]
+    cause = f"{counts.sum()} pixels have colours that are not listed"
+    fix = (
+        f"list the colour, or write `void: [{value_text(colour)}]` in dataset.yaml. "
+        "If the mask's edges are smoothed, write `nearest: true` there."
     )
+    if mask.greys() is not None:
+        fix += " If it holds class indices, give each class its own there: `classes: {road: 1}`."
+    if solid.any():
+        raise UnknownValue(path, f"{cause}, and {colour} fills a solid region.", fix)
+    if counts.sum() > UNLISTED_COLOUR_SHARE * used.sum():
+        raise UnknownValue(path, f"{cause}, most often {colour}.", fix)
+    remark(StrayValues(path, f"{cause}, most often {colour}. They become void.", fix))
+    return np.where(by_colour == UNKNOWN, VOID, by_colour)
 
 
 def _unknown_value(

@@ -1,17 +1,21 @@
-"""COCO's polygons, run lengths and panoptic PNGs as label maps."""
+"""Polygons, run lengths and panoptic PNGs as label maps, each drawn as its own tool draws it."""
 
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image, ImageDraw
 from pycocotools import mask as rle
 
 from scenelab.models.labels import VOID, LabelMap
-from scenelab.pipeline.formats.decoding import MOST_PIXELS, open_mask, too_large
-from scenelab.pipeline.formats.problems import BadAnnotation, UnknownValue
+from scenelab.models.rasters import MOST_PIXELS
+from scenelab.pipeline.formats.decoding import too_large
+from scenelab.pipeline.formats.labels.mask_values import DEEP, Mask
+from scenelab.pipeline.formats.problems import BadAnnotation, TwoReadings, UnknownValue, remark
 
 BACKGROUND = 0
+NOTABLE_OVERLAP = 0.1  # of the smaller object
 
 
 @dataclass(frozen=True)
@@ -22,8 +26,14 @@ class Outline:
     segmentation: Any
 
 
-def draw_instances(path: Path, outlines: list[Outline], size: tuple[int, int]) -> LabelMap:
-    """Crowds lie under single objects, and larger objects under smaller ones, whatever their order."""
+def draw_instances(
+    path: Path,
+    outlines: list[Outline],
+    size: tuple[int, int],
+    on_top: str | None = None,
+    usual: str = "single",
+) -> LabelMap:
+    """`on_top` is dataset.yaml's, and `usual` is the order of the tool that wrote the file."""
     if size[0] * size[1] > MOST_PIXELS:
         raise too_large(path)
     masks = []
@@ -36,10 +46,44 @@ def draw_instances(path: Path, outlines: list[Outline], size: tuple[int, int]) -
                 f"the annotation {outline.id} has no usable segmentation ({error}).",
                 "export polygons or masks, not boxes alone, or remove that annotation.",
             ) from error
+    if on_top is None and _has_covered_crowd(masks):
+        remark(_crowd_or_brush(path, usual))
+    if (order := on_top or usual) != "later":
+        masks.sort(key=lambda m: (order == "single" and not m[0].crowd, -int(rle.area(m[1])), m[0].label))
     labels = np.full(size, BACKGROUND, np.int16)
-    for outline, mask in sorted(masks, key=lambda m: (not m[0].crowd, -int(rle.area(m[1])), m[0].label)):
+    for outline, mask in masks:
         labels[rle.decode(mask).astype(bool)] = outline.label
     return labels
+
+
+def _has_covered_crowd(masks: list[tuple[Outline, Any]]) -> bool:
+    """Whether it matters if a crowd lies over or under a larger object."""
+    return any(
+        rle.area(rle.merge([inner, outer], intersect=True)) > NOTABLE_OVERLAP * rle.area(inner)
+        for crowd, inner in masks
+        if crowd.crowd
+        for other, outer in masks
+        if not other.crowd and other.label != crowd.label and rle.area(outer) > rle.area(inner)
+    )
+
+
+def _crowd_or_brush(path: Path, order: str) -> TwoReadings:
+    taken = "under it, as COCO's crowds do" if order == "single" else "on top, as CVAT's brush masks do"
+    return TwoReadings(
+        path,
+        f"a mask with `iscrowd` overlaps a larger object of another class, and lies {taken}.",
+        "in dataset.yaml, write `on_top: smaller` for brush masks, or `on_top: single` for true crowds.",
+    )
+
+
+def fill_through_pixels(points: np.ndarray, size: tuple[int, int]) -> dict[str, Any]:
+    """Run lengths by OpenCV's rule, which Ultralytics uses: corners are pixels, and the edge is inside."""
+    corners = (points + 0.01).astype(int).ravel().tolist()  # as six decimals may fall just short of a pixel
+    canvas = Image.new("L", size[::-1])
+    ImageDraw.Draw(canvas).polygon(corners, 1)
+    ImageDraw.Draw(canvas).line(corners + corners[:2], 1)
+    encoded = rle.encode(np.asfortranarray(canvas))
+    return encoded | {"counts": encoded["counts"].decode()}
 
 
 def _run_lengths(segmentation: Any, size: tuple[int, int]) -> dict[str, Any]:
@@ -68,8 +112,14 @@ def _run_lengths(segmentation: Any, size: tuple[int, int]) -> dict[str, Any]:
 
 def read_panoptic(path: Path, segments: dict[str, int]) -> LabelMap:
     """A pixel's segment is red + 256·green + 256²·blue, and 0 is unlabelled."""
-    ids = np.asarray(open_mask(path).convert("RGB")).astype(np.int32) @ np.array([1, 1 << 8, 1 << 16])
-    present, places = np.unique(ids, return_inverse=True)
+    mask = Mask.open(path)
+    present = (
+        mask.stored
+        if mask.colours is None or mask.mode == DEEP
+        else mask.colours @ np.array([1, 1 << 8, 1 << 16])
+    )
+    assert present is not None
+    present = present.astype(np.int64)
     table = {"0": VOID} | segments
     if unlisted := [id for id in present if str(id) not in table]:
         raise UnknownValue(
@@ -77,4 +127,4 @@ def read_panoptic(path: Path, segments: dict[str, int]) -> LabelMap:
             f"it has the segment {unlisted[0]}, which its JSON file does not list.",
             "take both from the same export.",
         )
-    return np.array([table[str(id)] for id in present], np.int16)[places].reshape(ids.shape)
+    return np.array([table[str(id)] for id in present], np.int16)[mask.places]

@@ -11,9 +11,12 @@ from scenelab.pipeline.formats.layouts.coco import COCO, COCO_PANOPTIC
 from scenelab.pipeline.formats.layouts.folder import FOLDER
 from scenelab.pipeline.formats.layouts.labelme import LABELME
 from scenelab.pipeline.formats.layouts.loose import MASKS
+from scenelab.pipeline.formats.layouts.patterns import PATTERNS
 from scenelab.pipeline.formats.layouts.superparsing import SUPERPARSING
+from scenelab.pipeline.formats.layouts.table import TABLE
 from scenelab.pipeline.formats.layouts.voc import VOC
 from scenelab.pipeline.formats.layouts.yolo import YOLO
+from scenelab.pipeline.formats.proposal import proposal
 from scenelab.pipeline.formats.tree import files
 
 FORMATS: dict[str, Format] = {
@@ -31,6 +34,7 @@ FORMATS: dict[str, Format] = {
     "siftflow": SUPERPARSING,
     "barcelona": SUPERPARSING,
 }
+STATED = {"patterns": PATTERNS, "table": TABLE}  # dataset.yaml chooses these, and nothing recognises them
 LEVELS = 4
 
 
@@ -63,7 +67,10 @@ def recognise(source: Path, format: str | None = None) -> tuple[str, Path]:
     if FOLDER in layouts and files.child(source, "classes.txt") and files.child(source, "images", "labels"):
         return "folder", source  # its reader names the missing part
     shapes = "".join(f"\n  {name}: {layout.shape}" for layout, name in reversed(layouts.items()))
-    raise InputError(source, "no known layout fits this folder.", f"arrange it as one of these:{shapes}")
+    fix = "give the patterns `photos` and `masks` in dataset.yaml, or arrange it as one of these:"
+    raise InputError(
+        source, "no known layout fits this folder.", (not format and proposal(source)) or fix + shapes
+    )
 
 
 def _strict_matches(source: Path, layouts: dict[Format, str]) -> list[tuple[str, Path]]:

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from scenelab.models.errors import InputError
-from scenelab.pipeline.formats.base import Format, Listing, Reading, Sample
+from scenelab.pipeline.formats.base import CLASS_TABLE, Format, Listing, Reading, Sample
 from scenelab.pipeline.formats.labels.legend import Legend
 from scenelab.pipeline.formats.labels.masks import read_mask
 from scenelab.pipeline.formats.tree import files
@@ -32,16 +32,19 @@ def _read_names(path: Path) -> list[str]:
 
 
 def _list(root: Path, reading: Reading) -> Listing:
-    names = _read_names(files.place(root, NAMES_FILE))
+    names = _read_names(table := files.place(root, NAMES_FILE))
     legend = Legend.numbered(names, first=1, void=[0]).described(reading.description)
     read, samples, problems = partial(read_mask, legend=legend), [], []
     folders = files.subfolders(files.place(root, "annotations"))  # the test images have none
     splits = split_names({folder.name for folder in folders})
     for folder in folders:
         pairs, unpaired = pair_folders(files.place(root, "images", folder.name), folder)
-        samples += [Sample(splits[folder.name], *pair, read) for pair in pairs]
+        samples += [
+            Sample(splits[folder.name], *pair, read, origin=f"the folder images/{folder.name}")
+            for pair in pairs
+        ]
         problems += unpaired
-    return Listing(legend.classes, samples, legend.palette(), problems)
+    return Listing(legend.classes, samples, legend.palette(), problems, other_files={table: CLASS_TABLE})
 
 
 ADE20K = Format(

@@ -6,15 +6,18 @@ from pathlib import Path
 
 from scenelab.models.errors import InputError
 from scenelab.models.labels import VOID, Colour
-from scenelab.pipeline.formats.base import Format, Listing, Reading, Sample
+from scenelab.pipeline.formats.base import CLASS_TABLE, Format, Listing, Reading, Sample
 from scenelab.pipeline.formats.description import MaskValue
 from scenelab.pipeline.formats.labels.class_tables import read_table, stated_legend
 from scenelab.pipeline.formats.labels.legend import Legend
 from scenelab.pipeline.formats.labels.masks import read_mask
+from scenelab.pipeline.formats.labels.survey import own_legend
+from scenelab.pipeline.formats.problems import borrowed_names
 from scenelab.pipeline.formats.tree import files
 from scenelab.pipeline.formats.tree.pairing import pair, pair_folders
 
 SPLITS = ("train", "val", "test")
+_FRAME = re.compile("(0001TP|0006R0|0016E5|Seq05VD)_")
 
 # The 11 classes, each with its usual colour and the original classes that it gathers. The rest are void.
 CLASSES: dict[str, tuple[Colour, tuple[str, ...]]] = {
@@ -50,19 +53,25 @@ def _has_index_labels(root: Path) -> bool:
     if not any(files.child(root, f"{split}annot") for split in SPLITS):
         return False
     stated = stated_legend([root])
-    return stated is None or [name.title() for name in stated.classes[:2]] == list(CLASSES)[:2]
+    return stated is None or (
+        [name.title() for name in stated.classes[:2]] == list(CLASSES)[:2] and len(stated.classes) in (11, 12)
+    )
 
 
 def _list_index_labels(root: Path, reading: Reading) -> Listing:
-    # The list files are not read: they hold another computer's absolute paths.
-    legend = Legend.numbered(list(CLASSES), void=[11]).described(reading.description)
+    # The list files are not read, as they repeat the folders.
+    stated = Legend.numbered(list(CLASSES), void=[11])
+    legend = stated.described(reading.description)
     read, samples, problems = partial(read_mask, legend=legend), [], []
     for split in SPLITS:
         images, labels = (files.place(root, name) for name in (split, f"{split}annot"))
         if images.exists() or labels.exists():
             pairs, unpaired = pair_folders(images, labels)
-            samples += [Sample(split, *entry, read) for entry in pairs]
+            samples += [Sample(split, *entry, read, origin=f"the folder {images.name}") for entry in pairs]
             problems += unpaired
+    if not all(_FRAME.match(sample.image.name) for sample in samples):
+        problems += own_legend(stated, [sample.label for sample in samples], reading)[1]
+        problems += [] if reading.description.names else [borrowed_names(root, "CamVid")]
     return Listing(legend.classes, samples, None if reading.description.names else PALETTE, problems)
 
 
@@ -87,8 +96,14 @@ def _list_colour_labels(root: Path, reading: Reading) -> Listing:
     pairs, problems = pair(
         *([p for p in pictures if p[0].upper().endswith("_L") == side] for side in (False, True))
     )
-    samples = [Sample(standard_split(key), key, image, label, read) for key, image, label in pairs]
-    return Listing(legend.classes, samples, None if reading.description.names else PALETTE, problems)
+    samples = [
+        Sample(
+            standard_split(key), key, image, label, read, origin="the frames' names, as in the usual split"
+        )
+        for key, image, label in pairs
+    ]
+    palette = None if reading.description.names else PALETTE
+    return Listing(legend.classes, samples, palette, problems, other_files={path: CLASS_TABLE})
 
 
 CAMVID = Format(

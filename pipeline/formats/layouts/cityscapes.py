@@ -1,14 +1,18 @@
 """Cityscapes (Cordts et al.): the fine annotations, as the 19 classes of its benchmark."""
 
+import re
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from scenelab.models.labels import VOID, Colour
 from scenelab.pipeline.formats.base import Format, Listing, Reading, Sample
 from scenelab.pipeline.formats.description import MaskValue
+from scenelab.pipeline.formats.labels.class_tables import stated_legend
+from scenelab.pipeline.formats.labels.folder_legends import Legends, folder_legends
 from scenelab.pipeline.formats.labels.legend import Legend
 from scenelab.pipeline.formats.labels.masks import read_mask
-from scenelab.pipeline.formats.problems import Assumption, Problem
+from scenelab.pipeline.formats.problems import Assumption, Problem, borrowed_names
 from scenelab.pipeline.formats.tree import files
 from scenelab.pipeline.formats.tree.pairing import Named, named, pair
 
@@ -39,6 +43,8 @@ _LEGENDS = {
     "_gtfine_labelids": Legend(list(CLASSES), dict.fromkeys(list[MaskValue](range(34)), VOID) | _IDS),
     "_gtfine_labeltrainids": Legend.numbered(list(CLASSES)),
 }
+_FRAME = re.compile(r"_\d{6}_\d{6}$")
+_OTHER_FORM = re.compile("_gtFine_(color|polygons|(label|instance)(Train)?Ids)$", re.IGNORECASE)
 
 
 def _folder(root: Path, name: str) -> Path | None:
@@ -56,29 +62,40 @@ def _list(root: Path, reading: Reading) -> Listing:
     # A whole set of trainIds was made for training. Values in dataset.yaml are labelIds.
     endings = list(_LEGENDS)[:: 1 if reading.description.class_of else -1]
     ending = max(endings, key=lambda ending: len(_ending_in(masks, ending)))
-    legend = _LEGENDS[ending].described(reading.description)
     pairs, problems = pair(_ending_in(images, "_leftimg8bit"), _ending_in(masks, ending))
-    read = partial(read_mask, legend=legend)
+    stated, labels = stated_legend([root]), [pair.label for pair in pairs]
+    # A list of Cityscapes' own classes says nothing new, and may not fit the labelIds.
+    if stated and len(set(stated.classes) & CLASSES.keys()) < len(CLASSES) - 2:
+        legends = folder_legends(root, labels, reading)
+    else:
+        legend = _LEGENDS[ending].described(reading.description)
+        palette = None if reading.description.names else [colour for _, colour in CLASSES.values()]
+        readers = dict.fromkeys((label.parent for label in labels), partial(read_mask, legend=legend))
+        legends = Legends(Listing(legend.classes, [], palette), dict(readers))
+        if not reading.description.names and not all(_FRAME.search(pair.id) for pair in pairs):
+            problems.append(borrowed_names(root, "Cityscapes"))
     samples = [
         Sample(
             key.partition("/")[0].lower() if "/" in key else "train",
             key.rpartition("/")[2],
             image,
             label,
-            read,
+            legends.reader(label),
+            origin=f"the folder {images.name}/{key.partition('/')[0]}" * ("/" in key),
         )
         for key, image, label in pairs
     ]
+    aside = {path: "another form of a label" for path in files.walk(masks) if _OTHER_FORM.search(path.stem)}
     test = [sample for sample in samples if sample.split == "test"]
     if test and all(map(_is_withheld, test[:2])):
         samples = [sample for sample in samples if sample.split != "test"]
+        aside |= {path: "its split's labels are withheld" for s in test for path in (s.image, s.label)}
         problems.append(
             Assumption(
                 masks / "test", "these labels are withheld, so the split is left out.", "evaluate on val."
             )
         )
-    palette = None if reading.description.names else [colour for _, colour in CLASSES.values()]
-    return Listing(legend.classes, samples, palette, problems)
+    return replace(legends.with_samples(samples, problems, needs_validation=False), set_aside=aside)
 
 
 def _is_withheld(sample: Sample) -> bool:

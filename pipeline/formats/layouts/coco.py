@@ -8,17 +8,21 @@ from functools import partial
 from pathlib import Path, PureWindowsPath
 from typing import Annotated, Any
 
-from pydantic import BaseModel, Field, PositiveInt, StringConstraints
+from pydantic import BaseModel, Field, NonNegativeInt, StringConstraints
 
 from scenelab.models.errors import InputError
 from scenelab.models.labels import LabelMap
-from scenelab.pipeline.formats.base import Format, Listing, Reading, Sample
+from scenelab.pipeline.formats.base import ANNOTATION, Format, Listing, Reading, Sample
+from scenelab.pipeline.formats.decoding import photo_shape
+from scenelab.pipeline.formats.description import Description
+from scenelab.pipeline.formats.labels.legend import after_background
 from scenelab.pipeline.formats.labels.polygons import BACKGROUND, Outline, draw_instances, read_panoptic
 from scenelab.pipeline.formats.problems import Assumption, Unpaired
 from scenelab.pipeline.formats.tree import files
 from scenelab.pipeline.formats.tree.coco_files import (
     annotation_files,
     find_picture,
+    other_tasks,
     pictures_by_name,
     split_files,
 )
@@ -30,13 +34,14 @@ Id = int | str
 class _Image(BaseModel):
     id: Id
     file_name: str = Field(min_length=1)
-    height: PositiveInt
-    width: PositiveInt
+    height: NonNegativeInt | None = None
+    width: NonNegativeInt | None = None
 
 
 class _Category(BaseModel):
     id: Id
     name: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+    supercategory: Any = None
 
 
 class _Segment(BaseModel):
@@ -72,6 +77,10 @@ class _Split:
     images: Path
     content: _Content
 
+    def is_cocos_own(self) -> bool:
+        """COCO's own splits have years in their names."""
+        return self.file.stem[-4:].isdecimal()
+
 
 def _list(root: Path, reading: Reading, kind: str) -> Listing:
     reading.description.refuse_classes("the annotations name them")
@@ -89,24 +98,44 @@ def _list(root: Path, reading: Reading, kind: str) -> Listing:
                 f"it has no category {name!r}.",
                 f"did you mean {nearest[0]}? Repeat --category for each one.",
             )
-    chosen = selection.categories or known
+    parents = _unused_parents(splits)
+    chosen = selection.categories or [name for name in known if name not in parents]
     has_background = kind == "instances" or bool(selection.categories)
-    classes = list(dict.fromkeys(["background", *chosen] if has_background else chosen))
-    wanted = {classes.index(name) for name in chosen}
+    classes = after_background(chosen) if has_background else list(dict.fromkeys(chosen))
+    index_of = {name: classes.index(name) if name in classes else BACKGROUND for name in chosen}
+    wanted, aside = set(index_of.values()), dict[Path, str]()
     pictures = {split.images: pictures_by_name(split.images, root) for split in splits}
     unlisted = {path for by_name in pictures.values() for path in by_name.values()}
     samples = []
     for split in splits:
-        indices = {c.id: classes.index(c.name) for c in split.content.categories if c.name in chosen}
+        indices = {c.id: index_of[c.name] for c in split.content.categories if c.name in chosen}
+        origin = f"the file {files.below(split.file, root)}"
         for key, image, annotations in _by_image(split):
             path = find_picture(image.file_name, pictures[split.images])
             unlisted -= {path}
             shown = {indices.get(s.category_id) for annotation in annotations for s in annotation.segments()}
             if not {None: True, "any": bool(shown & wanted), "all": shown >= wanted}[selection.containing]:
+                passed_over = [
+                    path,
+                    *(
+                        split.file.with_suffix("") / _relative(a.file_name)
+                        for a in annotations
+                        if a.file_name
+                    ),
+                ]
+                aside |= dict.fromkeys(filter(None, passed_over), "--containing leaves it out")
                 continue
             if path:
-                label, read = _LABELS[kind](split, image, annotations, indices)
-                samples.append(Sample(split.name, key, path, label, read, opens_label=label != split.file))
+                if kind == "instances":
+                    label, read = (
+                        split.file,
+                        _drawing(split, image, path, annotations, indices, reading.description),
+                    )
+                else:
+                    label, read = _panoptic_label(split, image, annotations, indices)
+                samples.append(
+                    Sample(split.name, key, path, label, read, opens_label=label != split.file, origin=origin)
+                )
             else:
                 missing, cause = (
                     _relative(image.file_name),
@@ -124,9 +153,31 @@ def _list(root: Path, reading: Reading, kind: str) -> Listing:
             f"no image shows {selection.containing} of the {len(wanted)} chosen categories.",
             "choose others with --category, or leave --containing out.",
         )
-    # COCO's own splits have years in their names.
-    is_own_data = not any(split.file.stem[-4:].isdecimal() for split in splits)
-    return Listing(classes, samples, problems=problems, needs_validation=is_own_data)
+    aside |= dict.fromkeys(unlisted, "no annotation file lists it")
+    aside |= {
+        Path(doubt.subject): "its images are not there"
+        for doubt in problems
+        if doubt.subject.endswith(".json")
+    }
+    aside |= dict.fromkeys(other_tasks(root), "it belongs to another of COCO's tasks")
+    return Listing(
+        classes,
+        samples,
+        problems=problems,
+        needs_validation=not any(split.is_cocos_own() for split in splits),
+        other_files={split.file: ANNOTATION for split in splits},
+        set_aside=aside,
+    )
+
+
+def _unused_parents(splits: list[_Split]) -> set[str]:
+    """Roboflow lists the categories' parent as a category, which nothing shows."""
+    parents, shown = set(), set()
+    for content in (split.content for split in splits):
+        ids = {segment.category_id for annotation in content.annotations for segment in annotation.segments()}
+        shown |= {category.name for category in content.categories if category.id in ids}
+        parents |= {str(c.supercategory) for c in content.categories if c.supercategory != c.name}
+    return parents - shown
 
 
 def _by_image(split: _Split) -> list[tuple[str, _Image, list[_Annotation]]]:
@@ -157,15 +208,29 @@ def _relative(file_name: str) -> str:
 Label = tuple[Path, Callable[[Path], LabelMap]]
 
 
-def _instance_label(
-    split: _Split, image: _Image, annotations: list[_Annotation], indices: dict[Id, int]
-) -> Label:
+def _drawing(
+    split: _Split,
+    image: _Image,
+    photo: Path,
+    annotations: list[_Annotation],
+    indices: dict[Id, int],
+    description: Description,
+) -> Callable[[Path], LabelMap]:
+    """Labelling tools set `iscrowd` for any mask that was painted, so only COCO's own are crowds."""
     outlines = [
         Outline(annotation.id, indices[annotation.category_id], annotation.iscrowd, annotation.segmentation)
         for annotation in annotations
         if annotation.category_id in indices
     ]
-    return split.file, partial(draw_instances, outlines=outlines, size=(image.height, image.width))
+    usual = "single" if split.is_cocos_own() else "smaller"
+    draw = partial(draw_instances, outlines=outlines, on_top=description.on_top, usual=usual)
+    if image.height and image.width:
+        return partial(draw, size=(image.height, image.width))
+    return partial(_at_the_photos_size, draw=draw, photo=photo, exif=description.exif)
+
+
+def _at_the_photos_size(path: Path, draw: Callable[..., LabelMap], photo: Path, exif: str | None) -> LabelMap:
+    return draw(path, size=photo_shape(photo, files.read_bytes(photo), exif))
 
 
 def _panoptic_label(
@@ -183,9 +248,6 @@ def _panoptic_label(
     return split.file.with_suffix("") / _relative(annotations[0].file_name), partial(
         read_panoptic, segments=segments
     )
-
-
-_LABELS = {"instances": _instance_label, "panoptic": _panoptic_label}
 
 
 def _format(kind: str, shape: str) -> Format:

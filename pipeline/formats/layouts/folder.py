@@ -1,13 +1,11 @@
 """The plain layout: images/<split>/NAME.*, labels/<split>/NAME.png and classes.txt."""
 
-from functools import partial
 from pathlib import Path
 
 from scenelab.models.errors import InputError
 from scenelab.pipeline.formats.base import Format, Listing, Reading, Sample
-from scenelab.pipeline.formats.labels.class_tables import stated_legend
-from scenelab.pipeline.formats.labels.masks import read_mask
-from scenelab.pipeline.formats.labels.survey import own_legend
+from scenelab.pipeline.formats.labels.class_tables import class_files
+from scenelab.pipeline.formats.labels.folder_legends import folder_legends
 from scenelab.pipeline.formats.problems import Unpaired
 from scenelab.pipeline.formats.tree import files
 from scenelab.pipeline.formats.tree.pairing import pair_folders
@@ -24,25 +22,33 @@ def _matches(root: Path) -> bool:
 
 def _list(root: Path, reading: Reading) -> Listing:
     pairs, problems = pair_folders(files.place(root, "images"), files.place(root, "labels"))
-    stated = stated_legend([root])
-    if stated is None and not reading.description.names:
+    folders = {root, files.place(root, "labels"), *(pair.label.parent for pair in pairs)}
+    if not reading.description.names and not any(map(class_files, folders)):
         raise InputError(
             root / "classes.txt", "no such file.", "list the class names in it, one a line, from index 0."
         )
-    legend, doubts = own_legend(stated, [pair.label for pair in pairs], reading)
-    read, samples = partial(read_mask, legend=legend), []
+    legends, samples = folder_legends(root, [pair.label for pair in pairs], reading), []
     splits = split_names({pair.id.partition("/")[0] for pair in pairs if "/" in pair.id})
     for key, image, label in pairs:
         split, _, name = key.partition("/")
         if name:
-            samples.append(Sample(splits[split], name, image, label, read))
+            samples.append(
+                Sample(
+                    splits[split],
+                    name,
+                    image,
+                    label,
+                    legends.reader(label),
+                    origin=f"the folder images/{split}",
+                )
+            )
         else:
             problems.append(
                 Unpaired(
                     image, "it is in no split.", "move it to images/train, and its label to labels/train."
                 )
             )
-    return Listing(legend.classes, samples, legend.palette(), problems + doubts)
+    return legends.with_samples(samples, problems, needs_validation=False)
 
 
-FOLDER = Format("images/<split>/, labels/<split>/ and classes.txt", _matches, _list)
+FOLDER = Format("images/<split>/, labels/<split>/ and classes.txt", _matches, _list, takes_lists=True)

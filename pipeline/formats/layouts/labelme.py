@@ -9,18 +9,22 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw
-from pydantic import BaseModel, Field, PositiveInt, StringConstraints
+from pydantic import BaseModel, Field, NonNegativeInt, StringConstraints
 
 from scenelab.models.labels import VOID, LabelMap
-from scenelab.pipeline.formats.base import Format, Listing, Reading, Sample
-from scenelab.pipeline.formats.decoding import MOST_PIXELS, decoding, too_large
-from scenelab.pipeline.formats.layouts.loose import Tree, split_and_name
+from scenelab.models.rasters import MOST_PIXELS
+from scenelab.pipeline.formats.base import CLASS_TABLE, Format, Listing, Reading, Sample
+from scenelab.pipeline.formats.decoding import decoding, photo_shape, too_large
+from scenelab.pipeline.formats.labels.legend import after_background, is_background
+from scenelab.pipeline.formats.labels.name_lists import IGNORE, numbered_names
+from scenelab.pipeline.formats.layouts.loose import placed
 from scenelab.pipeline.formats.problems import BadAnnotation, Problem, SameName, UnknownValue, Unpaired
 from scenelab.pipeline.formats.tree import files
+from scenelab.pipeline.formats.tree.folders import Tree, split_and_name
 from scenelab.pipeline.formats.tree.json_files import has_keys, read_json
 from scenelab.pipeline.formats.tree.pairing import pair_labels
 
-IGNORE, BACKGROUND = "__ignore__", "_background_"
+_CLASS_LISTS = ("labels.txt", "classes.txt", "class_names.txt")
 LINE_WIDTH, POINT_RADIUS = 10, 5
 _FEWEST_POINTS = {"polygon": 3, "oriented_rectangle": 4, "linestrip": 2, "line": 2, "point": 1, "points": 1}
 _FEWEST_POINTS |= {"rectangle": 2, "circle": 2, "mask": 2}
@@ -39,8 +43,8 @@ class _Content(BaseModel):
     shapes: list[_Shape]
     imagePath: str = ""
     imageData: str | None = None
-    imageHeight: PositiveInt
-    imageWidth: PositiveInt
+    imageHeight: NonNegativeInt | None = None
+    imageWidth: NonNegativeInt | None = None
 
 
 class _Summary(NamedTuple):
@@ -67,12 +71,17 @@ def _embedded_image(path: Path) -> bytes:
         return base64.b64decode(_read(path).imageData or "")
 
 
-def _draw(path: Path, indices: dict[str, int]) -> LabelMap:
+def _draw(path: Path, image: Path, indices: dict[str, int], exif: str | None) -> LabelMap:
     """Later shapes lie on top."""
     content = _read(path)
-    if content.imageWidth * content.imageHeight > MOST_PIXELS:
+    height, width = content.imageHeight, content.imageWidth
+    if not height or not width:
+        height, width = photo_shape(
+            image, _embedded_image(path) if image == path else files.read_bytes(image), exif
+        )
+    if width * height > MOST_PIXELS:
         raise too_large(path)
-    canvas = Image.new("I", (content.imageWidth, content.imageHeight))
+    canvas = Image.new("I", (width, height))
     for number, shape in enumerate(content.shapes, 1):
         kind = shape.shape_type or "polygon"
         if shape.label not in indices:
@@ -114,15 +123,6 @@ def _is_labelme(path: Path) -> bool:
     return has_keys(path, "shapes", "imagePath")
 
 
-def _classes(root: Path, found: set[str], reading: Reading) -> list[str]:
-    """Background first. A list fixes the others' order, and catches a mistyped label."""
-    stated = next(
-        (path for path in files.walk(root) if path.name.lower() in ("labels.txt", "classes.txt")), None
-    )
-    names = reading.description.names or (files.read_lines(stated) if stated else sorted(found))
-    return list(dict.fromkeys(["background", *(name for name in names if name not in (IGNORE, BACKGROUND))]))
-
-
 def _list(root: Path, reading: Reading) -> Listing:
     if reading.description.class_of:
         reading.description.refuse_classes("shapes have names, and no values")
@@ -136,12 +136,23 @@ def _list(root: Path, reading: Reading) -> Listing:
     summaries = dict(zip(sorted(notes), reading.parallel(_summarise, sorted(notes)), strict=True))
     problems += [summary for summary in summaries.values() if isinstance(summary, Problem)]
     whole = {path: summary for path, summary in summaries.items() if isinstance(summary, _Summary)}
-    classes = _classes(root, {label for summary in whole.values() for label in summary.labels}, reading)
-    indices = {name: index for index, name in enumerate(classes)} | {BACKGROUND: 0, IGNORE: VOID}
-    read = partial(_draw, indices=indices)
-    samples = [
-        Sample(*split_and_name(key), image, label, read) for key, image, label in pairs if label in whole
-    ]
+    drawn = {label for summary in whole.values() for label in summary.labels}
+    # A list fixes the classes' order, and catches a mistyped label.
+    lists = [] if reading.description.names else [p for p in paths if p.name.lower() in _CLASS_LISTS]
+    listed = [name for path in lists for name in numbered_names(path).values()]
+    classes = after_background(
+        name for name in reading.description.names or listed or sorted(drawn) if name != IGNORE
+    )
+    indices = {name: index for index, name in enumerate(classes)} | {IGNORE: VOID}
+    indices |= dict.fromkeys(sorted(filter(is_background, drawn)), 0)
+
+    def sample(key: str, image: Path, label: Path) -> Sample:
+        read = partial(_draw, image=image, indices=indices, exif=reading.description.exif)
+        return Sample(
+            *split_and_name(key), image, label, read, _embedded_image if image == label else files.read_bytes
+        )
+
+    samples = [sample(*pair) for pair in pairs if pair.label in whole]
 
     unpaired = {problem.subject: problem for problem in clashes if isinstance(problem, Unpaired)}
     spare = {(key.rpartition("/")[0], files.plain_text(path.name)): (key, path) for key, path in lone}
@@ -149,9 +160,9 @@ def _list(root: Path, reading: Reading) -> Listing:
         if str(path) not in unpaired or path not in whole:
             continue
         if named := spare.pop((key.rpartition("/")[0], whole[path].image_name), None):
-            samples.append(Sample(*split_and_name(named[0]), named[1], path, read))
+            samples.append(sample(*named, path))
         elif whole[path].has_image:
-            samples.append(Sample(*split_and_name(key), path, path, read, _embedded_image))
+            samples.append(sample(key, path, path))
         else:
             problems.append(unpaired[str(path)])
     problems += [
@@ -162,7 +173,8 @@ def _list(root: Path, reading: Reading) -> Listing:
         )
         for _, path in spare.values()
     ]
-    return Listing(classes, samples, problems=problems, needs_validation=True)
+    samples, doubts = placed(tree, samples)
+    return Listing(classes, samples, None, problems + doubts, True, dict.fromkeys(lists, CLASS_TABLE))
 
 
 LABELME = Format(
@@ -171,4 +183,5 @@ LABELME = Format(
     _list,
     loose=True,
     has_masks=False,
+    takes_lists=True,
 )

@@ -8,7 +8,7 @@ import numpy as np
 
 from scenelab.models.errors import InputError
 from scenelab.models.labels import VOID, LabelMap
-from scenelab.pipeline.formats.base import Format, Listing, Reading, Sample
+from scenelab.pipeline.formats.base import SPLIT_LIST, Format, Listing, Reading, Sample
 from scenelab.pipeline.formats.decoding import decoding
 from scenelab.pipeline.formats.problems import Problem, UnknownValue, Unreadable
 from scenelab.pipeline.formats.tree import files
@@ -27,16 +27,22 @@ def _list(root: Path, reading: Reading) -> Listing:
     images = files.place(root, "Images")
     pairs, problems = pair_folders(images, files.child(root, *LABEL_FOLDERS) or root / LABEL_FOLDERS[0])
     ids = {key for key, _ in named(files.files_under(images), images)}
+    lists = {"val": files.child(root, "ValSet1.txt"), "test": files.place(root, "TestSet1.txt")}
     splits = dict.fromkeys(ids, "train")
-    if validation := files.child(root, "ValSet1.txt"):
-        splits |= dict.fromkeys(_read_list(validation, ids), "val")
-    splits |= dict.fromkeys(_read_list(files.place(root, "TestSet1.txt"), ids), "test")
+    for split, path in lists.items():
+        splits |= dict.fromkeys(_read_list(path, ids) if path else (), split)
+    origins = {split: f"the list {path.name}" for split, path in lists.items() if path}
     # Each file has its own list of names, so classes are matched by name and not by number.
-    lists = reading.parallel(_names_if_readable, [label for _, _, label in pairs])
-    classes = list(dict.fromkeys(name for names in lists for name in names))
+    stated = reading.parallel(_names_if_readable, [label for _, _, label in pairs])
+    classes = list(dict.fromkeys(name for names in stated for name in names))
     read = partial(_read_label, indices={name: i for i, name in enumerate(classes)})
-    samples = [Sample(splits[key], key, image, label, read) for key, image, label in pairs]
-    return Listing(classes, samples, problems=problems)
+    samples = [
+        Sample(splits[key], key, image, label, read, origin=origins.get(splits[key], ""))
+        for key, image, label in pairs
+    ]
+    read_lists = {path: SPLIT_LIST for path in lists.values() if path}
+    aside = {root / "GeoLabels": "the geometric labels, of another task"}
+    return Listing(classes, samples, problems=problems, other_files=read_lists, set_aside=aside)
 
 
 def _read_list(path: Path, ids: set[str]) -> list[str]:

@@ -1,20 +1,21 @@
 """Pascal VOC (Everingham et al.), and CVAT's export in its shape."""
 
 import re
+from dataclasses import replace
 from functools import partial
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
 from scenelab.models.labels import VOID, Colour
-from scenelab.pipeline.formats.base import Format, Listing, Reading, Sample
+from scenelab.pipeline.formats.base import SPLIT_LIST, Format, Listing, Reading, Sample
 from scenelab.pipeline.formats.description import MaskValue
-from scenelab.pipeline.formats.labels.class_tables import stated_legend
+from scenelab.pipeline.formats.labels.folder_legends import folder_legends
 from scenelab.pipeline.formats.labels.legend import Legend
-from scenelab.pipeline.formats.labels.masks import read_mask
-from scenelab.pipeline.formats.labels.survey import own_legend
-from scenelab.pipeline.formats.problems import Assumption, Problem, Unpaired
+from scenelab.pipeline.formats.problems import Unpaired, borrowed_names
+from scenelab.pipeline.formats.splitting import place_by_lists
 from scenelab.pipeline.formats.tree import files
 from scenelab.pipeline.formats.tree.pairing import named, pair_labels, without_label
-from scenelab.pipeline.formats.tree.splits import SPLIT_WORDS
+from scenelab.pipeline.formats.tree.split_lists import Entry, Finder, list_lines
+from scenelab.pipeline.formats.tree.splits import named_split
 
 CLASSES = [
     "background",
@@ -39,7 +40,7 @@ CLASSES = [
     "train",
     "tvmonitor",
 ]
-_ALL_IMAGES = ("trainval", "default")  # lists that are no split: VOC's union, and CVAT's only one
+_OTHER_TASKS = ("Annotations", "SegmentationObject", "ImageSets/Action", "ImageSets/Layout")
 
 
 def _colour(index: int) -> Colour:
@@ -48,73 +49,92 @@ def _colour(index: int) -> Colour:
     return red, green, blue
 
 
-def _legend(root: Path, reading: Reading) -> Legend:
+def _legend(stated: Legend | None, names: list[str]) -> Legend:
     """Without a table of its own, a class has its index and VOC's colour for that index."""
-    stated = stated_legend([root])
     if stated and stated.colours:
         return stated
-    names = reading.description.names
     legend = Legend.numbered(names) if names else stated or Legend.numbered(CLASSES)
     values = {255: VOID} | legend.values
-    colours: dict[MaskValue, int] = {_colour(value): index for value, index in values.items()}
+    colours: dict[MaskValue, int] = {
+        _colour(value): index for value, index in values.items() if 0 <= value < 256
+    }
     return Legend(legend.classes, colours | dict(values.items()))
 
 
-def _read_lists(root: Path) -> tuple[dict[str, tuple[str, Path]], list[Problem]]:
-    """The split and the list file of each listed name."""
+def _mask_folders(root: Path) -> list[Path]:
+    """Converters add folders such as SegmentationClassPNG. The first that holds pictures comes first."""
+    found = [
+        f for f in files.subfolders(root) if re.fullmatch("(?i)SegmentationClass(png|npy|aug|raw)?", f.name)
+    ]
+    return (
+        sorted(found, key=lambda folder: not any(map(files.is_picture, files.walk(folder))))
+        if found[1:]
+        else found
+    )
+
+
+def _lists(root: Path) -> dict[Path, list[Entry]]:
     folder = files.place(root, "ImageSets", "Segmentation")
-    lists = files.with_suffix(files.children(folder), ".txt") if folder.is_dir() else []
-    listed: dict[str, tuple[str, Path]] = {}
-    problems: list[Problem] = []
-    # Lists such as trainaug repeat train's names, so the usual splits go first.
-    for path in sorted(
-        lists, key=lambda p: (p.stem.lower() in _ALL_IMAGES, p.stem.lower() not in SPLIT_WORDS)
-    ):
-        stem = path.stem.lower()
-        split = "train" if stem in _ALL_IMAGES else SPLIT_WORDS.get(stem, files.plain_text(path.stem))
-        for line in files.read_lines(path):
-            name = files.plain_text(PureWindowsPath(line).as_posix()).casefold()
-            first, _ = listed.setdefault(name, (split, path))
-            if first != split and stem in SPLIT_WORDS:
-                problems.append(
-                    Assumption(path, f"{line} is in {first} too, and stays only there.", "list it once.")
-                )
-    return listed, problems
+    paths = files.with_suffix(files.children(folder), ".txt") if folder.is_dir() else []
+    splits = {path: named_split(path.stem.lower().replace("default", "train")) for path in paths}
+    return {
+        path: [Entry(split or files.plain_text(path.stem), line) for line in list_lines(path)]
+        for path, split in splits.items()
+    }
 
 
 def _list(root: Path, reading: Reading) -> Listing:
-    folders = [files.place(root, name) for name in ("JPEGImages", "SegmentationClass")]
-    images, masks = (named(files.files_under(folder), folder) for folder in folders)
-    pairs, lone, problems = pair_labels(images, masks)
-    listed, doubts = _read_lists(root)
-    legend, unclear = own_legend(_legend(root, reading), [pair.label for pair in pairs], reading)
-    if legend.classes == CLASSES and not all(re.fullmatch(r"20\d\d_\d{6}|\d{6}", pair.id) for pair in pairs):
-        doubts.append(Assumption(root, "the classes get VOC's names.", "list your own in classes.txt."))
-    read, samples = partial(read_mask, legend=legend), []
-    for key, image, label in pairs:
-        if listed and key.casefold() not in listed:
+    images, (masks, *other_forms) = files.place(root, "JPEGImages"), _mask_folders(root)
+    pairs, lone, problems = pair_labels(
+        named(files.files_under(images), images), named(files.masks_under(masks), masks)
+    )
+    lists = {} if reading.description.splits else _lists(root)
+    finder = Finder(root, [*(pair[1:] for pair in pairs), *((path,) for _, path in lone)])
+    placed, missing, doubts = place_by_lists(lists, finder)
+    complete = partial(_legend, names=reading.description.names)
+    legends = folder_legends(root, [pair.label for pair in pairs], reading, complete)
+    if legends.listing.classes == CLASSES and not all(
+        re.fullmatch(r"20\d\d_\d{6}|\d{6}", pair.id) for pair in pairs
+    ):
+        doubts.append(borrowed_names(root, "Pascal VOC"))
+    samples, has_lists = [], any(lists.values())
+    for place, (key, image, label) in enumerate(pairs):
+        if place in placed:
+            split, origin = placed[place][0], f"the list {files.below(placed[place][1], root)}"
+            samples.append(Sample(split, key, image, label, legends.reader(label), origin=origin))
+        elif has_lists:
             problems.append(
                 Unpaired(label, "no list in ImageSets/Segmentation names it.", "add it to one, or remove it.")
             )
         else:
-            samples.append(Sample(listed[key.casefold()][0] if listed else "train", key, image, label, read))
+            samples.append(Sample("train", key, image, label, legends.reader(label)))
     # VOC's other tasks share JPEGImages, and its test labels are withheld.
     withheld = {"test"} - {sample.split for sample in samples}
-    expected = {name: entry for name, entry in listed.items() if entry[0] not in withheld}
-    problems += [without_label(path) for key, path in lone if not listed or key.casefold() in expected]
-    present = {key.casefold() for key, _ in (*images, *masks)}
-    problems += [
-        Unpaired(path, f"it lists {name}, which has no image and no mask.", "add both, or remove the line.")
-        for name, (_, path) in expected.items()
-        if name not in present
-    ]
-    return Listing(
-        legend.classes, samples, legend.palette(), problems + doubts + unclear, needs_validation=True
-    )
+    aside = {
+        files.place(root, *name.split("/")): "it belongs to another of VOC's tasks" for name in _OTHER_TASKS
+    }
+    for place, (_, path) in enumerate(lone, len(pairs)):
+        if not has_lists or (place in placed and placed[place][0] not in withheld):
+            problems.append(without_label(path))
+        aside[path] = "it has no mask, as in VOC's other tasks and its test split"
+    problems += [problem for split, problem in missing if split not in withheld]
+    if has_lists:
+        aside[files.place(root, "ImageSets")] = "only the lists in ImageSets/Segmentation are read"
+    for folder in (
+        *other_forms,
+        *root.glob("Segmentation*Visualization"),
+        *root.glob("SegmentationObject?*"),
+    ):
+        if not folder.name.lower().endswith("aug"):  # which holds further masks, and so deserves a warning
+            aside[folder] = f"{masks.name} is read in its place"
+    listing = legends.with_samples(samples, problems + doubts, needs_validation=True)
+    listing.other_files.update(dict.fromkeys(lists, SPLIT_LIST))
+    return replace(listing, set_aside=aside, has_stated_splits=has_lists)
 
 
 VOC = Format(
     "JPEGImages/, SegmentationClass/, and optionally ImageSets/ and labelmap.txt",
-    lambda root: files.place(root, "SegmentationClass").is_dir(),
+    lambda root: bool(_mask_folders(root)),
     _list,
+    takes_lists=True,
 )

@@ -1,5 +1,7 @@
 """YOLO segmentation, as Ultralytics defines it: a text file of polygons for each image."""
 
+import os
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -8,14 +10,19 @@ import numpy as np
 
 from scenelab.models.errors import InputError
 from scenelab.models.labels import LabelMap
-from scenelab.pipeline.formats.base import Format, Listing, Reading, Sample
-from scenelab.pipeline.formats.decoding import open_photo
+from scenelab.pipeline.formats.base import CLASS_TABLE, SPLIT_LIST, Format, Listing, Reading, Sample
+from scenelab.pipeline.formats.decoding import photo_shape
 from scenelab.pipeline.formats.description import read_text_yaml
-from scenelab.pipeline.formats.labels.polygons import Outline, draw_instances
-from scenelab.pipeline.formats.layouts.loose import Tree, split_and_name
-from scenelab.pipeline.formats.problems import Assumption, BadAnnotation, Problem, UnknownValue
+from scenelab.pipeline.formats.labels.legend import after_background
+from scenelab.pipeline.formats.labels.name_lists import numbered_names
+from scenelab.pipeline.formats.labels.polygons import Outline, draw_instances, fill_through_pixels
+from scenelab.pipeline.formats.layouts.loose import placed
+from scenelab.pipeline.formats.problems import Assumption, BadAnnotation, Problem, UnknownValue, Unpaired
 from scenelab.pipeline.formats.tree import files
+from scenelab.pipeline.formats.tree.folders import Tree, split_and_name
 from scenelab.pipeline.formats.tree.pairing import pair_labels
+from scenelab.pipeline.formats.tree.split_lists import Finder, list_lines
+from scenelab.pipeline.formats.tree.splits import named_split
 
 SPLITS = ("train", "val", "test")
 OVERHANG = 0.1  # tools let a polygon leave the image a little. Far more means that it is in pixels
@@ -32,17 +39,28 @@ def _raw_lines(path: Path) -> list[bytes]:
     return files.read_bytes(path).removeprefix(b"\xef\xbb\xbf").splitlines()
 
 
-def _label_files(root: Path) -> list[Path]:
-    """Below labels/, or <split>/labels/."""
-    folders = [files.place(folder, "labels") for folder in (root, *files.subfolders(root))]
+def _below_folders(root: Path, name: str, at_any_depth: bool) -> list[Path]:
+    """The files below NAME/ or <split>/NAME/. A settings file may name deeper ones."""
+    folders = [files.place(folder, name) for folder in (root, *files.subfolders(root))]
     paths = [path for folder in folders if folder.is_dir() for path in files.walk(folder)]
-    if any(map(files.is_picture, paths)):
+    if paths or not at_any_depth:
+        return paths
+    return [path for path in files.walk(root) if name in files.below(path.parent, root).lower().split("/")]
+
+
+def _label_files(root: Path) -> list[Path]:
+    paths = _below_folders(root, "labels", _settings_file(root) is not None)
+    if any(files.is_picture(path) or path.suffix.lower() == ".npy" for path in paths):
         return []
     return [path for path in files.with_suffix(paths, ".txt") if path.name.lower() != "classes.txt"]
 
 
 def _matches(root: Path) -> bool:
     return bool((_settings_file(root) or files.child(root, "labels")) and _label_files(root))
+
+
+def _class_list(root: Path) -> Path | None:
+    return files.child(root, "classes.txt") or files.child(files.place(root, "labels"), "classes.txt")
 
 
 def _names(root: Path, settings: dict[str, Any], origin: Path | None, reading: Reading) -> dict[int, str]:
@@ -52,10 +70,8 @@ def _names(root: Path, settings: dict[str, Any], origin: Path | None, reading: R
     if settings or description.class_of:
         description.refuse_classes("YOLO's classes are numbered by `names` in data.yaml")
     names = description.names or settings.get("names")
-    if not names and (
-        listed := files.child(root, "classes.txt") or files.child(files.place(root, "labels"), "classes.txt")
-    ):
-        names, origin = files.read_lines(listed), listed
+    if not names and (listed := _class_list(root)):
+        return numbered_names(listed)
     if isinstance(names, list):
         names = {str(number): name for number, name in enumerate(names)}
     if (
@@ -71,48 +87,70 @@ def _names(root: Path, settings: dict[str, Any], origin: Path | None, reading: R
     return dict(sorted((int(number), name.strip()) for number, name in names.items()))
 
 
-def _locate(root: Path, entry: str) -> Path | None:
-    """Paths are often another computer's, so leading folders are dropped until the rest is below `root`."""
-    parts = [
-        part
-        for part in PureWindowsPath(entry).parts
-        if part not in ("..", "\\", PureWindowsPath(entry).anchor)
-    ]
-    tails = (parts[start:] for start in range(len(parts)))
-    return next((path for tail in tails if (path := files.place(root, *tail)).exists()), None)
+def _locate(root: Path, base: str, entry: str) -> Path | None:
+    """Leading folders may be another computer's, but `valid/images` never falls back to `images`."""
+    stated = PureWindowsPath(entry)
+    parts = [part for part in stated.parts if part not in ("..", stated.anchor)]
+    above = [part for part in PureWindowsPath(base).parts if part not in ("..", PureWindowsPath(base).anchor)]
+    tails = [above[start:] + parts for start in range(len(above) + 1)]
+    for start in range(1, len(parts)):
+        is_all_images = parts[start:] == ["images"] and parts[start - 1].casefold() != root.name.casefold()
+        if named_split(parts[start - 1]) and len(parts) - start <= 2:
+            break
+        tails += [] if is_all_images else [parts[start:]]
+    return next((path for tail in tails if os.path.exists(path := files.place(root, *tail))), None)
 
 
-def _stated_splits(
-    root: Path, settings: dict[str, Any], origin: Path
-) -> tuple[dict[Path, str], list[Problem]]:
-    """The split of each image that the settings reach. If `val` is `train` again, there is none."""
-    splits: dict[Path, str] = {}
-    doubts: list[Problem] = []
+@dataclass
+class _Stated:
+    """What the settings say of the splits."""
+
+    splits: dict[Path, tuple[str, str]] = field(default_factory=dict)
+    """Each image's split, and the entry that reaches it."""
+    lists: list[Path] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+
+
+def _stated_splits(root: Path, settings: dict[str, Any], origin: Path, images: list[Path]) -> _Stated:
+    """If `val` is `train` again, there is none."""
+    stated, finder = _Stated(), Finder(root, [(image,) for image in images])
     for split in SPLITS:
         entries = settings.get(split) or []
         for entry in map(str, entries if isinstance(entries, list) else [entries]):
-            if (found := _locate(root, entry)) is None:
-                doubts.append(
-                    Assumption(origin, f"{entry} is not there, so it is left out.", f"correct `{split}`.")
-                )
+            if entry in ("null", "~"):
                 continue
-            images = (
-                files.walk(found)
-                if found.is_dir()
-                else [_locate(root, line) for line in files.read_lines(found)]
-            )
-            splits = dict.fromkeys(filter(None, images), split) | splits
-    return splits, doubts
+            if (found := _locate(root, str(settings.get("path", "")), entry)) is None:
+                stated.problems.append(_no_such_path(root, origin, split, entry, images))
+                continue
+            reached = files.walk(found) if found.is_dir() else []
+            for line in [] if found.is_dir() else list_lines(found):
+                reached += (own := [images[place] for place in finder.find(line, found)])
+                if not own:
+                    cause = f"it lists {line}, and there is no such image."
+                    stated.problems.append(Unpaired(found, cause, "add it, or correct the line."))
+            stated.lists += [found] * found.is_file()
+            if shared := {stated.splits[image][0] for image in reached if image in stated.splits} - {split}:
+                cause = f"`{split}` has images that `{min(shared)}` has too, and they stay only there."
+                stated.problems.append(Assumption(origin, cause, f"give `{split}` images of its own."))
+            stated.splits = dict.fromkeys(reached, (split, f"{entry} in {origin.name}")) | stated.splits
+    return stated
 
 
-def _draw(path: Path, image: Path, indices: dict[int, int]) -> LabelMap:
-    width, height = open_photo(image, files.read_bytes(image)).size
+def _no_such_path(root: Path, origin: Path, split: str, entry: str, images: list[Path]) -> Unpaired:
+    folders = sorted({files.below(image.parent, root) for image in images})
+    likely = [folder for folder in folders if split in map(named_split, folder.split("/"))]
+    fix = f"did you mean `{split}: {likely[0]}`?" if likely else f"correct `{split}`, or remove that line."
+    return Unpaired(origin, f"`{split}` names {entry}, which is not there.", fix)
+
+
+def _draw(path: Path, image: Path, indices: dict[int, int], exif: str | None, on_top: str | None) -> LabelMap:
+    size = photo_shape(image, files.read_bytes(image), exif)
     outlines = []
     for number, line in enumerate(files.read_text(path).splitlines() if path != image else [], 1):
         if line.strip():
             index, points = _parse(line, f"line {number}", path, indices)
-            outlines.append(Outline(number, index, False, [(points * (width, height)).ravel().tolist()]))
-    return draw_instances(path, outlines, (height, width))
+            outlines.append(Outline(number, index, False, fill_through_pixels(points * size[::-1], size)))
+    return draw_instances(path, outlines, size, on_top)
 
 
 def _parse(line: str, place: str, path: Path, indices: dict[int, int]) -> tuple[int, np.ndarray]:
@@ -139,22 +177,31 @@ def _list(root: Path, reading: Reading) -> Listing:
     origin = _settings_file(root)
     settings = read_text_yaml(origin) if origin else {}
     names = _names(root, settings, origin, reading)
-    classes = list(dict.fromkeys(["background", *names.values()]))
-    positions = {name: index for index, name in enumerate(classes)}
-    indices = {number: positions[name] for number, name in names.items()}
-    stated, problems = _stated_splits(root, settings, origin) if origin else ({}, [])
+    classes = after_background(names.values())
+    indices = {number: classes.index(name) if name in classes else 0 for number, name in names.items()}
+    labels, description = set(_label_files(root)), reading.description
+    images = [p for p in _below_folders(root, "images", origin is not None) if not files.is_sidecar(p)]
+    stated = _stated_splits(root, settings, origin, images) if origin else _Stated()
 
-    labels = set(_label_files(root))
-    folders = [files.place(folder, "images") for folder in (root, *files.subfolders(root))]
-    images = [path for folder in folders if folder.is_dir() for path in files.files_under(folder)]
-    pairs, lone, unpaired = pair_labels(*Tree(root, [*images, *sorted(labels)]).named(labels.__contains__))
+    tree = Tree(root, [*images, *sorted(labels)])
+    pairs, lone, unpaired = pair_labels(*tree.named(labels.__contains__))
     entries = [*pairs, *((key, image, image) for key, image in lone)]
-    samples = []
+    samples, aside, problems = [], dict[Path, str](), stated.problems
     for key, image, label in entries:
-        if not stated or image in stated:
-            split, name = split_and_name(key)
-            split, name = (split, name) if stated.get(image, split) == split else (stated[image], key)
-            samples.append(Sample(split, name, image, label, partial(_draw, image=image, indices=indices)))
+        read = partial(_draw, image=image, indices=indices, exif=description.exif, on_top=description.on_top)
+        sample = Sample(*split_and_name(key), image, label, read)
+        if image in stated.splits:
+            split, reason = stated.splits[image]
+            samples.append(
+                replace(sample, split=split, id=sample.id if split == sample.split else key, origin=reason)
+            )
+        elif stated.splits:
+            aside |= dict.fromkeys((image, label), "the settings put it in no split")
+        else:
+            samples.append(sample)
+    if not stated.splits:
+        samples, doubts = placed(tree, samples)
+        problems += doubts
     if left_out := len(entries) - len(samples):
         problems.append(
             Assumption(origin, f"it puts {left_out} images in no split, so they are left out.", "add them.")
@@ -167,7 +214,21 @@ def _list(root: Path, reading: Reading) -> Listing:
                 "remove those that were never labelled.",
             )
         )
-    return Listing(classes, samples, problems=problems + unpaired, needs_validation=True)
+    read_too = dict.fromkeys(stated.lists, SPLIT_LIST)
+    if table := origin or (None if description.names else _class_list(root)):
+        read_too[table] = CLASS_TABLE
+    return Listing(
+        classes,
+        samples,
+        None,
+        problems + unpaired,
+        True,
+        read_too,
+        aside,
+        len({split for split, _ in stated.splits.values()}) > 1,
+    )
 
 
-YOLO = Format("data.yaml, images/ and labels/ with NAME.txt", _matches, _list, has_masks=False)
+YOLO = Format(
+    "data.yaml, images/ and labels/ with NAME.txt", _matches, _list, has_masks=False, takes_lists=True
+)

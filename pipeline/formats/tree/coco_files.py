@@ -9,7 +9,7 @@ from scenelab.models.errors import InputError
 from scenelab.pipeline.formats.problems import Assumption, Problem
 from scenelab.pipeline.formats.tree import files
 from scenelab.pipeline.formats.tree.json_files import has_keys
-from scenelab.pipeline.formats.tree.splits import SPLIT_WORDS, split_names, words
+from scenelab.pipeline.formats.tree.splits import SPLIT_WORDS, named_split, split_in, split_names
 
 MOST_FILES = 8  # more JSON files in one folder are one for each image, and so not COCO's
 
@@ -25,7 +25,7 @@ def annotation_files(root: Path, kind: str) -> list[Path]:
     released = [path for path in paths if re.fullmatch(rf"{kind}_.+\.json", path.name, re.IGNORECASE)]
     if released or kind != "instances":
         return released
-    splits = [folder for folder in files.subfolders(root) if folder.name.lower() in SPLIT_WORDS]
+    splits = [folder for folder in files.subfolders(root) if split_in(folder.name)]
     groups = [
         files.with_suffix(entries, ".json") for entries in (paths, *map(files.children, (root, *splits)))
     ]
@@ -33,20 +33,33 @@ def annotation_files(root: Path, kind: str) -> list[Path]:
     return [p for p in candidates if has_keys(p, "images", "categories") and not has_keys(p, "segments_info")]
 
 
+def other_tasks(root: Path) -> list[Path]:
+    """What COCO's archives of annotations also hold."""
+    folder = files.place(root, "annotations")
+    tasks = r"(captions|person_keypoints|instances|panoptic|stuff|image_info)_\D+\d{4}(\.json)?"
+    return [
+        path for path in (files.children(folder) if folder.is_dir() else []) if re.fullmatch(tasks, path.name)
+    ]
+
+
 def _split_name(path: Path, root: Path, kind: str) -> str:
     if path.stem.lower().startswith(f"{kind}_"):
         return path.stem.partition("_")[2]
-    found = [word for part in path.relative_to(root).parts for word in words(part) if word in SPLIT_WORDS]
+    found = [own.split for part in path.relative_to(root).with_suffix("").parts if (own := split_in(part))]
     return found[0] if found else "default"
 
 
 def _image_folder(path: Path, root: Path, name: str) -> Path | None:
     shared = files.place(root, "images")
+    if path.parent != root and split_in(path.parent.name):
+        return path.parent
     for folder in (*files.subfolders(root), *(files.subfolders(shared) if shared.is_dir() else ())):
         if SPLIT_WORDS.get(folder.name.lower(), folder.name.lower()) == SPLIT_WORDS.get(
             name.lower(), name.lower()
         ):
             return folder
+    if folder_of_split := next((f for f in files.subfolders(root) if named_split(f.name) == name), None):
+        return folder_of_split
     if shared.is_dir() and (name == "default" or not all(entry.is_dir() for entry in files.children(shared))):
         return shared
     return root if path.parent == root else None

@@ -12,7 +12,8 @@ _LITTER = {"__macosx", "@eadir", "$recycle.bin", "thumbs.db", "ehthumbs.db", "de
 _LITTER_ENDINGS = ("~", "zone.identifier")
 # Notes and sidecars that lie beside pictures. Any other file counts, so that none is dropped silently.
 _SIDECARS = {".txt", ".md", ".json", ".xml", ".xmp", ".csv", ".yaml", ".yml", ".aae", ".bak", ".cache"}
-_SIDECARS |= {".tfw", ".jgw", ".pgw", ".lnk", ".npy"}
+_SIDECARS |= {".tfw", ".jgw", ".pgw", ".lnk", ".npy", ".tsv", ".ovr", ".prj"}
+TEXT_MATRICES = {".txt", ".csv", ".tsv", ".dat"}
 JPEGS = {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo"}
 _PICTURES = JPEGS | {".png", ".tif", ".tiff", ".bmp", ".dib", ".gif", ".webp", ".avif", ".jp2", ".j2k"}
 _PICTURES |= {".tga", ".psd", ".pcx", ".qoi", ".sgi", ".ppm", ".pgm", ".pbm", ".pnm"}
@@ -22,26 +23,35 @@ _PICTURES |= {".heic", ".heif", ".jxl", ".exr", ".dng", ".cr2", ".cr3", ".nef", 
 
 def children(folder: Path) -> list[Path]:
     """Without hidden files and what desktops leave behind."""
+    return [folder / entry.name for entry in _entries(folder) if not is_litter(entry.name)]
+
+
+def _entries(folder: Path) -> list[os.DirEntry[str]]:
     try:
-        paths = sorted(folder.iterdir())
+        with os.scandir(folder) as entries:
+            return sorted(entries, key=lambda entry: entry.name)
     except OSError as error:
         raise InputError(folder, f"cannot be listed ({error.strerror}).", "check that folder.") from error
-    return [path for path in paths if not _is_litter(path.name.lower())]
 
 
-def _is_litter(name: str) -> bool:
+def is_litter(name: str) -> bool:
+    name = name.lower()
     return name.startswith((".", "~$")) or name.endswith(_LITTER_ENDINGS) or name in _LITTER
 
 
 def subfolders(folder: Path) -> list[Path]:
-    return [path for path in children(folder) if path.is_dir()]
+    return [folder / e.name for e in _entries(folder) if _is_folder(e) and not is_litter(e.name)]
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
 
 
 def child(folder: Path, *names: str) -> Path | None:
     """The entry with one of these names, in any letter case."""
     wanted = {name.lower() for name in names}
-    entries = children(folder) if folder.is_dir() else []
-    return next((path for path in entries if path.name.lower() in wanted), None)
+    entries = _entries(folder) if folder.is_dir() else []
+    return next((folder / entry.name for entry in entries if entry.name.lower() in wanted), None)
 
 
 def place(folder: Path, *parts: str) -> Path:
@@ -51,21 +61,42 @@ def place(folder: Path, *parts: str) -> Path:
     return folder
 
 
-def walk(folder: Path, above: tuple[Path, ...] = ()) -> list[Path]:
-    """Every file below `folder`. Links are followed, unless they lead back up."""
+def walk(folder: Path, above: tuple[Path, ...] = (), with_litter: bool = False) -> list[Path]:
+    """Every file below `folder`. Links are followed, unless they lead back up. Hidden folders never are."""
     above += (folder.resolve(),)
     found: list[Path] = []
-    for path in children(folder):
-        if not path.is_dir():
+    for entry in _entries(folder):
+        path = folder / entry.name
+        if is_litter(entry.name):
+            found += [path] * with_litter
+        elif not _is_folder(entry):
             found.append(path)
         elif not any(earlier.is_relative_to(path.resolve()) for earlier in above):
-            found += walk(path, above)
+            found += walk(path, above, with_litter)
     return found
+
+
+def masks_under(folder: Path) -> list[Path]:
+    """As `files_under`, with the NumPy files that no picture repeats."""
+    paths = walk(folder)
+    masks = [path for path in paths if not is_sidecar(path)]
+    arrays = with_suffix(paths, ".npy")
+    stems = {path.with_suffix("") for path in masks} if arrays else set()
+    return masks + [path for path in arrays if path.with_suffix("") not in stems]
+
+
+def below(path: Path, folder: Path) -> str:
+    """As `relative_to`, as plain text, and quick enough for every file of a source."""
+    return plain_text("/".join(path.parts[len(folder.parts) :]))
 
 
 def files_under(folder: Path) -> list[Path]:
     """For a folder that is meant to hold only images, or only masks."""
-    return [path for path in walk(folder) if path.suffix.lower() not in _SIDECARS]
+    return [path for path in walk(folder) if not is_sidecar(path)]
+
+
+def is_sidecar(path: Path) -> bool:
+    return path.suffix.lower() in _SIDECARS
 
 
 def is_picture(path: Path) -> bool:

@@ -1,13 +1,14 @@
 """Which label belongs to which image, by their names."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from scenelab.pipeline.formats.problems import Problem, SameName, Unpaired
 from scenelab.pipeline.formats.tree import files
+from scenelab.pipeline.formats.tree.name_patterns import match_names
 
 _MASK = "masks?|labels?|gt|seg|segmentation|annotations?"
 _IMAGE = "image|img|sat|rgb"
@@ -26,11 +27,11 @@ class Pair(NamedTuple):
 
 def named(paths: Iterable[Path], folder: Path) -> Named:
     """Each file with its path below `folder`, without its suffix."""
-    return [(files.plain_text(path.relative_to(folder).with_suffix("").as_posix()), path) for path in paths]
+    return [(files.below(path, folder).removesuffix(files.plain_text(path.suffix)), path) for path in paths]
 
 
 def pair_folders(images: Path, labels: Path) -> tuple[list[Pair], list[Problem]]:
-    return pair(named(files.files_under(images), images), named(files.files_under(labels), labels))
+    return pair(named(files.files_under(images), images), named(files.masks_under(labels), labels))
 
 
 def pair(images: Named, labels: Named) -> tuple[list[Pair], list[Problem]]:
@@ -44,7 +45,7 @@ def without_label(image: Path) -> Unpaired:
 
 
 def pair_labels(images: Named, labels: Named) -> tuple[list[Pair], Named, list[Problem]]:
-    """Also returns the images without a label. Equal names pair first, then ever looser spellings."""
+    """Also returns the images without a label. Equal names pair first, and inferred patterns last."""
     pairs: list[Pair] = []
     problems: list[Problem] = []
     for image_key, label_key in _SPELLINGS:
@@ -57,11 +58,29 @@ def pair_labels(images: Named, labels: Named) -> tuple[list[Pair], Named, list[P
         images, labels = (
             [entry for group in left.values() for entry in group] for left in (by_image, by_label)
         )
+    if images and labels:
+        pairs += (inferred := _by_patterns(images, labels, pairs))
+        taken = {path for found in inferred for path in found[1:]}
+        images, labels = ([entry for entry in side if entry[1] not in taken] for side in (images, labels))
     problems += [
         Unpaired(path, "there is no image of the same name.", "add the image, or remove this file.")
         for _, path in labels
     ]
     return sorted(pairs), images, problems
+
+
+def _by_patterns(images: Named, labels: Named, paired: list[Pair]) -> list[Pair]:
+    """Only in folders where most labels are left over. Elsewhere they are strays, whatever their names."""
+    done = Counter(_folder(found.id) for found in paired)
+    by_image, by_label = _grouped(images, _folder), _grouped(labels, _folder)
+    folders = {folder for folder, left in by_label.items() if len(left) > done[folder] and folder in by_image}
+    sides = [[entry for folder in sorted(folders) for entry in side[folder]] for side in (by_image, by_label)]
+    matches = match_names([id for id, _ in sides[0]], [id for id, _ in sides[1]])
+    return [Pair(*sides[0][image], sides[1][label][1]) for image, label in matches]
+
+
+def _folder(id: str) -> str:
+    return id.rpartition("/")[0].casefold()
 
 
 def _same_name(path: Path, other: Path) -> SameName:

@@ -1,6 +1,10 @@
-"""The usual names of splits."""
+"""What the names of folders and lists say about splits and roles."""
 
 import re
+from collections import defaultdict
+from collections.abc import Collection
+from functools import lru_cache
+from typing import NamedTuple
 
 SPLIT_WORDS = {
     "train": "train",
@@ -11,6 +15,18 @@ SPLIT_WORDS = {
     "test": "test",
     "testing": "test",
 }
+LABEL_WORD = re.compile(
+    r"masks?|labels?|ann|annot|annotations?|gt|(ground)?truth|seg|segmentations?|targets?"
+)
+IMAGE_WORD = re.compile(r"(jpeg)?images?|imgs?|photos?|frames|inputs?")
+
+_SPLITS = SPLIT_WORDS | {"dev": "val", "eval": "val", "evaluation": "val", "trainval": "train"}
+_SPLITS |= {"holdout": "test", "heldout": "test"}
+_SHORT = {"tr": "train", "ts": "test", "va": "val"}
+_FILLER = re.compile(r"(data|sub)?sets?|data|splits?|lists?|files?|(file)?names|ids|samples|dir|folder|\d+")
+_SPLIT_WORD = re.compile(
+    rf"({'|'.join(_SPLITS)})(?:{_FILLER.pattern}|{LABEL_WORD.pattern}|{IMAGE_WORD.pattern})?\d*"
+)
 
 
 def words(name: str) -> list[str]:
@@ -19,8 +35,66 @@ def words(name: str) -> list[str]:
 
 
 def split_of(word: str) -> str | None:
-    """Of a word in a folder's name, such as `val2017` or `dev`."""
-    return (SPLIT_WORDS | {"dev": "val", "eval": "val"}).get(word.rstrip("0123456789"))
+    """Of a word in a name, such as `val2017`, `dev` or `testset`."""
+    match = _SPLIT_WORD.fullmatch(word)
+    return _SPLITS[match[1]] if match else None
+
+
+def tells_role(word: str) -> bool:
+    return bool(LABEL_WORD.fullmatch(word) or IMAGE_WORD.fullmatch(word)) or word == "ground"
+
+
+class SplitName(NamedTuple):
+    split: str
+    rest: tuple[str, ...]
+    """The words that may make it another thing's name, as `site` does in `test_site`."""
+
+
+@lru_cache(4096)
+def split_in(name: str) -> SplitName | None:
+    """The split that a folder's or a list's name speaks of."""
+    own = words(re.sub("(?i)annot$", "_annot", name))
+    if len(own) == 2 and tells_role(own[0]) and own[1] in _SHORT:  # nnU-Net's imagesTr and imagesTs
+        return SplitName(_SHORT[own[1]], ())
+    if not (splits := [split for word in own if (split := split_of(word))]):
+        return None
+    rest = [word for word in own if not (split_of(word) or tells_role(word) or _FILLER.fullmatch(word))]
+    return SplitName(splits[0], tuple(rest))
+
+
+def named_split(name: str) -> str | None:
+    """The split, if the name says nothing else."""
+    found = split_in(name)
+    return found.split if found and not found.rest else None
+
+
+def folder_splits(folders: Collection[tuple[str, ...]]) -> dict[tuple[str, ...], "FolderSplit"]:
+    """For each path of folders in which a name speaks of a split.
+
+    A name that says more, such as `seg_test` or `test_site`, is a split only beside another split.
+    """
+    named = {
+        path: [(depth, found) for depth, name in enumerate(path) if (found := split_in(name))]
+        for path in folders
+    }
+    # `test/` outweighs `train_station/` below it.
+    best = {path: min(own, key=lambda entry: len(entry[1].rest)) for path, own in named.items() if own}
+    splits_by_rest = defaultdict(set)
+    for _, found in best.values():
+        splits_by_rest[found.rest].add(found.split)
+    result = {}
+    for path, (depth, found) in best.items():
+        is_sure = not found.rest or len(splits_by_rest[found.rest]) > 1
+        is_taken = is_sure or bool(splits_by_rest[()] - {found.split})
+        result[path] = FolderSplit(found.split, "/".join(path[: depth + 1]), is_taken, is_sure)
+    return result
+
+
+class FolderSplit(NamedTuple):
+    split: str
+    folder: str
+    is_taken: bool
+    is_sure: bool
 
 
 def split_names(names: set[str]) -> dict[str, str]:

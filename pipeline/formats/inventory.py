@@ -1,0 +1,165 @@
+"""What became of every file of a source."""
+
+import re
+from collections import Counter, defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from scenelab.models.errors import InputError
+from scenelab.pipeline.formats.base import ANNOTATION, CLASS_TABLE, MASK, PHOTO, SETTINGS, SPLIT_LIST, Listing
+from scenelab.pipeline.formats.description import Description
+from scenelab.pipeline.formats.labels.class_tables import class_files, read_class_file
+from scenelab.pipeline.formats.labels.legend import after_background
+from scenelab.pipeline.formats.problems import Doubt, Problem, UnusedFile
+from scenelab.pipeline.formats.splitting import finder_of
+from scenelab.pipeline.formats.tree import files
+from scenelab.pipeline.formats.tree.folders import Tree
+from scenelab.pipeline.formats.tree.name_patterns import shared_pattern
+from scenelab.pipeline.formats.tree.pairing import MASK_AFFIX
+from scenelab.pipeline.formats.tree.split_lists import Finder, listed_entries
+from scenelab.pipeline.formats.tree.splits import split_in
+
+PAIRS_LOOKED_AT = 100
+
+_TEXT = {".txt", ".csv", ".tsv", ".json", ".yaml", ".yml", ".lst", ".list", ".names", ".xlsx", ".pbtxt"}
+_CLASS_WORDS = re.compile(
+    r"class|categor|label.?(map|name|colou?r|list|id)|id2|2id|palette|colou?r.?map|legend|^labels?\.|\.names$",
+    re.IGNORECASE,
+)
+_FIXES = {
+    "a split list": "if it is one, name it in dataset.yaml, as in `splits: {val: lists/val.txt}`.",
+    "a class table": "if it is one, give its classes under `classes` in dataset.yaml.",
+    "a mask": "if it belongs, give the patterns `photos` and `masks` in dataset.yaml.",
+    "a photo": "if it belongs, give the patterns `photos` and `masks` in dataset.yaml.",
+}
+
+
+@dataclass(frozen=True)
+class Inventory:
+    read: dict[str, int] = field(default_factory=dict)
+    """How many files had each role."""
+    unused: dict[Path, str] = field(default_factory=dict)
+    """Each with the reason."""
+    pairing: list[str] = field(default_factory=list)
+    """The patterns of partners' names, the commonest first."""
+    doubts: list[Problem] = field(default_factory=list)
+
+
+def roles(listing: Listing, description: Description) -> dict[Path, str]:
+    found = {description.path: SETTINGS} if description.path.is_file() else {}
+    found |= listing.other_files
+    annotations = (".json", ".txt") if not (description.photos or description.table) else ()
+    for sample in listing.samples:
+        for label in (sample.label, *sample.more_labels):
+            found[label] = ANNOTATION if label.suffix.lower() in annotations else MASK
+        found[sample.image] = PHOTO
+    return found
+
+
+def take_inventory(source: Path, paths: list[Path], listing: Listing, description: Description) -> Inventory:
+    """`paths` are all files of the source, with its litter."""
+    used, judge = roles(listing, description), _Judge(source, listing, description)
+    unused: dict[Path, str] = {}
+    suspects: dict[tuple[Path, str], list[Path]] = defaultdict(list)
+    for path in paths:
+        if path in used:
+            continue
+        if (reason := judge.harmless_reason(path)) is None and (likeness := judge.likeness(path)):
+            reason = f"it looks like {likeness}, and was not read as one"
+            suspects[path.parent if files.is_picture(path) else path, likeness].append(path)
+        unused[path] = reason or ("the layout has no use for it")
+    doubts: list[Problem] = [
+        UnusedFile(
+            own[0],
+            f"it looks like {likeness}, and is not used"
+            + (f" (such files in its folder: {len(own)})." if own[1:] else "."),
+            _FIXES[likeness],
+        )
+        for (_, likeness), own in suspects.items()
+    ]
+    counts = Counter(used.values())
+    read = {role: counts[role] for role in (PHOTO, MASK, ANNOTATION, CLASS_TABLE, SPLIT_LIST, SETTINGS)}
+    return Inventory(read, unused, _pairing(listing), doubts)
+
+
+class _Judge:
+    """Says why a file was not used."""
+
+    def __init__(self, source: Path, listing: Listing, description: Description) -> None:
+        self.source, self.listing, self.description = source, listing, description
+        self.faults = {p.subject: p.cause.rstrip(".") for p in listing.problems if not isinstance(p, Doubt)}
+        self.faulty_names = {Path(subject).stem for subject in self.faults}
+
+    @cached_property
+    def _photos(self) -> set[str | Path]:
+        """Their names and their folders."""
+        return {part for sample in self.listing.samples for part in (sample.image.stem, sample.image.parent)}
+
+    @cached_property
+    def _labels(self) -> set[Path]:
+        """Their paths without suffixes, and their folders."""
+        labels = (sample.label for sample in self.listing.samples if sample.opens_label)
+        return {part for label in labels for part in (label.with_suffix(""), label.parent)}
+
+    @cached_property
+    def _finder(self) -> Finder:
+        return finder_of(self.listing, self.source)
+
+    def harmless_reason(self, path: Path) -> str | None:
+        """One that needs no warning of its own."""
+        if files.is_litter(path.name):
+            return "hidden, or left by a desktop"
+        aside = self.listing.set_aside
+        if reason := self.faults.get(str(path)) or next(
+            (aside[p] for p in (path, *path.parents) if p in aside), None
+        ):
+            return reason
+        if path.stem in self.faulty_names:
+            return "a file of its name has an error"
+        if path.suffix.lower() == ".npy" and path.with_suffix("") in self._labels:
+            return "a picture of the same name is read in its place"
+        if path.suffix.lower() not in _TEXT:
+            return None
+        with suppress(InputError):
+            if _CLASS_WORDS.search(path.name) and (self.description.names or self._repeats_the_classes(path)):
+                return "another file names the classes"
+            if (entries := listed_entries(path)) and all(self._agrees(*entry, path) for entry in entries):
+                return "the splits that it lists are those that were found"
+        return None
+
+    def _repeats_the_classes(self, path: Path) -> bool:
+        stated = read_class_file(path).classes if path in class_files(path.parent) else []
+        return bool(stated) and after_background(stated) == after_background(self.listing.classes)
+
+    def _agrees(self, split: str, line: str, path: Path) -> bool:
+        return any(self.listing.samples[place].split == split for place in self._finder.find(line, path))
+
+    def likeness(self, path: Path) -> str | None:
+        suffix = path.suffix.lower()
+        if files.is_picture(path) or suffix in (".npy", ".npz", ".mat"):
+            is_named = MASK_AFFIX.search(path.stem) or Tree(self.source, []).in_label_folder(path)
+            is_beside = path.stem in self._photos or (
+                path.parent in self._labels and path.parent not in self._photos
+            )
+            if is_named or (is_beside and suffix not in files.JPEGS):
+                return "a mask"
+            return "a photo" if path.parent in self._photos else None
+        if suffix not in _TEXT or path.stem in self._photos:
+            return None
+        if _CLASS_WORDS.search(path.name) or (
+            path.stem.lower() in ("data", "config", "dataset") and path in class_files(path.parent)
+        ):
+            return "a class table"
+        names_a_split = split_in(path.stem) or re.search(r"split|fold(?!er)", path.name, re.IGNORECASE)
+        with suppress(InputError):
+            return "a split list" if names_a_split or listed_entries(path) else None
+        return None
+
+
+def _pairing(listing: Listing) -> list[str]:
+    samples = listing.samples[:: max(1, len(listing.samples) // PAIRS_LOOKED_AT)]
+    names = [(s.image.stem, s.label.stem) for s in samples if s.opens_label and s.label != s.image]
+    patterns = Counter(shared_pattern(*own) for own in names if own[0] != own[1])
+    return [files.plain_text(f"{own[0]} with {own[1]}") for own, _ in patterns.most_common(3) if own]

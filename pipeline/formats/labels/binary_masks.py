@@ -1,0 +1,59 @@
+"""A label map from one binary mask for each class."""
+
+from pathlib import Path
+
+import numpy as np
+
+from scenelab.models.labels import LabelMap
+from scenelab.pipeline.formats.labels.mask_values import Mask
+from scenelab.pipeline.formats.labels.masks import refuse_lossy
+from scenelab.pipeline.formats.problems import AmbiguousMask, OtherSize, TwoReadings, remark
+
+NOTABLE_OVERLAP = 0.01  # of the class that lies on top
+
+
+def read_binary_masks(
+    path: Path, masks: list[tuple[int, Path]], nearest: bool, on_top: str | None
+) -> LabelMap:
+    """`masks` has each file with its class, and `path` is the first. What none covers is class 0."""
+    layers = [(index, own, _inside(own, nearest)) for index, own in masks]
+    labels = np.zeros(layers[0][2].shape, np.int16)
+    if on_top != "later":
+        layers.sort(key=lambda layer: (layer[0] != 0, -np.count_nonzero(layer[2])))
+    for index, own, inside in layers:
+        if inside.shape != labels.shape:
+            raise OtherSize(own, f"its size differs from that of {path.name}.", "export both at one size.")
+        if on_top is None and np.count_nonzero(labels[inside]) > NOTABLE_OVERLAP * np.count_nonzero(inside):
+            remark(
+                TwoReadings(
+                    own,
+                    "it overlaps the mask of another class, and the smaller of the two lies on top.",
+                    "in dataset.yaml, write `on_top: smaller`, or `on_top: later` for the classes' order.",
+                )
+            )
+        labels[inside] = index
+    return labels
+
+
+def _inside(path: Path, nearest: bool) -> np.ndarray:
+    """The object is the value other than 0. Along a smoothed edge it ends at half of that value."""
+    mask = Mask.open(path)
+    refuse_lossy(path, mask, nearest)
+    if mask.transparent is not None:
+        return ~mask.transparent
+    # A palette's colours tell, unless they are all black or all bright.
+    is_shown = mask.colours is not None and (mask.stored is None or mask.mode == "P")
+    levels = mask.colours.max(axis=1) if mask.colours is not None and is_shown else mask.stored
+    if mask.mode == "P" and levels is not None and not levels.min() == 0 < levels.max():
+        levels = mask.stored
+    assert levels is not None
+    if mask.is_lossy:
+        return (levels > 127)[mask.places]
+    regions = levels[mask.solid() | (len(levels) <= 2)]
+    if np.count_nonzero(regions) > 1 or not levels.min() >= 0:
+        raise AmbiguousMask(
+            path,
+            f"it is one class's mask, and holds the values {', '.join(f'{v:g}' for v in regions[:5])}.",
+            "save it with 0 and one other value, or make the pattern under `masks` leave it out.",
+        )
+    return (levels > (regions.max() if regions.any() else levels.max()) / 2)[mask.places]

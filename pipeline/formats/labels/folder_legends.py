@@ -1,0 +1,93 @@
+"""Readers for a user's own masks, where each folder's class file counts for the masks below it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from pathlib import Path
+
+from scenelab.models.errors import InputError
+from scenelab.models.labels import VOID, LabelMap
+from scenelab.pipeline.formats.base import CLASS_TABLE, Listing, Reading, Sample
+from scenelab.pipeline.formats.labels.class_tables import class_files, read_class_file
+from scenelab.pipeline.formats.labels.legend import Legend
+from scenelab.pipeline.formats.labels.masks import read_mask
+from scenelab.pipeline.formats.labels.survey import own_legend
+from scenelab.pipeline.formats.problems import Problem
+
+
+@dataclass(frozen=True)
+class Legends:
+    listing: Listing
+    """The classes, their files and the doubts about them, still without samples."""
+    readers: dict[Path, Callable[[Path], LabelMap]]
+    """By the mask's folder."""
+
+    def reader(self, mask: Path) -> Callable[[Path], LabelMap]:
+        return self.readers[mask.parent]
+
+    def with_samples(self, samples: list[Sample], problems: list[Problem], needs_validation: bool) -> Listing:
+        problems = [*problems, *self.listing.problems]
+        return replace(self.listing, samples=samples, problems=problems, needs_validation=needs_validation)
+
+
+def folder_legends(
+    root: Path,
+    masks: Sequence[Path],
+    reading: Reading,
+    complete: Callable[[Legend | None], Legend | None] = lambda stated: stated,
+) -> Legends:
+    """Classes of one name are one class. `complete` adds what the layout knows to a class file."""
+    description, in_folder = reading.description, cache(class_files)
+    folders = sorted({mask.parent for mask in masks})
+    nearest = {
+        folder: next(
+            (
+                found[0]
+                for f in (folder, *folder.parents)
+                if f.is_relative_to(root) and (found := in_folder(f))
+            ),
+            None,
+        )
+        for folder in (root, *folders)
+    }
+    tables = {path: read_class_file(path) for path in nearest.values() if path and not description.class_of}
+    distinct = [legend for n, legend in enumerate(tables.values()) if legend not in list(tables.values())[:n]]
+    parts: dict[int, list[Path]] = defaultdict(list)
+    for mask in masks:
+        if len(distinct) > 1 and not nearest[mask.parent]:
+            cause = "it has no class file, and those of the other folders differ from each other."
+            raise InputError(mask.parent, cause, "copy the right one here.")
+        parts[
+            distinct.index(tables[path]) if len(distinct) > 1 and (path := nearest[mask.parent]) else 0
+        ].append(mask)
+    if len(parts) > 1:  # a plain list in dataset.yaml can then give only the order
+        reading = replace(reading, description=replace(description, names=[]))
+    legends, problems = {}, []
+    for place, own in sorted(parts.items()) or [(0, [])]:
+        legends[place], doubts = own_legend(complete(distinct[place] if distinct else None), own, reading)
+        problems += doubts
+    classes = list(dict.fromkeys(name for legend in legends.values() for name in legend.classes))
+    if len(parts) > 1 and description.names:
+        if set(classes) != set(description.names):
+            description.refuse_classes("the folders' class files number them, each in its own way")
+        classes = description.names
+    legends = {place: _renumbered(legend, classes) for place, legend in legends.items()}
+    readers = {place: partial(read_mask, legend=legend) for place, legend in legends.items()}
+    return Legends(
+        Listing(
+            classes,
+            [],
+            next(iter(legends.values())).palette(),
+            problems,
+            other_files=dict.fromkeys(tables, CLASS_TABLE),
+        ),
+        {mask.parent: readers[place] for place, own in parts.items() for mask in own},
+    )
+
+
+def _renumbered(legend: Legend, classes: list[str]) -> Legend:
+    order = [*map(classes.index, legend.classes), VOID]
+    return replace(
+        legend, classes=classes, index_of={v: order[index] for v, index in legend.index_of.items()}
+    )

@@ -1,0 +1,95 @@
+"""Files that give the classes' names, and perhaps their numbers: classes.txt, id2label.json, data.yaml."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from scenelab.models.errors import InputError
+from scenelab.pipeline.formats.description import MaskValue, parse_value, read_text_yaml
+from scenelab.pipeline.formats.tree import files
+
+IGNORE = "__ignore__"  # LabelMe's name for void
+_GAP = r"(?:\s*[:=,;]\s*|\s+-\s+|\s+)"
+_NUMBER, _COLOUR = r"-?\d{1,9}", r"#[0-9a-fA-F]{6}|\(?\d{1,3}(?:[ ,\t]+\d{1,3}){2}\)?"
+_FORMS = [
+    re.compile(rf"(?P<value>{_COLOUR}){_GAP}(?P<name>.+)"),
+    re.compile(rf"(?P<value>{_NUMBER})(?:[.)]\s+|{_GAP})(?P<name>.+)"),
+    re.compile(rf"(?P<name>.+?){_GAP}(?P<value>{_COLOUR})"),
+    re.compile(rf"(?P<name>.+?){_GAP}(?P<value>{_NUMBER})"),
+]
+_HEADER = re.compile(r"(?i)((id|idx|index|value|number|pixel|class|label|name|colou?r|[rgb])\W*_?){2,}")
+_COMMENT = re.compile(r"(^|\s)(#(?![0-9a-fA-F]{6}\b)(?=\D|$)|//).*")
+
+
+def read_names(path: Path) -> dict[MaskValue, str]:
+    """Each value's class. Names that come without values are numbered from 0."""
+    suffix = path.suffix.lower()
+    names = _from_lines(path) if suffix == ".txt" else _from_structure(structured_names(path), path)
+    names = {value: name for value, name in names.items() if name != IGNORE}
+    if not names:
+        raise InputError(path, "it names no class.", "list the class names in it.")
+    return names
+
+
+def _from_lines(path: Path) -> dict[MaskValue, str]:
+    lines = [line for raw in files.read_lines(path) if (line := _COMMENT.sub("", raw).strip())]
+    lines = [line for line in lines if line != IGNORE]
+    rows = lines[1:] if lines and _HEADER.fullmatch(lines[0]) else lines
+    for form in _FORMS:
+        found = [match for line in rows if (match := form.fullmatch(line))]
+        names = [match["name"].strip().strip("\"'") for match in found]
+        # In `zone 1` and `zone 2`, the numbers are part of the names.
+        if len(set(names)) <= max(len(names) / 2, 1) and len(names) != 1:
+            continue
+        if len(found) == len(rows):
+            return _by_value([(match["value"], name) for match, name in zip(found, names, strict=True)], path)
+        if len(found) > max(len(rows) / 2, 1):
+            odd = next(line for line in rows if not form.fullmatch(line))
+            raise InputError(
+                path,
+                f"most lines give a value with the name, and {odd!r} does not.",
+                "give it one, or list the names under `classes` in dataset.yaml.",
+            )
+    return dict(enumerate(files.unique_names(lines, path)))
+
+
+def structured_names(path: Path) -> Any:
+    """The part of a JSON or YAML file that names the classes, if it has one."""
+    if path.suffix.lower() != ".json":
+        return read_text_yaml(path).get("names")
+    try:
+        content = json.loads(files.read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise InputError(path, f"not valid JSON ({error}).", "correct it, or save it again.") from error
+    for key in ("id2label", "label2id", "labels", "classes", "names"):
+        if isinstance(content, dict) and isinstance(content.get(key), dict | list):
+            return content[key]
+    return None if path.stem.lower() in ("config", "dataset") else content
+
+
+def _from_structure(content: Any, path: Path) -> dict[MaskValue, str]:
+    if isinstance(content, list) and all(isinstance(name, str) for name in content):
+        return dict(enumerate(files.unique_names([name.strip() for name in content], path)))
+    if not isinstance(content, dict) or not all(isinstance(entry, str | int) for entry in content.values()):
+        fix = 'write it like {"0": "background", "1": "road"}, or give `classes` in dataset.yaml.'
+        raise InputError(path, "it does not give each class's number and name.", fix)
+    pairs = [(str(key), str(entry).strip()) for key, entry in content.items()]
+    has_values_first = all(parse_value(key) is not None for key, _ in pairs)
+    return _by_value(pairs if has_values_first else [(value, name) for name, value in pairs], path)
+
+
+def _by_value(pairs: list[tuple[str, str]], path: Path) -> dict[MaskValue, str]:
+    names: dict[MaskValue, str] = {}
+    for text, name in pairs:
+        value = parse_value(" ".join(text.split()))
+        if value is None or not name or names.setdefault(value, name) != name:
+            fault = "is no number or colour" if value is None else "needs one name"
+            raise InputError(path, f"{text}, of the class {name!r}, {fault}.", "correct that entry.")
+    are_numbers = all(isinstance(value, int) for value in names)
+    return dict(sorted(names.items())) if are_numbers else names
+
+
+def numbered_names(path: Path) -> dict[int, str]:
+    """For layouts of shapes, which have no colours. Those of a list give only its order."""
+    return {v if isinstance(v, int) else row: name for row, (v, name) in enumerate(read_names(path).items())}

@@ -1,0 +1,161 @@
+"""Samples' splits, where dataset.yaml or list files state them."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from scenelab.models.errors import InputError
+from scenelab.pipeline.formats.base import SPLIT_LIST, Listing, Sample
+from scenelab.pipeline.formats.description import Description
+from scenelab.pipeline.formats.problems import Assumption, PartedGroup, Problem, Unpaired
+from scenelab.pipeline.formats.tree import files
+from scenelab.pipeline.formats.tree.split_lists import Entry, Finder, list_lines, listed_entries
+from scenelab.pipeline.formats.tree.splits import named_split, words
+
+Placed = dict[int, tuple[str, Path]]
+"""By an image's place: its split, and the list that names it."""
+
+_ALL_IMAGES = ("trainval", "default")  # lists that are no split: VOC's union, and CVAT's only one
+
+
+def place_by_lists(
+    lists: dict[Path, list[Entry]], finder: Finder
+) -> tuple[Placed, list[tuple[str, Unpaired]], list[Problem]]:
+    """Also returns the lines that name no image, each with its split, and what else is wrong."""
+    placed: Placed = {}
+    missing: list[tuple[str, Unpaired]] = []
+    problems: list[Problem] = []
+    for path in sorted(lists, key=_repeats_others):
+        for split, line in lists[path]:
+            places = finder.find(line, path)
+            if not places:
+                cause = f"it lists {line}, and there is no such image."
+                missing.append((split, Unpaired(path, cause, "add it with its label, or correct the line.")))
+            for place in places:
+                first, other = placed.setdefault(place, (split, path))
+                if first == split or _repeats_others(path):
+                    continue
+                if other.parent != path.parent or other.stem.rstrip("0123456789") != other.stem:
+                    raise InputError(
+                        path,
+                        f"it puts {line} in {split}, and {other} puts it in {first}.",
+                        "name the lists to use in dataset.yaml: `splits: {val: fold1/val.txt}`.",
+                    )
+                cause = f"{line} is in {first} too, and stays only there."
+                problems.append(Assumption(path, cause, "list it once."))
+    return placed, missing, problems
+
+
+def _repeats_others(path: Path) -> bool:
+    own = words(path.stem)
+    is_union = "".join(own[:2]).startswith(_ALL_IMAGES)
+    return is_union or (path.suffix.lower() == ".txt" and not named_split(path.stem))
+
+
+def found_lists(paths: Sequence[Path]) -> dict[Path, list[Entry]]:
+    return {path: entries for path in paths if (entries := listed_entries(path))}
+
+
+def with_found_lists(listing: Listing, root: Path, unused: Sequence[Path]) -> Listing:
+    """A list of which no line names an image is about something else, unless it names pictures."""
+    if not (lists := found_lists(unused)):
+        return listing
+    finder = finder_of(listing, root)
+    lists = {
+        path: entries
+        for path, entries in lists.items()
+        if any(finder.find(line, path) or files.is_picture(Path(line.strip('"'))) for _, line in entries)
+    }
+    return _with_lists(listing, root, lists, {}) if lists else listing
+
+
+def with_stated_splits(listing: Listing, root: Path, description: Description) -> Listing:
+    """Each entry of `splits` is a list file, a folder, or a pattern of paths or names."""
+    lists: dict[Path, list[Entry]] = {}
+    stated: dict[int, tuple[str, str]] = {}
+    paths = [files.below(sample.image, root).casefold() for sample in listing.samples]
+    for name, entries in description.splits.items():
+        split = named_split(name) or name
+        for entry in entries:
+            spelling = files.plain_text(entry.replace("\\", "/")).removeprefix("./").rstrip("/")
+            places = (files.place(folder, *spelling.split("/")) for folder in (description.path.parent, root))
+            if path := next((p for p in places if p.is_file() and not files.is_picture(p)), None):
+                own = [found for found in listed_entries(path) if found.split == split]
+                lists.setdefault(path, []).extend(own or [Entry(split, line) for line in list_lines(path)])
+                continue
+            pattern = spelling.casefold().replace("[", "[[]")
+            matching = [place for place, own in enumerate(paths) if fnmatchcase(f"/{own}/", f"*/{pattern}/*")]
+            if not matching:
+                cause = f"{entry}, under `splits`, is no list, and no photo's folder or name."
+                raise InputError(description.path, cause, "correct it.")
+            for place in matching:
+                if (first := stated.setdefault(place, (split, f"{entry} in dataset.yaml"))[0]) != split:
+                    cause = f"`splits` puts {paths[place]} in both {first} and {split}."
+                    raise InputError(description.path, cause, "give each image one split.")
+    return _with_lists(listing, root, lists, stated)
+
+
+def finder_of(listing: Listing, root: Path) -> Finder:
+    return Finder(root, [(s.image, s.label) if s.opens_label else (s.image,) for s in listing.samples])
+
+
+def _with_lists(
+    listing: Listing, root: Path, lists: dict[Path, list[Entry]], stated: dict[int, tuple[str, str]]
+) -> Listing:
+    """An image that nothing names keeps its folder's split. It stays out of a `train` that has a list."""
+    placed, missing, problems = place_by_lists(lists, finder_of(listing, root))
+    stated = {
+        p: (split, f"the list {files.below(path, root)}") for p, (split, path) in placed.items()
+    } | stated
+    has_train_list = any(split == "train" for split, _ in placed.values())
+    samples: list[Sample] = []
+    left_out: dict[Path, str] = {}
+    for place, sample in enumerate(listing.samples):
+        if place in stated:
+            split, origin = stated[place]
+            if sample.split not in ("train", split) and place in placed:
+                cause = f"{origin} puts it in {split}, though its folder says {sample.split}."
+                problems.append(Assumption(sample.image, cause, "move it, or correct the list."))
+            samples.append(replace(sample, split=split, origin=origin))
+        elif has_train_list and sample.split == "train":
+            left_out |= dict.fromkeys(
+                (sample.image, sample.label, *sample.more_labels), "no split list names it"
+            )
+        else:
+            samples.append(sample)
+    if left_out:
+        cause = (
+            f"images that no split list names are left out (images: {len(listing.samples) - len(samples)})."
+        )
+        problems.append(Assumption(next(iter(left_out)), cause, "add them to a list, if they belong."))
+    return replace(
+        listing,
+        samples=_with_unique_ids(samples, root),
+        problems=[*listing.problems, *(problem for _, problem in missing), *problems],
+        other_files=listing.other_files | dict.fromkeys(lists, SPLIT_LIST),
+        set_aside=listing.set_aside | left_out,
+    )
+
+
+def _with_unique_ids(samples: list[Sample], root: Path) -> list[Sample]:
+    """Images of one name that come together from two splits are known by their paths."""
+    by_id = defaultdict(list)
+    for sample in samples:
+        by_id[sample.split, sample.id].append(sample)
+    return [
+        s if len(by_id[s.split, s.id]) == 1 else replace(s, id=files.below(s.image, root)) for s in samples
+    ]
+
+
+def parted_groups(samples: Sequence[Sample]) -> list[Problem]:
+    first: dict[str, Sample] = {}
+    parted: dict[str, Problem] = {}
+    for sample in samples:
+        if sample.group and (other := first.setdefault(sample.group, sample)).split != sample.split:
+            cause = f"it is in {sample.split}, and others of its group {sample.group!r} are in {other.split}."
+            parted.setdefault(
+                sample.group, PartedGroup(sample.image, cause, "put the whole group in one split.")
+            )
+    return list(parted.values())

@@ -1,0 +1,54 @@
+"""CSV files as spreadsheets save them."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Mapping, Set
+from pathlib import Path
+
+from scenelab.models.errors import InputError
+from scenelab.pipeline.formats.tree import files
+
+Row = tuple[str, dict[str, str]]
+"""The line, for messages, and its cells by their columns' keys."""
+
+
+def read_rows(
+    path: Path, columns: Mapping[str, str], is_header: Callable[[Set[str]], bool]
+) -> list[Row] | None:
+    """`columns` has a regular expression for each key. Without a header of enough keys it returns None.
+
+    A spreadsheet separates by comma, semicolon or tab. The header shows which, and where the table starts.
+    """
+    text = files.read_text(path)
+    for delimiter in ",;\t":
+        reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+        try:
+            rows = [[cell.strip() for cell in row] for row in reader]
+        except csv.Error as error:
+            raise InputError(path, f"not a CSV file ({error}).", "save it again as CSV.") from error
+        for number, header in enumerate(rows[:50]):
+            places = {
+                key: place
+                for place, cell in enumerate(header)
+                for key, pattern in columns.items()
+                if re.fullmatch(pattern, cell, re.IGNORECASE)
+            }
+            if is_header(places.keys()):
+                return [
+                    (delimiter.join(row), {key: "".join(row[at : at + 1]) for key, at in places.items()})
+                    for row in rows[number + 1 :]
+                    if any(row) and row != header
+                ]
+    return None
+
+
+def pairing_rows(path: Path) -> list[Row] | None:
+    """Of a table with the columns `photo` and `mask`, and perhaps `split` and `group`."""
+    columns = {
+        "photo": "(photo|image|img)s?([ _]?(path|file|filename|name))?",
+        "mask": "(mask|label)s?([ _]?(path|file|filename))?",
+        "split": "split",
+        "group": "group",
+    }
+    return read_rows(path, columns, lambda keys: keys >= {"photo", "mask"})

@@ -1,0 +1,118 @@
+"""Files in folders of any shape, where the words in a path tell role and split."""
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+from scenelab.pipeline.formats.problems import Assumption, Problem, SameName
+from scenelab.pipeline.formats.tree import files
+from scenelab.pipeline.formats.tree.pairing import Named, pair
+from scenelab.pipeline.formats.tree.splits import (
+    LABEL_WORD,
+    SPLIT_WORDS,
+    FolderSplit,
+    folder_splits,
+    split_in,
+    tells_role,
+    words,
+)
+
+
+@dataclass(frozen=True)
+class Tree:
+    """The files below their deepest common folder, whose own name says nothing about any of them."""
+
+    base: Path
+    paths: list[Path]
+
+    @classmethod
+    def of(cls, paths: list[Path]) -> "Tree":
+        return cls(Path(os.path.commonpath({path.parent for path in paths})) if paths else Path(), paths)
+
+    def _folders(self, path: Path) -> tuple[str, ...]:
+        return path.parts[len(self.base.parts) : -1]
+
+    @cached_property
+    def _splits(self) -> dict[tuple[str, ...], FolderSplit]:
+        return folder_splits(dict.fromkeys(map(self._folders, self.paths)))
+
+    def in_label_folder(self, path: Path) -> bool:
+        for folder in map(_words, reversed(self._folders(path))):
+            if any(map(tells_role, folder)):
+                return any(map(LABEL_WORD.fullmatch, folder))
+        return False
+
+    def id(self, path: Path, with_folders: bool, among: set[str] | None = None) -> str:
+        """SPLIT/NAME, with the rest of the folders' names between the two, or with those `among` these."""
+        found = self._splits.get(folders := self._folders(path))
+        is_a_place = bool(found and not found.is_taken and found.split != "train")
+        rest = [
+            _rest(name, is_a_place) for name in folders if with_folders and (among is None or name in among)
+        ]
+        split = found.split if found and found.is_taken else "train"
+        return files.plain_text("/".join([split, *filter(None, rest), path.stem]))
+
+    def named(self, is_label: Callable[[Path], bool]) -> tuple[Named, Named]:
+        """Images and labels. Their ids have all folders, or none, or those that both sides have."""
+        sides: tuple[list[Path], list[Path]] = [], []
+        for path in self.paths:
+            sides[is_label(path)].append(path)
+        images, labels = ({name for path in side for name in self._folders(path)} for side in sides)
+        attempts = []
+        for options in ((True, None), (False, None), (True, images & labels)):
+            named = tuple([(self.id(path, *options), path) for path in side] for side in sides)
+            pairs, problems = pair(*named)
+            attempts.append((len(pairs), named))
+            if pairs and (len(attempts) == 1 or not any(isinstance(p, SameName) for p in problems)):
+                break
+        first, second = max(attempts, key=lambda attempt: attempt[0])[1]
+        return first, second
+
+    def splits(self, images: Sequence[Path]) -> tuple[list[tuple[str, str]], list[Problem]]:
+        """Each image's split and what gave it, with the names that may or may not be splits."""
+        found = [self._splits.get(self._folders(path)) for path in images]
+        doubts: list[Problem] = [
+            _doubt(self.base / own.folder, own)
+            for own in dict.fromkeys(filter(None, found))
+            if not own.is_sure and own.split != "train"
+        ]
+        if any(own and own.is_taken for own in found):
+            return [
+                (f.split, f"the folder {f.folder}") if f and f.is_taken else ("train", "") for f in found
+            ], doubts
+        by_name = [own.split if (own := split_in(path.stem)) else "" for path in images]
+        if all(by_name) and "train" in by_name and len(set(by_name)) > 1:
+            return [(split, "a word in the files' names") for split in by_name], doubts
+        for split in ("val", "test"):
+            if 1 < by_name.count(split) < len(images):
+                cause = f"the names of {by_name.count(split)} images speak of {split}, and they are in train."
+                fix = f'if they are a split, write `splits: {{{split}: "*{split}*"}}` in dataset.yaml.'
+                doubts.append(Assumption(images[by_name.index(split)], cause, fix))
+        return [("train", "")] * len(images), doubts
+
+
+def _doubt(folder: Path, found: FolderSplit) -> Assumption:
+    taken, other = (found.split, "train") if found.is_taken else ("train", found.split)
+    return Assumption(
+        folder,
+        f"its name may mean the split {found.split}, or a place. Its images are in {taken}.",
+        f'to put them in {other}, write `splits: {{{other}: "{folder.name}"}}` in dataset.yaml.',
+    )
+
+
+@lru_cache(4096)
+def _words(folder: str) -> list[str]:
+    return words(re.sub("(?i)annot$", "_annot", folder))
+
+
+@lru_cache(4096)
+def _rest(folder: str, is_a_place: bool) -> str:
+    return "_".join(w for w in _words(folder) if not tells_role(w) and (is_a_place or w not in SPLIT_WORDS))
+
+
+def split_and_name(id: str) -> tuple[str, str]:
+    split, _, name = id.partition("/")
+    return split, name

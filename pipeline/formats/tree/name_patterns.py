@@ -1,0 +1,112 @@
+"""Patterns in files' names, inferred from a whole folder: `tile_{id}` goes with `mask_{id}`."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+MOST_TOKENS = 8  # in a prefix, or in a suffix
+VOTERS, MOST_PATTERNS = 60, 6
+MOST_SHARING = 12  # a part of more images' names than this, such as `tile`, is nobody's id
+
+
+class Affixes(NamedTuple):
+    prefix: str
+    suffix: str
+
+    def __str__(self) -> str:
+        return f"{self.prefix}{{id}}{self.suffix}"
+
+    def core(self, name: str) -> str | None:
+        fits = name.startswith(self.prefix) and name.endswith(self.suffix)
+        return name[len(self.prefix) : len(name) - len(self.suffix)] or None if fits else None
+
+
+def cuts(name: str) -> Iterator[tuple[str, Affixes]]:
+    """Each way to cut an id out of a name, between its runs of letters and of digits."""
+    tokens = re.findall(r"\d+|[^\W\d_]+|.", name, re.DOTALL)
+    edges = [0, *accumulate(map(len, tokens))]
+    for start in edges[:-1][: MOST_TOKENS + 1]:
+        for end in edges[-MOST_TOKENS - 1 :]:
+            if start < end and name[start].isalnum() and name[end - 1].isalnum():
+                yield name[start:end], Affixes(name[:start], name[end:])
+
+
+def shared_pattern(image: str, label: str) -> tuple[Affixes, Affixes] | None:
+    """Around the longest part that two names share, which holds a digit if any such part does."""
+    own = {_number_blind(core): affixes for core, affixes in reversed(list(cuts(image)))}
+    shared = [(core, affixes) for core, affixes in cuts(label) if _number_blind(core) in own]
+    if not shared:
+        return None
+    core, affixes = max(shared, key=lambda cut: (any(map(str.isdigit, cut[0])), len(cut[0])))
+    return own[_number_blind(core)], affixes
+
+
+def match_names(images: Sequence[str], labels: Sequence[str]) -> list[tuple[int, int]]:
+    """The places of partners. A name may start with folders, which must be the same in both."""
+    sides = [
+        {place: id.casefold().rpartition("/")[::2] for place, id in enumerate(side)}
+        for side in (images, labels)
+    ]
+    matches: list[tuple[int, int]] = []
+    for _ in range(MOST_PATTERNS):
+        ranked = sorted(
+            ((_matches(sides, pattern), pattern) for pattern in _likely_patterns(*sides)),
+            key=lambda entry: (-len(entry[0]), len(str(entry[1]))),
+        )
+        if not ranked or len(best := ranked[0][0]) < min(2, max(len(images), len(labels))) or not best:
+            break
+        if any(_rival(best, other) for other, _ in ranked[1:]):
+            break
+        matches += best.items()
+        for image, label in best.items():
+            del sides[0][image], sides[1][label]
+    return matches
+
+
+Side = dict[int, tuple[str, str]]
+"""Each file's folder and name."""
+
+
+def _likely_patterns(images: Side, labels: Side) -> list[tuple[Affixes, Affixes]]:
+    """Some labels vote, each for the patterns that would give it an image."""
+    voters = list(labels.values())[:: max(1, len(labels) // VOTERS)]
+    wanted = {(folder, _number_blind(core)) for folder, name in voters for core, _ in cuts(name)}
+    folders, by_core = {folder for folder, _ in voters}, defaultdict(list)
+    for folder, name in images.values():
+        for core, affixes in cuts(name) if folder in folders else ():
+            if (key := (folder, _number_blind(core))) in wanted:
+                by_core[key].append(affixes)
+    votes = Counter(
+        (theirs, affixes)
+        for folder, name in voters
+        for core, affixes in cuts(name)
+        if len(sharing := by_core[folder, _number_blind(core)]) <= MOST_SHARING
+        for theirs in sharing
+    )
+    return [pattern for pattern, _ in votes.most_common(20)]
+
+
+def _matches(sides: list[Side], pattern: tuple[Affixes, Affixes]) -> dict[int, int]:
+    by_id: list[dict[tuple[str, str], list[int]]] = [defaultdict(list), defaultdict(list)]
+    images, labels = by_id
+    for side, affixes, found in zip(sides, pattern, by_id, strict=True):
+        for place, (folder, name) in side.items():
+            if core := affixes.core(name):
+                found[folder, _number_blind(core)].append(place)
+    return {own[0]: labels[id][0] for id, own in images.items() if len(own) == len(labels[id]) == 1}
+
+
+def _rival(best: dict[int, int], other: dict[int, int]) -> bool:
+    """Whether `other` gives many of the same files other partners, so that the names do not decide."""
+    labels = set(best.values())
+    disputed = sum(
+        best.get(image) != label and (image in best or label in labels) for image, label in other.items()
+    )
+    return disputed > len(best) / 2
+
+
+def _number_blind(core: str) -> str:
+    """`007` is `7`."""
+    return re.sub(r"(?<!\d)0+(?=\d)", "", core.casefold())

@@ -1,0 +1,46 @@
+"""The patterns of dataset.yaml, such as `{split}/rgb/{id}.tif`."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from scenelab.models.errors import InputError
+
+_PART = re.compile(r"(\{[A-Za-z]\w*\}|\*\*/|\*)", re.ASCII)
+
+
+class PathPattern:
+    """`{name}` and `*` stand for any part of one name, and `**/` for any folders. Letter case is ignored."""
+
+    def __init__(self, text: str, origin: Path, classes: Sequence[str] = ()) -> None:
+        """`classes` are what `{class}` may stand for, if they are known."""
+        self.text, parts = text, _PART.split(text)
+        self.names = list(dict.fromkeys(part[1:-1] for part in parts[1::2] if part[0] == "{"))
+        if set("{}") & set("".join(parts[::2])) or not set(self.names) - {"split", "class"}:
+            fix = 'write the part that a photo and its mask share as {id}: "images/{id}.png".'
+            raise InputError(
+                origin, f"the pattern {text} has no {{id}}, or a brace without its partner.", fix
+            )
+        self._expressions = [
+            re.compile(_expression(parts, anything, classes), re.IGNORECASE)
+            for anything in ("[^/]+?", "[^/]+")
+        ]
+
+    def readings(self, path: str) -> Iterator[dict[str, str]]:
+        """`a_b_c` fits `{id}_{class}` in two ways. The one with the shorter first part comes first."""
+        return (match.groupdict() for own in self._expressions if (match := own.fullmatch(path)))
+
+
+def _expression(parts: list[str], anything: str, classes: Sequence[str]) -> str:
+    pieces = []
+    for place, part in enumerate(parts):
+        if place % 2 == 0:
+            pieces.append(re.escape(part))
+        elif part[0] == "*":
+            pieces.append("[^/]*" if part == "*" else "(?:[^/]+/)*")
+        elif part in parts[1:place:2]:
+            pieces.append(f"(?P={part[1:-1]})")
+        else:
+            is_listed = part == "{class}" and classes
+            pieces.append(f"(?P<{part[1:-1]}>{'|'.join(map(re.escape, classes)) if is_listed else anything})")
+    return "".join(pieces)
