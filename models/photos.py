@@ -93,7 +93,7 @@ def photo_doubts(raster: Raster, levels: Levels | None) -> list[str]:
 def unused_bands(raster: Raster) -> str | None:
     """What `to_rgb` leaves out. An alpha band that is opaque everywhere holds nothing."""
     further, content = raster.further, raster.content
-    if further is None or (further.shape[2] == 1 and further.min() == further.max() > 0):
+    if further is None or (raster.has_alpha and further.min() == further.max() > 0):
         return None
     is_grey = content.ndim == 2 if isinstance(content, np.ndarray) else content.mode in ("L", "LA", "1")
     used, read = (1, "first is read, as grey") if is_grey else (3, "first three are read, as RGB")
@@ -128,9 +128,10 @@ def _brightness(raster: Raster) -> np.ndarray:
 
 def _is_measured(values: np.ndarray, raster: Raster) -> np.ndarray:
     """The rest is shown as black."""
-    if values.dtype.kind == "u":
-        return values != (raster.no_data or -1)
-    return (np.abs(values) < np.float64(1e30)) & ~np.isin(values, [*USUAL_NO_DATA, raster.no_data or np.nan])
+    stated = np.nan if raster.no_data is None else raster.no_data
+    if values.dtype.kind in "ub":
+        return values != stated
+    return (np.abs(values) < np.float64(1e30)) & ~np.isin(values, [*USUAL_NO_DATA, stated])
 
 
 def _deep_range(values: np.ndarray, levels: Levels) -> Range:

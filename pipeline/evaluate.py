@@ -10,6 +10,7 @@ from pathlib import Path
 from pydantic import Field
 
 from scenelab.models.errors import InputError
+from scenelab.models.levels import range_text
 from scenelab.models.model import Model
 from scenelab.models.views import SINGLE_PASS, Views
 from scenelab.models.waiting import waiting
@@ -79,6 +80,11 @@ def evaluate(
     images = images.seen_with(card.levels).relabelled(
         model_indices(dataset.manifest.classes, card.classes, dataset.name, ignore_unknown)
     )
+    if (own := dataset.manifest.levels) and own.deep and own.deep != (card.levels and card.levels.deep):
+        log.warning(
+            "The photos' levels, %s, are not those of the model's training, and are scaled as those were",
+            range_text(own.deep),
+        )
     if card.dataset_version == version and split in card.recipe["data"]["train_splits"]:
         log.warning("The model was trained on %s, so these figures flatter it", split)
 

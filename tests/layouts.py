@@ -14,7 +14,9 @@ SIZE = (12, 16)
 
 def save(root, name, content, **options):
     (root / name).parent.mkdir(parents=True, exist_ok=True)
-    if isinstance(content, str):
+    if isinstance(content, bytes):
+        (root / name).write_bytes(content)
+    elif isinstance(content, str):
         (root / name).write_text(content, encoding="utf-8", newline="")
     else:
         (content if isinstance(content, Image.Image) else Image.fromarray(content)).save(
@@ -150,7 +152,41 @@ def coco_panoptic(root, maps):
     return NAMES
 
 
+def numbered(root, maps):
+    """Names that share only a part."""
+    write_pairs(root, maps, "img/{}.png", "mask/{}_manual1.png")
+    save(root, "id2label.json", json.dumps(dict(enumerate(NAMES))))
+    save(root, "dataset.yaml", "void: 255")
+    return NAMES
+
+
+def patterns(root, maps):
+    write_pairs(root, maps, "train/rgb/{}.tif", "x/{}_seg.png")
+    lines = 'photos: "{split}/rgb/{id}.tif"\nmasks: "x/{id}_seg.png"\nvoid: 255\n'
+    save(root, "dataset.yaml", f"{lines}classes: {json.dumps(NAMES)}")
+    return NAMES
+
+
+def binary_masks(root, maps):
+    for index, name in ((1, "b"), (2, "c_d"), (255, "unsure")):
+        write_pairs(root, maps, "{}.jpg", f"{{}}_{name}.png", lambda labels, index=index: labels == index)
+    lines = 'photos: "{id}.jpg"\nmasks: "{id}_{class}.png"\nclasses: [a, b, c_d, unsure]\nvoid: unsure'
+    save(root, "dataset.yaml", lines)
+    return ["a", "b", "c_d"]
+
+
+def table(root, maps):
+    write_pairs(root, maps, "{}.jpg", "x/{}-7.png")
+    save(root, "pairs.csv", "\n".join(["mask,photo", *(f"x/{name}-7.png,{name}.jpg" for name in maps)]))
+    save(root, "dataset.yaml", f"table: pairs.csv\nclasses: {json.dumps(NAMES)}\nvoid: 255")
+    return NAMES
+
+
 MASK_LAYOUTS = [
+    numbered,
+    patterns,
+    binary_masks,
+    table,
     folder,
     flat,
     kaggle,

@@ -122,9 +122,12 @@ class Images:
         return other
 
     def seen_with(self, levels: Levels | None) -> "Images":
-        """The same images, with deep photos in the range on which a model was trained, if it has one."""
-        other = copy(self)
-        other.levels = levels if levels and levels.deep else self.levels
+        """The same images, with deep photos scaled as a model of these `levels` scales them."""
+        other, own = copy(self), self.levels and self.levels.deep
+        if levels and (levels.deep or own):
+            other.levels = levels
+        elif own:  # a model that stores no levels takes white for 1, 255 or 65535
+            other.levels = Levels(deep=own if own in ((0, 1), (0, 255)) else (0, 65535))
         return other
 
     def stored_bytes(self) -> int:

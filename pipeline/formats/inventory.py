@@ -1,5 +1,6 @@
 """What became of every file of a source."""
 
+import os
 import re
 from collections import Counter, defaultdict
 from contextlib import suppress
@@ -18,7 +19,7 @@ from scenelab.pipeline.formats.tree import files
 from scenelab.pipeline.formats.tree.folders import Tree
 from scenelab.pipeline.formats.tree.name_patterns import shared_pattern
 from scenelab.pipeline.formats.tree.pairing import MASK_AFFIX
-from scenelab.pipeline.formats.tree.split_lists import Finder, listed_entries
+from scenelab.pipeline.formats.tree.split_lists import LARGEST_LIST, LINES, Finder, list_lines, listed_entries
 from scenelab.pipeline.formats.tree.splits import split_in
 
 PAIRS_LOOKED_AT = 100
@@ -152,10 +153,25 @@ class _Judge:
             path.stem.lower() in ("data", "config", "dataset") and path in class_files(path.parent)
         ):
             return "a class table"
-        names_a_split = split_in(path.stem) or re.search(r"split|fold(?!er)", path.name, re.IGNORECASE)
-        with suppress(InputError):
-            return "a split list" if names_a_split or listed_entries(path) else None
-        return None
+        if suffix in LINES:
+            return "a split list" if self._lists_some_images(path) else None
+        is_split = split_in(path.stem) or re.search(r"split|fold(?!er)", path.name, re.IGNORECASE)
+        return "a split list" if is_split else None
+
+    def _lists_some_images(self, path: Path) -> bool:
+        """A list of all of them says nothing."""
+        try:
+            if listed_entries(path):
+                return True
+            lines = list_lines(path) if os.path.isfile(path) and path.stat().st_size < LARGEST_LIST else []
+        except InputError:
+            return split_in(path.stem) is not None
+        is_known = [bool(self._finder.find(line, path)) for line in lines[:20]]
+        is_about_splits = split_in(path.stem) or re.search(
+            "split|fold", "".join([path.name, *lines[:1]]), re.I
+        )
+        is_partial = len(lines) < len(self.listing.samples)
+        return sum(is_known) > len(is_known) / 2 and bool(is_partial or is_about_splits)
 
 
 def _pairing(listing: Listing) -> list[str]:

@@ -71,9 +71,9 @@ def list_source(
         layout.list_samples(root, Reading(parallel, description, selection)), description, layout.has_masks
     )
     unpaired = [p for p in listing.problems if isinstance(p, Unpaired | SameName)]
-    if format == "masks" and len(unpaired) > len(listing.samples) and (fix := proposal(source)):
+    if format == "masks" and len(unpaired) >= max(len(listing.samples), 4) and (fix := proposal(source)):
         cause = (
-            f"most of its files find no partner (pairs: {len(listing.samples)}, files left: {len(unpaired)})."
+            f"many of its files find no partner (pairs: {len(listing.samples)}, files left: {len(unpaired)})."
         )
         listing.problems.insert(0, NoLayout(source, cause, fix))
     if not listing.samples and not listing.problems:

@@ -112,6 +112,10 @@ class Turned(Doubt):
     KIND = "EXIF turns that may part photo and label"
 
 
+class UnclearSplit(Doubt):
+    KIND = "names that may mean a split"
+
+
 class TwoReadings(Doubt):
     KIND = "labels with two readings"
 

@@ -1,4 +1,4 @@
-"""Samples' splits, where dataset.yaml or list files state them."""
+"""Samples' splits, as their folders, list files or dataset.yaml give them."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,8 +9,9 @@ from pathlib import Path
 from scenelab.models.errors import InputError
 from scenelab.pipeline.formats.base import SPLIT_LIST, Listing, Sample
 from scenelab.pipeline.formats.description import Description
-from scenelab.pipeline.formats.problems import Assumption, PartedGroup, Problem, Unpaired
+from scenelab.pipeline.formats.problems import Assumption, PartedGroup, Problem, UnclearSplit, Unpaired
 from scenelab.pipeline.formats.tree import files
+from scenelab.pipeline.formats.tree.folders import Tree
 from scenelab.pipeline.formats.tree.split_lists import Entry, Finder, list_lines, listed_entries
 from scenelab.pipeline.formats.tree.splits import named_split, words
 
@@ -54,13 +55,16 @@ def _repeats_others(path: Path) -> bool:
     return is_union or (path.suffix.lower() == ".txt" and not named_split(path.stem))
 
 
-def found_lists(paths: Sequence[Path]) -> dict[Path, list[Entry]]:
-    return {path: entries for path in paths if (entries := listed_entries(path))}
+def with_folder_splits(tree: Tree, samples: Sequence[Sample]) -> tuple[list[Sample], list[Problem]]:
+    """Each in the split that its path names."""
+    splits, doubts = tree.splits([sample.image for sample in samples])
+    pairs = zip(samples, splits, strict=True)
+    return [replace(s, split=split, origin=origin or s.origin) for s, (split, origin) in pairs], doubts
 
 
 def with_found_lists(listing: Listing, root: Path, unused: Sequence[Path]) -> Listing:
     """A list of which no line names an image is about something else, unless it names pictures."""
-    if not (lists := found_lists(unused)):
+    if not (lists := {path: entries for path in unused if (entries := listed_entries(path))}):
         return listing
     finder = finder_of(listing, root)
     lists = {
@@ -130,10 +134,13 @@ def _with_lists(
             f"images that no split list names are left out (images: {len(listing.samples) - len(samples)})."
         )
         problems.append(Assumption(next(iter(left_out)), cause, "add them to a list, if they belong."))
+    images = [listing.samples[place].image for place in stated]
+    settled = {str(path) for path in {*images, *(folder for image in images for folder in image.parents)}}
+    kept = [p for p in listing.problems if not (isinstance(p, UnclearSplit) and p.subject in settled)]
     return replace(
         listing,
         samples=_with_unique_ids(samples, root),
-        problems=[*listing.problems, *(problem for _, problem in missing), *problems],
+        problems=[*kept, *(problem for _, problem in missing), *problems],
         other_files=listing.other_files | dict.fromkeys(lists, SPLIT_LIST),
         set_aside=listing.set_aside | left_out,
     )

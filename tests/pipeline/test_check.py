@@ -51,7 +51,9 @@ def test_every_planted_fault_is_found_in_one_pass(workspace, tmp_path):
         "the same image in two splits": 1,
     }
     page = Path(result.page).read_text(encoding="utf-8")
-    assert page.count("<img") == page.count('src="data:') == sum(result.splits.values()) == 3
+    assert (
+        page.count("<img") == page.count('src="data:') == sum(result.splits.values()) + 1 == 4
+    )  # with the twins
     assert "<script>" not in page
 
 

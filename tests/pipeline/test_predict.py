@@ -8,9 +8,12 @@ import numpy as np
 import pytest
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
+from readings import planar
 from untrained import make_model, make_photo
 
 from scenelab.models import InputError, Views
+from scenelab.models.levels import Levels
+from scenelab.models.model import ModelCard
 from scenelab.pipeline import load_model
 from scenelab.pipeline.data.prediction_files import NOTE
 from scenelab.pipeline.predict import predict
@@ -149,3 +152,21 @@ def test_addresses_that_differ_in_their_query_are_different_photos(label, tmp_pa
         result = label(*(f"http://127.0.0.1:{server.server_port}/photo.jpg?id={n}" for n in "12"))
         server.shutdown()
     assert [Image.open(path).height for path in result.outputs.values()] == [30, 31]
+
+
+def test_a_model_scales_deep_photos_by_its_own_range_and_warns_of_others(label, tmp_path, caplog):
+    photo = np.asarray(make_photo(30, 40))
+    twelve_bits = (photo * (4095 / 255)).round().astype(np.uint16)
+    (tmp_path / "a.tif").write_bytes(planar(twelve_bits, photometric="rgb"))
+    (tmp_path / "b.tif").write_bytes(planar(photo * np.uint16(257), photometric="rgb"))
+    assert ["a.tif" in warning for warning in label("a.tif", "b.tif").warnings] == [True]
+    assert "nearly black" in caplog.text
+
+    model = make_model()
+    model.card = ModelCard(**dict(model.card) | {"levels": Levels(deep=(0, 4095))})
+    model.save(tmp_path / "model")
+    assert ["b.tif" in warning for warning in label("a.tif", "b.tif").warnings] == [True]
+    loaded = load_model("model")
+    assert (loaded.card.format_version, make_model().card.format_version) == (2, 1)
+    for labels in (Image.open("out/a.png"), loaded.predict("a.tif"), loaded.predict(twelve_bits)):
+        assert np.array_equal(labels, model.predict(photo))

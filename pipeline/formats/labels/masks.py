@@ -127,9 +127,9 @@ def _readings(path: Path, mask: Mask, legend: Legend) -> list[np.ndarray]:
     """The values that the values may have had before the file was saved, the likeliest first."""
     stored, greys = mask.stored, mask.greys()
     if stored is None:
-        return [] if greys is None or legend.colours else [greys]
+        return [] if greys is None or legend.stated == "colours" else [greys]
     if mask.mode == "P":  # an optimiser may store a grey picture with a palette
-        return [stored] if greys is None else [stored, greys]
+        return [stored] if greys is None or (len(greys) > 1 and not np.ptp(greys)) else [stored, greys]
     if mask.mode == "1" and legend.values.get(255, VOID) == VOID and 1 in legend.values:
         if len(legend.classes) > 2 and stored.any():
             raise AmbiguousMask(

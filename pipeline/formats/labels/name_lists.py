@@ -26,7 +26,7 @@ def read_names(path: Path) -> dict[MaskValue, str]:
     """Each value's class. Names that come without values are numbered from 0."""
     suffix = path.suffix.lower()
     names = _from_lines(path) if suffix == ".txt" else _from_structure(structured_names(path), path)
-    names = {value: name for value, name in names.items() if name != IGNORE}
+    names = {value: name.encode(errors="replace").decode() for value, name in names.items() if name != IGNORE}
     if not names:
         raise InputError(path, "it names no class.", "list the class names in it.")
     return names

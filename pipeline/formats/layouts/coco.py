@@ -18,6 +18,7 @@ from scenelab.pipeline.formats.description import Description
 from scenelab.pipeline.formats.labels.legend import after_background
 from scenelab.pipeline.formats.labels.polygons import BACKGROUND, Outline, draw_instances, read_panoptic
 from scenelab.pipeline.formats.problems import Assumption, Unpaired
+from scenelab.pipeline.formats.splitting import with_folder_splits
 from scenelab.pipeline.formats.tree import files
 from scenelab.pipeline.formats.tree.coco_files import (
     annotation_files,
@@ -26,6 +27,7 @@ from scenelab.pipeline.formats.tree.coco_files import (
     pictures_by_name,
     split_files,
 )
+from scenelab.pipeline.formats.tree.folders import Tree
 from scenelab.pipeline.formats.tree.json_files import read_json
 
 Id = int | str
@@ -160,6 +162,9 @@ def _list(root: Path, reading: Reading, kind: str) -> Listing:
         if doubt.subject.endswith(".json")
     }
     aside |= dict.fromkeys(other_tasks(root), "it belongs to another of COCO's tasks")
+    if [split.name for split in splits] == ["train"]:  # one file may list the images of all splits
+        samples, doubts = with_folder_splits(Tree.of([sample.image for sample in samples]), samples)
+        problems += doubts
     return Listing(
         classes,
         samples,
@@ -167,6 +172,7 @@ def _list(root: Path, reading: Reading, kind: str) -> Listing:
         needs_validation=not any(split.is_cocos_own() for split in splits),
         other_files={split.file: ANNOTATION for split in splits},
         set_aside=aside,
+        has_stated_splits=len(splits) > 1,
     )
 
 
@@ -257,6 +263,7 @@ def _format(kind: str, shape: str) -> Format:
         partial(_list, kind=kind),
         has_masks=False,
         selects=True,
+        takes_lists=True,
     )
 
 

@@ -17,8 +17,8 @@ from scenelab.pipeline.formats.base import CLASS_TABLE, Format, Listing, Reading
 from scenelab.pipeline.formats.decoding import decoding, photo_shape, too_large
 from scenelab.pipeline.formats.labels.legend import after_background, is_background
 from scenelab.pipeline.formats.labels.name_lists import IGNORE, numbered_names
-from scenelab.pipeline.formats.layouts.loose import placed
 from scenelab.pipeline.formats.problems import BadAnnotation, Problem, SameName, UnknownValue, Unpaired
+from scenelab.pipeline.formats.splitting import with_folder_splits
 from scenelab.pipeline.formats.tree import files
 from scenelab.pipeline.formats.tree.folders import Tree, split_and_name
 from scenelab.pipeline.formats.tree.json_files import has_keys, read_json
@@ -62,7 +62,7 @@ def _summarise(path: Path) -> _Summary | Problem:
         content = _read(path)
     except Problem as problem:
         return problem
-    name = files.plain_text(PureWindowsPath(content.imagePath).name.encode(errors="replace").decode())
+    name = files.plain_text(PureWindowsPath(content.imagePath).name)
     return _Summary({shape.label for shape in content.shapes}, name, bool(content.imageData))
 
 
@@ -173,7 +173,7 @@ def _list(root: Path, reading: Reading) -> Listing:
         )
         for _, path in spare.values()
     ]
-    samples, doubts = placed(tree, samples)
+    samples, doubts = with_folder_splits(tree, samples)
     return Listing(classes, samples, None, problems + doubts, True, dict.fromkeys(lists, CLASS_TABLE))
 
 

@@ -1,14 +1,13 @@
 """Images and their masks in folders of any shape. Names tell which is which, or else the content does."""
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable
 from pathlib import Path
 
 from scenelab.pipeline.formats.base import Format, Listing, Reading, Sample
 from scenelab.pipeline.formats.labels.folder_legends import folder_legends
 from scenelab.pipeline.formats.labels.likeness import likely_masks
-from scenelab.pipeline.formats.problems import Problem
+from scenelab.pipeline.formats.splitting import with_folder_splits
 from scenelab.pipeline.formats.tree import files
 from scenelab.pipeline.formats.tree.folders import Tree, split_and_name
 from scenelab.pipeline.formats.tree.pairing import MASK_AFFIX, Named, pair
@@ -60,7 +59,7 @@ def _list(root: Path, reading: Reading) -> Listing:
     tree, images, masks = _images_and_masks(root)
     pairs, problems = pair(images, masks)
     legends = folder_legends(root, [pair.label for pair in pairs], reading)
-    samples, doubts = placed(
+    samples, doubts = with_folder_splits(
         tree,
         [Sample(*split_and_name(key), image, label, legends.reader(label)) for key, image, label in pairs],
     )
@@ -69,14 +68,6 @@ def _list(root: Path, reading: Reading) -> Listing:
         if _PREVIEW.search(files.below(path, root)):
             listing.set_aside[path] = "it is named as a preview"
     return listing
-
-
-def placed(tree: Tree, samples: Sequence[Sample]) -> tuple[list[Sample], list[Problem]]:
-    """Each in the split that its path names."""
-    splits, doubts = tree.splits([sample.image for sample in samples])
-    return [
-        replace(s, split=split, origin=origin) for s, (split, origin) in zip(samples, splits, strict=True)
-    ], doubts
 
 
 MASKS = Format(

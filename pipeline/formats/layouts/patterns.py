@@ -12,8 +12,8 @@ from scenelab.pipeline.formats.labels.binary_masks import read_binary_masks
 from scenelab.pipeline.formats.labels.folder_legends import folder_legends
 from scenelab.pipeline.formats.labels.legend import Legend, is_background
 from scenelab.pipeline.formats.labels.masks import read_mask
-from scenelab.pipeline.formats.layouts.loose import placed
 from scenelab.pipeline.formats.problems import Assumption, Problem, SameName, Unpaired
+from scenelab.pipeline.formats.splitting import with_folder_splits
 from scenelab.pipeline.formats.tree import files
 from scenelab.pipeline.formats.tree.folders import Tree
 from scenelab.pipeline.formats.tree.path_patterns import PathPattern
@@ -105,7 +105,7 @@ def _list(root: Path, reading: Reading) -> Listing:
         for _, path in masks
     ]
     if "split" not in matches.pattern.names:
-        samples, doubts = placed(Tree.of(list(matches.photos)), samples)
+        samples, doubts = with_folder_splits(Tree.of(list(matches.photos)), samples)
         problems += doubts
     if any(name for masks in layers for name, _ in masks):
         return _from_binary_masks(samples, layers, problems, reading.description)

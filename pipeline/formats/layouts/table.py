@@ -1,6 +1,7 @@
 """A CSV file that dataset.yaml names, with a row for each photo and its mask."""
 
 import os
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
@@ -8,8 +9,10 @@ from scenelab.models.errors import InputError
 from scenelab.pipeline.formats.base import SPLIT_LIST, Format, Listing, Reading, Sample
 from scenelab.pipeline.formats.labels.folder_legends import folder_legends
 from scenelab.pipeline.formats.problems import Problem, SameName, Unpaired
+from scenelab.pipeline.formats.splitting import with_folder_splits
 from scenelab.pipeline.formats.tree import files
 from scenelab.pipeline.formats.tree.csv_files import pairing_rows
+from scenelab.pipeline.formats.tree.folders import Tree
 from scenelab.pipeline.formats.tree.splits import named_split
 
 
@@ -48,10 +51,11 @@ def _list(root: Path, reading: Reading) -> Listing:
         elif found.setdefault(photo, (mask, cells)) != (mask, cells):
             problems.append(SameName(table, f"{cells['photo']} has two rows that differ.", "remove one."))
     legends = folder_legends(root, [mask for mask, _ in found.values()], reading)
+    stems = Counter(photo.with_suffix("") for photo in found)
     samples = [
         Sample(
             (named_split(cells["split"]) or cells["split"].lower()) if has_splits else "train",
-            files.below(photo, root),
+            files.below(photo if stems[photo.with_suffix("")] > 1 else photo.with_suffix(""), root),
             photo,
             mask,
             legends.reader(mask),
@@ -60,6 +64,9 @@ def _list(root: Path, reading: Reading) -> Listing:
         )
         for photo, (mask, cells) in found.items()
     ]
+    if not has_splits:
+        samples, doubts = with_folder_splits(Tree.of(list(found)), samples)
+        problems += doubts
     listing = legends.with_samples(samples, problems, needs_validation=True)
     listing.other_files[table] = SPLIT_LIST
     return replace(listing, has_stated_splits=has_splits)

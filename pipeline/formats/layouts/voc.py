@@ -11,8 +11,9 @@ from scenelab.pipeline.formats.description import MaskValue
 from scenelab.pipeline.formats.labels.folder_legends import folder_legends
 from scenelab.pipeline.formats.labels.legend import Legend
 from scenelab.pipeline.formats.problems import Unpaired, borrowed_names
-from scenelab.pipeline.formats.splitting import place_by_lists
+from scenelab.pipeline.formats.splitting import place_by_lists, with_folder_splits
 from scenelab.pipeline.formats.tree import files
+from scenelab.pipeline.formats.tree.folders import Tree
 from scenelab.pipeline.formats.tree.pairing import named, pair_labels, without_label
 from scenelab.pipeline.formats.tree.split_lists import Entry, Finder, list_lines
 from scenelab.pipeline.formats.tree.splits import named_split
@@ -127,6 +128,9 @@ def _list(root: Path, reading: Reading) -> Listing:
     ):
         if not folder.name.lower().endswith("aug"):  # which holds further masks, and so deserves a warning
             aside[folder] = f"{masks.name} is read in its place"
+    if not has_lists:
+        samples, unclear = with_folder_splits(Tree.of([sample.image for sample in samples]), samples)
+        doubts += unclear
     listing = legends.with_samples(samples, problems + doubts, needs_validation=True)
     listing.other_files.update(dict.fromkeys(lists, SPLIT_LIST))
     return replace(listing, set_aside=aside, has_stated_splits=has_lists)

@@ -16,8 +16,8 @@ from scenelab.pipeline.formats.description import read_text_yaml
 from scenelab.pipeline.formats.labels.legend import after_background
 from scenelab.pipeline.formats.labels.name_lists import numbered_names
 from scenelab.pipeline.formats.labels.polygons import Outline, draw_instances, fill_through_pixels
-from scenelab.pipeline.formats.layouts.loose import placed
 from scenelab.pipeline.formats.problems import Assumption, BadAnnotation, Problem, UnknownValue, Unpaired
+from scenelab.pipeline.formats.splitting import with_folder_splits
 from scenelab.pipeline.formats.tree import files
 from scenelab.pipeline.formats.tree.folders import Tree, split_and_name
 from scenelab.pipeline.formats.tree.pairing import pair_labels
@@ -200,7 +200,7 @@ def _list(root: Path, reading: Reading) -> Listing:
         else:
             samples.append(sample)
     if not stated.splits:
-        samples, doubts = placed(tree, samples)
+        samples, doubts = with_folder_splits(tree, samples)
         problems += doubts
     if left_out := len(entries) - len(samples):
         problems.append(

@@ -109,7 +109,13 @@ def with_suffix(paths: list[Path], suffix: str) -> list[Path]:
 
 def plain_text(name: str) -> str:
     """One spelling of a file's name, however its system composed accents."""
-    return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
+    if name.isascii():
+        return name
+    try:
+        encoded = os.fsencode(name)
+    except UnicodeEncodeError:  # an escape in a text file may stand for half a character
+        encoded = name.encode(errors="backslashreplace")
+    return unicodedata.normalize("NFC", encoded.decode(errors="backslashreplace"))
 
 
 def read_bytes(path: Path) -> bytes:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
 
-from scenelab.pipeline.formats.problems import Assumption, Problem, SameName
+from scenelab.pipeline.formats.problems import Problem, SameName, UnclearSplit
 from scenelab.pipeline.formats.tree import files
 from scenelab.pipeline.formats.tree.pairing import Named, pair
 from scenelab.pipeline.formats.tree.splits import (
@@ -90,16 +90,17 @@ class Tree:
             if 1 < by_name.count(split) < len(images):
                 cause = f"the names of {by_name.count(split)} images speak of {split}, and they are in train."
                 fix = f'if they are a split, write `splits: {{{split}: "*{split}*"}}` in dataset.yaml.'
-                doubts.append(Assumption(images[by_name.index(split)], cause, fix))
+                doubts.append(UnclearSplit(images[by_name.index(split)], cause, fix))
         return [("train", "")] * len(images), doubts
 
 
-def _doubt(folder: Path, found: FolderSplit) -> Assumption:
-    taken, other = (found.split, "train") if found.is_taken else ("train", found.split)
-    return Assumption(
+def _doubt(folder: Path, found: FolderSplit) -> UnclearSplit:
+    return UnclearSplit(
         folder,
-        f"its name may mean the split {found.split}, or a place. Its images are in {taken}.",
-        f'to put them in {other}, write `splits: {{{other}: "{folder.name}"}}` in dataset.yaml.',
+        f"its name may mean the split {found.split}, or a place. "
+        f"Its images are in {found.split if found.is_taken else 'train'}.",
+        f'in dataset.yaml, write `splits: {{{found.split}: "{folder.name}"}}`, '
+        f'or `splits: {{train: "{folder.name}"}}`.',
     )
 
 

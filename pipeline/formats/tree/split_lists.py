@@ -16,8 +16,8 @@ from scenelab.pipeline.formats.tree.splits import named_split, split_in
 SPLIT_COLUMN = "split|(sub)?set|partition|phase"
 _NAME_COLUMN = r"(image|img|photo|file)[ _]?(name|path|id|file)?s?|name|path|id"
 _HEADER = re.compile(rf'"?({_NAME_COLUMN})"?([\t,;][a-z_\t,; "]*)?', re.IGNORECASE)
-_LINES = {".txt", ".lst", ".list", ".csv", ".tsv"}
-_LARGEST_JSON = 50 << 20
+LINES = {".txt", ".lst", ".list", ".csv", ".tsv"}
+LARGEST_LIST = 500 << 20  # bytes
 
 
 class Entry(NamedTuple):
@@ -26,14 +26,16 @@ class Entry(NamedTuple):
 
 
 def listed_entries(path: Path) -> list[Entry]:
-    """None unless the file is a split list, by its name or by its content."""
+    """Empty unless the file is a split list, by its name or by its content."""
     suffix, split = path.suffix.lower(), named_split(path.stem)
+    if suffix not in (*LINES, ".json") or not path.is_file() or path.stat().st_size > LARGEST_LIST:
+        return []
     if suffix in (".csv", ".tsv") and (rows := _rows_with_splits(path)):
         return rows
-    if suffix in _LINES and split:
+    if suffix in LINES and split:
         return [Entry(split, line) for line in list_lines(path)]
     is_candidate = re.search("split|fold|partition", path.stem, re.IGNORECASE) or split_in(path.stem)
-    if suffix == ".json" and is_candidate and path.is_file() and path.stat().st_size < _LARGEST_JSON:
+    if suffix == ".json" and is_candidate:
         with suppress(ValueError, RecursionError, InputError):
             return list(_json_entries(json.loads(files.read_text(path)), split))
     return []
@@ -87,7 +89,7 @@ class Finder:
 
     def _by_name(self, name: str) -> dict[int, str]:
         path = PureWindowsPath(name)
-        whole = files.plain_text(path.as_posix().encode(errors="replace").decode()).casefold()
+        whole = files.plain_text(path.as_posix()).casefold()
         bare = whole.rpartition(".")[0] if files.is_picture(Path(PurePosixPath(whole).name)) else whole
         for spelling in (whole, bare):
             parts = spelling.split("/")

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from pycocotools import mask as rle
+from readings import warnings_of
 from scenes import listed, stored
 
 from scenelab.models import InputError
@@ -199,3 +200,24 @@ def test_real_instances_have_pycocotools_class_counts(real_data, sample):
             counts[classes.index(coco.cats[entry["category_id"]]["name"])] += visible.sum()
             free &= ~visible
         assert np.bincount(ours.ravel(), minlength=len(classes)).tolist() == [free.sum(), *counts[1:]]
+
+
+def test_a_tools_brush_mask_shows_on_a_larger_polygon_and_cocos_crowd_does_not(tmp_path):
+    objects = [instance(1, run_lengths(box(2, 2, 3, 8)), crowd=1), instance(19, polygon(0, 0, 6, 6))]
+    for split, shown, other in (("default", "person", "single"), ("train2017", "horse", "smaller")):
+        (source := tmp_path / split).mkdir()
+        classes, labels = read(write_coco(source, objects, split=split))
+        assert classes[next(iter(labels.values()))[2, 3]] == shown
+        assert f"`on_top: {other}`" in warnings_of(source)
+        (source / "dataset.yaml").write_text(f"on_top: {other}")
+        assert classes[next(iter(read(source)[1].values()))[2, 3]] != shown
+        assert "iscrowd" not in warnings_of(source)
+
+
+def test_there_is_one_background_and_no_class_for_an_unused_parent(tmp_path):
+    path = write_coco(tmp_path, [instance(1, polygon(0, 0, 2, 2))]) / "annotations/instances_train2017.json"
+    parents = {"damage": "none", "_Background_": "damage", "pothole": "damage", "crack": "crack"}
+    categories = [{"id": i, "name": name, "supercategory": parents[name]} for i, name in enumerate(parents)]
+    path.write_text(json.dumps(json.loads(path.read_text("utf-8-sig")) | {"categories": categories}))
+    classes, labels = read(tmp_path)
+    assert (classes, labels["train/0"].any()) == (["background", "pothole", "crack"], False)

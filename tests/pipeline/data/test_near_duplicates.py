@@ -1,0 +1,68 @@
+import io
+
+import numpy as np
+import pytest
+from PIL import Image, ImageEnhance, ImageOps
+from readings import texture
+
+from scenelab.pipeline.data import near_duplicates
+from scenelab.pipeline.data.near_duplicates import near_pairs, perceptual_hash
+
+
+def recompressed(photo):
+    photo.save(file := io.BytesIO(), "JPEG", quality=30)
+    return Image.open(file)
+
+
+COPIES = {
+    "halved": lambda photo: photo.resize((photo.width // 2, photo.height // 2)),
+    "recompressed": recompressed,
+    "mirrored": ImageOps.mirror,
+    "upside down": ImageOps.flip,
+    "turned": lambda photo: photo.transpose(Image.Transpose.ROTATE_90),
+    "brightened": lambda photo: ImageEnhance.Brightness(photo).enhance(1.3),
+    "the next frame": lambda photo: photo.crop((photo.width // 90, 0, *photo.size)),
+}
+
+
+def pairs_between(first, second):
+    hashes = [perceptual_hash(photo) for photo in (*first, *second)]
+    pairs = near_pairs(hashes, ["train"] * len(first) + ["test"] * len(second))
+    return {(a, b - len(first)) for a, b, _ in pairs.tolist()}
+
+
+@pytest.mark.parametrize("copy", COPIES.values(), ids=COPIES)
+def test_copies_are_found_and_other_photos_are_not(copy):
+    photos = [texture(seed) for seed in range(60)]
+    assert pairs_between(photos[:40], [*map(copy, photos[:10]), *photos[40:]]) == {(n, n) for n in range(10)}
+
+
+@pytest.mark.parametrize("noise", [0, 2, 12])
+def test_plain_tiles_are_no_duplicates(noise):
+    rng, sky = np.random.default_rng(0), np.linspace(120, 200, 64)[:, None] + np.linspace(0, 9, 64)
+    tiles = [Image.fromarray((sky + n + rng.normal(0, noise, sky.shape)).astype(np.uint8)) for n in range(20)]
+    assert pairs_between(tiles[:10], tiles[10:]) == set()
+
+
+@pytest.mark.parametrize("is_one_video", [False, True])
+def test_the_comparisons_grow_with_the_images_and_not_with_their_square(monkeypatch, is_one_video):
+    compared, mates = [], near_duplicates._bucket_mates
+
+    def counting(*arguments):
+        compared[-1] += (found := mates(*arguments)).shape[1]
+        return found
+
+    monkeypatch.setattr(near_duplicates, "_bucket_mates", counting)
+    rng = np.random.default_rng(0)
+    for count in (512, 4096):
+        compared.append(0)
+        bits = rng.random((count, near_duplicates.BITS)) < (0.01 if is_one_video else 0.5)
+        pairs = near_pairs([row.tobytes() for row in np.packbits(bits, axis=1)], ["a", "b"] * (count // 2))
+        assert len(np.unique(pairs[:, :2])) == count * is_one_video
+    assert compared[1] < 9 * compared[0]
+
+
+def test_copies_of_real_frames_are_found(real_data):
+    photos = [Image.open(path) for path in sorted((real_data / "camvid/train").iterdir())[::12]]
+    for name, copy in COPIES.items():
+        assert pairs_between(photos, list(map(copy, photos))) >= {(n, n) for n in range(len(photos))}, name
