@@ -20,7 +20,7 @@ from scenelab.pipeline.formats.tree.folders import Tree
 from scenelab.pipeline.formats.tree.name_patterns import shared_pattern
 from scenelab.pipeline.formats.tree.pairing import MASK_AFFIX
 from scenelab.pipeline.formats.tree.split_lists import LARGEST_LIST, LINES, Finder, list_lines, listed_entries
-from scenelab.pipeline.formats.tree.splits import split_in
+from scenelab.pipeline.formats.tree.splits import named_split, split_in
 
 PAIRS_LOOKED_AT = 100
 
@@ -32,8 +32,8 @@ _CLASS_WORDS = re.compile(
 _FIXES = {
     "a split list": "if it is one, name it in dataset.yaml, as in `splits: {val: lists/val.txt}`.",
     "a class table": "if it is one, give its classes under `classes` in dataset.yaml.",
-    "a mask": "if it belongs, give the patterns `photos` and `masks` in dataset.yaml.",
-    "a photo": "if it belongs, give the patterns `photos` and `masks` in dataset.yaml.",
+    "a mask": "if it belongs, write a pattern that fits it under `masks` in dataset.yaml.",
+    "a photo": "if it belongs, write a pattern that fits it under `photos` in dataset.yaml.",
 }
 
 
@@ -44,7 +44,7 @@ class Inventory:
     unused: dict[Path, str] = field(default_factory=dict)
     """Each with the reason."""
     pairing: list[str] = field(default_factory=list)
-    """The patterns of partners' names, the commonest first."""
+    """The patterns of partners' names that were found, the commonest first."""
     doubts: list[Problem] = field(default_factory=list)
 
 
@@ -69,20 +69,22 @@ def take_inventory(source: Path, paths: list[Path], listing: Listing, descriptio
             continue
         if (reason := judge.harmless_reason(path)) is None and (likeness := judge.likeness(path)):
             reason = f"it looks like {likeness}, and was not read as one"
-            suspects[path.parent if files.is_picture(path) else path, likeness].append(path)
+            suspects[source if likeness in ("a mask", "a photo") else path, likeness].append(path)
         unused[path] = reason or ("the layout has no use for it")
     doubts: list[Problem] = [
         UnusedFile(
             own[0],
             f"it looks like {likeness}, and is not used"
-            + (f" (such files in its folder: {len(own)})." if own[1:] else "."),
+            + (f" (such files: {len(own)})." if own[1:] else "."),
             _FIXES[likeness],
         )
         for (_, likeness), own in suspects.items()
     ]
     counts = Counter(used.values())
     read = {role: counts[role] for role in (PHOTO, MASK, ANNOTATION, CLASS_TABLE, SPLIT_LIST, SETTINGS)}
-    return Inventory(read, unused, _pairing(listing), doubts)
+    return Inventory(
+        read, unused, [] if description.photos or description.table else _pairing(listing), doubts
+    )
 
 
 class _Judge:
@@ -161,15 +163,15 @@ class _Judge:
     def _lists_some_images(self, path: Path) -> bool:
         """A list of all of them says nothing."""
         try:
-            if listed_entries(path):
+            if named_split(path.stem) or listed_entries(path):
                 return True
             lines = list_lines(path) if os.path.isfile(path) and path.stat().st_size < LARGEST_LIST else []
         except InputError:
-            return split_in(path.stem) is not None
+            return split_in(path.stem) is not None or path.suffix.lower() == ".csv"
         is_known = [bool(self._finder.find(line, path)) for line in lines[:20]]
-        is_about_splits = split_in(path.stem) or re.search(
-            "split|fold", "".join([path.name, *lines[:1]]), re.I
-        )
+        is_about_splits = split_in(path.stem) or re.search("split|fold", path.name, re.IGNORECASE)
+        if path.suffix.lower() == ".csv" and is_known:
+            is_about_splits = is_about_splits or re.search("(?i)split|fold", files.read_lines(path)[0])
         is_partial = len(lines) < len(self.listing.samples)
         return sum(is_known) > len(is_known) / 2 and bool(is_partial or is_about_splits)
 

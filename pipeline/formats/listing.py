@@ -27,7 +27,12 @@ from scenelab.pipeline.formats.inventory import Inventory, roles, take_inventory
 from scenelab.pipeline.formats.layouts import FORMATS, STATED, recognise
 from scenelab.pipeline.formats.problems import Assumption, NoLayout, SameName, Unpaired
 from scenelab.pipeline.formats.proposal import proposal
-from scenelab.pipeline.formats.splitting import parted_groups, with_found_lists, with_stated_splits
+from scenelab.pipeline.formats.splitting import (
+    parted_groups,
+    unusual_splits,
+    with_found_lists,
+    with_stated_splits,
+)
 from scenelab.pipeline.formats.tree import files
 from scenelab.pipeline.formats.tree.path_patterns import PathPattern
 
@@ -105,7 +110,9 @@ def list_source(
     paths = files.walk(source, with_litter=True)
     listing = _with_splits(listing, layout, root, paths, description)
     inventory = take_inventory(source, paths, listing, description)
-    listing.problems.extend([*parted_groups(listing.samples), *inventory.doubts])
+    listing.problems.extend(
+        [*parted_groups(listing.samples), *unusual_splits(listing.samples), *inventory.doubts]
+    )
     share = description.validation
     if share is None:
         share = VALIDATION_SHARE if listing.needs_validation else 0

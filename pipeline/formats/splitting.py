@@ -13,7 +13,7 @@ from scenelab.pipeline.formats.problems import Assumption, PartedGroup, Problem,
 from scenelab.pipeline.formats.tree import files
 from scenelab.pipeline.formats.tree.folders import Tree
 from scenelab.pipeline.formats.tree.split_lists import Entry, Finder, list_lines, listed_entries
-from scenelab.pipeline.formats.tree.splits import named_split, words
+from scenelab.pipeline.formats.tree.splits import named_split, split_in, stated_split, words
 
 Placed = dict[int, tuple[str, Path]]
 """By an image's place: its split, and the list that names it."""
@@ -81,7 +81,7 @@ def with_stated_splits(listing: Listing, root: Path, description: Description) -
     stated: dict[int, tuple[str, str]] = {}
     paths = [files.below(sample.image, root).casefold() for sample in listing.samples]
     for name, entries in description.splits.items():
-        split = named_split(name) or name
+        split = stated_split(name)
         for entry in entries:
             spelling = files.plain_text(entry.replace("\\", "/")).removeprefix("./").rstrip("/")
             places = (files.place(folder, *spelling.split("/")) for folder in (description.path.parent, root))
@@ -153,6 +153,20 @@ def _with_unique_ids(samples: list[Sample], root: Path) -> list[Sample]:
         by_id[sample.split, sample.id].append(sample)
     return [
         s if len(by_id[s.split, s.id]) == 1 else replace(s, id=files.below(s.image, root)) for s in samples
+    ]
+
+
+def unusual_splits(samples: Sequence[Sample]) -> list[Problem]:
+    """A mistyped cell or folder makes a split that nothing reads."""
+    firsts = {sample.split: sample for sample in reversed(samples)}
+    return [
+        Assumption(
+            sample.image,
+            f"it is in the split {split!r}, which is neither trained on nor scored unless you name it.",
+            "if it is meant as train, val or test, call it so.",
+        )
+        for split, sample in firsts.items()
+        if split_in(split) is None
     ]
 
 

@@ -9,7 +9,7 @@ from scenelab.pipeline.formats.description import MaskValue, parse_value
 from scenelab.pipeline.formats.labels.legend import Legend
 from scenelab.pipeline.formats.labels.name_lists import read_names, structured_names
 from scenelab.pipeline.formats.tree import files
-from scenelab.pipeline.formats.tree.csv_files import read_rows
+from scenelab.pipeline.formats.tree.csv_files import plain_number, read_rows
 
 _KINDS = (
     r".*class_dict.*\.csv|_?classes\.csv|labelmap\.txt|label_colors\.txt",
@@ -121,6 +121,6 @@ def _csv_entries(path: Path) -> Iterator[Entry]:
 
 
 def _values(cells: dict[str, str]) -> list[MaskValue | None]:
-    numbers = {key: text.removesuffix(".0") or "?" for key, text in cells.items()}
+    numbers = {key: plain_number(text) or "?" for key, text in cells.items()}
     colour = [parse_value(" ".join(numbers[key] for key in "rgb"))] if cells.keys() >= set("rgb") else []
     return colour + ([parse_value(numbers["value"])] if "value" in cells else [])

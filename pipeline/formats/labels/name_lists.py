@@ -18,8 +18,8 @@ _FORMS = [
     re.compile(rf"(?P<name>.+?){_GAP}(?P<value>{_COLOUR})"),
     re.compile(rf"(?P<name>.+?){_GAP}(?P<value>{_NUMBER})"),
 ]
-_HEADER = re.compile(r"(?i)((id|idx|index|value|number|pixel|class|label|name|colou?r|[rgb])\W*_?){2,}")
-_COMMENT = re.compile(r"(^|\s)(#(?![0-9a-fA-F]{6}\b)(?=\D|$)|//).*")
+_HEADER = re.compile(r"(?i)((id|idx|index|value|number|pixel|class|label|name|colou?r|[rgb])([\W_]+|$)){2,}")
+_COMMENT = re.compile(r"(^|\s)#(?![0-9a-fA-F]{6}\b)(?=\D|$).*")
 
 
 def read_names(path: Path) -> dict[MaskValue, str]:
@@ -40,9 +40,9 @@ def _from_lines(path: Path) -> dict[MaskValue, str]:
         found = [match for line in rows if (match := form.fullmatch(line))]
         names = [match["name"].strip().strip("\"'") for match in found]
         # In `zone 1` and `zone 2`, the numbers are part of the names.
-        if len(set(names)) <= max(len(names) / 2, 1) and len(names) != 1:
+        if len(set(names)) < len(names) and not re.search("[:=,;\t]", found[0][0]):
             continue
-        if len(found) == len(rows):
+        if found and len(found) == len(rows):
             return _by_value([(match["value"], name) for match, name in zip(found, names, strict=True)], path)
         if len(found) > max(len(rows) / 2, 1):
             odd = next(line for line in rows if not form.fullmatch(line))

@@ -17,7 +17,7 @@ from scenelab.pipeline.formats.splitting import with_folder_splits
 from scenelab.pipeline.formats.tree import files
 from scenelab.pipeline.formats.tree.folders import Tree
 from scenelab.pipeline.formats.tree.path_patterns import PathPattern
-from scenelab.pipeline.formats.tree.splits import named_split
+from scenelab.pipeline.formats.tree.splits import stated_split
 
 Key = tuple[str, ...]
 """The values of the placeholders that a photo and its masks share."""
@@ -118,7 +118,7 @@ def _sample(photo: Path, mask: Path, values: dict[str, str]) -> Sample:
     """Its reader comes later, when the classes are known."""
     split = values.get("split")
     return Sample(
-        (named_split(split) or split.lower()) if split else "train",
+        stated_split(split) if split else "train",
         "/".join(value for name, value in values.items() if name != "split"),
         photo,
         mask,

@@ -3,30 +3,33 @@
 import os
 from collections import Counter
 from dataclasses import replace
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
 from scenelab.models.errors import InputError
 from scenelab.pipeline.formats.base import SPLIT_LIST, Format, Listing, Reading, Sample
 from scenelab.pipeline.formats.labels.folder_legends import folder_legends
-from scenelab.pipeline.formats.problems import Problem, SameName, Unpaired
+from scenelab.pipeline.formats.problems import Assumption, Problem, SameName, Unpaired
 from scenelab.pipeline.formats.splitting import with_folder_splits
 from scenelab.pipeline.formats.tree import files
-from scenelab.pipeline.formats.tree.csv_files import pairing_rows
+from scenelab.pipeline.formats.tree.csv_files import pairing_rows, plain_number
 from scenelab.pipeline.formats.tree.folders import Tree
-from scenelab.pipeline.formats.tree.splits import named_split
+from scenelab.pipeline.formats.tree.splits import stated_split
 
 
-def _locate(cell: str, folders: list[Path], root: Path) -> Path | None:
-    """From the table's folder or from the source's, and never outside the source."""
-    parts = PureWindowsPath(cell).parts
-    is_absolute = cell.startswith("/")
-    for folder in folders if cell else ():
-        path = Path(os.path.normpath(cell if is_absolute else folder.joinpath(*parts)))
-        if path.is_relative_to(root) and os.path.isfile(
-            path := files.place(root, *path.relative_to(root).parts)
-        ):
-            return path
-    return None
+class _Files:
+    """The source's files, by any spelling of their paths."""
+
+    def __init__(self, root: Path, table: Path) -> None:
+        paths = {files.plain_text(str(path)): path for path in files.walk(root)}
+        self._paths = {text.casefold(): path for text, path in paths.items()} | paths
+        self._starts = table.parent, root
+
+    def find(self, cell: str) -> Path | None:
+        """From the table's folder, or from the source's."""
+        texts = [
+            files.plain_text(os.path.normpath(start / cell.replace("\\", "/"))) for start in self._starts
+        ]
+        return next(filter(None, map(self._paths.get, [*texts, *map(str.casefold, texts)])), None)
 
 
 def _list(root: Path, reading: Reading) -> Listing:
@@ -38,11 +41,14 @@ def _list(root: Path, reading: Reading) -> Listing:
     if (rows := pairing_rows(table)) is None:
         fix = "start it with the line photo,mask,split,group. The last two columns are optional."
         raise InputError(table, "it has no header that names the columns.", fix)
+    if not rows:
+        raise InputError(table, "it has no rows.", "add one for each photo and its mask.")
     found: dict[Path, tuple[Path, dict[str, str]]] = {}
     problems: list[Problem] = []
+    present = _Files(root, table)
     has_splits = any(cells.get("split") for _, cells in rows)
     for line, cells in rows:
-        photo, mask = (_locate(cells[key], [table.parent, root], root) for key in ("photo", "mask"))
+        photo, mask = present.find(cells["photo"]), present.find(cells["mask"])
         if photo is None or mask is None:
             cause = f"the {'mask' if photo else 'photo'} of the row {line!r} is not in the source."
             problems.append(Unpaired(table, cause, "correct the path, which starts at the table's folder."))
@@ -54,16 +60,19 @@ def _list(root: Path, reading: Reading) -> Listing:
     stems = Counter(photo.with_suffix("") for photo in found)
     samples = [
         Sample(
-            (named_split(cells["split"]) or cells["split"].lower()) if has_splits else "train",
+            stated_split(cells["split"]) if has_splits else "train",
             files.below(photo if stems[photo.with_suffix("")] > 1 else photo.with_suffix(""), root),
             photo,
             mask,
             legends.reader(mask),
             origin=f"the column split of {table.name}" * has_splits,
-            group=cells.get("group", "").casefold() or None,
+            group=plain_number(cells.get("group", "")).casefold() or None,
         )
         for photo, (mask, cells) in found.items()
     ]
+    if 0 < (lone := sum(sample.group is None for sample in samples)) < len(samples):
+        cause = f"an image without a group is taken to belong with no other (rows: {lone})."
+        problems.append(Assumption(table, cause, "give every row its group."))
     if not has_splits:
         samples, doubts = with_folder_splits(Tree.of(list(found)), samples)
         problems += doubts

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Callable, Mapping, Set
 from pathlib import Path
 
@@ -52,3 +53,10 @@ def pairing_rows(path: Path) -> list[Row] | None:
         "group": "group",
     }
     return read_rows(path, columns, lambda keys: keys >= {"photo", "mask"})
+
+
+def plain_number(cell: str) -> str:
+    """A spreadsheet may write 12 as 12.0 or 1.2E+01. Any other text stays, in one spelling."""
+    cell = unicodedata.normalize("NFKC", cell)
+    is_number = re.fullmatch(r"\d{1,15}(\.0+|(\.\d+)?[eE]\+\d\d?)", cell)
+    return f"{float(cell):.0f}" if is_number and float(cell).is_integer() else cell

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from scenelab.models.errors import InputError
 from scenelab.pipeline.formats.tree import files
 from scenelab.pipeline.formats.tree.csv_files import read_rows
-from scenelab.pipeline.formats.tree.splits import named_split, split_in
+from scenelab.pipeline.formats.tree.splits import named_split, split_in, stated_split
 
 SPLIT_COLUMN = "split|(sub)?set|partition|phase"
 _NAME_COLUMN = r"(image|img|photo|file)[ _]?(name|path|id|file)?s?|name|path|id"
@@ -43,6 +43,8 @@ def listed_entries(path: Path) -> list[Entry]:
 
 def list_lines(path: Path) -> list[str]:
     """Without comments, and without a header."""
+    if path.suffix.lower() in (".csv", ".tsv") and (rows := read_rows(path, {"name": _NAME_COLUMN}, bool)):
+        return [cells["name"] for _, cells in rows]
     lines = [line for line in files.read_lines(path) if not line.startswith("#") and line.strip(",;")]
     return lines[1:] if lines and _HEADER.fullmatch(lines[0]) else lines
 
@@ -53,7 +55,7 @@ def _rows_with_splits(path: Path) -> list[Entry]:
             read_rows(path, {"split": SPLIT_COLUMN, "name": _NAME_COLUMN}, lambda keys: len(keys) == 2) or []
         )
         if any(named_split(cells["split"]) for _, cells in rows):
-            return [Entry(named_split(c["split"]) or c["split"], c["name"]) for _, c in rows if c["split"]]
+            return [Entry(stated_split(c["split"]), c["name"]) for _, c in rows if c["split"]]
     return []
 
 

@@ -1,6 +1,7 @@
 """What the names of folders and lists say about splits and roles."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Collection
 from functools import lru_cache
@@ -66,6 +67,12 @@ def named_split(name: str) -> str | None:
     """The split, if the name says nothing else."""
     found = split_in(name)
     return found.split if found and not found.rest else None
+
+
+def stated_split(text: str) -> str:
+    """Of a cell or a key, which may also name a split of the user's own."""
+    text = unicodedata.normalize("NFKC", text)
+    return named_split(text) or text.lower()
 
 
 def folder_splits(folders: Collection[tuple[str, ...]]) -> dict[tuple[str, ...], "FolderSplit"]:

@@ -30,6 +30,7 @@ def test_every_file_is_read_or_listed_with_a_reason(workspace, tmp_path):
     ("name", "content", "likeness"),
     [
         ("hard_test_cases.txt", "a", "a split list"),
+        ("test.txt", "", "a split list"),
         ("folds.yaml", "one: [a]", "a split list"),
         ("held_back.txt", "b.jpg", "a split list"),
         ("category_colours.json", "{}", "a class table"),

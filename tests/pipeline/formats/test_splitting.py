@@ -58,6 +58,11 @@ def test_a_line_that_names_no_image_is_an_error(tmp_path, line):
     assert f"test.txt: it lists {line}," in errors_of(tmp_path)
 
 
+def test_a_list_may_be_a_spreadsheet_with_a_title(tmp_path):
+    save(write_named(tmp_path, RIGHT), "test.csv", "Held back\n\nnote;image\nc;d.jpg")
+    assert splits_of(tmp_path) == dict.fromkeys(RIGHT, "train") | {"d": "test"}
+
+
 def test_an_image_that_the_train_list_lacks_is_not_trained_on(tmp_path):
     save(write_named(tmp_path, RIGHT), "train.txt", "a 1\nb")
     assert list(splits_of(tmp_path)) == ["a 1", "b"]

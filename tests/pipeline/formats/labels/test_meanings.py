@@ -58,7 +58,9 @@ def test_a_class_file_names_the_values(tmp_path, name, text, places):
     assert (listed(tmp_path).classes, named_labels(tmp_path), warnings_of(tmp_path)) == (NAMES, RIGHT, "")
 
 
-@pytest.mark.parametrize("names", [["zone 1", "zone 2", "zone 3"], ["ground", "2 wheeler", "tool #3"]])
+@pytest.mark.parametrize(
+    "names", [["zone 1", "zone 2", "zone 3"], ["ground", "2 wheeler", "tool #3"], ["bg", "tree 1", "tree 2"]]
+)
 def test_a_number_may_be_part_of_a_name(tmp_path, names):
     assert listed(write(tmp_path, {"x": DRAWN}, classes__txt="\n".join(names))).classes == names
 

@@ -66,7 +66,7 @@ def write_table(root, rows):
 
 
 def test_a_table_gives_pairs_and_splits(tmp_path):
-    rows = ["x\\a.jpg;y\\a-1.png;Train;1", "../x/b.jpg;y/B-1.png;validation;2", "x/c.jpg;y/c-1.png;test;"]
+    rows = ["x\\a.jpg;y\\a-1.png;Train;1", "../x/b.jpg;y/B-1.png;validation;2", "x/c.jpg;y/c-1.png;test;3"]
     assert splits_of(write_table(tmp_path, rows)) == {"a": "train", "b": "val", "c": "test"}
     assert warnings_of(tmp_path) == ""
 
@@ -176,3 +176,13 @@ def test_real_aerial_tiles_pair_by_themselves(real_data, workspace):
     assert (result.errors, result.unused, result.pairing) == ([], [], ["tile_{id} with mask_{id}"])
     assert result.splits == {"train": 129, "val": 43, "test": 43}
     assert {finding.kind: finding.count for finding in result.warnings}["bands that are not read"] == 215
+
+
+def test_a_table_as_a_mac_and_a_spreadsheet_save_it(tmp_path):
+    write_named(tmp_path, "éb")
+    rows = "images/e\u0301.jpg,masks/e\u0301.png,train,12.0\nimages/b.jpg,masks/b.png,trian,"
+    save(tmp_path, "pairs.csv", f"photo,mask,split,group\n{rows}")
+    save(tmp_path, "dataset.yaml", "table: pairs.csv")
+    assert [sample.group for sample in listed(tmp_path).samples] == ["12", None]
+    assert "the split 'trian'" in warnings_of(tmp_path)
+    assert "without a group" in warnings_of(tmp_path)
