@@ -29,6 +29,7 @@ from scenelab.pipeline.formats.problems import Assumption, NoLayout, SameName, U
 from scenelab.pipeline.formats.proposal import proposal
 from scenelab.pipeline.formats.splitting import (
     parted_groups,
+    splits_beside_names,
     unusual_splits,
     with_found_lists,
     with_stated_splits,
@@ -132,6 +133,8 @@ def _with_splits(
         return with_stated_splits(listing, root, description)
     if not layout.takes_lists or listing.has_stated_splits:
         return listing
+    if layout.has_masks and (beside := splits_beside_names(listing)):
+        return with_stated_splits(listing, root, beside)
     used = roles(listing, description)
     unused = [path for path in paths if path not in used and not files.is_litter(path.name)]
     return with_found_lists(

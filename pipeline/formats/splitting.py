@@ -8,7 +8,7 @@ from pathlib import Path
 
 from scenelab.models.errors import InputError
 from scenelab.pipeline.formats.base import SPLIT_LIST, Listing, Sample
-from scenelab.pipeline.formats.description import Description
+from scenelab.pipeline.formats.description import Description, read_text_yaml
 from scenelab.pipeline.formats.problems import Assumption, PartedGroup, Problem, UnclearSplit, Unpaired
 from scenelab.pipeline.formats.tree import files
 from scenelab.pipeline.formats.tree.folders import Tree
@@ -92,13 +92,30 @@ def with_stated_splits(listing: Listing, root: Path, description: Description) -
             pattern = spelling.casefold().replace("[", "[[]")
             matching = [place for place, own in enumerate(paths) if fnmatchcase(f"/{own}/", f"*/{pattern}/*")]
             if not matching:
-                cause = f"{entry}, under `splits`, is no list, and no photo's folder or name."
+                cause = f"{entry}, for {name}, is no list, and no photo's folder or name."
                 raise InputError(description.path, cause, "correct it.")
             for place in matching:
-                if (first := stated.setdefault(place, (split, f"{entry} in dataset.yaml"))[0]) != split:
-                    cause = f"`splits` puts {paths[place]} in both {first} and {split}."
+                if (
+                    first := stated.setdefault(place, (split, f"{entry} in {description.path.name}"))[0]
+                ) != split:
+                    cause = f"it puts {paths[place]} in both {first} and {split}."
                     raise InputError(description.path, cause, "give each image one split.")
     return _with_lists(listing, root, lists, stated)
+
+
+def splits_beside_names(listing: Listing) -> Description | None:
+    """A data.yaml that names the classes of masks may also have YOLO's keys `train`, `val` and `test`."""
+    for path in (path for path in listing.other_files if path.suffix.lower() in (".yaml", ".yml")):
+        content = read_text_yaml(path)
+        own = {key: content.get(key) for key in ("val", "test") if content.get(key) != content.get("train")}
+        splits = {
+            key: [str(entry).removeprefix("../") for entry in (value if isinstance(value, list) else [value])]
+            for key, value in own.items()
+            if value and value not in ("null", "~")
+        }
+        if splits:
+            return Description(path, splits=splits)
+    return None
 
 
 def finder_of(listing: Listing, root: Path) -> Finder:

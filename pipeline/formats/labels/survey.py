@@ -27,10 +27,6 @@ class Survey:
     """The entries that it uses, if it has a palette."""
     is_lossy: bool = False
 
-    def values(self) -> set[MaskValue]:
-        """With a palette's indices in place of its colours."""
-        return set(self.palette or self.pixels)
-
 
 def survey(path: Path) -> Survey:
     try:
@@ -87,9 +83,10 @@ def _are_indices(table: Legend, masks: list[Path], reading: Reading) -> bool:
     """Whether the masks hold the row numbers of a table of colours. Black alone could be either."""
     for part in (masks[:: max(1, len(masks) // FIRST_LOOK)], masks):
         surveys = [found for found in reading.parallel(survey, part) if not found.is_lossy]
-        shown = {(v, v, v) if isinstance(v, int) else v for found in surveys for v in found.pixels}
+        seen = [value for found in surveys for value in found.palette.values() or found.pixels]
+        shown = {(value, value, value) if isinstance(value, int) else value for value in seen}
         if shown := shown - {(0, 0, 0)}:
-            values = {value for found in surveys for value in found.values()} - set(USUAL_VOID)
+            values = {value for found in surveys for value in found.pixels} - set(USUAL_VOID)
             return not shown & table.colours.keys() and {0} != values <= set(range(len(table.classes)))
     return False
 
@@ -109,7 +106,7 @@ def _palette_conflicts(surveys: dict[Path, Survey]) -> list[Problem]:
 
 
 def _doubts_about_255(legend: Legend, surveys: dict[Path, Survey], description: Description) -> list[Problem]:
-    binary = [path for path, found in surveys.items() if found.values() in ({0, 255}, {0, 65535})]
+    binary = [path for path, found in surveys.items() if found.pixels.keys() in ({0, 255}, {0, 65535})]
     if legend.values.get(255) != VOID or set(USUAL_VOID) & set(description.void_values()):
         return []
     if not binary:
@@ -120,7 +117,7 @@ def _doubts_about_255(legend: Legend, surveys: dict[Path, Survey], description: 
         f"in dataset.yaml, write `classes: {{{names[0]!r}: 0, {names[1]!r}: VALUES}}` for the object, "
         "or `void: [255]`."
     )
-    others = [found.values() - {0} for found in surveys.values() if not found.is_lossy]
+    others = [found.pixels.keys() - {0} for found in surveys.values() if not found.is_lossy]
     if not any(shown & legend.values.keys() - set(USUAL_VOID) for shown in others):
         return [UnclearClasses(binary[0], cause, fix.replace("VALUES", "255"))]
     if len(legend.classes) == 2 and not any(len(shown) > 1 for shown in others):
@@ -131,9 +128,9 @@ def _doubts_about_255(legend: Legend, surveys: dict[Path, Survey], description: 
 
 def _class_without_a_value(legend: Legend, surveys: dict[Path, Survey]) -> list[Problem]:
     """If just one class never shows, 255 may be its value."""
-    shown = {legend.values.get(v) for found in surveys.values() for v in found.values() if isinstance(v, int)}
+    shown = {legend.values.get(v) for found in surveys.values() for v in found.pixels if isinstance(v, int)}
     absent = [name for index, name in enumerate(legend.classes) if index not in shown]
-    white = [path for path, found in surveys.items() if 255 in found.values()]
+    white = [path for path, found in surveys.items() if 255 in found.pixels]
     if len(absent) != 1 or not white or None in shown:
         return []
     return [

@@ -22,19 +22,19 @@ def _images_and_masks(root: Path) -> tuple[Tree, Named, Named]:
     ]
     plain = [path for path in paths if not _PREVIEW.search(files.below(path, root))]
     pictures = [path for path in plain if files.is_picture(path)]
-    found = _by_names(Tree.of(pictures))
-    for others in (plain, paths):
-        if len(others) > len(pictures) and not pair(*found[1:])[0]:
-            found = _by_names(Tree.of(pictures := others))
-    if not pair(*found[1:])[0]:
-        tree = Tree.of(plain)
-        sides = tree.named(likely_masks(plain).__contains__)
-        if (pairing := pair(*sides))[0] and len(pairing[1]) < len(pairing[0]):
+    unpaired = []
+    for own in {len(own): own for own in (pictures, plain, paths)}.values():
+        score, sides = _by_names(tree := Tree.of(own))
+        if score:
             return tree, *sides
-    return found
+        unpaired.append((tree, *sides))
+    tree = Tree.of(plain)
+    pairs, problems = pair(*(sides := tree.named(likely_masks(plain).__contains__)))
+    return (tree, *sides) if len(problems) < len(pairs) else unpaired[-1]
 
 
-def _by_names(tree: Tree) -> tuple[Tree, Named, Named]:
+def _by_names(tree: Tree) -> tuple[float, tuple[Named, Named]]:
+    """How well the best sign pairs the files, and its images and masks."""
     jpegs = {path.with_suffix("") for path in tree.paths if path.suffix.lower() in files.JPEGS}
     signs: list[Callable[[Path], bool]] = [
         tree.in_label_folder,
@@ -42,7 +42,8 @@ def _by_names(tree: Tree) -> tuple[Tree, Named, Named]:
         lambda path: path.suffix.lower() == ".png" and path.with_suffix("") in jpegs,
     ]
     readings = [tree.named(sign) for sign in signs if any(map(sign, tree.paths))]
-    return tree, *max(readings, key=_plausible_pairs, default=([], []))
+    scored = [(_plausible_pairs(sides), sides) for sides in readings]
+    return max(scored, key=lambda entry: entry[0], default=(0, ([], [])))
 
 
 def _plausible_pairs(sides: tuple[Named, Named]) -> float:

@@ -85,7 +85,8 @@ def _likely_patterns(images: Side, labels: Side) -> list[tuple[Affixes, Affixes]
         if len(sharing := by_core[folder, _number_blind(core)]) <= MOST_SHARING
         for theirs in sharing
     )
-    return [pattern for pattern, _ in votes.most_common(20)]
+    likeliest = votes.most_common(20)
+    return [pattern for pattern, count in likeliest if count > likeliest[0][1] / 3]
 
 
 def _matches(sides: list[Side], pattern: tuple[Affixes, Affixes]) -> dict[int, int]:

@@ -106,5 +106,5 @@ class FolderSplit(NamedTuple):
 
 def split_names(names: set[str]) -> dict[str, str]:
     """`Validation` becomes `val`, unless two splits would then become one."""
-    usual = {name: SPLIT_WORDS.get(name.lower(), name) for name in names}
+    usual = {name: named_split(name) or name for name in names}
     return usual if len(set(usual.values())) == len(names) else {name: name for name in names}

@@ -10,6 +10,7 @@ from PIL import Image
 from readings import ABC, by_id, ingested, planar, tiff, warnings_of
 
 from scenelab.models.levels import Levels
+from scenelab.models.model import Model
 from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.workspace import Workspace
 
@@ -71,3 +72,7 @@ def test_a_version_without_levels_opens_as_it_did_and_is_not_carried_forward(tmp
     assert dataset.manifest.format_version == 2
     assert np.abs(shown(dataset, "a")[..., 0] - photo(0)[..., 0].astype(int)).max() <= 1
     assert not np.array_equal(before, shown(dataset, "a"))
+
+
+def test_a_model_stores_its_data_sets_levels(dataset, trained):
+    assert 200 < Model.load(trained.model).card.levels.dim == dataset.manifest.levels.dim

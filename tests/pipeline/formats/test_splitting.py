@@ -79,7 +79,7 @@ def test_folds_ask_which_to_use(tmp_path):
     save(tmp_path, "dataset.yaml", "splits: {val: fold1/val.txt}")
     assert splits_of(tmp_path) == {"a": "val", "b": "train"}
     save(tmp_path, "dataset.yaml", "splits: {val: fold2/val.txt}")
-    with pytest.raises(InputError, match=r"fold2/val\.txt, under `splits`"):
+    with pytest.raises(InputError, match=r"fold2/val\.txt, for val, is no list"):
         listed(tmp_path)
 
 
@@ -87,6 +87,7 @@ def test_folds_ask_which_to_use(tmp_path):
     ("train", "test"),
     [
         ("trainset/images", "testset/images"),
+        ("images/train", "images/testset"),
         ("imagesTr", "imagesTs"),
         ("TrainDataset/images", "TestDataset/images"),
         ("skin_training_data/images", "skin_test_data/images"),
@@ -112,6 +113,17 @@ def test_splits_in_the_files_names(tmp_path):
     write_named(tmp_path, ["train_1", "testA_1", "testB_1"])
     assert list(splits_of(tmp_path).values()) == ["test", "test", "train"]
     assert "the names of 2 images speak of test" in warnings_of(write_named(tmp_path, ["other"]))
+
+
+def test_a_data_yaml_beside_masks_gives_its_splits_too(tmp_path):
+    for name, folder in (("a", "one"), ("b", "two")):
+        write_named(tmp_path, name, folder + "/images/{}.jpg", folder + "/masks/{}.png")
+    (tmp_path / "classes.txt").unlink()
+    save(tmp_path, "data.yaml", "names: [a, b, c]\ntrain: ../one/images\ntest: ../two/images")
+    assert splits_of(tmp_path) == {"a": "train", "b": "test"}
+    save(tmp_path, "data.yaml", "names: [a, b, c]\ntest: three/images")
+    with pytest.raises(InputError, match="three/images, for test"):
+        listed(tmp_path)
 
 
 def write_yolo(root, settings):

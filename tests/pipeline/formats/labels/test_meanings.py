@@ -142,6 +142,12 @@ def test_masks_of_indices_beside_a_table_of_colours(tmp_path):
     assert "rows are numbered from 0" in warnings_of(tmp_path)
 
 
+@pytest.mark.parametrize("table", ["b,200,30,30\nc,0,120,255\na,0,0,0", "a,0,0,0\nc,0,120,255\nb,200,30,30"])
+def test_a_tables_own_colours_in_a_palette_beat_its_row_numbers(tmp_path, table):
+    write(tmp_path, {"x": paletted(DRAWN, COLOURS)}, class_dict__csv=f"name,r,g,b\n{table}")
+    assert named_labels(tmp_path) == RIGHT
+
+
 def test_16_bit_indices_are_no_shades_of_black(tmp_path):
     write(tmp_path, {"x": deep_png(DRAWN)}, dataset__yaml='classes: {a: "#000000", b: "#ff0000"}')
     assert "not listed" in errors_of(tmp_path)
