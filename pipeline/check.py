@@ -83,13 +83,13 @@ class CheckResult(Result):
             "Levels": [f"{range_text(self.levels)} is black to white"] if self.levels else [],
             "Good": [split_sizes(self.splits) or "no images"],
             "Found": [f"errors {errors}, warnings {warnings}"],
-            "Page": [self.page],
             "Splits": [f"{split}: {origin}" for split, origin in self.split_origins.items()],
             "Read": [
                 ", ".join(f"{role} {count}" for role, count in self.files.items() if count) or "nothing"
             ],
             "Unused": unused[:REASONS] + ["others, which the page lists"] * (len(unused) > REASONS)
             or ["nothing"],
+            "Page": [self.page],
         }
         text = (
             f"{'' if n else title + ':':8}{line}"
