@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Self, overload
 
 import torch
-from pydantic import Field, model_validator
+from pydantic import BaseModel, Field, model_validator
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
@@ -20,6 +20,12 @@ from scenelab.models.network import LabelingNetwork
 from scenelab.models.photos import Photo, rgb_pixels
 from scenelab.models.stored import CARD_FILE, WEIGHTS_FILE, Document, File, write_whole
 from scenelab.models.views import SINGLE_PASS, Views
+
+
+class CurvePoint(BaseModel):
+    epoch: int
+    loss: float
+    validation_mean_iou: float | None = None
 
 
 class ModelCard(Document):
@@ -41,6 +47,9 @@ class ModelCard(Document):
     """The data set, as NAME@VERSION, and the split of every training before its own."""
     levels: Levels | None = None
     """Of the training photos, if their data set stores them."""
+    curve: list[CurvePoint] = Field(default_factory=list)
+    out_of_time: bool = False
+    """Whether `train.max_minutes` shortened its training."""
 
     @model_validator(mode="after")
     def _oldest_format(self) -> Self:

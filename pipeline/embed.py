@@ -94,14 +94,14 @@ def _frozen_maps(network: LabelingNetwork, store: FeatureStore, images: np.ndarr
     joined: list[Tensor] = []
     for tile in parts:
         with torch.autocast(device.type, store.dtype, enabled=store.dtype != torch.float32):
-            maps = network.backbone.frozen_maps(padded[..., *_times(tile.seen, step)], store.blocks).maps
+            maps = network.backbone.frozen_maps(padded[_times(tile.seen, step)], store.blocks).maps
         for number, (stage, stride) in enumerate(zip(maps, store.strides, strict=True)):
             cells = step // stride if stride else 0
             if number == len(joined):
                 size = (rows * cells, columns * cells) if stride else (1, 1)
                 joined.append(torch.zeros(*stage.shape[:2], *size, device=device))
             if stride:
-                joined[number][..., *_times(tile.labelled, cells)] = stage[..., *_times(tile.inner(), cells)]
+                joined[number][_times(tile.labelled, cells)] = stage[_times(tile.inner(), cells)]
             else:  # it describes the whole tile
                 joined[number] += stage / len(parts)
     if not all(stage.half().isfinite().all() for stage in joined):
@@ -113,5 +113,6 @@ def _frozen_maps(network: LabelingNetwork, store: FeatureStore, images: np.ndarr
     return [stage.half().permute(0, 2, 3, 1).cpu().numpy() for stage in joined]
 
 
-def _times(window: Window, factor: int) -> list[slice]:
-    return [slice(span.start * factor, span.stop * factor) for span in window]
+def _times(window: Window, factor: int) -> tuple[slice, ...]:
+    """Indexes [B, C, H, W] with a window that is `factor` times as large."""
+    return slice(None), slice(None), *(slice(span.start * factor, span.stop * factor) for span in window)

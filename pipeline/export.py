@@ -4,18 +4,22 @@ import json
 import logging
 from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
 
 from scenelab.models.errors import ExplainedError, InputError
 from scenelab.models.levels import range_text
-from scenelab.models.model import Model
 from scenelab.models.stored import write_whole
+from scenelab.models.waiting import waiting
 from scenelab.pipeline.reports.result import Result
 from scenelab.pipeline.reports.tables import Table
 from scenelab.pipeline.tracker.model_lookup import find_model
 from scenelab.pipeline.workspace import Workspace, writable_folder
+
+if TYPE_CHECKING:
+    from scenelab.models.model import Model
 
 log = logging.getLogger(__name__)
 
@@ -35,15 +39,11 @@ class ExportResult(Result):
 
 
 def export(workspace: Workspace, model: str | Path, out: str | Path, crf: bool = True) -> ExportResult:
-    if missing := [name for name in ("onnx", "onnxscript", "onnxruntime") if find_spec(name) is None]:
-        raise InputError(
-            "export", f"it needs {', '.join(missing)}.", f"run `pip install {' '.join(missing)}`."
-        )
-    path = Path(out).expanduser().resolve()
-    writable_folder(path.parent, "--out")
-    if path.suffix.lower() != ".onnx" or path.is_dir():
-        raise InputError(out, "not an .onnx file that can be written.", "give one, such as --out model.onnx.")
-    loaded = Model.load(find_model(workspace, model), crf)
+    path, folder = _checked_target(out), find_model(workspace, model)
+    with waiting("Loading PyTorch"):  # only now, so that a wrong argument is refused at once
+        from scenelab.models.model import Model
+
+    loaded = Model.load(folder, crf)
     log.info("Exporting, and checking the result with onnxruntime")
     content = _serialised(loaded, model)
     agreement = _agreement(loaded, content)
@@ -57,7 +57,19 @@ def export(workspace: Workspace, model: str | Path, out: str | Path, crf: bool =
     return ExportResult(file=str(path), classes=loaded.classes, agreement=agreement)
 
 
-def _serialised(model: Model, reference: str | Path) -> bytes:
+def _checked_target(out: str | Path) -> Path:
+    if missing := [name for name in ("onnx", "onnxscript", "onnxruntime") if find_spec(name) is None]:
+        raise InputError(
+            "export", f"it needs {', '.join(missing)}.", f"run `pip install {' '.join(missing)}`."
+        )
+    path = Path(out).expanduser().resolve()
+    writable_folder(path.parent, "--out")
+    if path.suffix.lower() != ".onnx" or path.is_dir():
+        raise InputError(out, "not an .onnx file that can be written.", "give one, such as --out model.onnx.")
+    return path
+
+
+def _serialised(model: "Model", reference: str | Path) -> bytes:
     from torch.onnx import OnnxExporterError
 
     from scenelab.models.export.network import to_onnx
@@ -80,7 +92,7 @@ def _serialised(model: Model, reference: str | Path) -> bytes:
     return exported.SerializeToString()
 
 
-def _agreement(model: Model, content: bytes) -> dict[str, float]:
+def _agreement(model: "Model", content: bytes) -> dict[str, float]:
     import onnxruntime
 
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])

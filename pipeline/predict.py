@@ -47,6 +47,7 @@ from scenelab.pipeline.workspace import Workspace, writable_folder
 log = logging.getLogger(__name__)
 
 MOST_WITHOUT_RAY = 200  # even with a cluster at hand, these are done before its actors have started
+MOST_IN_TURN = 8  # so few photos get all threads each, and more get one thread each
 LEGEND_FILE = "predicted-classes.csv"
 
 
@@ -168,6 +169,8 @@ def _label_all(
         if is_seen_everywhere(workspace, [out, *{job.photo.path.parent for job in jobs}]):
             return map_with_model(model, task, jobs, workers)
         log.warning("Other nodes may not see the photos or --out, so this one labels them alone")
+    if len(jobs) > MOST_IN_TURN:
+        return map_with_model(model, task, jobs, None, "local")
     model.network.to("cuda" if torch.cuda.is_available() else "cpu")
     return (task(model, job) for job in jobs)
 

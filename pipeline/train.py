@@ -112,10 +112,10 @@ def train(
                 job = Job(settled, data, loss_weights(record.statistics, settled.loss.weighting))
                 last = _fit(job, network, trainers, folder, tracking, on_step)
             network.load_state_dict(last.weights)
+            record.history, record.unsent = last.state.history, True
             local = workspace.root / "runs" / name / "model"
             Model(network, model_card(record, dataset, network)).save(local)
             workspace.publish(local)
-            record.history, record.unsent = last.state.history, True
             record.write(folder.record)
             _send_model(workspace, folder, record, tracking)
         return _result(folder, record, resumed)

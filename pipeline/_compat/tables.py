@@ -52,7 +52,7 @@ MOVED = {
     "pipeline.pictures": "pipeline.data.pictures pipeline.formats.labels.palette",
     "pipeline.prediction_files": "pipeline.data.prediction_files",
     "pipeline.promotion.registry": "pipeline.tracker.registry",
-    "pipeline.pyfunc": "pipeline.tracker.pyfunc",
+    "pipeline.pyfunc": "pipeline.tracker.pyfunc pipeline._compat.serving",
     "pipeline.run_start": "pipeline.training.run_start pipeline._compat.training",
     "pipeline.runs": "pipeline.training.run_folder pipeline.tracker.model_lookup",
     "pipeline.runtime": "pipeline.compute.connection pipeline._compat.compute",

@@ -1,12 +1,16 @@
-"""Charts of class frequencies and of a confusion matrix."""
+"""Charts of class frequencies, of a confusion matrix and of a training."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from scenelab.models.class_weights import ClassStatistics
+
+if TYPE_CHECKING:
+    from scenelab.models.model import CurvePoint
 
 FREQUENT, RARE = "#3b6ea5", "#e08a2e"
 MOST_NAMED_CLASSES = 200
@@ -63,6 +67,22 @@ def confusion_chart(confusion: np.ndarray, names: Sequence[str]) -> Figure:
             if share >= 1:
                 colour = "white" if share > 55 else "#222"
                 axes.text(x, y, f"{share:.0f}", ha="center", va="center", color=colour, fontsize=size - 2)
+    return figure
+
+
+def training_chart(curve: Sequence["CurvePoint"]) -> Figure:
+    """The loss of each epoch and, if there was a validation split, its mean IoU."""
+    scores = {p.epoch: 100 * p.validation_mean_iou for p in curve if p.validation_mean_iou is not None}
+    series = {"training loss": {point.epoch: point.loss for point in curve}}
+    series |= {"validation mean IoU, %": scores} if scores else {}
+    figure = Figure((4.5 * len(series), 3), layout="constrained")
+    for axes, (title, values) in zip(
+        figure.subplots(1, len(series), sharex=True, squeeze=False)[0], series.items(), strict=True
+    ):
+        axes.plot(list(values), list(values.values()), color=FREQUENT, marker="o" if len(values) < 30 else "")
+        axes.set(xlabel="epoch", ylabel=title)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        axes.spines[["top", "right"]].set_visible(False)
     return figure
 
 

@@ -11,7 +11,7 @@ from scenelab.models.model import ModelCard
 from scenelab.models.views import SINGLE_PASS, Views
 from scenelab.pipeline.data.datasets import Images
 from scenelab.pipeline.data.pictures import paint, shrunk
-from scenelab.pipeline.reports.charts import confusion_chart, frequency_chart
+from scenelab.pipeline.reports.charts import confusion_chart, frequency_chart, training_chart
 from scenelab.pipeline.reports.class_table import class_order, class_table
 from scenelab.pipeline.reports.pages import render, replacing
 from scenelab.pipeline.reports.tables import Table
@@ -47,6 +47,7 @@ def write_evaluation(evaluation: Evaluation, folder: Path) -> Path:
         },
         confusion=confusion_chart(tally.confusion[np.ix_(order, order)], [card.classes[i] for i in order]),
         frequencies=frequency_chart(card.statistics),
+        curves=training_chart(card.curve) if card.curve else None,
         galleries={
             "Best images": [_example(evaluation, comparison) for comparison in tally.best()],
             "Worst images": [_example(evaluation, comparison) for comparison in tally.worst()],

@@ -9,13 +9,13 @@ from PIL import Image
 from scenelab.models.model import Model
 
 
-class Labeller(mlflow.pyfunc.PythonModel):
+class ServedModel(mlflow.pyfunc.PythonModel):
     def load_context(self, context: Any) -> None:
         self.model = Model.load(context.artifacts["model"])
 
-    # MLflow would take a type hint on `model_input` for a schema, and warn that it is none.
+    # MLflow would take a type hint on `model_input` for a schema, which cannot describe images of any size.
     def predict(self, context: Any, model_input, params: Any = None) -> np.ndarray:  # type: ignore[no-untyped-def]
         return np.stack([self.model.predict(Image.fromarray(image)) for image in model_input])
 
 
-mlflow.models.set_model(Labeller())
+mlflow.models.set_model(ServedModel())

@@ -1,6 +1,6 @@
 """The card that a trained model is saved with."""
 
-from scenelab.models.model import ModelCard
+from scenelab.models.model import CurvePoint, ModelCard
 from scenelab.models.network import LabelingNetwork
 from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.training.run_folder import RunRecord
@@ -18,4 +18,9 @@ def model_card(record: RunRecord, dataset: Dataset, network: LabelingNetwork) ->
         mlflow_run_id=record.mlflow_run_id,
         ancestry=record.ancestry,
         levels=dataset.manifest.levels,
+        curve=[
+            CurvePoint(epoch=e.number, loss=e.loss, validation_mean_iou=e.validation.get("mean_iou"))
+            for e in record.history
+        ],
+        out_of_time=any(epoch.out_of_time for epoch in record.history),
     )

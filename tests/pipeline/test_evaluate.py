@@ -36,7 +36,8 @@ def test_the_tables_and_the_report_are_written(result):
     page = Path(result.report).read_text(encoding="utf-8")
     assert "tree, (old) &amp; &lt;b&gt;" in page
     assert CLASSES[1] not in page
-    assert page.count("<img") == page.count('src="data:') == 2 + 8 * 3
+    assert page.count("<img") == page.count('src="data:') == 3 + 8 * 3
+    assert "time budget" not in page
 
 
 def test_the_evaluation_joins_the_trainings_mlflow_run(workspace, trained, result):

@@ -170,3 +170,10 @@ def test_a_model_scales_deep_photos_by_its_own_range_and_warns_of_others(label, 
     assert (loaded.card.format_version, make_model().card.format_version) == (2, 1)
     for labels in (Image.open("out/a.png"), loaded.predict("a.tif"), loaded.predict(twelve_bits)):
         assert np.array_equal(labels, model.predict(photo))
+
+
+def test_a_thread_for_each_photo_gives_the_same_labels(label, tmp_path, monkeypatch):
+    monkeypatch.setattr("scenelab.pipeline.predict.MOST_IN_TURN", 0)
+    write_photos(tmp_path, *(f"in/{number}.png" for number in range(5)))
+    assert_right(result := label("in"))
+    assert len(result.outputs) == 5

@@ -11,6 +11,7 @@ from untrained import make_model
 from scenelab.jobs.recipes import load_recipe
 from scenelab.jobs.run import run_name
 from scenelab.models import InputError, Model
+from scenelab.pipeline.evaluate import evaluate
 from scenelab.pipeline.train import train
 from scenelab.pipeline.training.initialization import initial_network
 from scenelab.pipeline.training.run_folder import RunFolder, RunRecord
@@ -29,6 +30,9 @@ def test_the_real_default_configures_itself_and_trains_within_its_time(workspace
     card, network = (model := Model.load(result.model)).card, model.network
     assert card.recipe["data"]["scale"] == record.choices["data.scale"].value > 1
     assert len(result.losses) < card.recipe["train"]["epochs"]
+    assert [point.loss for point in card.curve] == result.losses
+    report = Path(evaluate(workspace, result.model, dataset, "val").report).read_text()
+    assert f"shortened this training:</b> it ended in epoch {len(result.losses)} of" in report
     published = initial_network(recipe, CLASSES).backbone.encoder
     pairs = zip(network.backbone.encoder.blocks, published.blocks, strict=True)
     assert [torch.equal(a.mlp.fc1.weight, b.mlp.fc1.weight) for a, b in pairs] == [True] * 8 + [False] * 4
