@@ -9,6 +9,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 MOST_PIXELS = 178_956_970  # where Pillow refuses a picture, from its header
+MOST_BANDS_IN_ROWS = 15  # a wider page is a picture of its own
 UPRIGHT = 1  # the EXIF orientation of a picture that needs no turn
 
 
@@ -116,6 +117,10 @@ def _decode_tiff(encoded: bytes) -> Raster:
         series, *others = file.series
         page, axes = series.keyframe, series.get_axes(False)
         size = page.imagelength, page.imagewidth
+        # tifffile and scikit-image save [H, W, bands] with a page for each row, and note the array's shape.
+        has_rows = series.kind == "shaped" and series.axes == "QYX" and series.size <= MOST_PIXELS
+        if has_rows and 1 < size[1] <= MOST_BANDS_IN_ROWS and size[1] < min(series.shape[:2]):
+            return Raster.of_array(series.asarray(maxworkers=1))
         if size[0] * size[1] > MOST_PIXELS or series.size > 8 * MOST_PIXELS:
             raise Image.DecompressionBombError(f"it has more than {MOST_PIXELS:,} pixels")
         lengths = zip(axes, series.get_shape(False), strict=True)

@@ -89,8 +89,14 @@ def class_pixels(summaries: Sequence[Summary]) -> Counter[int]:
 
 def _doubts(listed: Listed, summaries: list[Summary]) -> list[Problem]:
     samples, pixels = {(s.split, s.id): s for s in listed.listing.samples}, class_pixels(summaries)
+    fix = "check the labels' values, or drop the class."
+    if benchmark := listed.listing.names_from:
+        fix = (
+            f"these are the class names of {benchmark}. If it is other data, list its classes "
+            "in classes.txt, or under `classes` in dataset.yaml."
+        )
     doubts: list[Problem] = [
-        EmptyClass(listed.root, f"no label shows {name!r}.", "check the labels' values, or drop the class.")
+        EmptyClass(listed.root, f"no label shows {name!r}.", fix)
         for index, name in enumerate(listed.listing.classes)
         if summaries and not pixels[index]
     ]

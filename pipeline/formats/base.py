@@ -53,6 +53,8 @@ class Listing:
     """Files and folders that the layout knows and does not use, each with the reason."""
     has_stated_splits: bool = False
     """Whether a file of its own gave them, so that no other list is looked for."""
+    names_from: str | None = None
+    """The benchmark whose class names it got, because no file gave any."""
 
 
 @dataclass(frozen=True)

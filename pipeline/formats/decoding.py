@@ -29,7 +29,8 @@ def decoding(path: Path) -> Iterator[None]:
     except Image.DecompressionBombError as error:
         raise too_large(path) from error
     except SeveralPicturesError as error:
-        raise Unreadable(path, "it holds several pictures.", "save each as a file of its own.") from error
+        fix = "save each as a file of its own. If they are one photo's bands, save them in one page."
+        raise Unreadable(path, "it holds several pictures.", fix) from error
     except Exception as error:
         reason = "no known picture format" if isinstance(error, UnidentifiedImageError) else str(error)
         raise Unreadable(
@@ -44,6 +45,8 @@ def too_large(path: Path) -> TooLarge:
 
 
 def open_raster(path: Path, encoded: bytes) -> Raster:
+    if path.suffix.lower() == ".npy":
+        raise Unreadable(path, "only masks may be NumPy files.", "save the photo as TIFF or PNG.")
     with decoding(path):
         return decode_raster(encoded)
 

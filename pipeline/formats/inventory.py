@@ -16,22 +16,28 @@ from scenelab.pipeline.formats.labels.legend import after_background
 from scenelab.pipeline.formats.problems import Doubt, Problem, UnusedFile
 from scenelab.pipeline.formats.splitting import finder_of
 from scenelab.pipeline.formats.tree import files
+from scenelab.pipeline.formats.tree.csv_files import pairing_rows
 from scenelab.pipeline.formats.tree.folders import Tree
 from scenelab.pipeline.formats.tree.name_patterns import shared_pattern
 from scenelab.pipeline.formats.tree.pairing import MASK_AFFIX
 from scenelab.pipeline.formats.tree.split_lists import LARGEST_LIST, LINES, Finder, list_lines, listed_entries
-from scenelab.pipeline.formats.tree.splits import named_split, split_in
+from scenelab.pipeline.formats.tree.splits import named_split, split_in, tells_role, words
 
 PAIRS_LOOKED_AT = 100
+LARGEST_SKIMMED = 5 << 20  # bytes
 
 _TEXT = {".txt", ".csv", ".tsv", ".json", ".yaml", ".yml", ".lst", ".list", ".names", ".xlsx", ".pbtxt"}
+_TEXT |= {".jsonl"}
+_OTHER_LISTS = {"", ".npy", ".npz", ".mat", ".pkl", ".pickle", ".parquet", ".xls", ".ods"}
 _CLASS_WORDS = re.compile(
-    r"class|categor|label.?(map|name|colou?r|list|id)|id2|2id|palette|colou?r.?map|legend|^labels?\.|\.names$",
+    r"class(?!ifi)|categor|label.?(map|name|colou?r|list|id)|id2|2id|palette|colou?r.?map|legend"
+    r"|^labels?\.|\.names$",
     re.IGNORECASE,
 )
 _FIXES = {
     "a split list": "if it is one, name it in dataset.yaml, as in `splits: {val: lists/val.txt}`.",
     "a class table": "if it is one, give its classes under `classes` in dataset.yaml.",
+    "a table of groups": "to keep each group in one split, name it under `table` in dataset.yaml.",
     "a mask": "if it belongs, write a pattern that fits it under `masks` in dataset.yaml.",
     "a photo": "if it belongs, write a pattern that fits it under `photos` in dataset.yaml.",
 }
@@ -107,6 +113,10 @@ class _Judge:
         return {part for label in labels for part in (label.with_suffix(""), label.parent)}
 
     @cached_property
+    def _splits(self) -> set[str]:
+        return {sample.split for sample in self.listing.samples}
+
+    @cached_property
     def _finder(self) -> Finder:
         return finder_of(self.listing, self.source)
 
@@ -126,6 +136,8 @@ class _Judge:
         if path.suffix.lower() not in _TEXT:
             return None
         with suppress(InputError):
+            if self._has_unread_groups(path):
+                return None
             if _CLASS_WORDS.search(path.name) and (self.description.names or self._repeats_the_classes(path)):
                 return "another file names the classes"
             if (entries := listed_entries(path)) and all(self._agrees(*entry, path) for entry in entries):
@@ -136,11 +148,18 @@ class _Judge:
         stated = read_class_file(path).classes if path in class_files(path.parent) else []
         return bool(stated) and after_background(stated) == after_background(self.listing.classes)
 
+    def _has_unread_groups(self, path: Path) -> bool:
+        if path.suffix.lower() != ".csv" or any(sample.group for sample in self.listing.samples):
+            return False
+        return any(cells.get("group") for _, cells in pairing_rows(path) or [])
+
     def _agrees(self, split: str, line: str, path: Path) -> bool:
         return any(self.listing.samples[place].split == split for place in self._finder.find(line, path))
 
     def likeness(self, path: Path) -> str | None:
         suffix = path.suffix.lower()
+        if suffix in _OTHER_LISTS and path.stem not in self._photos and _is_named_as_a_list(path.stem):
+            return "a split list"
         if files.is_picture(path) or suffix in (".npy", ".npz", ".mat"):
             is_named = MASK_AFFIX.search(path.stem) or Tree(self.source, []).in_label_folder(path)
             is_beside = path.stem in self._photos or (
@@ -149,16 +168,39 @@ class _Judge:
             if is_named or (is_beside and suffix not in files.JPEGS):
                 return "a mask"
             return "a photo" if path.parent in self._photos else None
-        if suffix not in _TEXT or path.stem in self._photos:
+        if suffix not in _TEXT or path.stem in self._photos or path.stem.lower().startswith("readme"):
             return None
         if _CLASS_WORDS.search(path.name) or (
             path.stem.lower() in ("data", "config", "dataset") and path in class_files(path.parent)
         ):
             return "a class table"
+        if likeness := self._likeness_by_content(path):
+            return likeness
         if suffix in LINES:
             return "a split list" if self._lists_some_images(path) else None
         is_split = split_in(path.stem) or re.search(r"split|fold(?!er)", path.name, re.IGNORECASE)
         return "a split list" if is_split else None
+
+    def _likeness_by_content(self, path: Path) -> str | None:
+        """Of a file whose name may say nothing, such as metadata.json."""
+        if not os.path.isfile(path) or path.stat().st_size > LARGEST_SKIMMED:
+            return None
+        try:
+            if self._has_unread_groups(path):
+                return "a table of groups"
+            text = files.read_text(path)
+        except InputError:
+            return None
+        if not self.description.names and re.search(r'(?m)^names *:|"(id2label|label2id)" *:', text):
+            return "a class table"
+        if not re.search("(?i)val|test", text):
+            return None
+        terms = set(re.findall(r"""[^\s,;:"'\[\]{}]+""", text))
+        splits = {named_split(term.removeprefix("is_")) for term in terms if term[0].isalpha()}
+        if not splits - {None, "train", *self._splits}:
+            return None
+        named = {place for term in terms for place in self._finder.find(term, path)}
+        return "a split list" if len(named) > len(self.listing.samples) / 2 else None
 
     def _lists_some_images(self, path: Path) -> bool:
         """A list of all of them says nothing."""
@@ -174,6 +216,12 @@ class _Judge:
             is_about_splits = is_about_splits or re.search("(?i)split|fold", files.read_lines(path)[0])
         is_partial = len(lines) < len(self.listing.samples)
         return sum(is_known) > len(is_known) / 2 and bool(is_partial or is_about_splits)
+
+
+def _is_named_as_a_list(stem: str) -> bool:
+    """`val_ids` is, and `train_images` or `test_7` is rather an array of pixels."""
+    is_plain = not any(tells_role(word) or word.isdecimal() for word in words(stem))
+    return bool("split" in stem.lower() or (named_split(stem) and is_plain))
 
 
 def _pairing(listing: Listing) -> list[str]:

@@ -1,11 +1,13 @@
 """The dataset.yaml that seems to fit a folder that no layout does."""
 
 import json
+import re
 from collections import Counter, defaultdict
 from pathlib import Path
 
 from scenelab.models.errors import InputError
 from scenelab.pipeline.formats.labels.likeness import likely_masks
+from scenelab.pipeline.formats.labels.survey import survey
 from scenelab.pipeline.formats.tree import files
 from scenelab.pipeline.formats.tree.csv_files import pairing_rows
 from scenelab.pipeline.formats.tree.name_patterns import MOST_SHARING, VOTERS, cuts, shared_pattern
@@ -41,26 +43,55 @@ def _patterns(source: Path, paths: list[Path]) -> list[str]:
     if not masks or masks >= set(pictures):
         masks = {path for path in pictures if _is_named_like_a_mask(path)}
     by_core = defaultdict(list)
+    by_folder: dict[Path, list[Path]] = defaultdict(list)
     for photo in pictures:
+        by_folder[photo.parent] += [photo] * (photo not in masks)
         for core in {core for core, _ in cuts(photo.stem)} if photo not in masks else ():
             by_core[core].append(photo)
     votes: dict[tuple[str, str], list[tuple[str, ...]]] = defaultdict(list)
+    examples: dict[tuple[str, str], list[Path]] = defaultdict(list)
     for mask in sorted(masks)[:: max(1, len(masks) // (5 * VOTERS))]:
         cores = sorted((core for core, _ in cuts(mask.stem) if core in by_core), key=len, reverse=True)
-        for photo in by_core[cores[0]][: 4 * MOST_SHARING] if cores else ():
+        # In case1/scan.png and case1/liver.png, the folder is the name.
+        beside = by_folder[mask.parent] if len(by_folder) > 1 and len(by_folder[mask.parent]) <= 4 else []
+        for photo in by_core[cores[0]][: 4 * MOST_SHARING] if cores else beside:
             shapes, shared = _shapes(photo, mask, source)
             votes[shapes].append(shared)
+            examples[shapes].append(mask)
     if not votes:
         return []
-    # Of several kinds of photo, one in colour is likelier than a depth map.
-    ranked = sorted(votes, key=lambda shapes: (-len(votes[shapes]), "depth" in shapes[0].lower(), shapes))
+    # Of several kinds of file, a depth map is the least likely photo, and one of instances the least mask.
+    ranked = sorted(
+        votes, key=lambda own: (-len(votes[own]), "depth" in own[0].lower(), "inst" in own[1].lower(), own)
+    )
     most = len(votes[ranked[0]])
-    filled = [[_filled(shape, votes[own]) for shape in own] for own in ranked if len(votes[own]) > most / 2]
+    ranked = [own for own in ranked if len(votes[own]) > most / 2]
+    filled = [[_filled(shape, votes[own]) for shape in own] for own in ranked]
+    if not any("{" in photos for photos, _ in filled):
+        return []
+    if joined := _one_pattern([masks for _, masks in filled], [examples[own][0] for own in ranked]):
+        filled = [[photos, joined] for photos, _ in filled]
     lines = []
     for key, patterns in zip(("photos", "masks"), zip(*filled, strict=True), strict=True):
         first, *others = Counter(patterns)
         lines += [f"{key}: {_quoted(first)}", *(f"# or {key}: {_quoted(other)}" for other in others[:3])]
     return lines
+
+
+def _one_pattern(patterns: list[str], examples: list[Path]) -> str | None:
+    """For masks whose patterns differ in one word, which is a split or the class of a binary mask."""
+    parts = [re.split(r"([/_.-])", pattern) for pattern in dict.fromkeys(patterns)]
+    columns = [set(column) for column in zip(*parts, strict=False)]
+    varying = [column for column in columns if len(column) > 1]
+    if len(varying) != 1 or len(set(map(len, parts))) > 1:
+        return None
+    if all(map(named_split, varying[0])):
+        word = "{split}"
+    elif all(len(survey(path).pixels) <= 2 and files.is_picture(path) for path in examples):
+        word = "{class}"
+    else:
+        return None
+    return "".join(word if len(column) > 1 else min(column) for column in columns)
 
 
 def _is_named_like_a_mask(path: Path) -> bool:

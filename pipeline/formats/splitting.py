@@ -1,5 +1,6 @@
 """Samples' splits, as their folders, list files or dataset.yaml give them."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,12 +14,10 @@ from scenelab.pipeline.formats.problems import Assumption, PartedGroup, Problem,
 from scenelab.pipeline.formats.tree import files
 from scenelab.pipeline.formats.tree.folders import Tree
 from scenelab.pipeline.formats.tree.split_lists import Entry, Finder, list_lines, listed_entries
-from scenelab.pipeline.formats.tree.splits import named_split, split_in, stated_split, words
+from scenelab.pipeline.formats.tree.splits import is_union, named_split, split_in, stated_split, words
 
 Placed = dict[int, tuple[str, Path]]
 """By an image's place: its split, and the list that names it."""
-
-_ALL_IMAGES = ("trainval", "default")  # lists that are no split: VOC's union, and CVAT's only one
 
 
 def place_by_lists(
@@ -31,6 +30,8 @@ def place_by_lists(
     for path in sorted(lists, key=_repeats_others):
         for split, line in lists[path]:
             places = finder.find(line, path)
+            if len(lists[path]) == 1:
+                places = _side_by_side(line, path, finder) or places
             if not places:
                 cause = f"it lists {line}, and there is no such image."
                 missing.append((split, Unpaired(path, cause, "add it with its label, or correct the line.")))
@@ -49,10 +50,16 @@ def place_by_lists(
     return placed, missing, problems
 
 
+def _side_by_side(line: str, path: Path, finder: Finder) -> list[int]:
+    """A list may have all its names on one line."""
+    found = [finder.find(name, path) for name in re.findall(r"[^\s,;]+", line)]
+    return sorted({place for places in found for place in places}) if all(found) else []
+
+
 def _repeats_others(path: Path) -> bool:
-    own = words(path.stem)
-    is_union = "".join(own[:2]).startswith(_ALL_IMAGES)
-    return is_union or (path.suffix.lower() == ".txt" and not named_split(path.stem))
+    """Some lists are no split, such as VOC's union and CVAT's only one."""
+    has_all = is_union(path.stem) or "".join(words(path.stem)).startswith("default")
+    return has_all or (path.suffix.lower() == ".txt" and not named_split(path.stem))
 
 
 def with_folder_splits(tree: Tree, samples: Sequence[Sample]) -> tuple[list[Sample], list[Problem]]:

@@ -76,17 +76,21 @@ def _grey_or_colour(values: np.ndarray) -> np.ndarray | Image.Image:
 
 
 def _eight_bits(values: np.ndarray) -> np.ndarray | None:
-    """A program stores 8-bit levels as they are, and an editor multiplies them by 257."""
-    if not 0 <= values.min() <= values.max() <= 65535 or (values.dtype.kind == "f" and (values % 1).any()):
+    """A program stores 8-bit levels as they are, and an editor multiplies them by 257 or 256."""
+    if not 0 <= values.min() <= float(values.max()) <= 65535 or (
+        values.dtype.kind == "f" and (values % 1).any()
+    ):
         return None
-    return (values if values.max() <= 255 else (values / 257).round()).astype(int)
+    if values.max() <= 255:
+        return values.astype(int)
+    return (values / (257 if (values % 256).any() else 256)).round().astype(int)
 
 
 def _distinct_levels(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray | None]:
     present, counts = np.unique(values, return_counts=True)
     greys = _eight_bits(present)
     # Indices past 255 are no shades of black.
-    is_shown = greys is not None and not 255 < present[-1] < 16 * 257
+    is_shown = greys is not None and not 255 < float(present[-1]) < 16 * 257
     colours = greys[:, None].repeat(3, axis=1) if greys is not None and is_shown else None
     return np.searchsorted(present, values).astype(np.int32), counts, present.astype(np.float64), colours
 

@@ -138,6 +138,10 @@ def _readings(path: Path, mask: Mask, legend: Legend) -> list[np.ndarray]:
                 "save it with 8 bits, or give white its class in dataset.yaml: `classes: {road: 255}`.",
             )
         return [stored // 255]
+    if mask.mode == DEEP and stored[0] == -1 and -1 not in legend.values and legend.values.get(255) == VOID:
+        fix = "in dataset.yaml, write `void: [-1]`, or give each class its value under `classes`."
+        remark(StrayValues(path, "it holds -1, which is no class and becomes void.", fix))
+        return [np.where(stored == -1, 255, stored)]
     if mask.mode == DEEP:  # an editor multiplies by 257 on its way to 16 bits
         return [stored, stored / 257]
     if len(legend.classes) > 255 and legend.values.get(255) == 255 and stored[-1] == 255:

@@ -10,16 +10,17 @@ from scenelab.pipeline.formats.description import MaskValue, parse_value, read_t
 from scenelab.pipeline.formats.tree import files
 
 IGNORE = "__ignore__"  # LabelMe's name for void
-_GAP = r"(?:\s*[:=,;]\s*|\s+-\s+|\s+)"
+_GAP = r"(?:\s*(?:[-=]>|[:=,;|])\s*|\s+[-\u2013]\s+|\s+)"
 _NUMBER, _COLOUR = r"-?\d{1,9}", r"#[0-9a-fA-F]{6}|\(?\d{1,3}(?:[ ,\t]+\d{1,3}){2}\)?"
 _FORMS = [
     re.compile(rf"(?P<value>{_COLOUR}){_GAP}(?P<name>.+)"),
-    re.compile(rf"(?P<value>{_NUMBER})(?:[.)]\s+|{_GAP})(?P<name>.+)"),
+    re.compile(rf"[\[(]?(?P<value>{_NUMBER})(?:[.)\]]\s+|{_GAP})(?P<name>.+?)(?:{_GAP}(?:{_COLOUR}))?"),
     re.compile(rf"(?P<name>.+?){_GAP}(?P<value>{_COLOUR})"),
     re.compile(rf"(?P<name>.+?){_GAP}(?P<value>{_NUMBER})"),
 ]
 _HEADER = re.compile(r"(?i)((id|idx|index|value|number|pixel|class|label|name|colou?r|[rgb])([\W_]+|$)){2,}")
-_COMMENT = re.compile(r"(^|\s)#(?![0-9a-fA-F]{6}\b)(?=\D|$).*")
+_TITLE = re.compile(r"(?i)class(es)?|categories|(class|label)[ _]?names?|[^:]*:")
+_COMMENT = re.compile(r"(^#|\s#(?=\D|$))(?![0-9a-fA-F]{6}\b).*|(^|\s)//.*|^;.*")
 
 
 def read_names(path: Path) -> dict[MaskValue, str]:
@@ -34,13 +35,14 @@ def read_names(path: Path) -> dict[MaskValue, str]:
 
 def _from_lines(path: Path) -> dict[MaskValue, str]:
     lines = [line for raw in files.read_lines(path) if (line := _COMMENT.sub("", raw).strip())]
+    if lines[1:] and _TITLE.fullmatch(lines[0]) and not lines[1].endswith(":"):
+        del lines[0]
     lines = [line for line in lines if line != IGNORE]
     rows = lines[1:] if lines and _HEADER.fullmatch(lines[0]) else lines
     for form in _FORMS:
         found = [match for line in rows if (match := form.fullmatch(line))]
         names = [match["name"].strip().strip("\"'") for match in found]
-        # In `zone 1` and `zone 2`, the numbers are part of the names.
-        if len(set(names)) < len(names) and not re.search("[:=,;\t]", found[0][0]):
+        if found and _belong_to_the_names(found, rows):
             continue
         if found and len(found) == len(rows):
             return _by_value([(match["value"], name) for match, name in zip(found, names, strict=True)], path)
@@ -52,6 +54,20 @@ def _from_lines(path: Path) -> dict[MaskValue, str]:
                 "give it one, or list the names under `classes` in dataset.yaml.",
             )
     return dict(enumerate(files.unique_names(lines, path)))
+
+
+def _belong_to_the_names(found: list[re.Match[str]], rows: list[str]) -> bool:
+    """Whether the numbers in these of the `rows` do, as in `zone 1` and `zone 2`."""
+    if re.search("[:=,;|>\t]", found[0][0]):
+        return False
+    names, values = ({match[part] for match in found} for part in ("name", "value"))
+    ends_in_it = found[0].start("name") == 0
+    if len(names) < len(found):  # several values may also share one class
+        return ends_in_it or len(names) == 1 or len(values) < len(rows)
+    if not ends_in_it or len(found) == len(rows) or not all(map(str.isdecimal, values)):
+        return False
+    # Were the 66 of `Route 66` a value after all, a mask that holds it would be refused.
+    return all(int(m["value"]) == rows.index(m[0]) or len(rows) <= int(m["value"]) != 255 for m in found)
 
 
 def structured_names(path: Path) -> Any:

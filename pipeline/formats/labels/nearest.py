@@ -54,8 +54,12 @@ def _check_regions(
             f"the value {value} is not listed and fills a region, which `nearest` would give another class.",
             "give it a class under `classes` in dataset.yaml, or export this mask with the others' values.",
         )
-    if not is_noisy and (solid & unlisted).any():
-        value = _commonest(mask, used * solid * unlisted)
+    if is_noisy:
+        doubtful = _noisy_regions(mask, distances >= SMALLEST_GAP)
+    else:
+        doubtful = (solid & unlisted) | _off_the_edges(mask, distances >= SMALLEST_GAP, found)
+    if doubtful.any():
+        value = _commonest(mask, used * doubtful)
         cause = f"the value {value} fills a region, and takes the nearest class."
         remark(
             StrayValues(path, cause, "list it with its class in dataset.yaml, as in `myelin: [127, 128]`.")
@@ -73,6 +77,17 @@ def _noisy_regions(mask: Mask, far: np.ndarray) -> np.ndarray:
     inside = ndimage.minimum_filter(far[mask.places], 5, mode="constant")
     flat = ndimage.maximum_filter(levels, 5) - ndimage.minimum_filter(levels, 5) <= NOISE
     return np.bincount(mask.places[inside & flat], minlength=len(far)) > 0
+
+
+def _off_the_edges(mask: Mask, far: np.ndarray, found: np.ndarray) -> np.ndarray:
+    """The values of thin objects. Those of a smoothed edge lie between two classes."""
+    if not far.any():
+        return far
+    from scipy import ndimage
+
+    labels = found[mask.places]
+    is_inner = ndimage.maximum_filter(labels, 5) == ndimage.minimum_filter(labels, 5)
+    return far & (np.bincount(mask.places[is_inner], minlength=len(far)) > mask.counts / 2)
 
 
 def _commonest(mask: Mask, counts: np.ndarray) -> str:

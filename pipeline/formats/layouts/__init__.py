@@ -64,13 +64,13 @@ def recognise(source: Path, format: str | None = None) -> tuple[str, Path]:
             f"it holds more than one data set: {', '.join(f'{name} in {folder}' for name, folder in found)}.",
             "give the folder of one, or choose with --format.",
         )
-    if FOLDER in layouts and files.child(source, "classes.txt") and files.child(source, "images", "labels"):
+    proposed = None if format else proposal(source)
+    is_begun = files.child(source, "classes.txt") and files.child(source, "images", "labels")
+    if FOLDER in layouts and is_begun and not proposed:
         return "folder", source  # its reader names the missing part
     shapes = "".join(f"\n  {name}: {layout.shape}" for layout, name in reversed(layouts.items()))
     fix = "give the patterns `photos` and `masks` in dataset.yaml, or arrange it as one of these:"
-    raise InputError(
-        source, "no known layout fits this folder.", (not format and proposal(source)) or fix + shapes
-    )
+    raise InputError(source, "no known layout fits this folder.", proposed or fix + shapes)
 
 
 def _strict_matches(source: Path, layouts: dict[Format, str]) -> list[tuple[str, Path]]:

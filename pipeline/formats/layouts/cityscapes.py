@@ -71,7 +71,8 @@ def _list(root: Path, reading: Reading) -> Listing:
         legend = _LEGENDS[ending].described(reading.description)
         palette = None if reading.description.names else [colour for _, colour in CLASSES.values()]
         readers = dict.fromkeys((label.parent for label in labels), partial(read_mask, legend=legend))
-        legends = Legends(Listing(legend.classes, [], palette), dict(readers))
+        names_from = None if reading.description.names else "Cityscapes"
+        legends = Legends(Listing(legend.classes, [], palette, names_from=names_from), dict(readers))
         if not reading.description.names and not all(_FRAME.search(pair.id) for pair in pairs):
             problems.append(borrowed_names(root, "Cityscapes"))
     samples = [

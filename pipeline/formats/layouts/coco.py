@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path, PureWindowsPath
 from typing import Annotated, Any
 
-from pydantic import BaseModel, Field, NonNegativeInt, StringConstraints
+from pydantic import BaseModel, Field, StringConstraints
 
 from scenelab.models.errors import InputError
 from scenelab.models.labels import LabelMap
@@ -28,7 +28,7 @@ from scenelab.pipeline.formats.tree.coco_files import (
     split_files,
 )
 from scenelab.pipeline.formats.tree.folders import Tree
-from scenelab.pipeline.formats.tree.json_files import read_json
+from scenelab.pipeline.formats.tree.json_files import Side, read_json
 
 Id = int | str
 
@@ -36,8 +36,8 @@ Id = int | str
 class _Image(BaseModel):
     id: Id
     file_name: str = Field(min_length=1)
-    height: NonNegativeInt | None = None
-    width: NonNegativeInt | None = None
+    height: Side = None
+    width: Side = None
 
 
 class _Category(BaseModel):
@@ -177,8 +177,8 @@ def _list(root: Path, reading: Reading, kind: str) -> Listing:
 
 
 def _unused_parents(splits: list[_Split]) -> set[str]:
-    """Roboflow lists the categories' parent as a category, which nothing shows."""
-    parents, shown = set(), set()
+    """Roboflow lists the categories' parent as a category, and Mask R-CNN lists `BG`. Nothing shows them."""
+    parents, shown = {"BG", "bg"}, set()
     for content in (split.content for split in splits):
         ids = {segment.category_id for annotation in content.annotations for segment in annotation.segments()}
         shown |= {category.name for category in content.categories if category.id in ids}

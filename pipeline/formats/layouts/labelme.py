@@ -9,7 +9,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw
-from pydantic import BaseModel, Field, NonNegativeInt, StringConstraints
+from pydantic import BaseModel, Field, StringConstraints
 
 from scenelab.models.labels import VOID, LabelMap
 from scenelab.models.rasters import MOST_PIXELS
@@ -21,7 +21,7 @@ from scenelab.pipeline.formats.problems import BadAnnotation, Problem, SameName,
 from scenelab.pipeline.formats.splitting import with_folder_splits
 from scenelab.pipeline.formats.tree import files
 from scenelab.pipeline.formats.tree.folders import Tree, split_and_name
-from scenelab.pipeline.formats.tree.json_files import has_keys, read_json
+from scenelab.pipeline.formats.tree.json_files import Side, has_keys, read_json
 from scenelab.pipeline.formats.tree.pairing import pair_labels
 
 _CLASS_LISTS = ("labels.txt", "classes.txt", "class_names.txt")
@@ -43,8 +43,8 @@ class _Content(BaseModel):
     shapes: list[_Shape]
     imagePath: str = ""
     imageData: str | None = None
-    imageHeight: NonNegativeInt | None = None
-    imageWidth: NonNegativeInt | None = None
+    imageHeight: Side = None
+    imageWidth: Side = None
 
 
 class _Summary(NamedTuple):

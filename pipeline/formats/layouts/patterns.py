@@ -40,6 +40,7 @@ class _Matches:
         paths = {path: files.below(path, root) for path in files.walk(root)}
         self.photos = _fitting(self.pattern, paths, description)
         self.masks: dict[Key, list[tuple[str, Path]]] = defaultdict(list)
+        self.mask_values: dict[Path, dict[str, str]] = {}
         keys = {self.key(values) for readings in self.photos.values() for values in readings}
         for name, pattern in masks.items():
             for path, readings in _fitting(pattern, paths, description).items():
@@ -49,7 +50,7 @@ class _Matches:
                     or (not values and "class" in pattern.names)
                 )
                 if not is_photo:
-                    values = values or readings[0]
+                    values = self.mask_values[path] = values or readings[0]
                     self.masks[self.key(values)].append((name or values.get("class", ""), path))
         for own in self.masks.values():
             for _, path in own:
@@ -97,14 +98,14 @@ def _list(root: Path, reading: Reading) -> Listing:
                 Unpaired(photo, "no mask fits `masks` for it.", "add the mask, or remove this file.")
             )
         else:
-            samples.append(_sample(photo, masks[0][1], values))
+            samples.append(_sample(photo, masks[0][1], values, matches.mask_values[masks[0][1]]))
             layers.append(masks)
     problems += [
         Unpaired(path, "no photo fits `photos` for it.", "add the photo, or remove this file.")
         for masks in matches.masks.values()
         for _, path in masks
     ]
-    if "split" not in matches.pattern.names:
+    if not any(sample.origin for sample in samples):
         samples, doubts = with_folder_splits(Tree.of(list(matches.photos)), samples)
         problems += doubts
     if any(name for masks in layers for name, _ in masks):
@@ -114,9 +115,9 @@ def _list(root: Path, reading: Reading) -> Listing:
     return legends.with_samples(samples, problems, needs_validation=True)
 
 
-def _sample(photo: Path, mask: Path, values: dict[str, str]) -> Sample:
+def _sample(photo: Path, mask: Path, values: dict[str, str], mask_values: dict[str, str]) -> Sample:
     """Its reader comes later, when the classes are known."""
-    split = values.get("split")
+    split, group = ((mask_values | values).get(name, "") for name in ("split", "group"))
     return Sample(
         stated_split(split) if split else "train",
         "/".join(value for name, value in values.items() if name != "split"),
@@ -124,7 +125,7 @@ def _sample(photo: Path, mask: Path, values: dict[str, str]) -> Sample:
         mask,
         partial(read_mask, legend=Legend([], {})),
         origin=f"{split}, for {{split}} in dataset.yaml" if split else "",
-        group=values.get("group", "").casefold() or None,
+        group=group.casefold() or None,
     )
 
 

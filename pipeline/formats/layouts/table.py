@@ -73,6 +73,10 @@ def _list(root: Path, reading: Reading) -> Listing:
     if 0 < (lone := sum(sample.group is None for sample in samples)) < len(samples):
         cause = f"an image without a group is taken to belong with no other (rows: {lone})."
         problems.append(Assumption(table, cause, "give every row its group."))
+    subjects = [cells["subject"] for _, cells in found.values() if cells.get("subject")]
+    if lone == len(samples) and len(set(subjects)) < len(subjects):
+        cause = f"one of its columns seems to give groups, such as {subjects[0]!r}, and is not read."
+        problems.append(Assumption(table, cause, "call it `group`, to keep each group in one split."))
     if not has_splits:
         samples, doubts = with_folder_splits(Tree.of(list(found)), samples)
         problems += doubts

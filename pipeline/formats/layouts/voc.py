@@ -10,7 +10,7 @@ from scenelab.pipeline.formats.base import SPLIT_LIST, Format, Listing, Reading,
 from scenelab.pipeline.formats.description import MaskValue
 from scenelab.pipeline.formats.labels.folder_legends import folder_legends
 from scenelab.pipeline.formats.labels.legend import Legend
-from scenelab.pipeline.formats.problems import Unpaired, borrowed_names
+from scenelab.pipeline.formats.problems import Assumption, Unpaired, borrowed_names
 from scenelab.pipeline.formats.splitting import place_by_lists, with_folder_splits
 from scenelab.pipeline.formats.tree import files
 from scenelab.pipeline.formats.tree.folders import Tree
@@ -94,10 +94,9 @@ def _list(root: Path, reading: Reading) -> Listing:
     placed, missing, doubts = place_by_lists(lists, finder)
     complete = partial(_legend, names=reading.description.names)
     legends = folder_legends(root, [pair.label for pair in pairs], reading, complete)
-    if legends.listing.classes == CLASSES and not all(
-        re.fullmatch(r"20\d\d_\d{6}|\d{6}", pair.id) for pair in pairs
-    ):
-        doubts.append(borrowed_names(root, "Pascal VOC"))
+    names_from = "Pascal VOC" if legends.listing.classes == CLASSES else None
+    if names_from and not all(re.fullmatch(r"20\d\d_\d{6}|\d{6}", pair.id) for pair in pairs):
+        doubts.append(borrowed_names(root, names_from))
     samples, has_lists = [], any(lists.values())
     for place, (key, image, label) in enumerate(pairs):
         if place in placed:
@@ -119,6 +118,9 @@ def _list(root: Path, reading: Reading) -> Listing:
             problems.append(without_label(path))
         aside[path] = "it has no mask, as in VOC's other tasks and its test split"
     problems += [problem for split, problem in missing if split not in withheld]
+    if absent := [problem for split, problem in missing if split in withheld]:
+        cause = f"it is left out, as its images are not there (images: {len(absent)})."
+        doubts.append(Assumption(absent[0].subject, cause, "add them with their masks, or remove the list."))
     if has_lists:
         aside[files.place(root, "ImageSets")] = "only the lists in ImageSets/Segmentation are read"
     for folder in (
@@ -133,7 +135,7 @@ def _list(root: Path, reading: Reading) -> Listing:
         doubts += unclear
     listing = legends.with_samples(samples, problems + doubts, needs_validation=True)
     listing.other_files.update(dict.fromkeys(lists, SPLIT_LIST))
-    return replace(listing, set_aside=aside, has_stated_splits=has_lists)
+    return replace(listing, set_aside=aside, has_stated_splits=has_lists, names_from=names_from)
 
 
 VOC = Format(

@@ -1,6 +1,7 @@
 """YOLO segmentation, as Ultralytics defines it: a text file of polygons for each image."""
 
 import os
+import re
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path, PureWindowsPath
@@ -25,6 +26,7 @@ from scenelab.pipeline.formats.tree.split_lists import Finder, list_lines
 from scenelab.pipeline.formats.tree.splits import named_split
 
 SPLITS = ("train", "val", "test")
+SMALLEST_MATRIX = 10  # rows, and columns
 OVERHANG = 0.1  # tools let a polygon leave the image a little. Far more means that it is in pixels
 
 
@@ -56,11 +58,37 @@ def _label_files(root: Path) -> list[Path]:
 
 
 def _matches(root: Path) -> bool:
-    return bool((_settings_file(root) or files.child(root, "labels")) and _label_files(root))
+    splits = [f for f in files.subfolders(root) if named_split(f.name) and files.child(f, "labels")]
+    labels = _label_files(root) if _settings_file(root) or files.child(root, "labels") or splits[1:] else []
+    return bool(labels) and not (os.path.isfile(labels[0]) and _is_matrix(labels[0]))
+
+
+def _is_matrix(path: Path) -> bool:
+    """A mask as text has many rows of one length, and no fractions. Its 0 and 1 could pass for polygons."""
+    rows = [line.replace(b",", b" ").split() for line in _raw_lines(path) if line.strip()]
+    if len(rows) < SMALLEST_MATRIX or set(map(len, rows)) != {len(rows[0])} or len(rows[0]) < SMALLEST_MATRIX:
+        return False
+    return all(re.fullmatch(rb"-?\d+(\.0*|(\.\d+)?e\+\d+)?", number) for number in set().union(*rows))
 
 
 def _class_list(root: Path) -> Path | None:
     return files.child(root, "classes.txt") or files.child(files.place(root, "labels"), "classes.txt")
+
+
+def _class_lists(root: Path, labels: set[Path]) -> dict[Path, Path]:
+    """For each folder of labels, the nearest classes.txt. It is empty unless all have one."""
+    shared, lists = _class_list(root), {}
+    for folder in sorted({label.parent for label in labels}):
+        above = [f for f in (folder, *folder.parents) if root in f.parents]
+        own = (
+            path
+            for f in above
+            if f != files.place(root, "labels") and (path := files.child(f, "classes.txt"))
+        )
+        if (found := next(own, shared)) is None:
+            return {}
+        lists[folder] = found
+    return lists
 
 
 def _names(root: Path, settings: dict[str, Any], origin: Path | None, reading: Reading) -> dict[int, str]:
@@ -176,10 +204,15 @@ def _parse(line: str, place: str, path: Path, indices: dict[int, int]) -> tuple[
 def _list(root: Path, reading: Reading) -> Listing:
     origin = _settings_file(root)
     settings = read_text_yaml(origin) if origin else {}
-    names = _names(root, settings, origin, reading)
-    classes = after_background(names.values())
-    indices = {number: classes.index(name) if name in classes else 0 for number, name in names.items()}
     labels, description = set(_label_files(root)), reading.description
+    lists = {} if settings or description.names else _class_lists(root, labels)
+    names: dict[Path | None, dict[int, str]] = {path: numbered_names(path) for path in lists.values()}
+    names = names or {None: _names(root, settings, origin, reading)}
+    classes = after_background(name for own in names.values() for name in own.values())
+    indices = {
+        path: {number: classes.index(name) if name in classes else 0 for number, name in own.items()}
+        for path, own in names.items()
+    }
     images = [p for p in _below_folders(root, "images", origin is not None) if not files.is_sidecar(p)]
     stated = _stated_splits(root, settings, origin, images) if origin else _Stated()
 
@@ -188,7 +221,8 @@ def _list(root: Path, reading: Reading) -> Listing:
     entries = [*pairs, *((key, image, image) for key, image in lone)]
     samples, aside, problems = [], dict[Path, str](), stated.problems
     for key, image, label in entries:
-        read = partial(_draw, image=image, indices=indices, exif=description.exif, on_top=description.on_top)
+        own = indices.get(lists.get(label.parent), {})  # an image without a label file needs none
+        read = partial(_draw, image=image, indices=own, exif=description.exif, on_top=description.on_top)
         sample = Sample(*split_and_name(key), image, label, read)
         if image in stated.splits:
             split, reason = stated.splits[image]
@@ -215,7 +249,8 @@ def _list(root: Path, reading: Reading) -> Listing:
             )
         )
     read_too = dict.fromkeys(stated.lists, SPLIT_LIST)
-    if table := origin or (None if description.names else _class_list(root)):
+    read_too |= dict.fromkeys(lists.values(), CLASS_TABLE)
+    if table := origin or (None if description.names or lists else _class_list(root)):
         read_too[table] = CLASS_TABLE
     return Listing(
         classes,

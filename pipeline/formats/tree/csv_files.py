@@ -9,6 +9,7 @@ from pathlib import Path
 
 from scenelab.models.errors import InputError
 from scenelab.pipeline.formats.tree import files
+from scenelab.pipeline.formats.tree.splits import named_split
 
 Row = tuple[str, dict[str, str]]
 """The line, for messages, and its cells by their columns' keys."""
@@ -50,9 +51,15 @@ def pairing_rows(path: Path) -> list[Row] | None:
         "photo": "(photo|image|img)s?([ _]?(path|file|filename|name))?",
         "mask": "(mask|label)s?([ _]?(path|file|filename))?",
         "split": "split",
-        "group": "group",
+        "subset": "(sub)?set|partition|phase|fold|usage",
+        "group": "group([ _]?(id|name))?",
+        "subject": "(patient|subject|case|video|flight|sequence)([ _]?(id|name))?",
     }
-    return read_rows(path, columns, lambda keys: keys >= {"photo", "mask"})
+    rows = read_rows(path, columns, lambda keys: keys >= {"photo", "mask"})
+    # A column such as `phase` may be about something else.
+    if rows and any(named_split(cells.get("subset", "")) for _, cells in rows):
+        return [(line, {"split": cells["subset"]} | cells) for line, cells in rows]
+    return rows
 
 
 def plain_number(cell: str) -> str:

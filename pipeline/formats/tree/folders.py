@@ -79,6 +79,7 @@ class Tree:
             for own in dict.fromkeys(filter(None, found))
             if not own.is_sure and own.split != "train"
         ]
+        doubts += self._beside_train(set(map(self._folders, images)))
         if any(own and own.is_taken for own in found):
             return [
                 (f.split, f"the folder {f.folder}") if f and f.is_taken else ("train", "") for f in found
@@ -92,6 +93,27 @@ class Tree:
                 fix = f'if they are a split, write `splits: {{{split}: "*{split}*"}}` in dataset.yaml.'
                 doubts.append(UnclearSplit(images[by_name.index(split)], cause, fix))
         return [("train", "")] * len(images), doubts
+
+    def _beside_train(self, places: set[tuple[str, ...]]) -> list[Problem]:
+        """A folder beside `train` is seldom meant for training, whatever its name."""
+        found = (self._splits[place] for place in places & self._splits.keys())
+        trains = [own.folder for own in found if own.split == "train" and own.is_sure]
+        parents = {tuple(folder.split("/")[:-1]) for folder in trains}
+        folders = {
+            self.base.joinpath(*own[: len(parent) + 1])
+            for own in places - self._splits.keys()
+            for parent in parents
+            if own[: len(parent)] == parent != own
+        }
+        return [
+            UnclearSplit(
+                folder,
+                "it lies beside a folder for training, and its name is no split's. Its images are in train.",
+                f'in dataset.yaml, write `splits: {{test: "{folder.name}"}}`, '
+                f'or `splits: {{train: "{folder.name}"}}`.',
+            )
+            for folder in sorted(folders)
+        ]
 
 
 def _doubt(folder: Path, found: FolderSplit) -> UnclearSplit:

@@ -2,9 +2,9 @@
 
 import json
 from pathlib import Path
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, BeforeValidator, NonNegativeInt, ValidationError
 
 from scenelab.pipeline.formats.problems import Unreadable
 from scenelab.pipeline.formats.tree import files
@@ -21,6 +21,12 @@ def read_json(path: Path, shape: type[Content], title: str) -> Content:
     except (ValueError, RecursionError) as error:
         reason = str(error)
     raise Unreadable(path, f"not {title} annotations ({reason}).", "download or export the file again.")
+
+
+Side = Annotated[
+    NonNegativeInt | None, BeforeValidator(lambda side: None if side in ("", -1, "-1") else side)
+]
+"""An image's height or width. Tools that do not know it write null, 0, -1 or nothing."""
 
 
 def has_keys(path: Path, *keys: str) -> bool:

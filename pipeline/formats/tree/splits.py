@@ -22,7 +22,7 @@ LABEL_WORD = re.compile(
 IMAGE_WORD = re.compile(r"(jpeg)?images?|imgs?|photos?|frames|inputs?")
 
 _SPLITS = SPLIT_WORDS | {"dev": "val", "eval": "val", "evaluation": "val", "trainval": "train"}
-_SPLITS |= {"holdout": "test", "heldout": "test"}
+_SPLITS |= {"validate": "val", "holdout": "test", "heldout": "test"}
 _SHORT = {"tr": "train", "ts": "test", "va": "val"}
 _FILLER = re.compile(r"(data|sub)?sets?|data|splits?|lists?|files?|(file)?names|ids|samples|dir|folder|\d+")
 _SPLIT_WORD = re.compile(
@@ -54,13 +54,20 @@ class SplitName(NamedTuple):
 @lru_cache(4096)
 def split_in(name: str) -> SplitName | None:
     """The split that a folder's or a list's name speaks of."""
-    own = words(re.sub("(?i)annot$", "_annot", name))
+    own = words(re.sub(r"[()\[\]]|(?<=\d)(?=[^\W\d])", " ", re.sub("(?i)annot$", "_annot", name)))
     if len(own) == 2 and tells_role(own[0]) and own[1] in _SHORT:  # nnU-Net's imagesTr and imagesTs
         return SplitName(_SHORT[own[1]], ())
     if not (splits := [split for word in own if (split := split_of(word))]):
         return None
     rest = [word for word in own if not (split_of(word) or tells_role(word) or _FILLER.fullmatch(word))]
+    if {"train", "test"} <= set(splits):  # train_test_split is neither
+        rest += splits[1:]
     return SplitName(splits[0], tuple(rest))
+
+
+def is_union(name: str) -> bool:
+    """Of train and val, as in `trainval` or `train_val`."""
+    return "".join(words(name)[:2]).startswith("trainval")
 
 
 def named_split(name: str) -> str | None:
@@ -84,8 +91,12 @@ def folder_splits(folders: Collection[tuple[str, ...]]) -> dict[tuple[str, ...],
         path: [(depth, found) for depth, name in enumerate(path) if (found := split_in(name))]
         for path in folders
     }
-    # `test/` outweighs `train_station/` below it.
-    best = {path: min(own, key=lambda entry: len(entry[1].rest)) for path, own in named.items() if own}
+    # `test/` outweighs `train_station/` below it, and `val/` outweighs `trainval/` above it.
+    best = {
+        path: min(own, key=lambda entry: (len(entry[1].rest), is_union(path[entry[0]])))
+        for path, own in named.items()
+        if own
+    }
     splits_by_rest = defaultdict(set)
     for _, found in best.values():
         splits_by_rest[found.rest].add(found.split)
@@ -93,6 +104,8 @@ def folder_splits(folders: Collection[tuple[str, ...]]) -> dict[tuple[str, ...],
     for path, (depth, found) in best.items():
         is_sure = not found.rest or len(splits_by_rest[found.rest]) > 1
         is_taken = is_sure or bool(splits_by_rest[()] - {found.split})
+        if splits_by_rest[()] == {found.split} and re.search(r"(?<!\d)\d{1,3}$", path[depth]):
+            is_sure = False  # test_01 may be the first of some experiments
         result[path] = FolderSplit(found.split, "/".join(path[: depth + 1]), is_taken, is_sure)
     return result
 
