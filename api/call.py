@@ -26,7 +26,7 @@ class Call:
     progress: OnProgress
 
     def on_step(self, step: Step) -> None:
-        self.progress("Training", step.done, step.total, str(step))
+        self.progress(step.stage, step.done, step.total, str(step))
 
     def on_embedded(self, done: int, total: int) -> None:
         self.on_image(done, total, "Storing features")

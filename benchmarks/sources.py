@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 from scipy.io import loadmat, savemat
 
 BARCELONA_CLASSES = 170
@@ -15,12 +15,19 @@ def pairs(source: Path) -> list[tuple[Path, Path]]:
     return [(image, labels[image.stem]) for image in sorted((source / "Images").rglob("*.jpg"))]
 
 
-def copies(source: Path, folder: Path, train: int, test: int) -> Path:
-    """So many of its images, spread over its scenes, and repeated if it has too few."""
+def copies(source: Path, folder: Path, train: int, test: int, distinct: bool = False) -> Path:
+    """So many of its images, spread over its scenes, and repeated if it has too few.
+
+    With `distinct`, no two have the same pixels.
+    """
     originals, (images, labels) = pairs(source), _layout(folder, train, test)
     for n in range(train + test):
         image, label = originals[n * len(originals) // min(train + test, len(originals)) % len(originals)]
-        shutil.copyfile(image, images / f"{n:05}.jpg")
+        if distinct:
+            ImageDraw.Draw(photo := Image.open(image)).text((0, 0), str(n))
+            photo.save(images / f"{n:05}.jpg")
+        else:
+            shutil.copyfile(image, images / f"{n:05}.jpg")
         shutil.copyfile(label, labels / f"{n:05}.mat")
         with (images / f"{n:05}.jpg").open("ab") as file:
             file.write(b"%d" % n)  # after the picture's end, so that no two files are equal

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import answers
 import crf
+import features
 import scale
 import scan
 import stages
@@ -31,6 +32,7 @@ PARTS: dict[str, Callable[[Path], Iterator[Row]]] = {
     "answers": lambda source: answers.rows(),
     **{stage: partial(stages.rows, stages=[stage]) for stage in stages.STAGES},
     "scale": scale.rows,
+    "features": features.rows,
     "workers": workers.rows,
 }
 

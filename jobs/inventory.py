@@ -119,7 +119,7 @@ def _add_run(found: Inventory, workspace: Workspace, name: str) -> None:
                 network=" + ".join(
                     part for part in (model.backbone, model.context, model.crf) if part != "none"
                 ),
-                epochs=len(record.history) or record.settled_recipe().train.epochs,
+                epochs=len(record.history) or record.settled_recipe().train.all_epochs(),
                 validation_mean_iou=record.history[-1].validation.get("mean_iou") if record.history else None,
             )
         )

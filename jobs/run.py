@@ -78,6 +78,7 @@ def run(
         sum(c.rare for c in statistics.classes),
         len(statistics.classes),
     )
+    split = evaluation_split(dataset, recipe)
     trained = train(
         workspace,
         dataset,
@@ -86,8 +87,8 @@ def run(
         workers,
         on_step,
         on_embedded=on_embedded,
+        then_evaluated=dataset.sizes()[split],
     )
-    split = evaluation_split(dataset, recipe)
     evaluated = evaluate(
         workspace,
         trained.model,

@@ -1,6 +1,7 @@
 """The embedding stage: a backbone's frozen part runs once over each view of each photo. It resumes."""
 
 import math
+import random
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from copy import deepcopy
@@ -49,6 +50,7 @@ def embed(
         lacking = task_pool(engine)(partial(_lacking_views, store, images, views), range(len(images)))
     missing = [(index, some) for index, some in enumerate(lacking) if some]
     tasks = [missing[start : start + IMAGES_PER_TASK] for start in range(0, len(missing), IMAGES_PER_TASK)]
+    random.Random().shuffle(tasks)  # so that runs side by side share the work
     if tasks:
         done, embedder = 0, _Embedder(deepcopy(network).eval(), store, images)
         on_image(0, len(missing))
@@ -58,28 +60,27 @@ def embed(
 
 
 def _lacking_views(store: FeatureStore, images: Images, views: Sequence[View], index: int) -> list[View]:
-    photo = images[index].image
-    return [view for view in views if not store.path(photo, view).exists()]
+    return store.lacking(images[index].image, views)
 
 
 def _embed_photos(embedder: _Embedder, task: list[tuple[int, list[View]]]) -> int:
-    by_size: dict[tuple[int, int], list[tuple[Location, Image.Image]]] = defaultdict(list)
+    by_size: dict[tuple[int, int], list[tuple[list[Location], Image.Image]]] = defaultdict(list)
     for index, views in task:
         photo = embedder.images[index].image
-        for view in views:
+        for view in embedder.store.lacking(photo, views):
             size = scaled_size((photo.height, photo.width), view.scale)
             shown = (ImageOps.mirror(photo) if view.mirrored else photo).resize(
                 size[::-1], Image.Resampling.BILINEAR
             )
-            by_size[size].append((embedder.store.path(photo, view), shown))
+            by_size[size].append((embedder.store.paths(photo, view), shown))
     for size, alike in by_size.items():
         # A CPU gains nothing from a batch, and without one an image's sums never depend on its neighbours.
         step = max(1, GPU_BATCH_PIXELS // math.prod(size)) if embedder.network.mean.is_cuda else 1
         for start in range(0, len(alike), step):
             paths, pictures = zip(*alike[start : start + step], strict=True)
             maps = _frozen_maps(embedder.network, embedder.store, np.stack(pictures))
-            for number, path in enumerate(paths):
-                embedder.store.write(path, [batch[number] for batch in maps])
+            for number, own in enumerate(paths):
+                embedder.store.write(own, [batch[number] for batch in maps])
     return len(task)
 
 

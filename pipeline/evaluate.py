@@ -7,18 +7,25 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+import torch
+from PIL import Image
 from pydantic import Field
 
 from scenelab.models.errors import InputError
+from scenelab.models.inference import label_image
+from scenelab.models.labels import LabelMap
 from scenelab.models.levels import range_text
 from scenelab.models.model import Model
 from scenelab.models.views import SINGLE_PASS, Views
 from scenelab.models.waiting import waiting
 from scenelab.pipeline.compute.actor_pool import engine_for_model, map_with_model
-from scenelab.pipeline.compute.engine import are_many_images
+from scenelab.pipeline.compute.capacity import Capacity
+from scenelab.pipeline.compute.engine import SettledEngine, are_many_images
 from scenelab.pipeline.compute.nodes import check_shared
 from scenelab.pipeline.data.datasets import Dataset, Images
-from scenelab.pipeline.recipe import Engine
+from scenelab.pipeline.embed import embed
+from scenelab.pipeline.recipe import Engine, Recipe
 from scenelab.pipeline.reports.class_table import class_table
 from scenelab.pipeline.reports.evaluation import Evaluation, write_evaluation
 from scenelab.pipeline.reports.result import Result
@@ -28,11 +35,13 @@ from scenelab.pipeline.scores.metrics import Scores
 from scenelab.pipeline.scores.scoring import Comparison, ImageConfusions, Tally, compare
 from scenelab.pipeline.tracker.model_lookup import find_model, model_title, weights_digest
 from scenelab.pipeline.tracker.runs import Tracker, log_if_reachable
+from scenelab.pipeline.training.features import FeatureStore, View, as_frozen_maps, feature_store
 from scenelab.pipeline.workspace import Workspace, name_from
 
 log = logging.getLogger(__name__)
 
 CONFUSIONS_FILE = "per-image-confusion.json"
+TIMED_IMAGES = 5  # are labelled from their photos even where features are stored
 
 
 class EvaluateResult(Scores, Result):
@@ -68,11 +77,13 @@ def evaluate(
     ignore_unknown: bool = False,
     views: Views = SINGLE_PASS,
     engine: Engine = "auto",
+    from_features: bool = False,
 ) -> EvaluateResult:
     """`workers` is by default one for each GPU, or else for each core. Without `crf`, a CRF is left out.
 
     Classes are matched by name, and the results are in the model's order. The results of other `views` are
-    stored and tracked apart from those of a single pass.
+    stored and tracked apart from those of a single pass. With `from_features`, a model that trained on stored
+    features is scored on them too, so that a study's runs share one pass of the backbone.
     """
     images, folder = dataset.images([split]), find_model(workspace, model)
     loaded, title = Model.load(folder, crf, views), model_title(workspace, folder)
@@ -90,10 +101,11 @@ def evaluate(
 
     if (settled := engine_for_model(engine, workers, lambda: are_many_images(images))) == "ray":
         check_shared(workspace)
+    store = _stored_features(loaded, dataset, images, workers, settled) if from_features else None
     tally = Tally.empty(len(card.classes))
     on_image(0, len(images))
     for comparison in map_with_model(
-        loaded, partial(_compare, images=images), range(len(images)), workers, settled
+        loaded, partial(_compare, images=images, store=store), range(len(images)), workers, settled
     ):
         tally.add(comparison)
         on_image(len(tally.images), len(images))
@@ -154,7 +166,31 @@ def _output(workspace: Workspace, title: str, dataset: Dataset, split: str, endi
     return workspace.root / "evaluations" / title / name
 
 
-def _compare(model: Model, index: int, images: Images) -> Comparison:
+def _stored_features(
+    model: Model, dataset: Dataset, images: Images, workers: int | None, engine: SettledEngine
+) -> FeatureStore | None:
+    recipe = Recipe.model_validate(model.card.recipe)
+    if recipe.train.frozen_features != "stored" or model.views != SINGLE_PASS:
+        return None
+    on_gpus = (Capacity.read() if engine == "ray" else Capacity.local()).most("GPU") > 0
+    store = feature_store(dataset, model.network, recipe, on_gpus)
+    embed(store, model.network, images, [View(recipe.data.scale)], engine, workers)
+    return store
+
+
+def _compare(model: Model, index: int, images: Images, store: FeatureStore | None = None) -> Comparison:
     sample, started = images[index], time.perf_counter()
-    prediction, seconds = model.predict(sample.image), time.perf_counter() - started
-    return replace(compare(index, sample.id, sample.labels, prediction, model.classes), seconds=seconds)
+    if store is None or index < TIMED_IMAGES:
+        labels, seconds = model.predict(sample.image), time.perf_counter() - started
+    else:
+        labels, seconds = _labels_from(store, model, sample.image), 0
+    return replace(compare(index, sample.id, sample.labels, labels, model.classes), seconds=seconds)
+
+
+def _labels_from(store: FeatureStore, model: Model, photo: Image.Image) -> LabelMap:
+    data, device = model.card.recipe["data"], model.network.mean.device
+    maps = [torch.tensor(stage[None], device=device) for stage in store.read(photo, View(data["scale"]))]
+    frozen = as_frozen_maps(store.blocks, maps)
+    return label_image(
+        model.network, np.asarray(photo), data["scale"], crop=data["crop"], frozen=frozen
+    ).labels

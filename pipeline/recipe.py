@@ -26,6 +26,7 @@ DataKey = Literal[
     "data.crop",
     "train.batch_size",
     "train.epochs",
+    "train.head_epochs",
     "train.validate_every",
 ]
 OpenKey = Literal["model.backbone", BackboneKey, DataKey]
@@ -50,6 +51,8 @@ class DataConfig(Settings):
     """The share of crops that are placed over a class of the image, the likelier the smaller it is."""
     flip: bool = True
     """Mirror half of the training images left to right."""
+    views: int = Field(2, ge=1, le=6)
+    """With stored features, the most zoomed or mirrored views of each image that stand in for those two."""
     jitter: float = Field(0.3, ge=0, lt=1)
     """Largest random change of brightness, contrast and saturation, as a fraction."""
     patches: int | None = Field(None, ge=1)
@@ -63,6 +66,8 @@ class DataConfig(Settings):
 
 class TrainConfig(Settings):
     epochs: int = Field(24, ge=1)
+    head_epochs: int = Field(0, ge=0)
+    """Epochs before those, with the whole encoder frozen and a learning-rate schedule of their own."""
     effort: float = Field(1.0, gt=0, le=1000)
     """Multiplies the length of training, where `epochs` is `auto`."""
     max_minutes: float | None = Field(None, gt=0)
@@ -71,6 +76,8 @@ class TrainConfig(Settings):
     """Images in one update, over all workers."""
     optimizer: Literal["adamw", "sgd"] = "adamw"
     lr: float = Field(2e-3, gt=0)
+    head_lr: float = Field(4e-3, gt=0)
+    """`lr` for the `head_epochs`."""
     backbone_lr_scale: float = Field(0.5, gt=0)
     """The backbone's rate, as a multiple of `lr`."""
     detail_lr_scale: float = Field(0.25, gt=0)
@@ -97,6 +104,9 @@ class TrainConfig(Settings):
     """`stored` runs the backbone's frozen part once on each image, and trains on crops of its output."""
     validate_every: int = Field(5, ge=1)
     """Epochs between validations. The last epoch is always validated."""
+
+    def all_epochs(self) -> int:
+        return self.head_epochs + self.epochs
 
 
 class ExecutionConfig(Settings):

@@ -5,6 +5,7 @@ import shutil
 import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,9 +15,11 @@ import torch
 from scenelab.models.class_weights import loss_weights
 from scenelab.models.model import Model
 from scenelab.models.network import LabelingNetwork
-from scenelab.models.waiting import waiting
+from scenelab.models.waiting import duration, waiting
 from scenelab.pipeline.compute.engine import are_many_images
 from scenelab.pipeline.compute.placement import Workers
+from scenelab.pipeline.compute.rehearsal import Rehearsal, is_worth_rehearsing
+from scenelab.pipeline.compute.this_computer import own_cores
 from scenelab.pipeline.compute.trainers import Trainers
 from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.embed import embed
@@ -24,20 +27,20 @@ from scenelab.pipeline.recipe import Recipe
 from scenelab.pipeline.reports.result import Result
 from scenelab.pipeline.reports.tables import Table
 from scenelab.pipeline.stats import class_statistics, warn_of_absent_classes
+from scenelab.pipeline.store.buckets import Location
 from scenelab.pipeline.tracker.connection import reachable
 from scenelab.pipeline.tracker.model_lookup import find_model, trained_on
-from scenelab.pipeline.tracker.runs import Tracker
-from scenelab.pipeline.tracker.training_log import TrainingLog
+from scenelab.pipeline.tracker.training_log import TrainingLog, begin_run, open_run, send_model
 from scenelab.pipeline.training.autoconfig import Room, choose
 from scenelab.pipeline.training.card import model_card
 from scenelab.pipeline.training.checkpoint import Checkpoint, Checkpoints
 from scenelab.pipeline.training.estimate import Estimate
-from scenelab.pipeline.training.features import FeatureStore, View, training_views
+from scenelab.pipeline.training.features import feature_store
 from scenelab.pipeline.training.initialization import initial_network
 from scenelab.pipeline.training.loop import TrainingData
 from scenelab.pipeline.training.measures import measure_data, measure_footprint
-from scenelab.pipeline.training.optimizer import compute_dtype
-from scenelab.pipeline.training.progress import Epoch, Step, is_finished
+from scenelab.pipeline.training.phases import Phase, continued, phases
+from scenelab.pipeline.training.progress import Epoch, Stage, Step, is_finished
 from scenelab.pipeline.training.run_folder import RunFolder, RunRecord
 from scenelab.pipeline.training.run_start import first_record, stored_record
 from scenelab.pipeline.training.worker import Job
@@ -72,10 +75,12 @@ def train(
     tags: Mapping[str, str] | None = None,
     side_by_side: int = 1,
     on_embedded: Callable[[int, int], None] = lambda done, total: None,
+    then_evaluated: int = 0,
 ) -> TrainResult:
     """Starts the run `name`, or resumes it. `workers` is by default one for each GPU, or else one.
 
     `tags` go to its MLflow run. `side_by_side` trainings, this one among them, share the cluster.
+    The time estimate includes the evaluation of `then_evaluated` images.
     """
     folder, data = RunFolder(workspace.run(name)), training_data(dataset, recipe)
     with folder.locked(), torch.inference_mode(False), torch.enable_grad():  # whatever the caller has set
@@ -83,41 +88,48 @@ def train(
         if record and record.history and folder.has_model():
             log.info("The run %s has already finished", name)
             if record.unsent:
-                with TrainingLog(partial(_begin, workspace, folder, record, dataset, tags)) as tracking:
-                    _send_model(workspace, folder, record, tracking)
+                with TrainingLog(partial(begin_run, workspace, folder, record, dataset, tags)) as tracking:
+                    send_model(workspace, folder, record, tracking)
             return _result(folder, record, len(record.history))
 
         trainers = Trainers.choose(
             workspace, recipe.execution, workers, lambda: are_many_images(data.train), side_by_side
         )
-        last = Checkpoints(folder.checkpoints).newest() if record else None
+        saved = _newest_checkpoints(folder, record.settled_recipe()) if record else {}
         with waiting("Building the network"):
             if record is None:
                 record, network = _new_run(workspace, dataset, data, recipe, trainers)
             else:
-                network = _resumed_network(workspace, record.recipe, data.classes, last)
+                network = _resumed_network(workspace, record.recipe, data.classes, saved)
         for key, choice in (record.choices or {}).items():
             say = log.warning if choice.short_of_memory else log.info
             say("Chose %s=%s: %s", key, choice.text(), choice.reason)
         record.write(folder.record)
         if not record.mlflow_run_id:  # a new run does not start untracked: the address may just be wrong
             with reachable(workspace):
-                _open_run(workspace, folder, record, tags)
+                open_run(workspace, folder, record, tags)
 
-        settled, resumed = record.settled_recipe(), len(last.state.history) if last else 0
-        with TrainingLog(partial(_begin, workspace, folder, record, dataset, tags)) as tracking:
-            if last is None or not is_finished(last.state.history, settled.train.epochs):
-                if settled.train.frozen_features == "stored":
-                    data = _with_features(dataset, data, settled, network, trainers, on_embedded)
-                job = Job(settled, data, loss_weights(record.statistics, settled.loss.weighting))
-                last = _fit(job, network, trainers, folder, tracking, on_step)
-            network.load_state_dict(last.weights)
-            record.history, record.unsent = last.state.history, True
+        settled, resumed = record.settled_recipe(), sum(len(last.state.history) for last in saved.values())
+        weights, history = loss_weights(record.statistics, settled.loss.weighting), list[Epoch]()
+        if is_forecast := trainers.has_own_cpus() and is_worth_rehearsing(settled, data):
+            _say_forecast(Rehearsal(deepcopy(network).eval(), dataset, data), settled, saved, then_evaluated)
+        with TrainingLog(partial(begin_run, workspace, folder, record, dataset, tags)) as tracking:
+            for phase in phases(settled):
+                last = saved.get(phase.stage)
+                if last is None or not is_finished(last.state.history, phase.recipe.train.epochs):
+                    own = _with_features(dataset, data, phase, network, trainers, on_embedded)
+                    job = Job(phase.after(history), own, weights)
+                    estimate = None if is_forecast else Estimate(job.recipe.train, len(data.train))
+                    report = partial(_report, phase.stage, history, estimate, tracking, on_step)
+                    last = _fit(job, network, trainers, folder.checkpoints_of(phase.stage), report)
+                network.load_state_dict(last.weights)
+                history = continued(history, last.state.history)
+            record.history, record.unsent = history, True
             local = workspace.root / "runs" / name / "model"
             Model(network, model_card(record, dataset, network)).save(local)
             workspace.publish(local)
             record.write(folder.record)
-            _send_model(workspace, folder, record, tracking)
+            send_model(workspace, folder, record, tracking)
         return _result(folder, record, resumed)
 
 
@@ -143,6 +155,7 @@ def _new_run(
             measure_footprint(network, recipe),
             trainers.most,
             _feature_room(dataset, recipe),
+            partial(_storing_seconds, network, dataset, data, trainers),
         )
         frozen_at = start.card.recipe["data"]["scale"] if start and recipe.train.freeze == "network" else None
         choices = choose(recipe, measure_data(data.train, data.validation), room, frozen_at)
@@ -161,97 +174,97 @@ def _feature_room(dataset: Dataset, recipe: Recipe) -> float:
     return min(limit, FEATURES_DISK_SHARE * (shutil.disk_usage(folder).free + stored))
 
 
+def _storing_seconds(
+    network: LabelingNetwork, dataset: Dataset, data: TrainingData, trainers: Trainers, recipe: Recipe
+) -> float:
+    """On GPUs it counts as nothing."""
+    if trainers.on_gpus:
+        return 0
+    here = Rehearsal(deepcopy(network).eval(), dataset, data).storing_seconds(recipe)
+    return here * own_cores() / trainers.capacity.most("CPU")
+
+
 def _starting_model(workspace: Workspace, recipe: Recipe) -> Model | None:
     return Model.load(find_model(workspace, recipe.train.init_from)) if recipe.train.init_from else None
 
 
+def _newest_checkpoints(folder: RunFolder, recipe: Recipe) -> dict[Stage, Checkpoint]:
+    found = {p.stage: Checkpoints(folder.checkpoints_of(p.stage)).newest() for p in phases(recipe)}
+    return {stage: checkpoint for stage, checkpoint in found.items() if checkpoint}
+
+
 def _resumed_network(
-    workspace: Workspace, recipe: Recipe, classes: list[str], last: Checkpoint | None
+    workspace: Workspace, recipe: Recipe, classes: list[str], saved: dict[Stage, Checkpoint]
 ) -> LabelingNetwork:
     """With a checkpoint, it needs neither published weights nor the model that the run once started from."""
-    if last is None:
+    if not saved:
         return initial_network(recipe, classes, _starting_model(workspace, recipe))
-    (network := LabelingNetwork(recipe.model.offline(), len(classes))).load_state_dict(last.weights)
+    network = LabelingNetwork(recipe.model.offline(), len(classes))
+    network.load_state_dict(next(iter(saved.values())).weights)
     return network
 
 
 def _with_features(
     dataset: Dataset,
     data: TrainingData,
-    recipe: Recipe,
+    phase: Phase,
     network: LabelingNetwork,
     trainers: Trainers,
     on_image: Callable[[int, int], None],
 ) -> TrainingData:
-    # The driver need not have a GPU to ask. Every one has float16, which is also what is stored.
-    is_mixed_on_gpus = trainers.on_gpus and recipe.train.precision == "auto"
-    dtype = torch.float16 if is_mixed_on_gpus else compute_dtype(recipe.train, torch.device("cpu"))
-    store = FeatureStore.of(dataset.folder / "features", network, recipe, dtype)
-    for images, views in (
-        (data.train, training_views(recipe.data)),
-        (data.validation, [View(recipe.data.scale)]),
-    ):
-        if images:
-            embed(store, network, images, views, trainers.engine, on_image=on_image)
+    if phase.recipe.train.frozen_features == "computed":
+        return data
+    store = feature_store(dataset, network, phase.cut, trainers.on_gpus)
+    for images, views in data.views(phase.recipe.data):
+        embed(store, network, images, views, trainers.engine, on_image=on_image)
     return replace(data, features=store)
 
 
-def _open_run(
-    workspace: Workspace, folder: RunFolder, record: RunRecord, tags: Mapping[str, str] | None
-) -> Tracker:
-    tracker = Tracker.open(workspace, record.mlflow_run_id)
-    if tracker is None:
-        tracker = Tracker.create(workspace, folder.path.name, tags, record.key)
-        record.mlflow_run_id = tracker.run_id
-        record.write(folder.record)
-    return tracker
-
-
-def _begin(
-    workspace: Workspace,
-    folder: RunFolder,
-    record: RunRecord,
-    dataset: Dataset,
-    tags: Mapping[str, str] | None,
-) -> Tracker:
-    tracker = _open_run(workspace, folder, record, tags)
-    tracker.client.update_run(tracker.run_id, "RUNNING")
-    tracker.log_setup(record, dataset)
-    return tracker
+def _say_forecast(
+    rehearsal: Rehearsal, recipe: Recipe, saved: dict[Stage, Checkpoint], evaluated: int
+) -> None:
+    done = {stage: len(last.state.history) for stage, last in saved.items()}
+    with waiting("Timing a few steps"):
+        parts = {
+            work: seconds for work, seconds in rehearsal.forecast(recipe, done, evaluated).items() if seconds
+        }
+    listed = ", ".join(f"{work} {duration(seconds)}" for work, seconds in parts.items())
+    log.info("Estimated time: %s%s", duration(sum(parts.values())), f" ({listed})" * (len(parts) > 1))
 
 
 def _fit(
     job: Job,
     network: LabelingNetwork,
     trainers: Trainers,
-    folder: RunFolder,
-    tracking: TrainingLog,
-    on_step: Callable[[Step], None],
+    checkpoints: Location,
+    report: Callable[[Step | list[Epoch]], None],
 ) -> Checkpoint:
-    estimate = Estimate(job.recipe.train, len(job.data.train))
     with ExitStack() as until_first_step:
 
         def on_event(event: Step | list[Epoch]) -> None:
             if isinstance(event, Step):
                 until_first_step.close()
-                estimate.on_step(event, time.monotonic())
-                on_step(event)
-            else:
-                tracking.update(event)
+            report(event)
 
         starting = "Starting the workers" if trainers.engine == "ray" else "Making the first step"
         until_first_step.enter_context(waiting(starting))
-        return Checkpoint.read(trainers.fit(job, network, folder.checkpoints, on_event))
+        return Checkpoint.read(trainers.fit(job, network, checkpoints, on_event))
 
 
-def _send_model(workspace: Workspace, folder: RunFolder, record: RunRecord, tracking: TrainingLog) -> None:
-    with waiting("Sending the model to MLflow"):
-        record.logged_model = tracking.finish(record.history, find_model(workspace, folder.path.name))
-    if record.logged_model is None:
-        log.warning("The model is saved, but MLflow is still away. Repeat the command to send it the rest")
+def _report(
+    stage: Stage,
+    earlier: list[Epoch],
+    estimate: Estimate | None,
+    tracking: TrainingLog,
+    on_step: Callable[[Step], None],
+    event: Step | list[Epoch],
+) -> None:
+    if isinstance(event, Step):
+        if estimate:
+            estimate.on_step(replace(event, stage=stage), time.monotonic())
+        on_step(replace(event, stage=stage))
     else:
-        record.unsent = False
-        record.write(folder.record)
+        tracking.update(continued(earlier, event))
 
 
 def _result(folder: RunFolder, record: RunRecord, resumed_from_epoch: int) -> TrainResult:

@@ -10,6 +10,21 @@ from scenelab.models.model import ModelCard
 from scenelab.pipeline.formats.labels.palette import distinct_colours
 
 SMALL_VIT = {"backbone": "test_vit", "any_size": True}
+SMALL_DEFAULT = {f"model.{key}": value for key, value in SMALL_VIT.items()} | {
+    "model.pretrained": False,
+    "model.detail_backbone": "resnet10t",
+    "model.features": 16,
+    "data.scale": 2,
+    "data.crop": 32,
+    "train.precision": "float32",
+    "train.batch_size": 4,
+    "train.frozen_features": "stored",
+    "train.frozen_blocks": 4,
+    "train.head_epochs": 2,
+    "train.epochs": 2,
+    "train.validate_every": 1,
+}
+"""Both phases of `default`, on a small transformer."""
 
 
 def make_photo(height, width, seed=0):

@@ -6,4 +6,11 @@ model:
   coarse_scores: true
 data: {scale: auto, crop: auto, zoom: [0.7, 1.45], rare_crops: 0.5}
 loss: {iou: 1}
-train: {epochs: auto, batch_size: auto, validate_every: auto, backbone_lr_scale: auto, frozen_blocks: auto}
+train:
+  frozen_features: auto
+  frozen_blocks: auto
+  backbone_lr_scale: auto
+  head_epochs: auto
+  epochs: auto
+  batch_size: auto
+  validate_every: auto

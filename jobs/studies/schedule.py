@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 from unittest.mock import patch
 
 from scenelab.jobs.studies.plan import PlannedRun
@@ -43,6 +43,12 @@ class Setting:
     split: str
     workers: Workers
     tags: dict[str, str]
+
+
+class Status(NamedTuple):
+    share: float
+    """Of one run."""
+    text: str
 
 
 def slots(capacity: Capacity, on_gpus: bool, workers: int, driver_memory: float) -> int:
@@ -86,15 +92,15 @@ def run_all(
 def _in_turn(
     setting: Setting, runs: list[PlannedRun], on_progress: Callable[[float, str], None]
 ) -> dict[str, str]:
-    def on_step(done: int, run: PlannedRun, step: Step) -> None:
-        on_progress(done + 0.99 * step.done / step.total, f"{run.variant} epoch {step.epoch}/{step.epochs}")
+    def on_status(done: int, status: Status) -> None:
+        on_progress(done + status.share, status.text)
 
     failures: dict[str, str] = {}
     for done, run in enumerate(runs):
         if run.after in failures:
             failures[run.name] = START_FAILED
         else:
-            _note(run, _train_and_evaluate(setting, run, 1, partial(on_step, done, run)), failures)
+            _note(run, _train_and_evaluate(setting, run, 1, partial(on_status, done)), failures)
     on_progress(len(runs), "")
     return failures
 
@@ -128,7 +134,7 @@ def _side_by_side(
     # On one computer's CPUs, a task can train by itself. Elsewhere it drives workers on other nodes.
     is_own_worker = connection.is_private() and not on_gpus and bounds(setting.workers)[1] == 1
     task = ray.remote(max_retries=2, **here)(_as_task)
-    waiting, steps = list(runs), dict[str, Step]()
+    waiting, statuses = list(runs), dict[str, Status]()
     running: dict[Any, PlannedRun] = {}
     failures: dict[str, str] = {}
     try:
@@ -154,13 +160,13 @@ def _side_by_side(
                     cause = "the driver's node ran out of memory."
                 _note(run, cause, failures)
             for name, event in events.get_nowait_batch(events.size()):
-                if isinstance(event, Step):
-                    steps[name] = event
+                if isinstance(event, Status):
+                    statuses[name] = event
                 else:
                     log.warning("%s: %s", name, event)
-            now = [(run.variant, steps[run.name]) for run in running.values() if run.name in steps]
-            done = len(runs) - len(waiting) - len(running) + sum(0.99 * s.done / s.total for _, s in now)
-            on_progress(done, "; ".join(f"{variant} epoch {s.epoch}/{s.epochs}" for variant, s in now[:4]))
+            now = [statuses[run.name] for run in running.values() if run.name in statuses]
+            done = len(runs) - len(waiting) - len(running) + sum(status.share for status in now)
+            on_progress(done, "; ".join(status.text for status in now[:4]))
     finally:
         for unwanted in running:  # after Ctrl-C they would go on, in a Ray that outlives this call
             ray.cancel(unwanted, force=True)
@@ -193,21 +199,39 @@ def _as_task(
     logger.addHandler(handler := _Forward(lambda text: events.put((run.variant, text))))
     try:
         with patch.dict(os.environ, access):
-            return _train_and_evaluate(setting, run, side_by_side, lambda step: events.put((run.name, step)))
+            return _train_and_evaluate(setting, run, side_by_side, lambda now: events.put((run.name, now)))
     finally:
         logger.removeHandler(handler)
 
 
 def _train_and_evaluate(
-    setting: Setting, run: PlannedRun, side_by_side: int, on_step: Callable[[Step], None]
+    setting: Setting, run: PlannedRun, side_by_side: int, on_status: Callable[[Status], None]
 ) -> str | None:
     """Returns the cause of a failure."""
+
+    def on_step(step: Step) -> None:
+        on_status(Status(0.99 * step.share(), f"{run.variant} epoch {step.epoch}/{step.epochs}"))
+
+    def on_embedded(done: int, total: int) -> None:
+        on_status(Status(0, f"{run.variant} storing features {done}/{total}"))
+
     workspace, dataset, split = setting.workspace, setting.dataset, setting.split
     tags, engine = setting.tags | {"scenelab.variant": run.variant}, run.recipe.execution.engine
     try:
-        train(workspace, dataset, run.recipe, run.name, setting.workers, on_step, tags, side_by_side)
+        train(
+            workspace,
+            dataset,
+            run.recipe,
+            run.name,
+            setting.workers,
+            on_step,
+            tags,
+            side_by_side,
+            on_embedded,
+        )
         if not is_evaluated(workspace, run.name, dataset, split):
-            evaluate(workspace, run.name, dataset, split, bounds(setting.workers)[0], engine=engine)
+            workers = bounds(setting.workers)[0]
+            evaluate(workspace, run.name, dataset, split, workers, engine=engine, from_features=True)
     except ExplainedError as error:
         return redacted(f"{error.subject}: {error.cause} Fix: {error.fix}")
     except Exception as error:

@@ -39,6 +39,10 @@ class Backbone(nn.Module):
     def frozen_maps(self, images: Tensor, blocks: int | None) -> FrozenMaps:
         return FrozenMaps(blocks, [self(images)])
 
+    def frozen_sources(self, blocks: int | None) -> list[tuple[slice, list[nn.Module | nn.Parameter]]]:
+        """The frozen maps in groups: each group's place in the list, and the layers that make it."""
+        return [(slice(None), [self.body()])]
+
     def pyramid_from(self, frozen: FrozenMaps) -> tuple[Tensor, dict[int, Tensor]]:
         """What `pyramid` gives for the images of these maps."""
         return frozen.maps[0], {}

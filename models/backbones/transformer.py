@@ -39,42 +39,58 @@ class Transformer(Backbone):
 
     def forward(self, images: Tensor) -> Tensor:
         grid = (images.shape[2] // self.stride, images.shape[3] // self.stride)
-        patches, _ = self._through(self._embedded(images, grid), 0, self.taps)
-        return self._summed(patches, grid)
+        return self._summed(self._through(self._embedded(images, grid), 0, self.taps), grid)
 
     def frozen_maps(self, images: Tensor, blocks: int | None) -> FrozenMaps:
-        """The patches at the taps below the cut and at the cut, then any other tokens that blocks need."""
-        grid, kept = (images.shape[2] // self.stride, images.shape[3] // self.stride), self._kept(blocks)
-        patches, tokens = self._through(self._embedded(images, grid), 0, kept)
-        maps = [patches[number].unflatten(1, grid).permute(0, 3, 1, 2) for number in kept]
-        if kept[-1] < self.taps[-1] and (prefix := self.encoder.num_prefix_tokens):
-            maps.append(tokens[:, :prefix].flatten(1)[:, :, None, None])
+        """At each tap below the cut and at the cut: the patches, then any tokens that lead them."""
+        grid, maps = (images.shape[2] // self.stride, images.shape[3] // self.stride), []
+        for tokens in self._through(self._embedded(images, grid), 0, self._kept(blocks)).values():
+            prefix, patches = tokens.tensor_split([self.encoder.num_prefix_tokens], dim=1)
+            maps.append(patches.unflatten(1, grid).permute(0, 3, 1, 2))
+            if prefix.numel():
+                maps.append(prefix.flatten(1)[:, :, None, None])
         return FrozenMaps(blocks, maps)
 
+    def frozen_sources(self, blocks: int | None) -> list[tuple[slice, list[nn.Module | nn.Parameter]]]:
+        each = 2 if self.encoder.num_prefix_tokens else 1
+        return [
+            (slice(each * n, each * (n + 1)), self.early_layers(depth))
+            for n, depth in enumerate(self._kept(blocks))
+        ]
+
     def pyramid_from(self, frozen: FrozenMaps) -> tuple[Tensor, dict[int, Tensor]]:
-        kept, (height, width) = self._kept(frozen.blocks), frozen.maps[0].shape[2:]
-        patches = {n: stage.flatten(2).transpose(1, 2) for n, stage in zip(kept, frozen.maps, strict=False)}
+        kept, maps, tokens = self._kept(frozen.blocks), iter(frozen.maps), {}
+        for depth in kept:
+            patches = next(maps).flatten(2).transpose(1, 2)
+            prefix = (
+                [next(maps).reshape(len(patches), -1, patches.shape[2])]
+                if self.encoder.num_prefix_tokens
+                else []
+            )
+            tokens[depth] = torch.cat([*prefix, patches], 1)
         if later := [tap for tap in self.taps if tap > kept[-1]]:
-            prefix = [m.reshape(len(m), -1, self.encoder.embed_dim) for m in frozen.maps[len(kept) :]]
-            patches |= self._through(torch.cat([*prefix, patches[kept[-1]]], 1), kept[-1], later)[0]
-        return self._summed(patches, (height, width)), {}
+            tokens |= self._through(tokens[kept[-1]], kept[-1], later)
+        height, width = frozen.maps[0].shape[2:]
+        return self._summed(tokens, (height, width)), {}
 
     def _kept(self, blocks: int | None) -> list[int]:
         cut = min(blocks or self.taps[-1], self.taps[-1])
         return [*(tap for tap in self.taps if tap < cut), cut]
 
-    def _through(self, tokens: Tensor, done: int, wanted: list[int]) -> tuple[dict[int, Tensor], Tensor]:
-        """Goes on after `done` blocks. Gives the patches after each `wanted` one, and the last tokens."""
-        patches = {}
+    def _through(self, tokens: Tensor, done: int, wanted: list[int]) -> dict[int, Tensor]:
+        """Goes on after `done` blocks, and gives the tokens after each `wanted` one."""
+        found = {}
         for number in range(done + 1, wanted[-1] + 1):
             tokens = self.encoder.blocks[number - 1](tokens)
             if number in wanted:
-                patches[number] = tokens[:, self.encoder.num_prefix_tokens :]
-        return patches, tokens
+                found[number] = tokens
+        return found
 
-    def _summed(self, patches: dict[int, Tensor], grid: tuple[int, int]) -> Tensor:
-        pairs = zip(self.taps, self.projections, strict=True)
-        first, *others = (project(self.encoder.norm(patches[tap])) for tap, project in pairs)
+    def _summed(self, tokens: dict[int, Tensor], grid: tuple[int, int]) -> Tensor:
+        first, *others = (
+            project(self.encoder.norm(tokens[tap][:, self.encoder.num_prefix_tokens :]))
+            for tap, project in zip(self.taps, self.projections, strict=True)
+        )
         return self.norm(sum(others, first).unflatten(1, grid).permute(0, 3, 1, 2)).relu()
 
     def _embedded(self, images: Tensor, grid: tuple[int, int]) -> Tensor:

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -14,6 +15,7 @@ from scenelab.pipeline.compute.task_pool import threaded_map
 from scenelab.pipeline.store.buckets import BucketPath, Location
 from scenelab.pipeline.training.batches import Example
 from scenelab.pipeline.training.checkpoint import Checkpoints
+from scenelab.pipeline.training.decoded import MOST_BYTES, DecodedImages
 from scenelab.pipeline.training.failures import FailureCount
 from scenelab.pipeline.training.initialization import own_random_state
 from scenelab.pipeline.training.prefetch import prefetched
@@ -38,6 +40,9 @@ def fit(
     def send(event: Event) -> None:
         log.log(event.level, "%s", event.text) if isinstance(event, Notice) else on_event(event)
 
+    if job.data.features:
+        room = min(MOST_BYTES, this_computer.own_memory() / 16) / side_by_side
+        job = replace(job, data=replace(job.data, train=DecodedImages(job.data.train, room)))
     checkpoints, in_bucket = Checkpoints(folder), isinstance(folder, BucketPath)
     failures = FailureCount(checkpoints, job.recipe.execution.max_failures)
     with (

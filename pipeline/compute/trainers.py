@@ -52,6 +52,10 @@ class Trainers:
         capacity.check(least, on_gpus)
         return cls(engine, capacity, least, most, on_gpus, side_by_side)
 
+    def has_own_cpus(self) -> bool:
+        """Whether it trains in this process, and on all of this computer's cores."""
+        return self.engine == "local" and not self.on_gpus and self.side_by_side == 1
+
     def memory(self) -> float:
         """In bytes, for each worker."""
         if self.engine == "local" and self.on_gpus:

@@ -32,7 +32,7 @@ class Comparison:
     preview: LabelMap
     """The prediction, shrunk for the report."""
     seconds: float = 0
-    """That the model took."""
+    """That the model took, or 0 if it was not timed."""
 
 
 class ImageConfusion(BaseModel):
@@ -92,7 +92,8 @@ class Tally:
         self._confusions[comparison.score.index] = ImageConfusion(
             cells=comparison.cells.tolist(), counts=comparison.counts.tolist()
         )
-        self._seconds.append(comparison.seconds)
+        if comparison.seconds:
+            self._seconds.append(comparison.seconds)
         if comparison.score.pixels:
             self._extremes.append(comparison)
             self._extremes.sort(key=lambda entry: (entry.score.accuracy, entry.score.index))
@@ -102,7 +103,7 @@ class Tally:
         return ImageConfusions(
             weights=weights,
             classes=classes,
-            seconds_per_image=float(np.median(self._seconds)),
+            seconds_per_image=float(np.median(self._seconds or [0])),
             images=[self._confusions[index] for index in sorted(self._confusions)],
         )
 

@@ -3,14 +3,19 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from types import TracebackType
 
+from scenelab.models.waiting import waiting
+from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.tracker.connection import outage_errors
+from scenelab.pipeline.tracker.model_lookup import find_model
 from scenelab.pipeline.tracker.runs import Tracker
 from scenelab.pipeline.training.progress import Epoch
+from scenelab.pipeline.training.run_folder import RunFolder, RunRecord
+from scenelab.pipeline.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
@@ -87,3 +92,37 @@ class TrainingLog:
         while self._thread.is_alive():
             self._changed.set()
             self._thread.join(0.1)
+
+
+def open_run(
+    workspace: Workspace, folder: RunFolder, record: RunRecord, tags: Mapping[str, str] | None
+) -> Tracker:
+    tracker = Tracker.open(workspace, record.mlflow_run_id)
+    if tracker is None:
+        tracker = Tracker.create(workspace, folder.path.name, tags, record.key)
+        record.mlflow_run_id = tracker.run_id
+        record.write(folder.record)
+    return tracker
+
+
+def begin_run(
+    workspace: Workspace,
+    folder: RunFolder,
+    record: RunRecord,
+    dataset: Dataset,
+    tags: Mapping[str, str] | None,
+) -> Tracker:
+    tracker = open_run(workspace, folder, record, tags)
+    tracker.client.update_run(tracker.run_id, "RUNNING")
+    tracker.log_setup(record, dataset)
+    return tracker
+
+
+def send_model(workspace: Workspace, folder: RunFolder, record: RunRecord, tracking: TrainingLog) -> None:
+    with waiting("Sending the model to MLflow"):
+        record.logged_model = tracking.finish(record.history, find_model(workspace, folder.path.name))
+    if record.logged_model is None:
+        log.warning("The model is saved, but MLflow is still away. Repeat the command to send it the rest")
+    else:
+        record.unsent = False
+        record.write(folder.record)

@@ -1,12 +1,15 @@
 """Auto-configuration: a value, and the reason for it, for each key that a recipe leaves `auto`."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from scenelab.models.labels import scaled_size
+from scenelab.models.waiting import duration
 from scenelab.pipeline.recipe import Choice, Recipe, backbone_choices
 from scenelab.pipeline.training.features import training_views
 from scenelab.pipeline.training.measures import DataMeasures, Footprint
+from scenelab.pipeline.training.phases import HEAD_BATCH, HEAD_CROP
 
 SCENE_PIXELS = 640 * 480
 THINNEST = 6  # pixels; the finest skip and the class scores have one cell for two to four
@@ -15,7 +18,9 @@ SCALES = (1 / 16, 1 / 12, 1 / 8, 1 / 6, 1 / 4, 1 / 3, 1 / 2, 2 / 3, 1, 4 / 3, 1.
 CROP_STEP, SMALLEST_CROP, CROPS = 32, 64, (192, 384)
 CROPS_PER_ROOT = 1000  # of the number of images
 CROPS_PER_SCENE = 5  # a larger image counts as several
-HEAD_CROP, HEAD_BATCH = 128, 12  # where only a head trains, on stored features
+FINE_TUNING_SHARE = 0.3  # of the crops, where the head has trained first
+HEAD_EPOCHS_PER_EPOCH = 4
+STORING_OVER_BUDGET = 2
 LARGE_DATA = 5000  # images
 MOST_VALIDATIONS, VALIDATION_SHARE = 5, 0.1
 TRAINING_OVER_FORWARD = 2.5
@@ -34,6 +39,8 @@ class Room:
     """A batch holds an image for each of these, even while fewer train."""
     feature_bytes: float = math.inf
     """What stored features may take."""
+    storing_seconds: Callable[[Recipe], float] = lambda recipe: 0
+    """How long the features that a settled recipe still lacks would take."""
 
     def images(self, pixels: float) -> float:
         """How many of this size each worker can train on at once."""
@@ -54,6 +61,7 @@ def choose(
         "data.crop": lambda: _crop(recipe, data, room),
         "train.batch_size": lambda: _batch_size(recipe, data, room),
         "train.epochs": lambda: _epochs(recipe, data),
+        "train.head_epochs": lambda: _head_epochs(recipe),
         "train.validate_every": lambda: _validate_every(recipe, data),
     }
     choices = {
@@ -94,17 +102,28 @@ def _frozen_features(recipe: Recipe, data: DataMeasures, room: Room) -> Choice:
     if size > room.feature_bytes:
         reason = f"they would take {size / 1e9:.1f} GB, and {room.feature_bytes / 1e9:.1f} are allowed"
         return Choice(value="computed", reason=reason, short_of_memory=True)
-    plain = recipe.changed({"train.frozen_features": "computed"})
-    plain = plain.changed({key: choice.value for key, choice in choose(plain, data, room).items()})
+    plain, stored = (
+        _settled(recipe.changed({"train.frozen_features": way}), data, room) for way in ("computed", "stored")
+    )
     if plain.train.epochs * data.images * _pixels(plain, data) < embedded:
         return Choice(value="computed", reason="so short a training would not repay a pass over whole images")
+    if (minutes := recipe.train.max_minutes) and (
+        seconds := room.storing_seconds(stored)
+    ) > STORING_OVER_BUDGET * 60 * minutes:
+        return Choice(
+            value="computed",
+            reason=f"storing them would take {duration(seconds)}, too long for train.max_minutes",
+        )
     return Choice(
         value="stored", reason=f"the frozen backbone then runs only once, and they take {size / 1e9:.1f} GB"
     )
 
 
+def _settled(recipe: Recipe, data: DataMeasures, room: Room) -> Recipe:
+    return recipe.changed({key: choice.value for key, choice in choose(recipe, data, room).items()})
+
+
 def _trains_a_head_alone(recipe: Recipe) -> bool:
-    """Each stored cell has seen its whole image, so small crops lose no context."""
     return recipe.train.frozen_features == "stored" and recipe.train.freeze != "none"
 
 
@@ -144,11 +163,30 @@ def _limited(value: int, room: Room) -> Choice:
 
 def _epochs(recipe: Recipe, data: DataMeasures) -> Choice:
     scenes = data.images * max(1, math.prod(_seen(recipe, data)) / _pixels(recipe, data) / CROPS_PER_SCENE)
-    epochs = max(1, round(recipe.train.effort * CROPS_PER_ROOT * math.sqrt(scenes) / data.images))
+    effort = recipe.train.effort * (FINE_TUNING_SHARE if _trains_the_head_first(recipe) else 1)
+    epochs = max(1, round(effort * CROPS_PER_ROOT * math.sqrt(scenes) / data.images))
     reason = (
         f"{epochs * data.images:,} crops, for {data.images:,} images and train.effort={recipe.train.effort:g}"
     )
     return Choice(value=epochs, reason=reason)
+
+
+def _trains_the_head_first(recipe: Recipe) -> bool:
+    if "train.head_epochs" not in recipe.open_keys():
+        return recipe.train.head_epochs > 0
+    return (recipe.train.frozen_features, recipe.train.freeze) == (
+        "stored",
+        "none",
+    ) and not recipe.train.init_from
+
+
+def _head_epochs(recipe: Recipe) -> Choice:
+    if not _trains_the_head_first(recipe):
+        return Choice(value=0, reason="only a new head on stored features trains before its backbone does")
+    return Choice(
+        value=HEAD_EPOCHS_PER_EPOCH * recipe.train.epochs,
+        reason="the head trains alone first, which is several times cheaper",
+    )
 
 
 def _validate_every(recipe: Recipe, data: DataMeasures) -> Choice:

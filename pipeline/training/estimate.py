@@ -1,4 +1,4 @@
-"""Says once how long a training will take, from the pace of its first steps."""
+"""Says once how long a training will take, from the pace of its first steps, where none was rehearsed."""
 
 import logging
 
@@ -39,4 +39,5 @@ class Estimate:
             )
         else:
             left = (self._steps - step.done) * minutes_per_step
-            log.info("Estimated training time left: %s, not counting validation", duration(60 * left))
+            what = "training time left" if step.stage == "Training" else f"time left for {step.stage.lower()}"
+            log.info("Estimated %s: %s, not counting validation", what, duration(60 * left))

@@ -1,12 +1,14 @@
-"""Stored outputs of a backbone's frozen part: one Arrow file for each view of each photo.
+"""Stored outputs of a backbone's frozen part: Arrow files for each view of each photo.
 
-A file's path is a digest of all that its content depends on: the weights, the cut, the precision, the view
-and the photo's pixels. So stale features are never found, and a new label or file name costs nothing.
+A file's path is a digest of all that its content depends on: the weights, the precision, the view and the
+photo's pixels. So stale features are never found, and a new label or file name costs nothing. Each depth of a
+transformer has its own files, so different cuts share what they have in common.
 """
 
 import hashlib
 import json
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -22,9 +24,11 @@ from scenelab.models.errors import InputError
 from scenelab.models.network import LabelingNetwork
 from scenelab.models.stored import write_whole
 from scenelab.models.tiling import familiar_tile
+from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.recipe import DataConfig, Recipe
 from scenelab.pipeline.store.buckets import Location
 from scenelab.pipeline.store.digests import digest
+from scenelab.pipeline.training.optimizer import compute_dtype
 
 FORMAT_VERSION = 1
 CNN_TILE_PIXELS = 2 << 20
@@ -41,12 +45,12 @@ class View(NamedTuple):
 
 
 def training_views(config: DataConfig) -> list[View]:
-    """The ends of the range of zoom and its middle, and with `flip` the mirror image of each."""
+    """The middle of the range of zoom, then its ends, and with `flip` the mirror image of each."""
     low, high = sorted(config.zoom)
-    zooms = [low] if low == high else [low, math.sqrt(low * high), high]
-    return [
-        View(config.scale * zoom, mirrored) for zoom in zooms for mirrored in sorted({False, config.flip})
-    ]
+    middle = low if low == high else math.sqrt(low * high)
+    order = (middle, False), (middle, True), (low, False), (high, True), (low, True), (high, False)
+    views = dict.fromkeys(View(config.scale * zoom, mirrored and config.flip) for zoom, mirrored in order)
+    return list(views)[: config.views]
 
 
 def cut_of(recipe: Recipe) -> int | None:
@@ -67,6 +71,8 @@ class FeatureStore:
     """The features of one frozen backbone. Small enough to send to every worker."""
 
     folder: Location
+    groups: dict[str, slice]
+    """The maps that share a file, by the digest of what makes them."""
     blocks: int | None
     strides: list[int]
     """Of each map."""
@@ -79,52 +85,68 @@ class FeatureStore:
 
     @classmethod
     def of(
-        cls, parent: Location, network: LabelingNetwork, recipe: Recipe, dtype: torch.dtype
+        cls, folder: Location, network: LabelingNetwork, recipe: Recipe, dtype: torch.dtype
     ) -> "FeatureStore":
         backbone, blocks = network.backbone, cut_of(recipe)
         layout, is_transformer = map_layout(network, blocks), network.config.runs_on_own_patches()
         tile = familiar_tile(recipe.data.crop or 0, 1) if is_transformer else CNN_TILE_PIXELS
-        weights = _weights_digest(backbone.early_layers(blocks) if blocks else [backbone.body()])
-        key = digest([FORMAT_VERSION, network.config.body(), weights, layout, blocks, str(dtype), tile])
-        return cls(
-            parent / key[:16], blocks, [stride for _, stride in layout], backbone.multiple, dtype, tile
-        )
-
-    def path(self, photo: Image.Image, view: View) -> Location:
-        pixels = hashlib.sha256(f"{photo.mode} {photo.size}".encode() + photo.tobytes()).hexdigest()
-        return self.folder / view.name() / f"{pixels[:32]}.arrow"
-
-    def write(self, path: Location, maps: list[np.ndarray]) -> None:
-        """`maps` are float16 [H, W, C]."""
-        columns = {
-            str(number): pa.LargeListArray.from_arrays([0, m.size], m.ravel())
-            for number, m in enumerate(maps)
+        common = [FORMAT_VERSION, network.config.body(), str(dtype), tile]
+        groups = {
+            digest([*common, _weights_digest(layers), layout[group]])[:16]: group
+            for group, layers in backbone.frozen_sources(blocks)
         }
-        about = {"format_version": str(FORMAT_VERSION), "shapes": json.dumps([m.shape for m in maps])}
-        batch, content = pa.record_batch(columns, metadata=about), pa.BufferOutputStream()
-        with pa.ipc.new_file(content, batch.schema) as writer:
-            writer.write_batch(batch)
-        write_whole(path, content.getvalue().to_pybytes())
+        return cls(folder, groups, blocks, [stride for _, stride in layout], backbone.multiple, dtype, tile)
+
+    def paths(self, photo: Image.Image, view: View) -> list[Location]:
+        """One for each group."""
+        pixels = hashlib.sha256(f"{photo.mode} {photo.size}".encode() + photo.tobytes()).hexdigest()
+        return [self.folder / key / view.name() / f"{pixels[:32]}.arrow" for key in self.groups]
+
+    def lacking(self, photo: Image.Image, views: Sequence[View]) -> list[View]:
+        return [view for view in views if not all(path.exists() for path in self.paths(photo, view))]
+
+    def write(self, paths: list[Location], maps: list[np.ndarray]) -> None:
+        """`maps` are float16 [H, W, C]."""
+        for path, group in zip(paths, self.groups.values(), strict=True):
+            write_whole(path, _as_arrow(maps[group]))
 
     def read(self, photo: Image.Image, view: View) -> list[np.ndarray]:
-        """On a disk the file is mapped, so a crop reads only its own part, and no memory is held."""
-        path = self.path(photo, view)
-        try:
-            source = pa.memory_map(str(path)) if isinstance(path, Path) else pa.py_buffer(path.read_bytes())
-            batch = pa.ipc.open_file(source).get_batch(0)
-        except (OSError, pa.ArrowException) as error:
-            if "AWS Error" in str(error):  # the bucket is away, which says nothing about the file
-                raise
-            raise InputError(
-                path,
-                "these stored features are missing or damaged.",
-                "delete the file, and repeat the command.",
-            ) from error
-        shapes = json.loads(batch.schema.metadata[b"shapes"])
-        return [
-            column.values.to_numpy().reshape(shape)
-            for column, shape in zip(batch.columns, shapes, strict=True)
-        ]
+        return [stage for path in self.paths(photo, view) for stage in _read_maps(path)]
+
+
+def _as_arrow(maps: list[np.ndarray]) -> bytes:
+    columns = {
+        str(number): pa.LargeListArray.from_arrays([0, m.size], m.ravel()) for number, m in enumerate(maps)
+    }
+    about = {"format_version": str(FORMAT_VERSION), "shapes": json.dumps([m.shape for m in maps])}
+    batch, content = pa.record_batch(columns, metadata=about), pa.BufferOutputStream()
+    with pa.ipc.new_file(content, batch.schema) as writer:
+        writer.write_batch(batch)
+    return content.getvalue().to_pybytes()
+
+
+def _read_maps(path: Location) -> list[np.ndarray]:
+    """On a disk the file is mapped, so a crop reads only its own part, and no memory is held."""
+    try:
+        source = pa.memory_map(str(path)) if isinstance(path, Path) else pa.py_buffer(path.read_bytes())
+        batch = pa.ipc.open_file(source).get_batch(0)
+    except (OSError, pa.ArrowException) as error:
+        if "AWS Error" in str(error):  # the bucket is away, which says nothing about the file
+            raise
+        raise InputError(
+            path, "these stored features are missing or damaged.", "delete the file, and repeat the command."
+        ) from error
+    shapes = json.loads(batch.schema.metadata[b"shapes"])
+    return [
+        column.values.to_numpy().reshape(shape) for column, shape in zip(batch.columns, shapes, strict=True)
+    ]
+
+
+def feature_store(dataset: Dataset, network: LabelingNetwork, recipe: Recipe, on_gpus: bool) -> FeatureStore:
+    """The driver need not have a GPU to ask. Every one has float16, which is also what is stored."""
+    is_mixed_on_gpus = on_gpus and recipe.train.precision == "auto"
+    dtype = torch.float16 if is_mixed_on_gpus else compute_dtype(recipe.train, torch.device("cpu"))
+    return FeatureStore.of(dataset.folder / "features", network, recipe, dtype)
 
 
 def as_frozen_maps(blocks: int | None, batches: list[torch.Tensor]) -> FrozenMaps:

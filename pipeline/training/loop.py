@@ -14,7 +14,7 @@ import torch.distributed as dist
 from scenelab.models.inference import label_image
 from scenelab.models.labels import VOID
 from scenelab.pipeline.data.datasets import Images
-from scenelab.pipeline.recipe import TrainConfig
+from scenelab.pipeline.recipe import DataConfig, TrainConfig
 from scenelab.pipeline.scores.metrics import Scores, confusion_matrix
 from scenelab.pipeline.training.batches import (
     Augmenter,
@@ -26,7 +26,7 @@ from scenelab.pipeline.training.batches import (
     whole_image,
 )
 from scenelab.pipeline.training.feature_batches import FeatureAugmenter, whole_image_with_features
-from scenelab.pipeline.training.features import FeatureStore
+from scenelab.pipeline.training.features import FeatureStore, View, training_views
 from scenelab.pipeline.training.learner import Learner, rank_and_workers, summed_over_workers
 from scenelab.pipeline.training.pace import Pace
 from scenelab.pipeline.training.progress import Epoch, PartialEpoch, Step
@@ -42,6 +42,11 @@ class TrainingData:
     validation: Images | None
     features: FeatureStore | None = None
     """Of both, if the recipe trains on stored features."""
+
+    def views(self, config: DataConfig) -> list[tuple[Images, list[View]]]:
+        """What stored features have to cover."""
+        validation = [(self.validation, [View(config.scale)])] if self.validation else []
+        return [(self.train, training_views(config)), *validation]
 
 
 def train_epochs(
@@ -68,7 +73,8 @@ def train_epochs(
     while done < config.epochs:
         end = min(done + epochs_per_feed, config.epochs)
         if data.validation:
-            end = min(end, done - done % config.validate_every + config.validate_every)
+            every = 1 if config.max_minutes else config.validate_every  # the clock may make one due
+            end = min(end, done - done % every + every)
         starts = [within.model_copy() if within and not n else PartialEpoch() for n in range(end - done)]
         plans = [_plan(config, len(images), done + n)[start.steps :] for n, start in enumerate(starts)]
         draws = [n * len(images) + index for n, plan in enumerate(plans) for _, own in plan for index in own]
@@ -76,9 +82,10 @@ def train_epochs(
         augmenter = FeatureAugmenter(*settings, data.features) if data.features else Augmenter(*settings)
         examples = feed(augmenter.onwards, draws)
         for epoch, (plan, start) in enumerate(zip(plans, starts, strict=True), done):
+            validations = pace.epochs(epoch) // config.validate_every
             result = _train_epoch(learner, examples, plan, epoch, start, pace, on_step, on_update)
             is_last = result.out_of_time or result.number == config.epochs
-            if data.validation and (is_last or result.number % config.validate_every == 0):
+            if data.validation and (is_last or pace.epochs(epoch + 1) // config.validate_every > validations):
                 result.validation = _validate(
                     learner, data.validation, data.classes, data.features, feed
                 ).summary()

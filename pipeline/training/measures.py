@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
 
@@ -91,12 +90,18 @@ def measure_footprint(network: LabelingNetwork, recipe: Recipe) -> Footprint:
 
 
 def _feature_bytes(network: LabelingNetwork, recipe: Recipe) -> float | None:
-    if "train.frozen_features" in recipe.open_keys() and recipe.can_store_features():
-        with suppress(InputError):
-            return sum(
-                2 * channels / stride**2 for channels, stride in map_layout(network, cut_of(recipe)) if stride
-            )
-    return None
+    if "train.frozen_features" not in recipe.open_keys() or not recipe.can_store_features():
+        return None
+    has_head_epochs = recipe.train.head_epochs or "train.head_epochs" in recipe.open_keys()
+    # By the count of layers below the maps, as two cuts store only once what they share.
+    sizes: dict[int, list[tuple[int, int]]] = {}
+    try:
+        for cut in {cut_of(recipe), None} if has_head_epochs else {cut_of(recipe)}:
+            layout = map_layout(network, cut)
+            sizes |= {len(layers): layout[group] for group, layers in network.backbone.frozen_sources(cut)}
+    except InputError:
+        return None
+    return sum(2 * channels / stride**2 for some in sizes.values() for channels, stride in some if stride)
 
 
 def _saved_bytes(network: LabelingNetwork, side: int) -> int:

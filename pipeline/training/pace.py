@@ -28,6 +28,10 @@ class Pace:
     def is_out_of_time(self) -> bool:
         return self._used >= 1
 
+    def epochs(self, done: int) -> int:
+        """The schedule's place in whole epochs, when so many have been trained."""
+        return max(done, int(self._used * self._config.epochs))
+
     def rate(self, step: int) -> float:
         by_time = min(int(self._used * self._steps), self._steps - 1)
         return learning_rate(self._config, max(step, by_time), self._steps_per_epoch)

@@ -1,8 +1,12 @@
 """What a training reports as it goes."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from pydantic import BaseModel
+
+Stage = Literal["Training", "Training the head", "Fine-tuning"]
+HEAD_SHARE = 0.4  # of the time, where the head trains first
 
 
 @dataclass(frozen=True)
@@ -17,6 +21,14 @@ class Step:
     loss: float
     """The mean of this epoch so far."""
     images_per_second: float
+    stage: Stage = "Training"
+    """The counts are of this phase."""
+
+    def share(self) -> float:
+        """Of the whole training that is done."""
+        start = HEAD_SHARE if self.stage == "Fine-tuning" else 0
+        end = HEAD_SHARE if self.stage == "Training the head" else 1
+        return start + (end - start) * self.done / self.total
 
     def __str__(self) -> str:
         return (

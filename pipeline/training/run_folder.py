@@ -2,7 +2,7 @@
 
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from pydantic import Field
 
@@ -12,7 +12,7 @@ from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.recipe import Choice, Recipe
 from scenelab.pipeline.store.buckets import Location
 from scenelab.pipeline.store.locks import locked
-from scenelab.pipeline.training.progress import Epoch
+from scenelab.pipeline.training.progress import Epoch, Stage
 
 
 class RunRecord(Document):
@@ -68,6 +68,9 @@ class RunFolder:
     def checkpoints(self) -> Location:
         return self.path / "checkpoints"
 
+    def checkpoints_of(self, stage: Stage) -> Location:
+        return self.path / "head-checkpoints" if stage == "Training the head" else self.checkpoints
+
     def has_model(self) -> bool:
         return (self.model / CARD_FILE).exists()
 
@@ -77,7 +80,7 @@ class RunFolder:
         return "finished" if self.has_model() and RunRecord.read(self.record).history else "unfinished"
 
     def has_progress(self) -> bool:
-        return self.has_model() or any(self.checkpoints.glob("epoch-*"))
+        return self.has_model() or any(any(self.checkpoints_of(s).glob("epoch-*")) for s in get_args(Stage))
 
     def locked(self) -> AbstractContextManager[None]:
         return locked(

@@ -15,6 +15,7 @@ from scenelab.models.inference import label_image
 from scenelab.pipeline.embed import embed
 from scenelab.pipeline.train import train
 from scenelab.pipeline.training.batches import features_of
+from scenelab.pipeline.training.decoded import DecodedImages
 from scenelab.pipeline.training.feature_batches import FeatureAugmenter
 from scenelab.pipeline.training.features import FeatureStore, View, as_frozen_maps, training_views
 from scenelab.pipeline.training.initialization import initial_network
@@ -64,7 +65,7 @@ def test_a_network_scores_stored_features_as_it_scores_the_photo(images, tmp_pat
 def test_a_crops_features_pixels_and_labels_show_the_same_place(images, tmp_path):
     """Away from its edges, the tiny CNN gives a crop what it gives that part of the whole view."""
     settings = {"model.backbone": "tiny", "data.crop": 32, "data.jitter": 0, "data.zoom": [1, 2]}
-    settings["data.flip"] = True
+    settings |= {"data.flip": True, "data.views": 6}
     recipe, network, store = prepared(tmp_path, settings)
     embed(store, network, images, views := training_views(recipe.data))
     assert len(views) == 6
@@ -101,8 +102,27 @@ def test_only_what_is_missing_is_embedded_and_labels_do_not_count(images, tmp_pa
     assert [embed(store, network, images, [View(3)]) for _ in range(2)] == [4, 0]
     write_scenes(source := tmp_path / "source", {"train": 5})
     Image.new("L", (32, 24)).save(source / "labels/train/00.png")
-    store.path(images[1].image, View(3)).unlink()  # as a kill would leave it
+    store.paths(images[1].image, View(3))[-1].unlink()  # as a kill would leave it
     assert embed(store, network, stored(source, tmp_path / "more"), [View(3)]) == 2
+
+
+def test_a_cut_at_a_tap_finds_its_features_among_those_of_the_whole_encoder(images, tmp_path):
+    _, network, whole = prepared(tmp_path)
+    settings = VIT | {"train.freeze": "none", "train.frozen_blocks": network.backbone.taps[0]}
+    recipe, _, alone = prepared(tmp_path / "alone", settings)
+    assert [embed(store, network, images, [View(3)]) for store in (whole, alone)] == [4, 4]
+    network.backbone.encoder.blocks[-1].mlp.fc1.weight.data += 1  # as fine-tuning would
+    shared = FeatureStore.of(tmp_path, network, recipe, torch.float32)
+    np.testing.assert_equal(*(store.read(images[2].image, View(3)) for store in (shared, alone)))
+    assert (
+        embed(
+            FeatureStore.of(tmp_path, network, prepared(tmp_path)[0], torch.float32),
+            network,
+            images,
+            [View(3)],
+        )
+        == 4
+    )
 
 
 def test_a_view_that_is_too_large_for_one_pass_is_embedded_in_tiles_without_seams(images, tmp_path):
@@ -121,7 +141,7 @@ def test_a_view_that_is_too_large_for_one_pass_is_embedded_in_tiles_without_seam
 def test_a_truncated_file_is_named(images, tmp_path):
     _, network, store = prepared(tmp_path)
     embed(store, network, images, [View(3)])
-    (path := store.path(images[0].image, View(3))).write_bytes(path.read_bytes()[:200])
+    (path := store.paths(images[0].image, View(3))[0]).write_bytes(path.read_bytes()[:200])
     with pytest.raises(InputError, match=rf"{path.name}: these stored features are missing or damaged"):
         store.read(images[0].image, View(3))
 
@@ -164,3 +184,19 @@ def test_a_training_on_stored_features_learns_a_whole_model_and_shares_them(work
     other = recipe.changed({"train.epochs": 1, "train.frozen_features": "stored", "model.context": "none"})
     train(workspace, dataset, other, f"{cut} again", on_embedded=lambda *counts: embedded.append(counts))
     assert not embedded
+
+
+def test_each_further_view_differs_from_those_before():
+    def views(*settings):
+        return training_views(load_recipe("resnet18", ["data.zoom=[0.5, 2]", *settings]).data)
+
+    assert views() == [View(1), View(1, mirrored=True)]
+    assert views("data.flip=false", "data.views=6") == [View(1), View(0.5), View(2)]
+    assert views("data.zoom=[1, 1]", "data.views=6") == views()
+
+
+def test_decoded_images_are_kept_as_far_as_they_fit(images):
+    kept = DecodedImages(images, 2.5 * 6 * images[0].labels.size)
+    first = [kept[index] for index in range(4)]
+    assert [kept[index] is first[index] for index in range(4)] == [True, True, False, False]
+    assert [sample.image for sample in first] == [images[index].image for index in range(4)]

@@ -182,3 +182,20 @@ def test_a_killed_driver_and_then_a_killed_worker_end_in_the_unbroken_weights(
     assert result["losses"] == pytest.approx([epoch.loss for epoch in epochs], rel=1e-5)
     points = connect(Workspace.at()).get_metric_history(result["mlflow_run_id"], "train/loss")
     assert sorted(point.step for point in points) == list(range(1, 9))
+
+
+@pytest.mark.slow
+def test_two_nodes_and_a_bucket_train_on_stored_features_as_one_process_does(
+    nodes, source, submitted, tmp_path
+):
+    settings = [*TINY, "train.freeze=encoder", "train.frozen_features=stored", "train.head_epochs=2"]
+    command = ["--recipe", "demo", "--name", "stored", *(f"--set={setting}" for setting in settings)]
+    there = scenelab("train", "--data", "scenes", *command, "--workers", 2, cwd=tmp_path, **nodes.environment)
+    here = scenelab("run", "--data", source, *command, "--workspace", tmp_path / "own", cwd=tmp_path)
+    assert (there.returncode, here.returncode) == (0, 0), there.stderr + here.stderr
+    assert "Storing features  9/9" in there.stderr
+    theirs, ours = (
+        load((workspace.run("stored") / "model/model.safetensors").read_bytes())
+        for workspace in (Workspace.at(), Workspace.at(tmp_path / "own"))
+    )
+    torch.testing.assert_close(theirs, ours, atol=1e-4, rtol=0)

@@ -101,3 +101,23 @@ def test_features_are_stored_where_they_fit_and_repay_their_pass(settings, bytes
         tuple(choices[key].value for key in ("train.frozen_features", "data.crop", "train.batch_size"))
         == expected
     )
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ([], ("stored", 56, 14)),
+        (["train.epochs=10"], ("stored", 40, 10)),
+        (["train.head_epochs=0"], ("stored", 0, 46)),
+        (["train.init_from=champion"], ("stored", 0, 46)),
+        (["train.max_minutes=3"], ("stored", 56, 14)),
+        (["train.max_minutes=2"], ("computed", 0, 46)),
+    ],
+)
+def test_a_new_head_trains_first_unless_storing_features_would_dwarf_the_budget(settings, expected):
+    room = Room(16e9, 1, Footprint(1e9, 4000, 6), storing_seconds=lambda recipe: 300)
+    recipe = load_recipe("default", ["data.views=1", *settings])
+    settled = recipe.changed(
+        {key: choice.value for key, choice in choose(recipe, STREETS, room).items()}
+    ).train
+    assert (settled.frozen_features, settled.head_epochs, settled.epochs) == expected

@@ -56,3 +56,9 @@ def test_the_time_is_estimated_once(caplog, minutes, said):
         estimate.on_step(Step(done, 600, 1, 6, 0.0, 1.0), now=100 + 2 * done)
     (message,) = caplog.messages
     assert said in message
+
+
+@pytest.mark.parametrize(("minutes", "validated"), [("null", [5, 10, 15, 20]), (40 / 60, [3, 5, 8, 10])])
+def test_validations_keep_their_places_in_the_schedule(run, minutes, validated):
+    epochs, _, _ = run("train.epochs=20", "train.validate_every=5", f"train.max_minutes={minutes}")
+    assert [epoch.number for epoch in epochs if epoch.validation] == validated

@@ -1,0 +1,151 @@
+"""Times a little of each kind of work on this computer's CPUs, to say how long all of it will take."""
+
+import math
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import cached_property
+from time import monotonic
+
+import numpy as np
+import torch
+
+from scenelab.models.backbones.base import FrozenMaps
+from scenelab.models.inference import label_image
+from scenelab.models.labels import scaled_size
+from scenelab.models.network import LabelingNetwork
+from scenelab.pipeline.compute import this_computer
+from scenelab.pipeline.compute.actor_pool import map_with_model
+from scenelab.pipeline.data.datasets import Dataset, Images, LabelledImage
+from scenelab.pipeline.recipe import Recipe
+from scenelab.pipeline.training.batches import Augmenter, Example, ExampleWithFeatures
+from scenelab.pipeline.training.features import cut_of, feature_store
+from scenelab.pipeline.training.initialization import own_random_state
+from scenelab.pipeline.training.learner import Learner
+from scenelab.pipeline.training.loop import TrainingData
+from scenelab.pipeline.training.optimizer import compute_dtype
+from scenelab.pipeline.training.phases import phases
+from scenelab.pipeline.training.progress import Stage
+
+CPU = torch.device("cpu")
+SAMPLED_IMAGES, TIMED_STEPS = 16, 3
+TIMED_SIDE = 640  # of a larger view only a part is timed, as it would pass in tiles
+LEAST_PIXELS = 1e8  # a training on fewer is over before an estimate helps
+
+
+def is_worth_rehearsing(recipe: Recipe, data: TrainingData) -> bool:
+    sides = scaled_size(data.train.largest, recipe.data.scale)
+    pixels = math.prod(min(side, recipe.data.crop or side) for side in sides)
+    return recipe.train.all_epochs() * len(data.train) * pixels >= LEAST_PIXELS
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    """It changes no random state. Recipes have no `auto` keys."""
+
+    network: LabelingNetwork
+    """A copy, in evaluation mode."""
+    dataset: Dataset
+    data: TrainingData
+
+    def forecast(self, recipe: Recipe, done: Mapping[Stage, int], evaluated: int) -> dict[str, float]:
+        """Seconds by kind of work, after `done` epochs of each phase, with `evaluated` images at the end."""
+        seconds = {"storing features": self.storing_seconds(recipe), "training": 0.0}
+        validated = len(self.data.validation or ())
+        labelling = self._labelling_seconds(recipe, None) if evaluated or validated else 0
+        earlier = 0.0
+        for phase in phases(recipe):
+            config, trained = phase.recipe.train, done.get(phase.stage, 0)
+            if trained >= config.epochs:
+                continue
+            is_stored = validated and config.frozen_features == "stored"
+            validation = validated * (self._labelling_seconds(recipe, phase.cut) if is_stored else labelling)
+            steps = config.epochs * math.ceil(len(self.data.train) / config.batch_size)
+            whole = steps * self._step_seconds(phase.recipe)
+            whole += (config.epochs - 1) // config.validate_every * validation
+            if config.max_minutes:
+                whole = min(whole, 60 * config.max_minutes - earlier)
+            earlier += whole
+            seconds["training"] += whole * (1 - trained / config.epochs) + validation
+        return seconds | {"evaluation": evaluated * labelling}
+
+    def storing_seconds(self, recipe: Recipe) -> float:
+        """For the features that are missing."""
+        if recipe.train.frozen_features != "stored":
+            return 0
+        store, pixels = feature_store(self.dataset, self.network, phases(recipe)[0].cut, on_gpus=False), 0.0
+        for images, views in self.data.views(recipe.data):
+            photos = [sample.image for sample in _evenly_spaced(images)]
+            areas = (p.width * p.height * view.scale**2 for p in photos for view in store.lacking(p, views))
+            pixels += sum(areas) * len(images) / len(photos)
+        if not pixels:
+            return 0
+        image = self._timed_part(recipe)
+        seconds = self._seconds_each(lambda own: _frozen(own, image, store.blocks, store.dtype))
+        return seconds * pixels / image[..., 0].size
+
+    @cached_property
+    def _sample(self) -> list[LabelledImage]:
+        return _evenly_spaced(self.data.train)
+
+    def _timed_part(self, recipe: Recipe) -> np.ndarray:
+        median = sorted(self._sample, key=lambda sample: sample.labels.size)[len(self._sample) // 2]
+        height, width = (
+            min(side, TIMED_SIDE) for side in scaled_size(median.labels.shape, recipe.data.scale)
+        )
+        return np.array(median.image.resize((width, height)))
+
+    def _labelling_seconds(self, recipe: Recipe, cut: Recipe | None) -> float:
+        """For an image of the mean size: from its photo, or from its stored features of this `cut`."""
+        image = self._timed_part(recipe)
+        frozen = _frozen(self.network, image, cut_of(cut), compute_dtype(cut.train, CPU)) if cut else None
+        label_image(self.network, image[:64, :64], 1)  # loads the kernels
+        seconds = self._seconds_each(lambda own: label_image(own, image, 1, frozen=frozen))
+        area = np.mean([sample.labels.size for sample in self._sample]) * recipe.data.scale**2
+        return float(seconds * area / image[..., 0].size)
+
+    def _step_seconds(self, recipe: Recipe) -> float:
+        learner = Learner(deepcopy(self.network), recipe, [1] * len(self.data.classes), CPU)
+        augmenter, started = Augmenter(self.data.train, recipe.data, 0, 0), monotonic()
+        batch: list[Example] = [augmenter.onwards(number) for number in range(recipe.train.batch_size)]
+        loading = (monotonic() - started) / this_computer.usable_threads()
+        if recipe.train.frozen_features == "stored":
+            batch = [self._with_features(example, recipe) for example in batch]
+            loading /= 2  # decoded images are kept
+        times = []
+        with (
+            own_random_state(),
+            this_computer.torch_threads(this_computer.usable_threads()),
+            this_computer.memory_reused(),
+        ):
+            for _ in range(TIMED_STEPS):
+                started = monotonic()
+                learner.step(batch, 0)
+                times.append(monotonic() - started)
+        return loading + min(times)
+
+    def _with_features(self, example: Example, recipe: Recipe) -> Example:
+        frozen = _frozen(self.network, example.images[0], cut_of(recipe), compute_dtype(recipe.train, CPU))
+        return ExampleWithFeatures(*example).carrying(
+            [m.permute(0, 2, 3, 1).half().numpy() for m in frozen.maps]
+        )
+
+    def _seconds_each(self, work: Callable[[LabelingNetwork], object]) -> float:
+        """With every thread at it, as in the stage itself."""
+        count, started = this_computer.usable_threads(), monotonic()
+        list(map_with_model(self, lambda own, _: work(own.network), range(count), None, "local"))
+        return (monotonic() - started) / count
+
+
+def _evenly_spaced(images: Images) -> list[LabelledImage]:
+    return [images[index] for index in range(0, len(images), math.ceil(len(images) / SAMPLED_IMAGES))]
+
+
+@torch.no_grad()
+def _frozen(
+    network: LabelingNetwork, image: np.ndarray, blocks: int | None, dtype: torch.dtype
+) -> FrozenMaps:
+    padded = network.padded(torch.tensor(image).permute(2, 0, 1)[None])
+    with torch.autocast("cpu", dtype, enabled=dtype != torch.float32):
+        maps = network.backbone.frozen_maps(padded, blocks).maps
+    return FrozenMaps(blocks, [stage.float() for stage in maps])

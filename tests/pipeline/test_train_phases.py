@@ -1,0 +1,82 @@
+"""The head trains on stored features, and then the top blocks are fine-tuned from the same files."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+from scenes import CLASSES
+from untrained import SMALL_DEFAULT
+
+from scenelab.jobs.recipes import load_recipe
+from scenelab.models import Model
+from scenelab.pipeline.evaluate import evaluate, stored_evaluation
+from scenelab.pipeline.tracker.connection import connect
+from scenelab.pipeline.train import train
+from scenelab.pipeline.training.checkpoint import Checkpoints
+from scenelab.pipeline.training.initialization import initial_network
+from scenelab.pipeline.training.run_folder import RunFolder
+
+RECIPE = load_recipe("default", changes=SMALL_DEFAULT | {"train.seed": 7})
+
+
+@pytest.fixture(scope="module")
+def both(workspace, dataset):
+    steps, embedded = [], []
+    result = train(
+        workspace, dataset, RECIPE, "phases", None, steps.append, on_embedded=lambda *n: embedded.append(n)
+    )
+    return result, steps, embedded
+
+
+def test_the_top_blocks_change_only_in_the_second_phase(workspace, both):
+    folder, first = RunFolder(workspace.run("phases")), initial_network(RECIPE, CLASSES).state_dict()
+    names = [f"backbone.encoder.blocks.{n}.mlp.fc1.weight" for n in range(6)] + ["skips.classifier.weight"]
+    for stage, kept in (("Training the head", 6), ("Fine-tuning", 4)):
+        weights = Checkpoints(folder.checkpoints_of(stage)).newest().weights
+        assert [torch.equal(weights[name], first[name]) for name in names] == [True] * kept + [False] * (
+            7 - kept
+        )
+
+
+def test_each_photo_passes_the_backbone_once_for_both_phases(both):
+    assert [total for done, total in both[2] if not done] == [9, 3]
+
+
+def test_the_phases_have_one_history(workspace, both):
+    result, steps, _ = both
+    points = connect(workspace).get_metric_history(result.mlflow_run_id, "train/loss")
+    assert [(point.step, point.value) for point in points] == list(enumerate(result.losses, 1))
+    assert [point.epoch for point in Model.load(result.model).card.curve] == [1, 2, 3, 4]
+    assert [step.stage for step in steps if step.done == step.total] == ["Training the head", "Fine-tuning"]
+    shares = [step.share() for step in steps]
+    assert (sorted(shares), shares[-1]) == (shares, 1)
+
+
+def test_a_run_that_is_interrupted_in_each_phase_ends_with_the_same_model(workspace, dataset, both):
+    recipe = RECIPE.changed({"execution.checkpoint_minutes": 0})
+    for stage in ("Training the head", "Fine-tuning"):
+
+        def interrupt(step, stage=stage):
+            if (step.stage, step.done) == (stage, step.total):
+                raise KeyboardInterrupt
+
+        with pytest.raises(KeyboardInterrupt):
+            train(workspace, dataset, recipe, "phases-resumed", on_step=interrupt)
+        assert RunFolder(workspace.run("phases-resumed")).has_progress()
+    resumed = train(workspace, dataset, recipe, "phases-resumed")
+    assert (resumed.resumed_from_epoch, resumed.losses) == (3, both[0].losses)
+    ours, theirs = (load_file(Path(result.model, "model.safetensors")) for result in (resumed, both[0]))
+    torch.testing.assert_close(ours, theirs, atol=0, rtol=0)
+
+
+def test_a_study_scores_from_features_what_evaluate_scores_from_photos(workspace, dataset, both, monkeypatch):
+    from_photos, predicted, predict = evaluate(workspace, "phases", dataset), [], Model.predict
+    shutil.rmtree(Path(from_photos.report).parent)
+    monkeypatch.setattr(Model, "predict", lambda *given: (predicted.append(1), predict(*given))[1])
+    from_features = evaluate(workspace, "phases", dataset, from_features=True)
+    ours, theirs = torch.tensor(from_features.confusion), torch.tensor(from_photos.confusion)
+    assert (ours - theirs).abs().sum() / 2 <= 0.001 * theirs.sum()
+    assert (len(predicted), from_features.images) == (5, 11)
+    assert stored_evaluation(workspace, Path(both[0].model), dataset, "test").seconds_per_image > 0
