@@ -78,7 +78,7 @@ def list_runs(
             name=run.name,
             variant=run.variant,
             seed=run.recipe.train.seed,
-            epochs=run.recipe.flat()["train.epochs"],
+            epochs="auto" if "train.epochs" in run.recipe.open_keys() else run.recipe.train.all_epochs(),
             after=run.after,
             state="skipped" if run.name in skipped else RunFolder(workspace.run(run.name)).state(),
         )

@@ -120,6 +120,7 @@ def retrain(
             on_step,
             {"scenelab.model": model},
             on_embedded=on_embedded,
+            then_evaluated=len(chosen) * (2 if champion else 1),
         )
         images, classes = dataset.images([split]), ingested.classes
         least = bounds(workers)[0] if workers else None

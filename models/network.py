@@ -97,4 +97,4 @@ def overflow_advice(config: ModelConfig) -> str:
             "the recurrent matrix W is free, so the DAG-RNN's state can overflow, the sooner the larger the "
             "image. Train with --set model.bounded=true, or with a smaller data.scale."
         )
-    return "train with a lower train.lr."
+    return "train with a lower train.lr, and train.head_lr if the head trains first."

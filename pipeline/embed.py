@@ -44,6 +44,7 @@ def embed(
     engine: SettledEngine = "local",
     workers: int | None = None,
     on_image: Callable[[int, int], None] = lambda done, total: None,
+    on_cpus: bool = False,
 ) -> int:
     """Stores the features that are missing. Returns the number of photos that lacked any."""
     with waiting("Looking for stored features"):
@@ -54,7 +55,7 @@ def embed(
     if tasks:
         done, embedder = 0, _Embedder(deepcopy(network).eval(), store, images)
         on_image(0, len(missing))
-        for count in map_with_model(embedder, _embed_photos, tasks, workers, engine):
+        for count in map_with_model(embedder, _embed_photos, tasks, workers, engine, on_cpus):
             on_image(done := done + count, len(missing))
     return len(missing)
 

@@ -172,9 +172,18 @@ def _stored_features(
     recipe = Recipe.model_validate(model.card.recipe)
     if recipe.train.frozen_features != "stored" or model.views != SINGLE_PASS:
         return None
-    on_gpus = (Capacity.read() if engine == "ray" else Capacity.local()).most("GPU") > 0
+    capacity = Capacity.read() if engine == "ray" else Capacity.local()
+    on_gpus = recipe.execution.device != "cpu" and capacity.most("GPU") > 0
     store = feature_store(dataset, model.network, recipe, on_gpus)
-    embed(store, model.network, images, [View(recipe.data.scale)], engine, workers)
+    embed(
+        store,
+        model.network,
+        images,
+        [View(recipe.data.scale, for_labelling=True)],
+        engine,
+        workers,
+        on_cpus=not on_gpus,
+    )
     return store
 
 
@@ -189,8 +198,8 @@ def _compare(model: Model, index: int, images: Images, store: FeatureStore | Non
 
 def _labels_from(store: FeatureStore, model: Model, photo: Image.Image) -> LabelMap:
     data, device = model.card.recipe["data"], model.network.mean.device
-    maps = [torch.tensor(stage[None], device=device) for stage in store.read(photo, View(data["scale"]))]
-    frozen = as_frozen_maps(store.blocks, maps)
+    maps = [torch.tensor(stage, device=device) for stage in store.read_for_labelling(photo, data["scale"])]
+    frozen = as_frozen_maps(store.blocks, maps) if maps else None
     return label_image(
         model.network, np.asarray(photo), data["scale"], crop=data["crop"], frozen=frozen
     ).labels

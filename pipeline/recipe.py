@@ -27,6 +27,7 @@ DataKey = Literal[
     "train.batch_size",
     "train.epochs",
     "train.head_epochs",
+    "train.lr",
     "train.validate_every",
 ]
 OpenKey = Literal["model.backbone", BackboneKey, DataKey]

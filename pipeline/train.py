@@ -36,10 +36,10 @@ from scenelab.pipeline.training.card import model_card
 from scenelab.pipeline.training.checkpoint import Checkpoint, Checkpoints
 from scenelab.pipeline.training.estimate import Estimate
 from scenelab.pipeline.training.features import feature_store
-from scenelab.pipeline.training.initialization import initial_network
+from scenelab.pipeline.training.initialization import initial_network, takes_head
 from scenelab.pipeline.training.loop import TrainingData
 from scenelab.pipeline.training.measures import measure_data, measure_footprint
-from scenelab.pipeline.training.phases import Phase, continued, phases
+from scenelab.pipeline.training.phases import Phase, continued, phases, phases_left
 from scenelab.pipeline.training.progress import Epoch, Stage, Step, is_finished
 from scenelab.pipeline.training.run_folder import RunFolder, RunRecord
 from scenelab.pipeline.training.run_start import first_record, stored_record
@@ -114,7 +114,7 @@ def train(
         if is_forecast := trainers.has_own_cpus() and is_worth_rehearsing(settled, data):
             _say_forecast(Rehearsal(deepcopy(network).eval(), dataset, data), settled, saved, then_evaluated)
         with TrainingLog(partial(begin_run, workspace, folder, record, dataset, tags)) as tracking:
-            for phase in phases(settled):
+            for phase in phases_left(settled, saved):
                 last = saved.get(phase.stage)
                 if last is None or not is_finished(last.state.history, phase.recipe.train.epochs):
                     own = _with_features(dataset, data, phase, network, trainers, on_embedded)
@@ -156,6 +156,7 @@ def _new_run(
             trainers.most,
             _feature_room(dataset, recipe),
             partial(_storing_seconds, network, dataset, data, trainers),
+            start is not None and takes_head(network, start, data.classes),
         )
         frozen_at = start.card.recipe["data"]["scale"] if start and recipe.train.freeze == "network" else None
         choices = choose(recipe, measure_data(data.train, data.validation), room, frozen_at)
@@ -181,7 +182,7 @@ def _storing_seconds(
     if trainers.on_gpus:
         return 0
     here = Rehearsal(deepcopy(network).eval(), dataset, data).storing_seconds(recipe)
-    return here * own_cores() / trainers.capacity.most("CPU")
+    return here * own_cores() / trainers.pool_size() if trainers.engine == "ray" else here
 
 
 def _starting_model(workspace: Workspace, recipe: Recipe) -> Model | None:
@@ -216,14 +217,23 @@ def _with_features(
         return data
     store = feature_store(dataset, network, phase.cut, trainers.on_gpus)
     for images, views in data.views(phase.recipe.data):
-        embed(store, network, images, views, trainers.engine, on_image=on_image)
+        embed(
+            store,
+            network,
+            images,
+            views,
+            trainers.engine,
+            trainers.pool_size(),
+            on_image,
+            not trainers.on_gpus,
+        )
     return replace(data, features=store)
 
 
 def _say_forecast(
     rehearsal: Rehearsal, recipe: Recipe, saved: dict[Stage, Checkpoint], evaluated: int
 ) -> None:
-    done = {stage: len(last.state.history) for stage, last in saved.items()}
+    done = {stage: last.state.history for stage, last in saved.items()}
     with waiting("Timing a few steps"):
         parts = {
             work: seconds for work, seconds in rehearsal.forecast(recipe, done, evaluated).items() if seconds

@@ -12,5 +12,6 @@ train:
   backbone_lr_scale: auto
   head_epochs: auto
   epochs: auto
+  lr: auto
   batch_size: auto
   validate_every: auto

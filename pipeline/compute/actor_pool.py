@@ -47,13 +47,21 @@ def map_with_model(
     items: Sequence[Item],
     workers: int | None,
     engine: SettledEngine = "ray",
+    on_cpus: bool = False,
 ) -> Iterator[Result]:
-    """The results in any order. `workers` is by default one for each GPU, or else for each core."""
-    return _on_actors(model, function, items, workers) if engine == "ray" else _here(model, function, items)
+    """The results in any order. `workers` is by default one for each GPU, or else for each core.
+
+    With `on_cpus`, it leaves any GPUs alone.
+    """
+    if engine == "ray":
+        return _on_actors(model, function, items, workers, on_cpus)
+    return _here(model, function, items, on_cpus)
 
 
-def _here(model: Model, function: Callable[[Model, Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-    on_gpu = this_computer.own_gpus() > 0
+def _here(
+    model: Model, function: Callable[[Model, Item], Result], items: Sequence[Item], on_cpus: bool
+) -> Iterator[Result]:
+    on_gpu = not on_cpus and this_computer.own_gpus() > 0
     model.network.to("cuda" if on_gpu else "cpu")
     fitting = max(1, this_computer.own_memory() // BYTES_PER_IMAGE)
     threads = 1 if on_gpu else min(this_computer.usable_threads(), fitting)
@@ -78,14 +86,18 @@ class _ModelActor:
 
 
 def _on_actors(
-    model: Model, function: Callable[[Model, Item], Result], items: Sequence[Item], workers: int | None
+    model: Model,
+    function: Callable[[Model, Item], Result],
+    items: Sequence[Item],
+    workers: int | None,
+    on_cpus: bool,
 ) -> Iterator[Result]:
     connection.connect()
     import ray
     import ray.data
 
     capacity, tasks = Capacity.read(), math.ceil(len(items) / ITEMS_PER_TASK)
-    on_gpus = capacity.most("GPU") > 0
+    on_gpus = not on_cpus and capacity.most("GPU") > 0
     cpus = sum(capacity.cores_by_node("GPU" if on_gpus else "CPU"))
     present = max(1, capacity.now("GPU" if on_gpus else "CPU"))
     workers = min(workers or min(present, math.ceil(tasks / 8)), len(items))

@@ -19,13 +19,13 @@ from scenelab.pipeline.compute.actor_pool import map_with_model
 from scenelab.pipeline.data.datasets import Dataset, Images, LabelledImage
 from scenelab.pipeline.recipe import Recipe
 from scenelab.pipeline.training.batches import Augmenter, Example, ExampleWithFeatures
-from scenelab.pipeline.training.features import cut_of, feature_store
+from scenelab.pipeline.training.features import FeatureStore, cut_of, feature_store
 from scenelab.pipeline.training.initialization import own_random_state
 from scenelab.pipeline.training.learner import Learner
 from scenelab.pipeline.training.loop import TrainingData
 from scenelab.pipeline.training.optimizer import compute_dtype
-from scenelab.pipeline.training.phases import phases
-from scenelab.pipeline.training.progress import Stage
+from scenelab.pipeline.training.phases import phases_left
+from scenelab.pipeline.training.progress import Epoch, Stage, is_finished
 
 CPU = torch.device("cpu")
 SAMPLED_IMAGES, TIMED_STEPS = 16, 3
@@ -48,32 +48,42 @@ class Rehearsal:
     dataset: Dataset
     data: TrainingData
 
-    def forecast(self, recipe: Recipe, done: Mapping[Stage, int], evaluated: int) -> dict[str, float]:
-        """Seconds by kind of work, after `done` epochs of each phase, with `evaluated` images at the end."""
-        seconds = {"storing features": self.storing_seconds(recipe), "training": 0.0}
-        validated = len(self.data.validation or ())
+    def forecast(self, recipe: Recipe, done: Mapping[Stage, list[Epoch]], evaluated: int) -> dict[str, float]:
+        """Seconds by kind of work, after each phase's `done` epochs, with `evaluated` images at the end."""
+        validated, training, clock = len(self.data.validation or ()), 0.0, 0.0
         labelling = self._labelling_seconds(recipe, None) if evaluated or validated else 0
-        earlier = 0.0
-        for phase in phases(recipe):
-            config, trained = phase.recipe.train, done.get(phase.stage, 0)
-            if trained >= config.epochs:
+        for phase in phases_left(recipe, done):
+            config, history = phase.recipe.train, done.get(phase.stage, [])
+            clock += history[-1].elapsed_seconds if history else 0
+            if is_finished(history, config.epochs):
                 continue
             is_stored = validated and config.frozen_features == "stored"
             validation = validated * (self._labelling_seconds(recipe, phase.cut) if is_stored else labelling)
-            steps = config.epochs * math.ceil(len(self.data.train) / config.batch_size)
-            whole = steps * self._step_seconds(phase.recipe)
-            whole += (config.epochs - 1) // config.validate_every * validation
+            epochs = config.epochs - len(history)
+            left = (
+                epochs
+                * math.ceil(len(self.data.train) / config.batch_size)
+                * self._step_seconds(phase.recipe)
+            )
+            left += (epochs - 1) // config.validate_every * validation
             if config.max_minutes:
-                whole = min(whole, 60 * config.max_minutes - earlier)
-            earlier += whole
-            seconds["training"] += whole * (1 - trained / config.epochs) + validation
-        return seconds | {"evaluation": evaluated * labelling}
+                left = min(left, max(0, 60 * config.max_minutes - clock))
+            clock, training = clock + left, training + left + validation
+        storing = self.storing_seconds(recipe, done)
+        return {"storing features": storing, "training": training, "evaluation": evaluated * labelling}
 
-    def storing_seconds(self, recipe: Recipe) -> float:
-        """For the features that are missing."""
-        if recipe.train.frozen_features != "stored":
-            return 0
-        store, pixels = feature_store(self.dataset, self.network, phases(recipe)[0].cut, on_gpus=False), 0.0
+    def storing_seconds(self, recipe: Recipe, done: Mapping[Stage, list[Epoch]] | None = None) -> float:
+        """For the features that the unfinished phases lack."""
+        seconds, earlier, done = 0.0, set[str](), done or {}
+        for phase in phases_left(recipe, done) if recipe.train.frozen_features == "stored" else ():
+            if not is_finished(done.get(phase.stage, []), phase.recipe.train.epochs):
+                store = feature_store(self.dataset, self.network, phase.cut, on_gpus=False)
+                seconds += self._storing_seconds(recipe, store) if set(store.groups) - earlier else 0
+                earlier |= set(store.groups)
+        return seconds
+
+    def _storing_seconds(self, recipe: Recipe, store: FeatureStore) -> float:
+        pixels = 0.0
         for images, views in self.data.views(recipe.data):
             photos = [sample.image for sample in _evenly_spaced(images)]
             areas = (p.width * p.height * view.scale**2 for p in photos for view in store.lacking(p, views))
@@ -88,17 +98,22 @@ class Rehearsal:
     def _sample(self) -> list[LabelledImage]:
         return _evenly_spaced(self.data.train)
 
+    @cached_property
+    def _median(self) -> LabelledImage:
+        return sorted(self._sample, key=lambda sample: sample.labels.size)[len(self._sample) // 2]
+
     def _timed_part(self, recipe: Recipe) -> np.ndarray:
-        median = sorted(self._sample, key=lambda sample: sample.labels.size)[len(self._sample) // 2]
         height, width = (
-            min(side, TIMED_SIDE) for side in scaled_size(median.labels.shape, recipe.data.scale)
+            min(side, TIMED_SIDE) for side in scaled_size(self._median.labels.shape, recipe.data.scale)
         )
-        return np.array(median.image.resize((width, height)))
+        return np.array(self._median.image.resize((width, height)))
 
     def _labelling_seconds(self, recipe: Recipe, cut: Recipe | None) -> float:
         """For an image of the mean size: from its photo, or from its stored features of this `cut`."""
-        image = self._timed_part(recipe)
-        frozen = _frozen(self.network, image, cut_of(cut), compute_dtype(cut.train, CPU)) if cut else None
+        image, frozen = self._timed_part(recipe), None
+        store = feature_store(self.dataset, self.network, cut, on_gpus=False) if cut else None
+        if store and store.is_one_pass(self._median.image, recipe.data.scale):
+            frozen = _frozen(self.network, image, store.blocks, store.dtype)
         label_image(self.network, image[:64, :64], 1)  # loads the kernels
         seconds = self._seconds_each(lambda own: label_image(own, image, 1, frozen=frozen))
         area = np.mean([sample.labels.size for sample in self._sample]) * recipe.data.scale**2
@@ -106,8 +121,9 @@ class Rehearsal:
 
     def _step_seconds(self, recipe: Recipe) -> float:
         learner = Learner(deepcopy(self.network), recipe, [1] * len(self.data.classes), CPU)
+        size = min(recipe.train.batch_size, len(self.data.train))
         augmenter, started = Augmenter(self.data.train, recipe.data, 0, 0), monotonic()
-        batch: list[Example] = [augmenter.onwards(number) for number in range(recipe.train.batch_size)]
+        batch: list[Example] = [augmenter.onwards(number) for number in range(size)]
         loading = (monotonic() - started) / this_computer.usable_threads()
         if recipe.train.frozen_features == "stored":
             batch = [self._with_features(example, recipe) for example in batch]
@@ -133,7 +149,9 @@ class Rehearsal:
     def _seconds_each(self, work: Callable[[LabelingNetwork], object]) -> float:
         """With every thread at it, as in the stage itself."""
         count, started = this_computer.usable_threads(), monotonic()
-        list(map_with_model(self, lambda own, _: work(own.network), range(count), None, "local"))
+        list(
+            map_with_model(self, lambda own, _: work(own.network), range(count), None, "local", on_cpus=True)
+        )
         return (monotonic() - started) / count
 
 

@@ -8,7 +8,7 @@ import torch
 
 from scenelab.models.network import LabelingNetwork
 from scenelab.pipeline.compute import local_train, nodes
-from scenelab.pipeline.compute.actor_pool import engine_for_model
+from scenelab.pipeline.compute.actor_pool import BYTES_PER_IMAGE, engine_for_model
 from scenelab.pipeline.compute.capacity import Capacity
 from scenelab.pipeline.compute.engine import SettledEngine
 from scenelab.pipeline.compute.placement import Workers, bounds, memory_per_worker, uses_gpus
@@ -55,6 +55,12 @@ class Trainers:
     def has_own_cpus(self) -> bool:
         """Whether it trains in this process, and on all of this computer's cores."""
         return self.engine == "local" and not self.on_gpus and self.side_by_side == 1
+
+    def pool_size(self) -> int:
+        """For a pool that works before they do: this training's share of the GPUs, or else of the cores."""
+        present = self.capacity.now("GPU" if self.on_gpus else "CPU")
+        fitting = present if self.on_gpus else int(self.capacity.now("memory") // BYTES_PER_IMAGE)
+        return max(self.least, min(present, fitting) // self.side_by_side)
 
     def memory(self) -> float:
         """In bytes, for each worker."""

@@ -18,7 +18,7 @@ SCALES = (1 / 16, 1 / 12, 1 / 8, 1 / 6, 1 / 4, 1 / 3, 1 / 2, 2 / 3, 1, 4 / 3, 1.
 CROP_STEP, SMALLEST_CROP, CROPS = 32, 64, (192, 384)
 CROPS_PER_ROOT = 1000  # of the number of images
 CROPS_PER_SCENE = 5  # a larger image counts as several
-FINE_TUNING_SHARE = 0.3  # of the crops, where the head has trained first
+FINE_TUNING_SHARE = 0.3  # of the crops, where the head has been trained before
 HEAD_EPOCHS_PER_EPOCH = 4
 STORING_OVER_BUDGET = 2
 LARGE_DATA = 5000  # images
@@ -41,6 +41,8 @@ class Room:
     """What stored features may take."""
     storing_seconds: Callable[[Recipe], float] = lambda recipe: 0
     """How long the features that a settled recipe still lacks would take."""
+    has_trained_head: bool = False
+    """From `train.init_from`."""
 
     def images(self, pixels: float) -> float:
         """How many of this size each worker can train on at once."""
@@ -61,7 +63,8 @@ def choose(
         "data.crop": lambda: _crop(recipe, data, room),
         "train.batch_size": lambda: _batch_size(recipe, data, room),
         "train.epochs": lambda: _epochs(recipe, data),
-        "train.head_epochs": lambda: _head_epochs(recipe),
+        "train.head_epochs": lambda: _head_epochs(recipe, room),
+        "train.lr": lambda: _lr(recipe, room),
         "train.validate_every": lambda: _validate_every(recipe, data),
     }
     choices = {
@@ -97,7 +100,7 @@ def _frozen_features(recipe: Recipe, data: DataMeasures, room: Room) -> Choice:
     scales = [view.scale for view in training_views(recipe.data)] * data.images + [
         recipe.data.scale
     ] * data.validation_images
-    embedded = data.height * data.width * sum(scale**2 for scale in scales)
+    embedded = (data.mean_area or data.height * data.width) * sum(scale**2 for scale in scales)
     size = embedded * room.footprint.feature_bytes_per_pixel
     if size > room.feature_bytes:
         reason = f"they would take {size / 1e9:.1f} GB, and {room.feature_bytes / 1e9:.1f} are allowed"
@@ -163,7 +166,7 @@ def _limited(value: int, room: Room) -> Choice:
 
 def _epochs(recipe: Recipe, data: DataMeasures) -> Choice:
     scenes = data.images * max(1, math.prod(_seen(recipe, data)) / _pixels(recipe, data) / CROPS_PER_SCENE)
-    effort = recipe.train.effort * (FINE_TUNING_SHARE if _trains_the_head_first(recipe) else 1)
+    effort = recipe.train.effort * (FINE_TUNING_SHARE if _only_fine_tunes(recipe) else 1)
     epochs = max(1, round(effort * CROPS_PER_ROOT * math.sqrt(scenes) / data.images))
     reason = (
         f"{epochs * data.images:,} crops, for {data.images:,} images and train.effort={recipe.train.effort:g}"
@@ -171,22 +174,28 @@ def _epochs(recipe: Recipe, data: DataMeasures) -> Choice:
     return Choice(value=epochs, reason=reason)
 
 
-def _trains_the_head_first(recipe: Recipe) -> bool:
+def _only_fine_tunes(recipe: Recipe) -> bool:
+    """Whether the head is trained by the time that `train.epochs` begin."""
     if "train.head_epochs" not in recipe.open_keys():
         return recipe.train.head_epochs > 0
-    return (recipe.train.frozen_features, recipe.train.freeze) == (
-        "stored",
-        "none",
-    ) and not recipe.train.init_from
+    return (recipe.train.frozen_features, recipe.train.freeze) == ("stored", "none")
 
 
-def _head_epochs(recipe: Recipe) -> Choice:
-    if not _trains_the_head_first(recipe):
-        return Choice(value=0, reason="only a new head on stored features trains before its backbone does")
+def _head_epochs(recipe: Recipe, room: Room) -> Choice:
+    if room.has_trained_head:
+        return Choice(value=0, reason=f"the head of {recipe.train.init_from} is trained already")
+    if not _only_fine_tunes(recipe):
+        return Choice(value=0, reason="no backbone is fine-tuned on stored features")
     return Choice(
         value=HEAD_EPOCHS_PER_EPOCH * recipe.train.epochs,
         reason="the head trains alone first, which is several times cheaper",
     )
+
+
+def _lr(recipe: Recipe, room: Room) -> Choice:
+    if recipe.train.head_epochs or (room.has_trained_head and recipe.train.frozen_features == "stored"):
+        return Choice(value=recipe.train.lr / 2, reason="half the usual rate, as the head is trained by then")
+    return Choice(value=recipe.train.lr, reason="the usual rate")
 
 
 def _validate_every(recipe: Recipe, data: DataMeasures) -> Choice:

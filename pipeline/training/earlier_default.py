@@ -7,7 +7,7 @@ weights or a model to start from. So what such a run stored is not what its comm
 from scenelab.pipeline.recipe import AUTO, AUTO_BACKBONE, OPEN_KEYS, Recipe
 from scenelab.pipeline.training.run_folder import RunRecord
 
-ADDED = {"train.frozen_features": AUTO, "train.head_epochs": AUTO}
+ADDED = dict.fromkeys(["train.frozen_features", "train.head_epochs", "train.lr"], AUTO)
 DROPPED = dict.fromkeys(OPEN_KEYS, AUTO) | {
     "model.backbone": AUTO_BACKBONE,
     "model.upsampling": "skips",

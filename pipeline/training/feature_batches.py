@@ -18,7 +18,7 @@ from scenelab.pipeline.training.batches import (
     rare_place,
     resized_part,
 )
-from scenelab.pipeline.training.features import FeatureStore, View, training_views
+from scenelab.pipeline.training.features import FeatureStore, training_views
 
 
 @dataclass(frozen=True)
@@ -55,5 +55,5 @@ class FeatureAugmenter(Augmenter):
 
 def whole_image_with_features(images: Images, store: FeatureStore, scale: float, index: int) -> Example:
     sample = images[index]
-    maps = [whole[None].copy() for whole in store.read(sample.image, View(scale))]
+    maps = store.read_for_labelling(sample.image, scale)
     return ExampleWithFeatures(np.asarray(sample.image)[None], sample.labels[None]).carrying(maps)

@@ -21,6 +21,7 @@ from torch import nn
 
 from scenelab.models.backbones.base import FrozenMaps
 from scenelab.models.errors import InputError
+from scenelab.models.labels import scaled_size
 from scenelab.models.network import LabelingNetwork
 from scenelab.models.stored import write_whole
 from scenelab.models.tiling import familiar_tile
@@ -31,7 +32,7 @@ from scenelab.pipeline.store.digests import digest
 from scenelab.pipeline.training.optimizer import compute_dtype
 
 FORMAT_VERSION = 1
-CNN_TILE_PIXELS = 2 << 20
+LARGEST_TILE_PIXELS = 2 << 20
 
 
 class View(NamedTuple):
@@ -39,15 +40,17 @@ class View(NamedTuple):
 
     scale: float
     mirrored: bool = False
+    for_labelling: bool = False
+    """It is then stored only if it takes one pass, as a larger one is labelled in tiles of its photo."""
 
     def name(self) -> str:
         return f"x{self.scale:.6g}{'-mirrored' * self.mirrored}"
 
 
 def training_views(config: DataConfig) -> list[View]:
-    """The middle of the range of zoom, then its ends, and with `flip` the mirror image of each."""
+    """No zoom, or else the middle of its range, then the ends, and with `flip` the mirror image of each."""
     low, high = sorted(config.zoom)
-    middle = low if low == high else math.sqrt(low * high)
+    middle = 1 if low <= 1 <= high else math.sqrt(low * high) if low < high else low
     order = (middle, False), (middle, True), (low, False), (high, True), (low, True), (high, False)
     views = dict.fromkeys(View(config.scale * zoom, mirrored and config.flip) for zoom, mirrored in order)
     return list(views)[: config.views]
@@ -82,6 +85,8 @@ class FeatureStore:
     """That they are computed in. They are stored in float16."""
     tile_pixels: int
     """A larger view passes the backbone in overlapping tiles."""
+    crop: int | None
+    """The run's own, which sets the tiles of labelling."""
 
     @classmethod
     def of(
@@ -89,13 +94,16 @@ class FeatureStore:
     ) -> "FeatureStore":
         backbone, blocks = network.backbone, cut_of(recipe)
         layout, is_transformer = map_layout(network, blocks), network.config.runs_on_own_patches()
-        tile = familiar_tile(recipe.data.crop or 0, 1) if is_transformer else CNN_TILE_PIXELS
+        crop = recipe.data.crop
+        tile = familiar_tile(crop, 1) if is_transformer and crop else LARGEST_TILE_PIXELS
         common = [FORMAT_VERSION, network.config.body(), str(dtype), tile]
         groups = {
             digest([*common, _weights_digest(layers), layout[group]])[:16]: group
             for group, layers in backbone.frozen_sources(blocks)
         }
-        return cls(folder, groups, blocks, [stride for _, stride in layout], backbone.multiple, dtype, tile)
+        return cls(
+            folder, groups, blocks, [stride for _, stride in layout], backbone.multiple, dtype, tile, crop
+        )
 
     def paths(self, photo: Image.Image, view: View) -> list[Location]:
         """One for each group."""
@@ -103,7 +111,16 @@ class FeatureStore:
         return [self.folder / key / view.name() / f"{pixels[:32]}.arrow" for key in self.groups]
 
     def lacking(self, photo: Image.Image, views: Sequence[View]) -> list[View]:
-        return [view for view in views if not all(path.exists() for path in self.paths(photo, view))]
+        wanted = [view for view in views if not view.for_labelling or self.is_one_pass(photo, view.scale)]
+        return [view for view in wanted if not all(path.exists() for path in self.paths(photo, view))]
+
+    def is_one_pass(self, photo: Image.Image, scale: float) -> bool:
+        return math.prod(scaled_size((photo.height, photo.width), scale)) <= self.tile_pixels
+
+    def read_for_labelling(self, photo: Image.Image, scale: float) -> list[np.ndarray]:
+        """As a batch of one. None of them, if the photo is labelled in tiles."""
+        maps = self.read(photo, View(scale)) if self.is_one_pass(photo, scale) else []
+        return [stage[None].copy() for stage in maps]
 
     def write(self, paths: list[Location], maps: list[np.ndarray]) -> None:
         """`maps` are float16 [H, W, C]."""

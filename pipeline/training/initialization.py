@@ -69,6 +69,16 @@ def initial_network(recipe: Recipe, classes: list[str], start: Model | None = No
     return network
 
 
+def takes_head(network: LabelingNetwork, start: Model, classes: list[str]) -> bool:
+    """Whether `start` gives it trained weights for all but a CRF."""
+    theirs = {name: parameter.shape for name, parameter in start.network.named_parameters()}
+    return start.card.classes == classes and all(
+        theirs.get(name) == parameter.shape
+        for name, parameter in network.named_parameters()
+        if not name.startswith("crf.")
+    )
+
+
 def _has_details(start: Model, config: ModelConfig) -> bool:
     return bool(start.network.details) and start.network.config.detail_backbone == config.detail_backbone
 

@@ -69,7 +69,8 @@ class Learner:
     ) -> None:
         self.recipe, self.device, self.workers = recipe, device, rank_and_workers()[1]
         # Every worker must make as many passes. Crops of photos have one size, and those of features may not.
-        is_one_pass = recipe.data.crop and recipe.train.frozen_features == "computed"
+        is_alone = recipe.train.batch_size <= self.workers
+        is_one_pass = recipe.data.crop and (recipe.train.frozen_features == "computed" or is_alone)
         if self.workers > 1 and device.type == "cuda" and is_one_pass:
             network = with_shared_batch_norm(network)
         self.network = network

@@ -45,7 +45,7 @@ class TrainingData:
 
     def views(self, config: DataConfig) -> list[tuple[Images, list[View]]]:
         """What stored features have to cover."""
-        validation = [(self.validation, [View(config.scale)])] if self.validation else []
+        validation = [(self.validation, [View(config.scale, for_labelling=True)])] if self.validation else []
         return [(self.train, training_views(config)), *validation]
 
 
@@ -176,7 +176,11 @@ def _validate(
     for example in feed(load, range(rank, len(images), workers)):
         frozen = learner.frozen_maps([example])
         prediction = label_image(
-            learner.network, example.images[0], data.scale, crop=data.crop, frozen=frozen
+            learner.network,
+            example.images[0],
+            data.scale,
+            crop=store.crop if store else data.crop,
+            frozen=frozen,
         ).labels
         confusion += confusion_matrix(example.labels[0], prediction, len(classes))
     total = summed_over_workers(torch.from_numpy(confusion).to(learner.device))

@@ -35,6 +35,7 @@ class DataMeasures:
     validation_images: int = 0
     largest: tuple[int, int] | None = None
     """The greatest height and the greatest width."""
+    mean_area: float | None = None
 
 
 @dataclass(frozen=True)
@@ -60,8 +61,9 @@ def measure_data(images: Images, validation: Images | None = None) -> DataMeasur
         for index, found in widths.items():
             by_class[index].append(found)
     thin = float(np.quantile([np.median(some) for some in by_class.values()], 0.25)) if by_class else None
+    area = float(np.mean([np.prod(shape) for shape, _ in sample]))
     return DataMeasures(
-        len(images), height, width, thin, len(validation) if validation else 0, images.largest
+        len(images), height, width, thin, len(validation) if validation else 0, images.largest, area
     )
 
 

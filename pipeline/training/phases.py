@@ -4,6 +4,7 @@ Each phase is an ordinary training, with its own recipe and checkpoints.
 """
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from scenelab.pipeline.recipe import Recipe
@@ -44,6 +45,11 @@ def phases(recipe: Recipe) -> list[Phase]:
         head |= {"data.crop": HEAD_CROP, "train.batch_size": max(train.batch_size, fitting)}
     cut = recipe.changed({"train.freeze": head["train.freeze"]})
     return [Phase("Training the head", recipe.changed(head), cut), Phase("Fine-tuning", recipe, recipe)]
+
+
+def phases_left(recipe: Recipe, begun: Collection[Stage]) -> list[Phase]:
+    """Fine-tuning that has begun holds the head, even if the head's own checkpoints have been deleted."""
+    return phases(recipe)[-1:] if set(begun) == {"Fine-tuning"} else phases(recipe)
 
 
 def continued(earlier: list[Epoch], later: list[Epoch]) -> list[Epoch]:

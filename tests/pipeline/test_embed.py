@@ -64,7 +64,7 @@ def test_a_network_scores_stored_features_as_it_scores_the_photo(images, tmp_pat
 
 def test_a_crops_features_pixels_and_labels_show_the_same_place(images, tmp_path):
     """Away from its edges, the tiny CNN gives a crop what it gives that part of the whole view."""
-    settings = {"model.backbone": "tiny", "data.crop": 32, "data.jitter": 0, "data.zoom": [1, 2]}
+    settings = {"model.backbone": "tiny", "data.crop": 32, "data.jitter": 0, "data.zoom": [0.7, 2]}
     settings |= {"data.flip": True, "data.views": 6}
     recipe, network, store = prepared(tmp_path, settings)
     embed(store, network, images, views := training_views(recipe.data))
@@ -138,6 +138,25 @@ def test_a_view_that_is_too_large_for_one_pass_is_embedded_in_tiles_without_seam
     assert max(sizes[4:]) <= 128**2
 
 
+def test_a_view_that_is_labelled_in_tiles_is_stored_only_for_training(images, tmp_path):
+    _, network, store = prepared(tmp_path, {"model.backbone": "tiny"})
+    store, photo = replace(store, tile_pixels=128**2), images[0].image
+    assert [embed(store, network, images, [View(n, for_labelling=True)]) for n in (9, 2)] == [0, 4]
+    assert [len(store.read_for_labelling(photo, scale)) for scale in (9, 2)] == [0, 1]
+
+
+def test_a_transformer_that_trains_on_whole_images_sees_them_whole(tmp_path):
+    photo = Image.new("RGB", (800, 600))
+    stores = [prepared(tmp_path, VIT | {"data.crop": crop})[2] for crop in (None, 256)]
+    assert [store.is_one_pass(photo, 1) for store in stores] == [True, False]
+
+
+def test_features_are_computed_on_the_cpu_where_a_run_asks_for_it(images, tmp_path, monkeypatch):
+    monkeypatch.setattr("scenelab.pipeline.compute.this_computer.own_gpus", lambda: 1)
+    _, network, store = prepared(tmp_path, {"model.backbone": "tiny"})
+    assert embed(store, network, images, [View(1)], on_cpus=True) == 4
+
+
 def test_a_truncated_file_is_named(images, tmp_path):
     _, network, store = prepared(tmp_path)
     embed(store, network, images, [View(3)])
@@ -193,6 +212,7 @@ def test_each_further_view_differs_from_those_before():
     assert views() == [View(1), View(1, mirrored=True)]
     assert views("data.flip=false", "data.views=6") == [View(1), View(0.5), View(2)]
     assert views("data.zoom=[1, 1]", "data.views=6") == views()
+    assert set(training_views(load_recipe("quick").data)) < set(training_views(load_recipe("default").data))
 
 
 def test_decoded_images_are_kept_as_far_as_they_fit(images):

@@ -19,7 +19,7 @@ from scenelab.pipeline.training.run_start import stored_record
 from scenelab.pipeline.workspace import Workspace
 
 RELEASED_DEFAULT = ["train.backbone_lr_scale=0.02", "train.frozen_blocks=8"]
-RELEASED_DEFAULT += ["train.frozen_features=computed", "train.head_epochs=0"]
+RELEASED_DEFAULT += ["train.frozen_features=computed", "train.head_epochs=0", "train.lr=0.002"]
 
 
 def test_the_real_default_configures_itself_and_trains_within_its_time(workspace, dataset, caplog):

@@ -15,7 +15,7 @@ from scenelab.pipeline.evaluate import evaluate, stored_evaluation
 from scenelab.pipeline.tracker.connection import connect
 from scenelab.pipeline.train import train
 from scenelab.pipeline.training.checkpoint import Checkpoints
-from scenelab.pipeline.training.initialization import initial_network
+from scenelab.pipeline.training.initialization import initial_network, takes_head
 from scenelab.pipeline.training.run_folder import RunFolder
 
 RECIPE = load_recipe("default", changes=SMALL_DEFAULT | {"train.seed": 7})
@@ -80,3 +80,14 @@ def test_a_study_scores_from_features_what_evaluate_scores_from_photos(workspace
     assert (ours - theirs).abs().sum() / 2 <= 0.001 * theirs.sum()
     assert (len(predicted), from_features.images) == (5, 11)
     assert stored_evaluation(workspace, Path(both[0].model), dataset, "test").seconds_per_image > 0
+
+
+def test_a_run_from_a_trained_head_only_fine_tunes_and_stores_nothing_new(workspace, dataset, both):
+    embedded, settings = [], {"train.init_from": "phases", "train.head_epochs": "auto", "train.epochs": 1}
+    result = train(
+        workspace, dataset, RECIPE.changed(settings), "phases-on", on_embedded=lambda *n: embedded.append(n)
+    )
+    assert (len(result.losses), embedded) == (1, [])
+    wider, start = initial_network(RECIPE.changed({"model.features": 24}), CLASSES), Model.load(result.model)
+    assert not takes_head(wider, start, CLASSES)
+    assert not takes_head(start.network, start, CLASSES[::-1])

@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -109,15 +110,29 @@ def test_features_are_stored_where_they_fit_and_repay_their_pass(settings, bytes
         ([], ("stored", 56, 14)),
         (["train.epochs=10"], ("stored", 40, 10)),
         (["train.head_epochs=0"], ("stored", 0, 46)),
-        (["train.init_from=champion"], ("stored", 0, 46)),
+        (["train.init_from=champion"], ("stored", 0, 14)),
+        (["train.init_from=other"], ("stored", 56, 14)),
         (["train.max_minutes=3"], ("stored", 56, 14)),
         (["train.max_minutes=2"], ("computed", 0, 46)),
     ],
 )
 def test_a_new_head_trains_first_unless_storing_features_would_dwarf_the_budget(settings, expected):
-    room = Room(16e9, 1, Footprint(1e9, 4000, 6), storing_seconds=lambda recipe: 300)
+    room = Room(
+        16e9,
+        1,
+        Footprint(1e9, 4000, 6),
+        storing_seconds=lambda recipe: 300,
+        has_trained_head="train.init_from=champion" in settings,
+    )
     recipe = load_recipe("default", ["data.views=1", *settings])
     settled = recipe.changed(
         {key: choice.value for key, choice in choose(recipe, STREETS, room).items()}
     ).train
     assert (settled.frozen_features, settled.head_epochs, settled.epochs) == expected
+    assert settled.lr == (0.001 if settled.epochs < 46 else 0.002)
+
+
+def test_a_few_large_photos_count_towards_the_size_of_the_features():
+    room = Room(16e9, 1, Footprint(1e9, 4000, 6))
+    ways = [choose(load_recipe("quick"), replace(STREETS, mean_area=area), room) for area in (2e5, 1e7)]
+    assert [choices["train.frozen_features"].value for choices in ways] == ["stored", "computed"]

@@ -1,7 +1,7 @@
 import pytest
 
 from scenelab.jobs.recipes import load_recipe
-from scenelab.pipeline.training.phases import phases
+from scenelab.pipeline.training.phases import phases, phases_left
 from scenelab.pipeline.training.progress import Epoch
 
 SETTLED = {"train.frozen_features": "stored", "train.head_epochs": 40, "train.epochs": 10}
@@ -26,3 +26,7 @@ def test_fine_tuning_gets_what_the_head_left_of_a_budget(taken, left):
     head, rest = both(**{"train.max_minutes": 10})
     last = Epoch(number=1, loss=1, lr=0, images_per_second=1, elapsed_seconds=60 * taken)
     assert (head.after([]).train.max_minutes, rest.after([last]).train.max_minutes) == (4, left)
+
+
+def test_the_head_is_not_trained_again_once_fine_tuning_has_a_checkpoint():
+    assert [phase.stage for phase in phases_left(both()[1].recipe, ["Fine-tuning"])] == ["Fine-tuning"]
