@@ -91,7 +91,7 @@ class Rehearsal:
         if not pixels:
             return 0
         image = self._timed_part(recipe)
-        seconds = self._seconds_each(lambda own: _frozen(own, image, store.blocks, store.dtype))
+        seconds = self._seconds_each(lambda own: _frozen(own, image, store.blocks, store.dtype), rounds=2)
         return seconds * pixels / image[..., 0].size
 
     @cached_property
@@ -146,13 +146,17 @@ class Rehearsal:
             [m.permute(0, 2, 3, 1).half().numpy() for m in frozen.maps]
         )
 
-    def _seconds_each(self, work: Callable[[LabelingNetwork], object]) -> float:
-        """With every thread at it, as in the stage itself."""
-        count, started = this_computer.usable_threads(), monotonic()
-        list(
-            map_with_model(self, lambda own, _: work(own.network), range(count), None, "local", on_cpus=True)
-        )
-        return (monotonic() - started) / count
+    def _seconds_each(self, work: Callable[[LabelingNetwork], object], rounds: int = 1) -> float:
+        """With every thread at it, as in the stage itself. Mixed precision is slow in its first round."""
+
+        def timed(own: Rehearsal, _: int) -> float:
+            started = monotonic()
+            work(own.network)
+            return monotonic() - started
+
+        threads = this_computer.usable_threads()
+        times = map_with_model(self, timed, range(rounds * threads), None, "local", on_cpus=True)
+        return min(times) / threads
 
 
 def _evenly_spaced(images: Images) -> list[LabelledImage]:
