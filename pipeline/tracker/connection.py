@@ -94,9 +94,11 @@ def as_default_store(workspace: Workspace) -> Iterator[None]:
     import mlflow
 
     with _DEFAULT_STORE, patch.dict(os.environ), patch("mlflow.tracking.fluent._active_experiment_id", None):
+        own = tracking_uri(workspace)
+        for name in ("MLFLOW_EXPERIMENT_ID", "MLFLOW_TRACKING_URI"):  # or the address would outlast its variable
+            os.environ.pop(name, None)
         before = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
-        os.environ.pop("MLFLOW_EXPERIMENT_ID", None)
-        mlflow.set_tracking_uri(tracking_uri(workspace))
+        mlflow.set_tracking_uri(own)
         try:
             yield
         finally:

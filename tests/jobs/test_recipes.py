@@ -112,7 +112,9 @@ def test_a_trained_start_counts_as_pretrained_weights():
 
 @pytest.mark.parametrize(("name", "released"), [("default", "a9760ab98427"), ("fast", "457648d04fc6")])
 def test_built_in_recipes_keep_the_digest_that_names_their_released_runs(name, released):
-    assert digest(load_recipe(name).identity())[:12] == released
+    """For `default`, with the settings that the upgrade notes give."""
+    then = ["train.frozen_features=computed", "train.head_epochs=0", "train.lr=0.002"]
+    assert digest(load_recipe(name, then).identity())[:12] == released
 
 
 def test_default_keeps_its_settings_for_any_dinov2_and_for_whole_images():
@@ -127,8 +129,8 @@ def test_auto_is_stored_as_it_is_written_and_yields_to_a_copy_with_a_value():
     assert type(recipe).model_validate_json(recipe.model_dump_json()).flat()["train.epochs"] == "auto"
     shorter = recipe.model_copy(update={"train": recipe.train.model_copy(update={"epochs": 2})})
     assert (recipe.open_keys(), shorter.open_keys()) == (["train.epochs"], [])
-    with pytest.raises(InputError, match=r"train\.lr cannot be 'auto'"):
-        load_recipe("demo", ["train.lr=auto"])
+    with pytest.raises(InputError, match=r"train\.clip cannot be 'auto'"):
+        load_recipe("demo", ["train.clip=auto"])
 
 
 def test_a_recipe_without_newer_keys_keeps_the_identity_that_names_its_runs():
