@@ -15,13 +15,6 @@ from timing import Row, medians, print_table
 
 SCENELAB = str(Path(sys.executable).with_name("scenelab"))
 REPEATS, MOST_SECONDS = 3, 15
-TRAININGS = {
-    "`train`, until it begins to store features": ["Storing features"],
-    "`train`'s first step, without stored features": [
-        "Training  epoch 1/",
-        "--set=train.frozen_features=computed",
-    ],
-}
 
 
 def seconds_until(line: str | None, *arguments: str) -> float:
@@ -47,22 +40,17 @@ def timed(command: str, source: str, engine: str) -> float:
     """In a new workspace, so nothing is reused, and `train` has to create MLflow's database."""
     with tempfile.TemporaryDirectory() as workspace:
         options, ingest = ["--workspace", workspace], ["ingest", source, "--name", "data"]
-        if command in TRAININGS:
+        if command == "train":
             seconds_until(None, *ingest, *options)
-            line, *settings = TRAININGS[command]
-            train = ["train", "--data", "data", "--name", "run", *settings]
-            return seconds_until(line, *train, *options, "--engine", engine)
+            train = ["train", "--data", "data", "--name", "run"]
+            return seconds_until("Training  epoch 1/", *train, *options, "--engine", engine)
         words = ingest if command == "ingest" else ["check", source]
         return seconds_until(None, *words, *options, "--engine", engine)
 
 
 def rows(source: str) -> Iterator[Row]:
-    timed(next(iter(TRAININGS)), source, "auto")  # downloads the weights and compiles the kernels, only once
-    for command, what in {
-        "check": "`check`",
-        "ingest": "`ingest`",
-        **{name: name for name in TRAININGS},
-    }.items():
+    timed("train", source, "auto")  # downloads the weights and compiles the kernels, which happens only once
+    for command, what in (("check", "`check`"), ("ingest", "`ingest`"), ("train", "`train`'s first step")):
         own, ray = medians([partial(timed, command, source, engine) for engine in ("auto", "ray")], REPEATS)
         target = f"≤ {MOST_SECONDS} s" + " **missed**" * (own > MOST_SECONDS)
         yield Row(what, f"{own:.1f} s", f"on Ray, {ray:.1f} s", f"{own / ray:.2f}×", target)

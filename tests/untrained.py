@@ -24,7 +24,7 @@ SMALL_DEFAULT = {f"model.{key}": value for key, value in SMALL_VIT.items()} | {
     "train.epochs": 2,
     "train.validate_every": 1,
 }
-"""Both phases of `default`, on a small transformer."""
+"""`default` in two phases, on a small transformer."""
 
 
 def make_photo(height, width, seed=0):

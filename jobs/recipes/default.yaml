@@ -6,12 +6,4 @@ model:
   coarse_scores: true
 data: {scale: auto, crop: auto, zoom: [0.7, 1.45], rare_crops: 0.5}
 loss: {iou: 1}
-train:
-  frozen_features: auto
-  frozen_blocks: auto
-  backbone_lr_scale: auto
-  head_epochs: auto
-  epochs: auto
-  lr: auto
-  batch_size: auto
-  validate_every: auto
+train: {epochs: auto, batch_size: auto, validate_every: auto, backbone_lr_scale: auto, frozen_blocks: auto}

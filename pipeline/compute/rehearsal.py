@@ -34,6 +34,9 @@ LEAST_PIXELS = 1e8  # a training on fewer is over before an estimate helps
 
 
 def is_worth_rehearsing(recipe: Recipe, data: TrainingData) -> bool:
+    """Without stored features it would delay the first step, and the first steps then give an estimate."""
+    if recipe.train.frozen_features != "stored":
+        return False
     sides = scaled_size(data.train.largest, recipe.data.scale)
     pixels = math.prod(min(side, recipe.data.crop or side) for side in sides)
     return recipe.train.all_epochs() * len(data.train) * pixels >= LEAST_PIXELS

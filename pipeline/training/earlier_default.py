@@ -1,14 +1,13 @@
 """Recognises the runs that `default` started in earlier releases, so that repeating the command resumes them.
 
-`default` then stored no features, and dropped all of its own settings when given another backbone, other
-weights or a model to start from. So what such a run stored is not what its command means today.
+`default` then dropped all of its own settings when given another backbone, other weights or a model to start
+from. So what such a run stored is not what its command means today.
 """
 
 from scenelab.pipeline.recipe import AUTO, AUTO_BACKBONE, OPEN_KEYS, Recipe
 from scenelab.pipeline.training.run_folder import RunRecord
 
-ADDED = dict.fromkeys(["train.frozen_features", "train.head_epochs", "train.lr"], AUTO)
-DROPPED = dict.fromkeys(OPEN_KEYS, AUTO) | {
+DROPPED = dict.fromkeys(set(OPEN_KEYS) - {"train.frozen_features", "train.head_epochs", "train.lr"}, AUTO) | {
     "model.backbone": AUTO_BACKBONE,
     "model.upsampling": "skips",
     "model.coarse_scores": True,
@@ -29,8 +28,8 @@ def was_started_as(record: RunRecord, recipe: Recipe) -> bool:
         or (model.pretrained, model.weights, model.stride) != (True, None, plain.model.stride)
     )
     asked, stored, defaults = recipe.flat(), record.recipe.flat(), plain.flat()
-    changed = [key for key, value in recipe.defining().items() if value != record.recipe.defining()[key]]
-    absent = DROPPED if would_drop else ADDED
-    return record.code is None and all(
-        key in absent and (asked[key], stored[key]) == (absent[key], defaults[key]) for key in changed
+    changed = [key for key in recipe.defining() if asked[key] != stored[key]]
+    is_dropped = all(
+        key in DROPPED and (asked[key], stored[key]) == (DROPPED[key], defaults[key]) for key in changed
     )
+    return record.code is None and bool(would_drop) and is_dropped

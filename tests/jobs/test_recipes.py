@@ -112,9 +112,7 @@ def test_a_trained_start_counts_as_pretrained_weights():
 
 @pytest.mark.parametrize(("name", "released"), [("default", "a9760ab98427"), ("fast", "457648d04fc6")])
 def test_built_in_recipes_keep_the_digest_that_names_their_released_runs(name, released):
-    """For `default`, with the settings that the upgrade notes give."""
-    then = ["train.frozen_features=computed", "train.head_epochs=0", "train.lr=0.002"]
-    assert digest(load_recipe(name, then).identity())[:12] == released
+    assert digest(load_recipe(name).identity())[:12] == released
 
 
 def test_default_keeps_its_settings_for_any_dinov2_and_for_whole_images():

@@ -18,18 +18,14 @@ from scenelab.pipeline.training.run_folder import RunFolder, RunRecord
 from scenelab.pipeline.training.run_start import stored_record
 from scenelab.pipeline.workspace import Workspace
 
-RELEASED_DEFAULT = ["train.backbone_lr_scale=0.02", "train.frozen_blocks=8"]
-RELEASED_DEFAULT += ["train.frozen_features=computed", "train.head_epochs=0", "train.lr=0.002"]
-
 
 def test_the_real_default_configures_itself_and_trains_within_its_time(workspace, dataset, caplog):
-    recipe = load_recipe("default", ["train.max_minutes=0.03", "train.frozen_features=stored"])
+    recipe = load_recipe("default", ["train.max_minutes=0.03"])
     result = train(workspace, dataset, recipe, "self-made")
     record = RunRecord.read(RunFolder(workspace.run("self-made")).record)
     assert set(record.choices) == set(recipe.open_keys()) >= {"train.frozen_blocks", "data.scale"}
     assert all(f"Chose {key}=" in caplog.text for key in record.choices)
     assert record.history[-1].out_of_time
-    assert record.choices["train.head_epochs"].value > record.choices["train.epochs"].value
     assert f"mean IoU {record.history[-1].validation['mean_iou']:.1%}" in caplog.text
     card, network = (model := Model.load(result.model)).card, model.network
     assert card.recipe["data"]["scale"] == record.choices["data.scale"].value > 1
@@ -111,8 +107,7 @@ def earlier(workspace, dataset, trained, tmp_path):
 @pytest.mark.parametrize(
     ("settings", "base", "then", "changes"),
     [
-        ([], "default", [*RELEASED_DEFAULT], {}),
-        (["loss.k=3"], "default", [*RELEASED_DEFAULT], {}),
+        ([], "default", ["train.backbone_lr_scale=0.02", "train.frozen_blocks=8"], {}),
         (["model.backbone=resnet50"], "resnet18", [], {}),
         (["model.pretrained=false", "train.epochs=3"], "resnet18", [], {}),
         (["train.init_from=older"], "resnet18", [], {}),

@@ -60,8 +60,11 @@ def test_a_cut_that_the_head_does_not_read_takes_a_second_pass(rehearsal):
     assert rehearsal.storing_seconds(below) == 2 * rehearsal.storing_seconds(at_a_tap) > 0
 
 
-def test_a_long_training_says_it_and_is_the_same_training(workspace, dataset, trained, monkeypatch, caplog):
+def test_a_long_training_says_it_and_is_the_same_training(workspace, dataset, monkeypatch, caplog):
+    recipe = load_recipe("demo", [*TINY, "train.freeze=encoder", "train.frozen_features=stored"])
+    short = train(workspace, dataset, recipe, "unrehearsed")
+    assert "Estimated time" not in caplog.text
     monkeypatch.setattr("scenelab.pipeline.compute.rehearsal.LEAST_PIXELS", 0)
-    result = train(workspace, dataset, load_recipe("demo", TINY), "rehearsed", then_evaluated=11)
+    result = train(workspace, dataset, recipe, "rehearsed", then_evaluated=11)
     assert re.search(r"Estimated time: \d+ s \(training \d+ s, evaluation \d+ s\)", caplog.text)
-    assert result.losses == trained.losses
+    assert result.losses == short.losses

@@ -10,6 +10,7 @@ from scenelab.pipeline.training.measures import DataMeasures, Footprint
 
 OPEN_KEYS = load_recipe("default").open_keys()
 FOOTPRINT = Footprint(1e9, 4000)
+TWO_PHASES = ["train.frozen_features=auto", "train.head_epochs=auto", "train.lr=auto"]
 STREETS = DataMeasures(468, 360, 480, 6.0, 100)
 
 
@@ -124,7 +125,7 @@ def test_a_new_head_trains_first_unless_storing_features_would_dwarf_the_budget(
         storing_seconds=lambda recipe: 300,
         has_trained_head="train.init_from=champion" in settings,
     )
-    recipe = load_recipe("default", ["data.views=1", *settings])
+    recipe = load_recipe("default", ["data.views=1", *TWO_PHASES, *settings])
     settled = recipe.changed(
         {key: choice.value for key, choice in choose(recipe, STREETS, room).items()}
     ).train
