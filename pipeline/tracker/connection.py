@@ -95,8 +95,8 @@ def as_default_store(workspace: Workspace) -> Iterator[None]:
 
     with _DEFAULT_STORE, patch.dict(os.environ), patch("mlflow.tracking.fluent._active_experiment_id", None):
         own = tracking_uri(workspace)
-        for name in ("MLFLOW_EXPERIMENT_ID", "MLFLOW_TRACKING_URI"):  # or the address would outlast its variable
-            os.environ.pop(name, None)
+        os.environ.pop("MLFLOW_EXPERIMENT_ID", None)
+        os.environ.pop("MLFLOW_TRACKING_URI", None)  # or its address would be put back as one that was set
         before = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
         mlflow.set_tracking_uri(own)
         try:
