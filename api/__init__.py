@@ -25,8 +25,9 @@ from typing import TYPE_CHECKING, Any
 from scenelab.api.data import check, ingest, stats
 from scenelab.api.models import evaluate, export, fit_potential, load_model, predict, show_potentials
 from scenelab.api.process import left_as_found
-from scenelab.api.registry import inventory, promote, retrain, rollback
+from scenelab.api.registry import inventory, promote, restore, retrain, rollback, status
 from scenelab.api.studies import ablate, compare, plan_study
+from scenelab.api.tidy import du, gc, rm, verify
 from scenelab.api.training import load_recipe, run, train
 from scenelab.models.errors import ExplainedError, InputError, NotFiniteError, NoWeightsError
 from scenelab.pipeline.recipe import Recipe
@@ -44,9 +45,11 @@ __all__ = [
     "ablate",
     "check",
     "compare",
+    "du",
     "evaluate",
     "export",
     "fit_potential",
+    "gc",
     "ingest",
     "inventory",
     "load_model",
@@ -54,12 +57,16 @@ __all__ = [
     "plan_study",
     "predict",
     "promote",
+    "restore",
     "retrain",
+    "rm",
     "rollback",
     "run",
     "show_potentials",
     "stats",
+    "status",
     "train",
+    "verify",
 ]
 
 

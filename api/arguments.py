@@ -5,6 +5,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args
 
+from pydantic import BaseModel, ValidationError
+
 from scenelab.models.errors import InputError
 from scenelab.pipeline.compute.placement import Workers
 from scenelab.pipeline.formats.base import Selection
@@ -15,6 +17,7 @@ Settings = Mapping[str, Any] | Sequence[str]
 Containing = Literal["any", "all"]
 
 Text = TypeVar("Text", bound=str | Path)
+Checked = TypeVar("Checked", bound=BaseModel)
 Count = TypeVar("Count", bound=Workers | None)
 
 
@@ -50,3 +53,13 @@ def checked_workers(workers: Count, may_be_range: bool = False) -> Count:
 def _check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
     if value not in choices:
         raise InputError(name, f"it cannot be {value!r}.", f"choose from {', '.join(map(repr, choices))}.")
+
+
+def checked(kind: type[Checked], **values: object) -> Checked:
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise InputError(
+            problem["loc"][0], f"it cannot be {problem['input']!r}.", f"{problem['msg'].lower()}."
+        ) from None

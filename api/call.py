@@ -7,12 +7,18 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from scenelab.api.process import left_as_found
 from scenelab.jobs.terminal import Terminal
 from scenelab.models.waiting import waiting
+from scenelab.pipeline.store.buckets import Location
+from scenelab.pipeline.store.users import in_use
 from scenelab.pipeline.training.progress import Step
 from scenelab.pipeline.workspace import Workspace
+
+if TYPE_CHECKING:
+    from scenelab.pipeline.data.datasets import Dataset
 
 Place = str | Path | Workspace | None
 OnProgress = Callable[[str, int, int, str], None]
@@ -24,6 +30,17 @@ Progress = bool | OnProgress
 class Call:
     workspace: Workspace
     progress: OnProgress
+    _stack: ExitStack
+
+    def use(self, subject: Location) -> None:
+        """Keeps `gc` and `rm` off a data set or a run until the call ends."""
+        self._stack.enter_context(in_use(subject))
+
+    def dataset(self, reference: str) -> "Dataset":
+        from scenelab.pipeline.data.datasets import Dataset
+
+        self.use(Dataset.open(self.workspace, reference).folder)
+        return Dataset.open(self.workspace, reference)  # which a removal may have come before
 
     def on_step(self, step: Step) -> None:
         self.progress(step.stage, step.done, step.total, str(step))
@@ -39,7 +56,9 @@ class Call:
         from scenelab.pipeline.tracker.model_lookup import find_model
 
         if not str(model).startswith("models:/"):
-            find_model(self.workspace, model)
+            folder = find_model(self.workspace, model)
+            if folder.parent.parent == self.workspace.root / "runs":
+                self.use(self.workspace.run(folder.parent.name))
 
 
 @contextmanager
@@ -49,7 +68,7 @@ def call(workspace: Place, progress: Progress) -> Iterator[Call]:
         if progress is True:
             progress = stack.enter_context(_on_stderr()).progress
         opened = workspace if isinstance(workspace, Workspace) else Workspace.at(workspace)
-        yield Call(opened, progress or (lambda stage, done, total, detail: None))
+        yield Call(opened, progress or (lambda stage, done, total, detail: None), stack)
 
 
 def load_torch() -> None:

@@ -81,8 +81,7 @@ def stats(
 ) -> StatsResult:
     """The class frequencies of an ingested data set, the threshold η and the rare-class weights."""
     with call(workspace, progress) as this:
-        from scenelab.pipeline.data.datasets import Dataset
         from scenelab.pipeline.stats import stats
 
-        dataset = Dataset.open(this.workspace, data)
+        dataset = this.dataset(data)
         return stats(this.workspace, dataset, listed(splits) or ["train"], checked_engine(engine))

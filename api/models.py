@@ -59,9 +59,7 @@ def evaluate(
 ) -> EvaluateResult:
     """Scores a model on a split of an ingested data set, and writes the per-class tables and the report."""
     with call(workspace, progress) as this:
-        from scenelab.pipeline.data.datasets import Dataset
-
-        views, dataset = Views(flip, scales), Dataset.open(this.workspace, data)
+        views, dataset = Views(flip, scales), this.dataset(data)
         workers, engine = checked_workers(workers), checked_engine(engine)
         this.check_model(model)
         load_torch()

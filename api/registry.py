@@ -6,25 +6,26 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pydantic import ValidationError
-
 from scenelab.api.arguments import (
     Containing,
     Settings,
+    checked,
     checked_workers,
     optional_path,
     selection,
 )
 from scenelab.api.call import Place, Progress, call, load_torch
 from scenelab.api.training import recipe_for
-from scenelab.models.errors import InputError
+from scenelab.jobs.retrain.attempts import recorded
+from scenelab.jobs.retrain.webhook import webhook_address
 from scenelab.pipeline.compute.placement import Workers
 from scenelab.pipeline.recipe import Engine, Recipe
 from scenelab.pipeline.workspace import checked_model_name
 
 if TYPE_CHECKING:
     from scenelab.jobs.inventory import Inventory
-    from scenelab.jobs.retrain import RetrainResult
+    from scenelab.jobs.retrain.result import RetrainResult
+    from scenelab.jobs.retrain.status import StatusResult
     from scenelab.pipeline.scores.significance import Metric
 
 
@@ -37,6 +38,14 @@ def retrain(
     metric: Metric = "mean_iou",
     margin: float = 0.002,
     max_class_drop: float = 0.05,
+    min_class_images: int = 3,
+    max_lost_images: float = 0.2,
+    max_lost_class: float = 0.8,
+    max_relabelled: float = 0.1,
+    quiet_minutes: float = 0,
+    accept_data: bool = False,
+    warm_start: bool = True,
+    notify: str | None = None,
     workers: Workers | None = None,
     format: str | None = None,
     dataset_yaml: str | Path | None = None,
@@ -51,26 +60,37 @@ def retrain(
 
     It must gain more than `margin` in `metric` with 95% confidence, and no class may lose `max_class_drop`.
     The best version of the registered `model` is then `models:/MODEL@champion`.
+
+    The outcome is `held` if the data has changed past one of the limits, unless you `accept_data`, or if
+    under `min_class_images` of the contest show a class of the champion. Each outcome and each failure is
+    posted to the webhook `notify`, by default SCENELAB_NOTIFY.
     """
-    with call(workspace, progress) as this:
-        from scenelab.pipeline.promotion.rule import Rule
+    with (
+        call(workspace, progress) as this,
+        recorded(this.workspace.model(model), webhook_address(notify)) as attempt,
+    ):
+        from scenelab.pipeline.promotion.rule import Limits, Rule
 
-        loaded, workers = (
-            retraining_recipe(source, model, recipe, settings, engine),
-            checked_workers(workers, True),
+        loaded = retraining_recipe(source, model, recipe, settings, engine)
+        workers, chosen = checked_workers(workers, True), selection(categories, containing)
+        rule = checked(
+            Rule,
+            metric=metric,
+            margin=margin,
+            max_class_drop=max_class_drop,
+            min_class_images=min_class_images,
         )
-        chosen = selection(categories, containing)
-        try:
-            rule = Rule(metric=metric, margin=margin, max_class_drop=max_class_drop)
-        except ValidationError as error:
-            problem = error.errors()[0]
-            raise InputError(
-                problem["loc"][0], f"it cannot be {problem['input']!r}.", f"{problem['msg'].lower()}."
-            ) from None
+        limits = checked(
+            Limits,
+            max_lost_images=max_lost_images,
+            max_lost_class=max_lost_class,
+            max_relabelled=max_relabelled,
+            quiet_minutes=quiet_minutes,
+        )
         load_torch()
-        from scenelab.jobs.retrain import retrain
+        from scenelab.jobs.retrain.once import retrain
 
-        return retrain(
+        result = retrain(
             this.workspace,
             source,
             model,
@@ -83,7 +103,13 @@ def retrain(
             optional_path(dataset_yaml),
             skip_bad,
             this.on_embedded,
+            limits,
+            accept_data,
+            warm_start,
         )
+        for key in ("outcome", "reason", "champion", "run", "dataset", "override"):
+            setattr(attempt, key, getattr(result, key))
+        return result
 
 
 def retraining_recipe(
@@ -105,7 +131,7 @@ def promote(run: str, model: str, *, workspace: Place = None, progress: Progress
     """Makes a finished run the champion of the registered `model`, with no contest."""
     with call(workspace, progress) as this:
         load_torch()
-        from scenelab.jobs.retrain import promote
+        from scenelab.jobs.retrain.by_hand import promote
 
         return promote(this.workspace, run, model)
 
@@ -116,9 +142,31 @@ def rollback(
     """Makes the version `to` the champion again, or by default the one that the champion replaced."""
     with call(workspace, progress) as this:
         load_torch()
-        from scenelab.jobs.retrain import roll_back
+        from scenelab.jobs.retrain.by_hand import roll_back
 
         return roll_back(this.workspace, model, to)
+
+
+def restore(model: str, *, workspace: Place = None, progress: Progress = True) -> RetrainResult:
+    """Rebuilds the registered `model` and its champion from the workspace, if MLflow has lost them."""
+    with call(workspace, progress) as this:
+        load_torch()
+        from scenelab.jobs.retrain.by_hand import restore
+
+        return restore(this.workspace, model)
+
+
+def status(
+    model: str, *, max_days: float | None = None, workspace: Place = None, progress: Progress = True
+) -> StatusResult:
+    """When `model` was last retrained, what came of it, and when it runs next.
+
+    Its state is `overdue` if its schedule has died, or if no retraining has ended in `max_days`.
+    """
+    with call(workspace, progress) as this:
+        from scenelab.jobs.retrain.status import status
+
+        return status(this.workspace, model, max_days)
 
 
 def inventory(*, workspace: Place = None, progress: Progress = True) -> Inventory:

@@ -2,8 +2,12 @@
 
 from scenelab.jobs.ablate import AblateResult, ListedRuns
 from scenelab.jobs.inventory import Inventory
-from scenelab.jobs.retrain import RetrainResult
+from scenelab.jobs.retrain.result import RetrainResult
+from scenelab.jobs.retrain.status import StatusResult
 from scenelab.jobs.run import RunResult
+from scenelab.jobs.tidy.removals import RemovalResult
+from scenelab.jobs.tidy.usage import UsageResult
+from scenelab.jobs.tidy.verify import VerifyResult
 from scenelab.models.model import Model
 from scenelab.pipeline.check import CheckResult
 from scenelab.pipeline.compare import ComparisonResult
@@ -27,9 +31,13 @@ __all__ = [
     "ListedRuns",
     "Model",
     "PredictResult",
+    "RemovalResult",
     "RetrainResult",
     "RunResult",
     "ShowResult",
     "StatsResult",
+    "StatusResult",
     "TrainResult",
+    "UsageResult",
+    "VerifyResult",
 ]

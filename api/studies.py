@@ -43,10 +43,8 @@ def ablate(
     `status` says so.
     """
     with call(workspace, progress) as this:
-        from scenelab.pipeline.data.datasets import Dataset
-
         planned, workers = _load(study, settings, recipe, only, seeds, engine), checked_workers(workers)
-        dataset = Dataset.open(this.workspace, data)
+        dataset = this.dataset(data)
         load_torch()
         from scenelab.jobs.ablate import ablate
 
@@ -70,9 +68,7 @@ def plan_study(
 ) -> ListedRuns:
     """Checks a study as `ablate` does, and lists its runs without training any."""
     with call(workspace, progress) as this:
-        from scenelab.pipeline.data.datasets import Dataset
-
-        planned, dataset = _load(study, settings, recipe, only, seeds), Dataset.open(this.workspace, data)
+        planned, dataset = _load(study, settings, recipe, only, seeds), this.dataset(data)
         load_torch()
         from scenelab.jobs.ablate import ListedRuns, list_runs
 
@@ -91,12 +87,10 @@ def compare(
 ) -> ComparisonResult:
     """Compares finished runs or other models with the first, by default on that one's own data set."""
     with call(workspace, progress) as this:
-        from scenelab.pipeline.data.datasets import Dataset
-
         if not (names := list(map(str, listed(models)))):
             raise InputError("models", "the list is empty.", "give finished runs, with the baseline first.")
         workers, engine = checked_workers(workers), checked_engine(engine)
-        dataset = Dataset.open(this.workspace, data) if data else None
+        dataset = this.dataset(data) if data else None
         load_torch()
         from scenelab.pipeline.compare import compare_models
 

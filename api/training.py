@@ -57,10 +57,8 @@ def train(
     `workers` is a number, or the least and the most for a cluster that grows and shrinks.
     """
     with call(workspace, progress) as this:
-        from scenelab.pipeline.data.datasets import Dataset
-
         loaded, workers = load_recipe(recipe, settings, engine=engine), checked_workers(workers, True)
-        dataset = Dataset.open(this.workspace, data)
+        dataset = this.dataset(data)
         load_torch()
         from scenelab.pipeline.train import train
 

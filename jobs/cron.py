@@ -6,7 +6,8 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import datetime
 
 from croniter import CroniterError, croniter
@@ -16,6 +17,14 @@ from scenelab.models.errors import InputError
 log = logging.getLogger(__name__)
 
 LONGEST_SLEEP_SECONDS = 60  # the clock is read again, as a laptop may have slept in between
+GRACE_SECONDS = 60
+
+
+class CommandError(RuntimeError):
+    def __init__(self, status: int, is_out_of_time: bool = False) -> None:
+        self.status, self.is_out_of_time = status, is_out_of_time
+        how = f"it was killed by signal {-status}" if status < 0 else f"exit status {status}"
+        super().__init__("it was stopped at its time limit" if is_out_of_time else how)
 
 
 def next_time(expression: str, after: float) -> float:
@@ -40,10 +49,11 @@ def run_on_schedule(
     tick: Callable[[], object],
     now: Callable[[], float] = time.time,
     sleep: Callable[[float], object] = time.sleep,
+    on_due: Callable[[float], object] = lambda due: None,
 ) -> None:
     """Calls `tick` at each time. Times that pass meanwhile are skipped, and a failure is only reported."""
     while True:
-        due = next_time(expression, now())
+        on_due(due := next_time(expression, now()))
         log.info(
             "The next retraining is at %s", f"{datetime.fromtimestamp(due).astimezone():%Y-%m-%d %H:%M %Z}"
         )
@@ -55,14 +65,26 @@ def run_on_schedule(
             log.warning("This retraining failed (%s). The schedule goes on", error)
 
 
-def run_command(arguments: list[str], stdout: int, stderr: int) -> None:
+def run_command(
+    arguments: list[str],
+    stdout: int,
+    stderr: int,
+    seconds: float | None = None,
+    environment: Mapping[str, str] | None = None,
+) -> None:
     """In a process of its own, so that its Ray ends with it, and its death does not end the schedule."""
     command = [sys.executable, "-P", "-m", "scenelab.jobs", *arguments]
-    with subprocess.Popen(command, stdout=stdout, stderr=stderr) as process:
+    with subprocess.Popen(
+        command, stdout=stdout, stderr=stderr, env={**os.environ, **(environment or {})}
+    ) as process:
         try:
-            status = process.wait()
-        except BaseException:
-            os.kill(process.pid, signal.SIGTERM)
-            raise
+            status = process.wait(seconds)
+        except subprocess.TimeoutExpired:
+            raise CommandError(-signal.SIGTERM, is_out_of_time=True) from None
+        finally:
+            process.terminate()  # which does nothing to one that has ended
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(GRACE_SECONDS)
+            process.kill()
     if status:
-        raise RuntimeError(f"it was killed by signal {-status}" if status < 0 else f"exit status {status}")
+        raise CommandError(status)

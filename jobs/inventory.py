@@ -1,7 +1,6 @@
 """`scenelab list`: what a workspace holds."""
 
 import logging
-import os
 from typing import Literal
 
 from pydantic import BaseModel, Field
@@ -10,8 +9,9 @@ from scenelab.models.errors import ExplainedError
 from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.reports.result import Result
 from scenelab.pipeline.reports.tables import Cell, Formatted, Table
-from scenelab.pipeline.tracker.connection import connect, reachable
-from scenelab.pipeline.tracker.registry import ALIAS, RUN_TAG
+from scenelab.pipeline.tracker.connection import has_store, reachable
+from scenelab.pipeline.tracker.registry import ALIAS
+from scenelab.pipeline.tracker.removal import registered_versions
 from scenelab.pipeline.training.run_folder import RunFolder, RunRecord
 from scenelab.pipeline.workspace import Workspace
 
@@ -126,17 +126,9 @@ def _add_run(found: Inventory, workspace: Workspace, name: str) -> None:
 
 
 def _add_models(found: Inventory, workspace: Workspace, _: str) -> None:
-    if not os.environ.get("MLFLOW_TRACKING_URI") and not (workspace.root / "mlflow.db").exists():
-        return
     with reachable(workspace):
-        client = connect(workspace)
-        champions = {model.name: model.aliases.get(ALIAS) for model in client.search_registered_models()}
-        for entry in sorted(
-            client.search_model_versions(), key=lambda entry: (entry.name, int(entry.version))
-        ):
-            is_champion = str(champions.get(entry.name)) == str(entry.version)
-            found.models.append(
-                ModelEntry(
-                    name=entry.name, version=entry.version, champion=is_champion, run=entry.tags.get(RUN_TAG)
-                )
-            )
+        versions = sorted(registered_versions(workspace)) if has_store(workspace) else []
+    found.models = [
+        ModelEntry(name=entry.model, version=entry.version, champion=ALIAS in entry.aliases, run=entry.run)
+        for entry in versions
+    ]

@@ -4,11 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, overload
 
-import torch
 from pydantic import BaseModel, Field, model_validator
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save
-from torch import Tensor
 
 from scenelab.models.class_weights import ClassStatistics
 from scenelab.models.config import ModelConfig
@@ -18,7 +15,8 @@ from scenelab.models.labels import Colour, LabelMap
 from scenelab.models.levels import Levels
 from scenelab.models.network import LabelingNetwork
 from scenelab.models.photos import Photo, rgb_pixels
-from scenelab.models.stored import CARD_FILE, WEIGHTS_FILE, Document, File, write_whole
+from scenelab.models.stored import CARD_FILE, WEIGHTS_FILE, Document
+from scenelab.models.tensor_files import load_tensors, save_tensors
 from scenelab.models.views import SINGLE_PASS, Views
 
 
@@ -78,13 +76,13 @@ class Model:
             ) from error
         network = LabelingNetwork(config, len(card.classes))
         try:
-            network.load_state_dict(load_file(folder / WEIGHTS_FILE))
+            network.load_state_dict(load_tensors(folder / WEIGHTS_FILE))
         except (OSError, SafetensorError, RuntimeError) as error:
             reason = str(error).splitlines()[0]
             raise InputError(
                 folder / WEIGHTS_FILE,
-                f"not the weights of this model ({reason}).",
-                "copy the whole model folder again.",
+                f"damaged, or not the weights of this model ({reason}).",
+                "run `scenelab verify --repair`, or copy the whole model folder again.",
             ) from error
         if not crf:
             network.crf = None
@@ -137,9 +135,3 @@ class Model:
         return label_image(
             self.network, pixels, scale, resolution, with_confidence, tile_pixels, self.views, crop
         )
-
-
-def save_tensors(tensors: dict[str, Tensor], path: File) -> None:
-    # safetensors takes neither channels_last tensors nor two names for one storage.
-    copies = {name: t.cpu().clone(memory_format=torch.contiguous_format) for name, t in tensors.items()}
-    write_whole(path, save(copies))  # `save_file` would let only the owner read it

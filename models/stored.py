@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from scenelab.models.errors import InputError
 
 WEIGHTS_FILE = "model.safetensors"
+PROVENANCE_FILE = "provenance.json"
 CARD_FILE = "model.json"
 
 
@@ -56,6 +57,16 @@ class Document(BaseModel):
             if error.errno is None:  # a bucket is out of reach, which says nothing about the file
                 raise
             raise cls._unreadable(path, error) from error
+
+    @classmethod
+    def read_if_sound(cls, path: File) -> Self | None:
+        """For a file that can be made again, if it is missing or damaged."""
+        try:
+            return cls.read(path)
+        except NewerFormatError:
+            raise
+        except InputError:
+            return None
 
     @classmethod
     def parse(cls, text: bytes, origin: object) -> Self:

@@ -18,6 +18,7 @@ from scenelab.pipeline.data.findings import Finding, data_levels, findings
 from scenelab.pipeline.data.fingerprints import Known, KnownSamples
 from scenelab.pipeline.data.sharding import Packed, cut_into_shards, pack
 from scenelab.pipeline.data.twins import redrawn, settle_splits
+from scenelab.pipeline.fetch.arrivals import check_quiet
 from scenelab.pipeline.fetch.downloads import is_uri
 from scenelab.pipeline.fetch.sources import open_source
 from scenelab.pipeline.formats.base import EVERYTHING, ParallelMap, Sample, Selection
@@ -31,6 +32,7 @@ from scenelab.pipeline.store.buckets import Location
 from scenelab.pipeline.store.code_version import code_version
 from scenelab.pipeline.store.digests import digest
 from scenelab.pipeline.store.folders import move_into
+from scenelab.pipeline.store.users import in_use
 from scenelab.pipeline.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -60,12 +62,20 @@ def ingest(
     skip_bad: bool = False,
     keep_download: bool = False,
     engine: Engine = "auto",
+    quiet_since: float | None = None,
 ) -> IngestResult:
-    """Stores all of the source or, if any file is bad, nothing. With `skip_bad` it stores the rest."""
+    """Stores all of the source or, if any file is bad, nothing. With `skip_bad` it stores the rest.
+
+    It also stores nothing if a photo or a label has changed after the time `quiet_since`.
+    """
     folder = workspace.dataset(name)
     if is_uri(str(source)) and choose_engine(engine) == "ray":  # before the download, and not after it
         check_shared(workspace)
-    with open_source(workspace, str(source), keep_download) as opened, workspace.scratch() as staging:
+    with (
+        open_source(workspace, str(source), keep_download) as opened,
+        workspace.scratch() as staging,
+        in_use(folder),
+    ):
         parallel = reading_map(workspace, opened.folder, engine)
         with waiting("Finding the images and their labels"):
             listed = list_source(opened.folder, parallel, format, selection, dataset_yaml)
@@ -90,6 +100,9 @@ def ingest(
         summaries = [summary for result in read(listed.listing.samples) for summary in result.summaries]
         listed, twins = settle_splits(listed, summaries, earlier)
         packed = read(listed.listing.samples)
+        if quiet_since is not None:
+            suffixes = {path.suffix for sample in listing.samples for path in (sample.image, sample.label)}
+            check_quiet(workspace, opened, suffixes, quiet_since)
         found = findings(listed, packed, opened.shown, twins)
         errors = [finding for finding in found if finding.is_error]
         can_skip = all(error.skippable for error in errors) and any(result.shard for result in packed)
@@ -97,18 +110,18 @@ def ingest(
             raise _refusal(errors, can_skip)
         needed = {result.shard.file for result in packed if result.shard}
         move_into(folder / "shards", [path for path in staging.iterdir() if path.name in needed])
-    _remember(folder, before, packed)
-    if reused := sum(result.reused for result in packed):
-        log.info("New or changed images: %d. Unchanged: %d", len(listing.samples) - reused, reused)
-    for finding in found:
-        log.warning("%s%s", "left out: " if finding.is_error else "", finding.text())
-    inside = opened.shown(str(opened.folder)) + os.sep
-    skipped = [
-        Skipped(file=case.file.removeprefix(inside), cause=case.cause)
-        for error in errors
-        for case in error.cases
-    ]
-    manifest = _publish(folder, listed, packed, skipped)
+        _remember(folder, before, packed)
+        if reused := sum(result.reused for result in packed):
+            log.info("New or changed images: %d. Unchanged: %d", len(listing.samples) - reused, reused)
+        for finding in found:
+            log.warning("%s%s", "left out: " if finding.is_error else "", finding.text())
+        inside = opened.shown(str(opened.folder)) + os.sep
+        skipped = [
+            Skipped(file=case.file.removeprefix(inside), cause=case.cause)
+            for error in errors
+            for case in error.cases
+        ]
+        manifest = _publish(folder, listed, packed, skipped)
     return IngestResult(
         dataset=name,
         version=manifest.version,
@@ -201,6 +214,10 @@ def _publish(folder: Location, listed: Listed, packed: list[Packed], skipped: li
         if result.shard:
             splits.setdefault(result.split, []).append(result.shard)
     palette = listed.listing.palette or distinct_colours(len(classes))
+    groups: dict[str, dict[str, str]] = {}
+    for sample in listed.listing.samples:
+        if sample.group:
+            groups.setdefault(sample.split, {})[sample.id] = sample.group
     manifest = Manifest(
         format_version=1 if suits_pillow else 2,
         version=version,
@@ -211,16 +228,14 @@ def _publish(folder: Location, listed: Listed, packed: list[Packed], skipped: li
         skipped=skipped,
         levels=levels,
         validation=listed.validation,
+        groups=groups,
     )
     path = folder / "versions" / f"{version}.json"
-    stored = Manifest.read(path) if path.exists() else None
-    if not stored or (stored.skipped, stored.levels, stored.validation) != (
-        skipped,
-        levels,
-        listed.validation,
-    ):
+    notes = {"skipped", "levels", "validation", "groups"}  # which the version does not depend on
+    stored = Manifest.read_if_sound(path)
+    if not stored or stored.model_dump(include=notes) != manifest.model_dump(include=notes):
         manifest.write(path)
-    if not (path := folder / "latest.json").exists() or Latest.read(path).version != version:
+    if Latest.read_if_sound(path := folder / "latest.json") != Latest(version=version):
         Latest(version=version).write(path)
     return manifest
 

@@ -60,12 +60,12 @@ def class_statistics(
     loss = loss or LossConfig()
     images, names = dataset.images(splits), dataset.manifest.classes
     kept = _kept_counts(dataset, splits)
-    counts = PixelCounts.read(kept) if kept.exists() else PixelCounts(pixels=_count(images, engine))
+    counts = (stored := PixelCounts.read_if_sound(kept)) or PixelCounts(pixels=_count(images, engine))
     if not any(counts.pixels):
         raise InputError(
             dataset.name, f"every pixel of {', '.join(splits)} is void.", "check the label values."
         )
-    if not kept.exists():
+    if not stored:
         counts.write(kept)
     return ClassStatistics.from_counts(names, counts.pixels, loss.eta, loss.k)
 

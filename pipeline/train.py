@@ -15,6 +15,7 @@ import torch
 from scenelab.models.class_weights import loss_weights
 from scenelab.models.model import Model
 from scenelab.models.network import LabelingNetwork
+from scenelab.models.stored import PROVENANCE_FILE
 from scenelab.models.waiting import duration, waiting
 from scenelab.pipeline.compute.engine import are_many_images
 from scenelab.pipeline.compute.placement import Workers
@@ -23,12 +24,15 @@ from scenelab.pipeline.compute.this_computer import own_cores
 from scenelab.pipeline.compute.trainers import Trainers
 from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.embed import embed
+from scenelab.pipeline.promotion.provenance import from_data_sets
 from scenelab.pipeline.recipe import Recipe
 from scenelab.pipeline.reports.result import Result
 from scenelab.pipeline.reports.tables import Table
 from scenelab.pipeline.stats import class_statistics, warn_of_absent_classes
 from scenelab.pipeline.store.buckets import Location
+from scenelab.pipeline.store.users import in_use
 from scenelab.pipeline.tracker.connection import reachable
+from scenelab.pipeline.tracker.model_copies import is_sound_model, repair_from_mlflow
 from scenelab.pipeline.tracker.model_lookup import find_model, trained_on
 from scenelab.pipeline.tracker.training_log import TrainingLog, begin_run, open_run, send_model
 from scenelab.pipeline.training.autoconfig import Room, choose
@@ -83,9 +87,14 @@ def train(
     The time estimate includes the evaluation of `then_evaluated` images.
     """
     folder, data = RunFolder(workspace.run(name)), training_data(dataset, recipe)
-    with folder.locked(), torch.inference_mode(False), torch.enable_grad():  # whatever the caller has set
+    with (
+        in_use(folder.path, dataset.folder),
+        folder.locked(),
+        torch.inference_mode(False),  # whatever the caller has set
+        torch.enable_grad(),
+    ):
         record = stored_record(folder, recipe, dataset)
-        if record and record.history and folder.has_model():
+        if record and record.history and folder.has_model() and _is_or_gets_sound(workspace, folder):
             log.info("The run %s has already finished", name)
             if record.unsent:
                 with TrainingLog(partial(begin_run, workspace, folder, record, dataset, tags)) as tracking:
@@ -126,9 +135,12 @@ def train(
                 history = continued(history, last.state.history)
             record.history, record.unsent = history, True
             local = workspace.root / "runs" / name / "model"
-            Model(network, model_card(record, dataset, network)).save(local)
+            card = model_card(record, dataset, network)
+            from_data_sets(workspace, card, recipe.execution.engine).write(local / PROVENANCE_FILE)
+            Model(network, card).save(local)
             workspace.publish(local)
             record.write(folder.record)
+            folder.drop_checkpoints()
             send_model(workspace, folder, record, tracking)
         return _result(folder, record, resumed)
 
@@ -139,6 +151,15 @@ def training_data(dataset: Dataset, recipe: Recipe) -> TrainingData:
     if held_out is not None and held_out in dataset.manifest.splits and held_out not in splits:
         validation = dataset.images([held_out])
     return TrainingData(dataset.manifest.classes, dataset.images(splits), validation)
+
+
+def _is_or_gets_sound(workspace: Workspace, folder: RunFolder) -> bool:
+    if is_sound_model(folder.model):
+        return True
+    is_repaired = repair_from_mlflow(workspace, folder)
+    remedy = "MLflow's copy has taken its place" if is_repaired else "It is trained again"
+    log.warning("The model of %s was damaged. %s", folder.path.name, remedy)
+    return is_repaired
 
 
 def _new_run(

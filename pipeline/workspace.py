@@ -14,6 +14,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from scenelab.models.errors import InputError
+from scenelab.models.stored import CARD_FILE
 from scenelab.pipeline.store.buckets import BucketPath, Location
 
 _NAME = re.compile(r"\w([\w. +-]{0,78}\w)?")
@@ -47,6 +48,10 @@ class Workspace:
     def run(self, name: str) -> Location:
         return self.store / "runs" / checked_name(name)
 
+    def model(self, name: str) -> Location:
+        """The history of a registered model."""
+        return self.store / "retraining" / checked_model_name(name)
+
     def stored(self, path: Path) -> Location:
         """Where a path below `root` is kept."""
         return self.store / path.relative_to(self.root).as_posix()
@@ -55,7 +60,7 @@ class Workspace:
         """Copies a file or a folder that was written below `root` to the bucket, if there is one."""
         if self.bucket:
             files = path.rglob("*") if path.is_dir() else [path]
-            for file in sorted(files, key=lambda file: file.suffix == ".json"):  # a card marks a whole model
+            for file in sorted(files, key=lambda file: file.name == CARD_FILE):  # it marks a whole model
                 if file.is_file():
                     self.stored(file).write_bytes(file.read_bytes())
 

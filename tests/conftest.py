@@ -1,10 +1,12 @@
 import os
+import shutil
 import sys
 from pathlib import Path
 
 import pytest
 from scenes import TINY, write_scenes
 from services import free_port, mlflow_server, s3_server
+from teams import Team
 
 from scenelab.jobs.recipes import load_recipe
 from scenelab.pipeline.compute import connection
@@ -81,6 +83,19 @@ def dataset(workspace, tmp_path_factory):
 @pytest.fixture(scope="session")
 def trained(workspace, dataset):
     return train(workspace, dataset, load_recipe("demo", TINY), "first", workers=1)
+
+
+@pytest.fixture(scope="session")
+def first_champion(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("team")
+    write_scenes(folder / "photos", {"train": 12, "val": 10})
+    return folder, Team(folder).retrain(epochs=1)
+
+
+@pytest.fixture
+def team(first_champion, tmp_path):
+    """Its own copy of a source, and of a workspace in which the model `streets` has a weak champion."""
+    return Team(shutil.copytree(first_champion[0], tmp_path / "team"), first_champion[1])
 
 
 @pytest.fixture

@@ -36,6 +36,19 @@ def write_scenes(root, splits, seed=0):
     return root
 
 
+def relabel(source, table, split="*"):
+    """Gives each class of these masks the value that `table` has for it."""
+    values = np.array([*table, *range(len(table), 256)], np.uint8)
+    for path in source.glob(f"labels/{split}/*"):
+        Image.fromarray(values[np.asarray(Image.open(path))]).save(path)
+
+
+def flip_a_bit(path, share=0.5):
+    content = bytearray(path.read_bytes())
+    content[int(share * len(content))] ^= 4
+    path.write_bytes(content)
+
+
 def one_by_one(function, items):
     return list(map(function, items))
 

@@ -10,20 +10,26 @@ from scenelab.jobs.cli.commands import job, potentials
 from scenelab.jobs.cli.commands.ablate import ablate
 from scenelab.jobs.cli.commands.check import check
 from scenelab.jobs.cli.commands.compare import compare
+from scenelab.jobs.cli.commands.du import du
 from scenelab.jobs.cli.commands.evaluate import evaluate
 from scenelab.jobs.cli.commands.export import export
+from scenelab.jobs.cli.commands.gc import gc
 from scenelab.jobs.cli.commands.ingest import ingest
 from scenelab.jobs.cli.commands.list import list_contents
 from scenelab.jobs.cli.commands.predict import predict
 from scenelab.jobs.cli.commands.promote import promote
 from scenelab.jobs.cli.commands.recipe import recipe
+from scenelab.jobs.cli.commands.restore import restore
 from scenelab.jobs.cli.commands.retrain import retrain
+from scenelab.jobs.cli.commands.rm import rm
 from scenelab.jobs.cli.commands.rollback import rollback
 from scenelab.jobs.cli.commands.run import run
 from scenelab.jobs.cli.commands.stats import stats
+from scenelab.jobs.cli.commands.status import status
 from scenelab.jobs.cli.commands.submit import submit
 from scenelab.jobs.cli.commands.train import train
 from scenelab.jobs.cli.commands.ui import ui
+from scenelab.jobs.cli.commands.verify import verify
 
 COMMANDS: dict[str, Callable[..., None]] = {
     "run": run,
@@ -39,8 +45,14 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "retrain": retrain,
     "promote": promote,
     "rollback": rollback,
+    "restore": restore,
+    "status": status,
     "submit": submit,
     "list": list_contents,
+    "du": du,
+    "rm": rm,
+    "gc": gc,
+    "verify": verify,
     "recipe": recipe,
     "ui": ui,
 }

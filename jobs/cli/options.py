@@ -94,3 +94,5 @@ RegisteredModelOption = Annotated[str, Option("--model", metavar="NAME", help=RE
 ModelArgument = Annotated[
     str, Argument(metavar="MODEL", help="A run's name, a model folder or models:/NAME@ALIAS.")
 ]
+RegisteredModelArgument = Annotated[str, Argument(metavar="NAME", help=REGISTERED_HELP)]
+DryRunOption = Annotated[bool, Option("--dry-run", help="Show what would be removed, and remove nothing.")]

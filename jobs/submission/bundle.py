@@ -55,6 +55,12 @@ def pack(command: Any, words: list[str], workspace: str | None = None) -> Bundle
     environment = {name: os.environ[name] for name in SETTINGS if os.environ.get(name)}
     if place := workspace or environment.get("SCENELAB_WORKSPACE"):
         environment["SCENELAB_WORKSPACE"] = _absolute(place)
+    if any(word.partition("=")[0] == "--notify" for word in words):
+        raise InputError(
+            "--notify",
+            "its address is a secret, and Ray keeps a job's command for all to see.",
+            "set SCENELAB_NOTIFY on the cluster's head instead.",
+        )
     for origin, text in [*((word, word) for word in words), *environment.items()]:
         if holds_secret(text) or re.search(r"https?://\S*\?", text):  # any query may be a key
             raise InputError(

@@ -77,6 +77,10 @@ MOVED = {
 
 # Modules that are still there, and no longer hold all of their names.
 SHRUNK = {
+    "jobs.retrain": "jobs.retrain.once jobs.retrain.by_hand",
+    "pipeline.promotion.contest": (
+        "pipeline.promotion.entries pipeline.promotion.photos pipeline._compat.promotion"
+    ),
     "jobs.studies.plan": "pipeline._compat.jobs",
     "jobs.terminal": "jobs.cli.output",
     "pipeline.train": "pipeline._compat.training",

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -69,6 +69,8 @@ class Manifest(Document):
     levels: Levels | None = None
     validation: float | None = None
     """The share of `train` that was held out as `val`. It is 0 if `val` came with the source."""
+    groups: dict[str, dict[str, str]] = Field(default_factory=dict)
+    """By split and id, of the images that have one."""
 
 
 class Latest(Document):
@@ -87,6 +89,7 @@ def write_shard(rows: list[dict[str, Any]], path: Path) -> None:
         compression="none",
         use_dictionary=False,
         write_statistics=False,
+        write_page_checksum=True,
     )
 
 
@@ -211,7 +214,10 @@ def read_row(
 ) -> dict[str, Any]:
     """From `content`, if the shard's bytes are at hand."""
     with _opened(shard, content) as file:
-        return file.read_row_group(row, columns, use_threads=False).to_pylist()[0]
+        rows = file.read_row_group(row, columns, use_threads=False).to_pylist()
+    if len(rows) != 1 or None in rows[0].values():
+        raise _damaged(shard)  # in a part that no checksum covers
+    return rows[0]
 
 
 def read_ids(shard: Location) -> list[str]:
@@ -229,15 +235,19 @@ def count_pixels(shard: Location) -> np.ndarray:
 @contextmanager
 def _opened(shard: Location, content: pa.Buffer | None = None) -> Iterator[pq.ParquetFile]:
     """A reader for one use, as threads that share a ParquetFile can crash the process."""
+    checked = partial(pq.ParquetFile, page_checksum_verification=True)
     try:
         if content is not None:
-            yield pq.ParquetFile(pa.BufferReader(content))
+            file = checked(pa.BufferReader(content))
         elif isinstance(shard, BucketPath):
             source, footer = _open_in_bucket(shard)
-            yield pq.ParquetFile(source, metadata=footer, pre_buffer=True)
+            file = checked(source, metadata=footer, pre_buffer=True)
         else:
-            yield pq.ParquetFile(shard)
-    except (OSError, pa.ArrowException) as error:
+            file = checked(shard)
+        if not file.schema_arrow.equals(SCHEMA):  # no checksum covers it
+            raise _damaged(shard)
+        yield file
+    except (OSError, pa.ArrowException, UnicodeError) as error:
         if _is_outage(shard, error):
             raise
         raise _damaged(shard) from error
@@ -260,9 +270,20 @@ def is_whole(shard: Location) -> bool:
         return False
 
 
+def is_sound(shard: Location) -> bool:
+    """Whether all of it can be read, and matches its checksums. `is_whole` reads only its end."""
+    try:
+        with _opened(shard, pa.py_buffer(shard.read_bytes())) as file:
+            return bool(0 < file.read(use_threads=False).num_rows == file.num_row_groups)
+    except (InputError, FileNotFoundError):
+        return False
+
+
 def _is_outage(shard: Location, error: Exception) -> bool:
     return isinstance(shard, BucketPath) and "AWS Error" in str(error) and "NO_SUCH_KEY" not in str(error)
 
 
 def _damaged(shard: Location) -> InputError:
-    return InputError(shard, "this shard is missing or damaged.", "delete it, and ingest the source again.")
+    return InputError(
+        shard, "this shard is missing or damaged.", "ingest the source again, which repairs it."
+    )

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from scenelab.pipeline.data.datasets import Shard, is_whole, read_row, write_shard
+from scenelab.pipeline.data.datasets import Shard, is_sound, read_row, write_shard
 from scenelab.pipeline.data.fingerprints import Known, fingerprints
 from scenelab.pipeline.data.pictures import encode_labels
 from scenelab.pipeline.data.sample_reading import Decoded, Summary, class_counts, decode_sample, summarise
@@ -73,11 +73,11 @@ def pack(
     A sample that is `known` by its id, and has not changed, is taken from its earlier shard undecoded.
     """
     packed, known = Packed(samples[0].split), known or {}
-    whole = {name for name in {entry.shard for entry in known.values()} if is_whole(shards / name)}
+    sound = {name for name in {entry.shard for entry in known.values()} if is_sound(shards / name)}
     rows: list[dict[str, Any] | Known] = []
     for sample, mark in zip(samples, fingerprints(samples, classes, source), strict=True):
         entry = known.get(sample.id)
-        if entry and entry.fingerprint == mark and entry.shard in whole:
+        if entry and entry.fingerprint == mark and entry.shard in sound:
             rows.append(entry)
             packed.reused += 1
         elif decoded := decode_sample(sample, packed.problems):
@@ -94,7 +94,7 @@ def pack(
     entries = packed.known.values()
     height, width = max(entry.height for entry in entries), max(entry.width for entry in entries)
     packed.shard = Shard(file=name, images=len(rows), height=height, width=width)
-    if name not in whole and not is_whole(shards / name):
+    if name not in sound and not is_sound(shards / name):
         filled = [read_row(shards / row.shard, row.row) if isinstance(row, Known) else row for row in rows]
         write_shard(filled, staging / name)
     packed.known = {

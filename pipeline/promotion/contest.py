@@ -1,108 +1,96 @@
-"""The validation images that neither model has trained on, and each model's counts on them."""
+"""Two models on the same images and the same classes."""
 
-import hashlib
-import logging
-from collections.abc import Iterable
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
+from itertools import groupby
 
 import numpy as np
+from pydantic import BaseModel
 
-from scenelab.models.errors import InputError
 from scenelab.models.labels import VOID
 from scenelab.models.model import Model
 from scenelab.models.stored import Document
 from scenelab.models.waiting import waiting
 from scenelab.pipeline.compute.actor_pool import engine_for_model, map_with_model
-from scenelab.pipeline.compute.engine import LARGE_IMAGES, are_many_images, choose_engine
-from scenelab.pipeline.compute.task_pool import task_pool
-from scenelab.pipeline.data.datasets import Dataset, Images, Shard
-from scenelab.pipeline.data.pictures import decode_labels
-from scenelab.pipeline.data.sample_reading import stored_values
-from scenelab.pipeline.formats.decoding import open_raster
+from scenelab.pipeline.compute.engine import are_many_images
+from scenelab.pipeline.data.datasets import Images
+from scenelab.pipeline.data.pictures import paint, shrunk
+from scenelab.pipeline.promotion.common_classes import CommonClasses
+from scenelab.pipeline.promotion.entries import Entry
+from scenelab.pipeline.promotion.rule import Rule, Verdict, judge
 from scenelab.pipeline.recipe import Engine
+from scenelab.pipeline.reports.pages import embedded
 from scenelab.pipeline.scores.metrics import confusion_matrix
 from scenelab.pipeline.scores.significance import Counts
-from scenelab.pipeline.store.buckets import Location
-from scenelab.pipeline.workspace import Workspace
 
-log = logging.getLogger(__name__)
-
-FEWEST_IMAGES = 2
-ADVISED_IMAGES = 20
+EXAMPLES = 3
 
 
-class ShardPhotos(Document):
-    """A shard never changes, so this is kept."""
+class Example(BaseModel):
+    id: str
+    change: float
+    """In pixel accuracy."""
+    pictures: list[str]
+    """As data URIs: the photo, the truth, and the labels of the champion and of the challenger."""
 
-    KIND = "list of photos"
-    digests: list[str]
-    """Of the stored values, so that a photo is recognised under another name and in another range."""
-    labelled: list[bool]
+
+class Examples(Document):
+    """The images on which a challenger gained and lost most."""
+
+    KIND = "list of examples"
+    run: str
+    colours: dict[str, str]
+    examples: list[Example]
 
 
-def unseen_images(
-    workspace: Workspace,
-    dataset: Dataset,
-    split: str,
-    trained_on: Iterable[tuple[str, str]],
-    engine: Engine = "auto",
-) -> list[int]:
-    """The labelled images of `split` that are in none of these data sets' splits."""
-    if split not in dataset.manifest.splits:
-        raise InputError(
-            dataset.name,
-            f"it has no split {split!r}, on which to decide.",
-            "add one, or hold images out with `validation: 0.2` in the source's dataset.yaml.",
+@dataclass(frozen=True)
+class Contest:
+    challenger: Model
+    champion: Model | None
+    entries: Sequence[Entry]
+    classes: CommonClasses
+    workers: int | None = None
+    engine: Engine = "auto"
+
+    def decide(self, rule: Rule, run: str) -> tuple[Verdict, Examples | None]:
+        ours, names = self._counts(self.challenger, self.classes.of_new), self.classes.names()
+        if self.champion is None:
+            return judge(ours, None, names, rule), None
+        theirs, statistics = self._counts(self.champion, self.classes.of_old), self.champion.card.statistics
+        learned = {own for own, c in zip(self.classes.of_old, statistics.classes, strict=True) if c.pixels}
+        verdict = judge(ours, theirs, names, rule, sorted(learned - {VOID}))
+        return verdict, self._examples(
+            self.champion, (ours.right - theirs.right).sum(1) / ours.truth.sum(1), run
         )
-    shards: dict[str, tuple[Location, Shard]] = {}
-    for reference, trained_split in trained_on:
-        try:
-            earlier = Dataset.open(workspace, reference)
-        except InputError as error:
-            raise InputError(
-                reference,
-                "a model in this contest was trained on it, and this workspace lacks it.",
-                "use that model's workspace, or ingest that data again under the same name.",
-            ) from error
-        shards |= {shard.file: (earlier.folder, shard) for shard in earlier.manifest.splits[trained_split]}
-    held_out = [(dataset.folder, shard) for shard in dataset.manifest.splits[split]]
-    photos = _photos([*held_out, *shards.values()], engine)
-    seen = {digest for shard in photos[len(held_out) :] for digest in shard.digests}
-    candidates = [pair for s in photos[: len(held_out)] for pair in zip(s.digests, s.labelled, strict=True)]
-    unseen = [index for index, (digest, labelled) in enumerate(candidates) if labelled and digest not in seen]
-    if leaked := sum(digest in seen for digest, _ in candidates):
-        log.warning("%d images of %s are left out of the decision, as a model trains on them", leaked, split)
-    if len(unseen) < FEWEST_IMAGES:
-        raise InputError(
-            dataset.name,
-            f"only {len(unseen)} labelled images of {split} are new to both models.",
-            f"add images to {split} that no training has seen; {ADVISED_IMAGES} or more.",
+
+    def _counts(self, model: Model, indices: Sequence[int]) -> Counts:
+        names = self.classes.names()
+        return Counts.joined(
+            [
+                count(
+                    model, images, [entry.index for entry in own], names, self.workers, self.engine, indices
+                )
+                for images, own in groupby(self.entries, lambda entry: entry.images)
+            ]
         )
-    if len(unseen) < ADVISED_IMAGES:
-        log.warning("Only %d images decide, too few for a reliable interval", len(unseen))
-    return unseen
 
-
-def _photos(shards: list[tuple[Location, Shard]], engine: Engine) -> list[ShardPhotos]:
-    paths = [folder / "photos" / f"{shard.file}.values.json" for folder, shard in shards]
-    missing = {path: shard for path, shard in zip(paths, shards, strict=True) if not path.exists()}
-    images = [Images(folder / "shards", [shard]) for folder, shard in missing.values()]
-    pool = task_pool(choose_engine(engine, is_large=lambda: sum(map(len, images)) > LARGE_IMAGES))
-    with waiting("Finding the validation images that no model has trained on"):
-        for path, photos in zip(missing, pool(_read_photos, images), strict=True):
-            photos.write(path)
-    return [ShardPhotos.read(path) for path in paths]
-
-
-def _read_photos(images: Images) -> ShardPhotos:
-    photos = ShardPhotos(digests=[], labelled=[])
-    for index in range(len(images)):
-        shard, row = images.row(index)
-        values = stored_values(open_raster(Path(shard.name), row["image"]))
-        photos.digests.append(hashlib.sha256(values.data).hexdigest()[:24])
-        photos.labelled.append(bool((decode_labels(row["label"]) != VOID).any()))
-    return photos
+    def _examples(self, champion: Model, changes: np.ndarray, run: str) -> Examples:
+        order, names, examples = np.argsort(-changes, kind="stable").tolist(), self.classes.names(), []
+        palette = [self.challenger.card.palette[self.classes.of_new.index(c)] for c in range(len(names))]
+        gains, losses = (n for n in order[:EXAMPLES] if changes[n] > 0), order[: -EXAMPLES - 1 : -1]
+        for place in (*gains, *(n for n in losses if changes[n] < 0)):
+            entry = self.entries[place]
+            sample = entry.images[entry.index]
+            maps = [sample.labels]
+            for model, indices in ((champion, self.classes.of_old), (self.challenger, self.classes.of_new)):
+                photo = entry.images.seen_with(model.card.levels)[entry.index].image
+                maps.append(np.array(indices)[model.predict(photo)])
+            painted = [paint(shrunk(labels), palette) for labels in maps]
+            pictures = [embedded(sample.image.resize(painted[0].size), "jpeg"), *map(embedded, painted)]
+            examples.append(Example(id=sample.id, change=changes[place], pictures=pictures))
+        colours = {name: "#{:02x}{:02x}{:02x}".format(*c) for name, c in zip(names, palette, strict=True)}
+        return Examples(run=run, colours=colours, examples=examples)
 
 
 def count(
@@ -112,12 +100,18 @@ def count(
     classes: list[str],
     workers: int | None,
     engine: Engine = "auto",
+    indices: Sequence[int] | None = None,
 ) -> Counts:
-    """By the data's `classes`. A class that the model lacks, it never gets right."""
-    places = {name.casefold(): i for i, name in enumerate(classes)} | {
-        name: i for i, name in enumerate(classes)
-    }
-    table = np.array([places.get(name, places.get(name.casefold(), len(classes))) for name in model.classes])
+    """By the images' `classes`, which the model's are matched with by name, or else by their `indices`.
+
+    A class that the model lacks, it never gets right, and a prediction of any other is wrong.
+    """
+    if indices is None:
+        places = {name.casefold(): i for i, name in enumerate(classes)} | {
+            n: i for i, n in enumerate(classes)
+        }
+        indices = [places.get(name, places.get(name.casefold(), VOID)) for name in model.classes]
+    table = np.array([len(classes) if index == VOID else index for index in indices])
     task = partial(
         _count_image, images=images.seen_with(model.card.levels), table=table, classes=len(classes)
     )

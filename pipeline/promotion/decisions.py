@@ -14,8 +14,9 @@ from scenelab.pipeline.tracker.registry import Registry
 
 class Decision(Document):
     KIND = "decision"
+    format_version: int = 2
     time: datetime = Field(default_factory=lambda: datetime.now(UTC))
-    outcome: Literal["promoted", "rejected", "rolled back"]
+    outcome: Literal["promoted", "rejected", "held", "rolled back", "restored"]
     reason: str
     champion: int | None
     """Afterwards."""
@@ -23,12 +24,30 @@ class Decision(Document):
     run: str | None = None
     dataset: str | None = None
     inputs: str | None = None
-    """A digest of the data and the recipe. Only a retraining has one."""
+    """A digest of the data and the recipe. Only a contest has one."""
     rule: Rule | None = None
     verdict: Verdict | None = None
     drift: Drift | None = None
+    override: str | None = None
+    """Of a hold, the command with which a person lets the data or the challenger through."""
     pending: bool = False
     """The alias is about to move. If the process is killed now, the alias itself says whether it did."""
+
+
+def decisions_in(folder: Location) -> list[Decision]:
+    """Those that were carried out, oldest first. They are a model's history, which needs no MLflow."""
+    return [decision for decision in map(Decision.read, _paths(folder)) if not decision.pending]
+
+
+def champions(history: list[Decision]) -> dict[int, Decision]:
+    """What made each version, in the order of the versions."""
+    made = {d.champion: d for d in history if d.champion and d.run and d.outcome in ("promoted", "restored")}
+    return dict(sorted(made.items()))
+
+
+def _paths(folder: Location) -> list[Location]:
+    paths: list[Location] = list(folder.glob("[0-9]*.json"))
+    return sorted(paths, key=lambda path: path.name)
 
 
 class Decisions:
@@ -40,7 +59,7 @@ class Decisions:
     def settle(self) -> None:
         """Completes or withdraws what a killed process left pending. It needs the registry's lock."""
         replaced = self.registry.champion()
-        for path in reversed(self._paths()):
+        for path in reversed(_paths(self.registry.folder)):
             if (decision := Decision.read(path)).outcome == "rolled back":  # which may come at any time
                 replaced = decision.previous
                 continue
@@ -51,7 +70,9 @@ class Decisions:
             return
 
     def last_retraining(self) -> Decision | None:
-        return next((d for d in map(Decision.read, reversed(self._paths())) if d.inputs), None)
+        """The last one that reached a contest."""
+        history = decisions_in(self.registry.folder)
+        return next((decision for decision in reversed(history) if decision.inputs), None)
 
     def carry_out(self, decision: Decision) -> None:
         """Records it, and moves the alias for a promotion."""
@@ -60,7 +81,3 @@ class Decisions:
             decision.model_copy(update={"pending": True}).write(path)
             self.registry.promote(decision.champion)
         decision.write(path)
-
-    def _paths(self) -> list[Location]:
-        paths: list[Location] = list(self.registry.folder.glob("[0-9]*.json"))
-        return sorted(paths, key=lambda path: path.name)

@@ -1,5 +1,6 @@
 """The rule by which a challenger wins. Needs no Ray."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
@@ -7,6 +8,7 @@ from pydantic import BaseModel, Field
 
 from scenelab.models.config import Settings
 from scenelab.models.errors import InputError
+from scenelab.pipeline.promotion.common_classes import listed
 from scenelab.pipeline.recipe import Recipe
 from scenelab.pipeline.scores.significance import Counts, Difference, Metric, paired_difference
 
@@ -19,10 +21,25 @@ class Rule(Settings):
     """The gain that must be exceeded with 95% confidence."""
     max_class_drop: float = Field(0.05, ge=0, le=1)
     """In IoU if the metric is mean IoU, and else in accuracy."""
+    min_class_images: int = Field(3, ge=0)
+    """The contest's images that must show each class of the champion, or that class is not guarded."""
+
+
+class Limits(Settings):
+    """How far the data may have changed since the champion's, before a person has to look."""
+
+    max_lost_images: float = Field(0.2, ge=0, le=1)
+    """The share of a split's images that may be gone."""
+    max_lost_class: float = Field(0.8, ge=0, le=1)
+    """The share of a class's training pixels that may be gone."""
+    max_relabelled: float = Field(0.1, ge=0, le=1)
+    """The share of labelled pixels that may have changed class, on unchanged photos."""
+    quiet_minutes: float = Field(0, ge=0)
+    """How long before the retraining the source's files must have last changed."""
 
 
 class Verdict(BaseModel):
-    outcome: Literal["promoted", "rejected"]
+    outcome: Literal["promoted", "rejected", "held"]
     reason: str
     images: int
     challenger: float
@@ -30,6 +47,8 @@ class Verdict(BaseModel):
     gain: Difference | None = None
     """Its `low` is the bound that the margin is held against."""
     class_changes: dict[str, float] = {}
+    challenger_iou: dict[str, float] = {}
+    champion_iou: dict[str, float] = {}
 
 
 def validation_split(recipe: Recipe) -> str:
@@ -44,11 +63,15 @@ def validation_split(recipe: Recipe) -> str:
     return split
 
 
-def judge(challenger: Counts, champion: Counts | None, classes: list[str], rule: Rule) -> Verdict:
+def judge(
+    challenger: Counts, champion: Counts | None, classes: list[str], rule: Rule, guarded: Sequence[int] = ()
+) -> Verdict:
+    """A challenger that would win is held if too few images show one of the `guarded` classes."""
     score, images, metric = float(challenger.score(rule.metric)), len(challenger.truth), NAMES[rule.metric]
+    iou = _named(classes, challenger.by_class("mean_iou"))
     if champion is None:
         reason = f"it is the first model. Its {metric} is {score:.1%} on {images} images."
-        return Verdict(outcome="promoted", reason=reason, images=images, challenger=score)
+        return Verdict(outcome="promoted", reason=reason, images=images, challenger=score, challenger_iou=iou)
     gain = paired_difference([challenger], [champion], rule.metric, confidence=0.9)  # 5% lies below `low`
     changes = challenger.by_class(rule.metric) - champion.by_class(rule.metric)
     worst, before = int(np.nanargmin(changes)), float(champion.score(rule.metric))
@@ -63,15 +86,27 @@ def judge(challenger: Counts, champion: Counts | None, classes: list[str], rule:
     ending = (
         "; ".join(faults) or f"that exceeds the margin of {100 * rule.margin:g}, and no class falls too far"
     )
-    if unjudged := [repr(name) for name, change in zip(classes, changes, strict=True) if np.isnan(change)]:
-        ending += f". These images do not show {', '.join(unjudged[:5])}{' and others' * (len(unjudged) > 5)}"
+    shown = np.count_nonzero(challenger.truth, axis=0)
+    if unguarded := [classes[index] for index in guarded if shown[index] < rule.min_class_images]:
+        ending += (
+            f". But too few of the images show {listed(unguarded)} to tell how it fares "
+            f"(--min-class-images {rule.min_class_images})"
+        )
+    elif unjudged := [name for name, count in zip(classes, shown, strict=True) if not count]:
+        ending += f". These images do not show {listed(unjudged)}"
     return Verdict(
-        outcome="rejected" if faults else "promoted",
+        outcome="rejected" if faults else "held" if unguarded else "promoted",
         reason=f"{metric} goes from {before:.1%} to {score:.1%} on {images} images. "
         f"With 95% confidence the gain is at least {100 * gain.low:.1f} points; {ending}.",
         images=images,
         challenger=score,
         champion=before,
         gain=gain,
-        class_changes={name: float(c) for name, c in zip(classes, changes, strict=True) if not np.isnan(c)},
+        class_changes=_named(classes, changes),
+        challenger_iou=iou,
+        champion_iou=_named(classes, champion.by_class("mean_iou")),
     )
+
+
+def _named(classes: list[str], values: np.ndarray) -> dict[str, float]:
+    return {name: float(value) for name, value in zip(classes, values, strict=True) if not np.isnan(value)}

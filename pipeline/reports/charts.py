@@ -1,6 +1,6 @@
-"""Charts of class frequencies, of a confusion matrix and of a training."""
+"""Charts of class frequencies, of a confusion matrix, of a training and of a model's history."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 FREQUENT, RARE = "#3b6ea5", "#e08a2e"
 MOST_NAMED_CLASSES = 200
+MOST_PANELS, PANELS_PER_ROW = 40, 4
 
 
 def frequency_chart(statistics: ClassStatistics) -> Figure:
@@ -83,6 +84,34 @@ def training_chart(curve: Sequence["CurvePoint"]) -> Figure:
         axes.set(xlabel="epoch", ylabel=title)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         axes.spines[["top", "right"]].set_visible(False)
+    return figure
+
+
+def history_chart(
+    champions: Mapping[int, Mapping[str, float]], challengers: Mapping[int, Mapping[str, float]]
+) -> Figure:
+    """A panel for each class, with its IoU by the number of the decision. Of very many, the weakest."""
+    latest = {name: iou for scores in champions.values() for name, iou in scores.items()}
+    weakest = sorted(latest, key=latest.__getitem__)[:MOST_PANELS]
+    names = [name for name in latest if name in weakest]
+    columns = min(len(names), PANELS_PER_ROW)
+    rows = -(-len(names) // columns)
+    figure = Figure((2.3 * columns, 0.3 + 1.6 * rows), layout="constrained")
+    for place, name in enumerate(names, 1):
+        axes = figure.add_subplot(rows, columns, place)
+        kept, tried = (
+            {number: 100 * scores[name] for number, scores in side.items() if name in scores}
+            for side in (champions, challengers)
+        )
+        axes.step(list(kept), list(kept.values()), where="post", color=FREQUENT)
+        axes.plot(list(tried), list(tried.values()), ".", color=RARE, markersize=5)
+        axes.set(xlim=(min(champions) - 0.5, max(champions) + 0.5))
+        axes.set_title(short(name), fontsize=10, parse_math=False)
+        axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
+        axes.tick_params(labelsize=8)
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.supxlabel("decision", fontsize=10)
+    figure.supylabel("IoU, %", fontsize=10)
     return figure
 
 

@@ -5,7 +5,7 @@ import re
 
 _USER = re.compile(r"://[^/\s]*@|://[^/\s:]+:(?!\d+/)[^\s@]*@")  # AWS's secret keys may hold a slash
 _SIGNED = re.compile(r"(?i)([?&][\w-]*(?:sig|signature|token|key|credential|password|secret)=)[^&\s]+")
-_VARIABLE = re.compile(r"SECRET|TOKEN$|PASSWORD|ACCESS_KEY")
+_VARIABLE = re.compile(r"SECRET|TOKEN$|PASSWORD|ACCESS_KEY|^SCENELAB_NOTIFY$")
 SHORTEST_SECRET = 8  # a shorter one, such as `test`, would be struck from ordinary words
 
 

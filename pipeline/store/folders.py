@@ -1,12 +1,13 @@
-"""What differs between a folder and a bucket: opening, copying and removing."""
+"""What differs between a folder and a bucket: opening, listing, copying and removing."""
 
 import shutil
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
-from pyarrow.fs import FileSystem, LocalFileSystem
+from pyarrow.fs import FileSelector, FileSystem, LocalFileSystem
 
 from scenelab.pipeline.store.buckets import BucketPath, Location
 
@@ -37,3 +38,22 @@ def remove_folder(folder: Location) -> None:
             folder.storage.delete_dir(str(folder.key))
     else:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+class StoredFile(NamedTuple):
+    path: Location
+    parts: tuple[str, ...]
+    """Below the folder that was listed."""
+    size: int
+    time: float
+
+
+def files_below(folder: Location) -> list[StoredFile]:
+    path, storage = for_arrow(folder)
+    entries = storage.get_file_info(FileSelector(path, allow_not_found=True, recursive=True))
+    named = sorted(
+        (entry.path.removeprefix(f"{path}/"), entry.size, entry.mtime_ns)
+        for entry in entries
+        if entry.is_file
+    )
+    return [StoredFile(folder / name, tuple(name.split("/")), size, time / 1e9) for name, size, time in named]

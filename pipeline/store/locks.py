@@ -26,7 +26,7 @@ def locked(subject: Location, cause: str, fix: str, lease_seconds: float = LEASE
     """Raises with this cause and fix if another process holds it. A killed process's lock is taken over."""
     lock, busy = subject.with_name(f".{subject.name}.lock"), InputError(subject, cause, fix)
     if isinstance(lock, BucketPath):
-        with _renewed(_claim(lock, busy, lease_seconds), lease_seconds):
+        with renewed(_claim(lock, busy, lease_seconds), lease_seconds):
             yield
         return
     lock.parent.mkdir(parents=True, exist_ok=True)
@@ -65,7 +65,7 @@ def _claim(lock: BucketPath, busy: InputError, lease_seconds: float) -> BucketPa
 
 
 @contextmanager
-def _renewed(claim: BucketPath, lease_seconds: float) -> Iterator[None]:
+def renewed(claim: BucketPath, lease_seconds: float) -> Iterator[None]:
     released, revoked = threading.Event(), threading.Event()
 
     def renew() -> None:

@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 from filelock import FileLock
 
-from scenelab.models.errors import ExplainedError
+from scenelab.models.errors import ExplainedError, is_full_disk
 from scenelab.models.waiting import waiting
 from scenelab.pipeline.store.credentials import without_secrets
 from scenelab.pipeline.tracker.moved_store import follow_move
@@ -39,6 +39,11 @@ def apply_settings() -> None:
 
 def tracking_uri(workspace: Workspace) -> str:
     return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{quote(str(workspace.root / 'mlflow.db'))}"
+
+
+def has_store(workspace: Workspace) -> bool:
+    """Whether there is anything to ask. Connecting would make the database."""
+    return bool(os.environ.get("MLFLOW_TRACKING_URI")) or (workspace.root / "mlflow.db").exists()
 
 
 def connect(workspace: Workspace) -> "MlflowClient":
@@ -72,13 +77,40 @@ def reachable(workspace: Workspace) -> Iterator[None]:
     try:
         yield
     except outage_errors() as error:
+        if is_full_disk(error):
+            raise
         raise unreachable(workspace, error) from error
 
 
+def refusal(error: Exception) -> tuple[str, str] | None:
+    """The cause and the fix, if MLflow's server is there and turns scenelab away."""
+    if "Invalid Host header" in str(error):
+        return (
+            "it refuses to be called by this host name.",
+            "add the name to --allowed-hosts of `mlflow server`, or use one that is listed there.",
+        )
+    code = getattr(error, "error_code", None)
+    if code in ("UNAUTHENTICATED", "CUSTOMER_UNAUTHORIZED"):
+        return (
+            "it asks for credentials, and has accepted none (status 401).",
+            "set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or MLFLOW_TRACKING_TOKEN.",
+        )
+    if code == "PERMISSION_DENIED":
+        return (
+            "it denies these credentials the permission (status 403).",
+            "ask its administrator for access to the experiment and the registered model.",
+        )
+    return None
+
+
 def unreachable(workspace: Workspace, error: Exception) -> ExplainedError:
-    reason = "it does not answer" if "API request to" in str(error) else str(error).strip().partition("\n")[0]
+    subject = f"MLflow at {without_secrets(tracking_uri(workspace))}"
+    if refused := refusal(error):
+        return ExplainedError(subject, *refused)
+    is_silent = "API request to" in str(error) and "failed with error code" not in str(error)
+    reason = "it does not answer" if is_silent else str(error).strip().partition("\n")[0]
     return ExplainedError(
-        f"MLflow at {without_secrets(tracking_uri(workspace))}",
+        subject,
         f"{reason.rstrip('.')}.",
         "check MLFLOW_TRACKING_URI, its server and your access to it, and repeat the command.",
     )

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from scenelab.models.errors import InputError
-from scenelab.models.stored import CARD_FILE, WEIGHTS_FILE, write_whole
+from scenelab.models.stored import CARD_FILE, PROVENANCE_FILE, WEIGHTS_FILE, write_whole
 from scenelab.pipeline.store.buckets import BucketPath, Location
 from scenelab.pipeline.tracker.runs import download_model
 from scenelab.pipeline.training.run_folder import RunFolder
@@ -54,7 +54,8 @@ def _local_copy(workspace: Workspace, model: BucketPath) -> Path:
     else:
         copy = workspace.root / "downloads" / hashlib.sha256(card).hexdigest()[:12] / name_from(model.name)
     if not (copy / CARD_FILE).exists() or (copy / CARD_FILE).read_bytes() != card:
-        write_whole(copy / WEIGHTS_FILE, (model / WEIGHTS_FILE).read_bytes())
+        for name in (WEIGHTS_FILE, *[PROVENANCE_FILE] * (model / PROVENANCE_FILE).exists()):
+            write_whole(copy / name, (model / name).read_bytes())
         write_whole(copy / CARD_FILE, card)
     return copy
 

@@ -2,6 +2,7 @@
 
 import os
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 from scenelab.models.errors import InputError
@@ -9,6 +10,7 @@ from scenelab.pipeline.store.locks import locked
 from scenelab.pipeline.tracker.connection import as_default_store, connect
 from scenelab.pipeline.tracker.model_lookup import find_model
 from scenelab.pipeline.tracker.runs import Tracker
+from scenelab.pipeline.tracker.training_log import open_run
 from scenelab.pipeline.training.run_folder import RunFolder, RunRecord
 from scenelab.pipeline.workspace import Workspace, checked_model_name
 
@@ -26,7 +28,7 @@ class Registry:
                 "set MLFLOW_TRACKING_URI to an MLflow server.",
             )
         self.workspace, self.name = workspace, checked_model_name(name)
-        self.folder = workspace.store / "retraining" / name
+        self.folder = workspace.model(name)
         self.client = connect(workspace)
 
     def locked(self) -> AbstractContextManager[None]:
@@ -43,33 +45,47 @@ class Registry:
         model = self._model()
         return int(model.aliases[ALIAS]) if model and ALIAS in model.aliases else None
 
-    def register(self, run: str, reason: str) -> int:
-        """The version that holds this run's model. It is made only once."""
+    def runs(self) -> dict[int, str | None]:
+        """By version."""
+        return {int(version.version): version.tags.get(RUN_TAG) for version in self.versions()}
+
+    def tracker(self, run: str) -> Tracker:
+        """Of a finished run. If this store has lost it, it is made again."""
+        folder = RunFolder(self.workspace.run(run))
+        record = RunRecord.read(folder.record)
+        before, tracker = record.mlflow_run_id, open_run(self.workspace, folder, record, None)
+        if tracker.run_id != before:
+            tracker.log_settings(record)
+            tracker.log_epochs(record.history)
+            self.client.set_terminated(tracker.run_id)
+        return tracker
+
+    def register(self, run: str, reason: str, at_least: int = 1) -> int:
+        """The version that holds this run's model. It is made only once, and numbered `at_least` this."""
         from mlflow.exceptions import MlflowException
 
         folder = RunFolder(self.workspace.run(run))
-        model = find_model(self.workspace, run)
+        model, tracker = find_model(self.workspace, run), self.tracker(run)
         record = RunRecord.read(folder.record)
         if self._model() is None:
             self.client.create_registered_model(self.name)
         for version in self.versions():
-            if version.run_id == record.mlflow_run_id:
+            if version.run_id == tracker.run_id and int(version.version) >= at_least:
                 return int(version.version)
-        if (tracker := Tracker.open(self.workspace, record.mlflow_run_id)) is None:
-            raise InputError(
-                run, "this MLflow store does not know the run.", "use the store that tracked it."
-            )
         with as_default_store(self.workspace):
             source = record.logged_model or tracker.log_model(model)
+            create = partial(
+                self.client.create_model_version,
+                self.name,
+                source,
+                tracker.run_id,
+                {RUN_TAG: run},
+                description=reason,
+                model_id=source.removeprefix("models:/"),
+            )
             try:
-                made = self.client.create_model_version(
-                    self.name,
-                    source,
-                    record.mlflow_run_id,
-                    {RUN_TAG: run},
-                    description=reason,
-                    model_id=source.removeprefix("models:/"),
-                )
+                while int((made := create()).version) < at_least:
+                    self.client.delete_model_version(self.name, made.version)
             except MlflowException as error:
                 if error.error_code != "RESOURCE_DOES_NOT_EXIST":
                     raise
@@ -79,7 +95,13 @@ class Registry:
     def promote(self, version: int) -> None:
         """Moving the alias is one write, and the last. So a kill leaves one champion or the other."""
         if (before := self.champion()) not in (None, version):
-            self.client.set_model_version_tag(self.name, str(version), REPLACED_TAG, str(before))
+            self.note_replaced(version, before)
+        self.point_at(version)
+
+    def note_replaced(self, version: int, before: int | None) -> None:
+        self.client.set_model_version_tag(self.name, str(version), REPLACED_TAG, str(before))
+
+    def point_at(self, version: int) -> None:
         self.client.set_registered_model_alias(self.name, ALIAS, str(version))
 
     def roll_back(self, version: int | None = None) -> int:
@@ -97,7 +119,7 @@ class Registry:
         version = version or int(versions[champion].tags[REPLACED_TAG])
         if version not in versions:
             raise InputError(self.name, f"it has no version {version}.", f"name one of {listed} with --to.")
-        self.client.set_registered_model_alias(self.name, ALIAS, str(version))
+        self.point_at(version)
         return version
 
     def versions(self) -> list[Any]:

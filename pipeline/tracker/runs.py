@@ -29,6 +29,7 @@ from scenelab.pipeline.tracker.connection import (
     as_default_store,
     connect,
     outage_errors,
+    refusal,
     tracking_uri,
     unreachable,
 )
@@ -85,7 +86,7 @@ def download_model(workspace: Workspace, uri: str) -> Path:
         with as_default_store(workspace), waiting(f"Fetching {uri}"):
             folder = Path(download_artifacts(uri, dst_path=copy), "artifacts", "model")
     except MlflowException as error:
-        if "API request to" in str(error):
+        if "API request to" in str(error) or refusal(error):
             raise unreachable(workspace, error) from error
         raise InputError(
             uri,
@@ -159,11 +160,8 @@ class Tracker:
         with suppress(*outage_errors()):  # the work is done, and is not to fail for its status
             self.client.set_terminated(self.run_id)
 
-    def log_setup(self, record: RunRecord, dataset: Dataset) -> None:
-        from mlflow.entities import Dataset as TrackedDataset
-        from mlflow.entities import DatasetInput, Param
-
-        from scenelab.pipeline.reports.charts import frequency_chart
+    def log_settings(self, record: RunRecord) -> None:
+        from mlflow.entities import Param
 
         statistics, recipe = record.statistics, record.settled_recipe()
         logged = self.client.get_run(self.run_id).data.params
@@ -175,6 +173,15 @@ class Tracker:
         }
         fresh = [Param(key, str(value)) for key, value in settings.items() if key not in logged]
         self.client.log_batch(self.run_id, params=fresh)
+
+    def log_setup(self, record: RunRecord, dataset: Dataset) -> None:
+        from mlflow.entities import Dataset as TrackedDataset
+        from mlflow.entities import DatasetInput
+
+        from scenelab.pipeline.reports.charts import frequency_chart
+
+        self.log_settings(record)
+        statistics, recipe = record.statistics, record.settled_recipe()
         kind = "s3" if self.workspace.bucket else "local"
         source = TrackedDataset(
             record.dataset, record.dataset_version, kind, json.dumps({"uri": str(dataset.folder)})

@@ -10,7 +10,7 @@ from types import TracebackType
 
 from scenelab.models.waiting import waiting
 from scenelab.pipeline.data.datasets import Dataset
-from scenelab.pipeline.tracker.connection import outage_errors
+from scenelab.pipeline.tracker.connection import outage_errors, refusal
 from scenelab.pipeline.tracker.model_lookup import find_model
 from scenelab.pipeline.tracker.runs import Tracker
 from scenelab.pipeline.training.progress import Epoch
@@ -61,7 +61,7 @@ class TrainingLog:
                 return uri
             except outage_errors() as error:
                 self._note(error)
-                if time.monotonic() >= deadline:
+                if refusal(error) or time.monotonic() >= deadline:
                     return None
                 time.sleep(SECONDS_BETWEEN_TRIES)
 
@@ -83,7 +83,9 @@ class TrainingLog:
         return self._tracker
 
     def _note(self, error: Exception) -> None:
-        if not self._is_behind:
+        if not self._is_behind and (refused := refusal(error)):
+            log.warning("MLflow: %s Its metrics are kept. Fix: %s", *refused)
+        elif not self._is_behind:
             log.warning("MLflow fails (%s). Its metrics are kept, and sent later", type(error).__name__)
         self._is_behind = True
 
@@ -100,7 +102,7 @@ def open_run(
     tracker = Tracker.open(workspace, record.mlflow_run_id)
     if tracker is None:
         tracker = Tracker.create(workspace, folder.path.name, tags, record.key)
-        record.mlflow_run_id = tracker.run_id
+        record.mlflow_run_id, record.logged_model = tracker.run_id, None
         record.write(folder.record)
     return tracker
 
@@ -122,7 +124,7 @@ def send_model(workspace: Workspace, folder: RunFolder, record: RunRecord, track
     with waiting("Sending the model to MLflow"):
         record.logged_model = tracking.finish(record.history, find_model(workspace, folder.path.name))
     if record.logged_model is None:
-        log.warning("The model is saved, but MLflow is still away. Repeat the command to send it the rest")
+        log.warning("The model is saved, but MLflow does not have it. Repeat the command to send it the rest")
     else:
         record.unsent = False
         record.write(folder.record)

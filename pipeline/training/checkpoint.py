@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from safetensors import SafetensorError
-from safetensors.torch import load
 from torch import Tensor
 
 from scenelab.models.errors import ExplainedError, InputError
-from scenelab.models.model import save_tensors
 from scenelab.models.stored import WEIGHTS_FILE, Document, NewerFormatError
+from scenelab.models.tensor_files import load_tensors, save_tensors
 from scenelab.pipeline.store.buckets import Location
 from scenelab.pipeline.store.folders import remove_folder
 from scenelab.pipeline.training.learner import Learner
@@ -44,7 +43,7 @@ class Checkpoint:
     @classmethod
     def read(cls, folder: Location) -> "Checkpoint":
         state = CheckpointState.parse((folder / STATE_FILE).read_bytes(), folder / STATE_FILE)
-        weights, moments = (load((folder / name).read_bytes()) for name in (WEIGHTS_FILE, OPTIMIZER_FILE))
+        weights, moments = (load_tensors(folder / name) for name in (WEIGHTS_FILE, OPTIMIZER_FILE))
         return cls(folder, state, weights, moments)
 
     def restore(self, learner: Learner) -> None:

@@ -8,6 +8,7 @@ transformer has its own files, so different cuts share what they have in common.
 import hashlib
 import json
 import math
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -107,12 +108,12 @@ class FeatureStore:
 
     def paths(self, photo: Image.Image, view: View) -> list[Location]:
         """One for each group."""
-        pixels = hashlib.sha256(f"{photo.mode} {photo.size}".encode() + photo.tobytes()).hexdigest()
-        return [self.folder / key / view.name() / f"{pixels[:32]}.arrow" for key in self.groups]
+        name = file_name(photo)
+        return [self.folder / key / view.name() / name for key in self.groups]
 
     def lacking(self, photo: Image.Image, views: Sequence[View]) -> list[View]:
         wanted = [view for view in views if not view.for_labelling or self.is_one_pass(photo, view.scale)]
-        return [view for view in wanted if not all(path.exists() for path in self.paths(photo, view))]
+        return [view for view in wanted if not all(map(is_sound, self.paths(photo, view)))]
 
     def is_one_pass(self, photo: Image.Image, scale: float) -> bool:
         return math.prod(scaled_size((photo.height, photo.width), scale)) <= self.tile_pixels
@@ -135,28 +136,50 @@ def _as_arrow(maps: list[np.ndarray]) -> bytes:
     columns = {
         str(number): pa.LargeListArray.from_arrays([0, m.size], m.ravel()) for number, m in enumerate(maps)
     }
-    about = {"format_version": str(FORMAT_VERSION), "shapes": json.dumps([m.shape for m in maps])}
+    shapes = json.dumps([m.shape for m in maps])
+    about = {"format_version": str(FORMAT_VERSION), "shapes": shapes, "crc32": _checksum(maps)}
     batch, content = pa.record_batch(columns, metadata=about), pa.BufferOutputStream()
     with pa.ipc.new_file(content, batch.schema) as writer:
         writer.write_batch(batch)
     return content.getvalue().to_pybytes()
 
 
+def file_name(photo: Image.Image) -> str:
+    pixels = hashlib.sha256(f"{photo.mode} {photo.size}".encode() + photo.tobytes()).hexdigest()
+    return f"{pixels[:32]}.arrow"
+
+
+def is_sound(path: Location) -> bool:
+    try:
+        _read_maps(path)
+    except InputError:
+        return False
+    return True
+
+
 def _read_maps(path: Location) -> list[np.ndarray]:
-    """On a disk the file is mapped, so a crop reads only its own part, and no memory is held."""
+    """On a disk the file is mapped, so no memory is held."""
     try:
         source = pa.memory_map(str(path)) if isinstance(path, Path) else pa.py_buffer(path.read_bytes())
-        batch = pa.ipc.open_file(source).get_batch(0)
-    except (OSError, pa.ArrowException) as error:
+        (batch := pa.ipc.open_file(source).get_batch(0)).validate(full=True)
+        about = batch.schema.metadata or {}
+        shapes = zip(batch.columns, json.loads(about[b"shapes"]), strict=True)
+        maps = [column.values.to_numpy().reshape(shape) for column, shape in shapes]
+        if _checksum(maps) != about[b"crc32"]:
+            raise ValueError("its checksum does not match")
+    except (OSError, pa.ArrowException, ValueError, LookupError, TypeError, AttributeError) as error:
         if "AWS Error" in str(error):  # the bucket is away, which says nothing about the file
             raise
         raise InputError(
-            path, "these stored features are missing or damaged.", "delete the file, and repeat the command."
+            path,
+            "these stored features are missing or damaged.",
+            "repeat the command, which makes them again.",
         ) from error
-    shapes = json.loads(batch.schema.metadata[b"shapes"])
-    return [
-        column.values.to_numpy().reshape(shape) for column, shape in zip(batch.columns, shapes, strict=True)
-    ]
+    return maps
+
+
+def _checksum(maps: list[np.ndarray]) -> bytes:
+    return b" ".join(f"{m.dtype}{m.shape}{zlib.crc32(np.ascontiguousarray(m).data)}".encode() for m in maps)
 
 
 def feature_store(dataset: Dataset, network: LabelingNetwork, recipe: Recipe, on_gpus: bool) -> FeatureStore:

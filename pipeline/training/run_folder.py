@@ -11,6 +11,7 @@ from scenelab.models.stored import CARD_FILE, Document
 from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.recipe import Choice, Recipe
 from scenelab.pipeline.store.buckets import Location
+from scenelab.pipeline.store.folders import remove_folder
 from scenelab.pipeline.store.locks import locked
 from scenelab.pipeline.training.progress import Epoch, Stage
 
@@ -70,6 +71,11 @@ class RunFolder:
 
     def checkpoints_of(self, stage: Stage) -> Location:
         return self.path / "head-checkpoints" if stage == "Training the head" else self.checkpoints
+
+    def drop_checkpoints(self) -> None:
+        """Once it has finished, its model holds all that is needed."""
+        for folder in set(map(self.checkpoints_of, get_args(Stage))):
+            remove_folder(folder)
 
     def has_model(self) -> bool:
         return (self.model / CARD_FILE).exists()

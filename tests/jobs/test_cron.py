@@ -48,3 +48,8 @@ def test_a_ticks_process_reports_its_failure(tmp_path):
     with (tmp_path / "output").open("w") as output, pytest.raises(RuntimeError, match="exit status 2"):
         run_command(["recipe", "gone"], output.fileno(), output.fileno())
     assert "neither a built-in recipe" in (tmp_path / "output").read_text()
+
+
+def test_a_ticks_process_is_stopped_at_its_time_limit():
+    with pytest.raises(RuntimeError, match="time limit"):
+        run_command(["--version"], 1, 2, seconds=0.01)

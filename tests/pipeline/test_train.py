@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -131,7 +132,9 @@ def test_a_run_stored_without_the_optional_keys_is_resumed(workspace, dataset, t
             return {key: bare(value) for key, value in content.items() if key not in optional}
         return list(map(bare, content)) if isinstance(content, list) else content
 
-    folder = shutil.copytree(workspace.run("first"), workspace.run("bare"))
+    with patch.object(RunFolder, "drop_checkpoints"):
+        train(workspace, dataset, load_recipe("demo", TINY), "bare")
+    folder = workspace.run("bare")
     for path in folder.rglob("*.json"):
         path.write_text(json.dumps(bare(json.loads(path.read_text()))))
     assert Model.load(folder / "model").card.ancestry == []

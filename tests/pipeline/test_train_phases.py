@@ -2,6 +2,7 @@
 
 import shutil
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -24,9 +25,16 @@ RECIPE = load_recipe("default", changes=SMALL_DEFAULT | {"train.seed": 7})
 @pytest.fixture(scope="module")
 def both(workspace, dataset):
     steps, embedded = [], []
-    result = train(
-        workspace, dataset, RECIPE, "phases", None, steps.append, on_embedded=lambda *n: embedded.append(n)
-    )
+    with patch.object(RunFolder, "drop_checkpoints"):
+        result = train(
+            workspace,
+            dataset,
+            RECIPE,
+            "phases",
+            None,
+            steps.append,
+            on_embedded=lambda *n: embedded.append(n),
+        )
     return result, steps, embedded
 
 

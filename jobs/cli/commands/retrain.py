@@ -1,16 +1,24 @@
 """`scenelab retrain`."""
 
 import sys
+from collections.abc import Callable
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from typer import Option
+from typer import Exit, Option
 
 from scenelab import api
 from scenelab.api.registry import retraining_recipe
 from scenelab.jobs.cli import options
 from scenelab.jobs.cli.output import command
+from scenelab.jobs.retrain.attempts import HELD_STATUS
+from scenelab.jobs.retrain.webhook import VARIABLE, webhook_address
 from scenelab.jobs.terminal import Terminal
+from scenelab.models.errors import InputError
+
+
+def _share(help: str) -> Any:
+    return Option(min=0, max=1, metavar="FRACTION", help=help)
 
 
 def retrain(
@@ -31,6 +39,36 @@ def retrain(
     max_class_drop: Annotated[
         float, Option(min=0, max=1, metavar="FRACTION", help="The most that any class may lose.")
     ] = 0.05,
+    min_class_images: Annotated[
+        int,
+        Option(min=0, metavar="N", help="Hold if fewer images of the contest show a class of the champion."),
+    ] = 3,
+    max_lost_images: Annotated[float, _share("Hold if more of a split's images are gone.")] = 0.2,
+    max_lost_class: Annotated[float, _share("Hold if more of a class's training pixels are gone.")] = 0.8,
+    max_relabelled: Annotated[
+        float, _share("Hold if more pixels of unchanged photos have changed class.")
+    ] = 0.1,
+    quiet_minutes: Annotated[
+        float, Option(min=0, metavar="MINUTES", help="Hold if a file of the source has changed this lately.")
+    ] = 0,
+    accept_data: Annotated[
+        bool, Option("--accept-data", help="The data is as intended: pass its checks, this once.")
+    ] = False,
+    warm_start: Annotated[
+        bool, Option("--warm-start/--afresh", help="Start the challenger from the champion's weights.")
+    ] = True,
+    notify: Annotated[
+        str | None,
+        Option(
+            metavar="URL", help="Post each outcome and failure to this webhook. Default: SCENELAB_NOTIFY."
+        ),
+    ] = None,
+    max_hours: Annotated[
+        float, Option(min=0.001, max=8760, metavar="HOURS", help="With --cron, stop a try after this time.")
+    ] = 48,
+    retries: Annotated[
+        int, Option(min=0, metavar="N", help="With --cron, further tries after a failure.")
+    ] = 2,
     workers: options.TrainingWorkersOption = None,
     format: options.FormatOption = None,
     dataset_yaml: options.DatasetYamlOption = None,
@@ -44,8 +82,17 @@ def retrain(
     """Train a challenger if the data or the recipe has changed, and promote it if it is better."""
     with command(workspace, "retrain") as (place, terminal):
         if cron is not None:
+            from scenelab.jobs.retrain.schedule import Schedule
+
             retraining_recipe(data, model, recipe, overrides or (), engine)
-            return _keep_schedule(cron, terminal)
+            if accept_data:
+                raise InputError(
+                    "--accept-data", "on a schedule it would pass all data.", "give it once, without --cron."
+                )
+            webhook = webhook_address(notify)
+            return Schedule(
+                place.model(model), cron, max_hours, retries, webhook, _once(terminal, webhook)
+            ).keep()
         result = api.retrain(
             data,
             model,
@@ -54,6 +101,14 @@ def retrain(
             metric=metric,
             margin=margin,
             max_class_drop=max_class_drop,
+            min_class_images=min_class_images,
+            max_lost_images=max_lost_images,
+            max_lost_class=max_lost_class,
+            max_relabelled=max_relabelled,
+            quiet_minutes=quiet_minutes,
+            accept_data=accept_data,
+            warm_start=warm_start,
+            notify=notify,
             workers=workers,
             format=format,
             dataset_yaml=dataset_yaml,
@@ -65,18 +120,19 @@ def retrain(
             progress=terminal.progress,
         )
         terminal.show(result, json)
+    if result.outcome == "held":
+        raise Exit(HELD_STATUS)
 
 
-def _keep_schedule(expression: str, terminal: Terminal) -> None:
-    """Each retraining is this very command, without its --cron."""
-    from scenelab.jobs.cron import run_command, run_on_schedule
+def _once(terminal: Terminal, webhook: str | None) -> Callable[[float], None]:
+    """This very command without its --cron, and with the webhook out of other users' sight."""
+    from scenelab.jobs.cron import run_command
 
     given = sys.argv[1:]
-    once = [
+    words = [
         word
         for before, word in zip(["", *given], given, strict=False)
-        if "--cron" not in (before, word.partition("=")[0])
+        if not {"--cron", "--notify"} & {before, word.partition("=")[0]}
     ]
-    run_on_schedule(
-        expression, partial(run_command, once, terminal.out.file.fileno(), terminal.err.file.fileno())
-    )
+    streams = terminal.out.file.fileno(), terminal.err.file.fileno()
+    return partial(run_command, words, *streams, environment={VARIABLE: webhook or ""})

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 from scenelab import api
 from scenelab.jobs.cli import options
@@ -10,7 +10,7 @@ from scenelab.jobs.cli.output import command
 
 
 def rollback(
-    model: Annotated[str, Argument(metavar="NAME", help=options.REGISTERED_HELP)],
+    model: options.RegisteredModelArgument,
     to: Annotated[
         int | None, Option(min=1, metavar="VERSION", help="Default: the one that the champion replaced.")
     ] = None,

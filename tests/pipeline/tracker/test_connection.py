@@ -1,3 +1,9 @@
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from scenelab import api
 from scenelab.pipeline.tracker.connection import as_default_store
 
 
@@ -10,3 +16,33 @@ def test_an_address_from_the_environment_does_not_outlast_its_variable(workspace
         assert mlflow.get_tracking_uri() == first
     monkeypatch.setenv("MLFLOW_TRACKING_URI", second)
     assert mlflow.get_tracking_uri() == second
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "cause"),
+    [
+        (401, "You are not authenticated.", "asks for credentials"),
+        (403, "Permission denied", "denies these credentials"),
+        (403, '{"error_code": "PERMISSION_DENIED", "message": "no"}', "denies these credentials"),
+    ],
+)
+def test_a_refusal_is_not_called_an_outage(status, body, cause, tmp_path, monkeypatch):
+    class Guard(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(body.encode())
+
+    with HTTPServer(("127.0.0.1", 0), Guard) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{server.server_port}")
+        with pytest.raises(api.ExplainedError, match=cause):
+            api.rollback("streets", workspace=tmp_path, progress=False)
+
+
+def test_a_host_name_that_mlflow_does_not_allow_is_explained(mlflow_address, tmp_path, monkeypatch):
+    monkeypatch.setenv(
+        "MLFLOW_TRACKING_URI", mlflow_address.replace("127.0.0.1", "127.1")
+    )  # the same address
+    with pytest.raises(api.ExplainedError, match="--allowed-hosts"):
+        api.rollback("streets", workspace=tmp_path, progress=False)

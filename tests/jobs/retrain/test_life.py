@@ -3,14 +3,13 @@
 import shutil
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
-from PIL import Image
-from scenes import write_scenes
+from scenes import relabel, write_scenes
 
 from scenelab.jobs.inventory import take_inventory
 from scenelab.jobs.recipes import load_recipe
-from scenelab.jobs.retrain import promote, retrain, roll_back
+from scenelab.jobs.retrain.by_hand import promote, roll_back
+from scenelab.jobs.retrain.once import retrain
 from scenelab.models import InputError
 from scenelab.pipeline import load_model
 from scenelab.pipeline.data.datasets import Dataset
@@ -25,19 +24,14 @@ RECIPE = load_recipe(
 )
 
 
-def relabel(source, table):
-    for path in source.glob("labels/train/*"):
-        Image.fromarray(np.array([*table, *range(3, 256)], np.uint8)[np.asarray(Image.open(path))]).save(path)
-
-
 @pytest.fixture(scope="module")
 def life(workspace, tmp_path_factory):
     source = tmp_path_factory.mktemp("weekly") / "weekly"
 
     def once(train, table):
         write_scenes(source, {"train": train}, seed=1)
-        relabel(source, table)
-        return retrain(workspace, source, "streets", RECIPE)
+        relabel(source, table, "train")
+        return retrain(workspace, source, "streets", RECIPE, accept_data=True)
 
     write_scenes(source, {"val": 10, "test": 2})
     first, same = once(8, [0, 0, 2]), once(8, [0, 0, 2])  # nobody has labelled trees yet

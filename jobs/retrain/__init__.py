@@ -1,0 +1,1 @@
+"""A registered model's life: retrainings, changes by hand, and the record that monitors read."""

@@ -1,0 +1,92 @@
+"""The record of each retraining, also of one that failed or changed nothing, and its notice."""
+
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+
+from pydantic import Field
+
+from scenelab.jobs.retrain.webhook import deliver
+from scenelab.models.errors import ExplainedError
+from scenelab.models.stored import Document
+from scenelab.pipeline.store.buckets import Location
+from scenelab.pipeline.store.credentials import redacted
+
+KEPT = 20
+HELD_STATUS = 3
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class Attempt(Document):
+    KIND = "record of a retraining"
+    model: str
+    name: str = Field(default_factory=lambda: f"{now():%Y%m%d-%H%M%S-%f}-{uuid.uuid4().hex[:4]}")
+    started: datetime = Field(default_factory=now)
+    ended: datetime | None = None
+    outcome: str = "running"
+    """Or `failed`, or that of its result."""
+    reason: str = ""
+    champion: int | None = None
+    run: str | None = None
+    dataset: str | None = None
+    override: str | None = None
+    unsent: bool = False
+    """Its notice has yet to be delivered."""
+
+    def path(self, folder: Location) -> Location:
+        return folder / "attempts" / f"{self.name}.json"
+
+    def notice(self) -> dict[str, object]:
+        text = f"scenelab, {self.model}: {self.outcome}. {self.reason[:1].upper()}{self.reason[1:]}"
+        text += f"\nTo override: {self.override}" if self.override else ""
+        details = self.model_dump(mode="json", exclude={"format_version", "name", "unsent"})
+        return {"text": text, **details}
+
+
+def attempts_in(folder: Location) -> list[Attempt]:
+    """Oldest first."""
+    paths: list[Location] = list((folder / "attempts").glob("*.json"))
+    return sorted(filter(None, map(Attempt.read_if_sound, paths)), key=lambda attempt: attempt.name)
+
+
+@contextmanager
+def recorded(folder: Location, webhook: str | None) -> Iterator[Attempt]:
+    """The block fills in the outcome. A model that has no folder yet gets none from a failure."""
+    attempt = Attempt(model=folder.name)
+    with suppress(OSError):  # the retraining will meet the cause, and explain it
+        if folder.exists():
+            attempt.write(attempt.path(folder))
+    try:
+        yield attempt
+    except BaseException as error:
+        attempt.outcome, attempt.reason = "failed", _cause(error)
+        raise
+    finally:
+        finish(folder, attempt, webhook)
+
+
+def finish(folder: Location, attempt: Attempt, webhook: str | None) -> None:
+    """Also sends the notices that earlier retrainings could not. Whatever fails here changes no decision."""
+    attempt.ended, attempt.unsent, earlier = now(), bool(webhook), list[Attempt]()
+    with suppress(OSError):  # a full disk is just what people must hear of
+        earlier = [other for other in attempts_in(folder) if other.name != attempt.name]
+        if folder.exists():
+            attempt.write(attempt.path(folder))
+        for old in earlier[:-KEPT]:
+            old.path(folder).unlink()
+    for waiting in [*earlier[-KEPT:], attempt]:
+        if webhook and waiting.unsent and deliver(webhook, waiting.notice(), is_retried=waiting is attempt):
+            waiting.unsent = False
+            with suppress(OSError):
+                if folder.exists():
+                    waiting.write(waiting.path(folder))
+
+
+def _cause(error: BaseException) -> str:
+    if not isinstance(error, Exception):
+        return "it was interrupted."
+    return redacted(str(error) if isinstance(error, ExplainedError) else f"{type(error).__name__}: {error}")

@@ -1,0 +1,71 @@
+"""`scenelab promote`, `rollback` and `restore`: the champion changes with no contest."""
+
+from contextlib import suppress
+
+from scenelab.jobs.retrain.result import RetrainResult, published
+from scenelab.models.errors import InputError
+from scenelab.models.model import Model
+from scenelab.pipeline.promotion.decisions import Decision, Decisions
+from scenelab.pipeline.promotion.restoring import LostChampionError, restore_if_lost
+from scenelab.pipeline.store.users import in_use
+from scenelab.pipeline.tracker.connection import reachable
+from scenelab.pipeline.tracker.model_lookup import find_model
+from scenelab.pipeline.tracker.registry import Registry
+from scenelab.pipeline.workspace import Workspace
+
+
+def promote(workspace: Workspace, run: str, model: str) -> RetrainResult:
+    """Makes a finished run the champion."""
+    Model.load(find_model(workspace, workspace.run(run).name))  # a damaged one is refused
+    with (
+        in_use(workspace.run(run), workspace.model(model)),
+        reachable(workspace),
+        (registry := Registry(workspace, model)).locked(),
+        registry.moving(),
+    ):
+        with suppress(LostChampionError):  # this command is the way out
+            restore_if_lost(registry)
+        (decisions := Decisions(registry)).settle()
+        reason, previous = f"the run {run} was chosen by hand.", registry.champion()
+        version = registry.register(run, reason)
+        decision = Decision(outcome="promoted", reason=reason, champion=version, previous=previous, run=run)
+        decisions.carry_out(decision)
+    return published(registry, decision)
+
+
+def roll_back(workspace: Workspace, model: str, version: int | None = None) -> RetrainResult:
+    """To `version`, or else to the one that the champion replaced.
+
+    It does not wait for a retraining that is under way, which then declines to decide.
+    """
+    with (
+        in_use(workspace.model(model)),
+        reachable(workspace),
+        (registry := Registry(workspace, model)).moving(),
+    ):
+        restore_if_lost(registry)
+        previous, champion = registry.champion(), registry.roll_back(version)
+        decision = Decision(
+            outcome="rolled back",
+            reason=f"version {previous} was withdrawn by hand.",
+            champion=champion,
+            previous=previous,
+        )
+        Decisions(registry).carry_out(decision)
+    return published(registry, decision)
+
+
+def restore(workspace: Workspace, model: str) -> RetrainResult:
+    """Gives MLflow the model's versions and its champion again, if it has lost them."""
+    with (
+        in_use(workspace.model(model)),
+        reachable(workspace),
+        (registry := Registry(workspace, model)).moving(),
+    ):
+        decision, champion = restore_if_lost(registry), registry.champion()
+    if champion is None:
+        raise InputError(model, "this model has never had a champion.", "check its name and the workspace.")
+    if decision is None:
+        reason = "MLflow has this model's champion."
+        return RetrainResult(outcome="unchanged", champion=champion, reason=reason, model=model)
+    return published(registry, decision)

@@ -1,0 +1,76 @@
+"""`scenelab retrain`: the source is read, and the champion is challenged if anything has changed."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from scenelab.jobs.retrain.challenge import Challenge
+from scenelab.jobs.retrain.holds import ACCEPT_DATA, explained, held, promotion
+from scenelab.jobs.retrain.result import RetrainResult
+from scenelab.pipeline.compute.placement import Workers
+from scenelab.pipeline.compute.trainers import Trainers
+from scenelab.pipeline.data.datasets import Dataset
+from scenelab.pipeline.fetch.arrivals import StillArrivingError
+from scenelab.pipeline.fetch.sources import source_name
+from scenelab.pipeline.formats.base import EVERYTHING, Selection
+from scenelab.pipeline.ingest import ingest
+from scenelab.pipeline.promotion.data_checks import Limits
+from scenelab.pipeline.promotion.decisions import Decisions
+from scenelab.pipeline.promotion.restoring import LostChampionError, restore_if_lost
+from scenelab.pipeline.promotion.rule import Rule, validation_split
+from scenelab.pipeline.recipe import Recipe
+from scenelab.pipeline.store.users import in_use
+from scenelab.pipeline.tracker.connection import reachable
+from scenelab.pipeline.tracker.registry import Registry
+from scenelab.pipeline.train import train
+from scenelab.pipeline.training.progress import Step
+from scenelab.pipeline.workspace import Workspace
+
+
+def retrain(
+    workspace: Workspace,
+    source: str | Path,
+    model: str,
+    recipe: Recipe,
+    rule: Rule | None = None,
+    workers: Workers | None = None,
+    on_step: Callable[[Step], None] = lambda step: None,
+    format: str | None = None,
+    selection: Selection = EVERYTHING,
+    dataset_yaml: Path | None = None,
+    skip_bad: bool = False,
+    on_embedded: Callable[[int, int], None] = lambda done, total: None,
+    limits: Limits | None = None,
+    accept_data: bool = False,
+    warm_start: bool = True,
+) -> RetrainResult:
+    """One retraining. Repeated after a kill, it resumes the same challenger."""
+    validation_split(recipe)
+    limits, name, engine = limits or Limits(), source_name(str(source)), recipe.execution.engine
+    quiet_since = None if accept_data else time.time() - 60 * limits.quiet_minutes
+    with reachable(workspace):
+        registry = Registry(workspace, model)
+    with in_use(registry.folder, workspace.dataset(name)), registry.locked():
+        try:
+            with reachable(workspace), registry.moving():
+                restore_if_lost(registry)
+                Decisions(registry).settle()
+                version = registry.champion()
+        except LostChampionError as error:
+            return held(registry, None, explained(error), promotion(registry, "RUN"))
+        if workers or recipe.execution.device == "gpu":
+            Trainers.choose(workspace, recipe.execution, workers)  # to refuse them before any work
+        try:
+            reading = format, selection, dataset_yaml, skip_bad
+            ingested = ingest(
+                workspace, source, name, *reading, keep_download=True, engine=engine, quiet_since=quiet_since
+            )
+        except StillArrivingError as error:
+            return held(registry, version, f"{error.subject}: {error.cause}", ACCEPT_DATA)
+        dataset = Dataset.open(workspace, f"{name}@{ingested.version}")
+        fit = partial(
+            train, workers=workers, on_step=on_step, tags={"scenelab.model": model}, on_embedded=on_embedded
+        )
+        challenge = Challenge(registry, version, dataset, recipe, rule or Rule(), warm_start)
+        return challenge.unchanged() or challenge.decide(limits, accept_data, fit, workers)

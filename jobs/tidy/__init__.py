@@ -1,0 +1,1 @@
+"""Keeps a workspace small and whole: `scenelab du`, `rm`, `gc` and `verify`."""

@@ -1,0 +1,96 @@
+"""`scenelab gc`: the retention rule. It never removes a run that a person has named, nor that run's data."""
+
+import re
+import time
+from contextlib import ExitStack
+
+from scenelab.jobs.tidy.needs import Needs, data_of, find_needs
+from scenelab.jobs.tidy.removals import Removal, RemovalResult, carry_out, of_run, of_versions, versions_of
+from scenelab.models.stored import PROVENANCE_FILE
+from scenelab.pipeline.data.datasets import Dataset
+from scenelab.pipeline.promotion.decisions import decisions_in
+from scenelab.pipeline.store.buckets import Location
+from scenelab.pipeline.store.folders import StoredFile, files_below
+from scenelab.pipeline.store.users import unused
+from scenelab.pipeline.training.run_folder import RunFolder
+from scenelab.pipeline.workspace import Workspace
+
+DAY = 86_400
+LOG_DAYS = 30
+
+
+def collect(
+    workspace: Workspace, keep: int = 1, keep_days: float = 0, features: bool = False, dry_run: bool = False
+) -> RemovalResult:
+    """Keeps `keep` earlier champions of each model and versions of each data set, and all that is recent."""
+    since, busy, removals = time.time() - DAY * keep_days, list[str](), list[Removal]()
+    with ExitStack() as stack:
+
+        def is_free(subject: Location) -> bool:
+            if not (answer := stack.enter_context(unused(subject))):
+                busy.append(subject.name)
+            return answer
+
+        models = [name for name in workspace.names("retraining") if is_free(workspace.model(name))]
+        datasets = [name for name in workspace.names("datasets") if is_free(workspace.dataset(name))]
+        files = {run: files_below(workspace.run(run)) for run in workspace.names("runs")}
+        stale = [run for model in models for run in _old_challengers(workspace, model, files, since)]
+        bulky = [run for run in files if _checkpoints(files[run]) and run not in stale]
+        stale, bulky = ([run for run in runs if is_free(workspace.run(run))] for runs in (stale, bulky))
+
+        needs = find_needs(workspace, keep, ignored=stale)
+        gone = [run for run in stale if run not in needs.runs]
+        removals += [of_run(workspace, run, needs) for run in gone]
+        for run in {*bulky, *stale} - set(gone):
+            if RunFolder(workspace.run(run)).state() == "finished":
+                removals.append(Removal("checkpoints", run, _checkpoints(files[run])))
+        needed = _needed_data(workspace, needs, gone)
+        for name in datasets:
+            if (workspace.dataset(name) / "latest.json").exists():
+                old = [v for v in _old_versions(workspace, name, keep, since) if f"{name}@{v}" not in needed]
+                removals += of_versions(workspace, name, old, features)
+        logs = [
+            f
+            for f in files_below(workspace.store / "logs")
+            if f.time < min(since, time.time() - DAY * LOG_DAYS)
+        ]
+        return carry_out(workspace, [*removals, Removal("logs", "", logs)], needs, dry_run, set(busy))
+
+
+def _old_challengers(
+    workspace: Workspace, model: str, files: dict[str, list[StoredFile]], since: float
+) -> list[str]:
+    """The runs that `retrain` made for it, but for that of the last contest and the newest undecided one."""
+    changed = {
+        run: max((file.time for file in own), default=0)
+        for run, own in files.items()
+        if re.fullmatch(rf"{re.escape(model)}-[0-9a-f]{{8}}", run)
+    }
+    contests = [decision for decision in decisions_in(workspace.model(model)) if decision.inputs]
+    last, decided = contests[-1] if contests else None, {decision.run for decision in contests}
+    later = [
+        run for run in changed if run not in decided and changed[run] > (last.time.timestamp() if last else 0)
+    ]
+    kept = {last and last.run, max(later, key=changed.__getitem__, default=None)}
+    return [run for run in changed if run not in kept and changed[run] < since]
+
+
+def _checkpoints(files: list[StoredFile]) -> list[StoredFile]:
+    return [file for file in files if file.parts[0].endswith("checkpoints")]
+
+
+def _needed_data(workspace: Workspace, needs: Needs, gone: list[str]) -> set[str]:
+    needed = set(needs.versions)
+    for run in needs.records.keys() - gone:
+        tells_its_own = (RunFolder(workspace.run(run)).model / PROVENANCE_FILE).exists()
+        needed.update(data_of(needs.records[run], with_ancestors=not tells_its_own))
+    return needed
+
+
+def _old_versions(workspace: Workspace, name: str, keep: int, since: float) -> list[str]:
+    latest = Dataset.open(workspace, name).manifest.version
+    recent = {
+        file.path.stem for file in files_below(workspace.dataset(name) / "versions") if file.time >= since
+    }
+    earlier = [version for version in versions_of(workspace, name) if version != latest]
+    return [version for version in earlier[keep:] if version not in recent]

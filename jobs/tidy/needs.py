@@ -1,0 +1,75 @@
+"""What must stay in a workspace, and why. Whatever cannot be read raises, so that nothing goes in doubt."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from scenelab.models.stored import PROVENANCE_FILE
+from scenelab.pipeline.promotion.decisions import champions, decisions_in
+from scenelab.pipeline.tracker.connection import has_store, reachable
+from scenelab.pipeline.tracker.removal import Registered, registered_versions
+from scenelab.pipeline.training.run_folder import RunFolder, RunRecord
+from scenelab.pipeline.workspace import Workspace
+
+
+@dataclass
+class Needs:
+    records: dict[str, RunRecord]
+    """Of all runs."""
+    registered: list[Registered]
+    runs: dict[str, str] = field(default_factory=dict)
+    """The reason why each is needed."""
+    versions: dict[str, str] = field(default_factory=dict)
+    """The same for data, by NAME@VERSION."""
+
+
+def find_needs(workspace: Workspace, rollbacks: int, ignored: Collection[str] = ()) -> Needs:
+    """For the champions, so many `rollbacks` of each, and the unfinished runs that are not `ignored`."""
+    folders = {name: RunFolder(workspace.run(name)) for name in workspace.names("runs")}
+    records = {name: RunRecord.read(f.record) for name, f in folders.items() if f.record.exists()}
+    with reachable(workspace):
+        needs = Needs(records, registered_versions(workspace) if has_store(workspace) else [])
+    for entry in needs.registered:
+        if entry.run and entry.aliases:
+            needs.runs[entry.run] = f"it is models:/{entry.model}@{entry.aliases[0]}"
+    for model in {*workspace.names("retraining"), *(entry.model for entry in needs.registered if entry.run)}:
+        _add_reigns(needs, workspace, model, rollbacks)
+    for run in needs.runs.keys() & records.keys():
+        if not (folders[run].model / PROVENANCE_FILE).exists():
+            for reference in data_of(records[run], with_ancestors=True):
+                needs.versions[reference] = f"only it tells what {run} was trained on, and {needs.runs[run]}"
+    for run, record in records.items():
+        if run not in ignored and folders[run].state() == "unfinished":
+            needs.versions[data_of(record)[0]] = f"the unfinished run {run} trains on it"
+            if start := _run_of(record.recipe.train.init_from, needs.registered):
+                needs.runs.setdefault(start, f"the unfinished run {run} starts from it")
+    return needs
+
+
+def data_of(record: RunRecord, with_ancestors: bool = False) -> list[str]:
+    ancestors = [reference for reference, _ in record.ancestry] if with_ancestors else []
+    return [f"{record.dataset}@{record.dataset_version}", *ancestors]
+
+
+def _add_reigns(needs: Needs, workspace: Workspace, model: str, rollbacks: int) -> None:
+    """By both MLflow and the workspace's own history, as either may have lost the other's champion."""
+    history, own = decisions_in(workspace.model(model)), [e for e in needs.registered if e.model == model]
+    reigning = next((decision.champion for decision in reversed(history) if decision.champion), None)
+    replaced = {
+        d.champion: d.previous for d in history if d.outcome == "promoted" and d.previous != d.champion
+    }
+    chains = [(reigning, {v: d.run for v, d in champions(history).items()}, replaced)]
+    chains += [
+        (entry.version, {e.version: e.run for e in own}, {e.version: e.replaced for e in own})
+        for entry in own
+        if "champion" in entry.aliases
+    ]
+    for version, runs, before in chains:
+        for steps in range(1 + min(rollbacks, len(runs))):
+            if version and (run := runs.get(version)):
+                reason = f"a rollback of {model} returns to it" if steps else f"it is the champion of {model}"
+                needs.runs.setdefault(run, reason)
+            version = before.get(version)
+
+
+def _run_of(reference: str | None, registered: list[Registered]) -> str | None:
+    return next((e.run for e in registered if reference == f"models:/{e.model}/{e.version}"), reference)

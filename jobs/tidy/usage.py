@@ -1,0 +1,64 @@
+"""`scenelab du`: what takes the room in a workspace."""
+
+from collections import Counter
+
+from pydantic import BaseModel
+
+from scenelab.pipeline.reports.result import Result
+from scenelab.pipeline.reports.tables import Cell, Formatted, Table
+from scenelab.pipeline.store.folders import files_below
+from scenelab.pipeline.workspace import Workspace
+
+MOST_ROWS = 20
+
+
+class Part(BaseModel):
+    kind: str
+    name: str
+    bytes: int
+
+
+class UsageResult(Result):
+    bytes: int
+    contents: list[Part]
+    """The largest first."""
+
+    def parts(self) -> list[str | Table]:
+        return [parts_table(self.contents)] if self.contents else ["The workspace holds nothing yet."]
+
+
+def usage(workspace: Workspace) -> UsageResult:
+    sizes = Counter[tuple[str, str]]()
+    for file in files_below(workspace.store):
+        sizes[_kind(file.parts)] += file.size
+    contents = [Part(kind=kind, name=name, bytes=size) for (kind, name), size in sizes.most_common() if size]
+    return UsageResult(bytes=sizes.total(), contents=contents)
+
+
+def parts_table(parts: list[Part]) -> Table:
+    shown, others = parts[:MOST_ROWS], parts[MOST_ROWS:]
+    rows: list[list[Cell]] = [[part.kind, part.name, Formatted(size_text(part.bytes))] for part in shown]
+    if others:
+        rows.append([f"{len(others)} more", "", Formatted(size_text(sum(part.bytes for part in others)))])
+    total = Formatted(size_text(sum(part.bytes for part in parts)))
+    return Table(["what", "name", "size"], [rows, [["total", "", total]]])
+
+
+def size_text(size: int) -> str:
+    unit, factor = next(((u, f) for u, f in (("GB", 1e9), ("MB", 1e6)) if size >= f), ("kB", 1e3))
+    return f"{size / factor:,.1f} {unit}"
+
+
+def _kind(parts: tuple[str, ...]) -> tuple[str, str]:
+    match parts:
+        case ("datasets", name, "features", *_):
+            return "features", name
+        case ("datasets", name, _, *_):
+            return "data set", name
+        case ("runs", name, "checkpoints" | "head-checkpoints", *_):
+            return "checkpoints", name
+        case ("runs" | "evaluations", name, _, *_):
+            return "run", name
+        case ("retraining", name, _, *_):
+            return "history", name
+    return ("MLflow", "") if parts[0].startswith("mlflow") else ("other", parts[0])

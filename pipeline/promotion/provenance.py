@@ -1,0 +1,122 @@
+"""What a model carries of its training data, so that a contest needs no old version of a data set."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from scenelab.models.class_weights import ClassStatistics
+from scenelab.models.errors import InputError
+from scenelab.models.model import ModelCard
+from scenelab.models.stored import CARD_FILE, PROVENANCE_FILE, Document
+from scenelab.pipeline.data.datasets import Dataset
+from scenelab.pipeline.data.near_duplicates import near_pairs
+from scenelab.pipeline.promotion.photos import Photo, photos_of
+from scenelab.pipeline.recipe import DataConfig, Engine
+from scenelab.pipeline.tracker.model_lookup import find_model, trained_on
+from scenelab.pipeline.workspace import Workspace
+
+SKETCHES_PER_CLASS = 32
+
+
+class Seen(BaseModel):
+    """Photos that were trained on."""
+
+    looks: dict[str, str] = {}
+    """Each one's perceptual hash, by its digest."""
+    groups: list[str] = []
+    unknown: list[str] = []
+    """Data sets that were trained on too, and were deleted before their photos could be noted."""
+
+    @classmethod
+    def of(cls, photos: Sequence[Photo]) -> "Seen":
+        groups = sorted({photo.group for photo in photos if photo.group})
+        return cls(looks={photo.digest: photo.looks for photo in photos}, groups=groups)
+
+    def __or__(self, other: "Seen") -> "Seen":
+        return Seen(
+            looks=self.looks | other.looks,
+            groups=sorted({*self.groups, *other.groups}),
+            unknown=sorted({*self.unknown, *other.unknown}),
+        )
+
+    def recognises(self, photos: Sequence[Photo]) -> list[bool]:
+        """Whether each is one of these, a near duplicate of one, or in the group of one."""
+        hashes = [bytes.fromhex(looks) for looks in (*(p.looks for p in photos), *self.looks.values())]
+        sides = ["asked"] * len(photos) + ["seen"] * len(self.looks)
+        near, groups = set(near_pairs(hashes, sides)[:, 0].tolist()), set(self.groups)
+        return [p.digest in self.looks or n in near or p.group in groups for n, p in enumerate(photos)]
+
+
+class Snapshot(BaseModel):
+    """One version of a data set, in as much detail as it takes to see what a later one has changed."""
+
+    reference: str
+    pixels: dict[str, int]
+    """Of each class in the training splits, in the order of the classes."""
+    images: dict[str, int] = {}
+    """In each split that trains or validates."""
+    sketches: dict[str, str] = {}
+    """Of the labels of some photos of each class, by the photo's digest."""
+
+    @classmethod
+    def of(
+        cls, dataset: Dataset, config: DataConfig, statistics: ClassStatistics, engine: Engine = "auto"
+    ) -> "Snapshot":
+        images = {split: size for split, size in dataset.sizes().items() if split in used_splits(config)}
+        sketches, taken = {}, Counter[int]()
+        for photo in sorted(photos_of(dataset, list(images), engine), key=lambda photo: photo.digest):
+            if any(taken[index] < SKETCHES_PER_CLASS for index in photo.classes):
+                sketches[photo.digest] = photo.sketch
+                taken.update(photo.classes)
+        return cls(reference=dataset.reference, pixels=_pixels(statistics), images=images, sketches=sketches)
+
+
+class Provenance(Document):
+    KIND = "record of training data"
+    seen: Seen
+    """By this model, and by all that it descends from."""
+    data: Snapshot
+
+
+def used_splits(config: DataConfig) -> list[str]:
+    return [*config.train_splits, *filter(None, [config.val_split])]
+
+
+def provenance(workspace: Workspace, model: Path, engine: Engine = "auto") -> Provenance:
+    """For a model folder without that file, as much as the workspace's data sets still tell."""
+    if (model / PROVENANCE_FILE).exists():
+        return Provenance.read(model / PROVENANCE_FILE)
+    return from_data_sets(workspace, ModelCard.read(model / CARD_FILE), engine)
+
+
+def from_data_sets(workspace: Workspace, card: ModelCard, engine: Engine = "auto") -> Provenance:
+    data = Snapshot(reference=f"{card.dataset}@{card.dataset_version}", pixels=_pixels(card.statistics))
+    with suppress(InputError):
+        config = DataConfig.model_validate(card.recipe["data"])
+        data = Snapshot.of(Dataset.open(workspace, data.reference), config, card.statistics, engine)
+    seen = seen_in(workspace, trained_on(workspace, card), engine)
+    if seen.unknown and (start := card.recipe["train"]["init_from"]):
+        with suppress(InputError):  # the model that it started from may know them
+            path = find_model(workspace, start) / PROVENANCE_FILE
+            if trained_on(workspace, ModelCard.read(path.with_name(CARD_FILE))) == card.ancestry:
+                own = [(data.reference, split) for split in card.recipe["data"]["train_splits"]]
+                seen = Provenance.read(path).seen | seen_in(workspace, own, engine)
+    return Provenance(seen=seen, data=data)
+
+
+def seen_in(workspace: Workspace, trained: Iterable[tuple[str, str]], engine: Engine = "auto") -> Seen:
+    """The photos of these data sets' splits."""
+    seen = Seen()
+    for reference, split in trained:
+        try:
+            seen |= Seen.of(photos_of(Dataset.open(workspace, reference), [split], engine))
+        except InputError:
+            seen |= Seen(unknown=[reference])
+    return seen
+
+
+def _pixels(statistics: ClassStatistics) -> dict[str, int]:
+    return {entry.name: entry.pixels for entry in statistics.classes}

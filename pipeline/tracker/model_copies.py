@@ -1,0 +1,33 @@
+"""A model lies both in its run and in MLflow, so either copy can repair the other."""
+
+from scenelab.models.errors import ExplainedError
+from scenelab.models.model import ModelCard
+from scenelab.models.stored import CARD_FILE, WEIGHTS_FILE, write_whole
+from scenelab.models.tensor_files import is_sound
+from scenelab.pipeline.store.buckets import Location
+from scenelab.pipeline.tracker.runs import download_model
+from scenelab.pipeline.training.run_folder import RunFolder, RunRecord
+from scenelab.pipeline.workspace import Workspace
+
+
+def is_sound_model(folder: Location) -> bool:
+    return ModelCard.read_if_sound(folder / CARD_FILE) is not None and is_sound(folder / WEIGHTS_FILE)
+
+
+def copy_model(source: Location, target: Location) -> None:
+    files: list[Location] = list(source.glob("[!.]*"))
+    for file in sorted(files, key=lambda file: file.name == CARD_FILE):
+        write_whole(target / file.name, file.read_bytes())
+
+
+def repair_from_mlflow(workspace: Workspace, run: RunFolder) -> bool:
+    """Returns whether MLflow had a sound copy of this finished run's model."""
+    try:
+        uri = RunRecord.read(run.record).logged_model
+        copy = download_model(workspace, uri) if uri else None
+    except ExplainedError:
+        return False
+    if copy is None or not is_sound_model(copy):
+        return False
+    copy_model(copy, run.model)
+    return True
