@@ -71,10 +71,14 @@ class ModelConfig(Settings):
     """`skips` joins finer feature maps on the way up, and leaves the deconvolution only the last step."""
     finest: Literal[2, 4, 8] = 4
     """The stride of the finest of those maps."""
+    skip_channels: int = Field(16, ge=1)
+    """A skip's level has this many channels for each pixel of its stride, so that all cost the same."""
+    subpixel: bool = False
+    """Each coarse cell also predicts the features of every finer cell within it."""
     coarse_scores: bool = False
     """Add class scores read from the coarse map to those of the skips. Rare classes are learned sooner."""
     detail_backbone: str = "resnet18.a1_in1k"
-    """The timm CNN whose first stages give them, where the backbone has none."""
+    """Where the backbone has none, the timm CNN whose first stages give them, or `plain` for a small one."""
     detail_weights: str | None = None
     """A local file with its weights, in place of the download."""
     deconvolution: Literal["per_class", "dense"] = "per_class"

@@ -36,7 +36,14 @@ class LabelingNetwork(nn.Module):
             if not fine and stride > config.finest:  # or its own map is as fine as is asked for
                 self.details = Details(config, stride)
                 fine = self.details.channels
-            self.skips = SkipUpsampling(channels, fine, classes, config.coarse_scores)
+            self.skips = SkipUpsampling(
+                channels,
+                fine,
+                classes,
+                config.coarse_scores,
+                config.skip_channels,
+                stride if config.subpixel else None,
+            )
             stride = min(fine, default=stride)
         self.deconvolution = Deconvolution(classes, stride, config.deconvolution == "dense")
         self.crf = None if config.crf == "none" else Crf(classes, config.crf, config.potentials)

@@ -1,5 +1,7 @@
 """Upsampling that joins finer feature maps on the way, for the detail that a coarse map has lost."""
 
+from itertools import pairwise
+
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -7,8 +9,8 @@ from scenelab.models.backbones.timm_models import create
 from scenelab.models.config import ModelConfig
 from scenelab.models.errors import InputError
 
-CHANNELS_PER_STRIDE = 16  # so that every level costs the same
 MOST_CHANNELS = 128
+PLAIN_CHANNELS = {2: 16, 4: 32}  # by stride
 
 
 class Details(nn.Module):
@@ -16,39 +18,75 @@ class Details(nn.Module):
 
     def __init__(self, config: ModelConfig, below: int) -> None:
         super().__init__()
-        source = config.model_copy(update={"weights": config.detail_weights})
-        every = create(config.detail_backbone, config.offline(), "detail_", features_only=True).feature_info
-        stages = [i for i, stride in enumerate(every.reduction()) if config.finest <= stride < below]
-        if not stages:
+        name, is_plain = config.detail_backbone, config.detail_backbone == "plain"
+        if is_plain:
+            every = dict(PLAIN_CHANNELS)
+        else:
+            info = create(name, config.offline(), "detail_", features_only=True).feature_info
+            every = dict(zip(info.reduction(), info.channels(), strict=True))
+        self.channels = {stride: width for stride, width in every.items() if config.finest <= stride < below}
+        if not self.channels:
             raise InputError(
                 "model.finest",
-                f"{config.detail_backbone} has no stage from stride {config.finest} to under {below}.",
+                f"{name} has no stage from stride {config.finest} to under {below}.",
                 "lower model.finest, or set model.upsampling=deconvolution.",
             )
-        self.encoder = create(
-            config.detail_backbone, source, "detail_", features_only=True, out_indices=stages
+        stages = [number for number, stride in enumerate(every) if stride in self.channels]
+        source = config.model_copy(update={"weights": config.detail_weights})
+        self.encoder = (
+            _Plain(stages)
+            if is_plain
+            else create(name, source, "detail_", features_only=True, out_indices=stages)
         )
-        info = self.encoder.feature_info
-        self.channels = dict(zip(info.reduction(), info.channels(), strict=True))
 
     def forward(self, images: Tensor) -> dict[int, Tensor]:
         """By stride."""
         return dict(zip(self.channels, self.encoder(images), strict=True))
 
 
+class _Plain(nn.Module):
+    """Two convolutions for each stride, trained from nothing, at a thirteenth of the cost of ResNet-18's."""
+
+    def __init__(self, wanted: list[int]) -> None:
+        super().__init__()
+        self.wanted, widths = wanted, [3, *PLAIN_CHANNELS.values()][: wanted[-1] + 2]
+        self.stages = nn.ModuleList(
+            nn.Sequential(
+                _normalised(inputs, width, 3, 2), nn.ReLU(), _normalised(width, width, 3), nn.ReLU()
+            )
+            for inputs, width in pairwise(widths)
+        )
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        maps = [images]
+        for stage in self.stages:
+            maps.append(stage(maps[-1]))
+        return [maps[1 + number] for number in self.wanted]
+
+
 class SkipUpsampling(nn.Module):
-    """From coarse features to class scores at the finest skip's stride. `skips` holds channels by stride."""
+    """From coarse features to class scores at the finest skip's stride. `skips` holds channels by stride.
+
+    With `subpixel_from`, the features' own stride, the first level also has a sub-pixel convolution.
+    """
 
     def __init__(
-        self, channels: int, skips: dict[int, int], classes: int, coarse_scores: bool = False
+        self,
+        channels: int,
+        skips: dict[int, int],
+        classes: int,
+        coarse_scores: bool = False,
+        channels_per_stride: int = 16,
+        subpixel_from: int | None = None,
     ) -> None:
         super().__init__()
         self.strides, self.levels = sorted(skips, reverse=True), nn.ModuleList()
         self.coarse_classifier = nn.Conv2d(channels, classes, 1) if coarse_scores else None
         for stride in self.strides:
             # With many classes, a narrow last level could not tell them all apart.
-            width = min(MOST_CHANNELS, max(CHANNELS_PER_STRIDE * stride, 16 * -(-classes // 16)))
-            self.levels.append(_Level(channels, skips[stride], width))
+            width = min(MOST_CHANNELS, max(channels_per_stride * stride, 16 * -(-classes // 16)))
+            factor = subpixel_from // stride if subpixel_from and not self.levels else 1
+            self.levels.append(_Level(channels, skips[stride], width, factor))
             channels = width
         self.classifier = nn.Conv2d(channels, classes, 1)
 
@@ -63,17 +101,22 @@ class SkipUpsampling(nn.Module):
 
 
 class _Level(nn.Module):
-    def __init__(self, coarse: int, fine: int, width: int) -> None:
+    def __init__(self, coarse: int, fine: int, width: int, factor: int) -> None:
         super().__init__()
         self.coarse, self.fine = _normalised(coarse, width, 1), _normalised(fine, width, 1)
         self.mix = _normalised(width, width, 3)
+        self.subpixel: nn.Module | None = None
+        if factor > 1:
+            self.subpixel = nn.Sequential(_normalised(coarse, width * factor**2, 1), nn.PixelShuffle(factor))
 
     def forward(self, coarse: Tensor, fine: Tensor) -> Tensor:
         joined = self.fine(fine) + F.interpolate(self.coarse(coarse), fine.shape[2:], mode="bilinear")
+        if self.subpixel is not None:
+            joined = joined + self.subpixel(coarse) / 2
         return (joined + self.mix(joined.relu())).relu()
 
 
-def _normalised(inputs: int, outputs: int, side: int) -> nn.Module:
+def _normalised(inputs: int, outputs: int, side: int, stride: int = 1) -> nn.Module:
     return nn.Sequential(
-        nn.Conv2d(inputs, outputs, side, padding=side // 2, bias=False), nn.BatchNorm2d(outputs)
+        nn.Conv2d(inputs, outputs, side, stride, padding=side // 2, bias=False), nn.BatchNorm2d(outputs)
     )

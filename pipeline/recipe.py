@@ -75,7 +75,7 @@ class TrainConfig(Settings):
     """If the epochs would take longer, the rate's whole schedule is run through in this time."""
     batch_size: int = Field(4, ge=1)
     """Images in one update, over all workers."""
-    optimizer: Literal["adamw", "sgd"] = "adamw"
+    optimizer: Literal["adamw", "sgd", "muon"] = "adamw"
     lr: float = Field(2e-3, gt=0)
     head_lr: float = Field(4e-3, gt=0)
     """`lr` for the `head_epochs`."""

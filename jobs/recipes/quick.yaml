@@ -4,14 +4,19 @@ model:
   features: 192
   context: dag8
   upsampling: skips
+  detail_backbone: plain
+  finest: 2
+  skip_channels: 12
+  subpixel: true
   coarse_scores: true
 data: {scale: auto, crop: auto, zoom: [1, 1], flip: false, rare_crops: 0.5}
-loss: {iou: 1}
+loss: {weighting: none, iou: 1}
 train:
   freeze: encoder
   frozen_features: auto
+  optimizer: muon
   lr: 0.004
-  effort: 0.6
+  detail_lr_scale: 1
   epochs: auto
   batch_size: auto
   validate_every: auto

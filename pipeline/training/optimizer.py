@@ -5,6 +5,7 @@ from torch import nn
 
 from scenelab.models.network import LabelingNetwork
 from scenelab.pipeline.recipe import TrainConfig
+from scenelab.pipeline.training.muon import Muon, suits_muon
 
 WARM_UP_SHARE = 0.03
 
@@ -17,14 +18,21 @@ def build_optimizer(network: LabelingNetwork, config: TrainConfig) -> torch.opti
     if network.crf is not None:
         scales |= dict.fromkeys(network.crf.parameters(), config.crf_lr_scale)
     undecayed = set(network.deconvolution.parameters())  # zero is no neutral value for an interpolation
-    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
+    # Pretrained weights were learned with another optimiser, and keep AdamW.
+    own = set(network.parameters()) - set(network.backbone.body().parameters()) - undecayed
+    own -= set(network.crf.parameters() if network.crf else ())
+    groups: dict[tuple[float, float, bool], list[nn.Parameter]] = {}
     for parameter in network.parameters():
         if parameter.requires_grad:
             decay = config.weight_decay if parameter.ndim > 1 and parameter not in undecayed else 0.0
-            groups.setdefault((scales.get(parameter, 1.0), decay), []).append(parameter)
+            is_orthogonal = config.optimizer == "muon" and parameter in own and suits_muon(parameter)
+            groups.setdefault((scales.get(parameter, 1.0), decay, is_orthogonal), []).append(parameter)
     listed = [
-        {"params": some, "lr_scale": scale, "weight_decay": decay} for (scale, decay), some in groups.items()
+        {"params": some, "lr_scale": scale, "weight_decay": decay, "orthogonal": is_orthogonal}
+        for (scale, decay, is_orthogonal), some in groups.items()
     ]
+    if config.optimizer == "muon":
+        return Muon(listed, config.lr, (config.momentum, 0.999))
     if config.optimizer == "sgd":
         # The fused one has no momentum to go on from when float16's scaler skips the first step.
         is_fused = network.mean.is_cuda and compute_dtype(config, network.mean.device) != torch.float16

@@ -22,6 +22,12 @@ SETTINGS = {
         "potentials": {"grid": 1},
     },
     "dinov2, skips": {"backbone": "dinov2-small", "upsampling": "skips", "coarse_scores": True},
+    "plain details, subpixel": {
+        "upsampling": "skips",
+        "finest": 2,
+        "detail_backbone": "plain",
+        "subpixel": True,
+    },
     "cnn65, enn, dense": {"backbone": "cnn65", "context": "enn", "deconvolution": "dense"},
 }
 

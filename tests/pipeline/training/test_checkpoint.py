@@ -23,17 +23,26 @@ def names(checkpoints):
     return sorted(path.name for path in checkpoints.folder.glob("*"))
 
 
-def with_dropout():
-    learner = learner_for("demo", "train.epochs=2", "train.batch_size=2")
+def with_dropout(optimizer="adamw"):
+    learner = learner_for("demo", "train.epochs=2", "train.batch_size=2", f"train.optimizer={optimizer}")
     learner.network.backbone.layers.append(torch.nn.Dropout(0.3))
     return learner
 
 
-def test_a_checkpoint_inside_an_epoch_resumes_exactly_and_reads_no_image_again(checkpoints, tmp_path):
+@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
+def test_a_checkpoint_inside_an_epoch_resumes_exactly_and_reads_no_image_again(
+    optimizer, checkpoints, tmp_path
+):
     data = TrainingData(
         CLASSES, stored(write_scenes(tmp_path / "s", {"train": 7}), tmp_path / "shards"), None
     )
-    unbroken, resumed, history, updates, read = with_dropout(), with_dropout(), [], count(1), []
+    unbroken, resumed, history, updates, read = (
+        with_dropout(optimizer),
+        with_dropout(optimizer),
+        [],
+        count(1),
+        [],
+    )
 
     def save_once(within):
         if next(updates) == 5:
