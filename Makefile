@@ -19,6 +19,7 @@ drills: $(INSTALLED)
 	$(BIN)/pytest -m slow
 	$(BIN)/python benchmarks/elastic_drill.py
 	$(BIN)/python benchmarks/kill_drill.py
+	$(BIN)/python benchmarks/year_drill.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -1,148 +1,181 @@
-"""Kills `scenelab retrain` 20 times, at seeded moments, and checks what it leaves each time.
+"""Stops `scenelab retrain` at seeded moments, and checks what it leaves each time.
 
-python benchmarks/kill_drill.py [SEED [ROUNDS]]
+python benchmarks/kill_drill.py [--faults N] [--fault kill|term|interrupt|full] [--ray] [--folder FOLDER]
 
-A round has one kill in each stage. It swaps the classes, so that its challenger wins and reaches promotion.
+Each new version of the data swaps the classes, so that its challenger wins and reaches promotion. `full`
+fills the disk of --folder, so give it a small one of its own.
 """
 
+import argparse
 import itertools
+import json
+import logging
 import os
 import random
+import signal
 import sys
 import tempfile
 import threading
-import time
+from collections import Counter
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
-import numpy as np
 import psutil
+from forked import Ended, scenelab, start_warm_process
 from PIL import Image
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from scenes import write_scenes
-from services import descendants, is_running, scenelab, start_scenelab, wait_until
+from scenes import relabel, write_scenes
+from services import descendants, wait_until
 
-from scenelab.pipeline import load_model
+from scenelab import api
 from scenelab.pipeline.compute import connection
-from scenelab.pipeline.data.datasets import Dataset
+from scenelab.pipeline.promotion.decisions import decisions_in
 from scenelab.pipeline.tracker.registry import Registry
-from scenelab.pipeline.training.checkpoint import Checkpoint
-from scenelab.pipeline.workspace import Workspace
+from scenelab.pipeline.training.checkpoint import Checkpoints
 
-SETTINGS = ["train.epochs=6", "train.batch_size=2", "train.lr=0.01", "execution.checkpoint_minutes=0"]
-COMMAND = ["retrain", "--data", "source", "--model", "drill", "--recipe", "demo", "--max-class-drop", "1"]
-COMMAND += [f"--set={setting}" for setting in SETTINGS]
-LONGEST_DELAY = {"ingest": 0.6, "training": 0.3, "checkpoint": 0.0, "promotion": 0.15}
-PHOTO = Image.new("RGB", (32, 24))
+SETTINGS = ["train.epochs=4", "train.batch_size=2", "train.lr=0.01", "execution.checkpoint_minutes=0"]
+COMMAND = ["retrain", "--data=source", "--model=drill", "--recipe=demo", "--json", "--accept-data"]
+COMMAND += ["--max-class-drop=1", *(f"--set={setting}" for setting in SETTINGS)]
+CUES = {
+    "ingest": ("Ingesting", 0.06),
+    "training": ("Training ", 0.8),
+    "promotion": ("The challenger wins", 0.1),
+}
+"""The message that starts a stage, and the most seconds after it."""
+STAGES = "ingest", "training", "checkpoint", "promotion", "after the alias"
+SIGNALS = {"kill": signal.SIGKILL, "term": signal.SIGTERM, "interrupt": signal.SIGINT}
+MESSAGES = {"term": "Interrupted.", "interrupt": "Interrupted.", "full": "make room"}
+ORDERS = (0, 1, 2), (1, 2, 0), (2, 0, 1)
+
+
+def strike(fault: str) -> None:
+    if fault in SIGNALS:
+        return os.kill(os.getpid(), SIGNALS[fault])
+    with suppress(OSError), Path("filler").open("ab", buffering=0) as filler:
+        while True:
+            filler.write(bytes(1 << 20))
+
+
+def arm(fault: str, stage: str, draw: float, ray: str | None) -> None:
+    """In the command's own process. `draw`, from 0 to 1, chooses the moment within the stage."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    os.environ.update({"RAY_ADDRESS": ray} if ray else {})
+    if stage == "after the alias":
+        move = Registry.point_at
+        Registry.point_at = lambda self, version: (move(self, version), strike(fault))
+    elif stage == "checkpoint":  # between the writing of one of its files and that file's renaming
+        renames, chosen = itertools.count(), int(12 * draw)
+
+        def watch(event: str, arguments: tuple) -> None:
+            if event == "os.rename" and "checkpoints" in str(arguments[0]) and next(renames) == chosen:
+                strike(fault)
+
+        sys.addaudithook(watch)
+    else:
+        (cue, seconds), handler = CUES[stage], logging.Handler()
+        timer = threading.Timer(draw * seconds * (20 if ray and stage == "training" else 1), strike, [fault])
+        timer.daemon = True
+        handler.emit = lambda record: (
+            record.getMessage().startswith(cue) and not timer.ident and timer.start()
+        )
+        logging.getLogger("scenelab").addHandler(handler)
 
 
 class Drill:
-    def __init__(self, folder: Path, seed: int) -> None:
-        import ray
+    def __init__(self, folder: Path, output: Path, ray: str | None) -> None:
+        self.folder, self.ray, self.root = folder, ray, folder / "workspace"
+        self.run, self.versions = partial(scenelab, folder, output), 0
+        self.place = {"workspace": self.root, "progress": False}
 
-        self.folder, self.random = folder, random.Random(seed)
-        self.workspace = Workspace.at(folder / "workspace")
-        self.environment = {"RAY_ADDRESS": ray.get_runtime_context().gcs_address}
-        self.loads, self.faults, self.is_over = 0, list[str](), threading.Event()
-
-    def new_data(self, number: int, order: tuple[int, ...]) -> None:
-        source = write_scenes(self.folder / "source", {"train": 20 + number, "val": 8}, seed=number)
-        table = np.array([*order, *range(3, 256)], np.uint8)
-        for path in source.glob("labels/*/*"):
-            Image.fromarray(table[np.asarray(Image.open(path))]).save(path)
+    def new_data(self) -> None:
+        source = write_scenes(self.folder / "source", {"train": 20, "val": 8}, seed=self.versions)
+        relabel(source, ORDERS[self.versions % len(ORDERS)])
+        self.versions += 1
 
     def finish(self) -> str:
-        done = scenelab(*COMMAND, cwd=self.folder, **self.environment)
-        assert done.returncode == 0, done.stderr
-        return next(line for line in done.stdout.splitlines() if line.startswith(("Promoted", "Rej", "Unch")))
+        ended = self.run(*COMMAND)
+        assert ended.status == 0, ended.err
+        return json.loads(ended.out)["outcome"]
 
-    def kill_in(self, stage: str) -> str:
-        """Returns what was found afterwards."""
-        runs, progress = self.workspace.root / "runs", self.folder / "progress"
-        before, partial = self.positions(), set(runs.glob("*/checkpoints/*/.*.partial"))
-        with start_scenelab(*COMMAND, cwd=self.folder, **self.environment) as driver:
-            if stage in ("ingest", "promotion"):
-                cue = "Ingesting" if stage == "ingest" else "The challenger wins"
-                wait_until(lambda: cue in progress.read_text(), process=driver, interval=0.005)
-            else:
-                wait_until(lambda: self.positions() != before, process=driver)
-            workers = descendants(psutil.Process().pid, "ray::RayTrainWorker")
-            finished = self.positions()
-            time.sleep(delay := self.random.uniform(0, LONGEST_DELAY[stage]))
-            if stage == "checkpoint":
-                self.freeze_in_a_write(workers[0], partial, driver)
-                finished = self.positions()
-                workers[0].kill()
-            driver.kill()
-        wait_until(lambda: not any(map(is_running, workers)), 60)
-        after = self.positions()
-        assert all(after.get(run, "") >= position for run, position in finished.items()), (
-            "a checkpoint is lost"
-        )
-        for run, position in after.items():
-            Checkpoint.read(runs / run / "checkpoints" / position)
-        newest = [position for run, position in after.items() if before.get(run) != position]
-        return (
-            f"{stage:<11}{delay:5.2f} s  versions {self.whole_versions()}  "
-            f"champion {Registry(self.workspace, 'drill').champion()}  {' '.join(newest)}"
-        )
+    def champion(self) -> int:
+        """It must load, and label."""
+        api.load_model("models:/drill@champion", workspace=self.root).predict(Image.new("RGB", (32, 24)))
+        return next(entry.version for entry in api.inventory(**self.place).models if entry.champion)
 
-    def freeze_in_a_write(self, worker: psutil.Process, earlier: set[Path], driver: object) -> None:
-        """A write takes a millisecond, so the worker is paused again and again until it is inside one."""
+    def progress(self) -> dict[str, str]:
+        """How far each run has come, in an order that sorts."""
+        return {
+            run.name: "finished"
+            if (run / "model/model.json").exists()
+            else Checkpoints(run / "checkpoints").position() or ""
+            for run in self.root.glob("runs/[!.]*")
+        }
 
-        def is_writing() -> bool:
-            worker.resume()
-            time.sleep(self.random.uniform(0, 0.002))
-            worker.suspend()
-            wait_until(lambda: worker.status() == psutil.STATUS_STOPPED, interval=0.0005)
-            return bool(set(self.workspace.root.glob("runs/*/checkpoints/*/.*.partial")) - earlier)
-
-        wait_until(is_writing, process=driver, interval=0)
-
-    def positions(self) -> dict[str, str]:
-        """Each run's newest whole checkpoint."""
-        try:
-            states = sorted(self.workspace.root.glob("runs/*/checkpoints/*/checkpoint.json"))
-        except FileNotFoundError:  # an old one was being removed
-            return self.positions()
-        return {path.parents[2].name: path.parent.name for path in states}
-
-    def whole_versions(self) -> int:
-        manifests = list(self.workspace.root.glob("datasets/source/versions/*.json"))
-        for reference in ("source", *(f"source@{path.stem}" for path in manifests)):
-            dataset = Dataset.open(self.workspace, reference)
-            images = dataset.images(list(dataset.manifest.splits))
-            assert all(images[index].labels.size for index in range(len(images)))
-        return len(manifests)
-
-    def keep_loading_the_champion(self) -> None:
-        while not self.is_over.wait(2):
-            try:
-                load_model("models:/drill@champion", self.workspace.root).predict(PHOTO)
-                self.loads += 1
-            except Exception as error:
-                self.faults.append(repr(error))
+    def fail(self, fault: str, stage: str, draw: float) -> Ended:
+        before = self.progress()
+        ended = self.run(*COMMAND, prepare=partial(arm, fault, stage, draw, self.ray))
+        (self.folder / "filler").unlink(missing_ok=True)
+        wait_until(lambda: not descendants(psutil.Process().pid, "ray::RayTrainWorker"), 60)
+        if ended.status and fault in MESSAGES:
+            assert ended.status == 1, ended
+            assert MESSAGES[fault] in ended.err, ended.err
+            assert "Traceback" not in ended.err, ended.err
+        elif ended.status:
+            assert ended.status == -signal.SIGKILL, ended.err
+        after = self.progress()
+        assert all(after[run] >= position for run, position in before.items()), "a checkpoint is lost"
+        verified = api.verify(**self.place)
+        assert verified.is_sound, verified
+        return ended
 
 
-def main(seed: int = 0, rounds: int = 5) -> None:
-    for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "SCENELAB_WORKSPACE"):
-        os.environ.pop(name, None)
-    connection.connect()
-    with tempfile.TemporaryDirectory() as folder:
-        drill, orders = Drill(Path(folder), seed), list(itertools.permutations(range(3)))
-        drill.new_data(0, orders[0])
-        print(drill.finish())
-        (watcher := threading.Thread(target=drill.keep_loading_the_champion, daemon=True)).start()
-        for number, order in enumerate(orders[1 : 1 + rounds], 1):
-            drill.new_data(number, order)
-            for stage in LONGEST_DELAY:
-                print(drill.kill_in(stage), flush=True)
-        print(drill.finish(), drill.finish(), sep="\n")
-        drill.is_over.set()
-        watcher.join()
-        print(f"The champion loaded {drill.loads} times, and failed to {len(drill.faults)} times")
-        assert not drill.faults, drill.faults
+def drill(own: Drill, fault: str, count: int, seed: int) -> None:
+    draws, struck = random.Random(seed), Counter[str]()
+    stages = [stage for stage in STAGES if not (own.ray and stage == "checkpoint")]  # a worker writes those
+    own.new_data()
+    own.finish()
+    champion = own.champion()
+    while sum(struck[stage] for stage in stages) < count:
+        own.new_data()
+        for stage in stages:
+            ended = own.fail(fault, stage, draws.random())
+            before, champion = champion, own.champion()
+            assert champion >= before
+            struck[stage] += ended.status != 0
+            struck["with the alias moved"] += ended.status != 0 and champion > before
+            if ended.status == 0 or champion > before:
+                break
+        api.gc(**own.place)
+        print(dict(struck), flush=True)
+    own.finish()
+    history = decisions_in(own.root / "retraining/drill")
+    promoted = [decision.champion for decision in history if decision.outcome == "promoted"]
+    assert promoted == list(range(1, own.champion() + 1)), "the history lacks a promotion, or has one twice"
+    print(f"Passed. {len(promoted)} of {own.versions} versions were promoted, each exactly once")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--faults", type=int, default=200)
+    parser.add_argument("--fault", choices=[*SIGNALS, "full"], default="kill")
+    parser.add_argument("--ray", action="store_true")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--folder", type=Path)
+    asked, address = parser.parse_args(), None
+    if asked.fault == "full" and not asked.folder:
+        parser.error("--fault full needs a --folder whose disk may be filled")
+    os.environ.pop("RAY_ADDRESS", None)
+    start_warm_process()
+    if asked.ray:
+        connection.connect()
+        import ray
+
+        address = ray.get_runtime_context().gcs_address
+    with tempfile.TemporaryDirectory(dir=asked.folder) as folder, tempfile.TemporaryDirectory() as output:
+        drill(Drill(Path(folder), Path(output), address), asked.fault, asked.faults, asked.seed)
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main()

@@ -1,7 +1,8 @@
-# The choices behind the recipe `quick`, in a shorter training. Compare them with `--split val`.
+# The optimiser of the recipe `quick`, in a short training. Compare them with `--split val`.
+# AdamW's steps are cheaper, so it gets more of them.
 recipe: quick
-set: {train.effort: 0.25, data.flip: false, loss.weighting: rare, model.finest: 4}
+set: {data.val_split: null, train.frozen_features: stored}
+seeds: [0, 1, 2, 3]
 variants:
-  base: {}
-  no-weights: {loss.weighting: none}
-  finest-2: {model.finest: 2}
+  adamw: {train.optimizer: adamw, train.epochs: 9}
+  muon: {train.epochs: 8}

@@ -17,6 +17,7 @@ from scenelab.pipeline.reports.tables import Table
 from scenelab.pipeline.store.buckets import Location
 from scenelab.pipeline.store.folders import StoredFile, files_below
 from scenelab.pipeline.tracker.model_copies import copy_model, is_sound_model, repair_from_mlflow
+from scenelab.pipeline.tracker.moved_store import ARTIFACTS
 from scenelab.pipeline.training import features
 from scenelab.pipeline.training.checkpoint import CheckpointState
 from scenelab.pipeline.training.run_folder import RunFolder, RunRecord
@@ -65,6 +66,7 @@ def verify(
 ) -> VerifyResult:
     """With `repair`, a model is mended from its other copy, and what a stage makes again is deleted."""
     present = [file for file in files_below(workspace.store) if not any(p[0] == "." for p in file.parts)]
+    present = _without_abandoned_copies(present)
     checks = {file.path: check for file in present if (check := _check_of(file.parts))}
     needed = {path: fix for file in present for path, fix in _referred_to(file)}
     damaged = {path: fix for path, fix in needed.items() if path not in checks}
@@ -80,6 +82,13 @@ def verify(
             for path, fix in damaged.items()
         ],
     )
+
+
+def _without_abandoned_copies(files: list[StoredFile]) -> list[StoredFile]:
+    """A kill can leave half a model in MLflow, which no run then refers to."""
+    records = [RunRecord.read_if_sound(file.path) for file in files if file.parts[-1] == "run.json"]
+    logged = {str(record.logged_model).removeprefix("models:/") for record in records if record}
+    return [file for file in files if file.parts[:2] != (ARTIFACTS, "models") or file.parts[2] in logged]
 
 
 def _check_of(parts: tuple[str, ...]) -> tuple[Check, str] | None:

@@ -73,7 +73,9 @@ class Registry:
             if version.run_id == tracker.run_id and int(version.version) >= at_least:
                 return int(version.version)
         with as_default_store(self.workspace):
-            source = record.logged_model or tracker.log_model(model)
+            if (source := record.logged_model) is None:
+                source = record.logged_model = tracker.log_model(model)
+                record.write(folder.record)
             create = partial(
                 self.client.create_model_version,
                 self.name,

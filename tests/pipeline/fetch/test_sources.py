@@ -139,3 +139,19 @@ def test_an_archive_that_grows_too_much_is_refused(monkeypatch):
     write_zip("zeros.png", bytes(10**7))
     with pytest.raises(InputError, match="the limit for its size"):
         read("set")
+
+
+def test_a_folder_of_the_users_that_is_called_demo_is_never_replaced_in_silence(
+    tmp_path, monkeypatch, caplog
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "demo").mkdir()
+    (tmp_path / "workspace/downloads/demo").mkdir(parents=True)
+    with open_source(Workspace.at(), "demo") as opened:
+        assert (opened.folder.parent.name, "Using the built-in data set" in caplog.text) == (
+            "downloads",
+            True,
+        )
+    (tmp_path / "demo/photo.png").write_bytes(b"")  # which is no layout that scenelab knows
+    with open_source(Workspace.at(), "demo") as opened:
+        assert opened.folder == tmp_path / "demo"
