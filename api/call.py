@@ -3,7 +3,7 @@
 import logging
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -34,7 +34,8 @@ class Call:
 
     def use(self, subject: Location) -> None:
         """Keeps `gc` and `rm` off a data set or a run until the call ends."""
-        self._stack.enter_context(in_use(subject))
+        with suppress(OSError):  # a workspace may be read-only to this user
+            self._stack.enter_context(in_use(subject))
 
     def dataset(self, reference: str) -> "Dataset":
         from scenelab.pipeline.data.datasets import Dataset

@@ -40,7 +40,7 @@ def retrain(
     max_class_drop: float = 0.05,
     min_class_images: int = 3,
     max_lost_images: float = 0.2,
-    max_lost_class: float = 0.8,
+    max_lost_class: float = 0.5,
     max_relabelled: float = 0.1,
     quiet_minutes: float = 0,
     accept_data: bool = False,

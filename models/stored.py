@@ -44,6 +44,7 @@ class Document(BaseModel):
     """A JSON file that is replaced whole, and refused when a newer scenelab wrote it."""
 
     KIND: ClassVar[str]
+    FIX: ClassVar[str] = "restore it from a copy, or make it again."
     format_version: int = 1
 
     def write(self, path: File) -> None:
@@ -87,6 +88,4 @@ class Document(BaseModel):
     @classmethod
     def _unreadable(cls, origin: object, error: Exception) -> InputError:
         reason = str(error).splitlines()[0]
-        return InputError(
-            origin, f"not a readable {cls.KIND} ({reason}).", "restore it from a copy, or make it again."
-        )
+        return InputError(origin, f"not a readable {cls.KIND} ({reason}).", cls.FIX)

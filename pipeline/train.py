@@ -108,6 +108,7 @@ def train(
         with waiting("Building the network"):
             if record is None:
                 record, network = _new_run(workspace, dataset, data, recipe, trainers)
+                record.tags = dict(tags or {})
             else:
                 network = _resumed_network(workspace, record.recipe, data.classes, saved)
         for key, choice in (record.choices or {}).items():

@@ -82,7 +82,8 @@ class Workspace:
 
     def names(self, kind: str) -> list[str]:
         """What is stored under `datasets`, `runs`, `studies` or `retraining`."""
-        return sorted(path.name for path in (self.store / kind).glob("[!.]*"))
+        paths = (self.store / kind).glob("*")
+        return sorted(p.name for p in paths if is_name(p.name) and (isinstance(p, BucketPath) or p.is_dir()))
 
 
 def cache_folder() -> Path:

@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 
 from pydantic import Field
@@ -12,6 +12,7 @@ from scenelab.models.errors import ExplainedError
 from scenelab.models.stored import Document
 from scenelab.pipeline.store.buckets import Location
 from scenelab.pipeline.store.credentials import redacted
+from scenelab.pipeline.store.users import in_use
 
 KEPT = 20
 HELD_STATUS = 3
@@ -57,16 +58,18 @@ def attempts_in(folder: Location) -> list[Attempt]:
 def recorded(folder: Location, webhook: str | None) -> Iterator[Attempt]:
     """The block fills in the outcome. A model that has no folder yet gets none from a failure."""
     attempt = Attempt(model=folder.name)
-    with suppress(OSError):  # the retraining will meet the cause, and explain it
-        if folder.exists():
-            attempt.write(attempt.path(folder))
-    try:
-        yield attempt
-    except BaseException as error:
-        attempt.outcome, attempt.reason = "failed", _cause(error)
-        raise
-    finally:
-        finish(folder, attempt, webhook)
+    with ExitStack() as stack:
+        with suppress(OSError):  # the retraining will meet the cause, and explain it
+            if folder.exists():
+                stack.enter_context(in_use(folder))  # by which `status` tells that it is alive
+                attempt.write(attempt.path(folder))
+        try:
+            yield attempt
+        except BaseException as error:
+            attempt.outcome, attempt.reason = "failed", _cause(error)
+            raise
+        finally:
+            finish(folder, attempt, webhook)
 
 
 def finish(folder: Location, attempt: Attempt, webhook: str | None) -> None:

@@ -6,7 +6,7 @@ from scenelab.jobs.retrain.result import RetrainResult, published
 from scenelab.models.errors import InputError
 from scenelab.models.model import Model
 from scenelab.pipeline.promotion.decisions import Decision, Decisions
-from scenelab.pipeline.promotion.restoring import LostChampionError, restore_if_lost
+from scenelab.pipeline.promotion.restoring import LostChampionError, mend_if_damaged, restore_if_lost
 from scenelab.pipeline.store.users import in_use
 from scenelab.pipeline.tracker.connection import reachable
 from scenelab.pipeline.tracker.model_lookup import find_model
@@ -62,7 +62,8 @@ def restore(workspace: Workspace, model: str) -> RetrainResult:
         reachable(workspace),
         (registry := Registry(workspace, model)).moving(),
     ):
-        decision, champion = restore_if_lost(registry), registry.champion()
+        rebuilt = restore_if_lost(registry)
+        decision, champion = mend_if_damaged(registry) or rebuilt, registry.champion()
     if champion is None:
         raise InputError(model, "this model has never had a champion.", "check its name and the workspace.")
     if decision is None:

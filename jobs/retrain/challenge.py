@@ -17,7 +17,13 @@ from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.promotion.common_classes import CommonClasses, listed
 from scenelab.pipeline.promotion.contest import Contest
 from scenelab.pipeline.promotion.data_checks import Accepted, Change, Limits
-from scenelab.pipeline.promotion.decisions import Decision, Decisions, champions, decisions_in
+from scenelab.pipeline.promotion.decisions import (
+    Decision,
+    Decisions,
+    challenger_name,
+    champions,
+    decisions_in,
+)
 from scenelab.pipeline.promotion.drift import Drift
 from scenelab.pipeline.promotion.entries import TooFewImagesError, entries, reserves
 from scenelab.pipeline.promotion.history import EXAMPLES_FILE
@@ -27,9 +33,11 @@ from scenelab.pipeline.promotion.rule import Rule, Verdict, validation_split
 from scenelab.pipeline.recipe import Recipe
 from scenelab.pipeline.stats import class_statistics
 from scenelab.pipeline.store.digests import digest
+from scenelab.pipeline.store.users import in_use
 from scenelab.pipeline.tracker.connection import reachable
 from scenelab.pipeline.tracker.model_lookup import find_model
 from scenelab.pipeline.tracker.registry import Registry
+from scenelab.pipeline.training.run_folder import RunFolder, RunRecord
 
 log = logging.getLogger(__name__)
 
@@ -109,18 +117,26 @@ class Challenge:
             fewest = self.rule.min_class_images
             chosen += reserves(workspace, champion.model.card, chosen, seen, classes, fewest, engine)
 
-        recipe, scored = self._with_start(champion), len(chosen) * (2 if champion else 1)
-        fit(workspace, dataset, recipe, run := self._run_name(champion, recipe), then_evaluated=scored)
-        challenger, least = Model.load(find_model(workspace, run)), bounds(workers)[0] if workers else None
-        contest = Contest(challenger, champion.model if champion else None, chosen, classes, least, engine)
-        verdict, examples = contest.decide(self.rule, run)
-        if changes := classes.changes():
-            verdict.reason += f" Only the classes that both models know are compared: {'; '.join(changes)}."
-        if champion and verdict.outcome == "promoted" and (doubt := _doubt(inherited, classes, champion)):
-            verdict.outcome, verdict.reason = "held", f"{verdict.reason} {doubt}"
-        if examples:
-            examples.write(self.registry.folder / EXAMPLES_FILE)
-        return self._carry_out(run, verdict, drift)
+        run, recipe = self._challenger(champion)
+        with in_use(workspace.run(run)):
+            fit(workspace, dataset, recipe, run, then_evaluated=len(chosen) * (2 if champion else 1))
+            challenger, least = (
+                Model.load(find_model(workspace, run)),
+                bounds(workers)[0] if workers else None,
+            )
+            contest = Contest(
+                challenger, champion.model if champion else None, chosen, classes, least, engine
+            )
+            verdict, examples = contest.decide(self.rule, run)
+            if changes := classes.changes():
+                verdict.reason += (
+                    f" Only the classes that both models know are compared: {'; '.join(changes)}."
+                )
+            if champion and verdict.outcome == "promoted" and (doubt := _doubt(inherited, classes, champion)):
+                verdict.outcome, verdict.reason = "held", f"{verdict.reason} {doubt}"
+            if examples:
+                examples.write(self.registry.folder / EXAMPLES_FILE)
+            return self._carry_out(run, verdict, drift)
 
     def _champion(self) -> _Champion | None:
         if self.version is None:
@@ -163,10 +179,15 @@ class Challenge:
             return self.recipe
         return self.recipe.changed({"train.init_from": self.registry.uri(champion.version)})
 
-    def _run_name(self, champion: _Champion | None, recipe: Recipe) -> str:
-        """So a changed rule finds the finished run again. Only an heir's depends on the champion."""
+    def _challenger(self, champion: _Champion | None) -> tuple[str, Recipe]:
+        """Its name follows from its inputs, so that a changed rule finds the finished run again."""
+        recipe = self._with_start(champion)
         rival = champion.model.card.mlflow_run_id if champion and recipe != self.recipe else None
-        return f"{self.registry.name}-{digest([self.inputs, rival])[:8]}"
+        run = challenger_name(self.registry.name, self.inputs, rival)
+        if rival and (folder := RunFolder(self.registry.workspace.run(run))).has_progress():
+            start = RunRecord.read(folder.record).recipe.train.init_from  # a restored champion's old number
+            recipe = recipe.changed({"train.init_from": start})
+        return run, recipe
 
     def _last_contest(self) -> Decision | None:
         last = Decisions(self.registry).last_retraining()

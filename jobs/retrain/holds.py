@@ -9,6 +9,7 @@ from scenelab.pipeline.promotion.drift import Drift
 from scenelab.pipeline.tracker.registry import Registry
 
 ACCEPT_DATA = "the same `scenelab retrain`, once, with --accept-data"
+AFTER_THE_UPLOAD = "the same `scenelab retrain` when the upload has ended, with --quiet-minutes 0"
 
 
 def held(

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from scenelab.jobs.retrain.challenge import Challenge
-from scenelab.jobs.retrain.holds import ACCEPT_DATA, explained, held, promotion
+from scenelab.jobs.retrain.holds import AFTER_THE_UPLOAD, explained, held, promotion
 from scenelab.jobs.retrain.result import RetrainResult
 from scenelab.pipeline.compute.placement import Workers
 from scenelab.pipeline.compute.trainers import Trainers
@@ -17,12 +17,12 @@ from scenelab.pipeline.formats.base import EVERYTHING, Selection
 from scenelab.pipeline.ingest import ingest
 from scenelab.pipeline.promotion.data_checks import Limits
 from scenelab.pipeline.promotion.decisions import Decisions
-from scenelab.pipeline.promotion.restoring import LostChampionError, restore_if_lost
+from scenelab.pipeline.promotion.restoring import LostChampionError, mend_if_damaged, restore_if_lost
 from scenelab.pipeline.promotion.rule import Rule, validation_split
 from scenelab.pipeline.recipe import Recipe
 from scenelab.pipeline.store.users import in_use
 from scenelab.pipeline.tracker.connection import reachable
-from scenelab.pipeline.tracker.registry import Registry
+from scenelab.pipeline.tracker.registry import MODEL_TAG, Registry
 from scenelab.pipeline.train import train
 from scenelab.pipeline.training.progress import Step
 from scenelab.pipeline.workspace import Workspace
@@ -56,6 +56,7 @@ def retrain(
             with reachable(workspace), registry.moving():
                 restore_if_lost(registry)
                 Decisions(registry).settle()
+                mend_if_damaged(registry)
                 version = registry.champion()
         except LostChampionError as error:
             return held(registry, None, explained(error), promotion(registry, "RUN"))
@@ -67,10 +68,10 @@ def retrain(
                 workspace, source, name, *reading, keep_download=True, engine=engine, quiet_since=quiet_since
             )
         except StillArrivingError as error:
-            return held(registry, version, f"{error.subject}: {error.cause}", ACCEPT_DATA)
+            return held(registry, version, f"{error.subject}: {error.cause}", AFTER_THE_UPLOAD)
         dataset = Dataset.open(workspace, f"{name}@{ingested.version}")
         fit = partial(
-            train, workers=workers, on_step=on_step, tags={"scenelab.model": model}, on_embedded=on_embedded
+            train, workers=workers, on_step=on_step, tags={MODEL_TAG: model}, on_embedded=on_embedded
         )
         challenge = Challenge(registry, version, dataset, recipe, rule or Rule(), warm_start)
         return challenge.unchanged() or challenge.decide(limits, accept_data, fit, workers)

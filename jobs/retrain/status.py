@@ -10,6 +10,8 @@ from scenelab.pipeline.promotion.decisions import decisions_in
 from scenelab.pipeline.promotion.history import HISTORY_PAGE, write_history
 from scenelab.pipeline.reports.result import Result
 from scenelab.pipeline.reports.tables import Table
+from scenelab.pipeline.store.buckets import Location
+from scenelab.pipeline.store.users import unused
 from scenelab.pipeline.workspace import Workspace
 
 GRACE = timedelta(minutes=10)
@@ -57,7 +59,7 @@ class StatusResult(Result):
 def status(workspace: Workspace, model: str, max_days: float | None = None) -> StatusResult:
     """It is overdue if its schedule has died, or if no retraining has ended in `max_days`."""
     folder = workspace.model(model)
-    history, attempts = decisions_in(folder), attempts_in(folder)
+    history, attempts = decisions_in(folder), _attempts(folder)
     promise = Appointment.read_if_sound(folder / SCHEDULE_FILE)
     if not (history or attempts or promise):
         known = ", ".join(workspace.names("retraining"))
@@ -96,6 +98,16 @@ def status(workspace: Workspace, model: str, max_days: float | None = None) -> S
         next_run=_iso(promise.next if promise and not running else None),
         page=str(folder / HISTORY_PAGE) if history else None,
     )
+
+
+def _attempts(folder: Location) -> list[Attempt]:
+    """The last one has failed if it has not ended and no process is at work."""
+    if not (attempts := attempts_in(folder)) or attempts[-1].ended:
+        return attempts
+    with unused(folder) as is_idle:
+        if (last := (attempts := attempts_in(folder))[-1]).ended is None and is_idle:
+            last.outcome, last.reason, last.ended = "failed", "it was killed before it ended.", last.started
+    return attempts
 
 
 def _iso(time: datetime | None) -> str | None:

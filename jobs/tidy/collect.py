@@ -10,13 +10,14 @@ from scenelab.models.stored import PROVENANCE_FILE
 from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.promotion.decisions import decisions_in
 from scenelab.pipeline.store.buckets import Location
-from scenelab.pipeline.store.folders import StoredFile, files_below
+from scenelab.pipeline.store.folders import StoredFile, files_below, own_files
 from scenelab.pipeline.store.users import unused
-from scenelab.pipeline.training.run_folder import RunFolder
+from scenelab.pipeline.tracker.registry import MODEL_TAG
+from scenelab.pipeline.training.run_folder import RunFolder, RunRecord
 from scenelab.pipeline.workspace import Workspace
 
 DAY = 86_400
-LOG_DAYS = 30
+LOG_DAYS, LOG_NAME = 30, r"\d{8}-\d{6}-[\w -]+\.log"
 
 
 def collect(
@@ -33,7 +34,7 @@ def collect(
 
         models = [name for name in workspace.names("retraining") if is_free(workspace.model(name))]
         datasets = [name for name in workspace.names("datasets") if is_free(workspace.dataset(name))]
-        files = {run: files_below(workspace.run(run)) for run in workspace.names("runs")}
+        files = {run: own_files(workspace.run(run)) for run in workspace.names("runs")}
         stale = [run for model in models for run in _old_challengers(workspace, model, files, since)]
         bulky = [run for run in files if _checkpoints(files[run]) and run not in stale]
         stale, bulky = ([run for run in runs if is_free(workspace.run(run))] for runs in (stale, bulky))
@@ -49,11 +50,7 @@ def collect(
             if (workspace.dataset(name) / "latest.json").exists():
                 old = [v for v in _old_versions(workspace, name, keep, since) if f"{name}@{v}" not in needed]
                 removals += of_versions(workspace, name, old, features)
-        logs = [
-            f
-            for f in files_below(workspace.store / "logs")
-            if f.time < min(since, time.time() - DAY * LOG_DAYS)
-        ]
+        logs = _old_logs(workspace, min(since, time.time() - DAY * LOG_DAYS))
         return carry_out(workspace, [*removals, Removal("logs", "", logs)], needs, dry_run, set(busy))
 
 
@@ -61,13 +58,13 @@ def _old_challengers(
     workspace: Workspace, model: str, files: dict[str, list[StoredFile]], since: float
 ) -> list[str]:
     """The runs that `retrain` made for it, but for that of the last contest and the newest undecided one."""
+    contests = [decision for decision in decisions_in(workspace.model(model)) if decision.inputs]
+    last, decided = contests[-1] if contests else None, {decision.run for decision in contests}
     changed = {
         run: max((file.time for file in own), default=0)
         for run, own in files.items()
-        if re.fullmatch(rf"{re.escape(model)}-[0-9a-f]{{8}}", run)
+        if run in decided or _is_challenger(workspace, model, run)
     }
-    contests = [decision for decision in decisions_in(workspace.model(model)) if decision.inputs]
-    last, decided = contests[-1] if contests else None, {decision.run for decision in contests}
     later = [
         run for run in changed if run not in decided and changed[run] > (last.time.timestamp() if last else 0)
     ]
@@ -75,8 +72,21 @@ def _old_challengers(
     return [run for run in changed if run not in kept and changed[run] < since]
 
 
+def _is_challenger(workspace: Workspace, model: str, run: str) -> bool:
+    """By its record, and also by its name, as a person's copy of a challenger is theirs."""
+    if not re.fullmatch(rf"{re.escape(model)}-[0-9a-f]{{8}}", run):
+        return False
+    record = RunRecord.read_if_sound(RunFolder(workspace.run(run)).record)
+    return record is not None and record.tags.get(MODEL_TAG) == model
+
+
+def _old_logs(workspace: Workspace, before: float) -> list[StoredFile]:
+    files = (file for place in {workspace.store, workspace.root} for file in own_files(place / "logs"))
+    return [file for file in files if re.fullmatch(LOG_NAME, "/".join(file.parts)) and file.time < before]
+
+
 def _checkpoints(files: list[StoredFile]) -> list[StoredFile]:
-    return [file for file in files if file.parts[0].endswith("checkpoints")]
+    return [file for file in files if file.parts[0] in ("checkpoints", "head-checkpoints")]
 
 
 def _needed_data(workspace: Workspace, needs: Needs, gone: list[str]) -> set[str]:

@@ -2,9 +2,10 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from pathlib import PurePosixPath
 
 from scenelab.models.stored import PROVENANCE_FILE
-from scenelab.pipeline.promotion.decisions import champions, decisions_in
+from scenelab.pipeline.promotion.decisions import challenger_name, champions, decisions_in
 from scenelab.pipeline.tracker.connection import has_store, reachable
 from scenelab.pipeline.tracker.removal import Registered, registered_versions
 from scenelab.pipeline.training.run_folder import RunFolder, RunRecord
@@ -63,6 +64,11 @@ def _add_reigns(needs: Needs, workspace: Workspace, model: str, rollbacks: int) 
         for entry in own
         if "champion" in entry.aliases
     ]
+    last = next((decision for decision in reversed(history) if decision.inputs), None)
+    # Its recipe may name its own start, which the next retraining then needs again.
+    if last and last.run in needs.records and last.run == challenger_name(model, str(last.inputs), None):
+        start = _run_of(needs.records[last.run].recipe.train.init_from, needs.registered)
+        needs.runs |= {start: f"the retrainings of {model} start from it"} if start else {}
     for version, runs, before in chains:
         for steps in range(1 + min(rollbacks, len(runs))):
             if version and (run := runs.get(version)):
@@ -72,4 +78,6 @@ def _add_reigns(needs: Needs, workspace: Workspace, model: str, rollbacks: int) 
 
 
 def _run_of(reference: str | None, registered: list[Registered]) -> str | None:
-    return next((e.run for e in registered if reference == f"models:/{e.model}/{e.version}"), reference)
+    """The name of the run that a model's name, folder or version stands for."""
+    named = reference and PurePosixPath(reference.rstrip("/").removesuffix("/model")).name
+    return next((e.run for e in registered if reference == f"models:/{e.model}/{e.version}"), named)

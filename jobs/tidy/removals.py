@@ -11,11 +11,12 @@ from scenelab.pipeline.data.datasets import Dataset, Images
 from scenelab.pipeline.reports.result import Result
 from scenelab.pipeline.reports.tables import Table
 from scenelab.pipeline.store.buckets import Location
-from scenelab.pipeline.store.folders import StoredFile, files_below, remove_folder
+from scenelab.pipeline.store.folders import StoredFile, files_below, own_files, remove_folder
 from scenelab.pipeline.tracker.connection import has_store, reachable
 from scenelab.pipeline.tracker.moved_store import ARTIFACTS
 from scenelab.pipeline.tracker.removal import remove_model
 from scenelab.pipeline.training.features import file_name
+from scenelab.pipeline.training.run_folder import RunRecord
 from scenelab.pipeline.workspace import Workspace
 
 
@@ -42,6 +43,8 @@ class Removal:
     files: list[StoredFile]
     """In the order in which they go. What refers to other files goes before them."""
     folders: tuple[Location, ...] = ()
+    tracked: RunRecord | None = None
+    """The run whose model goes from MLflow."""
 
 
 def carry_out(
@@ -49,9 +52,9 @@ def carry_out(
 ) -> RemovalResult:
     removals = [removal for removal in removals if removal.files]
     for removal in [] if dry_run else removals:
-        if removal.kind == "run" and removal.name in needs.records and has_store(workspace):
+        if removal.tracked and has_store(workspace):
             with reachable(workspace):
-                remove_model(workspace, needs.records[removal.name], needs.registered)
+                remove_model(workspace, removal.tracked, needs.registered)
         for file in removal.files:
             if file.path.exists():
                 file.path.unlink()
@@ -67,13 +70,19 @@ def carry_out(
 
 
 def of_run(workspace: Workspace, run: str, needs: Needs) -> Removal:
-    """With its evaluations, and with MLflow's copy of its model."""
-    folders = [workspace.store / kind / run for kind in ("runs", "evaluations", "potentials")]
-    if record := needs.records.get(run):
+    """With its evaluations and, unless a copy of the run shares them, its artifacts in MLflow."""
+    places = dict.fromkeys([workspace.store, workspace.root])  # which holds copies of a bucket's files
+    folders = [place / kind / run for place in places for kind in ("runs", "evaluations", "potentials")]
+    record = needs.records.get(run)
+    if record and sum(other.mlflow_run_id == record.mlflow_run_id for other in needs.records.values()) > 1:
+        record = None
+    if record:
         model = record.logged_model and f"models/{record.logged_model.removeprefix('models:/')}"
         folders += [workspace.store / ARTIFACTS / own for own in (record.mlflow_run_id, model) if own]
-    files = [file for folder in folders for file in files_below(folder)]
-    return Removal("run", run, sorted(files, key=lambda file: file.path.name != "model.json"), tuple(folders))
+    files = sorted(
+        (f for folder in folders for f in own_files(folder)), key=lambda f: f.path.name != "model.json"
+    )
+    return Removal("run", run, files, tuple(folders), record)
 
 
 def versions_of(workspace: Workspace, name: str) -> list[str]:
@@ -97,7 +106,7 @@ def of_versions(
                 data.append(file)
             case ("shards" | "photos", own) if f"{own.partition('.')[0]}.parquet" not in shards:
                 data.append(file)
-            case ("features", *_):
+            case ("features", _, _, own) if own.endswith((".arrow", ".partial")):
                 features.append(file)
     if features and not all_features:
         wanted = _feature_names(kept)

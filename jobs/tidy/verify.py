@@ -16,6 +16,7 @@ from scenelab.pipeline.reports.result import Result
 from scenelab.pipeline.reports.tables import Table
 from scenelab.pipeline.store.buckets import Location
 from scenelab.pipeline.store.folders import StoredFile, files_below
+from scenelab.pipeline.tracker.connection import DAMAGED_DATABASE_FIX
 from scenelab.pipeline.tracker.model_copies import copy_model, is_sound_model, repair_from_mlflow
 from scenelab.pipeline.tracker.moved_store import ARTIFACTS
 from scenelab.pipeline.training import features
@@ -109,10 +110,10 @@ def _check_of(parts: tuple[str, ...]) -> tuple[Check, str] | None:
             return (CheckpointState.read_if_sound if is_state else tensor_files.is_sound), REMADE
         case ("runs" | "mlflow-artifacts", *_, "model", name) if name in MODEL_FILES:
             return MODEL_FILES[name], MODEL
-        case ("retraining", model, name) if name[0].isdigit():
-            return Decision.read_if_sound, f"put back a copy, or delete it from the history of {model}."
+        case ("retraining", _, name) if name[0].isdigit():
+            return Decision.read_if_sound, Decision.FIX
         case ("mlflow.db",):
-            return _is_sound_database, "move it away, and run `scenelab restore` for each registered model."
+            return _is_sound_database, DAMAGED_DATABASE_FIX
     return None
 
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Collection
+from pathlib import Path
 
 from scenelab.models.errors import InputError
 from scenelab.models.waiting import duration
@@ -17,7 +18,7 @@ class StillArrivingError(InputError):
 
 def check_quiet(workspace: Workspace, opened: Opened, suffixes: Collection[str], since: float) -> None:
     """No file with one of these suffixes may have changed after `since`. An archive that opens is whole."""
-    if opened.is_unpacked:
+    if opened.is_unpacked or Path(opened.address).parent == workspace.root / "downloads":  # a built-in one
         return
     own = () if opened.folder.is_relative_to(workspace.root) else (workspace.root,)
     # A copy keeps the time of its original, so on a disk only its inode says when it arrived.

@@ -1,6 +1,6 @@
 """The classes that two versions of a data set have in common, however they were renamed, merged or split."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +10,7 @@ from scenelab.models.labels import VOID
 from scenelab.pipeline.promotion.photos import sketch_labels
 
 CLEAR_SHARE = 0.8  # of a class's pixels, for it to be recognised in another
+FEWEST_PIXELS = 10  # in the sketches, to tell what has become of a class
 
 
 def transitions(
@@ -36,11 +37,17 @@ class CommonClasses:
     """Each one's common class, or VOID if it is new."""
 
     @classmethod
-    def between(cls, old: Sequence[str], new: Sequence[str], moved: np.ndarray) -> "CommonClasses":
-        """A name that both have is one class. The others go by `moved`, as `transitions` gives it."""
+    def between(
+        cls, old: Sequence[str], new: Sequence[str], moved: np.ndarray, unlearned: Collection[str] = ()
+    ) -> "CommonClasses":
+        """A name that both have is one class. The others go by `moved`, as `transitions` gives it.
+
+        The old classes that are `unlearned` were only names, and count as absent.
+        """
         links = np.array([[a == b for b in new] for a in old])
         free = np.outer(links.sum(1) == 0, links.sum(0) == 0)
         links |= free & np.equal.outer(*([name.casefold() for name in names] for names in (old, new)))
+        links[[name in unlearned for name in old]] = False
         gone, come, shared = links.sum(1) == 0, links.sum(0) == 0, moved[:-1, :-1]
         had, has = moved[:-1].sum(1).clip(min=1), moved[:, :-1].sum(0).clip(min=1)
         links |= gone[:, None] & (shared >= CLEAR_SHARE * had[:, None])
@@ -76,6 +83,11 @@ class CommonClasses:
         stays = np.equal.outer(self.of_old, self.of_new)
         return float(1 - moved[:-1, :-1][stays].sum() / moved[:-1].sum()) if moved[:-1].any() else 0.0
 
+    def scattered(self, moved: np.ndarray, most: float) -> list[str]:
+        """The old classes of whose pixels more than this share now have another common class, or none."""
+        had, kept = moved[:-1].sum(1), (moved[:-1, :-1] * np.equal.outer(self.of_old, self.of_new)).sum(1)
+        return [self.old[n] for n in np.flatnonzero((had >= FEWEST_PIXELS) & (kept < (1 - most) * had))]
+
     def changes(self) -> list[str]:
         """In words."""
         pairs = [(listed(a), listed(b)) for a, b in map(self.members, range(len(self))) if a != b]
@@ -83,7 +95,7 @@ class CommonClasses:
         return [
             *(f"{before} became {now}" for before, now in pairs),
             *(f"{name!r} is new" for name in added),
-            *(f"{name!r} is gone" for name in vanished),
+            *(f"{name!r} is gone" for name in vanished if name not in self.new),
         ]
 
 

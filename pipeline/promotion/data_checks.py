@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from scenelab.models.labels import VOID
 from scenelab.models.stored import Document
 from scenelab.pipeline.promotion.common_classes import CommonClasses, listed, transitions
@@ -24,15 +26,17 @@ class Change:
     before: Snapshot
     now: Snapshot
     classes: CommonClasses
-    relabelled: float
+    moved: np.ndarray
+    """As `transitions` gives it."""
 
     @classmethod
     def between(cls, before: Snapshot, now: Snapshot, photos: Sequence[Photo]) -> "Change":
         """`photos` are all those of `now`, which has sketches of only some."""
         old, new = list(before.pixels), list(now.pixels)
         moved = transitions(before.sketches, {p.digest: p.sketch for p in photos}, len(old), len(new))
-        classes = CommonClasses.between(old, new, moved)
-        return cls(before, now, classes, classes.relabelled_share(moved))
+        unlearned = [name for name in old if not before.pixels[name] and now.pixels.get(name)]
+        moved[[old.index(name) for name in unlearned]] = 0
+        return cls(before, now, CommonClasses.between(old, new, moved, unlearned), moved)
 
     def objections(self, limits: Limits) -> list[str]:
         """Each names the limit that it exceeds."""
@@ -46,9 +50,16 @@ class Change:
                 f"all or most training pixels of {listed(lost)} are gone "
                 f"(--max-lost-class {limits.max_lost_class:g})"
             )
-        if self.relabelled > limits.max_relabelled:
+        if scattered := [
+            n for n in self.classes.scattered(self.moved, limits.max_lost_class) if n not in lost
+        ]:
             found.append(
-                f"on unchanged photos, {self.relabelled:.0%} of the labelled pixels have changed class "
+                f"on unchanged photos, most pixels of {listed(scattered)} have changed class "
+                f"(--max-lost-class {limits.max_lost_class:g})"
+            )
+        if (relabelled := self.classes.relabelled_share(self.moved)) > limits.max_relabelled:
+            found.append(
+                f"on unchanged photos, {relabelled:.0%} of the labelled pixels have changed class "
                 f"(--max-relabelled {limits.max_relabelled:g})"
             )
         return found

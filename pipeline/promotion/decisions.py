@@ -9,11 +9,16 @@ from scenelab.models.stored import Document
 from scenelab.pipeline.promotion.drift import Drift
 from scenelab.pipeline.promotion.rule import Rule, Verdict
 from scenelab.pipeline.store.buckets import Location
+from scenelab.pipeline.store.digests import digest
 from scenelab.pipeline.tracker.registry import Registry
+
+MOVES = "promoted", "rolled back", "restored"
+"""The outcomes that move the alias."""
 
 
 class Decision(Document):
     KIND = "decision"
+    FIX = "put back a copy of it, or delete it, which leaves a gap in the model's history."
     format_version: int = 2
     time: datetime = Field(default_factory=lambda: datetime.now(UTC))
     outcome: Literal["promoted", "rejected", "held", "rolled back", "restored"]
@@ -32,6 +37,11 @@ class Decision(Document):
     """Of a hold, the command with which a person lets the data or the challenger through."""
     pending: bool = False
     """The alias is about to move. If the process is killed now, the alias itself says whether it did."""
+
+
+def challenger_name(model: str, inputs: str, rival: str | None) -> str:
+    """`rival` is the MLflow run of the champion that it starts from, if it does."""
+    return f"{model}-{digest([inputs, rival])[:8]}"
 
 
 def decisions_in(folder: Location) -> list[Decision]:
@@ -77,6 +87,8 @@ class Decisions:
     def carry_out(self, decision: Decision) -> None:
         """Records it, and moves the alias for a promotion."""
         path = self.registry.folder / f"{decision.time:%Y%m%d-%H%M%S-%f}.json"
+        if decision.outcome in MOVES:
+            self.registry.note_decision(decision.time)
         if decision.outcome == "promoted" and decision.champion:
             decision.model_copy(update={"pending": True}).write(path)
             self.registry.promote(decision.champion)

@@ -1,12 +1,13 @@
 """Rebuilds a registered model in MLflow from the workspace's decisions and runs."""
 
 import logging
+from contextlib import suppress
 
 from scenelab.models.errors import InputError
-from scenelab.models.stored import write_whole
-from scenelab.pipeline.promotion.decisions import Decision, Decisions, champions, decisions_in
+from scenelab.pipeline.promotion.decisions import MOVES, Decision, Decisions, champions, decisions_in
+from scenelab.pipeline.tracker.model_copies import is_sound_model
+from scenelab.pipeline.tracker.model_lookup import find_model
 from scenelab.pipeline.tracker.registry import Registry
-from scenelab.pipeline.tracker.runs import Tracker
 from scenelab.pipeline.training.run_folder import RunFolder, RunRecord
 
 log = logging.getLogger(__name__)
@@ -18,13 +19,12 @@ class LostChampionError(InputError):
 
 def restore_if_lost(registry: Registry) -> Decision | None:
     """It needs `Registry.moving`. Versions keep their numbers, unless MLflow has given one away."""
-    history, under_way = decisions_in(registry.folder), registry.folder / "notes/restoring"
+    history = decisions_in(registry.folder)
     champion = next((decision.champion for decision in reversed(history) if decision.champion), None)
     made, known, present = champions(history), registry.runs(), registry.champion()
     runs = {version: str(decision.run) for version, decision in made.items()}
-    if champion is None or (
-        present and not under_way.exists() and _is_current(registry, runs.get(champion), known)
-    ):
+    last = next((decision for decision in reversed(history) if decision.outcome in MOVES), None)
+    if champion is None or last is None or (present and _has_heard_of(registry, last, known)):
         return None
     if present and known[present] not in runs.values():
         raise LostChampionError(
@@ -40,7 +40,6 @@ def restore_if_lost(registry: Registry) -> Decision | None:
             "put back a copy of MLflow's database or of the run.",
         )
     log.warning("MLflow has lost the champion of %s. Rebuilding it from the workspace", registry.name)
-    write_whole(under_way, b"")
     numbers = {
         version: registry.register(run, made[version].reason, version) for version, run in kept.items()
     }
@@ -57,13 +56,37 @@ def restore_if_lost(registry: Registry) -> Decision | None:
         run=kept[champion],
     )
     Decisions(registry).carry_out(decision)
-    under_way.unlink()
     return decision
 
 
-def _is_current(registry: Registry, run: str | None, known: dict[int, str | None]) -> bool:
-    """Whether MLflow has heard of the workspace's champion. If so, people may have moved the alias since."""
-    if run is None or run in known.values():
-        return True
-    path = RunFolder(registry.workspace.run(run)).record
-    return path.exists() and Tracker.open(registry.workspace, RunRecord.read(path).mlflow_run_id) is not None
+def mend_if_damaged(registry: Registry) -> Decision | None:
+    """If MLflow cannot give the champion's files, its run is registered anew. It needs `Registry.moving`."""
+    if (version := registry.champion()) is None:
+        return None
+    with suppress(InputError):
+        if is_sound_model(find_model(registry.workspace, registry.uri(version))):
+            return None
+    run = (known := registry.runs())[version]
+    if not (run and is_sound_model((folder := RunFolder(registry.workspace.run(run))).model)):
+        raise LostChampionError(
+            registry.name,
+            f"the files of its champion, version {version}, are missing or damaged, and so are its run's.",
+            "put back a copy of MLflow's artifacts or of the run.",
+        )
+    RunRecord.read(folder.record).model_copy(update={"logged_model": None}).write(folder.record)
+    reason = f"the files of version {version} were missing or damaged, so its run is registered anew."
+    log.warning("%s: %s", registry.name, reason)
+    number = registry.register(run, reason, at_least=max(known) + 1)
+    if replaced := registry.replaced(version):
+        registry.note_replaced(number, replaced)
+    registry.point_at(number)
+    decision = Decision(outcome="restored", reason=reason, champion=number, previous=version, run=run)
+    Decisions(registry).carry_out(decision)
+    return decision
+
+
+def _has_heard_of(registry: Registry, decision: Decision, known: dict[int, str | None]) -> bool:
+    """If so, MLflow's champion stands, as people may have moved the alias there since."""
+    if decision.format_version == 1:  # which left no note in MLflow
+        return decision.champion in known
+    return registry.knows_of(decision.time)

@@ -30,8 +30,8 @@ class Limits(Settings):
 
     max_lost_images: float = Field(0.2, ge=0, le=1)
     """The share of a split's images that may be gone."""
-    max_lost_class: float = Field(0.8, ge=0, le=1)
-    """The share of a class's training pixels that may be gone."""
+    max_lost_class: float = Field(0.5, ge=0, le=1)
+    """The share of a class's pixels that may be gone from training, or have changed class."""
     max_relabelled: float = Field(0.1, ge=0, le=1)
     """The share of labelled pixels that may have changed class, on unchanged photos."""
     quiet_minutes: float = Field(0, ge=0)

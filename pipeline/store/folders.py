@@ -1,5 +1,6 @@
 """What differs between a folder and a bucket: opening, listing, copying and removing."""
 
+import os
 import shutil
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -46,6 +47,20 @@ class StoredFile(NamedTuple):
     """Below the folder that was listed."""
     size: int
     time: float
+
+
+def own_files(folder: Location) -> list[StoredFile]:
+    """As `files_below`, for a removal: a link is a file, and what it points to is none of them."""
+    if isinstance(folder, BucketPath):
+        return files_below(folder)
+    if folder.is_symlink():
+        return [StoredFile(folder, (folder.name,), 0, folder.lstat().st_mtime)]
+    paths = sorted(Path(top, name) for top, _, names in os.walk(folder) for name in names)
+    facts = {}
+    for path in paths:
+        with suppress(FileNotFoundError):  # a running job has replaced it
+            facts[path] = path.lstat()
+    return [StoredFile(p, p.relative_to(folder).parts, own.st_size, own.st_mtime) for p, own in facts.items()]
 
 
 def files_below(folder: Location) -> list[StoredFile]:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sqlite3
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,6 +29,7 @@ SETTINGS = {
     "MLFLOW_LOGGING_LEVEL": "WARNING",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
 }
+DAMAGED_DATABASE_FIX = "move it away, and run `scenelab restore` for each registered model."
 _DEFAULT_STORE = threading.RLock()
 
 
@@ -66,9 +68,9 @@ def outage_errors() -> tuple[type[Exception], ...]:
     """What a server's or a database's absence raises."""
     apply_settings()
     from mlflow.exceptions import MlflowException
-    from sqlalchemy.exc import OperationalError
+    from sqlalchemy.exc import DatabaseError
 
-    return MlflowException, OperationalError, OSError
+    return MlflowException, DatabaseError, sqlite3.DatabaseError, OSError
 
 
 @contextmanager
@@ -107,6 +109,12 @@ def unreachable(workspace: Workspace, error: Exception) -> ExplainedError:
     subject = f"MLflow at {without_secrets(tracking_uri(workspace))}"
     if refused := refusal(error):
         return ExplainedError(subject, *refused)
+    if any(words in str(error) for words in ("disk image is malformed", "file is not a database")):
+        return ExplainedError(subject, "its database is damaged.", DAMAGED_DATABASE_FIX)
+    if any(words in str(error) for words in ("database or disk is full", "disk I/O error")):
+        return ExplainedError(
+            subject, "its disk is full or fails.", "make room there, and repeat the command."
+        )
     is_silent = "API request to" in str(error) and "failed with error code" not in str(error)
     reason = "it does not answer" if is_silent else str(error).strip().partition("\n")[0]
     return ExplainedError(

@@ -47,13 +47,19 @@ def find_model(workspace: Workspace, reference: str | Path) -> Path:
 
 
 def _local_copy(workspace: Workspace, model: BucketPath) -> Path:
-    """Kept for as long as its card is the same."""
+    """Kept for as long as its card is the same, and its weights are sound."""
+    from scenelab.models.tensor_files import is_sound
+
     card = (model / CARD_FILE).read_bytes()
     if model.parent.parent == workspace.store / "runs":
         copy = workspace.root / "runs" / model.parent.name / "model"
     else:
         copy = workspace.root / "downloads" / hashlib.sha256(card).hexdigest()[:12] / name_from(model.name)
-    if not (copy / CARD_FILE).exists() or (copy / CARD_FILE).read_bytes() != card:
+    if (
+        not (copy / CARD_FILE).exists()
+        or (copy / CARD_FILE).read_bytes() != card
+        or not is_sound(copy / WEIGHTS_FILE)
+    ):
         for name in (WEIGHTS_FILE, *[PROVENANCE_FILE] * (model / PROVENANCE_FILE).exists()):
             write_whole(copy / name, (model / name).read_bytes())
         write_whole(copy / CARD_FILE, card)

@@ -2,6 +2,7 @@
 
 import os
 from contextlib import AbstractContextManager
+from datetime import datetime
 from functools import partial
 from typing import Any
 
@@ -17,6 +18,8 @@ from scenelab.pipeline.workspace import Workspace, checked_model_name
 ALIAS = "champion"
 REPLACED_TAG = "scenelab.replaced"
 RUN_TAG = "scenelab.run"
+MODEL_TAG = "scenelab.model"
+DECIDED_TAG = "scenelab.decided"
 
 
 class Registry:
@@ -53,7 +56,7 @@ class Registry:
         """Of a finished run. If this store has lost it, it is made again."""
         folder = RunFolder(self.workspace.run(run))
         record = RunRecord.read(folder.record)
-        before, tracker = record.mlflow_run_id, open_run(self.workspace, folder, record, None)
+        before, tracker = record.mlflow_run_id, open_run(self.workspace, folder, record, record.tags)
         if tracker.run_id != before:
             tracker.log_settings(record)
             tracker.log_epochs(record.history)
@@ -99,6 +102,18 @@ class Registry:
         if (before := self.champion()) not in (None, version):
             self.note_replaced(version, before)
         self.point_at(version)
+
+    def note_decision(self, time: datetime) -> None:
+        self.client.set_registered_model_tag(self.name, DECIDED_TAG, time.isoformat())
+
+    def knows_of(self, time: datetime) -> bool:
+        """Whether the decision of that time has reached this store. An older copy of it has not."""
+        noted = (model := self._model()) and model.tags.get(DECIDED_TAG)
+        return bool(noted) and datetime.fromisoformat(noted) >= time
+
+    def replaced(self, version: int) -> int | None:
+        """The champion before it."""
+        return int(self.client.get_model_version(self.name, str(version)).tags.get(REPLACED_TAG, 0)) or None
 
     def note_replaced(self, version: int, before: int | None) -> None:
         self.client.set_model_version_tag(self.name, str(version), REPLACED_TAG, str(before))

@@ -21,6 +21,8 @@ def build_optimizer(network: LabelingNetwork, config: TrainConfig) -> torch.opti
     # Pretrained weights were learned with another optimiser, and keep AdamW.
     own = set(network.parameters()) - set(network.backbone.body().parameters()) - undecayed
     own -= set(network.crf.parameters() if network.crf else ())
+    if network.details and network.config.detail_backbone != "plain":
+        own -= set(network.details.parameters())
     groups: dict[tuple[float, float, bool], list[nn.Parameter]] = {}
     for parameter in network.parameters():
         if parameter.requires_grad:

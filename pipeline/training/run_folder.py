@@ -40,6 +40,8 @@ class RunRecord(Document):
     """For the `auto` keys, made when the run first started. None in the oldest runs."""
     code: str | None = None
     """The version of the code that started it. None in release 2ed16f9 and before."""
+    tags: dict[str, str] = Field(default_factory=dict)
+    """Of its MLflow run, from the study or the retraining that made it."""
 
     def settled_recipe(self) -> Recipe:
         chosen = {key: choice.value for key, choice in (self.choices or {}).items()}

@@ -44,7 +44,9 @@ def retrain(
         Option(min=0, metavar="N", help="Hold if fewer images of the contest show a class of the champion."),
     ] = 3,
     max_lost_images: Annotated[float, _share("Hold if more of a split's images are gone.")] = 0.2,
-    max_lost_class: Annotated[float, _share("Hold if more of a class's training pixels are gone.")] = 0.8,
+    max_lost_class: Annotated[
+        float, _share("Hold if more of a class's pixels are gone or relabelled.")
+    ] = 0.5,
     max_relabelled: Annotated[
         float, _share("Hold if more pixels of unchanged photos have changed class.")
     ] = 0.1,

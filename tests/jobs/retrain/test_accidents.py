@@ -10,6 +10,7 @@ from scenes import CLASSES, relabel
 
 from scenelab import api
 from scenelab.pipeline.promotion.provenance import Provenance
+from scenelab.pipeline.training.run_folder import RunRecord
 
 RUINOUS = {"train.lr": 1e-9, "train.seed": 3}
 
@@ -129,3 +130,31 @@ def test_a_changed_rule_decides_again_without_training_and_the_page_tells_all(te
     page = (team.root / "retraining/streets/history.html").read_text()
     assert [page.count(text) for text in ("margin of 99", "<b>promoted</b>", "gained most")] == [1, 2, 1]
     assert ("&amp; &lt;b&gt;" in page, "& <b>" in page) == (True, False)
+
+
+def test_an_old_copy_of_the_database_does_not_bring_back_an_old_champion(team, tmp_path):
+    better, backup = team.retrain(margin=0.99), (team.root / "mlflow.db").read_bytes()
+    api.promote(better.run, "streets", **team.place)
+    team.place["workspace"] = moved = shutil.copytree(team.root, tmp_path / "moved")
+    (moved / "mlflow.db").write_bytes(backup)
+    restored = api.restore("streets", **team.place)
+    assert (restored.outcome, restored.champion, restored.run) == ("restored", 2, better.run)
+
+
+def test_a_champion_whose_files_mlflow_has_lost_is_registered_anew_and_meets_its_challenger(team):
+    strict = team.retrain(margin=0.99)
+    shutil.rmtree(team.root / "mlflow-artifacts/models" / logged_model(team))
+    result = team.retrain()
+    assert (result.outcome, result.champion, result.run) == ("promoted", 3, strict.run)
+
+
+def logged_model(team):
+    return RunRecord.read(team.root / "runs" / team.first.run / "run.json").logged_model.removeprefix(
+        "models:/"
+    )
+
+
+def test_a_damaged_database_is_explained(team):
+    (team.root / "mlflow.db").write_bytes((team.root / "mlflow.db").read_bytes()[:9000])
+    with pytest.raises(api.ExplainedError, match="its database is damaged"):
+        team.retrain()

@@ -34,7 +34,7 @@ def life(workspace, tmp_path_factory):
         return retrain(workspace, source, "streets", RECIPE, accept_data=True)
 
     write_scenes(source, {"val": 10, "test": 2})
-    first, same = once(8, [0, 0, 2]), once(8, [0, 0, 2])  # nobody has labelled trees yet
+    first, same = once(1, [0, 1, 2]), once(1, [0, 1, 2])
     ruined, helped = once(8, [2, 0, 1]), once(24, [0, 1, 2])
     return SimpleNamespace(source=source, first=first, same=same, ruined=ruined, helped=helped)
 
@@ -58,7 +58,8 @@ def test_the_reason_and_the_drift_are_recorded_either_way(workspace, life):
     run = registry.client.get_run(load_model(life.ruined.run, workspace.root).card.mlflow_run_id)
     assert "does not exceed the margin" in run.data.tags["scenelab.reason"]
     trees = life.helped.drift.classes[1]
-    assert (trees.before.pixels, trees.after.pixels > 0, life.helped.drift.distance > 0.05) == (0, True, True)
+    assert trees.after.pixels > 9 * trees.before.pixels > 0
+    assert life.helped.drift.distance > 0.01
 
 
 def test_a_rollback_holds_until_the_data_changes(workspace, life):

@@ -11,6 +11,7 @@ from scenelab.jobs.cron import CommandError
 from scenelab.jobs.retrain import webhook
 from scenelab.jobs.retrain.attempts import Attempt, now
 from scenelab.jobs.retrain.schedule import SCHEDULE_FILE, Appointment, Schedule
+from scenelab.pipeline.store.users import in_use
 
 SECRET = "T0000-the-secret-part"
 
@@ -98,5 +99,11 @@ def test_status_notices_a_schedule_that_has_died(team, due_in, running_for, max_
     if running_for:
         attempt = Attempt(model="streets", started=now() - timedelta(hours=running_for))
         attempt.write(attempt.path(folder))
-    status = api.status("streets", max_days=max_days, **team.place)
+    with in_use(folder):
+        status = api.status("streets", max_days=max_days, **team.place)
     assert (status.state, status.outcome, bool(status.next_run)) == (state, "promoted", not running_for)
+
+
+def test_a_retraining_that_was_killed_has_failed(team):
+    (attempt := Attempt(model="streets")).write(attempt.path(team.root / "retraining/streets"))
+    assert api.status("streets", **team.place).exit_status == 1

@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import pytest
@@ -100,3 +101,20 @@ def test_a_bucket_is_tidied_too_and_a_named_run_keeps_its_data_and_its_features(
     assert {part.kind for part in api.gc(keep=0, **place).removed} == {"data version", "features"}
     assert {part.kind for part in api.du(**place).contents} == {"data set", "features"}
     assert api.verify(**place).damaged == []
+
+
+def test_a_persons_own_runs_links_and_files_are_left_alone(team):
+    champion, dated = team.root / "runs" / team.first.run, "streets-20200101"
+    api.train("photos", dated, recipe="demo", settings={"train.epochs": 1}, **team.place)
+    (shutil.copytree(champion, team.root / "runs/backup") / "photos").symlink_to(team.source)
+    (team.root / "runs/best").symlink_to(champion)
+    (team.root / "logs").mkdir()
+    for name in ("runs/notes.txt", "logs/audit.log", "logs/20200101-000000-train-1.log"):
+        (team.root / name).write_text("old")
+    for path in team.root.rglob("*"):
+        os.utime(path, (0, 0))
+    assert [(part.kind, part.bytes) for part in api.gc(keep=0, **team.place).removed] == [("logs", 3)]
+    for name in ("backup", "best"):
+        api.rm(name, **team.place)
+    assert team.runs() == {team.first.run, dated, "notes.txt"}
+    assert (team.retrain(1).outcome, api.verify(**team.place).damaged) == ("unchanged", [])

@@ -141,10 +141,7 @@ def test_an_archive_that_grows_too_much_is_refused(monkeypatch):
         read("set")
 
 
-def test_a_folder_of_the_users_that_is_called_demo_is_never_replaced_in_silence(
-    tmp_path, monkeypatch, caplog
-):
-    monkeypatch.chdir(tmp_path)
+def test_a_folder_of_the_users_that_is_called_demo_is_never_replaced_in_silence(tmp_path, caplog):
     (tmp_path / "demo").mkdir()
     (tmp_path / "workspace/downloads/demo").mkdir(parents=True)
     with open_source(Workspace.at(), "demo") as opened:

@@ -1,7 +1,14 @@
+import base64
+
 import numpy as np
 import pytest
 
+from scenelab.pipeline.data.pictures import encode_labels
 from scenelab.pipeline.promotion.common_classes import CommonClasses
+from scenelab.pipeline.promotion.data_checks import Change
+from scenelab.pipeline.promotion.photos import Photo
+from scenelab.pipeline.promotion.provenance import Snapshot
+from scenelab.pipeline.promotion.rule import Limits
 
 OLD = ["sky", "car", "bus"]
 
@@ -42,3 +49,24 @@ def test_a_merge_is_no_relabelling_but_a_swap_or_an_erasure_is():
     assert classes.relabelled_share(moved) == pytest.approx(0.3)
     classes, moved = between(OLD, {("car", "bus"): 5, ("bus", "car"): 5, (None, "sky"): 90})
     assert (classes.changes(), classes.relabelled_share(moved)) == ([], 1)
+
+
+def change(before, now, pixels_before):
+    """Of one photo whose labels are these rows."""
+    old, new = (base64.b64encode(encode_labels(np.array([labels]), 3)).decode() for labels in (before, now))
+    return Change.between(
+        Snapshot(reference="a", pixels=dict(zip(OLD, pixels_before, strict=True)), sketches={"photo": old}),
+        Snapshot(reference="b", pixels=dict.fromkeys(OLD, 9)),
+        [Photo("photo", "", None, [], new)],
+    )
+
+
+def test_a_class_that_the_champion_lists_but_never_learned_is_not_common():
+    assert change([0, 1, -1], [0, 1, 2], [9, 9, 0]).classes.changes() == ["'bus' is new"]
+    assert change([0, 1, 1], [0, 1, 2], [9, 9, 0]).classes.changes() == ["'car' became 'car', 'bus'"]
+
+
+def test_two_small_classes_that_are_swapped_are_objected_to():
+    sky = [0] * 999
+    (objection,) = change(sky + [1, 2] * 10, sky + [2, 1] * 10, [9, 9, 9]).objections(Limits())
+    assert "most pixels of 'car', 'bus' have changed class" in objection
