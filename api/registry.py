@@ -36,7 +36,7 @@ def retrain(
     recipe: str | Path | Recipe | None = None,
     settings: Settings = (),
     metric: Metric = "mean_iou",
-    margin: float = 0.002,
+    margin: float | None = None,
     max_class_drop: float = 0.05,
     min_class_images: int = 3,
     max_lost_images: float = 0.2,
@@ -59,6 +59,7 @@ def retrain(
     """Trains a challenger if the data or the recipe has changed, and promotes it if it is better.
 
     It must gain more than `margin` in `metric` with 95% confidence, and no class may lose `max_class_drop`.
+    By default the margin is 5% of the champion's error, and at least 0.002.
     The best version of the registered `model` is then `models:/MODEL@champion`.
 
     The outcome is `held` if the data has changed past one of the limits, unless you `accept_data`, or if

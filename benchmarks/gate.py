@@ -56,7 +56,7 @@ def main() -> None:
     for name in ("dataset", "split", "weak"):
         parser.add_argument(name)
     parser.add_argument("runs", nargs="+")
-    parser.add_argument("--margin", type=float, default=Rule().margin)
+    parser.add_argument("--margin", type=float)
     parser.add_argument("--max-class-drop", type=float, default=Rule().max_class_drop)
     asked, workspace = parser.parse_args(), Workspace.at()
     dataset, rule = (

@@ -116,6 +116,8 @@ class Drill:
     def fail(self, fault: str, stage: str, draw: float) -> Ended:
         before = self.progress()
         ended = self.run(*COMMAND, prepare=partial(arm, fault, stage, draw, self.ray))
+        is_due = stage != "promotion" and fault != "full" and not self.ray
+        assert ended.status or not is_due, "the signal was lost"
         (self.folder / "filler").unlink(missing_ok=True)
         wait_until(lambda: not descendants(psutil.Process().pid, "ray::RayTrainWorker"), 60)
         if ended.status and fault in MESSAGES:

@@ -4,6 +4,7 @@ import logging
 import os
 import signal
 import sys
+import threading
 import time
 import traceback
 from collections.abc import Iterator
@@ -54,6 +55,7 @@ def command(location: str | None, name: str) -> Iterator[tuple[Workspace, Termin
     logger.addHandler(terminal)
     logger.setLevel(logging.INFO)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a run is marked as stopped
+    sys.unraisablehook = _interrupt_again
     try:
         try:
             yield workspace, terminal
@@ -82,6 +84,14 @@ def command(location: str | None, name: str) -> Iterator[tuple[Workspace, Termin
             where = _published(workspace, log)
             terminal.err.print(f"Error: {type(error).__name__}: {reason}\nThe traceback is in {where}")
         raise typer.Exit(1) from None
+
+
+def _interrupt_again(ignored: "sys.UnraisableHookArgs") -> None:
+    """Python drops an interruption that falls into a finaliser, and the command would go on."""
+    if ignored.exc_type is KeyboardInterrupt:
+        threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGTERM]).start()
+    else:
+        sys.__unraisablehook__(ignored)
 
 
 def _log_traceback() -> None:

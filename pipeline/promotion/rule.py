@@ -1,10 +1,10 @@
 """The rule by which a challenger wins. Needs no Ray."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
 from scenelab.models.config import Settings
 from scenelab.models.errors import InputError
@@ -19,10 +19,19 @@ class Rule(Settings):
     metric: Metric = "mean_iou"
     margin: float = Field(0.002, ge=0, lt=1)
     """The gain that must be exceeded with 95% confidence."""
+    error_share: float = Field(0.05, ge=0, lt=1)
+    """The margin is at least this share of the champion's error, as the luck of a seed grows with that."""
     max_class_drop: float = Field(0.05, ge=0, le=1)
     """In IoU if the metric is mean IoU, and else in accuracy."""
     min_class_images: int = Field(3, ge=0)
     """The contest's images that must show each class of the champion, or that class is not guarded."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_given_margin_stands(cls, values: dict[str, Any]) -> dict[str, Any]:
+        if values.get("margin") is None:
+            return {key: value for key, value in values.items() if key != "margin"}
+        return {"error_share": 0} | values
 
 
 class Limits(Settings):
@@ -75,17 +84,15 @@ def judge(
     gain = paired_difference([challenger], [champion], rule.metric, confidence=0.9)  # 5% lies below `low`
     changes = challenger.by_class(rule.metric) - champion.by_class(rule.metric)
     worst, before = int(np.nanargmin(changes)), float(champion.score(rule.metric))
-    faults = []
-    if gain.low <= rule.margin:
-        faults.append(f"that does not exceed the margin of {100 * rule.margin:g}")
+    faults, margin = [], max(rule.margin, round(rule.error_share * (1 - before), 3))
+    if gain.low <= margin:
+        faults.append(f"that does not exceed the margin of {100 * margin:g}")
     if -changes[worst] > rule.max_class_drop:
         faults.append(
             f"{classes[worst]!r} falls by {-100 * changes[worst]:.1f} points, "
             f"where {100 * rule.max_class_drop:g} are allowed"
         )
-    ending = (
-        "; ".join(faults) or f"that exceeds the margin of {100 * rule.margin:g}, and no class falls too far"
-    )
+    ending = "; ".join(faults) or f"that exceeds the margin of {100 * margin:g}, and no class falls too far"
     shown = np.count_nonzero(challenger.truth, axis=0)
     if unguarded := [classes[index] for index in guarded if shown[index] < rule.min_class_images]:
         ending += (

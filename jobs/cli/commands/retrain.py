@@ -34,8 +34,14 @@ def retrain(
         Option(help="What the challenger must win in."),
     ] = "mean_iou",
     margin: Annotated[
-        float, Option(min=0, max=0.999, metavar="FRACTION", help="The gain to exceed with 95% confidence.")
-    ] = 0.002,
+        float | None,
+        Option(
+            min=0,
+            max=0.999,
+            metavar="FRACTION",
+            help="The gain to exceed with 95% confidence. Default: 5% of the champion's error.",
+        ),
+    ] = None,
     max_class_drop: Annotated[
         float, Option(min=0, max=1, metavar="FRACTION", help="The most that any class may lose.")
     ] = 0.05,

@@ -106,3 +106,20 @@ def test_ui_serves_the_workspaces_runs_until_it_is_stopped(workspace, trained, p
         finally:
             server.send_signal(signal.SIGINT)
     assert server.returncode == 0
+
+
+def test_an_interruption_that_falls_into_a_finaliser_still_stops_the_command(tmp_path):
+    script = """
+import signal, time
+from scenelab.jobs.cli.output import command
+
+class Garbage:
+    def __del__(self):
+        signal.raise_signal(signal.SIGTERM)
+
+with command(None, "test"):
+    Garbage()
+    time.sleep(60)
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stderr.startswith("Interrupted.")) == (1, True)

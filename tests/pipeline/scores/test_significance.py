@@ -75,3 +75,12 @@ def test_a_challenger_must_win_by_the_margin_and_lose_no_class(challenger, margi
         counts(challenger), counts([0.6] * 3), CLASSES, Rule(metric="class_accuracy", margin=margin)
     )
     assert (verdict.outcome, reason in verdict.reason) == (outcome, True)
+
+
+@pytest.mark.parametrize(("champion", "margin"), [(0.5, "2.5"), (0.9, "0.5"), (0.99, "0.2")])
+def test_the_margin_follows_the_champions_error_unless_it_is_given(champion, margin):
+    same = Counts(*(np.full((4, 3), pixels) for pixels in (100 * champion, 100, 100)))
+    for given, expected in ((None, margin), (0.001, "0.1")):
+        rule = Rule(metric="class_accuracy", margin=given)
+        assert f"margin of {expected}." in judge(same, same, CLASSES, rule).reason
+        assert Rule.model_validate(rule.model_dump()) == rule
