@@ -12,7 +12,7 @@ install: $(INSTALLED)
 
 # Two processes of one thread each. They start many more, which cached bytecode makes quicker.
 test: $(INSTALLED)
-	OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive PYTHONDONTWRITEBYTECODE= \
+	OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive PYTHONDONTWRITEBYTECODE= PYTHONPATH='$(CURDIR)/tests/start_up' \
 		$(BIN)/pytest --numprocesses 2 --dist loadgroup -m 'not slow'
 
 drills: $(INSTALLED)

@@ -1,5 +1,7 @@
 """The command line. A new command is a file in `commands/` and an entry in `COMMANDS`."""
 
+import atexit
+import gc as garbage
 from collections.abc import Callable
 from typing import Annotated
 
@@ -86,4 +88,7 @@ def _options(
 
 
 def main() -> None:
+    # Python would search the many objects of the imports for garbage, again and again, and once more at exit.
+    garbage.set_threshold(10_000)
+    atexit.register(garbage.freeze)
     app(prog_name="scenelab")

@@ -95,8 +95,9 @@ class Challenge:
         classes, drift = CommonClasses.same(dataset.manifest.classes), None
         hold = partial(held, self.registry, self.version, dataset=dataset.reference)
         if champion:
-            log.info("%s", (drift := Drift.between(champion.model.card.statistics, statistics)).summary())
             classes, objections = self._check_data(champion, statistics, limits, accept_data)
+            drift = Drift.between(champion.model.card.statistics, statistics, classes.renamed())
+            log.info("%s", drift.summary())
             if not classes:
                 reason = (
                     "none of the champion's classes is recognised in this data, so no contest is possible."

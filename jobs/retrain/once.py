@@ -68,7 +68,12 @@ def retrain(
                 workspace, source, name, *reading, keep_download=True, engine=engine, quiet_since=quiet_since
             )
         except StillArrivingError as error:
-            return held(registry, version, f"{error.subject}: {error.cause}", AFTER_THE_UPLOAD)
+            return held(
+                registry,
+                version,
+                f"the source is not quiet: {error.subject}: {error.cause}",
+                AFTER_THE_UPLOAD,
+            )
         dataset = Dataset.open(workspace, f"{name}@{ingested.version}")
         fit = partial(
             train, workers=workers, on_step=on_step, tags={MODEL_TAG: model}, on_embedded=on_embedded

@@ -78,6 +78,11 @@ class CommonClasses:
     def names(self) -> list[str]:
         return [" + ".join(self.members(common)[1]) for common in range(len(self))]
 
+    def renamed(self) -> dict[str, str]:
+        """The new name of each old class that is still one class."""
+        pairs = map(self.members, range(len(self)))
+        return {old[0]: new[0] for old, new in pairs if len(old) == len(new) == 1}
+
     def relabelled_share(self, moved: np.ndarray) -> float:
         """Of the pixels that had a label, those that now have another common class, or none."""
         stays = np.equal.outer(self.of_old, self.of_new)

@@ -41,7 +41,8 @@ class Change:
     def objections(self, limits: Limits) -> list[str]:
         """Each names the limit that it exceeds."""
         found = [
-            f"{split} has {now:,} images, and had {before:,} (--max-lost-images {limits.max_lost_images:g})"
+            f"the split {split} has {now:,} images, and had {before:,} "
+            f"(--max-lost-images {limits.max_lost_images:g})"
             for split, now in self.now.images.items()
             if now < (1 - limits.max_lost_images) * (before := self.before.images.get(split, 0))
         ]

@@ -1,5 +1,7 @@
 """How the training data has changed since the champion was trained."""
 
+from collections.abc import Mapping
+
 from pydantic import BaseModel
 
 from scenelab.models.class_weights import ClassStatistic, ClassStatistics
@@ -20,8 +22,11 @@ class Drift(BaseModel):
     classes: list[ClassDrift]
 
     @classmethod
-    def between(cls, before: ClassStatistics, after: ClassStatistics) -> "Drift":
-        old, new = ({entry.name: entry for entry in side.classes} for side in (before, after))
+    def between(
+        cls, before: ClassStatistics, after: ClassStatistics, renamed: Mapping[str, str] | None = None
+    ) -> "Drift":
+        old = {(renamed or {}).get(entry.name, entry.name): entry for entry in before.classes}
+        new = {entry.name: entry for entry in after.classes}
         classes = [ClassDrift(name=name, before=old.get(name), after=new.get(name)) for name in new | old]
         moved = (
             abs((c.after.frequency if c.after else 0) - (c.before.frequency if c.before else 0))

@@ -103,9 +103,11 @@ def history_chart(
             {number: 100 * scores[name] for number, scores in side.items() if name in scores}
             for side in (champions, challengers)
         )
+        floor = max(0, min(kept.values()) - 5)
+        dots = np.maximum(list(tried.values()), floor)
+        axes.plot(list(tried), dots, ".", color=RARE, markersize=4, clip_on=False)
         axes.step(list(kept), list(kept.values()), where="post", color=FREQUENT)
-        axes.plot(list(tried), list(tried.values()), ".", color=RARE, markersize=5)
-        axes.set(xlim=(min(champions) - 0.5, max(champions) + 0.5))
+        axes.set(xlim=(min(champions) - 0.5, max(champions) + 0.5), ylim=(floor, None))
         axes.set_title(short(name), fontsize=10, parse_math=False)
         axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
         axes.tick_params(labelsize=8)

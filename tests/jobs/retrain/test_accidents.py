@@ -20,7 +20,7 @@ def test_a_renamed_class_is_recognised_and_is_no_gain(team):
     result = team.retrain(1, RUINOUS)
     assert (result.outcome, result.champion) == ("rejected", 1)
     assert result.verdict.champion == pytest.approx(team.first.verdict.challenger)
-    assert "'=road' became 'street'" in result.reason
+    assert ("'=road' became 'street'" in result.reason, result.drift.distance) == (True, 0)
 
 
 def test_a_class_that_validation_has_lost_is_guarded_by_the_champions_own_images_or_else_held(team):
