@@ -54,6 +54,10 @@ def lose_the_sun(folder: Path) -> None:
     relabel(folder / "source", [255 if index == SUN else index for index in range(len(CLASSES))])
 
 
+def damage_a_shard(folder: Path) -> None:
+    flip_a_bit(Dataset.open(Workspace.at(folder / "workspace"), "source").images(["val"]).paths[0])
+
+
 ACCIDENTS: dict[int, tuple[str, Callable[[Path], object]]] = {
     8: ("a class is renamed", lambda folder: None),
     14: ("half of the photos are missing", half_upload),
@@ -62,7 +66,7 @@ ACCIDENTS: dict[int, tuple[str, Callable[[Path], object]]] = {
     29: ("the data versions are deleted", lambda folder: shutil.rmtree(folder / "workspace/datasets")),
     34: ("two classes are swapped", lambda folder: relabel(folder / "source", [1, 0])),
     39: ("mlflow.db is emptied", lambda folder: (folder / "workspace/mlflow.db").write_bytes(b"")),
-    44: ("a bit flips in each shard", lambda folder: list(map(flip_a_bit, folder.rglob("*.parquet")))),
+    44: ("a bit flips in a shard", damage_a_shard),
 }
 BAD_RECIPE_WEEKS, MARGIN_WEEK = (8, 19, 24, 39), 48
 

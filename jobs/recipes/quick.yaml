@@ -16,6 +16,7 @@ train:
   frozen_features: auto
   optimizer: muon
   lr: 0.004
+  weight_decay: 0.5  # without augmentation, the head would learn its images by heart
   detail_lr_scale: 1
   epochs: auto
   batch_size: auto

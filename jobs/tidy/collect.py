@@ -5,7 +5,15 @@ import time
 from contextlib import ExitStack
 
 from scenelab.jobs.tidy.needs import Needs, data_of, find_needs
-from scenelab.jobs.tidy.removals import Removal, RemovalResult, carry_out, of_run, of_versions, versions_of
+from scenelab.jobs.tidy.removals import (
+    Removal,
+    RemovalResult,
+    carry_out,
+    of_lost_stores,
+    of_run,
+    of_versions,
+    versions_of,
+)
 from scenelab.models.stored import PROVENANCE_FILE
 from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.promotion.decisions import decisions_in
@@ -45,13 +53,19 @@ def collect(
         for run in {*bulky, *stale} - set(gone):
             if RunFolder(workspace.run(run)).state() == "finished":
                 removals.append(Removal("checkpoints", run, _checkpoints(files[run])))
-        needed = _needed_data(workspace, needs, gone)
+        needed = _needed_data(workspace, needs, stale)
         for name in datasets:
             if (workspace.dataset(name) / "latest.json").exists():
                 old = [v for v in _old_versions(workspace, name, keep, since) if f"{name}@{v}" not in needed]
                 removals += of_versions(workspace, name, old, features)
         logs = _old_logs(workspace, min(since, time.time() - DAY * LOG_DAYS))
-        return carry_out(workspace, [*removals, Removal("logs", "", logs)], needs, dry_run, set(busy))
+        return carry_out(
+            workspace,
+            [*removals, *of_lost_stores(workspace, needs), Removal("logs", "", logs)],
+            needs,
+            dry_run,
+            set(busy),
+        )
 
 
 def _old_challengers(
@@ -89,9 +103,11 @@ def _checkpoints(files: list[StoredFile]) -> list[StoredFile]:
     return [file for file in files if file.parts[0] in ("checkpoints", "head-checkpoints")]
 
 
-def _needed_data(workspace: Workspace, needs: Needs, gone: list[str]) -> set[str]:
+def _needed_data(workspace: Workspace, needs: Needs, stale: list[str]) -> set[str]:
+    """Of the old challengers only a champion keeps its own, whose validation images may join a contest."""
+    dispensable = set(stale) - needs.reigning
     needed = set(needs.versions)
-    for run in needs.records.keys() - gone:
+    for run in needs.records.keys() - dispensable:
         tells_its_own = (RunFolder(workspace.run(run)).model / PROVENANCE_FILE).exists()
         needed.update(data_of(needs.records[run], with_ancestors=not tells_its_own))
     return needed
@@ -103,4 +119,8 @@ def _old_versions(workspace: Workspace, name: str, keep: int, since: float) -> l
         file.path.stem for file in files_below(workspace.dataset(name) / "versions") if file.time >= since
     }
     earlier = [version for version in versions_of(workspace, name) if version != latest]
-    return [version for version in earlier[keep:] if version not in recent]
+    weekly = {
+        d.dataset for model in workspace.names("retraining") for d in decisions_in(workspace.model(model))
+    }
+    kept = [version for version in earlier if f"{name}@{version}" not in weekly][:keep]
+    return [version for version in earlier if version not in (*kept, *recent)]

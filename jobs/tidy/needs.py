@@ -19,6 +19,8 @@ class Needs:
     registered: list[Registered]
     runs: dict[str, str] = field(default_factory=dict)
     """The reason why each is needed."""
+    reigning: set[str] = field(default_factory=set)
+    """The runs that are champions."""
     versions: dict[str, str] = field(default_factory=dict)
     """The same for data, by NAME@VERSION."""
 
@@ -74,6 +76,7 @@ def _add_reigns(needs: Needs, workspace: Workspace, model: str, rollbacks: int) 
             if version and (run := runs.get(version)):
                 reason = f"a rollback of {model} returns to it" if steps else f"it is the champion of {model}"
                 needs.runs.setdefault(run, reason)
+                needs.reigning.update([] if steps else [run])
             version = before.get(version)
 
 

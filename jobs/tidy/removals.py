@@ -6,15 +6,16 @@ from functools import partial
 
 from scenelab.jobs.tidy.needs import Needs
 from scenelab.jobs.tidy.usage import Part, parts_table
+from scenelab.models.stored import CARD_FILE
 from scenelab.pipeline.compute.task_pool import threaded_map
 from scenelab.pipeline.data.datasets import Dataset, Images
 from scenelab.pipeline.reports.result import Result
 from scenelab.pipeline.reports.tables import Table
 from scenelab.pipeline.store.buckets import Location
 from scenelab.pipeline.store.folders import StoredFile, files_below, own_files, remove_folder
-from scenelab.pipeline.tracker.connection import has_store, reachable
+from scenelab.pipeline.tracker.connection import has_own_store, has_store, reachable
 from scenelab.pipeline.tracker.moved_store import ARTIFACTS
-from scenelab.pipeline.tracker.removal import remove_model
+from scenelab.pipeline.tracker.removal import is_logged, remove_model
 from scenelab.pipeline.training.features import file_name
 from scenelab.pipeline.training.run_folder import RunRecord
 from scenelab.pipeline.workspace import Workspace
@@ -80,9 +81,21 @@ def of_run(workspace: Workspace, run: str, needs: Needs) -> Removal:
         model = record.logged_model and f"models/{record.logged_model.removeprefix('models:/')}"
         folders += [workspace.store / ARTIFACTS / own for own in (record.mlflow_run_id, model) if own]
     files = sorted(
-        (f for folder in folders for f in own_files(folder)), key=lambda f: f.path.name != "model.json"
+        (f for folder in folders for f in own_files(folder)), key=lambda f: f.path.name != CARD_FILE
     )
     return Removal("run", run, files, tuple(folders), record)
+
+
+def of_lost_stores(workspace: Workspace, needs: Needs) -> list[Removal]:
+    """Models that were logged to a database that has since been lost, and whose runs have been logged again."""
+    if not has_own_store(workspace):
+        return []
+    referred = {str(record.logged_model).removeprefix("models:/") for record in needs.records.values()}
+    cards = (workspace.root / ARTIFACTS).glob(f"models/*/artifacts/artifacts/model/{CARD_FILE}")
+    folders = [card.parents[3] for card in cards if card.parents[3].name not in referred]
+    with reachable(workspace):
+        lost = tuple(folder for folder in folders if not is_logged(workspace, folder.name))
+    return [Removal("MLflow", "lost models", [file for folder in lost for file in own_files(folder)], lost)]
 
 
 def versions_of(workspace: Workspace, name: str) -> list[str]:

@@ -48,6 +48,10 @@ def has_store(workspace: Workspace) -> bool:
     return bool(os.environ.get("MLFLOW_TRACKING_URI")) or (workspace.root / "mlflow.db").exists()
 
 
+def has_own_store(workspace: Workspace) -> bool:
+    return has_store(workspace) and not os.environ.get("MLFLOW_TRACKING_URI")
+
+
 def connect(workspace: Workspace) -> "MlflowClient":
     apply_settings()
     workspace.root.mkdir(parents=True, exist_ok=True)

@@ -52,6 +52,19 @@ def remove_model(workspace: Workspace, record: RunRecord, registered: list[Regis
         get_artifact_repository(run.artifact_uri).delete_artifacts()
 
 
+def is_logged(workspace: Workspace, model_id: str) -> bool:
+    client = connect(workspace)
+    from mlflow.exceptions import MlflowException
+
+    try:
+        client.get_logged_model(model_id)
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+            raise
+        return False
+    return True
+
+
 def _all(search: Callable[..., Any]) -> Iterator[Any]:
     yield from (page := search())
     while page.token:

@@ -34,12 +34,12 @@ def test_gc_keeps_the_champion_its_rollback_and_the_last_challenger(aged):
     assert done.removed == planned.removed
     assert before - api.du(**team.place).bytes == pytest.approx(done.bytes, rel=0.02)
     assert team.runs() == {results[n].run for n in (1, 2, 4)}
-    assert team.versions() == {result.dataset for result in results[1:]}
+    assert team.versions() == {results[n].dataset for n in (2, 4)}
     assert [entry.version for entry in api.inventory(**team.place).models] == [2, 3]
     assert (api.verify(**team.place).damaged, api.gc(**team.place).removed) == ([], [])
     assert api.rollback("streets", **team.place).champion == 2
     assert (
-        api.evaluate("models:/streets@champion", results[1].dataset, split="val", **team.place).images == 10
+        api.evaluate("models:/streets@champion", results[2].dataset, split="val", **team.place).images == 10
     )
 
 
@@ -49,6 +49,8 @@ def test_a_registry_is_rebuilt_with_gaps_where_gc_has_removed_versions(aged, tmp
     team.place["workspace"] = shutil.copytree(team.root, tmp_path / "moved", ignore=lambda *_: ["mlflow.db"])
     assert api.gc(keep=0, **team.place).removed == []
     assert api.restore("streets", **team.place).outcome == "restored"
+    assert [part.name for part in api.gc(keep=0, **team.place).removed] == ["lost models"]
+    assert api.load_model("models:/streets@champion", workspace=team.place["workspace"]).classes
     assert [(m.version, m.champion, m.run) for m in api.inventory(**team.place).models] == [
         (3, True, results[2].run)
     ]
