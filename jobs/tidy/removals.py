@@ -87,7 +87,7 @@ def of_run(workspace: Workspace, run: str, needs: Needs) -> Removal:
 
 
 def of_lost_stores(workspace: Workspace, needs: Needs) -> list[Removal]:
-    """Models that were logged to a database that has since been lost, and whose runs have been logged again."""
+    """Models that were logged to a database that has since been lost, and that no run refers to."""
     if not has_own_store(workspace):
         return []
     referred = {str(record.logged_model).removeprefix("models:/") for record in needs.records.values()}

@@ -91,7 +91,9 @@ class CommonClasses:
     def scattered(self, moved: np.ndarray, most: float) -> list[str]:
         """The old classes of whose pixels more than this share now have another common class, or none."""
         had, kept = moved[:-1].sum(1), (moved[:-1, :-1] * np.equal.outer(self.of_old, self.of_new)).sum(1)
-        return [self.old[n] for n in np.flatnonzero((had >= FEWEST_PIXELS) & (kept < (1 - most) * had))]
+        return [
+            self.old[n] for n in np.flatnonzero((had >= FEWEST_PIXELS) & (kept < (1 - most) * had)).tolist()
+        ]
 
     def changes(self) -> list[str]:
         """In words."""
