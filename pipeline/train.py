@@ -94,7 +94,7 @@ def train(
         torch.enable_grad(),
     ):
         record = stored_record(folder, recipe, dataset)
-        if record and record.history and folder.has_model() and _is_or_gets_sound(workspace, folder):
+        if record and record.history and _is_or_gets_sound(workspace, folder):
             log.info("The run %s has already finished", name)
             if record.unsent:
                 with TrainingLog(partial(begin_run, workspace, folder, record, dataset, tags)) as tracking:
@@ -159,7 +159,7 @@ def _is_or_gets_sound(workspace: Workspace, folder: RunFolder) -> bool:
         return True
     is_repaired = repair_from_mlflow(workspace, folder)
     remedy = "MLflow's copy has taken its place" if is_repaired else "It is trained again"
-    log.warning("The model of %s was damaged. %s", folder.path.name, remedy)
+    log.warning("The model of %s was missing or damaged. %s", folder.path.name, remedy)
     return is_repaired
 
 

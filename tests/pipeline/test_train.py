@@ -105,7 +105,7 @@ def test_a_finished_run_is_not_trained_again(workspace, dataset, trained):
     assert (trained.resumed_from_epoch, again) == (0, trained.model_copy(update={"resumed_from_epoch": 3}))
 
 
-def test_a_run_whose_model_is_missing_finishes_from_its_checkpoint(workspace, dataset, trained):
+def test_a_run_whose_model_is_missing_gets_it_back_from_mlflow(workspace, dataset, trained):
     before = weights(trained)
     shutil.rmtree(trained.model)
     again = train(workspace, dataset, load_recipe("demo", TINY), "first")
