@@ -33,10 +33,7 @@ bench: $(INSTALLED)
 
 # For a GPU host's own Python, with scenelab installed in it. Ray and MLflow need not be.
 bench-gpu:
-	$(PYTHON) -c 'import torch; torch.cuda.init()'
-	$(PYTHON) -m pytest --noconftest -W 'error:The GPU kernel' \
-		tests/models/kernels/test_cuda.py tests/models/test_scan.py tests/pipeline/training/test_learner.py
-	$(PYTHON) benchmarks/gpu.py
+	$(PYTHON) benchmarks/gpu_trial.py $(TRIAL)
 
 # The links in .venv/src show mypy and editors the four folders under their installed name.
 $(INSTALLED): pyproject.toml constraints.txt

@@ -19,7 +19,7 @@ available_node_types:
     resources: {CPU: 0}
     node_config: &machine
       InstanceType: m6i.2xlarge
-      ImageId: ami-CHANGE-ME  # Ubuntu 22.04 or later with NVIDIA's driver. Ray's default is too old for PyTorch
+      ImageId: ami-CHANGE-ME  # Ubuntu 22.04 or later, with NVIDIA's driver 580 or later. Ray's default is too old
       # No key is stored. The role reads and writes your bucket, starts and ends instances, and passes itself on.
       IamInstanceProfile: {Name: scenelab}
       BlockDeviceMappings:
@@ -49,7 +49,11 @@ rsync_exclude: [.git]
 
 # In place of Ray's defaults, which install a nightly build and open the dashboard to the network.
 setup_commands:
-  - test -x ~/venv/bin/python || (python3 -m pip install uv && python3 -m uv venv --seed --python 3.11 ~/venv)
+  # Triton compiles a launcher in C at run time. A new machine's own updates may still hold apt's lock.
+  - sudo apt-get update && sudo apt-get install -y -o DPkg::Lock::Timeout=600 python3-venv gcc libc6-dev
+  - test -x ~/uv/bin/uv || (python3 -m venv ~/uv && ~/uv/bin/pip install uv==0.13.15)
+  # Ray refuses a node whose Python differs from the head's, even in its patch version.
+  - test -x ~/venv/bin/python || ~/uv/bin/uv venv --seed --python 3.11.7 ~/venv
   - ~/venv/bin/pip install --constraint ~/scenelab/constraints.txt ~/scenelab
   - grep -q venv/bin ~/.bashrc || echo 'export PATH=~/venv/bin:$PATH' >> ~/.bashrc
 head_setup_commands: []

@@ -23,6 +23,7 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 from scenelab.api.data import check, ingest, stats
+from scenelab.api.health import doctor
 from scenelab.api.models import evaluate, export, fit_potential, load_model, predict, show_potentials
 from scenelab.api.process import left_as_found
 from scenelab.api.registry import inventory, promote, restore, retrain, rollback, status
@@ -45,6 +46,7 @@ __all__ = [
     "ablate",
     "check",
     "compare",
+    "doctor",
     "du",
     "evaluate",
     "export",

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 from scenelab.models.errors import InputError
 from scenelab.pipeline.compute.placement import Workers
 from scenelab.pipeline.formats.base import Selection
-from scenelab.pipeline.recipe import Engine
+from scenelab.pipeline.recipe import Device, Engine
 
 Settings = Mapping[str, Any] | Sequence[str]
 """Recipe keys with their values, as {"train.epochs": 3} or as ["train.epochs=3"]."""
@@ -38,6 +38,11 @@ def selection(categories: str | Iterable[str], containing: Containing | None) ->
 def checked_engine(engine: Engine) -> Engine:
     _check_choice("engine", engine, get_args(Engine))
     return engine
+
+
+def checked_device(device: Device) -> Device:
+    _check_choice("device", device, get_args(Device))
+    return device
 
 
 def checked_workers(workers: Count, may_be_range: bool = False) -> Count:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from scenelab.api.arguments import (
+    checked_device,
     checked_engine,
     checked_workers,
     listed,
@@ -16,7 +17,7 @@ from scenelab.api.call import Place, Progress, call, load_torch
 from scenelab.api.process import left_as_found
 from scenelab.models.errors import InputError
 from scenelab.models.views import Views
-from scenelab.pipeline.recipe import Engine
+from scenelab.pipeline.recipe import Device, Engine
 
 if TYPE_CHECKING:
     from scenelab.models.model import Model
@@ -54,19 +55,30 @@ def evaluate(
     ignore_unknown: bool = False,
     workers: int | None = None,
     engine: Engine = "auto",
+    device: Device = "auto",
     workspace: Place = None,
     progress: Progress = True,
 ) -> EvaluateResult:
     """Scores a model on a split of an ingested data set, and writes the per-class tables and the report."""
     with call(workspace, progress) as this:
         views, dataset = Views(flip, scales), this.dataset(data)
-        workers, engine = checked_workers(workers), checked_engine(engine)
+        workers, engine, device = checked_workers(workers), checked_engine(engine), checked_device(device)
         this.check_model(model)
         load_torch()
         from scenelab.pipeline.evaluate import evaluate
 
         return evaluate(
-            this.workspace, model, dataset, split, workers, this.on_image, crf, ignore_unknown, views, engine
+            this.workspace,
+            model,
+            dataset,
+            split,
+            workers,
+            this.on_image,
+            crf,
+            ignore_unknown,
+            views,
+            engine,
+            device=device,
         )
 
 
@@ -82,6 +94,7 @@ def predict(
     scales: Iterable[float] = (),
     workers: int | None = None,
     engine: Engine = "auto",
+    device: Device = "auto",
     workspace: Place = None,
     progress: Progress = True,
 ) -> PredictResult:
@@ -89,6 +102,7 @@ def predict(
     with call(workspace, progress) as this:
         views, workers, engine = Views(flip, scales), checked_workers(workers), checked_engine(engine)
         inputs: list[str | Path] = listed(images)
+        device = checked_device(device)
         if not inputs:
             raise InputError("images", "the list is empty.", "give photos, or folders or URIs of them.")
         this.check_model(model)
@@ -97,7 +111,18 @@ def predict(
 
         on_image = partial(this.on_image, stage="Labelling")
         return predict(
-            this.workspace, model, inputs, out, overlays, confidence, crf, workers, on_image, views, engine
+            this.workspace,
+            model,
+            inputs,
+            out,
+            overlays,
+            confidence,
+            crf,
+            workers,
+            on_image,
+            views,
+            engine,
+            device,
         )
 
 

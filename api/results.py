@@ -11,6 +11,7 @@ from scenelab.jobs.tidy.verify import VerifyResult
 from scenelab.models.model import Model
 from scenelab.pipeline.check import CheckResult
 from scenelab.pipeline.compare import ComparisonResult
+from scenelab.pipeline.doctor import DoctorResult
 from scenelab.pipeline.evaluate import EvaluateResult
 from scenelab.pipeline.export import ExportResult
 from scenelab.pipeline.ingest import IngestResult
@@ -23,6 +24,7 @@ __all__ = [
     "AblateResult",
     "CheckResult",
     "ComparisonResult",
+    "DoctorResult",
     "EvaluateResult",
     "ExportResult",
     "FitResult",

@@ -97,6 +97,7 @@ def run(
         bounds(workers)[0] if workers else None,
         on_image,
         engine=engine,
+        device=recipe.execution.device,
     )
     shown = None if recipe.model.crf == "none" else show_potentials(workspace, trained.model)
     return RunResult(ingest=ingested, stats=statistics, train=trained, evaluate=evaluated, potentials=shown)

@@ -18,6 +18,7 @@ _EXPORTS = {
     "dag_rnn": "scan.reference",
     "dag_scan": "scan.op",
     "frequency_threshold": "class_weights",
+    "gated_sweep": "sweep.op",
     "project_simplex": "crf.simplex",
     "rare_class_weights": "class_weights",
     "weighted_cross_entropy": "loss.cross_entropy",

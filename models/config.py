@@ -75,6 +75,8 @@ class ModelConfig(Settings):
     """A skip's level has this many channels for each pixel of its stride, so that all cost the same."""
     subpixel: bool = False
     """Each coarse cell also predicts the features of every finer cell within it."""
+    sweeps: bool = False
+    """Gated DAG sweeps at each skip's stride, which carry labels along thin structures and up to borders."""
     coarse_scores: bool = False
     """Add class scores read from the coarse map to those of the skips. Rare classes are learned sooner."""
     detail_backbone: str = "resnet18.a1_in1k"

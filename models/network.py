@@ -43,6 +43,7 @@ class LabelingNetwork(nn.Module):
                 config.coarse_scores,
                 config.skip_channels,
                 stride if config.subpixel else None,
+                config.sweeps,
             )
             stride = min(fine, default=stride)
         self.deconvolution = Deconvolution(classes, stride, config.deconvolution == "dense")

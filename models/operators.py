@@ -20,6 +20,11 @@ TOLERANCE = 1e-3  # of the largest entry
 
 Kernel = Callable[..., Any]
 
+LAUNCHERS: dict[str, str] = {}
+"""Of each operator's Triton kernel."""
+kernel_warnings: list[str] = []
+"""All of this process so far. A worker hands them to its driver, as nobody reads a worker's log."""
+
 _called: set[Kernel] = set()
 
 
@@ -30,7 +35,7 @@ def define_operator(
 
     `shapes` makes the empty results, with the strides that all three give them.
     """
-    qualified = f"scenelab::{name}"
+    qualified, LAUNCHERS[name] = f"scenelab::{name}", cuda
     torch.library.define(qualified, schema)
     torch.library.impl(qualified, "default", partial(_in_own_precision, plain))
     torch.library.impl(qualified, "cpu", partial(_on_torch_threads, cpu))
@@ -65,23 +70,26 @@ class Guarded:
         variant = (first.device, *sizes, *(value for value in others if not isinstance(value, Tensor)))
         if variant not in self._trusted:
             try:
-                expected = _listed(self.plain(*map(_in_float64, (first, *others))))
+                expected = _listed(self.plain(*map(in_float64, (first, *others))))
             except torch.OutOfMemoryError:  # the plain version could not take its place either
-                warnings.warn(f"The GPU kernel {self.name} runs unchecked, for lack of memory.", stacklevel=2)
+                self._warn("runs unchecked, for lack of memory.")
                 self._trusted.add(variant)
                 return result
             if all(part.isfinite().all() and part.any() for part in expected):  # or it would prove nothing
-                if not all(map(_is_close, _listed(result), expected)):
+                if not agrees(result, expected):
                     return self._reject("differs from its plain version", first, *others)
                 self._trusted.add(variant)
         return result
 
     def _reject(self, reason: str, *arguments: Any) -> Any:
         self._rejected = True
-        warnings.warn(
-            f"The GPU kernel {self.name} {reason}. The slower plain version takes its place.", stacklevel=2
-        )
+        self._warn(f"{reason}. The slower plain version takes its place.")
         return self.plain(*arguments)
+
+    def _warn(self, ending: str) -> None:
+        if (text := f"The GPU kernel {self.name} {ending}") not in kernel_warnings:
+            kernel_warnings.append(text)
+        warnings.warn(text, stacklevel=3)
 
 
 def _in_own_precision(kernel: Kernel, first: Tensor, *others: Any) -> Any:
@@ -100,7 +108,7 @@ def _on_torch_threads(kernel: Kernel, *arguments: Any) -> Any:
         return kernel(*(value.detach() if isinstance(value, Tensor) else value for value in arguments))
 
 
-def _in_float64(value: Any) -> Any:
+def in_float64(value: Any) -> Any:
     return value.double() if isinstance(value, Tensor) and value.is_floating_point() else value
 
 
@@ -108,5 +116,6 @@ def _listed(result: Tensor | tuple[Tensor, ...]) -> tuple[Tensor, ...]:
     return result if isinstance(result, tuple) else (result,)
 
 
-def _is_close(found: Tensor, expected: Tensor) -> bool:
-    return bool((found - expected).abs().max() <= TOLERANCE * expected.abs().max())
+def agrees(found: Tensor | tuple[Tensor, ...], expected: Tensor | tuple[Tensor, ...]) -> bool:
+    pairs = zip(_listed(found), _listed(expected), strict=True)
+    return all((ours.to(plain) - plain).abs().max() <= TOLERANCE * plain.abs().max() for ours, plain in pairs)

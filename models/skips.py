@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from scenelab.models.backbones.timm_models import create
 from scenelab.models.config import ModelConfig
 from scenelab.models.errors import InputError
+from scenelab.models.sweep.layer import GatedSweeps
 
 MOST_CHANNELS = 128
 PLAIN_CHANNELS = {2: 16, 4: 32}  # by stride
@@ -67,7 +68,8 @@ class _Plain(nn.Module):
 class SkipUpsampling(nn.Module):
     """From coarse features to class scores at the finest skip's stride. `skips` holds channels by stride.
 
-    With `subpixel_from`, the features' own stride, the first level also has a sub-pixel convolution.
+    With `subpixel_from`, the features' own stride, the first level also has a sub-pixel convolution. With
+    `sweeps`, each skip guides gated sweeps: over the class scores at the last level, and the features before.
     """
 
     def __init__(
@@ -78,6 +80,7 @@ class SkipUpsampling(nn.Module):
         coarse_scores: bool = False,
         channels_per_stride: int = 16,
         subpixel_from: int | None = None,
+        sweeps: bool = False,
     ) -> None:
         super().__init__()
         self.strides, self.levels = sorted(skips, reverse=True), nn.ModuleList()
@@ -89,15 +92,20 @@ class SkipUpsampling(nn.Module):
             self.levels.append(_Level(channels, skips[stride], width, factor))
             channels = width
         self.classifier = nn.Conv2d(channels, classes, 1)
+        self.sweeps = nn.ModuleList(GatedSweeps(skips[stride]) for stride in self.strides if sweeps)
 
     def forward(self, features: Tensor, skips: dict[int, Tensor]) -> Tensor:
         fine = features
-        for stride, level in zip(self.strides, self.levels, strict=True):
+        for number, (stride, level) in enumerate(zip(self.strides, self.levels, strict=True)):
             fine = level(fine, skips[stride])
+            if number < len(self.sweeps) - 1:
+                fine = fine + self.sweeps[number](fine, skips[stride])
         scores = self.classifier(fine)
-        if self.coarse_classifier is None:
-            return scores
-        return scores + F.interpolate(self.coarse_classifier(features), scores.shape[2:], mode="bilinear")
+        if self.coarse_classifier is not None:
+            scores = scores + F.interpolate(
+                self.coarse_classifier(features), scores.shape[2:], mode="bilinear"
+            )
+        return self.sweeps[-1](scores, skips[self.strides[-1]]) if self.sweeps else scores
 
 
 class _Level(nn.Module):

@@ -19,13 +19,12 @@ from scenelab.models.levels import range_text
 from scenelab.models.model import Model
 from scenelab.models.views import SINGLE_PASS, Views
 from scenelab.models.waiting import waiting
-from scenelab.pipeline.compute.actor_pool import engine_for_model, map_with_model
-from scenelab.pipeline.compute.capacity import Capacity
+from scenelab.pipeline.compute.actor_pool import engine_for_model, labels_on_cpus, map_with_model
 from scenelab.pipeline.compute.engine import SettledEngine, are_many_images
 from scenelab.pipeline.compute.nodes import check_shared
 from scenelab.pipeline.data.datasets import Dataset, Images
 from scenelab.pipeline.embed import embed
-from scenelab.pipeline.recipe import Engine, Recipe
+from scenelab.pipeline.recipe import Device, Engine, Recipe
 from scenelab.pipeline.reports.class_table import class_table
 from scenelab.pipeline.reports.evaluation import Evaluation, write_evaluation
 from scenelab.pipeline.reports.result import Result
@@ -78,6 +77,7 @@ def evaluate(
     views: Views = SINGLE_PASS,
     engine: Engine = "auto",
     from_features: bool = False,
+    device: Device = "auto",
 ) -> EvaluateResult:
     """`workers` is by default one for each GPU, or else for each core. Without `crf`, a CRF is left out.
 
@@ -101,11 +101,12 @@ def evaluate(
 
     if (settled := engine_for_model(engine, workers, lambda: are_many_images(images))) == "ray":
         check_shared(workspace)
-    store = _stored_features(loaded, dataset, images, workers, settled) if from_features else None
+    on_cpus = labels_on_cpus(device, settled)
+    store = _stored_features(loaded, dataset, images, workers, settled, on_cpus) if from_features else None
     tally = Tally.empty(len(card.classes))
     on_image(0, len(images))
     for comparison in map_with_model(
-        loaded, partial(_compare, images=images, store=store), range(len(images)), workers, settled
+        loaded, partial(_compare, images=images, store=store), range(len(images)), workers, settled, on_cpus
     ):
         tally.add(comparison)
         on_image(len(tally.images), len(images))
@@ -167,14 +168,12 @@ def _output(workspace: Workspace, title: str, dataset: Dataset, split: str, endi
 
 
 def _stored_features(
-    model: Model, dataset: Dataset, images: Images, workers: int | None, engine: SettledEngine
+    model: Model, dataset: Dataset, images: Images, workers: int | None, engine: SettledEngine, on_cpus: bool
 ) -> FeatureStore | None:
     recipe = Recipe.model_validate(model.card.recipe)
     if recipe.train.frozen_features != "stored" or model.views != SINGLE_PASS:
         return None
-    capacity = Capacity.read() if engine == "ray" else Capacity.local()
-    on_gpus = recipe.execution.device != "cpu" and capacity.most("GPU") > 0
-    store = feature_store(dataset, model.network, recipe, on_gpus)
+    store = feature_store(dataset, model.network, recipe, not on_cpus)
     embed(
         store,
         model.network,
@@ -182,7 +181,7 @@ def _stored_features(
         [View(recipe.data.scale, for_labelling=True)],
         engine,
         workers,
-        on_cpus=not on_gpus,
+        on_cpus=on_cpus,
     )
     return store
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 import numpy as np
-import torch
 from PIL import Image
 from pydantic import Field
 
@@ -16,7 +15,7 @@ from scenelab.models.model import Model
 from scenelab.models.photos import photo_doubts, to_rgb
 from scenelab.models.stored import CARD_FILE, WEIGHTS_FILE
 from scenelab.models.views import SINGLE_PASS, Views
-from scenelab.pipeline.compute.actor_pool import engine_for_model, map_with_model
+from scenelab.pipeline.compute.actor_pool import engine_for_model, labels_on_cpus, map_with_model
 from scenelab.pipeline.compute.engine import are_many_files
 from scenelab.pipeline.compute.nodes import is_seen_everywhere
 from scenelab.pipeline.data.pictures import overlay
@@ -37,7 +36,7 @@ from scenelab.pipeline.fetch.sources import Opened, open_files
 from scenelab.pipeline.formats.decoding import decoding, open_raster
 from scenelab.pipeline.formats.problems import Doubt, Problem
 from scenelab.pipeline.formats.tree import files
-from scenelab.pipeline.recipe import Engine
+from scenelab.pipeline.recipe import Device, Engine
 from scenelab.pipeline.reports.result import Result
 from scenelab.pipeline.reports.tables import Cell, Table
 from scenelab.pipeline.store.credentials import without_secrets
@@ -47,7 +46,7 @@ from scenelab.pipeline.workspace import Workspace, writable_folder
 log = logging.getLogger(__name__)
 
 MOST_WITHOUT_RAY = 200  # even with a cluster at hand, these are done before its actors have started
-MOST_IN_TURN = 8  # so few photos get all threads each, and more get one thread each
+MOST_IN_TURN = 8  # on CPUs, so few photos get all threads each, and more get one thread each
 LEGEND_FILE = "predicted-classes.csv"
 
 
@@ -78,6 +77,7 @@ def predict(
     on_image: Callable[[int, int], None] = lambda done, total: None,
     views: Views = SINGLE_PASS,
     engine: Engine = "auto",
+    device: Device = "auto",
 ) -> PredictResult:
     """Labels every readable photo, and then raises for any other."""
     if is_uri(str(out)):
@@ -94,7 +94,9 @@ def predict(
         pending, done = plan(photos, out, kinds, task.model)
         _warn_of_renamed(pending, out)
         problems, doubts = list[Problem](), list[Problem]()
-        for count, found in enumerate(_label_all(workspace, loaded, task, pending, out, workers, engine), 1):
+        for count, found in enumerate(
+            _label_all(workspace, loaded, task, pending, out, workers, engine, device), 1
+        ):
             for problem in found:
                 (doubts if isinstance(problem, Doubt) else problems).append(problem)
             on_image(count, len(pending))
@@ -158,6 +160,7 @@ def _label_all(
     out: Path,
     workers: int | None,
     engine: Engine,
+    device: Device,
 ) -> Iterable[list[Problem]]:
     if engine == "auto" and not workers and len(jobs) <= MOST_WITHOUT_RAY:
         engine = "local"
@@ -167,11 +170,10 @@ def _label_all(
     ):
         out.mkdir(parents=True, exist_ok=True)
         if is_seen_everywhere(workspace, [out, *{job.photo.path.parent for job in jobs}]):
-            return map_with_model(model, task, jobs, workers)
+            return map_with_model(model, task, jobs, workers, "ray", labels_on_cpus(device, "ray"))
         log.warning("Other nodes may not see the photos or --out, so this one labels them alone")
-    if len(jobs) > MOST_IN_TURN:
-        return map_with_model(model, task, jobs, None, "local")
-    model.network.to("cuda" if torch.cuda.is_available() else "cpu")
+    if not (on_cpus := labels_on_cpus(device, "local")) or len(jobs) > MOST_IN_TURN:
+        return map_with_model(model, task, jobs, None, "local", on_cpus)
     return (task(model, job) for job in jobs)
 
 

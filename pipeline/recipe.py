@@ -35,6 +35,7 @@ OPEN_KEYS: tuple[OpenKey, ...] = get_args(OpenKey)
 """The keys that may be `auto`."""
 
 Engine = Literal["auto", "local", "ray"]
+Device = Literal["auto", "cpu", "gpu"]
 
 
 class DataConfig(Settings):
@@ -50,6 +51,8 @@ class DataConfig(Settings):
     """Range of a further random scale."""
     rare_crops: float = Field(0.0, ge=0, le=1)
     """The share of crops that are placed over a class of the image, the likelier the smaller it is."""
+    crops_per_decode: int | None = Field(None, ge=1, le=16)
+    """Crops that are taken from a photo once it is decoded. By default 1, or more with `auto` epochs."""
     flip: bool = True
     """Mirror half of the training images left to right."""
     views: int = Field(2, ge=1, le=6)
@@ -77,6 +80,8 @@ class TrainConfig(Settings):
     """Images in one update, over all workers."""
     optimizer: Literal["adamw", "sgd", "muon"] = "adamw"
     lr: float = Field(2e-3, gt=0)
+    lr_scale: float | None = Field(None, gt=0)
+    """Multiplies `lr`. By default 1, or more where an `auto` batch has grown for GPUs."""
     head_lr: float = Field(4e-3, gt=0)
     """`lr` for the `head_epochs`."""
     backbone_lr_scale: float = Field(0.5, gt=0)
@@ -115,14 +120,16 @@ class ExecutionConfig(Settings):
 
     engine: Engine = "auto"
     """`local` runs in the calling process. `auto` takes Ray for several workers, a cluster or large data."""
-    device: Literal["auto", "cpu", "gpu"] = "auto"
-    """`auto` trains on GPUs if the cluster has any, or can start any."""
+    device: Device = "auto"
+    """For training and scoring. `auto` takes GPUs if the cluster has any, or can start any."""
+    deterministic: bool = False
+    """Use only operations that repeat exactly, which on a GPU is slower. On a CPU they all do."""
     max_feature_gb: float = Field(50, gt=0)
     """The most that a run's stored features may take, where `train.frozen_features` is `auto`."""
     checkpoint_minutes: float = Field(10, ge=0)
     """The longest time between checkpoints inside an epoch. All but very short epochs end with one."""
     max_failures: int = Field(10, ge=0)
-    """How often lost workers are replaced without a new checkpoint in between."""
+    """How often lost workers are replaced without a new checkpoint in between. Preemptions do not count."""
     resize_minutes: float = Field(1, gt=0)
     """How often an elastic training looks for more nodes."""
 
@@ -200,6 +207,10 @@ class Recipe(Settings):
             raise ValueError("data.patches needs model.backbone=cnn65, model.context=none and model.crf=none")
         if self.data.patches and model.upsampling == "skips":
             raise ValueError("data.patches trains no upsampling, so it needs model.upsampling=deconvolution")
+        if model.sweeps and model.upsampling != "skips":
+            raise ValueError(
+                "model.sweeps takes its gates from the skips, so it needs model.upsampling=skips"
+            )
         if self.data.rare_crops and (self.data.patches or not self.data.crop):
             raise ValueError("data.rare_crops places crops, so it needs data.crop and no data.patches")
         if train.freeze == "network" and (model.crf == "none" or train.init_from is None):
@@ -239,7 +250,7 @@ class Recipe(Settings):
         """Settles an `auto` backbone as that of `model`. A network that stays frozen brings its head too."""
         if "model.backbone" not in self.open_keys():
             return self
-        head = {"upsampling", "coarse_scores"} if self.train.freeze == "network" else set()
+        head = {"upsampling", "coarse_scores", "sweeps"} if self.train.freeze == "network" else set()
         return self.changed(flatten({"model": model.model_dump(include={"backbone", "any_size", *head})}))
 
     def frozen_part(self) -> dict[str, Any]:

@@ -1,16 +1,15 @@
 """The training stage: a data set and a recipe become a model, tracked in MLflow."""
 
 import logging
-import shutil
 import time
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import torch
+from pydantic import Field
 
 from scenelab.models.class_weights import loss_weights
 from scenelab.models.model import Model
@@ -20,7 +19,6 @@ from scenelab.models.waiting import duration, waiting
 from scenelab.pipeline.compute.engine import are_many_images
 from scenelab.pipeline.compute.placement import Workers
 from scenelab.pipeline.compute.rehearsal import Rehearsal, is_worth_rehearsing
-from scenelab.pipeline.compute.this_computer import own_cores
 from scenelab.pipeline.compute.trainers import Trainers
 from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.embed import embed
@@ -28,31 +26,26 @@ from scenelab.pipeline.promotion.provenance import from_data_sets
 from scenelab.pipeline.recipe import Recipe
 from scenelab.pipeline.reports.result import Result
 from scenelab.pipeline.reports.tables import Table
-from scenelab.pipeline.stats import class_statistics, warn_of_absent_classes
+from scenelab.pipeline.set_up import new_run, newest_checkpoints, resumed_network
 from scenelab.pipeline.store.buckets import Location
 from scenelab.pipeline.store.users import in_use
 from scenelab.pipeline.tracker.connection import reachable
 from scenelab.pipeline.tracker.model_copies import is_sound_model, repair_from_mlflow
-from scenelab.pipeline.tracker.model_lookup import find_model, trained_on
 from scenelab.pipeline.tracker.training_log import TrainingLog, begin_run, open_run, send_model
-from scenelab.pipeline.training.autoconfig import Room, choose
 from scenelab.pipeline.training.card import model_card
-from scenelab.pipeline.training.checkpoint import Checkpoint, Checkpoints
+from scenelab.pipeline.training.checkpoint import Checkpoint
+from scenelab.pipeline.training.data_wait import WaitWatch
 from scenelab.pipeline.training.estimate import Estimate
 from scenelab.pipeline.training.features import feature_store
-from scenelab.pipeline.training.initialization import initial_network, takes_head
 from scenelab.pipeline.training.loop import TrainingData
-from scenelab.pipeline.training.measures import measure_data, measure_footprint
-from scenelab.pipeline.training.phases import Phase, continued, phases, phases_left
+from scenelab.pipeline.training.phases import Phase, continued, phases_left
 from scenelab.pipeline.training.progress import Epoch, Stage, Step, is_finished
 from scenelab.pipeline.training.run_folder import RunFolder, RunRecord
-from scenelab.pipeline.training.run_start import first_record, stored_record
+from scenelab.pipeline.training.run_start import stored_record
 from scenelab.pipeline.training.worker import Job
 from scenelab.pipeline.workspace import Workspace
 
 log = logging.getLogger(__name__)
-
-FEATURES_DISK_SHARE = 0.5
 
 
 class TrainResult(Result):
@@ -61,6 +54,8 @@ class TrainResult(Result):
     model: str
     losses: list[float]
     resumed_from_epoch: int
+    warnings: list[str] = Field(default_factory=list)
+    """Of GPU kernels that gave way to their plain versions, or ran unchecked."""
 
     def parts(self) -> list[str | Table]:
         return [
@@ -80,11 +75,13 @@ def train(
     side_by_side: int = 1,
     on_embedded: Callable[[int, int], None] = lambda done, total: None,
     then_evaluated: int = 0,
+    tracked: bool = True,
 ) -> TrainResult:
     """Starts the run `name`, or resumes it. `workers` is by default one for each GPU, or else one.
 
     `tags` go to its MLflow run. `side_by_side` trainings, this one among them, share the cluster.
-    The time estimate includes the evaluation of `then_evaluated` images.
+    The time estimate includes the evaluation of `then_evaluated` images. A run that is not `tracked` needs no
+    MLflow, and is sent there when it is next started with one.
     """
     folder, data = RunFolder(workspace.run(name)), training_data(dataset, recipe)
     with (
@@ -96,7 +93,7 @@ def train(
         record = stored_record(folder, recipe, dataset)
         if record and record.history and _is_or_gets_sound(workspace, folder):
             log.info("The run %s has already finished", name)
-            if record.unsent:
+            if record.unsent and tracked:
                 with TrainingLog(partial(begin_run, workspace, folder, record, dataset, tags)) as tracking:
                     send_model(workspace, folder, record, tracking)
             return _result(folder, record, len(record.history))
@@ -104,33 +101,35 @@ def train(
         trainers = Trainers.choose(
             workspace, recipe.execution, workers, lambda: are_many_images(data.train), side_by_side
         )
-        saved = _newest_checkpoints(folder, record.settled_recipe()) if record else {}
+        saved = newest_checkpoints(folder, record.settled_recipe()) if record else {}
         with waiting("Building the network"):
             if record is None:
-                record, network = _new_run(workspace, dataset, data, recipe, trainers)
+                record, network = new_run(workspace, dataset, data, recipe, trainers)
                 record.tags = dict(tags or {})
             else:
-                network = _resumed_network(workspace, record.recipe, data.classes, saved)
+                network = resumed_network(workspace, record.recipe, data.classes, saved)
         for key, choice in (record.choices or {}).items():
             say = log.warning if choice.short_of_memory else log.info
             say("Chose %s=%s: %s", key, choice.text(), choice.reason)
         record.write(folder.record)
-        if not record.mlflow_run_id:  # a new run does not start untracked: the address may just be wrong
+        if tracked and not record.mlflow_run_id:  # a new run waits for no outage: the address may be wrong
             with reachable(workspace):
                 open_run(workspace, folder, record, tags)
 
         settled, resumed = record.settled_recipe(), sum(len(last.state.history) for last in saved.values())
-        weights, history = loss_weights(record.statistics, settled.loss.weighting), list[Epoch]()
+        weights = loss_weights(record.statistics, settled.loss.weighting)
+        history, watch = list[Epoch](), WaitWatch()
         if is_forecast := trainers.has_own_cpus() and is_worth_rehearsing(settled, data):
             _say_forecast(Rehearsal(deepcopy(network).eval(), dataset, data), settled, saved, then_evaluated)
-        with TrainingLog(partial(begin_run, workspace, folder, record, dataset, tags)) as tracking:
+        sender = TrainingLog(partial(begin_run, workspace, folder, record, dataset, tags))
+        with sender if tracked else nullcontext(sender) as tracking:
             for phase in phases_left(settled, saved):
                 last = saved.get(phase.stage)
                 if last is None or not is_finished(last.state.history, phase.recipe.train.epochs):
                     own = _with_features(dataset, data, phase, network, trainers, on_embedded)
                     job = Job(phase.after(history), own, weights)
                     estimate = None if is_forecast else Estimate(job.recipe.train, len(data.train))
-                    report = partial(_report, phase.stage, history, estimate, tracking, on_step)
+                    report = partial(_report, phase.stage, history, estimate, watch, tracking, on_step)
                     last = _fit(job, network, trainers, folder.checkpoints_of(phase.stage), report)
                 network.load_state_dict(last.weights)
                 history = continued(history, last.state.history)
@@ -142,7 +141,8 @@ def train(
             workspace.publish(local)
             record.write(folder.record)
             folder.drop_checkpoints()
-            send_model(workspace, folder, record, tracking)
+            if tracked:
+                send_model(workspace, folder, record, tracking)
         return _result(folder, record, resumed)
 
 
@@ -163,70 +163,6 @@ def _is_or_gets_sound(workspace: Workspace, folder: RunFolder) -> bool:
     return is_repaired
 
 
-def _new_run(
-    workspace: Workspace, dataset: Dataset, data: TrainingData, asked: Recipe, trainers: Trainers
-) -> tuple[RunRecord, LabelingNetwork]:
-    """Settles every `auto` key, once. From here on, the record says how the run trains."""
-    start = _starting_model(workspace, asked)
-    recipe = asked.starting_from(start.network.config) if start else asked
-    network, choices = initial_network(recipe, data.classes, start), {}
-    if recipe.open_keys():
-        room = Room(
-            trainers.memory(),
-            trainers.least,
-            measure_footprint(network, recipe),
-            trainers.most,
-            _feature_room(dataset, recipe),
-            partial(_storing_seconds, network, dataset, data, trainers),
-            start is not None and takes_head(network, start, data.classes),
-        )
-        frozen_at = start.card.recipe["data"]["scale"] if start and recipe.train.freeze == "network" else None
-        choices = choose(recipe, measure_data(data.train, data.validation), room, frozen_at)
-    statistics = class_statistics(dataset, recipe.data.train_splits, recipe.loss, recipe.execution.engine)
-    warn_of_absent_classes(statistics)
-    ancestry = trained_on(workspace, start.card) if start else []
-    return first_record(recipe, choices, dataset, statistics, trainers.most, ancestry), network
-
-
-def _feature_room(dataset: Dataset, recipe: Recipe) -> float:
-    """In bytes. Those on the disk already count as free, so that a second run chooses as the first."""
-    limit, folder = 1e9 * recipe.execution.max_feature_gb, dataset.folder
-    if not isinstance(folder, Path) or "train.frozen_features" not in recipe.open_keys():
-        return limit
-    stored = sum(path.stat().st_size for path in folder.glob("features/*/*/*.arrow"))
-    return min(limit, FEATURES_DISK_SHARE * (shutil.disk_usage(folder).free + stored))
-
-
-def _storing_seconds(
-    network: LabelingNetwork, dataset: Dataset, data: TrainingData, trainers: Trainers, recipe: Recipe
-) -> float:
-    """On GPUs it counts as nothing."""
-    if trainers.on_gpus:
-        return 0
-    here = Rehearsal(deepcopy(network).eval(), dataset, data).storing_seconds(recipe)
-    return here * own_cores() / trainers.pool_size() if trainers.engine == "ray" else here
-
-
-def _starting_model(workspace: Workspace, recipe: Recipe) -> Model | None:
-    return Model.load(find_model(workspace, recipe.train.init_from)) if recipe.train.init_from else None
-
-
-def _newest_checkpoints(folder: RunFolder, recipe: Recipe) -> dict[Stage, Checkpoint]:
-    found = {p.stage: Checkpoints(folder.checkpoints_of(p.stage)).newest() for p in phases(recipe)}
-    return {stage: checkpoint for stage, checkpoint in found.items() if checkpoint}
-
-
-def _resumed_network(
-    workspace: Workspace, recipe: Recipe, classes: list[str], saved: dict[Stage, Checkpoint]
-) -> LabelingNetwork:
-    """With a checkpoint, it needs neither published weights nor the model that the run once started from."""
-    if not saved:
-        return initial_network(recipe, classes, _starting_model(workspace, recipe))
-    network = LabelingNetwork(recipe.model.offline(), len(classes))
-    network.load_state_dict(next(iter(saved.values())).weights)
-    return network
-
-
 def _with_features(
     dataset: Dataset,
     data: TrainingData,
@@ -245,7 +181,7 @@ def _with_features(
             images,
             views,
             trainers.engine,
-            trainers.pool_size(),
+            None if trainers.grows_on_gpus() else trainers.pool_size(),
             on_image,
             not trainers.on_gpus,
         )
@@ -287,11 +223,13 @@ def _report(
     stage: Stage,
     earlier: list[Epoch],
     estimate: Estimate | None,
+    watch: WaitWatch,
     tracking: TrainingLog,
     on_step: Callable[[Step], None],
     event: Step | list[Epoch],
 ) -> None:
     if isinstance(event, Step):
+        watch.on_step(event, time.monotonic())
         if estimate:
             estimate.on_step(replace(event, stage=stage), time.monotonic())
         on_step(replace(event, stage=stage))
@@ -306,4 +244,5 @@ def _result(folder: RunFolder, record: RunRecord, resumed_from_epoch: int) -> Tr
         model=str(folder.model),
         losses=[epoch.loss for epoch in record.history],
         resumed_from_epoch=resumed_from_epoch,
+        warnings=sorted({text for epoch in record.history for text in epoch.kernel_warnings}),
     )

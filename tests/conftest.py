@@ -9,6 +9,7 @@ from services import free_port, mlflow_server, s3_server
 from teams import Team
 
 from scenelab.jobs.recipes import load_recipe
+from scenelab.models import operators
 from scenelab.pipeline.compute import connection
 from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.ingest import ingest
@@ -47,6 +48,11 @@ def own_services():
             patch.delenv(name, raising=False)
         patch.setenv("RAY_worker_niceness", "0")  # at Ray's 15, the other test process would starve them
         yield
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_kernel_warnings():
+    operators.kernel_warnings.clear()
 
 
 @pytest.fixture(scope="session")

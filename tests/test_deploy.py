@@ -1,6 +1,7 @@
 """The cluster's and Kubernetes' files, checked offline."""
 
 import json
+import re
 import shlex
 from importlib.metadata import version
 from pathlib import Path
@@ -75,3 +76,15 @@ def test_the_schedule_is_weekly():
     schedule = read("deploy/retrain.yaml")["spec"]["schedule"]
     first = next_time(schedule, 1.8e9)
     assert next_time(schedule, first) - first == 7 * 24 * 3600
+
+
+def test_every_node_gets_one_python_and_what_triton_needs():
+    set_up, image = (
+        "\n".join(read("cluster.yaml")["setup_commands"]),
+        (ROOT / "deploy/Dockerfile").read_text(),
+    )
+    assert re.findall(r"--python (3\.\d+\.\d+) ", set_up) == re.findall(r"FROM python:([\d.]+)-", image) != []
+    assert re.search(r"bin/pip install uv==\d", set_up)
+    assert "python3 -m pip" not in set_up  # Ubuntu 24.04 refuses to change its own Python
+    assert all(re.search(r"apt-get install .* gcc libc6-dev", text) for text in (set_up, image))
+    assert "LD_LIBRARY_PATH=/usr/local/nvidia/lib64" in image

@@ -12,6 +12,7 @@ from scenelab.jobs.cli.commands import job, potentials
 from scenelab.jobs.cli.commands.ablate import ablate
 from scenelab.jobs.cli.commands.check import check
 from scenelab.jobs.cli.commands.compare import compare
+from scenelab.jobs.cli.commands.doctor import doctor
 from scenelab.jobs.cli.commands.du import du
 from scenelab.jobs.cli.commands.evaluate import evaluate
 from scenelab.jobs.cli.commands.export import export
@@ -55,6 +56,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "rm": rm,
     "gc": gc,
     "verify": verify,
+    "doctor": doctor,
     "recipe": recipe,
     "ui": ui,
 }

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from typer import Argument, BadParameter, Option
 
 from scenelab.jobs.recipes import BUILT_IN
-from scenelab.pipeline.recipe import Engine
+from scenelab.pipeline.recipe import Device, Engine
 
 RECIPE_HELP = f"A YAML file, or one of {', '.join(BUILT_IN)}."
 SOURCE_HELP = "A folder, archive or URI of labelled images, or demo, camvid or siftflow."
@@ -82,6 +82,7 @@ TrainingWorkersOption = Annotated[
 ]
 ENGINE_HELP = "local works in this process. auto takes Ray for several workers, a cluster or large data."
 EngineOption = Annotated[Engine, Option("--engine", help=ENGINE_HELP)]
+DeviceOption = Annotated[Device, Option("--device", help="auto takes GPUs, if there are any.")]
 RecipeEngineOption = Annotated[
     Engine | None, Option("--engine", help=f"{ENGINE_HELP} It sets execution.engine.")
 ]

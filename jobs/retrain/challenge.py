@@ -126,7 +126,13 @@ class Challenge:
                 bounds(workers)[0] if workers else None,
             )
             contest = Contest(
-                challenger, champion.model if champion else None, chosen, classes, least, engine
+                challenger,
+                champion.model if champion else None,
+                chosen,
+                classes,
+                least,
+                engine,
+                recipe.execution.device,
             )
             verdict, examples = contest.decide(self.rule, run)
             if changes := classes.changes():

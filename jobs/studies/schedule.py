@@ -230,8 +230,10 @@ def _train_and_evaluate(
             on_embedded,
         )
         if not is_evaluated(workspace, run.name, dataset, split):
-            workers = bounds(setting.workers)[0]
-            evaluate(workspace, run.name, dataset, split, workers, engine=engine, from_features=True)
+            workers, device = bounds(setting.workers)[0], run.recipe.execution.device
+            evaluate(
+                workspace, run.name, dataset, split, workers, engine=engine, from_features=True, device=device
+            )
     except ExplainedError as error:
         return redacted(f"{error.subject}: {error.cause} Fix: {error.fix}")
     except Exception as error:

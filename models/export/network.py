@@ -5,6 +5,7 @@ resizing, padding, the scan's loop and the CRF.
 """
 
 import json
+from collections.abc import Callable
 
 import numpy as np
 import onnx
@@ -19,6 +20,7 @@ from scenelab.models.network import LabelingNetwork
 from scenelab.models.scan.op import ONNX_DOMAIN
 
 TRACED_CELLS = 3, 5  # multiples of the backbone's `multiple`, each way
+WRITTEN_BY_HAND: dict[str, Callable[..., Value]] = {"DagScan": scan.dag_scan, "GatedSweep": scan.gated_sweep}
 
 
 @torch.no_grad()
@@ -86,7 +88,7 @@ def _inline(g: Graph, traced: onnx.ModelProto, padded: Value) -> Value:
     for node in traced.graph.node:
         if node.domain == ONNX_DOMAIN:
             settings = {attribute.name: attribute.i for attribute in node.attribute}
-            g.rename(scan.dag_scan(g, node.input[0], node.input[1], **settings), node.output[0])
+            g.rename(WRITTEN_BY_HAND[node.op_type](g, *node.input, **settings), node.output[0])
         else:
             del node.metadata_props[:]  # tracebacks, with this computer's paths
             g.nodes.append(node)

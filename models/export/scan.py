@@ -1,62 +1,40 @@
-"""`dag_scan` as one ONNX Scan over the anti-diagonals."""
+"""`dag_scan` and `gated_sweep` in ONNX."""
 
-from onnx import GraphProto, TensorProto, helper
+import numpy as np
 
-from scenelab.models.export.graph import END, Graph, Value
-from scenelab.models.scan import REVERSED
+from scenelab.models.export.diagonals import along_diagonals, from_above, turn_southeast
+from scenelab.models.export.graph import Graph, Value
+from scenelab.models.sweep import BEHIND
 
 
 def dag_scan(g: Graph, drive: Value, weight: Value, neighborhood: int, shared: bool = True) -> Value:
-    """Each row is shifted right by its number, which makes the anti-diagonals columns.
+    transposed = g("Transpose", weight, perm=[0, 2, 1])
 
-    Cells left of the image get no drive, so they stay zero. Those right of it precede no real cell.
-    """
-    height, width = (g("Shape", drive, start=axis, end=axis + 1) for axis in (2, 3))
-    size, wide = g("Shape", drive, start=4), g("Add", height, width)
-    diagonals = g("Sub", wide, [1])
+    def step(g: Graph, previous: Value, before: Value, own: Value) -> Value:
+        def join(*parts: Value) -> Value:
+            return g("Add", *parts) if shared else g.concat(*parts, axis=3)
 
-    def pad_right(cells: Value, rank: int) -> Value:
-        return g("Pad", cells, g.concat([0] * (2 * rank - 2), height, [0]))
+        above = from_above(g, join(previous, before) if neighborhood == 8 else previous)
+        return g("Relu", g("Add", own, g("MatMul", join(previous, above), transposed)))
 
-    def flat(rows: Value) -> Value:
-        return g("Reshape", rows, g.concat([0, 0, -1], size))
-
-    def as_rows(cells: Value, length: Value) -> Value:
-        return g("Reshape", cells, g.concat([0, 0], height, length, size))
-
-    cells = flat(pad_right(_turn_southeast(g, drive), 5))
-    skewed = as_rows(g("Slice", cells, [0], g("Mul", height, diagonals), [2]), diagonals)
-    zeros = g("ConstantOfShape", g.concat(g("Shape", drive, end=3), size))
-    step = _step(g.inner(), g("Transpose", weight, perm=[0, 2, 1]), neighborhood, shared)
-    columns = g("Transpose", skewed, perm=[3, 0, 1, 2, 4])
-    *_, states = g.several(3, "Scan", zeros, zeros, columns, body=step, num_scan_inputs=1)
-    rows = as_rows(pad_right(flat(g("Transpose", states, perm=[1, 2, 3, 0, 4])), 4), wide)
-    return _turn_southeast(g, g("Slice", rows, [0], width, [3]))
+    return turn_southeast(g, along_diagonals(g, step, turn_southeast(g, drive)))
 
 
-def _step(g: Graph, transposed: Value, neighborhood: int, shared: bool) -> GraphProto:
-    """From the last two diagonals and the next one's drive, each [B, 4, H, D], to the next diagonal."""
-    previous, before, drive = inputs = [g.name() for _ in range(3)]
+def gated_sweep(g: Graph, maps: Value, gates: Value) -> Value:
+    def step(g: Graph, previous: Value, before: Value, own: Value, links: Value) -> Value:
+        inputs = previous, from_above(g, previous), from_above(g, before)
+        shares = g.several(3, "Split", links, axis=3, num_outputs=3)
+        return g("Sum", own, *(g("Mul", *pair) for pair in zip(inputs, shares, strict=True)))
 
-    def join(*parts: Value) -> Value:
-        return g("Add", *parts) if shared else g.concat(*parts, axis=3)
-
-    above = join(previous, before) if neighborhood == 8 else previous
-    above = g("Slice", g.pad(above, [1, 0], [0, 0]), [0], [-1], [2])
-    state = g("Relu", g("Add", drive, g("MatMul", join(previous, above), transposed)))
-    outputs = [state, g("Identity", previous), g("Identity", state)]
-    given, returned = (
-        [helper.make_tensor_value_info(name, TensorProto.FLOAT, [None] * 4) for name in names]
-        for names in (inputs, outputs)
+    rows, columns = (g("Range", 0, g("Gather", g("Shape", maps), axis), 1) for axis in (1, 2))
+    up, left = np.array(BEHIND).T
+    exists = g(
+        "And",
+        g("GreaterOrEqual", g("Unsqueeze", rows, [1, 2]), up),
+        g("GreaterOrEqual", g("Unsqueeze", columns, [1]), left),
     )
-    return helper.make_graph(g.nodes, "diagonal", given, returned)
-
-
-def _turn_southeast(g: Graph, maps: Value) -> Value:
-    turned = []
-    for one, flags in zip(g.several(4, "Split", maps, axis=1, num_outputs=4), REVERSED, strict=True):
-        axes = [axis for axis, backwards in enumerate(flags, 2) if backwards]
-        turned.append(
-            g("Slice", one, [-1] * len(axes), [-END] * len(axes), axes, [-1] * len(axes)) if axes else one
-        )
-    return g.concat(*turned, axis=1)
+    open_gates = g("Where", exists, turn_southeast(g, g("Transpose", gates, perm=[0, 3, 1, 2, 4])), 0.0)
+    shares = g("Div", open_gates, g("ReduceSum", open_gates, [4]))
+    own, links = g.several(2, "Split", shares, [1, 3], axis=4)
+    source = g("Mul", own, turn_southeast(g, g("Tile", g("Unsqueeze", maps, [1]), [1, 4, 1, 1, 1])))
+    return g("ReduceMean", turn_southeast(g, along_diagonals(g, step, source, links)), [1], keepdims=0)

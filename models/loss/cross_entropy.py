@@ -1,5 +1,6 @@
 """The paper's class-weighted cross-entropy."""
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -16,5 +17,8 @@ def weighted_cross_entropy(
     """
     if pixels is None:
         pixels = (labels != VOID).sum().clamp(min=1)
-    total = F.cross_entropy(scores.float(), labels.long(), class_weights, ignore_index=VOID, reduction="sum")
-    return total / pixels
+    reduction = "none" if torch.are_deterministic_algorithms_enabled() else "sum"  # CUDA's sum is atomic
+    losses = F.cross_entropy(
+        scores.float(), labels.long(), class_weights, ignore_index=VOID, reduction=reduction
+    )
+    return losses.sum() / pixels

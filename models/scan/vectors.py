@@ -18,7 +18,7 @@ TILE_COLUMNS = 32 if binding.get_host_cpu_features().get("avx512f") else 16
 _INT = ir.IntType(32)
 
 
-class _Memory:
+class VectorMemory:
     """Loads and stores in an intrinsic's array arguments, `lanes` numbers at a time."""
 
     def __init__(self, context: Any, builder: Any, signature: Any, arguments: Any, lanes: int) -> None:
@@ -36,10 +36,19 @@ class _Memory:
         self.builder.store(value, self._address(array, offset), align=self.align)
 
     def repeated(self, array: Any, offset: Any) -> Any:
+        return self.spread(self.builder.load(self.builder.gep(array, [offset])))
+
+    def spread(self, number: Any) -> Any:
         """One number, in every lane."""
-        number = self.builder.load(self.builder.gep(array, [offset]))
         first = self.builder.insert_element(self.vector(None), number, _INT(0))
         return self.builder.shuffle_vector(first, first, ir.VectorType(_INT, self.vector.count)(None))
+
+    def summed(self, vector: Any) -> Any:
+        """Over its lanes, by halves."""
+        while (half := vector.type.count // 2) > 0:
+            masks = (ir.VectorType(_INT, half)(list(range(start, start + half))) for start in (0, half))
+            vector = self.builder.fadd(*(self.builder.shuffle_vector(vector, vector, mask) for mask in masks))
+        return self.builder.extract_element(vector, _INT(0))
 
     def _address(self, array: Any, offset: Any) -> Any:
         return self.builder.bitcast(self.builder.gep(array, [offset]), self.vector.as_pointer())
@@ -67,7 +76,7 @@ def multiply_tile(
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        memory = _Memory(context, builder, signature, arguments, TILE_COLUMNS)
+        memory = VectorMemory(context, builder, signature, arguments, TILE_COLUMNS)
         out, at, pitch, a, a_at, a_rows, a_depth, b, b_at, b_depth, depth, add = memory.values
 
         def step(start: Any, count: Any, stride: Any) -> Any:
@@ -96,7 +105,7 @@ def prefetch(typing: Any, array: Any, at: Any) -> Any:
     """A diagonal's cells lie far apart, in a pattern that the processor does not foresee."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        array, at = _Memory(context, builder, signature, arguments, 1).values
+        array, at = VectorMemory(context, builder, signature, arguments, 1).values
         address = builder.bitcast(builder.gep(array, [at]), cgutils.voidptr_t)
         kind = ir.FunctionType(ir.VoidType(), [address.type, _INT, _INT, _INT])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")

@@ -1,11 +1,21 @@
-"""Released functions from `pipeline/runtime.py`."""
+"""Released functions around Ray."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from scenelab.models.errors import ExplainedError
 from scenelab.pipeline.compute.capacity import Capacity
+from scenelab.pipeline.compute.placement import FEED_CPUS
 from scenelab.pipeline.compute.task_errors import own_error
+from scenelab.pipeline.training.batches import Example
+
+
+def ray_data_feed(
+    load: Callable[[int], Example], indices: Sequence[int], cpus: float = FEED_CPUS, tasks: int | None = None
+) -> Iterator[Example]:
+    from scenelab.pipeline.compute.ray_feed import feed_tasks, ray_feed
+
+    return ray_feed(load, indices, cpus, tasks or feed_tasks(1))
 
 
 def node_cpus() -> list[float]:

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from scenelab.models.errors import InputError
 from scenelab.pipeline.compute import connection, this_computer
+from scenelab.pipeline.compute.gpu_driver import require_gpu
+from scenelab.pipeline.compute.task_errors import caught, result_of
 from scenelab.pipeline.store.yaml_files import parse_yaml
 
 log = logging.getLogger(__name__)
@@ -64,10 +66,11 @@ class Capacity:
     def check(self, workers: int, on_gpus: bool) -> None:
         """Ray would wait for ever for what it cannot get."""
         if on_gpus and not self.most("GPU"):
+            require_gpu()
             raise InputError(
-                "execution.device=gpu",
+                "the device gpu",
                 "this computer or cluster has no GPU, and can start none.",
-                f"leave the key out to train on CPUs. {_AUTOSCALING}",
+                f"leave execution.device or --device out, to work on CPUs. {_AUTOSCALING}",
             )
         if on_gpus and workers > self.most("GPU"):
             raise InputError(
@@ -111,9 +114,9 @@ def gpu_memory() -> float:
     def total() -> float:
         import torch
 
+        require_gpu()
         return torch.cuda.get_device_properties(0).total_memory if torch.cuda.is_available() else math.inf
 
     log.info("Asking a GPU for its memory")
-    return ray.get(
-        ray.remote(num_cpus=0, num_gpus=1, max_calls=1)(total).remote()
-    )  # CUDA ends with its process
+    task = ray.remote(num_cpus=0, num_gpus=1, max_calls=1)(caught)  # CUDA ends with its process
+    return result_of(ray.get(task.remote(total)))

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
 from scenelab.models.errors import InputError
@@ -47,6 +48,15 @@ def connect() -> None:
     ray.data.DataContext.get_current().enable_progress_bars = False
 
 
+def patient_rows(rows: list[dict[str, Any]]) -> Any:
+    """A Ray Data set with a block for each. It waits for spot nodes, where Ray fails after 30 minutes."""
+    import ray.data
+
+    dataset = ray.data.from_items(rows, override_num_blocks=len(rows))
+    dataset.context.execution_no_progress_timeout_s = -1
+    return dataset
+
+
 def _join(address: str) -> None:
     import ray
 
@@ -78,7 +88,7 @@ def _start_private() -> None:
     atexit.register(shutil.rmtree, home, ignore_errors=True)
     Path(home, "ray_bootstrap_config.yaml").write_text("{}")
     os.environ.setdefault("RAY_AUTH_TOKEN", _private_token())  # its file would move with the home
-    # After its usual second, Ray Data's idle workers would end, and be started again for every epoch.
+    # After its usual second, idle workers would end, and be started again for the next task.
     os.environ.setdefault("RAY_idle_worker_killing_time_threshold_ms", "300000")
     loopback = "lo0" if os.uname().sysname == "Darwin" else "lo"
     workers = (

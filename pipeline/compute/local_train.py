@@ -3,22 +3,20 @@
 import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from dataclasses import replace
-from functools import partial
 
 import torch
 
 from scenelab.models.network import LabelingNetwork
 from scenelab.pipeline.compute import this_computer
-from scenelab.pipeline.compute.task_pool import threaded_map
 from scenelab.pipeline.store.buckets import BucketPath, Location
-from scenelab.pipeline.training.batches import Example
 from scenelab.pipeline.training.checkpoint import Checkpoints
 from scenelab.pipeline.training.decoded import MOST_BYTES, DecodedImages
 from scenelab.pipeline.training.failures import FailureCount
 from scenelab.pipeline.training.initialization import own_random_state
-from scenelab.pipeline.training.prefetch import prefetched
+from scenelab.pipeline.training.prefetch import Item, Loaded, load_within, streamed
 from scenelab.pipeline.training.progress import Epoch, Step
 from scenelab.pipeline.training.worker import Event, Job, Notice, work
 
@@ -57,7 +55,7 @@ def fit(
                     deepcopy(network),
                     torch.device("cuda" if on_gpu else "cpu"),
                     checkpoints,
-                    _threaded_feed,
+                    threaded_feed,
                     send,
                 )
                 return folder / str(checkpoints.position())
@@ -71,5 +69,10 @@ def fit(
                 torch.cuda.empty_cache()
 
 
-def _threaded_feed(load: Callable[[int], Example], indices: Sequence[int]) -> Iterator[Example]:
-    return prefetched(partial(threaded_map, load), indices)
+def threaded_feed(load: Callable[[Item], Loaded], items: Sequence[Item]) -> Iterator[Loaded]:
+    threads = this_computer.usable_threads()
+    pool = ThreadPoolExecutor(threads)
+    try:
+        yield from streamed(lambda *task: pool.submit(load_within, load, *task).result, items, 2 * threads)
+    finally:
+        pool.shutdown(cancel_futures=True)

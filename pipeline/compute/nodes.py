@@ -26,10 +26,14 @@ def this_node() -> dict[str, str]:
     return {NODE_LABEL: ray.get_runtime_context().get_node_id()}
 
 
-def check_shared(workspace: Workspace) -> None:
-    """Connects, and refuses a workspace that some node cannot read."""
+def node_name(node: dict[str, Any]) -> str:
+    return f"{node['NodeID'][:8]} at {node['NodeManagerAddress']}"
+
+
+def check_shared(workspace: Workspace, waits: bool = True) -> None:
+    """Connects, and refuses a workspace that some node cannot read. It `waits` for a first worker."""
     connection.connect()
-    if not (others := _other_nodes(workspace)):
+    if not (others := _other_nodes(workspace, waits)):
         return
     marker = workspace.store / f".probe-{uuid.uuid4().hex}"
     write_whole(marker, b"")
@@ -63,14 +67,14 @@ def is_seen_everywhere(workspace: Workspace, paths: list[Path]) -> bool:
     return all(answer == stamps for answer in answers.values())
 
 
-def _other_nodes(workspace: Workspace) -> dict[str, dict[str, Any]]:
+def _other_nodes(workspace: Workspace, waits: bool = True) -> dict[str, dict[str, Any]]:
     """Each one's name, and the options of a task that runs there."""
     import ray
 
     if connection.is_private():
         return {}
     others: dict[str, dict[str, Any]] = {
-        f"the node {node['NodeID'][:8]} at {node['NodeManagerAddress']}": {
+        f"the node {node_name(node)}": {
             "num_cpus": 0,
             "label_selector": {NODE_LABEL: node["NodeID"]},
         }
@@ -81,7 +85,7 @@ def _other_nodes(workspace: Workspace) -> dict[str, dict[str, Any]]:
     absent = [
         resource for resource in ("CPU", "GPU") if capacity.most(resource) and not capacity.now(resource)
     ]
-    if absent and not others and not workspace.bucket:
+    if waits and absent and not others and not workspace.bucket:
         log.info("Waiting for the cluster's first worker, to learn whether it sees the workspace")
         others["a new node"] = {"num_cpus": 0, f"num_{absent[0].lower()}s": 0.01}
     return others

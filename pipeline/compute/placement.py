@@ -2,14 +2,15 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
 
 from scenelab.pipeline.compute.capacity import Capacity, gpu_memory
+from scenelab.pipeline.recipe import Device
 
 Workers = int | tuple[int, int]
 """A number, or the least and the most of an elastic training."""
 
 FEED_CPUS = 0.5
+MOST_DEFAULT_WORKERS = 64
 
 
 @dataclass(frozen=True)
@@ -30,12 +31,20 @@ def bounds(workers: Workers) -> tuple[int, int]:
     return least, most
 
 
-def uses_gpus(capacity: Capacity, device: Literal["auto", "cpu", "gpu"]) -> bool:
+def uses_gpus(capacity: Capacity, device: Device) -> bool:
     return device == "gpu" or (device == "auto" and capacity.most("GPU") > 0)
 
 
+def default_workers(capacity: Capacity, on_gpus: bool) -> Workers:
+    """One for each GPU. Where an autoscaler may add more, the training starts on any, and grows."""
+    if not on_gpus:
+        return 1
+    now, most = capacity.now("GPU"), int(min(capacity.most("GPU"), MOST_DEFAULT_WORKERS))
+    return (1, most) if most > now else max(1, now)
+
+
 def place(capacity: Capacity, workers: Workers, on_gpus: bool, side_by_side: int = 1) -> Placement:
-    """Workers leave CPUs unreserved on every node, as Ray Data could not feed them otherwise."""
+    """Workers leave CPUs unreserved on every node, for the tasks that feed them."""
     least, most = bounds(workers)
     capacity.check(least, on_gpus)
     nodes = capacity.cores_by_node("GPU" if on_gpus else "CPU")

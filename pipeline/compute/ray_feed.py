@@ -1,26 +1,26 @@
-"""A training's images through Ray Data: from the object store if they fit there, or else from storage."""
+"""A training's images through Ray tasks: from the object store if they fit there, or else from storage."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import ray
-import ray.data
 
+from scenelab.pipeline.compute.capacity import Capacity
 from scenelab.pipeline.compute.placement import FEED_CPUS
-from scenelab.pipeline.compute.task_errors import attempt, outcome
+from scenelab.pipeline.compute.task_errors import caught, result_of
 from scenelab.pipeline.data.datasets import Images
 from scenelab.pipeline.store.folders import STREAMS
-from scenelab.pipeline.training.batches import Example
-from scenelab.pipeline.training.prefetch import PREFETCH_BYTES, prefetched
+from scenelab.pipeline.training.prefetch import PREFETCH_BYTES, Item, Loaded, load_within, streamed
 
-IMAGES_PER_TASK = 32
 HELD_SHARE = 0.25  # of the smallest node's object store, as each node that reads the shards keeps a copy
 PREFETCH_SHARE = 0.25  # of it, for examples that wait for a worker
+LEAST_TASKS, MOST_TASKS = 16, 128  # for a GPU. Those that find no core make the autoscaler add nodes
+
+_task = ray.remote(max_retries=-1, scheduling_strategy="DEFAULT")(caught)  # outside the workers' reservation
 
 
 def held_if_small(images: Images, side_by_side: int = 1) -> Images:
@@ -35,31 +35,27 @@ def held_if_small(images: Images, side_by_side: int = 1) -> Images:
     return images
 
 
-def ray_data_feed(
-    load: Callable[[int], Example], indices: Sequence[int], cpus: float = FEED_CPUS, tasks: int | None = None
-) -> Iterator[Example]:
-    """Reads and augments in at most `tasks` Ray Data tasks at once, anywhere in the cluster.
+def feed_tasks(gpus: int) -> int:
+    """For one of so many: enough to fill its share of the cores that the cluster has, or may get."""
+    return int(min(max(Capacity.read().most("CPU") / FEED_CPUS / gpus, LEAST_TASKS), MOST_TASKS))
 
-    Each worker streams its own images. Ray Train's split of one stream would drop the remainder, and
-    would make the batches depend on the number of workers.
+
+def ray_feed(
+    load: Callable[[Item], Loaded], items: Sequence[Item], cpus: float = FEED_CPUS, tasks: int = 1
+) -> Iterator[Loaded]:
+    """Reads and augments in at most `tasks` at once, anywhere in the cluster.
+
+    Each worker submits its own tasks, and maps their arrays from the object store, so no step is shared by
+    all workers. A Ray Data stream would pass every row through one executor, and Ray Train's split of it
+    would drop the remainder.
     """
-    ahead = min(PREFETCH_BYTES, PREFETCH_SHARE * _smallest_store())
-    return prefetched(partial(_load_chunk, load, cpus, tasks), indices, ahead)
+    shared, task = ray.put(load), _task.options(num_cpus=cpus)
 
+    def submit(some: Sequence[Item], allowance: float) -> Callable[[], Any]:
+        pending = task.remote(load_within, shared, some, allowance)
+        return lambda: result_of(ray.get(pending))
 
-def _load_chunk(
-    load: Callable[[int], Example], cpus: float, tasks: int | None, indices: Sequence[int]
-) -> list[Example]:
-    """Read to its end at once: while a slow reader holds Ray Data back, its executor spins on a core."""
-    blocks = max(math.ceil(len(indices) / IMAGES_PER_TASK), min(tasks or 1, len(indices)))
-    rows = ray.data.from_items(list(indices), override_num_blocks=blocks)
-    rows.context.execution_options.preserve_order = True
-    examples = rows.map(
-        lambda row: {"example": attempt(load, int(row["item"]))},
-        num_cpus=cpus,
-        compute=ray.data.TaskPoolStrategy(size=tasks),
-    )
-    return [outcome(row["example"]) for row in examples.iter_rows()]
+    return streamed(submit, items, tasks, min(PREFETCH_BYTES, PREFETCH_SHARE * _smallest_store()))
 
 
 def _smallest_store() -> float:

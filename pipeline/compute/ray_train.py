@@ -1,4 +1,4 @@
-"""A training on Ray Train's workers, each fed by Ray Data. Ray Train replaces those that are lost."""
+"""A training on Ray Train's workers, each fed by Ray tasks. Ray Train replaces those that are lost."""
 
 import logging
 import math
@@ -12,17 +12,19 @@ from functools import partial
 from typing import Any
 
 import ray
-import ray.data
 import ray.train
 import torch
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
 from ray.util.queue import Queue
 
+from scenelab.models.device_errors import TRAINING_FIX
+from scenelab.models.errors import ExplainedError
 from scenelab.models.network import LabelingNetwork
 from scenelab.pipeline.compute import connection, nodes
 from scenelab.pipeline.compute.capacity import Capacity
+from scenelab.pipeline.compute.gpu_driver import require_gpu
 from scenelab.pipeline.compute.placement import Placement, Workers, place, uses_gpus
-from scenelab.pipeline.compute.ray_feed import held_if_small, ray_data_feed
+from scenelab.pipeline.compute.ray_feed import feed_tasks, held_if_small, ray_feed
 from scenelab.pipeline.compute.rendezvous import FileStoreConfig
 from scenelab.pipeline.compute.task_errors import own_error
 from scenelab.pipeline.store.buckets import Location
@@ -33,8 +35,6 @@ from scenelab.pipeline.training.progress import Epoch, Step
 from scenelab.pipeline.training.worker import Job, Notice, work
 
 log = logging.getLogger(__name__)
-
-FEED_TASKS_PER_GPU = 16
 
 
 def fit(
@@ -128,30 +128,44 @@ class _OnFailure(ray.train.UserCallback):
 
     def __init__(self, events: Queue, failures: FailureCount) -> None:
         self.events, self.failures = events, failures
+        self._preemptions: set[str] = set()
 
     def after_exception(self, run_context: Any, worker_exceptions: dict[int, Exception]) -> None:
         for error in worker_exceptions.values():
             if cause := own_error(error):
                 raise cause
-        self.failures.add(_reason(worker_exceptions))
-        self.events.put_nowait(Notice(logging.WARNING, f"A worker was lost: {_reason(worker_exceptions)}"))
-
-
-def _reason(errors: dict[int, Exception]) -> str:
-    """When one worker dies, the others fail with it, and only its own error says why."""
-    if any(hasattr(error, "health_check_failure") for error in errors.values()):
-        return "its process or its node ended."
-    return (str(next(iter(errors.values()))).strip().splitlines() or ["unknown"])[-1]
+        deaths = [
+            e.health_check_failure for e in worker_exceptions.values() if hasattr(e, "health_check_failure")
+        ]
+        if any(isinstance(death, ray.exceptions.OutOfMemoryError) for death in deaths):
+            raise ExplainedError("training", "a worker's node ran out of memory.", TRAINING_FIX)
+        # It is no fault of the run, and Ray Train reports it again and again until the node has gone.
+        if preempted := {str(death) for death in deaths if getattr(death, "preempted", False)}:
+            if not preempted <= self._preemptions:
+                self.events.put_nowait(Notice(logging.WARNING, "A worker was lost: its node was preempted."))
+            self._preemptions |= preempted
+            return
+        # When one worker dies, the others fail with it, and only its own error says why.
+        lines = str(next(iter(worker_exceptions.values()))).strip().splitlines() or ["unknown"]
+        reason = "its process or its node ended." if deaths else lines[-1]
+        self.failures.add(reason)
+        self.events.put_nowait(Notice(logging.WARNING, f"A worker was lost: {reason}"))
 
 
 def _work(arguments: dict[str, Any]) -> None:
     placement: Placement = arguments["placement"]
+    if placement.on_gpus:
+        require_gpu()
     context, device = ray.train.get_context(), get_device()
     if device.type == "cpu":  # the workers of a node share all its cores, whatever they reserved
         sharing = context.get_local_world_size() * placement.trainings_per_node
         torch.set_num_threads(max(1, connection.own_node_cpus() // sharing))
     # Each task at once is a process, and even an idle one takes time from a CPU's training.
-    tasks = math.ceil(torch.get_num_threads() / 2) if device.type == "cpu" else FEED_TASKS_PER_GPU
-    feed = partial(ray_data_feed, cpus=placement.feed_cpus, tasks=tasks)
+    tasks = (
+        math.ceil(torch.get_num_threads() / 2)
+        if device.type == "cpu"
+        else feed_tasks(context.get_world_size())
+    )
+    feed = partial(ray_feed, cpus=placement.feed_cpus, tasks=tasks)
     network = ray.get(arguments["network"])
     work(arguments["job"], network, device, arguments["checkpoints"], feed, arguments["events"].put)

@@ -8,19 +8,28 @@ from typing import Any
 from scenelab.models.errors import ExplainedError, is_full_disk
 
 
-def attempt(function: Callable[..., Any], *arguments: Any) -> bytes:
-    """For inside a task: the function's result or its error, packed for `outcome`."""
+def caught(function: Callable[..., Any], *arguments: Any) -> tuple[Any, Exception | None]:
+    """For inside a task: the function's result or its error, for `result_of`."""
     try:
-        return pickle.dumps((function(*arguments), None))
+        return function(*arguments), None
     except Exception as error:
-        return pickle.dumps((None, portable(error)))
+        return None, portable(error)
 
 
-def outcome(packed: bytes) -> Any:
-    result, error = pickle.loads(packed)
+def result_of(ended: tuple[Any, Exception | None]) -> Any:
+    result, error = ended
     if error is not None:
         raise error
     return result
+
+
+def attempt(function: Callable[..., Any], *arguments: Any) -> bytes:
+    """As `caught`, for a cell of a Ray Data row."""
+    return pickle.dumps(caught(function, *arguments))
+
+
+def outcome(packed: bytes) -> Any:
+    return result_of(pickle.loads(packed))
 
 
 def portable(error: Exception) -> Exception:

@@ -35,23 +35,26 @@ def parallel_map(function: Callable[[Any], Any], items: Sequence[Any], here: boo
     if not items:
         return []
     connection.connect()
-    import ray.data
 
     def apply(row: dict[str, Any]) -> dict[str, Any]:
         return {"start": row["start"], "results": attempt(list, map(function, pickle.loads(row["items"])))}
 
-    options: dict[str, Any] = {}
-    if here:  # a head often offers no CPU to Ray, so the tasks ask for none and are counted instead
-        cores = own_cores()
-        pool = ray.data.TaskPoolStrategy(size=cores)
-        options = {"num_cpus": 0, "label_selector": nodes.this_node(), "compute": pool}
-    else:
-        cores = int(sum(Capacity.read().cores_by_node()))
+    cores = own_cores() if here else int(sum(Capacity.read().cores_by_node()))
     size = math.ceil(len(items) / (TASKS_PER_CORE * cores))
     rows = [{"start": n, "items": pickle.dumps(items[n : n + size])} for n in range(0, len(items), size)]
-    done = ray.data.from_items(rows, override_num_blocks=len(rows)).map(apply, **options)
-    by_start = {row["start"]: outcome(row["results"]) for row in done.iter_rows()}
+    done = _on_this_node(apply, rows, cores) if here else connection.patient_rows(rows).map(apply).iter_rows()
+    by_start = {row["start"]: outcome(row["results"]) for row in done}
     return [result for start in sorted(by_start) for result in by_start[start]]
+
+
+def _on_this_node(function: Callable[[Any], Any], rows: list[Any], cores: int) -> list[Any]:
+    """A head often offers no CPU, and Ray Data then runs one task at a time. These are counted instead."""
+    import ray
+
+    task = ray.remote(num_cpus=0, label_selector=nodes.this_node())(lambda own, row: own(row))
+    shared = ray.put(function)
+    with ThreadPoolExecutor(cores) as pool:
+        return list(pool.map(lambda row: ray.get(task.remote(shared, row)), rows))
 
 
 def reading_map(workspace: Workspace, source: Path, engine: Engine = "auto") -> ParallelMap:

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 
 import torch
 
+from scenelab.models.errors import ExplainedError
 from scenelab.models.network import LabelingNetwork
-from scenelab.pipeline.compute import local_train, nodes
+from scenelab.pipeline.compute import connection, local_train, nodes
 from scenelab.pipeline.compute.actor_pool import BYTES_PER_IMAGE, engine_for_model
 from scenelab.pipeline.compute.capacity import Capacity
 from scenelab.pipeline.compute.engine import SettledEngine
-from scenelab.pipeline.compute.placement import Workers, bounds, memory_per_worker, uses_gpus
+from scenelab.pipeline.compute.gpu_driver import gpu_trouble
+from scenelab.pipeline.compute.placement import Workers, bounds, default_workers, memory_per_worker, uses_gpus
 from scenelab.pipeline.recipe import ExecutionConfig
 from scenelab.pipeline.store.buckets import Location
 from scenelab.pipeline.training.progress import Epoch, Step
@@ -48,13 +50,25 @@ class Trainers:
             nodes.check_shared(workspace)
         capacity = Capacity.read() if engine == "ray" else Capacity.local()
         on_gpus = uses_gpus(capacity, execution.device)
-        least, most = bounds(workers or (engine == "ray" and on_gpus and capacity.now("GPU")) or 1)
+        least, most = bounds(workers or default_workers(capacity, on_gpus and engine == "ray"))
         capacity.check(least, on_gpus)
+        if execution.device == "auto" and (trouble := gpu_trouble()):
+            if on_gpus and connection.is_private():
+                raise ExplainedError("this computer's GPU", *trouble)
+            log.warning("This computer's GPU stays idle: %s Fix: %s", *trouble)
         return cls(engine, capacity, least, most, on_gpus, side_by_side)
 
     def has_own_cpus(self) -> bool:
         """Whether it trains in this process, and on all of this computer's cores."""
         return self.engine == "local" and not self.on_gpus and self.side_by_side == 1
+
+    def grows_on_gpus(self) -> bool:
+        """Whether it is alone, and may take every GPU that the autoscaler has yet to start."""
+        return (
+            self.on_gpus
+            and self.side_by_side == 1
+            and self.most >= self.capacity.most("GPU") > self.capacity.now("GPU")
+        )
 
     def pool_size(self) -> int:
         """For a pool that works before they do: this training's share of the GPUs, or else of the cores."""

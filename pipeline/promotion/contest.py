@@ -12,14 +12,14 @@ from scenelab.models.labels import VOID
 from scenelab.models.model import Model
 from scenelab.models.stored import Document
 from scenelab.models.waiting import waiting
-from scenelab.pipeline.compute.actor_pool import engine_for_model, map_with_model
+from scenelab.pipeline.compute.actor_pool import engine_for_model, labels_on_cpus, map_with_model
 from scenelab.pipeline.compute.engine import are_many_images
 from scenelab.pipeline.data.datasets import Images
 from scenelab.pipeline.data.pictures import paint, shrunk
 from scenelab.pipeline.promotion.common_classes import CommonClasses
 from scenelab.pipeline.promotion.entries import Entry
 from scenelab.pipeline.promotion.rule import Rule, Verdict, judge
-from scenelab.pipeline.recipe import Engine
+from scenelab.pipeline.recipe import Device, Engine
 from scenelab.pipeline.reports.pages import embedded
 from scenelab.pipeline.scores.metrics import confusion_matrix
 from scenelab.pipeline.scores.significance import Counts
@@ -52,6 +52,7 @@ class Contest:
     classes: CommonClasses
     workers: int | None = None
     engine: Engine = "auto"
+    device: Device = "auto"
 
     def decide(self, rule: Rule, run: str) -> tuple[Verdict, Examples | None]:
         ours, names = self._counts(self.challenger, self.classes.of_new), self.classes.names()
@@ -69,7 +70,14 @@ class Contest:
         return Counts.joined(
             [
                 count(
-                    model, images, [entry.index for entry in own], names, self.workers, self.engine, indices
+                    model,
+                    images,
+                    [entry.index for entry in own],
+                    names,
+                    self.workers,
+                    self.engine,
+                    indices,
+                    self.device,
                 )
                 for images, own in groupby(self.entries, lambda entry: entry.images)
             ]
@@ -101,6 +109,7 @@ def count(
     workers: int | None,
     engine: Engine = "auto",
     indices: Sequence[int] | None = None,
+    device: Device = "auto",
 ) -> Counts:
     """By the images' `classes`, which the model's are matched with by name, or else by their `indices`.
 
@@ -117,7 +126,9 @@ def count(
     )
     settled = engine_for_model(engine, workers, lambda: are_many_images(images))
     with waiting(f"Scoring a model on {len(chosen):,} validation images"):
-        by_image = dict(map_with_model(model, task, chosen, workers, settled))
+        by_image = dict(
+            map_with_model(model, task, chosen, workers, settled, labels_on_cpus(device, settled))
+        )
     return Counts.joined([by_image[index] for index in chosen])
 
 

@@ -197,11 +197,15 @@ class Tracker:
         for epoch in history:
             if epoch.number not in logged:
                 curves = epoch.model_dump(
-                    include={"loss", "lr", "images_per_second", "workers"}, exclude_none=True
+                    include={"loss", "lr", "images_per_second", "workers", "data_wait"}, exclude_none=True
                 )
                 values = {f"train/{key}": value for key, value in curves.items()}
                 values |= {f"validation/{key}": value for key, value in epoch.validation.items()}
                 self.log_metrics(values, epoch.number)
+                if epoch.kernel_warnings:
+                    self.client.set_tag(
+                        self.run_id, "scenelab.kernel_warnings", " ".join(epoch.kernel_warnings)
+                    )
 
     def log_metrics(self, values: Mapping[str, float], step: int = 0) -> None:
         from mlflow.entities import Metric

@@ -22,6 +22,9 @@ FINE_TUNING_SHARE = 0.3  # of the crops, where the head has been trained before
 HEAD_EPOCHS_PER_EPOCH = 4
 STORING_OVER_BUDGET = 2
 LARGE_DATA = 5000  # images
+GPU_OVER_CPU_BATCH, LEAST_UPDATES = 4, 1000
+MOST_CROPS_PER_DECODE, DECODED_PIXELS_PER_CROP = 8, 1e6
+LEAST_DECODES = 4  # of each photo, or a training would end on a small part of the photos
 MOST_VALIDATIONS, VALIDATION_SHARE = 5, 0.1
 TRAINING_OVER_FORWARD = 2.5
 
@@ -43,6 +46,7 @@ class Room:
     """How long the features that a settled recipe still lacks would take."""
     has_trained_head: bool = False
     """From `train.init_from`."""
+    on_gpus: bool = False
 
     def images(self, pixels: float) -> float:
         """How many of this size each worker can train on at once."""
@@ -76,7 +80,27 @@ def choose(
         if key in recipe.open_keys():
             choices[key] = rule()
             recipe = recipe.changed({key: choices[key].value})
-    return choices
+    return choices | _consequences(recipe, data, set(choices))
+
+
+def _consequences(recipe: Recipe, data: DataMeasures, chosen: set[str]) -> dict[str, Choice]:
+    """For the keys that a recipe has left unset, and that follow from what was chosen."""
+    found, usual = {}, int(_usual_batch(recipe, data).value)
+    if "train.batch_size" in chosen and recipe.train.lr_scale is None and recipe.train.batch_size > usual:
+        growth = recipe.train.batch_size / usual
+        found["train.lr_scale"] = Choice(
+            value=round(math.sqrt(growth), 2),
+            reason=f"the root of {growth:.3g}, by which the batch has grown",
+        )
+    pixels = data.height * data.width
+    crops = min(
+        MOST_CROPS_PER_DECODE, int(pixels / DECODED_PIXELS_PER_CROP), recipe.train.epochs // LEAST_DECODES
+    )
+    if "train.epochs" in chosen and recipe.data.crops_per_decode is None and recipe.data.crop and crops > 1:
+        found["data.crops_per_decode"] = Choice(
+            value=crops, reason=f"a photo of {pixels / 1e6:.0f} megapixels is slow to decode"
+        )
+    return found
 
 
 def _scale(recipe: Recipe, data: DataMeasures) -> Choice:
@@ -146,7 +170,7 @@ def _crop(recipe: Recipe, data: DataMeasures, room: Room) -> Choice:
     return _limited(fitting, room) if fitting < side else Choice(value=side, reason=reason)
 
 
-def _batch_size(recipe: Recipe, data: DataMeasures, room: Room) -> Choice:
+def _usual_batch(recipe: Recipe, data: DataMeasures) -> Choice:
     size, reason = 4, "small batches give more updates in the same time"
     if data.images >= LARGE_DATA:
         size, reason = 8, f"{data.images:,} images give enough updates with larger batches"
@@ -154,6 +178,25 @@ def _batch_size(recipe: Recipe, data: DataMeasures, room: Room) -> Choice:
         size, reason = HEAD_BATCH, "the crops are small"
     if data.images < size:
         size, reason = data.images, "all the images"
+    return Choice(value=size, reason=reason)
+
+
+def _batch_size(recipe: Recipe, data: DataMeasures, room: Room) -> Choice:
+    usual = _usual_batch(recipe, data)
+    size, reason = int(usual.value), usual.reason
+    if room.on_gpus:
+        epochs = (
+            int(_epochs(recipe, data).value) if "train.epochs" in recipe.open_keys() else recipe.train.epochs
+        )
+        gpus, most = (
+            max(room.workers, room.most_workers),
+            min(data.images, epochs * data.images // LEAST_UPDATES),
+        )
+        if (each := min(GPU_OVER_CPU_BATCH * size, most // gpus)) * gpus > size:
+            size, reason = (
+                each * gpus,
+                f"{each} for each GPU, of {gpus}, leave at least {LEAST_UPDATES:,} updates",
+            )
     largest = replace(data, height=data.largest[0], width=data.largest[1]) if data.largest else data
     if (fitting := room.images(_pixels(recipe, largest))) < math.ceil(size / room.workers):
         return _limited(min(size, max(1, int(fitting)) * room.workers), room)

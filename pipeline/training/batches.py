@@ -6,17 +6,20 @@ number of workers, and after a restart.
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image, ImageEnhance
+from PIL import Image, ImageEnhance, ImageOps
 
 from scenelab.models.labels import VOID, LabelMap, scaled_size
-from scenelab.pipeline.data.datasets import Images
+from scenelab.pipeline.data.datasets import Images, LabelledImage
 from scenelab.pipeline.recipe import DataConfig
 
 PATCH = 65
+BLOCK = 32  # images, at least, that lie between two crops of one decode
+ROUGH_MARGIN = 3  # pixels that interpolation may need beyond a crop's own
 PADDING = (124, 116, 104)  # ImageNet's mean colour, which the network turns to about zero
 
 
@@ -38,12 +41,32 @@ class ExampleWithFeatures(Example):
         return self
 
 
+class Finish(NamedTuple):
+    """What is left to do to a crop's pixels. Pairs are for its rows and its columns."""
+
+    start: tuple[float, float]
+    """Of the crop, within the rough pixels."""
+    step: tuple[float, float]
+    filled: tuple[int, int]
+    """How many of the rough pixels hold the photo."""
+    part: tuple[int, int]
+    """How many of the crop's pixels do. The others are padding."""
+    jitter: tuple[float, ...]
+    mirrored: bool
+
+
+class RoughExample(ExampleWithFeatures):
+    """Its labels are final. Its pixels have yet to be enlarged, jittered and mirrored, by a GPU."""
+
+    finish: Finish
+
+
 def features_of(example: Example) -> Sequence[np.ndarray]:
     return getattr(example, "features", ())
 
 
-Feed = Callable[[Callable[[int], Example], Sequence[int]], Iterator[Example]]
-"""Applies a function to image numbers, in order: `map`, or the same on Ray Data."""
+Feed = Callable[[Callable[[Any], Any], Sequence[Any]], Iterator[Any]]
+"""Applies a function that loads examples to each item, in order: `map`, or the same on threads or on Ray."""
 
 
 def epoch_batches(images: int, batch_size: int, seed: int, epoch: int) -> list[list[int]]:
@@ -52,16 +75,64 @@ def epoch_batches(images: int, batch_size: int, seed: int, epoch: int) -> list[l
     return [order[start : start + batch_size] for start in range(0, images, batch_size)]
 
 
+def epoch_draws(
+    images: int, batch_size: int, seed: int, epoch: int, epochs: int, crops: int = 1
+) -> list[list[int]]:
+    """An epoch's batches, in the numbers of `Augmenter.onwards`.
+
+    With several `crops` for each decode, as many epochs pool their draws. A block of images comes that many
+    times in a row, and in one order, so that an image meets the same worker each time.
+    """
+    first, batches = epoch - epoch % crops, math.ceil(BLOCK / batch_size)
+    order = np.concatenate(epoch_batches(images, images, seed, first))
+    blocks = np.split(order, range(batches * batch_size, images, batches * batch_size))
+    pooled = [block + images * each for block in blocks for each in range(first, min(first + crops, epochs))]
+    own = np.concatenate(pooled)[(epoch - first) * images :][:images].tolist()
+    return [own[start : start + batch_size] for start in range(0, images, batch_size)]
+
+
 @dataclass(frozen=True)
 class Augmenter:
     images: Images
     config: DataConfig
     seed: int
     epoch: int
+    rough: bool = field(default=False, kw_only=True)
+    """Whether it gives `RoughExample`s."""
 
     def __call__(self, index: int) -> Example:
-        rng = np.random.default_rng([self.seed, self.epoch, index, 1])
-        sample, config = self.images[index], self.config
+        return self.onwards(index)
+
+    def onwards(self, number: int) -> Example:
+        """Numbers past the last image go on into the following epochs."""
+        return self.several([number])[0]
+
+    def several(self, numbers: Sequence[int]) -> list[Example]:
+        """As `onwards`, for numbers that all mean one image. It is decoded once."""
+        index, epochs = numbers[0] % len(self.images), [self.epoch + n // len(self.images) for n in numbers]
+        example = self._maker(self.images[index])
+        return [example(np.random.default_rng([self.seed, epoch, index, 1])) for epoch in epochs]
+
+    def fed(self, feed: Feed, numbers: Sequence[int]) -> Iterator[Example]:
+        """`map(self.onwards, numbers)`, with each decode's crops made together and kept until their turn."""
+        decodes: dict[tuple[int, int], list[int]] = {}
+        for number in numbers:
+            later, index = divmod(number, len(self.images))
+            decodes.setdefault(
+                ((self.epoch + later) // (self.config.crops_per_decode or 1), index), []
+            ).append(number)
+        loaded = zip(decodes.values(), feed(self.several, list(decodes.values())), strict=True)
+        ready: dict[int, Example] = {}
+        for number in numbers:
+            if number not in ready:
+                ready.update(zip(*next(loaded), strict=True))
+            yield ready.pop(number)
+
+    def _maker(self, sample: LabelledImage) -> Callable[[np.random.Generator], Example]:
+        return partial(self._example, sample)
+
+    def _example(self, sample: LabelledImage, rng: np.random.Generator) -> Example:
+        config = self.config
         zoom = math.exp(rng.uniform(*sorted(np.log(config.zoom))))
         size = scaled_size(sample.labels.shape, config.scale * zoom)
         window = size
@@ -70,24 +141,63 @@ class Augmenter:
             window = min(config.crop, tallest), min(config.crop, widest)
         is_aimed = config.rare_crops and rng.random() < config.rare_crops
         aim = rare_place(sample.labels, rng) if is_aimed else None
-        part = min(size[0], window[0]), min(size[1], window[1])
-        photo, labels = resized_part(
-            sample.image, sample.labels, size, random_corner(size, part, rng, aim), part
+        corner = random_corner(size, (min(size[0], window[0]), min(size[1], window[1])), rng, aim)
+        crop = Crop(
+            size, corner, window, jitter_factors(config.jitter, rng), config.flip and rng.random() < 0.5
         )
-        photo = jittered(photo, config.jitter, rng)
-        image, labels = pad(
-            np.asarray(photo), labels, (0, window[0] - photo.height), (0, window[1] - photo.width)
-        )
-        if config.flip and rng.random() < 0.5:
-            image, labels = image[:, ::-1], labels[:, ::-1]
+        example = crop.of(sample.image, sample.labels, self.rough and not config.patches)
         if config.patches:
-            return _random_patches(image, labels, config.patches, rng)
-        return Example(image[None].copy(), labels[None].copy())
+            return _random_patches(example.images[0], example.labels[0], config.patches, rng)
+        return example
 
-    def onwards(self, number: int) -> Example:
-        """Numbers past the last image go on into the following epochs."""
-        later, index = divmod(number, len(self.images))
-        return replace(self, epoch=self.epoch + later)(index)
+
+class Crop(NamedTuple):
+    size: tuple[int, int]
+    """To which the whole photo is resized."""
+    corner: tuple[int, int]
+    window: tuple[int, int]
+    """Its own size. What lies beyond the photo is padded."""
+    jitter: tuple[float, ...]
+    mirrored: bool = False
+
+    def of(self, photo: Image.Image, labels: LabelMap, rough: bool = False) -> ExampleWithFeatures:
+        height, width = map(min, self.window, np.subtract(self.size, self.corner).tolist())
+        part, order = (height, width), -1 if self.mirrored else 1
+        final = np.full(self.window, VOID, np.int16)
+        final[:, ::order][:height, :width] = _resized_labels(labels, self.size, self.corner, part)
+        if rough:
+            return self._rough(photo, final, part)
+        image = (
+            np.full((*self.window, 3), PADDING, np.uint8)
+            if part != self.window
+            else np.empty((*part, 3), np.uint8)
+        )
+        shown = _enhanced(_resized_photo(photo, self.size, self.corner, part), self.jitter)
+        if self.mirrored:
+            image[:height, -width:] = ImageOps.mirror(shown)
+        else:
+            image[:height, :width] = shown
+        return ExampleWithFeatures(image[None], final[None])
+
+    def _rough(self, photo: Image.Image, labels: LabelMap, part: tuple[int, int]) -> RoughExample:
+        """Shrinking stays here, as it leaves less to send."""
+        whole = np.array([photo.height, photo.width])
+        step = whole / self.size
+        start = step * self.corner
+        if step.max() > 1:
+            photo, start, step = _resized_photo(photo, self.size, self.corner, part), np.zeros(2), np.ones(2)
+        else:
+            first = np.maximum(start.astype(int) - 1, 0)
+            last = np.minimum(np.ceil(start + step * part + 0.5).astype(int), whole)
+            photo, start = photo.crop((first[1], first[0], last[1], last[0])), start - first
+        canvas = np.zeros((1, *np.add(self.window, ROUGH_MARGIN), 3), np.uint8)
+        canvas[0, : photo.height, : photo.width] = photo
+        example = RoughExample(canvas, labels[None])
+        filled, jitter = (photo.height, photo.width), self.jitter or (1, 1, 1)
+        example.finish = Finish(
+            tuple(start.tolist()), tuple(step.tolist()), filled, part, jitter, self.mirrored
+        )
+        return example
 
 
 def whole_image(images: Images, index: int) -> Example:
@@ -95,9 +205,15 @@ def whole_image(images: Images, index: int) -> Example:
     return Example(np.asarray(sample.image)[None], sample.labels[None])
 
 
-def jittered(photo: Image.Image, most: float, rng: np.random.Generator) -> Image.Image:
-    for enhancer in (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color) if most else ():
-        photo = enhancer(photo).enhance(1 + rng.uniform(-most, most))
+def jitter_factors(most: float, rng: np.random.Generator) -> tuple[float, ...]:
+    """Of brightness, contrast and saturation."""
+    return tuple(1 + rng.uniform(-most, most) for _ in range(3 if most else 0))
+
+
+def _enhanced(photo: Image.Image, factors: tuple[float, ...]) -> Image.Image:
+    enhancers = ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color
+    for enhancer, factor in zip(enhancers, factors, strict=False):
+        photo = enhancer(photo).enhance(factor)
     return photo
 
 
@@ -125,14 +241,10 @@ def random_corner(
     return top, left
 
 
-def resized_part(
-    photo: Image.Image,
-    labels: LabelMap,
-    size: tuple[int, int],
-    corner: tuple[int, int],
-    part: tuple[int, int],
-) -> tuple[Image.Image, LabelMap]:
-    """A part of the pair resized to `size`. Only that part is resampled."""
+def _resized_photo(
+    photo: Image.Image, size: tuple[int, int], corner: tuple[int, int], part: tuple[int, int]
+) -> Image.Image:
+    """A part of the photo resized to `size`. Only that part is resampled."""
     (top, left), (height, width) = corner, part
     box = (
         left * photo.width / size[1],
@@ -140,9 +252,17 @@ def resized_part(
         (left + width) * photo.width / size[1],
         (top + height) * photo.height / size[0],
     )
-    rows = (2 * (top + np.arange(height)) + 1) * photo.height // (2 * size[0])
-    columns = (2 * (left + np.arange(width)) + 1) * photo.width // (2 * size[1])
-    return photo.resize((width, height), Image.Resampling.BILINEAR, box), labels[np.ix_(rows, columns)]
+    return photo.resize((width, height), Image.Resampling.BILINEAR, box)
+
+
+def _resized_labels(
+    labels: LabelMap, size: tuple[int, int], corner: tuple[int, int], part: tuple[int, int]
+) -> LabelMap:
+    rows, columns = (
+        (2 * (start + np.arange(count)) + 1) * own // (2 * side)
+        for start, count, own, side in zip(corner, part, labels.shape, size, strict=True)
+    )
+    return labels[rows, columns[0] : columns[-1] + 1].take(columns - columns[0], axis=1)
 
 
 def pad(

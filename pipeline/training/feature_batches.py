@@ -1,24 +1,25 @@
 """Training examples from stored features: a crop of one view's maps, with the same part of the photo."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache, partial
 
 import numpy as np
 from PIL import ImageOps
 
 from scenelab.models.labels import scaled_size
-from scenelab.pipeline.data.datasets import Images
+from scenelab.pipeline.data.datasets import Images, LabelledImage
 from scenelab.pipeline.training.batches import (
     Augmenter,
+    Crop,
     Example,
     ExampleWithFeatures,
-    jittered,
-    pad,
+    jitter_factors,
     random_corner,
     rare_place,
-    resized_part,
 )
-from scenelab.pipeline.training.features import FeatureStore, training_views
+from scenelab.pipeline.training.features import FeatureStore, View, training_views
 
 
 @dataclass(frozen=True)
@@ -27,9 +28,13 @@ class FeatureAugmenter(Augmenter):
 
     store: FeatureStore
 
-    def __call__(self, index: int) -> Example:
-        rng = np.random.default_rng([self.seed, self.epoch, index, 1])
-        sample, config, step = self.images[index], self.config, self.store.multiple
+    def _maker(self, sample: LabelledImage) -> Callable[[np.random.Generator], Example]:
+        return partial(self._with_features, sample, cache(partial(self.store.read, sample.image)))
+
+    def _with_features(
+        self, sample: LabelledImage, maps_of: Callable[[View], list[np.ndarray]], rng: np.random.Generator
+    ) -> Example:
+        config, step = self.config, self.store.multiple
         views = training_views(config)
         view = views[rng.integers(len(views))]
         photo, labels = sample.image, sample.labels
@@ -42,15 +47,12 @@ class FeatureAugmenter(Augmenter):
         aim = rare_place(labels, rng) if rng.random() < config.rare_crops else None
         top, left = (round(start / step) * step for start in random_corner((height, width), window, rng, aim))
 
-        part = min(window[0], size[0] - top), min(window[1], size[1] - left)
-        photo, labels = resized_part(photo, labels, size, (top, left), part)
-        image = np.asarray(jittered(photo, config.jitter, rng))
-        image, labels = pad(image, labels, (0, window[0] - part[0]), (0, window[1] - part[1]))
+        crop = Crop(size, (top, left), window, jitter_factors(config.jitter, rng))
         maps = [
             whole[top // s : (top + window[0]) // s, left // s : (left + window[1]) // s] if s else whole
-            for whole, s in zip(self.store.read(sample.image, view), self.store.strides, strict=True)
+            for whole, s in zip(maps_of(view), self.store.strides, strict=True)
         ]
-        return ExampleWithFeatures(image[None], labels[None]).carrying([m[None].copy() for m in maps])
+        return crop.of(photo, labels, self.rough).carrying([m[None].copy() for m in maps])
 
 
 def whole_image_with_features(images: Images, store: FeatureStore, scale: float, index: int) -> Example:

@@ -15,8 +15,9 @@ from scenelab.models.labels import VOID
 from scenelab.models.loss import training_loss
 from scenelab.models.network import LabelingNetwork, overflow_advice
 from scenelab.pipeline.recipe import Recipe
-from scenelab.pipeline.training.batches import Example, features_of
+from scenelab.pipeline.training.batches import Example, RoughExample, features_of
 from scenelab.pipeline.training.features import as_frozen_maps, cut_of
+from scenelab.pipeline.training.finishing import as_row, finished
 from scenelab.pipeline.training.initialization import frozen_modules
 from scenelab.pipeline.training.optimizer import build_optimizer, compute_dtype
 
@@ -84,6 +85,7 @@ class Learner:
         self.optimizer = build_optimizer(network, recipe.train)
         self.dtype = compute_dtype(recipe.train, device)
         self.scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)
+        self.finishes_crops = device.type == "cuda"
         self.steps_between_reads = STEPS_BETWEEN_GPU_READS if device.type == "cuda" else 1
 
     def update(self, share: Sequence[Example], rate: float) -> tuple[float, int]:
@@ -121,10 +123,11 @@ class Learner:
         for module in self._frozen:
             if isinstance(module, nn.Module):
                 module.eval()
-        labelled = sum(int((example.labels != VOID).sum()) for example in share)
+        labelled = sum(np.count_nonzero(example.labels != VOID) for example in share)
         pixels = summed_over_workers(torch.full((), labelled, device=self.device))
+        groups = self._by_size(share)
         with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
-            loss = self._objective(self._by_size(share), pixels.clamp(min=1))
+            loss = self._objective(groups, pixels.clamp(min=1))
         self.optimizer.zero_grad()
         self.scaler.scale(loss * self.workers).backward()  # DDP averages the gradients, and Eq. 6 sums them
         self.scaler.unscale_(self.optimizer)
@@ -144,12 +147,17 @@ class Learner:
             groups.setdefault(example.images.shape, []).append(example)
         return [
             (
-                self._sent([e.images for e in group]).permute(0, 3, 1, 2),
+                self._pixels(group),
                 self._sent([e.labels for e in group]),
                 self.frozen_maps(group),
             )
             for group in groups.values()
         ]
+
+    def _pixels(self, group: list[Example]) -> Tensor:
+        images = self._sent([example.images for example in group]).permute(0, 3, 1, 2)
+        rows = [as_row(example.finish) for example in group if isinstance(example, RoughExample)]
+        return finished(images, self._sent(rows)) if rows else images
 
     def _sent(self, arrays: list[np.ndarray]) -> Tensor:
         """From pinned memory, so the host queues the next batch while a GPU still works on the last."""

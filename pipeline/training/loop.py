@@ -13,16 +13,16 @@ import torch.distributed as dist
 
 from scenelab.models.inference import label_image
 from scenelab.models.labels import VOID
+from scenelab.models.operators import kernel_warnings
 from scenelab.pipeline.data.datasets import Images
-from scenelab.pipeline.recipe import DataConfig, TrainConfig
+from scenelab.pipeline.recipe import DataConfig, Recipe
 from scenelab.pipeline.scores.metrics import Scores, confusion_matrix
 from scenelab.pipeline.training.batches import (
     Augmenter,
     Example,
     ExampleWithFeatures,
     Feed,
-    epoch_batches,
-    features_of,
+    epoch_draws,
     whole_image,
 )
 from scenelab.pipeline.training.feature_batches import FeatureAugmenter, whole_image_with_features
@@ -32,7 +32,7 @@ from scenelab.pipeline.training.pace import Pace
 from scenelab.pipeline.training.progress import Epoch, PartialEpoch, Step
 
 Plan = list[tuple[int, list[int]]]
-"""For each step: the size of the global batch, and this worker's images."""
+"""For each step: the size of the global batch, and this worker's draws."""
 
 
 @dataclass(frozen=True)
@@ -76,11 +76,16 @@ def train_epochs(
             every = 1 if config.max_minutes else config.validate_every  # the clock may make one due
             end = min(end, done - done % every + every)
         starts = [within.model_copy() if within and not n else PartialEpoch() for n in range(end - done)]
-        plans = [_plan(config, len(images), done + n)[start.steps :] for n, start in enumerate(starts)]
-        draws = [n * len(images) + index for n, plan in enumerate(plans) for _, own in plan for index in own]
-        settings = images, learner.recipe.data, config.seed, done
-        augmenter = FeatureAugmenter(*settings, data.features) if data.features else Augmenter(*settings)
-        examples = feed(augmenter.onwards, draws)
+        plans = [
+            _plan(learner.recipe, len(images), done + n)[start.steps :] for n, start in enumerate(starts)
+        ]
+        settings, rough = (images, learner.recipe.data, config.seed, 0), learner.finishes_crops
+        augmenter = (
+            FeatureAugmenter(*settings, data.features, rough=rough)
+            if data.features
+            else Augmenter(*settings, rough=rough)
+        )
+        examples = augmenter.fed(feed, [draw for plan in plans for _, own in plan for draw in own])
         for epoch, (plan, start) in enumerate(zip(plans, starts, strict=True), done):
             validations = pace.epochs(epoch) // config.validate_every
             result = _train_epoch(learner, examples, plan, epoch, start, pace, on_step, on_update)
@@ -96,9 +101,9 @@ def train_epochs(
         done, within = end, None
 
 
-def _plan(config: TrainConfig, images: int, epoch: int) -> Plan:
-    rank, workers = rank_and_workers()
-    batches = epoch_batches(images, config.batch_size, config.seed, epoch)
+def _plan(recipe: Recipe, images: int, epoch: int) -> Plan:
+    (rank, workers), config, crops = rank_and_workers(), recipe.train, recipe.data.crops_per_decode or 1
+    batches = epoch_draws(images, config.batch_size, config.seed, epoch, config.epochs, crops)
     # DDP needs every worker in every step. One without a share takes an image and counts none of it.
     return [(len(batch), batch[rank::workers] or batch[:1]) for batch in batches]
 
@@ -117,7 +122,9 @@ def _train_epoch(
     rank, workers = rank_and_workers()
     started, sizes, outcomes = time.monotonic() - sums.seconds, [], []
     for step, (size, indices) in enumerate(plan, epoch * steps + sums.steps):
+        asked = time.monotonic()
         share = list(islice(examples, len(indices)))
+        sums.waited_seconds += time.monotonic() - asked
         if rank >= size:
             share = list(map(_all_void, share))
         torch.manual_seed(int(np.random.default_rng([config.seed, step, rank, 2]).integers(2**62)))  # dropout
@@ -136,7 +143,8 @@ def _train_epoch(
             sums.pixels += labelled
             sums.summed_loss += loss * labelled
             done = epoch * steps + sums.steps
-            on_step(Step(done, total, epoch + 1, math.ceil(total / steps), sums.loss, speed))
+            epochs = math.ceil(total / steps)
+            on_step(Step(done, total, epoch + 1, epochs, sums.loss, speed, data_wait=sums.data_wait))
         sizes, outcomes = [], []
         if pace.is_out_of_time():
             break
@@ -150,13 +158,16 @@ def _train_epoch(
         workers=workers,
         images=sums.images,
         out_of_time=pace.is_out_of_time(),
+        data_wait=sums.data_wait,
+        kernel_warnings=list(kernel_warnings),
     )
 
 
 def _all_void(example: Example) -> Example:
-    return ExampleWithFeatures(example.images, np.full_like(example.labels, VOID)).carrying(
-        features_of(example)
-    )
+    voided = example._replace(labels=np.full_like(example.labels, VOID))
+    if isinstance(example, ExampleWithFeatures):
+        vars(voided).update(vars(example))
+    return voided
 
 
 def _validate(

@@ -44,10 +44,11 @@ def build_optimizer(network: LabelingNetwork, config: TrainConfig) -> torch.opti
 
 def learning_rate(config: TrainConfig, step: int, steps_per_epoch: int) -> float:
     """For the update numbered `step` from 0. It has no state for a checkpoint to keep."""
+    peak = config.lr * (config.lr_scale or 1)
     if config.schedule == "exponential":
-        return config.lr * 0.9 ** max(0, step // steps_per_epoch - 9)
+        return peak * 0.9 ** max(0, step // steps_per_epoch - 9)
     steps = config.epochs * steps_per_epoch
-    return config.lr * min((step + 1) / max(1, WARM_UP_SHARE * steps), 1 - step / steps)
+    return peak * min((step + 1) / max(1, WARM_UP_SHARE * steps), 1 - step / steps)
 
 
 def compute_dtype(config: TrainConfig, device: torch.device) -> torch.dtype:

@@ -37,6 +37,7 @@ def phases(recipe: Recipe) -> list[Phase]:
         "train.freeze": "encoder" if train.freeze == "none" else train.freeze,
         "train.epochs": train.head_epochs,
         "train.lr": train.head_lr,
+        "train.lr_scale": None,
         "train.max_minutes": train.max_minutes and HEAD_SHARE * train.max_minutes,
         "train.validate_every": math.ceil(train.validate_every * train.head_epochs / train.epochs),
     }

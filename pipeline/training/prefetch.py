@@ -1,26 +1,56 @@
-"""Loads the next chunk of examples while the training uses the present one."""
+"""Loads examples ahead of the training, in many small tasks and within a bound on memory."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
-from scenelab.pipeline.training.batches import Example, features_of
+import numpy as np
 
-FIRST_CHUNK, GROWTH = 32, 4  # the first step waits for the first chunk, which also shows the examples' size
 PREFETCH_BYTES = 512 << 20
+ITEMS_PER_TASK = 32
+
+Item = TypeVar("Item")
+Loaded = TypeVar("Loaded")
+Submit = Callable[[Sequence[Item], float], Callable[[], tuple[list[Loaded], int]]]
+"""Starts `load_within` on some items and an allowance, and returns the function that waits for it."""
 
 
-def prefetched(
-    load: Callable[[Sequence[int]], list[Example]], indices: Sequence[int], most_bytes: float = PREFETCH_BYTES
-) -> Iterator[Example]:
-    """The chunk in use and the next one hold about `most_bytes` together."""
-    with ThreadPoolExecutor(1) as pool:
-        chunk, start = load(indices[:FIRST_CHUNK]) if indices else [], FIRST_CHUNK
-        while start < len(indices):
-            each = sum(part.nbytes for example in chunk for part in (*example, *features_of(example))) / len(
-                chunk
-            )
-            size = max(1, min(GROWTH * len(chunk), int(most_bytes / 2 / each)))
-            following = pool.submit(load, indices[start : start + size])
-            yield from chunk
-            chunk, start = following.result(), start + size
-    yield from chunk
+def streamed(
+    submit: Submit[Item, Loaded], items: Sequence[Item], tasks: int, most_bytes: float = PREFETCH_BYTES
+) -> Iterator[Loaded]:
+    """In order, from up to `tasks` at once. A task is replaced as soon as its result is taken.
+
+    The results in use and those ahead hold `most_bytes` together, and one item more for each task.
+    """
+    allowance, ahead = most_bytes / (tasks + 1), deque([(items[:1], submit(items[:1], 0))] if items else [])
+    start, count, each = 1, 1, 1.0  # the first item shows their size
+    while ahead:
+        asked, wait = ahead.popleft()
+        loaded, size = wait()
+        each = max(each, size / len(loaded))
+        if rest := asked[len(loaded) :]:
+            ahead.appendleft((rest, submit(rest, allowance)))
+        while start < len(items) and len(ahead) < max(1, min(tasks, most_bytes // each - 1)):
+            count = max(1, min(2 * count, ITEMS_PER_TASK, int(allowance / each)))  # the first steps wait less
+            some, start = items[start : start + count], start + count
+            ahead.append((some, submit(some, allowance)))
+        yield from loaded
+
+
+def load_within(
+    load: Callable[[Item], Loaded], items: Sequence[Item], allowance: float
+) -> tuple[list[Loaded], int]:
+    """The first items, until they pass `allowance`, and their bytes."""
+    loaded, size = [], 0
+    for item in items:
+        loaded.append(load(item))
+        if (size := size + _bytes(loaded[-1])) > allowance:
+            break
+    return loaded, size
+
+
+def _bytes(value: Any) -> int:
+    """Of an array, an example or a list of them."""
+    if isinstance(value, np.ndarray):
+        return value.nbytes
+    return sum(map(_bytes, (*value, *getattr(value, "features", ()))))

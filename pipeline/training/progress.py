@@ -23,6 +23,8 @@ class Step:
     images_per_second: float
     stage: Stage = "Training"
     """The counts are of this phase."""
+    data_wait: float = 0
+    """The share of this epoch so far that the first worker has waited for examples."""
 
     def share(self) -> float:
         """Of the whole training that is done."""
@@ -51,6 +53,9 @@ class Epoch(BaseModel):
     """Of the whole training so far."""
     out_of_time: bool = False
     """`train.max_minutes` made this epoch the last."""
+    data_wait: float | None = None
+    kernel_warnings: list[str] = []
+    """Of GPU kernels that gave way to their plain versions, or ran unchecked."""
 
 
 class PartialEpoch(BaseModel):
@@ -61,6 +66,11 @@ class PartialEpoch(BaseModel):
     pixels: int = 0
     summed_loss: float = 0
     seconds: float = 0
+    waited_seconds: float = 0
+
+    @property
+    def data_wait(self) -> float:
+        return self.waited_seconds / self.seconds if self.seconds else 0
 
     @property
     def loss(self) -> float:

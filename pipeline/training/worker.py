@@ -2,14 +2,18 @@
 
 import logging
 import math
+import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
 import torch.distributed as dist
 
+from scenelab.models.device_errors import TRAINING_FIX, device_errors_explained
 from scenelab.models.network import LabelingNetwork
+from scenelab.models.operators import kernel_warnings
 from scenelab.pipeline.recipe import Recipe
 from scenelab.pipeline.training.batches import Feed
 from scenelab.pipeline.training.checkpoint import Checkpoint, Checkpoints
@@ -49,17 +53,31 @@ def work(
     send: Callable[[Event], None],
 ) -> None:
     """Trains to the end, from the newest checkpoint or else from `network`."""
-    learner = Learner(network, job.recipe, job.class_weights, device)
-    keeper = _Keeper(learner, checkpoints, send)
-    within = keeper.resume()
-    if is_finished(keeper.history, job.recipe.train.epochs):
+    with device_errors_explained("training", TRAINING_FIX), _exact(job.recipe.execution.deterministic):
+        learner = Learner(network, job.recipe, job.class_weights, device)
+        keeper = _Keeper(learner, checkpoints, send)
+        within = keeper.resume()
+        if is_finished(keeper.history, job.recipe.train.epochs):
+            return
+        done, stretch = len(keeper.history), epochs_per_feed(len(job.data.train) / learner.workers)
+        spent = keeper.history[-1].elapsed_seconds if done else 0
+        for epoch in train_epochs(
+            learner, job.data, done, feed, keeper.on_step, within, keeper.on_update, stretch, spent
+        ):
+            keeper.on_epoch(epoch)
+
+
+@contextmanager
+def _exact(is_asked: bool) -> Iterator[None]:
+    if not is_asked or torch.are_deterministic_algorithms_enabled():
+        yield
         return
-    done, stretch = len(keeper.history), epochs_per_feed(len(job.data.train) / learner.workers)
-    spent = keeper.history[-1].elapsed_seconds if done else 0
-    for epoch in train_epochs(
-        learner, job.data, done, feed, keeper.on_step, within, keeper.on_update, stretch, spent
-    ):
-        keeper.on_epoch(epoch)
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS reads it at its first use
+    torch.use_deterministic_algorithms(True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)
 
 
 def epochs_per_feed(images: float) -> int:
@@ -74,7 +92,7 @@ class _Keeper:
         self.learner, self.checkpoints, self.send = learner, checkpoints, send
         self.is_first = rank_and_workers()[0] == 0
         self.history: list[Epoch] = []
-        self._affordable = 0.0
+        self._affordable, self._warned = 0.0, 0
         self._minutes = learner.recipe.execution.checkpoint_minutes
         self._due, self._reported = (
             time.monotonic() + 60 * min(self._minutes, MINUTES_TO_FIRST_CHECKPOINT),
@@ -96,6 +114,9 @@ class _Keeper:
         return within
 
     def on_step(self, step: Step) -> None:
+        for text in kernel_warnings[self._warned :]:  # from every worker, as their GPUs may differ
+            self.send(Notice(logging.WARNING, text))
+        self._warned = len(kernel_warnings)
         if time.monotonic() - self._reported > SECONDS_BETWEEN_REPORTS or step.done == step.total:
             self._send(step)
             self._reported = time.monotonic()

@@ -22,7 +22,8 @@ SETTINGS = {
         "potentials": {"grid": 1},
     },
     "dinov2, skips": {"backbone": "dinov2-small", "upsampling": "skips", "coarse_scores": True},
-    "plain details, subpixel": {
+    "plain details, subpixel, sweeps": {
+        "sweeps": True,
         "upsampling": "skips",
         "finest": 2,
         "detail_backbone": "plain",

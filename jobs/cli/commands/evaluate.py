@@ -23,6 +23,7 @@ def evaluate(
     flip: options.FlipOption = False,
     scales: options.ScaleOption = None,
     engine: options.EngineOption = "auto",
+    device: options.DeviceOption = "auto",
 ) -> None:
     """Score a model on a split, and write its tables and report."""
     with command(workspace, "evaluate") as (place, terminal):
@@ -36,6 +37,7 @@ def evaluate(
             ignore_unknown=ignore_unknown,
             workers=workers,
             engine=engine,
+            device=device,
             workspace=place,
             progress=terminal.progress,
         )

@@ -28,6 +28,7 @@ def predict(
     flip: options.FlipOption = False,
     scales: options.ScaleOption = None,
     engine: options.EngineOption = "auto",
+    device: options.DeviceOption = "auto",
 ) -> None:
     """Label photos. Repeat the command to resume."""
     with command(workspace, "predict") as (place, terminal):
@@ -42,6 +43,7 @@ def predict(
             scales=scales or (),
             workers=workers,
             engine=engine,
+            device=device,
             workspace=place,
             progress=terminal.progress,
         )

@@ -145,6 +145,14 @@ def test_a_workspace_on_the_heads_disk_is_refused_before_any_work(nodes, source,
 
 
 @pytest.mark.slow
+def test_doctor_checks_every_node_and_the_links_between_them(nodes, tmp_path):
+    done = scenelab("doctor", "--recipe", "demo", "--json", cwd=tmp_path, **nodes.environment)
+    assert done.returncode == 0, done.stdout + done.stderr
+    names = ["versions", "devices", "kernels"] * 3 + ["collectives", "storage", "MLflow", "weights"]
+    assert [check["name"] for check in json.loads(done.stdout)["checks"]] == names
+
+
+@pytest.mark.slow
 def test_a_killed_driver_and_then_a_killed_worker_end_in_the_unbroken_weights(
     nodes, source, submitted, tmp_path
 ):

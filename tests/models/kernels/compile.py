@@ -5,7 +5,7 @@ from unittest.mock import patch
 
 import torch
 import triton
-from kernel_cases import crf_cases, scan_cases
+from kernel_cases import crf_cases, scan_cases, sweep_cases
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
@@ -37,8 +37,13 @@ def build(kernel, arguments, options, capability):
 
 
 if __name__ == "__main__":
-    for case in [*scan_cases(1, 45, 60, 64, corner=True, interleaved=True), *crf_cases(1, 11, 8, 8)]:
-        (launch,) = launches(case)  # one launch, whatever the number of diagonals
+    for case in [
+        *scan_cases(1, 45, 60, 64, corner=True, interleaved=True),
+        *crf_cases(1, 11, 8, 8),
+        *sweep_cases(1, 64, 64, 11),
+    ]:
+        launch, *others = launches(case)
+        assert len(others) == (case.name == "sweep_backward")  # whatever the number of diagonals
         for capability in map(int, sys.argv[1:]):
             built = build(*launch, capability)
             assert built.asm["cubin"]

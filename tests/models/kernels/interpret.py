@@ -6,6 +6,7 @@ from kernel_cases import assert_matches, small_cases
 
 from scenelab.models.crf import gpu as crf
 from scenelab.models.scan import gpu as scan
+from scenelab.models.sweep import gpu as sweep
 
 
 def check(case):
@@ -18,6 +19,10 @@ if __name__ == "__main__":
     for case in cases:
         check(case)
     # The interpreter is too slow for maps of several tiles, so the tiles shrink instead.
-    with patch.object(scan, "LARGEST_ROWS", 2), patch.object(crf, "LATTICE_ROUNDS", 4):
-        for case in cases[:2] + [case for case in cases if case.name == "lattice_gradient"]:
+    with (
+        patch.object(scan, "LARGEST_ROWS", 2),
+        patch.object(crf, "LATTICE_ROUNDS", 4),
+        patch.object(sweep, "LARGEST_ROWS", 2),
+    ):
+        for case in cases[:2] + [case for case in cases if case.name in ("lattice_gradient", "sweep")]:
             check(case)

@@ -29,6 +29,8 @@ OPERATORS = [
     "lattice_gradient",
     "filter_window",
     "weight_gradient",
+    "sweep",
+    "sweep_backward",
 ]
 
 

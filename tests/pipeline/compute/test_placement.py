@@ -4,8 +4,9 @@ import pytest
 
 from scenelab.jobs.studies.schedule import slots
 from scenelab.models import InputError
+from scenelab.pipeline.compute.actor_pool import pool_bounds
 from scenelab.pipeline.compute.capacity import Capacity
-from scenelab.pipeline.compute.placement import place, uses_gpus
+from scenelab.pipeline.compute.placement import default_workers, place, uses_gpus
 
 GPU_NODE = {"CPU": 48, "GPU": 4, "memory": 2e11}
 ASLEEP = Capacity([{"memory": 1e10}], [({"memory": 1e10}, 0), (GPU_NODE, 2), ({"CPU": 16}, 4)])
@@ -56,3 +57,10 @@ def test_a_study_fills_the_cluster_as_far_as_the_drivers_memory_allows():
         slots(ASLEEP, True, 1, 4e9),
         slots(cpu_nodes(2), False, 1, 64e9),
     ] == [4, 2, 2]
+
+
+def test_a_cold_cluster_trains_and_labels_on_the_gpus_that_it_can_start():
+    awake = Capacity([GPU_NODE], [])
+    assert [default_workers(capacity, True) for capacity in (ASLEEP, awake)] == [(1, 8), 4]
+    assert [pool_bounds(capacity, None, True, 10_000, 64) for capacity in (ASLEEP, awake)] == [(1, 8), (4, 4)]
+    assert pool_bounds(ASLEEP, None, True, 100, 64) == (1, 1)

@@ -137,3 +137,21 @@ def test_a_few_large_photos_count_towards_the_size_of_the_features():
     room = Room(16e9, 1, Footprint(1e9, 4000, 6))
     ways = [choose(load_recipe("quick"), replace(STREETS, mean_area=area), room) for area in (2e5, 1e7)]
     assert [choices["train.frozen_features"].value for choices in ways] == ["stored", "computed"]
+
+
+@pytest.mark.parametrize(
+    ("images", "gpus", "batch", "scale"),
+    [(468, 1, 16, 2), (468, 8, 16, 2), (20_000, 4, 128, 4), (20, 1, 4, None)],
+)
+def test_gpus_get_larger_batches_and_rates_while_enough_updates_remain(images, gpus, batch, scale):
+    data, room = replace(STREETS, images=images), Room(80e9, gpus, FOOTPRINT, gpus, on_gpus=True)
+    found = {key: choice.value for key, choice in choose(load_recipe("default"), data, room).items()}
+    assert (found["train.batch_size"], found.get("train.lr_scale")) == (batch, scale)
+    for own in ("train.lr_scale=1", "train.batch_size=32"):
+        assert "train.lr_scale" not in choose(load_recipe("default", [own]), data, room)
+
+
+def test_large_photos_give_several_crops_for_each_decode():
+    large = DataMeasures(200, 4000, 6000, 6.0)
+    assert chosen(large)["data.crops_per_decode"] == 8
+    assert "data.crops_per_decode" not in chosen() | chosen(large, "data.crops_per_decode=1")

@@ -1,10 +1,14 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from scenes import COLOURS, stored, write_scenes
 
 from scenelab.pipeline.recipe import DataConfig
-from scenelab.pipeline.training.batches import Augmenter, epoch_batches
+from scenelab.pipeline.training.batches import Augmenter, epoch_batches, epoch_draws
+from scenelab.pipeline.training.finishing import as_row, finished
 
 
 @pytest.fixture
@@ -62,3 +66,38 @@ def test_a_patch_has_the_class_of_its_centre(images):
     patches, labels = Augmenter(images, DataConfig(patches=50, zoom=(1, 1), jitter=0), 0, 0)(1)
     assert patches.shape == (50, 65, 65, 3)
     assert np.array_equal(nearest_class(patches[:, 32, 32]), labels[:, 0, 0])
+
+
+@pytest.mark.parametrize(
+    ("count", "batch", "epochs", "crops"), [(100, 12, 7, 3), (5, 4, 2, 8), (70, 1, 4, 1)]
+)
+def test_pooled_epochs_keep_their_length_and_make_each_draw_once(count, batch, epochs, crops):
+    each = [np.concatenate(epoch_draws(count, batch, 0, epoch, epochs, crops)) for epoch in range(epochs)]
+    assert {len(draws) for draws in each} == {count}
+    assert sorted(np.concatenate(each)) == list(range(count * epochs))
+
+
+def test_several_crops_come_from_one_decode_and_do_not_depend_on_where_the_feed_starts(images):
+    augmenter, decodes = Augmenter(images, DataConfig(crop=16, crops_per_decode=3), 0, 0), []
+
+    def feed(load, items):
+        decodes.extend(items)
+        return map(load, items)
+
+    draws = [draw for epoch in range(6) for batch in epoch_draws(8, 4, 0, epoch, 6, 3) for draw in batch]
+    expected = list(map(augmenter.onwards, draws))
+    np.testing.assert_equal(list(augmenter.fed(feed, draws)), expected)
+    assert len(decodes) == len(draws) / 3
+    np.testing.assert_equal(list(augmenter.fed(map, draws[13:])), expected[13:])
+
+
+@pytest.mark.parametrize(
+    "settings", [{"crop": 40, "scale": 2, "zoom": (0.3, 2)}, {"crop": None, "jitter": 0}]
+)
+def test_a_gpus_arithmetic_finishes_a_rough_crop_as_pillow_does(images, settings):
+    plain = Augmenter(images, DataConfig(**settings), 0, 0)
+    for number in range(60):
+        expected, rough = plain.onwards(number), replace(plain, rough=True).onwards(number)
+        pixels = finished(torch.tensor(rough.images).permute(0, 3, 1, 2), torch.tensor(as_row(rough.finish)))
+        assert np.array_equal(rough.labels, expected.labels)
+        np.testing.assert_allclose(pixels.permute(0, 2, 3, 1), expected.images, atol=5)  # Pillow rounds down

@@ -61,3 +61,17 @@ def test_shared_batch_norm_keeps_timms_activations():
     shared = with_shared_batch_norm(network).eval()
     assert any(isinstance(layer, torch.nn.SyncBatchNorm) for layer in shared.modules())
     assert torch.equal(shared(images), expected)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+def test_in_the_deterministic_mode_a_gpu_repeats_its_weights(monkeypatch):
+    monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    settings = ["model.upsampling=skips", "model.detail_backbone=plain", "model.sweeps=true", "loss.iou=1"]
+    learners = [learner_on("cuda", settings) for _ in range(2)]
+    torch.use_deterministic_algorithms(True)
+    try:
+        for learner in 3 * learners:
+            learner.update(SHARE, 1e-3)
+    finally:
+        torch.use_deterministic_algorithms(False)
+    torch.testing.assert_close(*(learner.network.state_dict() for learner in learners), atol=0, rtol=0)

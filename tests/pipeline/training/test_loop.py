@@ -1,5 +1,6 @@
 from dataclasses import replace
 from itertools import islice
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -9,8 +10,10 @@ from scenelab.jobs.recipes import BUILT_IN, load_recipe
 from scenelab.models.errors import NotFiniteError
 from scenelab.pipeline.fetch import demo
 from scenelab.pipeline.training.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
+from scenelab.pipeline.training.data_wait import WaitWatch
 from scenelab.pipeline.training.loop import TrainingData, train_epochs
 from scenelab.pipeline.training.optimizer import learning_rate
+from scenelab.pipeline.training.progress import Step
 
 
 @pytest.fixture
@@ -142,3 +145,36 @@ def test_the_papers_rate_falls_after_the_tenth_epoch():
     config = load_recipe("vgg-dag8").train
     rates = [learning_rate(config, step, steps_per_epoch=5) for step in (0, 49, 50, 55)]
     assert rates == pytest.approx([1e-3, 1e-3, 9e-4, 8.1e-4])
+
+
+def test_a_training_on_rough_crops_learns_as_one_on_finished_ones(data):
+    losses = []
+    for is_rough in (False, True):
+        learner = learner_for(
+            "demo", "train.epochs=3", "data.crop=16", "data.zoom=[0.7,1.5]", "data.jitter=0.3"
+        )
+        learner.finishes_crops = is_rough
+        losses.append([epoch.loss for epoch in train_epochs(learner, data)])
+    assert losses[0] != losses[1] == pytest.approx(losses[0], rel=0.02)
+
+
+def test_the_wait_for_data_is_measured(data, monkeypatch):
+    clock, learner = [0.0], learner_for("demo", "train.epochs=1", "train.batch_size=1")
+
+    def slow(function, seconds):
+        return lambda *arguments: clock.append(clock[-1] + seconds) or function(*arguments)
+
+    monkeypatch.setattr("scenelab.pipeline.training.loop.time", SimpleNamespace(monotonic=lambda: clock[-1]))
+    learner.step = slow(learner.step, 3)
+    (epoch,) = train_epochs(learner, data, feed=lambda load, items: map(slow(load, 1), items))
+    assert epoch.data_wait == 0.25
+
+
+def test_only_a_lasting_wait_is_warned_of_and_only_once(caplog):
+    watch = WaitWatch()
+    for second, share in enumerate([0.9] * 50 + [0.1] + [0.19] * 100):
+        watch.on_step(Step(1, 1, 1, 1, 0, 1, data_wait=share), second)
+    assert not caplog.messages
+    for second in range(200):
+        watch.on_step(Step(1, 1, 1, 1, 0, 1, data_wait=0.3), second)
+    assert ["waits for its images 30%" in text for text in caplog.messages] == [True]

@@ -1,0 +1,105 @@
+"""The first trial of a GPU host: the CUDA tests, the kernel benchmarks, and `default` at full length.
+
+It needs neither Ray nor MLflow. Each part's output goes to FOLDER/PART.txt, and a part that has one is not
+run again. The status is 75 while parts remain, so repeat the command until it is another.
+"""
+
+import argparse
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from scenelab.jobs.recipes import load_recipe
+from scenelab.models import Model
+from scenelab.pipeline.compute.actor_pool import map_with_model
+from scenelab.pipeline.data.datasets import Dataset, Images
+from scenelab.pipeline.scores.metrics import Scores, confusion_matrix
+from scenelab.pipeline.train import train
+from scenelab.pipeline.training.run_folder import RunFolder, RunRecord
+from scenelab.pipeline.workspace import Workspace
+
+ROOT, RUN, UNFINISHED = Path(__file__).parents[1], "gpu-trial", 75
+TESTS = [
+    "tests/models/kernels/test_cuda.py",
+    "tests/models/test_scan.py",
+    "tests/pipeline/training/test_learner.py",
+]
+
+
+def output_of(arguments: list[str], deadline: float) -> str:
+    command, seconds = [sys.executable, *arguments], deadline - time.monotonic()
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=min(seconds, 1e6))
+    if done.returncode:
+        sys.exit(done.stdout + done.stderr)
+    return done.stdout
+
+
+def training(workspace: Workspace, dataset: Dataset, settings: list[str], deadline: float) -> str:
+    def stop_in_time(*progress: object) -> None:
+        if time.monotonic() > deadline:
+            raise TimeoutError
+
+    recipe = load_recipe("default", ["execution.engine=local", "execution.checkpoint_minutes=0.5", *settings])
+    result = train(workspace, dataset, recipe, RUN, 1, stop_in_time, on_embedded=stop_in_time, tracked=False)
+    record = RunRecord.read(RunFolder(workspace.run(RUN)).record)
+    epochs = [
+        epoch.model_dump_json(include={"number", "loss", "images_per_second", "data_wait"})
+        for epoch in record.history
+    ]
+    minutes = record.history[-1].elapsed_seconds / 60
+    return "\n".join([*epochs, f"{minutes:.1f} minutes, in batches of {record.batch_size}", *result.warnings])
+
+
+def scores(workspace: Workspace, dataset: Dataset, deadline: float) -> str:
+    def confusion(images: Images, model: Model, index: int) -> object:
+        sample = images[index]
+        return confusion_matrix(sample.labels, model.predict(sample.image), len(model.classes))
+
+    model, images = Model.load(str(RunFolder(workspace.run(RUN)).model)), dataset.images(["test"])
+    started = time.monotonic()
+    total = sum(map_with_model(model, partial(confusion, images), range(len(images)), None, "local"))
+    speed = len(images) / (time.monotonic() - started)
+    return f"{Scores.from_confusion(total, model.classes).summary()}, at {speed:.1f} images a second"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "dataset", nargs="?", help="an ingested one with a split `test`, or none to train nothing"
+    )
+    parser.add_argument("--workspace", help="the folder that holds it")
+    parser.add_argument("--out", type=Path, default=Path("gpu-trial"), metavar="FOLDER")
+    parser.add_argument("--minutes", type=float, help="run one part, and stop it after so long")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="changes `default`")
+    parser.add_argument("--cpu", action="store_true", help="rehearse the training without a GPU")
+    given = parser.parse_args()
+
+    parts: dict[str, Callable[[float], str]] = {}
+    if not given.cpu:
+        output_of(["-c", "import torch; torch.cuda.init()"], float("inf"))  # or the tests would be skipped
+        parts["tests"] = partial(
+            output_of, ["-m", "pytest", "--noconftest", "-W", "error:The GPU kernel", *TESTS]
+        )
+        parts["kernels"] = partial(output_of, ["benchmarks/gpu.py"])
+    if given.dataset:
+        dataset = Dataset.open(workspace := Workspace.at(given.workspace), given.dataset)
+        parts["training"] = partial(training, workspace, dataset, given.set)
+        parts["scores"] = partial(scores, workspace, dataset)
+    given.out.mkdir(parents=True, exist_ok=True)
+    left = [name for name in parts if not (given.out / f"{name}.txt").exists()]
+    for name in left[: 1 if given.minutes else None]:
+        try:
+            print(text := parts[name](time.monotonic() + 60 * (given.minutes or float("inf"))))
+        except (TimeoutError, subprocess.TimeoutExpired):
+            break
+        (given.out / f"{name}.txt").write_text(text)
+        left.remove(name)
+    print(f"Parts left: {', '.join(left) or 'none'}")
+    return UNFINISHED if left else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,73 @@
+"""Lets the threads that label images on one GPU share forward passes."""
+
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from scenelab.models.backbones.base import FrozenMaps
+from scenelab.models.network import LabelingNetwork
+from scenelab.models.tiling import largest_tile
+
+
+class _Request(NamedTuple):
+    images: Tensor
+    resolution: float
+    frozen: FrozenMaps | None
+    scores: Future[Tensor]
+
+    def kind(self) -> tuple[object, ...]:
+        return self.images.shape, self.resolution, self.frozen is None
+
+
+class _Passes:
+    """Whoever gets the network takes along the others that wait with images of the same size.
+
+    So nobody waits for a batch to fill, and batches grow just when the network is the bottleneck.
+    """
+
+    def __init__(self, forward: Callable[..., Tensor], most_pixels: int) -> None:
+        self._forward, self._most_pixels = forward, most_pixels
+        self._waiting: dict[int, _Request] = {}
+        self._turn = threading.Lock()
+
+    def __call__(self, images: Tensor, resolution: float = 1.0, frozen: FrozenMaps | None = None) -> Tensor:
+        own = self._waiting[threading.get_ident()] = _Request(images, resolution, frozen, Future())
+        with self._turn:
+            if not own.scores.done():
+                del self._waiting[threading.get_ident()]
+                alike = [key for key, other in self._waiting.copy().items() if other.kind() == own.kind()]
+                room = max(0, self._most_pixels // images[:, 0].numel() - 1)
+                self._run([own, *map(self._waiting.pop, alike[:room])])
+        return own.scores.result()
+
+    def _run(self, batch: list[_Request]) -> None:
+        try:
+            frozen = batch[0].frozen
+            if frozen is not None:
+                stages = zip(*(request.frozen.maps for request in batch if request.frozen), strict=True)
+                frozen = FrozenMaps(frozen.blocks, [torch.cat(stage) for stage in stages])
+            scores = self._forward(
+                torch.cat([request.images for request in batch]), batch[0].resolution, frozen
+            )
+            for request, part in zip(batch, scores.chunk(len(batch)), strict=True):
+                request.scores.set_result(part)
+        except Exception as error:
+            for request in batch:
+                request.scores.set_exception(error)
+
+
+@contextmanager
+def passes_shared(network: LabelingNetwork) -> Iterator[None]:
+    """A batch takes no more memory than the largest tile."""
+    vars(network)["forward"] = _Passes(
+        network.forward, largest_tile(network.classes, network.crf is not None, 1)
+    )
+    try:
+        yield
+    finally:
+        del vars(network)["forward"]

@@ -1,0 +1,48 @@
+"""Explains why PyTorch cannot use a computer's NVIDIA GPUs."""
+
+import os
+import socket
+import subprocess
+
+from scenelab.models.errors import ExplainedError
+
+LEAST_DRIVERS = {12: 525, 13: 580}  # by the CUDA version that PyTorch is built for
+REINSTALL = "`pip install uv && uv pip install --reinstall --torch-backend=auto torch torchvision`"
+
+
+def nvidia_driver() -> str | None:
+    try:
+        command = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
+        return subprocess.run(command, capture_output=True, text=True, check=True, timeout=20).stdout.split()[
+            0
+        ]
+    except (OSError, subprocess.SubprocessError, IndexError):
+        return None
+
+
+def gpu_trouble() -> tuple[str, str] | None:
+    """The cause and the fix, if this computer has a GPU that PyTorch does not see."""
+    import torch
+
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if is_hidden or torch.cuda.is_available() or not (driver := nvidia_driver()):
+        return None
+    if not torch.version.cuda:
+        return f"PyTorch {torch.__version__} is built without CUDA.", f"run {REINSTALL}."
+    least = LEAST_DRIVERS.get(int(torch.version.cuda.split(".")[0]), 0)
+    if int(driver.split(".")[0]) < least:
+        return (
+            f"PyTorch is built for CUDA {torch.version.cuda}, which needs NVIDIA's driver {least} or later, "
+            f"and this is {driver}.",
+            f"update the driver, or install the PyTorch that suits it: {REINSTALL}.",
+        )
+    return (
+        f"NVIDIA's driver {driver} has a GPU, and PyTorch sees none.",
+        "check CUDA_VISIBLE_DEVICES, and in a container that LD_LIBRARY_PATH holds the driver's libcuda.",
+    )
+
+
+def require_gpu() -> None:
+    """For a worker that Ray has given one. Ray counts GPUs without asking PyTorch."""
+    if trouble := gpu_trouble():
+        raise ExplainedError(f"the GPU of {socket.gethostname()}", *trouble)

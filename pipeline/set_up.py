@@ -1,0 +1,93 @@
+"""The record and the network with which a training starts, or goes on."""
+
+import shutil
+from copy import deepcopy
+from functools import partial
+from pathlib import Path
+
+from scenelab.models.model import Model
+from scenelab.models.network import LabelingNetwork
+from scenelab.pipeline.compute.rehearsal import Rehearsal
+from scenelab.pipeline.compute.this_computer import own_cores
+from scenelab.pipeline.compute.trainers import Trainers
+from scenelab.pipeline.data.datasets import Dataset
+from scenelab.pipeline.recipe import Recipe
+from scenelab.pipeline.stats import class_statistics, warn_of_absent_classes
+from scenelab.pipeline.tracker.model_lookup import find_model, trained_on
+from scenelab.pipeline.training.autoconfig import Room, choose
+from scenelab.pipeline.training.checkpoint import Checkpoint, Checkpoints
+from scenelab.pipeline.training.initialization import initial_network, takes_head
+from scenelab.pipeline.training.loop import TrainingData
+from scenelab.pipeline.training.measures import measure_data, measure_footprint
+from scenelab.pipeline.training.phases import phases
+from scenelab.pipeline.training.progress import Stage
+from scenelab.pipeline.training.run_folder import RunFolder, RunRecord
+from scenelab.pipeline.training.run_start import first_record
+from scenelab.pipeline.workspace import Workspace
+
+FEATURES_DISK_SHARE = 0.5
+
+
+def new_run(
+    workspace: Workspace, dataset: Dataset, data: TrainingData, asked: Recipe, trainers: Trainers
+) -> tuple[RunRecord, LabelingNetwork]:
+    """Settles every `auto` key, once. From here on, the record says how the run trains."""
+    start = _starting_model(workspace, asked)
+    recipe = asked.starting_from(start.network.config) if start else asked
+    network, choices = initial_network(recipe, data.classes, start), {}
+    if recipe.open_keys():
+        room = Room(
+            trainers.memory(),
+            trainers.least,
+            measure_footprint(network, recipe),
+            trainers.most,
+            _feature_room(dataset, recipe),
+            partial(_storing_seconds, network, dataset, data, trainers),
+            start is not None and takes_head(network, start, data.classes),
+            trainers.on_gpus,
+        )
+        frozen_at = start.card.recipe["data"]["scale"] if start and recipe.train.freeze == "network" else None
+        choices = choose(recipe, measure_data(data.train, data.validation), room, frozen_at)
+    statistics = class_statistics(dataset, recipe.data.train_splits, recipe.loss, recipe.execution.engine)
+    warn_of_absent_classes(statistics)
+    ancestry = trained_on(workspace, start.card) if start else []
+    return first_record(recipe, choices, dataset, statistics, trainers.most, ancestry), network
+
+
+def _feature_room(dataset: Dataset, recipe: Recipe) -> float:
+    """In bytes. Those on the disk already count as free, so that a second run chooses as the first."""
+    limit, folder = 1e9 * recipe.execution.max_feature_gb, dataset.folder
+    if not isinstance(folder, Path) or "train.frozen_features" not in recipe.open_keys():
+        return limit
+    stored = sum(path.stat().st_size for path in folder.glob("features/*/*/*.arrow"))
+    return min(limit, FEATURES_DISK_SHARE * (shutil.disk_usage(folder).free + stored))
+
+
+def _storing_seconds(
+    network: LabelingNetwork, dataset: Dataset, data: TrainingData, trainers: Trainers, recipe: Recipe
+) -> float:
+    """On GPUs it counts as nothing."""
+    if trainers.on_gpus:
+        return 0
+    here = Rehearsal(deepcopy(network).eval(), dataset, data).storing_seconds(recipe)
+    return here * own_cores() / trainers.pool_size() if trainers.engine == "ray" else here
+
+
+def _starting_model(workspace: Workspace, recipe: Recipe) -> Model | None:
+    return Model.load(find_model(workspace, recipe.train.init_from)) if recipe.train.init_from else None
+
+
+def newest_checkpoints(folder: RunFolder, recipe: Recipe) -> dict[Stage, Checkpoint]:
+    found = {p.stage: Checkpoints(folder.checkpoints_of(p.stage)).newest() for p in phases(recipe)}
+    return {stage: checkpoint for stage, checkpoint in found.items() if checkpoint}
+
+
+def resumed_network(
+    workspace: Workspace, recipe: Recipe, classes: list[str], saved: dict[Stage, Checkpoint]
+) -> LabelingNetwork:
+    """With a checkpoint, it needs neither published weights nor the model that the run once started from."""
+    if not saved:
+        return initial_network(recipe, classes, _starting_model(workspace, recipe))
+    network = LabelingNetwork(recipe.model.offline(), len(classes))
+    network.load_state_dict(next(iter(saved.values())).weights)
+    return network
