@@ -22,7 +22,7 @@ from importlib import import_module
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
-from scenelab.api.data import check, ingest, stats
+from scenelab.api.data import audit, check, ingest, stats
 from scenelab.api.health import doctor
 from scenelab.api.models import evaluate, export, fit_potential, load_model, predict, show_potentials
 from scenelab.api.process import left_as_found
@@ -44,6 +44,7 @@ __all__ = [
     "NotFiniteError",
     "Recipe",
     "ablate",
+    "audit",
     "check",
     "compare",
     "doctor",

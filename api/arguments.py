@@ -9,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from scenelab.models.errors import InputError
 from scenelab.pipeline.compute.placement import Workers
+from scenelab.pipeline.drafts.base import DraftFormat
 from scenelab.pipeline.formats.base import Selection
 from scenelab.pipeline.recipe import Device, Engine
 
@@ -43,6 +44,11 @@ def checked_engine(engine: Engine) -> Engine:
 def checked_device(device: Device) -> Device:
     _check_choice("device", device, get_args(Device))
     return device
+
+
+def checked_draft_format(format: DraftFormat | None) -> DraftFormat | None:
+    _check_choice("format", format, (None, *get_args(DraftFormat)))
+    return format
 
 
 def checked_workers(workers: Count, may_be_range: bool = False) -> Count:

@@ -49,6 +49,9 @@ class Call:
     def on_embedded(self, done: int, total: int) -> None:
         self.on_image(done, total, "Storing features")
 
+    def on_labelled(self, done: int, total: int) -> None:
+        self.on_image(done, total, "Labelling")
+
     def on_image(self, done: int, total: int, stage: str = "Evaluating") -> None:
         self.progress(stage, done, total, f"{done}/{total} images")
 

@@ -1,4 +1,4 @@
-"""Checking and storing labelled images."""
+"""Checking, storing and auditing labelled images."""
 
 from __future__ import annotations
 
@@ -8,15 +8,21 @@ from typing import TYPE_CHECKING
 
 from scenelab.api.arguments import (
     Containing,
+    Settings,
+    checked_draft_format,
     checked_engine,
     listed,
     optional_path,
     selection,
 )
-from scenelab.api.call import Place, Progress, call
-from scenelab.pipeline.recipe import Engine
+from scenelab.api.call import Place, Progress, call, load_torch
+from scenelab.api.training import load_recipe
+from scenelab.models.errors import InputError
+from scenelab.pipeline.drafts.base import DraftFormat
+from scenelab.pipeline.recipe import Engine, Recipe
 
 if TYPE_CHECKING:
+    from scenelab.pipeline.audit import AuditResult
     from scenelab.pipeline.check import CheckResult
     from scenelab.pipeline.ingest import IngestResult
     from scenelab.pipeline.stats import StatsResult
@@ -85,3 +91,31 @@ def stats(
 
         dataset = this.dataset(data)
         return stats(this.workspace, dataset, listed(splits) or ["train"], checked_engine(engine))
+
+
+def audit(
+    data: str,
+    *,
+    splits: str | Iterable[str] = (),
+    top: int = 30,
+    format: DraftFormat | None = None,
+    out: str | Path = ".",
+    recipe: str | Path | Recipe = "quick",
+    settings: Settings = (),
+    engine: Engine | None = None,
+    workspace: Place = None,
+    progress: Progress = True,
+) -> AuditResult:
+    """Ranks an ingested data set's images by how surely their labels are wrong. A page shows the `top`.
+
+    With a `format`, those also go to the folder `out` as drafts. `recipe` gives the backbone and its scale.
+    """
+    if type(top) is not int or top < 1:
+        raise InputError("top", f"it cannot be {top!r}.", "give a whole number from 1.")
+    with call(workspace, progress) as this:
+        loaded, format = load_recipe(recipe, settings, engine=engine), checked_draft_format(format)
+        dataset = this.dataset(data)
+        load_torch()
+        from scenelab.pipeline.audit import audit
+
+        return audit(this.workspace, dataset, loaded, listed(splits), top, format, out, this.on_embedded)

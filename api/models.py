@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from scenelab.api.arguments import (
     checked_device,
+    checked_draft_format,
     checked_engine,
     checked_workers,
     listed,
@@ -17,6 +17,7 @@ from scenelab.api.call import Place, Progress, call, load_torch
 from scenelab.api.process import left_as_found
 from scenelab.models.errors import InputError
 from scenelab.models.views import Views
+from scenelab.pipeline.drafts.base import DraftFormat
 from scenelab.pipeline.recipe import Device, Engine
 
 if TYPE_CHECKING:
@@ -95,21 +96,24 @@ def predict(
     workers: int | None = None,
     engine: Engine = "auto",
     device: Device = "auto",
+    format: DraftFormat | None = None,
     workspace: Place = None,
     progress: Progress = True,
 ) -> PredictResult:
-    """Writes a PNG of class indices to `out` for each photo in these files, folders, archives or URIs."""
+    """Writes a PNG of class indices to `out` for each photo in these files, folders, archives or URIs.
+
+    With a `format`, it also writes drafts for a labelling tool, or masks like those of the training data.
+    """
     with call(workspace, progress) as this:
         views, workers, engine = Views(flip, scales), checked_workers(workers), checked_engine(engine)
         inputs: list[str | Path] = listed(images)
-        device = checked_device(device)
+        device, format = checked_device(device), checked_draft_format(format)
         if not inputs:
             raise InputError("images", "the list is empty.", "give photos, or folders or URIs of them.")
         this.check_model(model)
         load_torch()
         from scenelab.pipeline.predict import predict
 
-        on_image = partial(this.on_image, stage="Labelling")
         return predict(
             this.workspace,
             model,
@@ -119,10 +123,11 @@ def predict(
             confidence,
             crf,
             workers,
-            on_image,
+            this.on_labelled,
             views,
             engine,
             device,
+            format,
         )
 
 

@@ -9,6 +9,7 @@ from scenelab.jobs.tidy.removals import RemovalResult
 from scenelab.jobs.tidy.usage import UsageResult
 from scenelab.jobs.tidy.verify import VerifyResult
 from scenelab.models.model import Model
+from scenelab.pipeline.audit import AuditResult
 from scenelab.pipeline.check import CheckResult
 from scenelab.pipeline.compare import ComparisonResult
 from scenelab.pipeline.doctor import DoctorResult
@@ -22,6 +23,7 @@ from scenelab.pipeline.train import TrainResult
 
 __all__ = [
     "AblateResult",
+    "AuditResult",
     "CheckResult",
     "ComparisonResult",
     "DoctorResult",

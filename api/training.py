@@ -48,20 +48,28 @@ def train(
     recipe: str | Path | Recipe = "default",
     settings: Settings = (),
     workers: Workers | None = None,
+    unlabelled: str | Path | None = None,
     engine: Engine | None = None,
     workspace: Place = None,
     progress: Progress = True,
 ) -> TrainResult:
     """Trains the run `name` on an ingested data set, given as NAME or NAME@VERSION. The same call resumes it.
 
-    `workers` is a number, or the least and the most for a cluster that grows and shrinks.
+    `workers` is a number, or the least and the most for a cluster that grows and shrinks. With
+    `unlabelled` photos, the run NAME-first trains first and labels them, and `name` trains on those too.
     """
     with call(workspace, progress) as this:
         loaded, workers = load_recipe(recipe, settings, engine=engine), checked_workers(workers, True)
-        dataset = this.dataset(data)
+        dataset, photos = this.dataset(data), _unlabelled(unlabelled)
         load_torch()
+        from scenelab.jobs.self_training import with_self_labelled
         from scenelab.pipeline.train import train
 
+        if photos:
+            reports = this.on_step, this.on_embedded, this.on_labelled
+            dataset, loaded = with_self_labelled(
+                this.workspace, dataset, loaded, name, photos, workers, *reports
+            )
         return train(
             this.workspace, dataset, loaded, name, workers, this.on_step, on_embedded=this.on_embedded
         )
@@ -79,17 +87,18 @@ def run(
     categories: str | Iterable[str] = (),
     containing: Containing | None = None,
     skip_bad: bool = False,
+    unlabelled: str | Path | None = None,
     engine: Engine | None = None,
     workspace: Place = None,
     progress: Progress = True,
 ) -> RunResult:
     """Ingests, derives class weights, trains and evaluates. The same call resumes the same run.
 
-    The recipe is by default `demo` for the demo, and else `default`.
+    The recipe is by default `demo` for the demo, and else `default`. `unlabelled` is as for `train`.
     """
     with call(workspace, progress) as this:
         loaded, workers = recipe_for(source, recipe, settings, engine), checked_workers(workers, True)
-        chosen = selection(categories, containing)
+        chosen, photos = selection(categories, containing), _unlabelled(unlabelled)
         load_torch()
         from scenelab.jobs.run import run
 
@@ -106,7 +115,15 @@ def run(
             optional_path(dataset_yaml),
             skip_bad,
             this.on_embedded,
+            photos,
+            this.on_labelled,
         )
+
+
+def _unlabelled(source: str | Path | None) -> str | None:
+    from scenelab.pipeline.fetch.sources import check_photos_exist
+
+    return None if source is None else check_photos_exist(str(source))
 
 
 def recipe_for(

@@ -13,10 +13,12 @@ from pathlib import Path
 import answers
 import crf
 import features
+import feed
 import scale
 import scan
 import stages
 import step
+import sweep
 import workers
 from timing import Row, print_table
 
@@ -27,10 +29,12 @@ from scenelab.pipeline.workspace import Workspace
 
 PARTS: dict[str, Callable[[Path], Iterator[Row]]] = {
     "scan": lambda source: scan.rows(),
+    "sweep": lambda source: sweep.rows(),
     "step": lambda source: step.rows(),
     "crf": crf.rows,
     "answers": lambda source: answers.rows(),
-    **{stage: partial(stages.rows, stages=[stage]) for stage in stages.STAGES},
+    **{stage: partial(stages.rows, stage=stage) for stage in stages.STAGES},
+    "feed": feed.rows,
     "scale": scale.rows,
     "features": features.rows,
     "workers": workers.rows,

@@ -58,7 +58,7 @@ def training_rates(workspace: Workspace, dataset: Dataset, recipe: Recipe) -> tu
 
 def _train(workspace: Workspace, dataset: Dataset, recipe: Recipe, reports: Connection) -> None:
     cap_object_store(OBJECT_STORE_BYTES)
-    train(workspace, dataset, recipe, "bench", 1, lambda step: reports.send(step.done))
+    train(workspace, dataset, recipe, recipe.execution.engine, 1, lambda step: reports.send(step.done))
 
 
 def _wait(reports: Connection, step: int) -> int:

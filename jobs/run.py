@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from scenelab.jobs.self_training import with_self_labelled
 from scenelab.models.class_weights import ClassStatistics
 from scenelab.models.errors import InputError
 from scenelab.pipeline.compute.placement import Workers, bounds
@@ -60,6 +61,8 @@ def run(
     dataset_yaml: Path | None = None,
     skip_bad: bool = False,
     on_embedded: Callable[[int, int], None] = lambda done, total: None,
+    unlabelled: str | None = None,
+    on_labelled: Callable[[int, int], None] = lambda done, total: None,
 ) -> RunResult:
     """Without a `name`, it follows from the data and the recipe, so the same call resumes the same run."""
     if name is not None:
@@ -79,11 +82,16 @@ def run(
         len(statistics.classes),
     )
     split = evaluation_split(dataset, recipe)
+    name = name or run_name(workspace, dataset, recipe) + (f"-{digest(unlabelled)[:4]}" if unlabelled else "")
+    if unlabelled:
+        dataset, recipe = with_self_labelled(
+            workspace, dataset, recipe, name, unlabelled, workers, on_step, on_embedded, on_labelled
+        )
     trained = train(
         workspace,
         dataset,
         recipe,
-        name or run_name(workspace, dataset, recipe),
+        name,
         workers,
         on_step,
         on_embedded=on_embedded,

@@ -29,4 +29,6 @@ class Deconvolution(nn.Module):
         taps = taps.permute(0, 3, 5, 1, 2, 4).flatten(0, 2)
         padded = F.pad(scores.contiguous(), (1, 1, 1, 1), mode="replicate")
         blocks = F.conv2d(padded, taps, groups=self.groups)
-        return F.pixel_shuffle(blocks, stride)[:, :, half:-half, half:-half]
+        # As `pixel_shuffle`, which takes twice as long on a CPU.
+        pixels = blocks.unflatten(1, (-1, stride, stride)).permute(0, 1, 4, 2, 5, 3).flatten(4).flatten(2, 3)
+        return pixels[:, :, half:-half, half:-half]

@@ -21,7 +21,11 @@ from scenelab.models.views import SINGLE_PASS, Views
 class Labelling:
     labels: LabelMap
     confidence: np.ndarray | None
-    """The probability of each pixel's label, where it was asked for."""
+    """The probability of each pixel's label, where it was asked for. A `Model` calibrates it."""
+    probability: np.ndarray | None = None
+    """The same, straight from the softmax."""
+    features: np.ndarray | None = None
+    """The backbone's, averaged over the picture."""
 
 
 @torch.inference_mode()
@@ -35,25 +39,40 @@ def label_image(
     views: Views = SINGLE_PASS,
     crop: int | None = None,
     frozen: FrozenMaps | None = None,
+    confidence_step: int = 1,
 ) -> Labelling:
     """Labels an RGB array [H, W, 3], in tiles of at most `tile_pixels`.
 
     By default a tile is what fits in memory, and for a transformer no more than a few of its training `crop`.
-    The `frozen` maps of the image at this scale save time where it takes one pass.
+    The `frozen` maps of the image at this scale save time where it takes one pass. The confidence is that of
+    the pixels `[::confidence_step, ::confidence_step]`.
     """
     size = image.shape[:2]
-    labels, confidence = np.empty(size, np.int16), np.empty(size, np.float32) if with_confidence else None
+    labels, features, step = np.empty(size, np.int16), [], confidence_step
+    confidence = np.empty(labels[::step, ::step].shape, np.float32) if with_confidence else None
     tile_pixels = tile_pixels or tile_limit(network, scale, views, crop)
     parts = tiles(size[0], size[1], tile_pixels, scale)
     frozen = frozen if len(parts) == 1 else None
     for tile in parts:
-        scores = _mean_scores(network, image[tile.seen], scale, resolution, views, frozen)[:, *tile.inner()]
+        scores, described = _mean_scores(network, image[tile.seen], scale, resolution, views, frozen)
+        scores = scores[:, *tile.inner()]
+        features.append(described.cpu().numpy())
         highest, indices = scores.max(dim=0)
+        if not highest.isfinite().all():  # a NaN is the highest
+            raise NotFiniteError(
+                f"a {size[1]}×{size[0]} image",
+                "the class scores are not finite.",
+                overflow_advice(network.config),
+            )
         labels[tile.labelled] = indices.cpu().numpy()
         if confidence is not None:
-            confidence[tile.labelled] = scores.sub_(highest).exp_().sum(dim=0).reciprocal().cpu().numpy()
+            own = tuple(slice(-span.start % step, None, step) for span in tile.labelled)
+            place = tuple(slice(-(-span.start // step), -(-span.stop // step)) for span in tile.labelled)
+            confidence[place] = (
+                scores[:, *own].sub_(highest[own]).exp_().sum(dim=0).reciprocal().cpu().numpy()
+            )
         del scores  # or the next tile's pass would run beside it
-    return Labelling(labels, confidence)
+    return Labelling(labels, confidence, confidence, np.mean(features, axis=0))
 
 
 def tile_limit(network: LabelingNetwork, scale: float, views: Views, crop: int | None) -> int:
@@ -72,17 +91,19 @@ def _mean_scores(
     resolution: float,
     views: Views,
     frozen: FrozenMaps | None,
-) -> Tensor:
-    """Scores whose softmax is the mean of the views' probabilities."""
+) -> tuple[Tensor, Tensor]:
+    """Scores whose softmax is the mean of the views' probabilities, and the mean of their features."""
     if views == SINGLE_PASS:
         return _scores(network, image, scale, resolution, frozen)
-    total = torch.zeros(network.classes, *image.shape[:2], device=network.mean.device)
+    total, features = torch.zeros(network.classes, *image.shape[:2], device=network.mean.device), []
     for zoom, mirrored in views.passes():
         seen = image[:, ::-1].copy() if mirrored else image
-        probabilities = _scores(network, seen, scale * zoom, resolution * zoom).softmax(0)
+        probabilities, described = _scores(network, seen, scale * zoom, resolution * zoom)
+        probabilities = probabilities.softmax(0)
+        features.append(described)
         total += probabilities.flip(2) if mirrored else probabilities
         del probabilities  # or the next pass would run beside it
-    return total.log_()
+    return total.log_(), torch.stack(features).mean(0)
 
 
 def _scores(
@@ -91,19 +112,13 @@ def _scores(
     scale: float,
     resolution: float,
     frozen: FrozenMaps | None = None,
-) -> Tensor:
+) -> tuple[Tensor, Tensor]:
     """The network sees the image resized by `scale`, and its scores are resized back."""
     size = image.shape[:2]
     if scale != 1:
         height, width = scaled_size(size, scale)
         image = np.asarray(Image.fromarray(image).resize((width, height), Image.Resampling.BILINEAR))
-    scores = network(
+    scores, features = network.described(
         torch.tensor(image, device=network.mean.device).permute(2, 0, 1)[None], resolution, frozen
     )
-    if not scores.sum(dim=1).isfinite().all():
-        raise NotFiniteError(
-            f"a {size[1]}×{size[0]} image",
-            "the class scores are not finite.",
-            overflow_advice(network.config),
-        )
-    return (scores if scale == 1 else F.interpolate(scores, size, mode="bilinear"))[0]
+    return (scores if scale == 1 else F.interpolate(scores, size, mode="bilinear"))[0], features[0]

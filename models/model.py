@@ -1,15 +1,18 @@
 """A trained model: its folder on disk, and the labelling of one picture."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self, overload
 
 from pydantic import BaseModel, Field, model_validator
 from safetensors import SafetensorError
 
+from scenelab.models.backbones.base import FrozenMaps
+from scenelab.models.calibration import Calibration
 from scenelab.models.class_weights import ClassStatistics
 from scenelab.models.config import ModelConfig
 from scenelab.models.errors import InputError
+from scenelab.models.familiarity import TrainingPhotos
 from scenelab.models.inference import Labelling, label_image
 from scenelab.models.labels import Colour, LabelMap
 from scenelab.models.levels import Levels
@@ -48,6 +51,9 @@ class ModelCard(Document):
     curve: list[CurvePoint] = Field(default_factory=list)
     out_of_time: bool = False
     """Whether `train.max_minutes` shortened its training."""
+    calibration: Calibration | None = None
+    """Of a single pass, with its CRF if it has one. None if no split was held out for validation."""
+    training_photos: TrainingPhotos | None = None
 
     @model_validator(mode="after")
     def _oldest_format(self) -> Self:
@@ -128,10 +134,31 @@ class Model:
         resolution: float = 1.0,
         with_confidence: bool = False,
         tile_pixels: int | None = None,
+        frozen: FrozenMaps | None = None,
+        confidence_step: int = 1,
     ) -> Labelling:
         """As `predict`. A picture is tiled past `tile_pixels`, or by default as `label_image` says."""
         pixels, data = rgb_pixels(image, self.card.levels), self.card.recipe["data"]
         scale, crop = data["scale"], data.get("crop")
-        return label_image(
-            self.network, pixels, scale, resolution, with_confidence, tile_pixels, self.views, crop
+        step = confidence_step
+        found = label_image(
+            self.network,
+            pixels,
+            scale,
+            resolution,
+            with_confidence,
+            tile_pixels,
+            self.views,
+            crop,
+            frozen,
+            step,
         )
+        if found.probability is None or self.calibration is None:
+            return found
+        return replace(found, confidence=self.calibration(found.probability, found.labels[::step, ::step]))
+
+    @property
+    def calibration(self) -> Calibration | None:
+        """The card's, unless other views or a missing CRF give other probabilities than it was fitted to."""
+        is_whole = (self.network.crf is None) == (self.network.config.crf == "none")
+        return self.card.calibration if is_whole and self.views == SINGLE_PASS else None

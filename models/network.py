@@ -60,9 +60,18 @@ class LabelingNetwork(nn.Module):
         `resolution` tells the CRF how many times larger than in training the scene appears. With the images'
         `frozen` maps, the backbone's frozen part is not run.
         """
-        height, width = images.shape[2:]
-        scores = self.class_scores(self.padded(images), frozen)[:, :, :height, :width]
-        return scores if self.crf is None else self.crf(scores, images, resolution)
+        return self.described(images, resolution, frozen)[0]
+
+    def described(
+        self, images: Tensor, resolution: float = 1.0, frozen: FrozenMaps | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The class scores, and the backbone's features averaged over each image: [B, channels]."""
+        (height, width), padded = images.shape[2:], self.padded(images)
+        features, fine = self._pyramid(padded, frozen)
+        scores = self._head(padded, features, fine)[:, :, :height, :width]
+        return scores if self.crf is None else self.crf(scores, images, resolution), features.detach().mean(
+            (2, 3)
+        )
 
     def padded(self, images: Tensor) -> Tensor:
         """Normalised, and extended below and to the right to a size that the backbone takes."""
@@ -72,9 +81,12 @@ class LabelingNetwork(nn.Module):
 
     def class_scores(self, padded: Tensor, frozen: FrozenMaps | None = None) -> Tensor:
         """Before the CRF, of normalised images at a size that the backbone takes."""
-        features, fine = (
-            self.backbone.pyramid(padded) if frozen is None else self.backbone.pyramid_from(frozen)
-        )
+        return self._head(padded, *self._pyramid(padded, frozen))
+
+    def _pyramid(self, padded: Tensor, frozen: FrozenMaps | None) -> tuple[Tensor, dict[int, Tensor]]:
+        return self.backbone.pyramid(padded) if frozen is None else self.backbone.pyramid_from(frozen)
+
+    def _head(self, padded: Tensor, features: Tensor, fine: dict[int, Tensor]) -> Tensor:
         scores = self.context(features)
         if self.skips is not None:  # the context layer then gives features, and not yet scores
             joined = features + scores if self.config.shortcut else scores

@@ -13,12 +13,14 @@ from scenelab.models.backbones.base import FrozenMaps
 from scenelab.models.network import LabelingNetwork
 from scenelab.models.tiling import largest_tile
 
+Outputs = tuple[Tensor, ...]
+
 
 class _Request(NamedTuple):
     images: Tensor
     resolution: float
     frozen: FrozenMaps | None
-    scores: Future[Tensor]
+    outputs: Future[Outputs]
 
     def kind(self) -> tuple[object, ...]:
         return self.images.shape, self.resolution, self.frozen is None
@@ -30,20 +32,20 @@ class _Passes:
     So nobody waits for a batch to fill, and batches grow just when the network is the bottleneck.
     """
 
-    def __init__(self, forward: Callable[..., Tensor], most_pixels: int) -> None:
+    def __init__(self, forward: Callable[..., Outputs], most_pixels: int) -> None:
         self._forward, self._most_pixels = forward, most_pixels
         self._waiting: dict[int, _Request] = {}
         self._turn = threading.Lock()
 
-    def __call__(self, images: Tensor, resolution: float = 1.0, frozen: FrozenMaps | None = None) -> Tensor:
+    def __call__(self, images: Tensor, resolution: float = 1.0, frozen: FrozenMaps | None = None) -> Outputs:
         own = self._waiting[threading.get_ident()] = _Request(images, resolution, frozen, Future())
         with self._turn:
-            if not own.scores.done():
+            if not own.outputs.done():
                 del self._waiting[threading.get_ident()]
                 alike = [key for key, other in self._waiting.copy().items() if other.kind() == own.kind()]
                 room = max(0, self._most_pixels // images[:, 0].numel() - 1)
                 self._run([own, *map(self._waiting.pop, alike[:room])])
-        return own.scores.result()
+        return own.outputs.result()
 
     def _run(self, batch: list[_Request]) -> None:
         try:
@@ -51,23 +53,23 @@ class _Passes:
             if frozen is not None:
                 stages = zip(*(request.frozen.maps for request in batch if request.frozen), strict=True)
                 frozen = FrozenMaps(frozen.blocks, [torch.cat(stage) for stage in stages])
-            scores = self._forward(
+            outputs = self._forward(
                 torch.cat([request.images for request in batch]), batch[0].resolution, frozen
             )
-            for request, part in zip(batch, scores.chunk(len(batch)), strict=True):
-                request.scores.set_result(part)
+            for request, *own in zip(batch, *(part.chunk(len(batch)) for part in outputs), strict=True):
+                request.outputs.set_result(tuple(own))
         except Exception as error:
             for request in batch:
-                request.scores.set_exception(error)
+                request.outputs.set_exception(error)
 
 
 @contextmanager
 def passes_shared(network: LabelingNetwork) -> Iterator[None]:
     """A batch takes no more memory than the largest tile."""
-    vars(network)["forward"] = _Passes(
-        network.forward, largest_tile(network.classes, network.crf is not None, 1)
+    vars(network)["described"] = _Passes(
+        network.described, largest_tile(network.classes, network.crf is not None, 1)
     )
     try:
         yield
     finally:
-        del vars(network)["forward"]
+        del vars(network)["described"]

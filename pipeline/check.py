@@ -16,9 +16,10 @@ from scenelab.models.waiting import waiting
 from scenelab.pipeline.compute.task_pool import reading_map
 from scenelab.pipeline.data.findings import Finding, class_pixels, data_levels, findings
 from scenelab.pipeline.data.pictures import overlay, shrunk
+from scenelab.pipeline.data.returned_drafts import with_drafts_in_training
 from scenelab.pipeline.data.sample_reading import Summary, decode_sample
 from scenelab.pipeline.data.sharding import Packed, cut_into_shards, inspect
-from scenelab.pipeline.data.twins import Twins, settle_splits
+from scenelab.pipeline.data.twins import Twins
 from scenelab.pipeline.fetch.sources import open_source, source_name
 from scenelab.pipeline.formats.base import EVERYTHING, Sample, Selection
 from scenelab.pipeline.formats.decoding import open_raster
@@ -124,16 +125,21 @@ def check(
             packed: list[Packed] = parallel_map(
                 partial(inspect, classes=len(classes)), list(cut_into_shards(samples))
             )
-        listed, twins = settle_splits(listed, [summary for result in packed for summary in result.summaries])
-        by_id = {(old.split, old.id): new for old, new in zip(samples, listed.listing.samples, strict=True)}
+        summaries = [summary for result in packed for summary in result.summaries]
+        listed, twins, splits, _ = with_drafts_in_training(workspace, listed, summaries)
         for part in packed:
-            part.summaries = [replace(s, split=by_id[s.split, s.id].split) for s in part.summaries]
+            part.summaries = [
+                replace(s, split=splits[s.split, s.id]) for s in part.summaries if (s.split, s.id) in splits
+            ]
         summaries = [summary for result in packed for summary in result.summaries]
         palette, levels = (
             listed.listing.palette or distinct_colours(len(classes)),
             data_levels(listed, summaries),
         )
-        by_id, chosen = {(sample.split, sample.id): sample for sample in by_id.values()}, _choose(summaries)
+        by_id, chosen = (
+            {(sample.split, sample.id): sample for sample in listed.listing.samples},
+            _choose(summaries),
+        )
         preview = partial(_preview, palette=palette, levels=levels)
         pictures = parallel_map(preview, [by_id[s.split, s.id] for s in chosen])
         shown_twins = twins[:: max(1, len(twins) // PAIRS)][:PAIRS]

@@ -8,33 +8,31 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import torch
-from PIL import Image
 from pydantic import Field
 
+from scenelab.models.calibration import STEP
 from scenelab.models.errors import InputError
-from scenelab.models.inference import label_image
-from scenelab.models.labels import LabelMap
 from scenelab.models.levels import range_text
 from scenelab.models.model import Model
 from scenelab.models.views import SINGLE_PASS, Views
 from scenelab.models.waiting import waiting
 from scenelab.pipeline.compute.actor_pool import engine_for_model, labels_on_cpus, map_with_model
-from scenelab.pipeline.compute.engine import SettledEngine, are_many_images
+from scenelab.pipeline.compute.engine import are_many_images
 from scenelab.pipeline.compute.nodes import check_shared
 from scenelab.pipeline.data.datasets import Dataset, Images
-from scenelab.pipeline.embed import embed
-from scenelab.pipeline.recipe import Device, Engine, Recipe
+from scenelab.pipeline.labelling import stored_features, stored_maps
+from scenelab.pipeline.recipe import Device, Engine
 from scenelab.pipeline.reports.class_table import class_table
 from scenelab.pipeline.reports.evaluation import Evaluation, write_evaluation
 from scenelab.pipeline.reports.result import Result
 from scenelab.pipeline.reports.tables import Table
 from scenelab.pipeline.scores.class_matching import model_indices
 from scenelab.pipeline.scores.metrics import Scores
+from scenelab.pipeline.scores.reliability import calibration_error, reliability
 from scenelab.pipeline.scores.scoring import Comparison, ImageConfusions, Tally, compare
 from scenelab.pipeline.tracker.model_lookup import find_model, model_title, weights_digest
 from scenelab.pipeline.tracker.runs import Tracker, log_if_reachable
-from scenelab.pipeline.training.features import FeatureStore, View, as_frozen_maps, feature_store
+from scenelab.pipeline.training.features import FeatureStore
 from scenelab.pipeline.workspace import Workspace, name_from
 
 log = logging.getLogger(__name__)
@@ -54,6 +52,10 @@ class EvaluateResult(Scores, Result):
     table: Table = Field(exclude=True)
     views: str | None = Field(None, exclude=True)
     """In words, unless it was a single pass."""
+    calibration_error: float | None = None
+    """Of the confidence that `predict` gives."""
+    softmax_error: float | None = None
+    """The same before calibration."""
 
     def parts(self) -> list[str | Table]:
         seen = [f"Each image was seen at {self.views}."] if self.views else []
@@ -96,13 +98,16 @@ def evaluate(
             "The photos' levels, %s, are not those of the model's training, and are scaled as those were",
             range_text(own.deep),
         )
+    if made := len(dataset.manifest.model_labelled.get(split, ())):
+        cause = f"{made:,} images of {split} are model-labelled, and would flatter a model."
+        raise InputError(dataset.reference, cause, "choose another --split, or correct their labels.")
     if card.dataset_version == version and split in card.recipe["data"]["train_splits"]:
         log.warning("The model was trained on %s, so these figures flatter it", split)
 
     if (settled := engine_for_model(engine, workers, lambda: are_many_images(images))) == "ray":
         check_shared(workspace)
     on_cpus = labels_on_cpus(device, settled)
-    store = _stored_features(loaded, dataset, images, workers, settled, on_cpus) if from_features else None
+    store = stored_features(loaded, dataset, images, workers, settled, on_cpus) if from_features else None
     tally = Tally.empty(len(card.classes))
     on_image(0, len(images))
     for comparison in map_with_model(
@@ -140,6 +145,8 @@ def evaluate(
         report=str(workspace.stored(report)),
         mlflow_run_id=run_id,
         table=class_table(scores, card.statistics),
+        calibration_error=calibration_error(tally.reliability[0]),
+        softmax_error=calibration_error(tally.reliability[1]),
         views=None if views == SINGLE_PASS else str(views),
     )
 
@@ -167,38 +174,12 @@ def _output(workspace: Workspace, title: str, dataset: Dataset, split: str, endi
     return workspace.root / "evaluations" / title / name
 
 
-def _stored_features(
-    model: Model, dataset: Dataset, images: Images, workers: int | None, engine: SettledEngine, on_cpus: bool
-) -> FeatureStore | None:
-    recipe = Recipe.model_validate(model.card.recipe)
-    if recipe.train.frozen_features != "stored" or model.views != SINGLE_PASS:
-        return None
-    store = feature_store(dataset, model.network, recipe, not on_cpus)
-    embed(
-        store,
-        model.network,
-        images,
-        [View(recipe.data.scale, for_labelling=True)],
-        engine,
-        workers,
-        on_cpus=on_cpus,
-    )
-    return store
-
-
 def _compare(model: Model, index: int, images: Images, store: FeatureStore | None = None) -> Comparison:
     sample, started = images[index], time.perf_counter()
-    if store is None or index < TIMED_IMAGES:
-        labels, seconds = model.predict(sample.image), time.perf_counter() - started
-    else:
-        labels, seconds = _labels_from(store, model, sample.image), 0
-    return replace(compare(index, sample.id, sample.labels, labels, model.classes), seconds=seconds)
-
-
-def _labels_from(store: FeatureStore, model: Model, photo: Image.Image) -> LabelMap:
-    data, device = model.card.recipe["data"], model.network.mean.device
-    maps = [torch.tensor(stage, device=device) for stage in store.read_for_labelling(photo, data["scale"])]
-    frozen = as_frozen_maps(store.blocks, maps) if maps else None
-    return label_image(
-        model.network, np.asarray(photo), data["scale"], crop=data["crop"], frozen=frozen
-    ).labels
+    frozen = stored_maps(store, model, sample.image) if index >= TIMED_IMAGES else None
+    found = model.label(sample.image, with_confidence=True, frozen=frozen, confidence_step=STEP)
+    seconds = 0 if frozen else time.perf_counter() - started
+    counted = found.labels[::STEP, ::STEP], sample.labels[::STEP, ::STEP]
+    counts = [reliability(own, *counted) for own in (found.confidence, found.probability) if own is not None]
+    comparison = compare(index, sample.id, sample.labels, found.labels, model.classes)
+    return replace(comparison, seconds=seconds, reliability=np.array(counts))

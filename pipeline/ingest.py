@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from scenelab.models.errors import InputError
+from scenelab.models.labels import VOID
 from scenelab.models.waiting import waiting
 from scenelab.pipeline.compute.engine import choose_engine
 from scenelab.pipeline.compute.nodes import check_shared
@@ -16,8 +17,10 @@ from scenelab.pipeline.compute.task_pool import reading_map
 from scenelab.pipeline.data.datasets import Dataset, Latest, Manifest, Shard, Skipped, read_ids
 from scenelab.pipeline.data.findings import Finding, data_levels, findings
 from scenelab.pipeline.data.fingerprints import Known, KnownSamples
+from scenelab.pipeline.data.mask_style import mask_style
+from scenelab.pipeline.data.returned_drafts import with_drafts_in_training
 from scenelab.pipeline.data.sharding import Packed, cut_into_shards, pack
-from scenelab.pipeline.data.twins import redrawn, settle_splits
+from scenelab.pipeline.data.twins import redrawn
 from scenelab.pipeline.fetch.arrivals import check_quiet
 from scenelab.pipeline.fetch.downloads import is_uri
 from scenelab.pipeline.fetch.sources import open_source
@@ -98,7 +101,7 @@ def ingest(
         if earlier:  # so that unchanged images are looked for in the split in which they were stored
             listed = replace(listed, listing=replace(listing, samples=redrawn(listed, (), earlier)))
         summaries = [summary for result in read(listed.listing.samples) for summary in result.summaries]
-        listed, twins = settle_splits(listed, summaries, earlier)
+        listed, twins, _, drafts = with_drafts_in_training(workspace, listed, summaries, earlier)
         packed = read(listed.listing.samples)
         if quiet_since is not None:
             suffixes = {path.suffix for sample in listing.samples for path in (sample.image, sample.label)}
@@ -121,7 +124,7 @@ def ingest(
             for error in errors
             for case in error.cases
         ]
-        manifest = _publish(folder, listed, packed, skipped)
+        manifest = _publish(folder, listed, packed, skipped, drafts)
     return IngestResult(
         dataset=name,
         version=manifest.version,
@@ -201,7 +204,9 @@ def _remember(folder: Location, before: dict[str, dict[str, Known]], packed: lis
         KnownSamples(code=code_version(), splits=now).write(folder / "files.json")
 
 
-def _publish(folder: Location, listed: Listed, packed: list[Packed], skipped: list[Skipped]) -> Manifest:
+def _publish(
+    folder: Location, listed: Listed, packed: list[Packed], skipped: list[Skipped], drafts: list[str]
+) -> Manifest:
     classes = listed.listing.classes
     summaries = [summary for result in packed for summary in result.summaries]
     levels = data_levels(listed, summaries)
@@ -229,15 +234,36 @@ def _publish(folder: Location, listed: Listed, packed: list[Packed], skipped: li
         levels=levels,
         validation=listed.validation,
         groups=groups,
+        mask_style=None
+        if listed.format == "coco-panoptic"
+        else mask_style(_examples(listed, packed), classes),
+        model_labelled={"train": drafts} if drafts else {},
     )
     path = folder / "versions" / f"{version}.json"
-    notes = {"skipped", "levels", "validation", "groups"}  # which the version does not depend on
+    notes = {
+        "skipped",
+        "levels",
+        "validation",
+        "groups",
+        "mask_style",
+        "model_labelled",
+    }  # which the version does not depend on
     stored = Manifest.read_if_sound(path)
     if not stored or stored.model_dump(include=notes) != manifest.model_dump(include=notes):
         manifest.write(path)
     if Latest.read_if_sound(path := folder / "latest.json") != Latest(version=version):
         Latest(version=version).write(path)
     return manifest
+
+
+def _examples(listed: Listed, packed: list[Packed]) -> dict[int, Sample]:
+    """The first sample that shows each class, and void."""
+    samples, examples = {(s.split, s.id): s for s in listed.listing.samples}, dict[int, Sample]()
+    for result in packed:
+        for id, entry in result.known.items():
+            for index in (*entry.pixels, *[VOID] * (sum(entry.pixels.values()) < entry.height * entry.width)):
+                examples.setdefault(index, samples[result.split, id])
+    return examples
 
 
 def _refusal(errors: list[Finding], can_skip: bool) -> InputError:

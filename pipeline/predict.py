@@ -1,20 +1,24 @@
 """The prediction stage: photos become index PNGs. Repeating it resumes."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
-from pathlib import Path, PurePosixPath
+from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
 from pydantic import Field
 
+from scenelab.models.calibration import STEP
 from scenelab.models.errors import InputError
+from scenelab.models.familiarity import exposure_and_focus
 from scenelab.models.model import Model
 from scenelab.models.photos import photo_doubts, to_rgb
-from scenelab.models.stored import CARD_FILE, WEIGHTS_FILE
+from scenelab.models.stored import CARD_FILE, WEIGHTS_FILE, write_whole
 from scenelab.models.views import SINGLE_PASS, Views
+from scenelab.models.waiting import waiting
 from scenelab.pipeline.compute.actor_pool import engine_for_model, labels_on_cpus, map_with_model
 from scenelab.pipeline.compute.engine import are_many_files
 from scenelab.pipeline.compute.nodes import is_seen_everywhere
@@ -25,29 +29,30 @@ from scenelab.pipeline.data.prediction_files import (
     OVERLAYS,
     Job,
     Note,
-    Photo,
+    Trust,
     label_picture,
     plan,
     short_digest,
     write,
 )
+from scenelab.pipeline.drafts.base import Draft, DraftFormat
+from scenelab.pipeline.drafts.folder import Drafts
 from scenelab.pipeline.fetch.downloads import is_uri
-from scenelab.pipeline.fetch.sources import Opened, open_files
 from scenelab.pipeline.formats.decoding import decoding, open_raster
 from scenelab.pipeline.formats.problems import Doubt, Problem
 from scenelab.pipeline.formats.tree import files
 from scenelab.pipeline.recipe import Device, Engine
 from scenelab.pipeline.reports.result import Result
 from scenelab.pipeline.reports.tables import Cell, Table
-from scenelab.pipeline.store.credentials import without_secrets
 from scenelab.pipeline.tracker.model_lookup import find_model
+from scenelab.pipeline.unlabelled_photos import find_photos
 from scenelab.pipeline.workspace import Workspace, writable_folder
 
 log = logging.getLogger(__name__)
 
 MOST_WITHOUT_RAY = 200  # even with a cluster at hand, these are done before its actors have started
 MOST_IN_TURN = 8  # on CPUs, so few photos get all threads each, and more get one thread each
-LEGEND_FILE = "predicted-classes.csv"
+LEGEND_FILE, PHOTOS_FILE = "predicted-classes.csv", "predicted-photos.csv"
 
 
 class PredictResult(Result):
@@ -59,10 +64,18 @@ class PredictResult(Result):
     classes: list[str]
     warnings: list[str] = Field(default_factory=list)
     """Of the photos that were labelled now, and whose levels or bands are unlike the training photos'."""
+    trust: dict[str, Trust] = Field(default_factory=dict)
+    """Of each photo."""
+    drafts: str | None = None
+    """The folder for a labelling tool."""
 
     def parts(self) -> list[str | Table]:
         earlier = f" ({self.already_done} were done before)" if self.already_done else ""
-        return [f"Photos: {self.images}{earlier}\nLabels: {self.out}"]
+        lines = [f"Photos: {self.images}{earlier}", f"Labels: {self.out}"]
+        if reasons := Counter(trust.unfamiliar for trust in self.trust.values() if trust.unfamiliar):
+            listed = ", ".join(f"{reason} {count}" for reason, count in reasons.most_common())
+            lines.append(f"Unlike the training photos: {listed}. See {PHOTOS_FILE}")
+        return ["\n".join(lines + [f"Drafts: {self.drafts} (model-labelled)"] * bool(self.drafts))]
 
 
 def predict(
@@ -78,15 +91,19 @@ def predict(
     views: Views = SINGLE_PASS,
     engine: Engine = "auto",
     device: Device = "auto",
+    format: DraftFormat | None = None,
 ) -> PredictResult:
-    """Labels every readable photo, and then raises for any other."""
+    """Labels every readable photo, and then raises for any other. With a `format`, it also writes drafts."""
     if is_uri(str(out)):
         raise InputError("--out", "it cannot be a URI.", "give a folder.")
     out, folder = writable_folder(out, "--out"), find_model(workspace, model)
     with ExitStack() as stack:
-        photos = _all_photos(workspace, list(map(str, inputs)), stack)
+        photos = find_photos(workspace, list(map(str, inputs)), stack)
         loaded = Model.load(folder, crf, views)
         legend = _legend(loaded, out / LEGEND_FILE)
+        drafts = format and Drafts.checked(
+            workspace, out, format, loaded.classes, loaded.card.palette, loaded.card.dataset
+        )
         parts = [(folder / name).read_bytes() for name in (CARD_FILE, WEIGHTS_FILE)]
         parts += [bytes([loaded.network.crf is None]), views.ending().encode()]
         task = _Task(short_digest(b"".join(parts)))
@@ -105,8 +122,16 @@ def predict(
             log.warning("%s", warning)
         if len(warnings) > 5:
             log.warning("There are %d more such warnings, which --json lists", len(warnings) - 5)
-        if len(problems) < len(photos):
+        failed = {problem.subject for problem in problems}
+        labelled = [job for job in (*done, *pending) if str(job.photo.path) not in failed]
+        labelled.sort(key=lambda job: job.photo.address)
+        trust = {job.photo.address: Trust.read(job.outputs[LABELS]) for job in labelled}
+        if labelled:
             (out / LEGEND_FILE).write_bytes(legend)
+            write_whole(out / PHOTOS_FILE, _photo_table(trust))
+        if drafts and labelled:
+            with waiting("Writing the drafts"):
+                drafts.write(_draft(job, out, loaded) for job in labelled)
         if problems:
             raise _refusal(problems, len(photos))
     outputs = {job.photo.address: files.plain_text(str(job.outputs[LABELS])) for job in (*done, *pending)}
@@ -117,6 +142,8 @@ def predict(
         outputs=outputs,
         classes=loaded.classes,
         warnings=warnings,
+        trust=trust,
+        drafts=str(drafts.folder) if drafts else None,
     )
 
 
@@ -134,19 +161,26 @@ class _Task:
                 photo, doubts = to_rgb(raster, model.card.levels), photo_doubts(raster, model.card.levels)
         except Problem as problem:
             return [problem]
-        result, note = (
-            model.label(photo, with_confidence=CONFIDENCE in job.outputs),
-            Note.of(job.photo, content, self.model),
+        result = model.label(
+            photo, with_confidence=True, confidence_step=1 if CONFIDENCE in job.outputs else STEP
         )
+        assert result.confidence is not None
+        note, counted = Note.of(job.photo, content, self.model), STEP if CONFIDENCE in job.outputs else 1
+        trust = Trust(confidence=round(float(result.confidence[::counted, ::counted].mean()), 4))
+        if (known := model.card.training_photos) and result.features is not None:
+            distance, trust.unfamiliar = known.distance(
+                result.features, exposure_and_focus(np.asarray(photo))
+            )
+            trust.distance = round(distance, 2)
         if OVERLAYS in job.outputs:
             write(overlay(photo, result.labels, model.card.palette), job.outputs[OVERLAYS], note)
-        if result.confidence is not None:
+        if CONFIDENCE in job.outputs:
             write(
                 Image.fromarray((255 * result.confidence + 0.5).astype(np.uint8)),
                 job.outputs[CONFIDENCE],
                 note,
             )
-        write(label_picture(result.labels, model.card.palette), job.outputs[LABELS], note)
+        write(label_picture(result.labels, model.card.palette), job.outputs[LABELS], note, trust)
         return [
             Doubt(job.photo.address, cause, "give photos as the model's own were saved.") for cause in doubts
         ]
@@ -177,39 +211,24 @@ def _label_all(
     return (task(model, job) for job in jobs)
 
 
-def _all_photos(workspace: Workspace, inputs: list[str], stack: ExitStack) -> list[Photo]:
-    """Each photo once. Earlier predictions among them are no photos."""
-    photos: dict[str, Photo] = {}
-    for reference in inputs:
-        if not is_uri(reference) and not (reference and Path(reference).expanduser().exists()):
-            raise InputError(reference, "no such file or folder.", "give photos, or folders or URIs of them.")
-        for photo in _photos(stack.enter_context(open_files(workspace, reference))):
-            if is_uri(reference) and "?" in reference:  # the query may choose the photo, and may be secret
-                photo = replace(photo, address=f"{photo.address}#{short_digest(photo.path.read_bytes())[:8]}")
-            if not Note.read(photo.path):
-                photos[photo.address] = photo
-    if not photos:
-        raise InputError(without_secrets(inputs[0]), "it holds no photos.", "give files such as JPEG or PNG.")
-    return list(photos.values())
-
-
-def _photos(opened: Opened) -> list[Photo]:
-    """A folder's photos keep their subfolders."""
-    if not opened.folder.is_dir():
-        return [Photo(opened.folder, opened.shown(str(opened.folder)), PurePosixPath(opened.folder.stem))]
-    return [
-        Photo(path, opened.shown(str(path)), PurePosixPath(path.relative_to(opened.folder).with_suffix("")))
-        for path in files.walk(opened.folder)
-        if files.is_picture(path)
-    ]
-
-
 def _warn_of_renamed(jobs: list[Job], out: Path) -> None:
     renamed = [job for job in jobs if job.outputs[LABELS] != out / f"{job.photo.name}.png"]
     for job in renamed[:5]:
         log.warning("The name is taken, so %s is labelled in %s", job.photo.address, job.outputs[LABELS].name)
     if len(renamed) > 5:
         log.warning("So are %d more. With --json, each photo is listed with its file", len(renamed) - 5)
+
+
+def _photo_table(trust: dict[str, Trust]) -> bytes:
+    rows: list[list[Cell]] = [[photo, t.confidence, t.distance, t.unfamiliar] for photo, t in trust.items()]
+    return Table(["photo", "confidence", "distance", "unfamiliar"], [rows]).csv().encode()
+
+
+def _draft(job: Job, out: Path, model: Model) -> Draft:
+    """From the index PNG, so that a photo that was labelled before needs no pass."""
+    labels = np.asarray(Image.open(path := job.outputs[LABELS])).astype(np.int16)
+    name = files.plain_text(path.relative_to(out).with_suffix("").as_posix())
+    return Draft(name, files.read_bytes(job.photo.path), job.photo.path.suffix, labels, model.card.levels)
 
 
 def _legend(model: Model, path: Path) -> bytes:

@@ -22,6 +22,7 @@ from scenelab.pipeline.compute.rehearsal import Rehearsal, is_worth_rehearsing
 from scenelab.pipeline.compute.trainers import Trainers
 from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.embed import embed
+from scenelab.pipeline.labelling import summarise_photos
 from scenelab.pipeline.promotion.provenance import from_data_sets
 from scenelab.pipeline.recipe import Recipe
 from scenelab.pipeline.reports.result import Result
@@ -135,9 +136,13 @@ def train(
                 history = continued(history, last.state.history)
             record.history, record.unsent = history, True
             local = workspace.root / "runs" / name / "model"
-            card = model_card(record, dataset, network)
+            model = Model(network.eval(), card := model_card(record, dataset, network))
+            is_stored = settled.train.frozen_features == "stored"
+            store = feature_store(dataset, network, settled, trainers.on_gpus) if is_stored else None
+            card.training_photos = summarise_photos(model, data.train, store, not trainers.on_gpus)
             from_data_sets(workspace, card, recipe.execution.engine).write(local / PROVENANCE_FILE)
-            Model(network, card).save(local)
+            network.cpu()
+            model.save(local)
             workspace.publish(local)
             record.write(folder.record)
             folder.drop_checkpoints()

@@ -141,8 +141,8 @@ class Nodes:
         started = self._ask("head")
         self.dashboard, self.environment = started["dashboard"], environment | {"RAY_ADDRESS": started["gcs"]}
 
-    def add(self):
-        self._ask("add")
+    def add(self, cpus=1):
+        self._ask(f"add {cpus}")
 
     def kill_newest(self):
         self._ask("kill")
@@ -158,7 +158,7 @@ class Nodes:
 
 
 @contextmanager
-def ray_cluster(workers, **environment):
+def ray_cluster(workers, cpus=1, **environment):
     """It lives in a process of its own, as a process can hold only one Ray."""
     with tempfile.TemporaryDirectory(prefix="rc", dir="/tmp") as name:  # sockets need a short path
         folder = Path(name)
@@ -188,7 +188,7 @@ def ray_cluster(workers, **environment):
         ) as process:
             nodes = Nodes(process, shared, folder)
             for _ in range(workers):
-                nodes.add()
+                nodes.add(cpus)
             yield nodes
 
 
@@ -208,8 +208,8 @@ def _serve_cluster(folder):
                 )
                 (folder / "raylet").chmod(0o755)
                 services.RAYLET_EXECUTABLE = str(folder / "raylet")
-        elif request == "add":
-            nodes.append(cluster.add_node(num_cpus=1))
+        elif request.startswith("add"):
+            nodes.append(cluster.add_node(num_cpus=int(request.split()[1])))
         else:
             cluster.remove_node(nodes.pop(), allow_graceful=False)
         print(json.dumps({"gcs": cluster.address, "dashboard": f"http://{cluster.webui_url}"}), flush=True)

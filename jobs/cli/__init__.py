@@ -10,6 +10,7 @@ from typer import Exit, Option, Typer
 from scenelab import api
 from scenelab.jobs.cli.commands import job, potentials
 from scenelab.jobs.cli.commands.ablate import ablate
+from scenelab.jobs.cli.commands.audit import audit
 from scenelab.jobs.cli.commands.check import check
 from scenelab.jobs.cli.commands.compare import compare
 from scenelab.jobs.cli.commands.doctor import doctor
@@ -39,6 +40,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "check": check,
     "ingest": ingest,
     "stats": stats,
+    "audit": audit,
     "train": train,
     "evaluate": evaluate,
     "predict": predict,

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from typer import Argument, BadParameter, Option
 
 from scenelab.jobs.recipes import BUILT_IN
+from scenelab.pipeline.drafts.base import DraftFormat
 from scenelab.pipeline.recipe import Device, Engine
 
 RECIPE_HELP = f"A YAML file, or one of {', '.join(BUILT_IN)}."
@@ -96,4 +97,16 @@ ModelArgument = Annotated[
     str, Argument(metavar="MODEL", help="A run's name, a model folder or models:/NAME@ALIAS.")
 ]
 RegisteredModelArgument = Annotated[str, Argument(metavar="NAME", help=REGISTERED_HELP)]
+DraftFormatOption = Annotated[
+    DraftFormat | None,
+    Option(
+        "--format", help="Also write drafts for a labelling tool. source is masks like the data set's own."
+    ),
+]
+UnlabelledOption = Annotated[
+    str | None,
+    Option(
+        "--unlabelled", metavar="SOURCE", help="Photos that a first model labels, for a second to train on."
+    ),
+]
 DryRunOption = Annotated[bool, Option("--dry-run", help="Show what would be removed, and remove nothing.")]

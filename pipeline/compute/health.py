@@ -100,7 +100,7 @@ def cluster_checks() -> list[Check]:
     own = None if connection.is_private() else software()
     pending = [(node, _start(node, computer_checks, nodes.node_name(node), own)) for node in alive]
     ray.wait([task for _, task in pending], num_returns=len(pending), timeout=NODE_SECONDS)
-    checks = []
+    checks: list[Check] = []
     for node, task in pending:
         found, error = _ended(task)
         fix = "install scenelab and its dependencies there, in the Python that runs Ray."

@@ -22,6 +22,7 @@ from scenelab.models.errors import InputError
 from scenelab.models.labels import VOID, Colour, LabelMap
 from scenelab.models.levels import Levels
 from scenelab.models.stored import Document
+from scenelab.pipeline.data.mask_style import MaskStyle
 from scenelab.pipeline.data.pictures import decode_labels, decode_photo
 from scenelab.pipeline.store.buckets import BucketPath, Location
 from scenelab.pipeline.store.folders import STREAMS, for_arrow
@@ -71,6 +72,9 @@ class Manifest(Document):
     """The share of `train` that was held out as `val`. It is 0 if `val` came with the source."""
     groups: dict[str, dict[str, str]] = Field(default_factory=dict)
     """By split and id, of the images that have one."""
+    mask_style: MaskStyle | None = None
+    model_labelled: dict[str, list[str]] = Field(default_factory=dict)
+    """By split, the ids of the images whose labels a model made."""
 
 
 class Latest(Document):

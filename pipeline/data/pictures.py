@@ -1,9 +1,9 @@
 """Photos and label maps, to and from their encoded bytes."""
 
 import io
-import zlib
 
 import numpy as np
+from imagecodecs import PNG, png_decode, png_encode
 from PIL import Image
 
 from scenelab.models.labels import VOID, Colour, LabelMap
@@ -33,16 +33,20 @@ def suits_pillow(encoded: bytes, raster: Raster) -> bool:
         return False
 
 
+def photo_suffix(encoded: bytes) -> str:
+    """Of the two kinds that labelling tools take as they are."""
+    return ".jpg" if encoded.startswith(b"\xff\xd8") else ".png"
+
+
 def encode_labels(labels: LabelMap, classes: int) -> bytes:
     """A PNG in which void is 255, or 65535 with more than 255 classes."""
-    encoded = io.BytesIO()
-    picture = Image.fromarray(labels.astype(np.uint8 if classes <= 255 else np.uint16))
-    picture.save(encoded, "PNG", compress_type=zlib.Z_RLE)  # as small for label maps, in half the time
-    return encoded.getvalue()
+    values = np.ascontiguousarray(labels, np.uint8 if classes <= 255 else np.uint16)
+    # For label maps this is as small as Pillow's, in a third of the time.
+    return bytes(png_encode(values, level=1, strategy=PNG.STRATEGY.RLE, filter=PNG.FILTER.UP))
 
 
 def decode_labels(encoded: bytes) -> LabelMap:
-    values = np.asarray(Image.open(io.BytesIO(encoded)))
+    values = png_decode(encoded)
     labels = values.astype(np.int16)
     labels[values == np.iinfo(values.dtype).max] = VOID
     return labels
@@ -57,6 +61,8 @@ def overlay(photo: Image.Image, labels: LabelMap, palette: list[Colour]) -> Imag
 
 
 def shrunk(labels: LabelMap) -> LabelMap:
+    if max(labels.shape) <= PREVIEW_SIDE:
+        return labels
     picture = Image.fromarray(labels.astype(np.int32))
     picture.thumbnail((PREVIEW_SIDE, PREVIEW_SIDE), Image.Resampling.NEAREST, reducing_gap=None)
     return np.asarray(picture).astype(np.int16)

@@ -13,12 +13,13 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
+from pydantic import BaseModel
 
 from scenelab.models.errors import InputError
 from scenelab.models.labels import Colour, LabelMap
 from scenelab.models.stored import write_whole
 
-NOTE = "scenelab prediction"
+NOTE, REMARKS = "scenelab prediction", "scenelab confidence"
 LABELS, OVERLAYS, CONFIDENCE = "", "overlays", "confidence"  # the kinds of output, by their folders
 
 
@@ -51,6 +52,22 @@ class Note(NamedTuple):
                 return cls(*picture.info[NOTE].split())
         except (OSError, KeyError, TypeError, ValueError, Image.DecompressionBombError):
             return None
+
+
+class Trust(BaseModel):
+    """How far one photo's labels can be trusted. Its index PNG keeps this for a repeated command."""
+
+    confidence: float | None = None
+    """The mean over its pixels."""
+    distance: float | None = None
+    """From the training photos. Up to 1 is familiar."""
+    unfamiliar: str = ""
+    """In what way, past a distance of 1."""
+
+    @classmethod
+    def read(cls, path: Path) -> "Trust":
+        with Image.open(path) as picture:
+            return cls.model_validate_json(picture.info.get(REMARKS, "{}"))
 
 
 @dataclass(frozen=True)
@@ -128,10 +145,12 @@ def label_picture(labels: LabelMap, palette: list[Colour]) -> Image.Image:
     return picture
 
 
-def write(picture: Image.Image, path: Path, note: Note) -> None:
+def write(picture: Image.Image, path: Path, note: Note, trust: Trust | None = None) -> None:
     """The file appears only when it is whole."""
     text, encoded = PngInfo(), io.BytesIO()
     text.add_text(NOTE, " ".join(note._replace(pixels=short_digest(picture.tobytes()))))
+    if trust:
+        text.add_text(REMARKS, trust.model_dump_json())
     picture.save(encoded, "PNG", pnginfo=text, compress_level=1 if picture.mode == "RGB" else 6)
     try:
         write_whole(path, encoded.getvalue())

@@ -146,6 +146,11 @@ def summarise(sample: Sample, decoded: Decoded, counts: np.ndarray) -> Summary:
     )
 
 
+def photo_digest(raster: Raster) -> bytes:
+    """As in its `Summary`."""
+    return hashlib.sha256(stored_values(raster).data).digest()
+
+
 def stored_values(raster: Raster) -> np.ndarray:
     """RGB, or a deep photo's own values, which no range has changed."""
     is_deep = isinstance(raster.content, np.ndarray)

@@ -64,6 +64,12 @@ def check_exists(source: str) -> None:
         )
 
 
+def check_photos_exist(reference: str) -> str:
+    if not is_uri(reference) and not (reference and Path(reference).expanduser().exists()):
+        raise InputError(reference, "no such file or folder.", "give photos, or folders or URIs of them.")
+    return reference
+
+
 @contextmanager
 def open_source(workspace: Workspace, source: str, keep_download: bool = False) -> Iterator[Opened]:
     """A file is taken for an archive, whatever its name."""

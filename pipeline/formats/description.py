@@ -24,7 +24,7 @@ KEYS: tuple[str, ...] = (
     "table",
     "splits",
 )
-KEYS += ("levels", "exif", "on_top")
+KEYS += ("levels", "exif", "on_top", "exclude")
 TRANSPARENT: Literal["transparent"] = "transparent"
 
 MaskValue = int | Colour | Literal["transparent"]
@@ -57,6 +57,8 @@ class Description:
     """Whether the labelling tool `applied` or `ignored` the photos' orientation."""
     on_top: str | None = None
     """Which of two overlapping objects shows: the `smaller`, the `later`, or the `single` over a crowd."""
+    exclude: list[str] = field(default_factory=list)
+    """Images to leave out, or files that list them."""
 
     def void_values(self) -> list[MaskValue]:
         return [value for value in map(parse_value, self.void) if value is not None]
@@ -122,6 +124,7 @@ def read_description(path: Path) -> Description:
         _levels(content["levels"], path) if "levels" in content else None,
         _choice(content, "exif", ("applied", "ignored"), path),
         _choice(content, "on_top", ("smaller", "later", "single"), path),
+        _texts(content["exclude"], "exclude", path) if content.get("exclude") else [],
     )
 
 

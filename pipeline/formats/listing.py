@@ -22,6 +22,7 @@ from scenelab.pipeline.formats.base import (
     Selection,
 )
 from scenelab.pipeline.formats.description import Description, parse_value, read_description
+from scenelab.pipeline.formats.exclusion import exclusion_lists, without_excluded
 from scenelab.pipeline.formats.holdout import VALIDATION_SHARE, hold_out
 from scenelab.pipeline.formats.inventory import Inventory, roles, take_inventory
 from scenelab.pipeline.formats.layouts import FORMATS, STATED, recognise
@@ -109,7 +110,10 @@ def list_source(
         )
     )
     paths = files.walk(source, with_litter=True)
-    listing = _with_splits(listing, layout, root, paths, description)
+    listing.other_files.update(exclusion_lists(description))
+    listing = without_excluded(_with_splits(listing, layout, root, paths, description), root, description)
+    if not listing.samples and not listing.problems:
+        raise InputError(description.path, "it excludes every image.", "keep some.")
     inventory = take_inventory(source, paths, listing, description)
     listing.problems.extend(
         [*parted_groups(listing.samples), *unusual_splits(listing.samples), *inventory.doubts]

@@ -120,6 +120,10 @@ class TwoReadings(Doubt):
     KIND = "labels with two readings"
 
 
+class UnchangedDraft(Doubt):
+    KIND = "model-labelled drafts that are unchanged"
+
+
 class StrayValues(Doubt):
     KIND = "values that are not listed"
 

@@ -20,7 +20,7 @@ from scenelab.pipeline.promotion.common_classes import CommonClasses
 from scenelab.pipeline.promotion.entries import Entry
 from scenelab.pipeline.promotion.rule import Rule, Verdict, judge
 from scenelab.pipeline.recipe import Device, Engine
-from scenelab.pipeline.reports.pages import embedded
+from scenelab.pipeline.reports.pages import css_colour, embedded
 from scenelab.pipeline.scores.metrics import confusion_matrix
 from scenelab.pipeline.scores.significance import Counts
 
@@ -97,7 +97,7 @@ class Contest:
             painted = [paint(shrunk(labels), palette) for labels in maps]
             pictures = [embedded(sample.image.resize(painted[0].size), "jpeg"), *map(embedded, painted)]
             examples.append(Example(id=sample.id, change=changes[place], pictures=pictures))
-        colours = {name: "#{:02x}{:02x}{:02x}".format(*c) for name, c in zip(names, palette, strict=True)}
+        colours = {name: css_colour(c) for name, c in zip(names, palette, strict=True)}
         return Examples(run=run, colours=colours, examples=examples)
 
 

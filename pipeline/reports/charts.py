@@ -1,4 +1,4 @@
-"""Charts of class frequencies, of a confusion matrix, of a training and of a model's history."""
+"""Charts of class frequencies, a confusion matrix, a training, a model's confidence and its history."""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -84,6 +84,22 @@ def training_chart(curve: Sequence["CurvePoint"]) -> Figure:
         axes.set(xlabel="epoch", ylabel=title)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         axes.spines[["top", "right"]].set_visible(False)
+    return figure
+
+
+def reliability_chart(curves: Mapping[str, np.ndarray]) -> Figure:
+    """Accuracy against confidence, from each one's `reliability`. A dot's area follows its pixels."""
+    figure = Figure((4.4, 4), layout="constrained")
+    axes = figure.subplots()
+    axes.plot([0, 100], [0, 100], color="#999", linestyle="--", linewidth=1)
+    for (name, counts), colour in zip(curves.items(), (RARE, FREQUENT), strict=False):
+        pixels, right, summed = counts[:, counts[0] > 0.0005 * counts[0].sum()]
+        places = 100 * summed / pixels, 100 * right / pixels
+        axes.plot(*places, color=colour, label=name)
+        axes.scatter(*places, s=8 + 200 * pixels / pixels.sum(), color=colour, clip_on=False)
+    axes.set(xlim=(0, 100), ylim=(0, 100), xlabel="confidence, %", ylabel="labels that are right, %")
+    axes.legend(frameon=False, loc="upper left")
+    axes.spines[["top", "right"]].set_visible(False)
     return figure
 
 

@@ -11,11 +11,17 @@ from scenelab.models.model import ModelCard
 from scenelab.models.views import SINGLE_PASS, Views
 from scenelab.pipeline.data.datasets import Images
 from scenelab.pipeline.data.pictures import paint, shrunk
-from scenelab.pipeline.reports.charts import confusion_chart, frequency_chart, training_chart
+from scenelab.pipeline.reports.charts import (
+    confusion_chart,
+    frequency_chart,
+    reliability_chart,
+    training_chart,
+)
 from scenelab.pipeline.reports.class_table import class_order, class_table
-from scenelab.pipeline.reports.pages import render, replacing
+from scenelab.pipeline.reports.pages import css_colour, render, replacing
 from scenelab.pipeline.reports.tables import Table
 from scenelab.pipeline.scores.metrics import Scores
+from scenelab.pipeline.scores.reliability import calibration_error
 from scenelab.pipeline.scores.scoring import Comparison, Tally
 
 
@@ -38,16 +44,18 @@ def write_evaluation(evaluation: Evaluation, folder: Path) -> Path:
     table, order = class_table(scores, card.statistics), class_order(scores, card.statistics)
     by_image = [[s.id, s.pixels, s.accuracy, s.mean_iou] for s in sorted(tally.images, key=lambda s: s.index)]
     by_truth = [[name, *row] for name, row in zip(card.classes, tally.confusion.tolist(), strict=True)]
+    curves = {"softmax": tally.reliability[1]}
+    curves |= {} if np.array_equal(*tally.reliability) else {"calibrated": tally.reliability[0]}
     page = render(
         "evaluation.html",
         evaluation=evaluation,
         table=table,
-        colours={
-            name: "#{:02x}{:02x}{:02x}".format(*c) for name, c in zip(card.classes, card.palette, strict=True)
-        },
+        colours={name: css_colour(c) for name, c in zip(card.classes, card.palette, strict=True)},
         confusion=confusion_chart(tally.confusion[np.ix_(order, order)], [card.classes[i] for i in order]),
         frequencies=frequency_chart(card.statistics),
         curves=training_chart(card.curve) if card.curve else None,
+        reliability=reliability_chart(curves) if tally.reliability.any() else None,
+        errors={name: calibration_error(counts) for name, counts in curves.items()},
         galleries={
             "Best images": [_example(evaluation, comparison) for comparison in tally.best()],
             "Worst images": [_example(evaluation, comparison) for comparison in tally.worst()],

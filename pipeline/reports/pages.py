@@ -12,6 +12,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from matplotlib.figure import Figure
 from PIL import Image
 
+from scenelab.models.labels import Colour
 from scenelab.pipeline.reports.tables import shown
 
 
@@ -29,6 +30,10 @@ def embedded(picture: Image.Image | Figure, format: str = "png") -> str:
     else:
         picture.save(encoded, format, quality=85)
     return f"data:image/{format};base64,{base64.b64encode(encoded.getvalue()).decode()}"
+
+
+def css_colour(colour: Colour) -> str:
+    return "#{:02x}{:02x}{:02x}".format(*colour)
 
 
 @contextmanager

@@ -47,9 +47,10 @@ class Scores(BaseModel):
 
 
 def confusion_matrix(truth: LabelMap, prediction: LabelMap, classes: int) -> np.ndarray:
-    labelled = truth != VOID
-    pairs = truth[labelled].astype(np.int64) * classes + prediction[labelled]
-    return np.bincount(pairs, minlength=classes**2).reshape(classes, classes)
+    pairs = ((truth.astype(np.int32) - VOID) * classes + prediction).ravel()  # void is the first row
+    ends = np.append(np.flatnonzero(pairs[1:] != pairs[:-1]), pairs.size - 1)  # by runs, which are long
+    counts = np.bincount(pairs[ends], np.diff(ends, prepend=-1), (1 + classes) * classes)
+    return counts[classes:].astype(np.int64).reshape(classes, classes)
 
 
 def mean_of_defined(values: Sequence[float | None]) -> float | None:

@@ -9,6 +9,7 @@ from scenelab.models.labels import LabelMap
 from scenelab.models.stored import Document
 from scenelab.pipeline.data.pictures import shrunk
 from scenelab.pipeline.scores.metrics import Scores, confusion_matrix
+from scenelab.pipeline.scores.reliability import BINS
 from scenelab.pipeline.scores.significance import Counts
 
 EXAMPLES = 4
@@ -33,6 +34,8 @@ class Comparison:
     """The prediction, shrunk for the report."""
     seconds: float = 0
     """That the model took, or 0 if it was not timed."""
+    reliability: np.ndarray | None = None
+    """Of the model's confidence, and of its softmax."""
 
 
 class ImageConfusion(BaseModel):
@@ -78,6 +81,7 @@ class Tally:
 
     confusion: np.ndarray
     images: list[ImageScore] = field(default_factory=list)
+    reliability: np.ndarray = field(default_factory=lambda: np.zeros((2, 3, BINS)))
     _extremes: list[Comparison] = field(default_factory=list)
     _confusions: dict[int, ImageConfusion] = field(default_factory=dict)
     _seconds: list[float] = field(default_factory=list)
@@ -92,6 +96,8 @@ class Tally:
         self._confusions[comparison.score.index] = ImageConfusion(
             cells=comparison.cells.tolist(), counts=comparison.counts.tolist()
         )
+        if comparison.reliability is not None:
+            self.reliability += comparison.reliability
         if comparison.seconds:
             self._seconds.append(comparison.seconds)
         if comparison.score.pixels:

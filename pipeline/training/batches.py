@@ -15,6 +15,7 @@ from PIL import Image, ImageEnhance, ImageOps
 
 from scenelab.models.labels import VOID, LabelMap, scaled_size
 from scenelab.pipeline.data.datasets import Images, LabelledImage
+from scenelab.pipeline.data.sample_reading import class_counts
 from scenelab.pipeline.recipe import DataConfig
 
 PATCH = 65
@@ -174,9 +175,9 @@ class Crop(NamedTuple):
         )
         shown = _enhanced(_resized_photo(photo, self.size, self.corner, part), self.jitter)
         if self.mirrored:
-            image[:height, -width:] = ImageOps.mirror(shown)
+            image[:height, -width:] = np.asarray(ImageOps.mirror(shown))
         else:
-            image[:height, :width] = shown
+            image[:height, :width] = np.asarray(shown)
         return ExampleWithFeatures(image[None], final[None])
 
     def _rough(self, photo: Image.Image, labels: LabelMap, part: tuple[int, int]) -> RoughExample:
@@ -219,7 +220,7 @@ def _enhanced(photo: Image.Image, factors: tuple[float, ...]) -> Image.Image:
 
 def rare_place(labels: LabelMap, rng: np.random.Generator) -> tuple[float, float] | None:
     """A pixel of a class that is drawn by 1 / √area."""
-    areas = np.bincount(labels[labels != VOID])
+    areas = class_counts(labels, 0)
     if not len(present := np.flatnonzero(areas)):
         return None
     odds = areas[present] ** -0.5

@@ -23,4 +23,5 @@ def model_card(record: RunRecord, dataset: Dataset, network: LabelingNetwork) ->
             for e in record.history
         ],
         out_of_time=any(epoch.out_of_time for epoch in record.history),
+        calibration=record.history[-1].calibration if record.history else None,
     )

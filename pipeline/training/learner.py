@@ -123,7 +123,7 @@ class Learner:
         for module in self._frozen:
             if isinstance(module, nn.Module):
                 module.eval()
-        labelled = sum(np.count_nonzero(example.labels != VOID) for example in share)
+        labelled = sum(int(np.count_nonzero(example.labels != VOID)) for example in share)
         pixels = summed_over_workers(torch.full((), labelled, device=self.device))
         groups = self._by_size(share)
         with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):

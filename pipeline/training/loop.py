@@ -11,6 +11,7 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
+from scenelab.models.calibration import BINS, STEP, Calibration, confidence_counts
 from scenelab.models.inference import label_image
 from scenelab.models.labels import VOID
 from scenelab.models.operators import kernel_warnings
@@ -91,9 +92,9 @@ def train_epochs(
             result = _train_epoch(learner, examples, plan, epoch, start, pace, on_step, on_update)
             is_last = result.out_of_time or result.number == config.epochs
             if data.validation and (is_last or pace.epochs(epoch + 1) // config.validate_every > validations):
-                result.validation = _validate(
-                    learner, data.validation, data.classes, data.features, feed
-                ).summary()
+                scores, counts = _validate(learner, data.validation, data.classes, data.features, feed)
+                result.validation = scores.summary()
+                result.calibration = Calibration.fit(counts, len(data.validation)) if is_last else None
             result.elapsed_seconds = pace.seconds()
             yield result
             if is_last:
@@ -172,13 +173,15 @@ def _all_void(example: Example) -> Example:
 
 def _validate(
     learner: Learner, images: Images, classes: list[str], store: FeatureStore | None, feed: Feed
-) -> Scores:
+) -> tuple[Scores, np.ndarray]:
+    """And the summed `confidence_counts`."""
     rank, workers = rank_and_workers()
     if workers > 1:  # the first worker's batch statistics are the ones that get saved
         for buffer in learner.network.buffers():
             dist.broadcast(buffer, 0)
     learner.network.eval()
     confusion, data = np.zeros((len(classes), len(classes)), np.int64), learner.recipe.data
+    counts = np.zeros((3, len(classes), BINS))
     load = (
         partial(whole_image_with_features, images, store, data.scale)
         if store
@@ -186,13 +189,21 @@ def _validate(
     )
     for example in feed(load, range(rank, len(images), workers)):
         frozen = learner.frozen_maps([example])
-        prediction = label_image(
+        found = label_image(
             learner.network,
             example.images[0],
             data.scale,
             crop=store.crop if store else data.crop,
             frozen=frozen,
-        ).labels
-        confusion += confusion_matrix(example.labels[0], prediction, len(classes))
-    total = summed_over_workers(torch.from_numpy(confusion).to(learner.device))
-    return Scores.from_confusion(total.cpu().numpy(), classes)
+            with_confidence=True,
+            confidence_step=STEP,
+        )
+        confusion += confusion_matrix(example.labels[0], found.labels, len(classes))
+        assert found.probability is not None
+        counted = found.labels[::STEP, ::STEP], example.labels[0, ::STEP, ::STEP]
+        counts += confidence_counts(found.probability, *counted, len(classes))
+    confusion, counts = (
+        summed_over_workers(torch.from_numpy(own).to(learner.device)).cpu().numpy()
+        for own in (confusion, counts)
+    )
+    return Scores.from_confusion(confusion, classes), counts

@@ -5,6 +5,8 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from scenelab.models.calibration import Calibration
+
 Stage = Literal["Training", "Training the head", "Fine-tuning"]
 HEAD_SHARE = 0.4  # of the time, where the head trains first
 
@@ -53,6 +55,8 @@ class Epoch(BaseModel):
     """Of the whole training so far."""
     out_of_time: bool = False
     """`train.max_minutes` made this epoch the last."""
+    calibration: Calibration | None = None
+    """From the validation after the last epoch."""
     data_wait: float | None = None
     kernel_warnings: list[str] = []
     """Of GPU kernels that gave way to their plain versions, or ran unchecked."""

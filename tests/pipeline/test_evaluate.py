@@ -36,7 +36,7 @@ def test_the_tables_and_the_report_are_written(result):
     page = Path(result.report).read_text(encoding="utf-8")
     assert "tree, (old) &amp; &lt;b&gt;" in page
     assert CLASSES[1] not in page
-    assert page.count("<img") == page.count('src="data:') == 3 + 8 * 3
+    assert page.count("<img") == page.count('src="data:') == 4 + 8 * 3
     assert "time budget" not in page
 
 
@@ -81,3 +81,7 @@ def test_a_second_data_sets_classes_are_matched_by_name(workspace, result, tmp_p
         evaluate(workspace, "first", second)
     confusion = evaluate(workspace, "first", second, ignore_unknown=True).confusion
     assert confusion == [result.confusion[0], [0, 0, 0], result.confusion[2]]
+
+
+def test_the_calibration_from_validation_lowers_the_error_on_test(result):
+    assert 0 < result.calibration_error < result.softmax_error

@@ -177,3 +177,25 @@ def test_a_thread_for_each_photo_gives_the_same_labels(label, tmp_path, monkeypa
     write_photos(tmp_path, *(f"in/{number}.png" for number in range(5)))
     assert_right(result := label("in"))
     assert len(result.outputs) == 5
+
+
+def test_the_table_has_each_photos_confidence_and_distance_also_when_it_resumes(
+    workspace, dataset, trained, tmp_path
+):
+    photo = dataset.images(["train"])[0].image
+    photo.save(tmp_path / "=usual.png")
+    photo.point(lambda level: level // 4).save(tmp_path / "dark.png")
+    first, again = (
+        predict(workspace, "first", [tmp_path], tmp_path / "out", confidence=True) for _ in range(2)
+    )
+    usual, dark = first.trust.values()
+    assert (again.already_done, again.trust) == (2, first.trust)
+    assert (usual.unfamiliar, bool(dark.unfamiliar), usual.distance < 1 < dark.distance) == ("", True, True)
+    assert usual.confidence == pytest.approx(
+        np.mean(Image.open(tmp_path / "out/confidence/=usual.png")) / 255, abs=0.05
+    )
+    assert (
+        f"dark.png,{dark.confidence},{dark.distance},{dark.unfamiliar}"
+        in (tmp_path / "out/predicted-photos.csv").read_text()
+    )
+    assert f"Unlike the training photos: {dark.unfamiliar} 1" in str(first)

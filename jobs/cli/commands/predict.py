@@ -19,7 +19,7 @@ def predict(
         bool, Option("--overlay", help="Also write overlays/NAME.png: the labels over the photo.")
     ] = False,
     confidence: Annotated[
-        bool, Option("--confidence", help="Also write confidence/NAME.png: each label's probability × 255.")
+        bool, Option("--confidence", help="Also write confidence/NAME.png: each label's confidence × 255.")
     ] = False,
     crf: options.CrfOption = True,
     workers: options.WorkersOption = None,
@@ -29,6 +29,7 @@ def predict(
     scales: options.ScaleOption = None,
     engine: options.EngineOption = "auto",
     device: options.DeviceOption = "auto",
+    format: options.DraftFormatOption = None,
 ) -> None:
     """Label photos. Repeat the command to resume."""
     with command(workspace, "predict") as (place, terminal):
@@ -44,6 +45,7 @@ def predict(
             workers=workers,
             engine=engine,
             device=device,
+            format=format,
             workspace=place,
             progress=terminal.progress,
         )

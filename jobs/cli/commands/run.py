@@ -25,6 +25,7 @@ def run(
     workspace: options.WorkspaceOption = None,
     json: options.JsonOption = False,
     engine: options.RecipeEngineOption = None,
+    unlabelled: options.UnlabelledOption = None,
 ) -> None:
     """Ingest, derive class weights, train and evaluate."""
     with command(workspace, "run") as (place, terminal):
@@ -39,6 +40,7 @@ def run(
             categories=categories or (),
             containing=containing,
             skip_bad=skip_bad,
+            unlabelled=unlabelled,
             engine=engine,
             workspace=place,
             progress=terminal.progress,

@@ -18,6 +18,7 @@ def train(
     workspace: options.WorkspaceOption = None,
     json: options.JsonOption = False,
     engine: options.RecipeEngineOption = None,
+    unlabelled: options.UnlabelledOption = None,
 ) -> None:
     """Train a model on an ingested data set."""
     with command(workspace, "train") as (place, terminal):
@@ -27,6 +28,7 @@ def train(
             recipe=recipe,
             settings=overrides or (),
             workers=workers,
+            unlabelled=unlabelled,
             engine=engine,
             workspace=place,
             progress=terminal.progress,

@@ -44,7 +44,7 @@ CLASSES = [
 _OTHER_TASKS = ("Annotations", "SegmentationObject", "ImageSets/Action", "ImageSets/Layout")
 
 
-def _colour(index: int) -> Colour:
+def voc_colour(index: int) -> Colour:
     """The index's bits go to red, green and blue in turn, each from its highest bit down."""
     red, green, blue = (sum((index >> 3 * n + part & 1) << 7 - n for n in range(3)) for part in range(3))
     return red, green, blue
@@ -57,7 +57,7 @@ def _legend(stated: Legend | None, names: list[str]) -> Legend:
     legend = Legend.numbered(names) if names else stated or Legend.numbered(CLASSES)
     values = {255: VOID} | legend.values
     colours: dict[MaskValue, int] = {
-        _colour(value): index for value, index in values.items() if 0 <= value < 256
+        voc_colour(value): index for value, index in values.items() if 0 <= value < 256
     }
     return Legend(legend.classes, colours | dict(values.items()))
 

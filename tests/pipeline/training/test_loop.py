@@ -2,8 +2,10 @@ from dataclasses import replace
 from itertools import islice
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
+from PIL import Image
 from scenes import CLASSES, learner_for, stored, write_scenes
 
 from scenelab.jobs.recipes import BUILT_IN, load_recipe
@@ -178,3 +180,16 @@ def test_only_a_lasting_wait_is_warned_of_and_only_once(caplog):
     for second in range(200):
         watch.on_step(Step(1, 1, 1, 1, 0, 1, data_wait=0.3), second)
     assert ["waits for its images 30%" in text for text in caplog.messages] == [True]
+
+
+def test_scribbles_train_nearly_as_well_as_whole_masks(tmp_path):
+    source, scores = write_scenes(tmp_path / "source", {"train": 8, "val": 4}), []
+    for name in ("whole", "scribbled"):
+        images = [stored(source, tmp_path / name, split) for split in ("train", "val")]
+        learner = learner_for("demo", "train.epochs=15", "loss.iou=1", "data.crop=16", "data.rare_crops=0.5")
+        scores.append(list(train_epochs(learner, TrainingData(CLASSES, *images)))[-1].validation["mean_iou"])
+        for path in source.glob("labels/train/*"):
+            labels = np.array(Image.open(path))
+            labels[:, np.arange(labels.shape[1]) != labels.shape[1] - 3] = 255
+            Image.fromarray(labels).save(path)
+    assert scores[1] > 0.85 * scores[0] > 0.6

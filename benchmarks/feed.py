@@ -1,0 +1,159 @@
+"""The feed of a training whose network only sleeps, as a GPU's host does, on one, two and four Ray nodes."""
+
+import math
+import multiprocessing
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from sources import copies
+from timing import Row, at_least, at_most, in_new_process, peak_megabytes
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from services import ray_cluster
+
+from scenelab.jobs.recipes import load_recipe
+from scenelab.pipeline.compute import connection
+from scenelab.pipeline.compute.local_train import threaded_feed
+from scenelab.pipeline.compute.nodes import NODE_LABEL
+from scenelab.pipeline.compute.this_computer import own_cores
+from scenelab.pipeline.data.datasets import Dataset, Images
+from scenelab.pipeline.ingest import ingest
+from scenelab.pipeline.training.batches import Augmenter, Example, whole_image
+from scenelab.pipeline.training.initialization import initial_network
+from scenelab.pipeline.training.learner import Learner
+from scenelab.pipeline.training.loop import TrainingData, train_epochs
+from scenelab.pipeline.training.prefetch import PREFETCH_BYTES
+from scenelab.pipeline.workspace import Workspace
+
+RECIPE = load_recipe("resnet18", ["model.backbone=tiny", "train.batch_size=16", "train.epochs=1000"])
+STEP_SECONDS = 0.008  # a GPU that trains 2,000 crops a second
+IMAGES, NODES = 512, (1, 2, 4)
+SECONDS, STEADY_STEPS = 8, 100
+PHOTO, BYTES_PER_PIXEL = (4000, 6000), (5, 12)  # as an example, and while it is decoded
+
+
+class _Sleeper(Learner):
+    def step(self, share: Sequence[Example], rate: float) -> torch.Tensor:
+        time.sleep(STEP_SECONDS)
+        return torch.ones(3)
+
+
+def _train(images: Images, workers: int, meeting: Path) -> tuple[float, float]:
+    """Crops a second, and this process's own seconds for a crop, while all workers are in full swing."""
+    from scenelab.pipeline.compute.ray_feed import feed_tasks, ray_feed
+
+    learner = _Sleeper(initial_network(RECIPE, ["a"]), RECIPE, [1], torch.device("cpu"))
+    learner.finishes_crops, learner.steps_between_reads, marks = True, 16, []
+
+    def on_update(_: object) -> None:
+        if steps[-1] >= STEADY_STEPS:
+            (meeting / str(os.getpid())).touch()
+        if len(list(meeting.iterdir())) == workers:
+            marks.append((time.perf_counter(), time.process_time(), steps[-1]))
+        if marks and marks[-1][0] - marks[0][0] > SECONDS:
+            raise TimeoutError
+
+    feed, steps = partial(ray_feed, tasks=feed_tasks(workers)), [0]
+    with suppress(TimeoutError):
+        data, on_step = TrainingData(["a"], images, None), lambda step: steps.append(step.done)
+        list(train_epochs(learner, data, 0, feed, on_step, None, on_update, 100))
+    seconds, own, done = np.subtract(marks[-1], marks[0]) * (1, 1, RECIPE.train.batch_size)
+    return done / seconds, own / done
+
+
+def _on_nodes(images: Images, environment: dict[str, str]) -> tuple[float, float]:
+    os.environ.update(environment, PYTHONPATH=str(Path(__file__).parent))
+    connection.connect()
+    import ray
+
+    from scenelab.pipeline.compute.ray_feed import held_if_small
+
+    ray.cloudpickle.register_pickle_by_value(sys.modules[__name__])
+    images, nodes = held_if_small(images), [n["NodeID"] for n in ray.nodes() if n["Resources"].get("CPU")]
+    with tempfile.TemporaryDirectory() as meeting:
+        tasks = [ray.remote(num_cpus=0, label_selector={NODE_LABEL: node})(_train) for node in nodes]
+        rates, own = zip(
+            *ray.get([task.remote(images, len(nodes), Path(meeting)) for task in tasks]), strict=True
+        )
+    return sum(rates), max(own)
+
+
+def _bare_rate(images: Images) -> float:
+    augment, started = Augmenter(images, RECIPE.data, 0, 0, rough=True), time.perf_counter()
+    for done in count(1):
+        augment.onwards(done)
+        if (seconds := time.perf_counter() - started) > SECONDS / 2:
+            break
+    return done / seconds
+
+
+def _bare(images: Images) -> float:
+    with multiprocessing.get_context("fork").Pool(own_cores()) as pool:
+        return sum(pool.map(_bare_rate, [images] * own_cores()))
+
+
+def _stored(source: Path, scratch: str) -> Images:
+    in_new_process(ingest, workspace := Workspace.at(Path(scratch, "workspace")), source, "fed")
+    return Dataset.open(workspace, "fed").images(["train"])
+
+
+def _growth(images: Images, is_whole: bool) -> float:
+    """Of the peak memory in megabytes, under a training that is slower than its feed."""
+    before = peak_megabytes()
+    load = partial(whole_image, images) if is_whole else Augmenter(images, RECIPE.data, 0, 0)
+    for number, _ in enumerate(threaded_feed(load, [n % len(images) for n in range(12)])):
+        time.sleep(3 * (number == 1))
+    return peak_megabytes() - before
+
+
+def memory_rows() -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as scratch:
+        for number in range(2):
+            noise = np.random.default_rng(number).integers(0, 256, (40, 60, 3), np.uint8)
+            for kind, pixels, suffix in (("images", noise, "jpg"), ("labels", noise[..., 0] // 128, "png")):
+                (folder := Path(scratch, "large", kind, "train")).mkdir(parents=True, exist_ok=True)
+                Image.fromarray(pixels).resize(PHOTO[::-1], Image.Resampling.NEAREST).save(
+                    folder / f"{number}.{suffix}"
+                )
+        Path(scratch, "large/classes.txt").write_text("dark\nbright")
+        images, (kept, decoding) = _stored(Path(scratch, "large"), scratch), BYTES_PER_PIXEL
+        for what, is_whole in (("crops", False), ("whole images", True)):
+            each = own_cores() * decoding + is_whole * (2 * own_cores() + 1) * kept
+            bound, found = (
+                (PREFETCH_BYTES + each * math.prod(PHOTO)) / 1e6,
+                in_new_process(_growth, images, is_whole),
+            )
+            yield Row(
+                f"memory for {what} of 24 megapixels",
+                f"{found:.0f} MB",
+                f"the bound, {bound:.0f} MB",
+                *at_most(found / bound, 1),
+            )
+
+
+def rows(source: Path) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as scratch:
+        images = _stored(copies(source, Path(scratch, "few"), IMAGES, 1), scratch)
+        for nodes in NODES:
+            before = _bare(images)
+            with ray_cluster(nodes, cpus=math.ceil(own_cores() / nodes)) as cluster:
+                rate, own = in_new_process(_on_nodes, images, cluster.environment)
+            bare = (before + _bare(images)) / 2
+            yield Row(
+                f"crops a second, {nodes} × one worker and its node",
+                f"{rate:.0f}",
+                f"a bare loop, {bare:.0f}",
+                *at_least(rate / bare, 0.8),
+            )
+            yield Row("what each worker's own process could take", f"{1 / own:.0f}")
+    yield from memory_rows()

@@ -1,0 +1,52 @@
+"""dataset.yaml's `exclude`: images that are left out, and stay in the source."""
+
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+from scenelab.models.errors import InputError
+from scenelab.pipeline.formats.base import SETTINGS, Listing, Sample
+from scenelab.pipeline.formats.description import Description
+from scenelab.pipeline.formats.problems import Assumption
+from scenelab.pipeline.formats.tree import files
+
+
+def without_excluded(listing: Listing, root: Path, description: Description) -> Listing:
+    """An entry is an id, `SPLIT/ID`, a photo's name or path, or a .txt file with one on each line."""
+    if not description.exclude:
+        return listing
+    lists = exclusion_lists(description)
+    entries = [entry for entry in description.exclude if not entry.lower().endswith(".txt")]
+    entries += [line for path in lists for line in files.read_lines(path) if not line.startswith("#")]
+    named: dict[str, list[Sample]] = defaultdict(list)
+    for sample in listing.samples:
+        drawn = [f"val/{sample.id}"] * (sample.split == "train")  # a made validation split comes later
+        path = files.below(sample.image, root) if sample.image.is_relative_to(root) else sample.id
+        for name in {sample.id, f"{sample.split}/{sample.id}", *drawn, path, sample.image.name}:
+            named[files.plain_text(name)].append(sample)
+    gone, problems = dict[tuple[str, str], Sample](), list(listing.problems)
+    for entry in entries:
+        name = files.plain_text(entry.replace("\\", "/")).removeprefix("./")
+        found = [s for s in named[name] if name == f"{s.split}/{s.id}"] or named[name]
+        if len(found) > 1:
+            choices = " or ".join(f"{sample.split}/{sample.id}" for sample in found[:3])
+            raise InputError(
+                description.path, f"{entry!r}, in `exclude`, fits several images.", f"write {choices}."
+            )
+        if not found:
+            fix = "correct it to an id that `scenelab audit` lists, or remove it."
+            problems.append(Assumption(description.path, f"{entry!r}, in `exclude`, is no image.", fix))
+        gone |= {(sample.split, sample.id): sample for sample in found}
+    paths = [path for sample in gone.values() for path in (sample.image, sample.label, *sample.more_labels)]
+    return replace(
+        listing,
+        samples=[sample for sample in listing.samples if (sample.split, sample.id) not in gone],
+        problems=problems,
+        set_aside=listing.set_aside | dict.fromkeys(paths, "dataset.yaml excludes it"),
+    )
+
+
+def exclusion_lists(description: Description) -> dict[Path, str]:
+    """With their role. They lie beside dataset.yaml."""
+    names = (entry.replace("\\", "/") for entry in description.exclude if entry.lower().endswith(".txt"))
+    return {description.path.parent / name: SETTINGS for name in names}

@@ -1,0 +1,72 @@
+"""A model's view of a data set's images: from the photos, or from their stored features."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from PIL import Image
+
+from scenelab.models.backbones.base import FrozenMaps
+from scenelab.models.familiarity import FEWEST_PHOTOS, TrainingPhotos, exposure_and_focus
+from scenelab.models.model import Model
+from scenelab.models.views import SINGLE_PASS
+from scenelab.models.waiting import waiting
+from scenelab.pipeline.compute.actor_pool import map_with_model
+from scenelab.pipeline.compute.engine import SettledEngine
+from scenelab.pipeline.data.datasets import Dataset, Images
+from scenelab.pipeline.embed import embed
+from scenelab.pipeline.recipe import Recipe
+from scenelab.pipeline.training.features import FeatureStore, View, as_frozen_maps, feature_store
+
+SUMMARISED_PHOTOS, SUMMARISED_PIXELS = 64, 64 * 640 * 480
+
+
+def stored_features(
+    model: Model,
+    dataset: Dataset,
+    images: Images,
+    workers: int | None,
+    engine: SettledEngine,
+    on_cpus: bool,
+    on_embedded: Callable[[int, int], None] = lambda done, total: None,
+) -> FeatureStore | None:
+    """For a model that trained on stored features, it stores those that `images` lack."""
+    recipe = Recipe.model_validate(model.card.recipe)
+    if recipe.train.frozen_features != "stored" or model.views != SINGLE_PASS:
+        return None
+    store = feature_store(dataset, model.network, recipe, not on_cpus)
+    views = [View(recipe.data.scale, for_labelling=True)]
+    embed(store, model.network, images, views, engine, workers, on_embedded, on_cpus)
+    return store
+
+
+def stored_maps(store: FeatureStore | None, model: Model, photo: Image.Image) -> FrozenMaps | None:
+    """What `Model.label` takes as `frozen`."""
+    found = store.read_for_labelling(photo, model.card.recipe["data"]["scale"]) if store else []
+    maps = [torch.tensor(stage, device=model.network.mean.device) for stage in found]
+    return as_frozen_maps(store.blocks, maps) if store and maps else None
+
+
+def evenly_spaced(count: int, most: int) -> list[int]:
+    return sorted({number * count // most for number in range(most)})
+
+
+def summarise_photos(
+    model: Model, images: Images, store: FeatureStore | None, on_cpus: bool
+) -> TrainingPhotos | None:
+    """In this process, as they are few."""
+    scale = model.card.recipe["data"]["scale"]
+
+    def measure(own: Model, index: int) -> tuple[np.ndarray, np.ndarray]:
+        photo = images[index].image
+        is_stored = store and not store.lacking(photo, [View(scale, for_labelling=True)])
+        features = own.label(photo, frozen=stored_maps(store, own, photo) if is_stored else None).features
+        assert features is not None
+        return features, exposure_and_focus(np.asarray(photo))
+
+    affordable = int(SUMMARISED_PIXELS / (math.prod(images.largest) * scale**2))
+    chosen = evenly_spaced(len(images), min(SUMMARISED_PHOTOS, max(FEWEST_PHOTOS, affordable)))
+    with waiting("Summarising the training photos"):
+        features, measures = zip(*map_with_model(model, measure, chosen, None, "local", on_cpus), strict=True)
+    return TrainingPhotos.of(features, measures)

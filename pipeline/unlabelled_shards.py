@@ -1,0 +1,96 @@
+"""Stores photos without labels beside a data set, but none that could leak into its validation or test."""
+
+import logging
+import os
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from scenelab.models.errors import InputError
+from scenelab.models.labels import VOID, LabelMap
+from scenelab.models.waiting import waiting
+from scenelab.pipeline.compute.task_pool import reading_map
+from scenelab.pipeline.data.datasets import Dataset, Shard
+from scenelab.pipeline.data.sample_reading import Summary
+from scenelab.pipeline.data.sharding import cut_into_shards, inspect, pack
+from scenelab.pipeline.formats.base import Sample
+from scenelab.pipeline.formats.decoding import photo_shape
+from scenelab.pipeline.formats.tree import files
+from scenelab.pipeline.promotion.photos import Photo, photos_of
+from scenelab.pipeline.promotion.provenance import Seen
+from scenelab.pipeline.recipe import Engine
+from scenelab.pipeline.store.credentials import without_secrets
+from scenelab.pipeline.store.folders import move_into
+from scenelab.pipeline.unlabelled_photos import find_photos
+from scenelab.pipeline.workspace import Workspace
+
+log = logging.getLogger(__name__)
+
+SPLIT = "self-labelled"
+DARKEST = 16  # the brightest level of a photo that shows nothing, or is a mask of class indices
+
+
+class Unlabelled(NamedTuple):
+    shards: list[Shard]
+    """In the data set's folder, with every pixel void. No version holds them, so `gc` removes them."""
+    left_out: dict[str, int]
+    """Photos, by the reason."""
+    suits_pillow: bool
+
+
+def store_unlabelled(
+    workspace: Workspace, dataset: Dataset, source: str, train_splits: Sequence[str], engine: Engine = "auto"
+) -> Unlabelled:
+    classes, shards = len(dataset.manifest.classes), dataset.folder / "shards"
+    with ExitStack() as stack, workspace.scratch() as staging, waiting("Reading the unlabelled photos"):
+        paths = {photo.path: photo.name for photo in find_photos(workspace, [source], stack)}
+        named = {files.plain_text(f"{name}{path.suffix}"): path for path, name in paths.items()}
+        samples = {id: Sample(SPLIT, id, path, path, _void, opens_label=False) for id, path in named.items()}
+        parallel = reading_map(workspace, Path(os.path.commonpath(list(paths))), engine)
+        found = parallel(partial(inspect, classes=classes), list(cut_into_shards(list(samples.values()))))
+        summaries = [summary for part in found for summary in part.summaries]
+        reasons = _reasons(dataset, train_splits, summaries, engine)
+        left_out = Counter(filter(None, reasons)) + Counter(unreadable=len(samples) - len(summaries))
+        for problem in [problem for part in found for problem in part.problems][:1]:
+            log.warning("Left out: %s: %s", problem.subject, problem.cause)
+        kept = [samples[summary.id] for summary, reason in zip(summaries, reasons, strict=True) if not reason]
+        if not kept:
+            cause = f"none of its photos can be added ({counted(left_out)})."
+            raise InputError(without_secrets(source), cause, "give --unlabelled photos that are new.")
+        packed = parallel(
+            partial(pack, classes=classes, shards=shards, staging=staging), list(cut_into_shards(kept))
+        )
+        move_into(shards, list(staging.iterdir()))
+    suits_pillow = all(entry.suits_pillow for part in packed for entry in part.known.values())
+    return Unlabelled([part.shard for part in packed if part.shard], dict(left_out), suits_pillow)
+
+
+def counted(reasons: dict[str, int]) -> str:
+    return ", ".join(f"{reason}: {count:,}" for reason, count in reasons.items())
+
+
+def _void(path: Path) -> LabelMap:
+    return np.full(photo_shape(path, files.read_bytes(path), None), VOID, np.int16)
+
+
+def _reasons(
+    dataset: Dataset, train_splits: Sequence[str], summaries: list[Summary], engine: Engine
+) -> list[str]:
+    """Why each photo is left out, or nothing."""
+    photos = [Photo(summary.photo.hex()[:24], summary.looks.hex(), None, [], "") for summary in summaries]
+    held_out = [split for split in dataset.manifest.splits if split not in train_splits or split == "test"]
+    leaks = Seen.of(photos_of(dataset, held_out, engine)).recognises(photos)
+    known = {photo.digest: "labelled already" for photo in photos_of(dataset, train_splits, engine)}
+    reasons = []
+    for summary, photo, is_leak in zip(summaries, photos, leaks, strict=True):
+        is_empty = summary.is_blank or (not summary.is_deep and summary.brightest < DARKEST)
+        reasons.append(
+            "like a held-out photo" if is_leak else "blank" if is_empty else known.get(photo.digest, "")
+        )
+        known.setdefault(photo.digest, "repeated")
+    return reasons
