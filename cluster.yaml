@@ -50,7 +50,10 @@ rsync_exclude: [.git]
 # In place of Ray's defaults, which install a nightly build and open the dashboard to the network.
 setup_commands:
   # Triton compiles a launcher in C at run time. A new machine's own updates may still hold apt's lock.
-  - sudo apt-get update && sudo apt-get install -y -o DPkg::Lock::Timeout=600 python3-venv gcc libc6-dev
+  - for try in $(seq 30); do sudo apt-get update && break; sleep 10; done
+  - >-
+    sudo DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1
+    apt-get install -y -o DPkg::Lock::Timeout=600 python3-venv gcc libc6-dev
   - test -x ~/uv/bin/uv || (python3 -m venv ~/uv && ~/uv/bin/pip install uv==0.13.15)
   # Ray refuses a node whose Python differs from the head's, even in its patch version.
   - test -x ~/venv/bin/python || ~/uv/bin/uv venv --seed --python 3.11.7 ~/venv

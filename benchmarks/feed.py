@@ -63,7 +63,7 @@ def _train(images: Images, workers: int, meeting: Path) -> tuple[float, float]:
         if marks and marks[-1][0] - marks[0][0] > SECONDS:
             raise TimeoutError
 
-    feed, steps = partial(ray_feed, tasks=feed_tasks(workers)), [0]
+    feed, steps = partial(ray_feed, tasks=feed_tasks(own_cores() / workers)), [0]
     with suppress(TimeoutError):
         data, on_step = TrainingData(["a"], images, None), lambda step: steps.append(step.done)
         list(train_epochs(learner, data, 0, feed, on_step, None, on_update, 100))

@@ -29,6 +29,10 @@ TESTS = [
 ]
 
 
+class OutOfTime(Exception):
+    """No OSError, which a training would take for an outage of its bucket."""
+
+
 def output_of(arguments: list[str], deadline: float) -> str:
     command, seconds = [sys.executable, *arguments], deadline - time.monotonic()
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=min(seconds, 1e6))
@@ -40,7 +44,7 @@ def output_of(arguments: list[str], deadline: float) -> str:
 def training(workspace: Workspace, dataset: Dataset, settings: list[str], deadline: float) -> str:
     def stop_in_time(*progress: object) -> None:
         if time.monotonic() > deadline:
-            raise TimeoutError
+            raise OutOfTime
 
     recipe = load_recipe("default", ["execution.engine=local", "execution.checkpoint_minutes=0.5", *settings])
     result = train(workspace, dataset, recipe, RUN, 1, stop_in_time, on_embedded=stop_in_time, tracked=False)
@@ -93,7 +97,7 @@ def main() -> int:
     for name in left[: 1 if given.minutes else None]:
         try:
             print(text := parts[name](time.monotonic() + 60 * (given.minutes or float("inf"))))
-        except (TimeoutError, subprocess.TimeoutExpired):
+        except (OutOfTime, subprocess.TimeoutExpired):
             break
         (given.out / f"{name}.txt").write_text(text)
         left.remove(name)

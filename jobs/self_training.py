@@ -5,14 +5,16 @@ from collections.abc import Callable
 
 from scenelab.models.errors import InputError
 from scenelab.pipeline.compute.placement import Workers
-from scenelab.pipeline.data.datasets import Dataset
+from scenelab.pipeline.data.datasets import SELF_LABELLED, Dataset
 from scenelab.pipeline.recipe import Recipe
 from scenelab.pipeline.self_label import self_label
 from scenelab.pipeline.store.users import in_use
 from scenelab.pipeline.tracker.model_lookup import find_model
 from scenelab.pipeline.train import train
 from scenelab.pipeline.training.progress import Step
-from scenelab.pipeline.unlabelled_shards import SPLIT, counted, store_unlabelled
+from scenelab.pipeline.training.run_folder import RunFolder, RunRecord
+from scenelab.pipeline.training.run_start import stored_record
+from scenelab.pipeline.unlabelled_shards import counted, store_unlabelled
 from scenelab.pipeline.workspace import Workspace, checked_name
 
 log = logging.getLogger(__name__)
@@ -31,11 +33,17 @@ def with_self_labelled(
 ) -> tuple[Dataset, Recipe]:
     """Trains the run NAME-first, and gives the data set and the recipe for the run `name`."""
     first, splits = checked_name(f"{checked_name(name)}-first"), recipe.data.train_splits
-    if SPLIT in dataset.manifest.splits:
+    if SELF_LABELLED in dataset.manifest.splits:
         raise InputError(
-            dataset.reference, f"it has a split {SPLIT!r} already.", "give the version without it."
+            dataset.reference, f"it has a split {SELF_LABELLED!r} already.", "give the version without it."
         )
     dataset.images(splits)  # which refuses an unknown one
+    second, folder = (
+        recipe.changed({"data.train_splits": [*splits, SELF_LABELLED]}),
+        RunFolder(workspace.run(name)),
+    )
+    if record := folder.has_progress() and RunRecord.read(folder.record):  # to refuse it before any work
+        stored_record(folder, second, Dataset.open(workspace, f"{record.dataset}@{record.dataset_version}"))
     with in_use(dataset.folder):
         unlabelled = store_unlabelled(workspace, dataset, source, splits, recipe.execution.engine)
         added = sum(shard.images for shard in unlabelled.shards)
@@ -46,4 +54,4 @@ def with_self_labelled(
         extended = self_label(
             workspace, dataset, teacher, unlabelled, recipe.execution, on_embedded, on_labelled
         )
-    return extended, recipe.changed({"data.train_splits": [*splits, SPLIT]})
+    return extended, second

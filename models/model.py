@@ -1,5 +1,8 @@
 """A trained model: its folder on disk, and the labelling of one picture."""
 
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self, overload
@@ -18,6 +21,7 @@ from scenelab.models.labels import Colour, LabelMap
 from scenelab.models.levels import Levels
 from scenelab.models.network import LabelingNetwork
 from scenelab.models.photos import Photo, rgb_pixels
+from scenelab.models.shared_passes import THREADS_PER_GPU, passes_shared
 from scenelab.models.stored import CARD_FILE, WEIGHTS_FILE, Document
 from scenelab.models.tensor_files import load_tensors, save_tensors
 from scenelab.models.views import SINGLE_PASS, Views
@@ -124,9 +128,18 @@ class Model:
         `resolution` is how many times larger than in the training images the scene appears. The CRF's
         potentials are resampled to match.
         """
-        if isinstance(image, list | tuple):
+        if not isinstance(image, list | tuple):
+            return self.label(image, resolution).labels
+        if not self.network.mean.is_cuda:
             return [self.label(one, resolution).labels for one in image]
-        return self.label(image, resolution).labels
+        return self._in_batches(image, resolution)
+
+    def _in_batches(self, images: Sequence[Photo], resolution: float) -> list[LabelMap]:
+        own = replace(
+            self, network=copy(self.network)
+        )  # with the same weights, as other threads may use this
+        with passes_shared(own.network), ThreadPoolExecutor(THREADS_PER_GPU) as pool:
+            return list(pool.map(lambda image: own.label(image, resolution).labels, images))
 
     def label(
         self,

@@ -2,9 +2,9 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -13,7 +13,17 @@ from scenelab.models.backbones.base import FrozenMaps
 from scenelab.models.network import LabelingNetwork
 from scenelab.models.tiling import largest_tile
 
+THREADS_PER_GPU = 8  # which decode, resize and score
+
 Outputs = tuple[Tensor, ...]
+Result = TypeVar("Result")
+
+_GPU_THREAD = ThreadPoolExecutor(1, "gpu")
+
+
+def in_turn(function: Callable[..., Result], *arguments: object) -> Result:
+    """On the one thread that runs networks on the GPU. cuDNN plans its layers anew for every thread."""
+    return _GPU_THREAD.submit(torch.inference_mode()(function), *arguments).result()
 
 
 class _Request(NamedTuple):
@@ -44,7 +54,7 @@ class _Passes:
                 del self._waiting[threading.get_ident()]
                 alike = [key for key, other in self._waiting.copy().items() if other.kind() == own.kind()]
                 room = max(0, self._most_pixels // images[:, 0].numel() - 1)
-                self._run([own, *map(self._waiting.pop, alike[:room])])
+                in_turn(self._run, [own, *map(self._waiting.pop, alike[:room])])
         return own.outputs.result()
 
     def _run(self, batch: list[_Request]) -> None:

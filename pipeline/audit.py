@@ -25,7 +25,7 @@ from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.data.pictures import paint, photo_suffix, shrunk
 from scenelab.pipeline.drafts.base import Draft, DraftFormat
 from scenelab.pipeline.drafts.folder import Drafts
-from scenelab.pipeline.embed import embed
+from scenelab.pipeline.embed import embed, feature_bytes, feature_room
 from scenelab.pipeline.promotion.photos import photos_of
 from scenelab.pipeline.recipe import Recipe
 from scenelab.pipeline.reports.pages import css_colour, render, replacing
@@ -101,6 +101,11 @@ def audit(
     drafts = format and Drafts.checked(
         workspace, writable_folder(out, "--out"), format, classes, palette, dataset.reference
     )
+    if format == "source" and (style := dataset.manifest.mask_style) and style.merges:
+        cause = "several of the masks' values make one class, and a draft would lose the difference."
+        raise InputError(
+            "--format source", cause, "correct the masks themselves, or choose another --format."
+        )
     features = audited_features(workspace, dataset, recipe, splits, on_embedded)
     with waiting("Training a probe in folds"):
         folds = CrossValidation.of(
@@ -145,7 +150,9 @@ def audit(
         )
         workspace.publish(folder)
         if drafts:
-            drafts.write((_draft(folds, index, images[index]) for index in worst), has_void=True)
+            drafts.write(
+                filter(None, (_draft(folds, index, images[index]) for index in worst)), has_void=True
+            )
     return result
 
 
@@ -173,6 +180,11 @@ def audited_features(
         labels_on_cpus(execution.device, engine),
         initial_network(recipe, dataset.manifest.classes),
     )
+    if (size := feature_bytes(network, recipe, images)) > (room := feature_room(dataset, recipe.execution)):
+        cause = f"its features would take {size / 1e9:.1f} GB, and {room / 1e9:.1f} are allowed."
+        raise InputError(
+            dataset.name, cause, "audit one --split, or raise execution.max_feature_gb and make room."
+        )
     store = feature_store(dataset, network, recipe, not on_cpus)
     embed(store, network, images, [View(recipe.data.scale)], engine, None, on_embedded, on_cpus)
     return Features(images, store, recipe.data.scale, network.backbone.stride, network.classes)
@@ -207,14 +219,16 @@ def _pictures(folds: CrossValidation, palette: list[Colour], index: int) -> dict
     }
 
 
-def _draft(folds: CrossValidation, index: int, image: AuditedImage) -> Draft:
-    """Its own labels, with the probe's where they are in doubt."""
+def _draft(folds: CrossValidation, index: int, image: AuditedImage) -> Draft | None:
+    """Its own labels, with the probe's where they are in doubt. None if that changes nothing."""
     sample, probabilities, shares = folds.seen(index)
     seen, is_doubtful = _at_size(probabilities, shares, sample.labels.shape)
     photo, labels = (
         folds.features.images.row(index)[1]["image"],
         np.where(is_doubtful & (sample.labels != VOID), seen, sample.labels),
     )
+    if np.array_equal(labels, sample.labels):
+        return None
     parts = [part if part.strip(".") else "_" for part in f"{image.split}/{image.id}".split("/")]
     return Draft("/".join(parts), photo, photo_suffix(photo), labels, folds.features.images.levels)
 

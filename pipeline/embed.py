@@ -2,11 +2,13 @@
 
 import math
 import random
+import shutil
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -16,16 +18,20 @@ from torch import Tensor
 from scenelab.models.errors import NotFiniteError
 from scenelab.models.labels import scaled_size
 from scenelab.models.network import LabelingNetwork
+from scenelab.models.shared_passes import in_turn
 from scenelab.models.tiling import Window, tiles
 from scenelab.models.waiting import waiting
 from scenelab.pipeline.compute.actor_pool import map_with_model
 from scenelab.pipeline.compute.engine import SettledEngine
 from scenelab.pipeline.compute.task_pool import task_pool
-from scenelab.pipeline.data.datasets import Images
+from scenelab.pipeline.data.datasets import Dataset, Images
+from scenelab.pipeline.recipe import ExecutionConfig, Recipe
 from scenelab.pipeline.store.buckets import Location
-from scenelab.pipeline.training.features import FeatureStore, View
+from scenelab.pipeline.training.features import FeatureStore, View, cut_of, map_layout
+from scenelab.pipeline.training.measures import measure_data
 
 IMAGES_PER_TASK = 4
+DISK_SHARE = 0.5
 GPU_BATCH_PIXELS = 8 << 20
 
 
@@ -60,6 +66,23 @@ def embed(
     return len(missing)
 
 
+def feature_room(dataset: Dataset, execution: ExecutionConfig) -> float:
+    """In bytes. Those on the disk already count as free, so that a second run chooses as the first."""
+    limit, folder = 1e9 * execution.max_feature_gb, dataset.folder
+    if not isinstance(folder, Path):
+        return limit
+    stored = sum(path.stat().st_size for path in folder.glob("features/*/*/*.arrow"))
+    return min(limit, DISK_SHARE * (shutil.disk_usage(folder).free + stored))
+
+
+def feature_bytes(network: LabelingNetwork, recipe: Recipe, images: Images) -> float:
+    """For one view of each image."""
+    per_pixel = sum(
+        2 * channels / stride**2 for channels, stride in map_layout(network, cut_of(recipe)) if stride
+    )
+    return per_pixel * len(images) * (measure_data(images).mean_area or 0) * recipe.data.scale**2
+
+
 def _lacking_views(store: FeatureStore, images: Images, views: Sequence[View], index: int) -> list[View]:
     return store.lacking(images[index].image, views)
 
@@ -79,7 +102,8 @@ def _embed_photos(embedder: _Embedder, task: list[tuple[int, list[View]]]) -> in
         step = max(1, GPU_BATCH_PIXELS // math.prod(size)) if embedder.network.mean.is_cuda else 1
         for start in range(0, len(alike), step):
             paths, pictures = zip(*alike[start : start + step], strict=True)
-            maps = _frozen_maps(embedder.network, embedder.store, np.stack(pictures))
+            given = embedder.network, embedder.store, np.stack(pictures)
+            maps = in_turn(_frozen_maps, *given) if embedder.network.mean.is_cuda else _frozen_maps(*given)
             for number, own in enumerate(paths):
                 embedder.store.write(own, [batch[number] for batch in maps])
     return len(task)

@@ -13,14 +13,18 @@ from pydantic import Field
 from scenelab.models.calibration import STEP
 from scenelab.models.errors import InputError
 from scenelab.models.levels import range_text
-from scenelab.models.model import Model
+from scenelab.models.model import Model, ModelCard
+from scenelab.models.operators import kernel_warnings
+from scenelab.models.shared_passes import THREADS_PER_GPU
 from scenelab.models.views import SINGLE_PASS, Views
 from scenelab.models.waiting import waiting
 from scenelab.pipeline.compute.actor_pool import engine_for_model, labels_on_cpus, map_with_model
 from scenelab.pipeline.compute.engine import are_many_images
 from scenelab.pipeline.compute.nodes import check_shared
-from scenelab.pipeline.data.datasets import Dataset, Images
+from scenelab.pipeline.data.datasets import SELF_LABELLED, Dataset, Images
 from scenelab.pipeline.labelling import stored_features, stored_maps
+from scenelab.pipeline.promotion.photos import photos_of
+from scenelab.pipeline.promotion.provenance import provenance
 from scenelab.pipeline.recipe import Device, Engine
 from scenelab.pipeline.reports.class_table import class_table
 from scenelab.pipeline.reports.evaluation import Evaluation, write_evaluation
@@ -56,6 +60,8 @@ class EvaluateResult(Scores, Result):
     """Of the confidence that `predict` gives."""
     softmax_error: float | None = None
     """The same before calibration."""
+    warnings: list[str] = Field(default_factory=list)
+    """Of GPU kernels that gave way to their plain versions."""
 
     def parts(self) -> list[str | Table]:
         seen = [f"Each image was seen at {self.views}."] if self.views else []
@@ -98,11 +104,7 @@ def evaluate(
             "The photos' levels, %s, are not those of the model's training, and are scaled as those were",
             range_text(own.deep),
         )
-    if made := len(dataset.manifest.model_labelled.get(split, ())):
-        cause = f"{made:,} images of {split} are model-labelled, and would flatter a model."
-        raise InputError(dataset.reference, cause, "choose another --split, or correct their labels.")
-    if card.dataset_version == version and split in card.recipe["data"]["train_splits"]:
-        log.warning("The model was trained on %s, so these figures flatter it", split)
+    _warn_if_flattered(workspace, folder, card, dataset, split, engine)
 
     if (settled := engine_for_model(engine, workers, lambda: are_many_images(images))) == "ray":
         check_shared(workspace)
@@ -147,6 +149,7 @@ def evaluate(
         table=class_table(scores, card.statistics),
         calibration_error=calibration_error(tally.reliability[0]),
         softmax_error=calibration_error(tally.reliability[1]),
+        warnings=list(kernel_warnings),
         views=None if views == SINGLE_PASS else str(views),
     )
 
@@ -169,6 +172,22 @@ def is_evaluated(workspace: Workspace, run: str, dataset: Dataset, split: str) -
     return stored is not None and stored.tracked
 
 
+def _warn_if_flattered(
+    workspace: Workspace, model: Path, card: ModelCard, dataset: Dataset, split: str, engine: Engine
+) -> None:
+    trained, is_own = card.recipe["data"]["train_splits"], card.dataset_version == dataset.manifest.version
+    if made := len(dataset.manifest.model_labelled.get(split, ())):
+        log.warning("%d images of %s are model-labelled, so these figures flatter a model", made, split)
+    if is_own and split in trained:
+        log.warning("The model was trained on %s, so these figures flatter it", split)
+    elif SELF_LABELLED in trained and not is_own:  # such photos tend to be labelled later
+        seen = provenance(workspace, model, engine).seen.recognises(photos_of(dataset, [split], engine))
+        if any(seen):
+            log.warning(
+                "The model was trained on %d photos of %s, so these figures flatter it", sum(seen), split
+            )
+
+
 def _output(workspace: Workspace, title: str, dataset: Dataset, split: str, ending: str = "") -> Path:
     name = f"{dataset.name}-{dataset.manifest.version}-{name_from(split)}{ending}"
     return workspace.root / "evaluations" / title / name
@@ -178,7 +197,8 @@ def _compare(model: Model, index: int, images: Images, store: FeatureStore | Non
     sample, started = images[index], time.perf_counter()
     frozen = stored_maps(store, model, sample.image) if index >= TIMED_IMAGES else None
     found = model.label(sample.image, with_confidence=True, frozen=frozen, confidence_step=STEP)
-    seconds = 0 if frozen else time.perf_counter() - started
+    sharing = THREADS_PER_GPU if model.network.mean.is_cuda else 1  # which have all waited for its passes
+    seconds = 0 if frozen else (time.perf_counter() - started) / sharing
     counted = found.labels[::STEP, ::STEP], sample.labels[::STEP, ::STEP]
     counts = [reliability(own, *counted) for own in (found.confidence, found.probability) if own is not None]
     comparison = compare(index, sample.id, sample.labels, found.labels, model.classes)

@@ -236,7 +236,7 @@ def _publish(
         groups=groups,
         mask_style=None
         if listed.format == "coco-panoptic"
-        else mask_style(_examples(listed, packed), classes),
+        else mask_style(_examples(listed, packed), classes, listed.merges),
         model_labelled={"train": drafts} if drafts else {},
     )
     path = folder / "versions" / f"{version}.json"

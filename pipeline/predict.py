@@ -1,5 +1,7 @@
 """The prediction stage: photos become index PNGs. Repeating it resumes."""
 
+import csv
+import io
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -15,6 +17,7 @@ from scenelab.models.calibration import STEP
 from scenelab.models.errors import InputError
 from scenelab.models.familiarity import exposure_and_focus
 from scenelab.models.model import Model
+from scenelab.models.operators import kernel_warnings
 from scenelab.models.photos import photo_doubts, to_rgb
 from scenelab.models.stored import CARD_FILE, WEIGHTS_FILE, write_whole
 from scenelab.models.views import SINGLE_PASS, Views
@@ -128,7 +131,7 @@ def predict(
         trust = {job.photo.address: Trust.read(job.outputs[LABELS]) for job in labelled}
         if labelled:
             (out / LEGEND_FILE).write_bytes(legend)
-            write_whole(out / PHOTOS_FILE, _photo_table(trust))
+            write_whole(out / PHOTOS_FILE, _photo_table(trust, out / PHOTOS_FILE))
         if drafts and labelled:
             with waiting("Writing the drafts"):
                 drafts.write(_draft(job, out, loaded) for job in labelled)
@@ -141,7 +144,7 @@ def predict(
         already_done=len(done),
         outputs=outputs,
         classes=loaded.classes,
-        warnings=warnings,
+        warnings=[*warnings, *kernel_warnings],
         trust=trust,
         drafts=str(drafts.folder) if drafts else None,
     )
@@ -219,8 +222,11 @@ def _warn_of_renamed(jobs: list[Job], out: Path) -> None:
         log.warning("So are %d more. With --json, each photo is listed with its file", len(renamed) - 5)
 
 
-def _photo_table(trust: dict[str, Trust]) -> bytes:
+def _photo_table(trust: dict[str, Trust], earlier: Path) -> bytes:
+    """With the rows that earlier commands wrote for other photos."""
     rows: list[list[Cell]] = [[photo, t.confidence, t.distance, t.unfamiliar] for photo, t in trust.items()]
+    kept = list(csv.reader(io.StringIO(files.read_text(earlier))))[1:] if earlier.exists() else []
+    rows[:0] = [list[Cell](row) for row in kept if row and row[0] not in trust]
     return Table(["photo", "confidence", "distance", "unfamiliar"], [rows]).csv().encode()
 
 

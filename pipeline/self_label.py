@@ -1,7 +1,7 @@
 """The self-labelling stage: a model labels further photos, and its confident pixels become a split."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from scenelab.pipeline.compute.actor_pool import engine_for_model, labels_on_cpu
 from scenelab.pipeline.compute.engine import are_many_images
 from scenelab.pipeline.compute.nodes import check_shared
 from scenelab.pipeline.data.datasets import (
+    SELF_LABELLED,
     Dataset,
     Images,
     Manifest,
@@ -28,13 +29,14 @@ from scenelab.pipeline.data.datasets import (
 from scenelab.pipeline.data.pictures import encode_labels
 from scenelab.pipeline.data.pseudo_labels import confident, probability_counts, thresholds
 from scenelab.pipeline.data.sample_reading import class_counts
+from scenelab.pipeline.embed import feature_bytes, feature_room
 from scenelab.pipeline.labelling import evenly_spaced, stored_features, stored_maps
-from scenelab.pipeline.recipe import ExecutionConfig
+from scenelab.pipeline.recipe import ExecutionConfig, Recipe
 from scenelab.pipeline.store.digests import digest
 from scenelab.pipeline.store.folders import move_into
 from scenelab.pipeline.tracker.model_lookup import weights_digest
 from scenelab.pipeline.training.features import FeatureStore
-from scenelab.pipeline.unlabelled_shards import SPLIT, Unlabelled
+from scenelab.pipeline.unlabelled_shards import Unlabelled
 from scenelab.pipeline.workspace import Workspace
 
 SAMPLED = 100  # photos, from which the thresholds follow
@@ -53,52 +55,45 @@ def self_label(
 
     Repeating it resumes.
     """
-    folder, weights, model = dataset.folder / "shards", weights_digest(teacher), Model.load(teacher)
-    version = digest([dataset.manifest.version, weights, [shard.file for shard in unlabelled.shards]])[:12]
+    folder, files = dataset.folder / "shards", [shard.file for shard in unlabelled.shards]
+    version = digest([dataset.manifest.version, weights_digest(teacher), files])[:12]
     made = [
         s.model_copy(update={"file": f"{digest([version, s.file])[:24]}.parquet"}) for s in unlabelled.shards
     ]
-    missing = [
-        (old, new)
-        for old, new in zip(unlabelled.shards, made, strict=True)
-        if not is_sound(folder / new.file)
-    ]
-    if missing:
-        every, images = (
-            Images(folder, some, dataset.manifest.levels)
-            for some in (unlabelled.shards, [old for old, _ in missing])
-        )
+    if missing := [
+        pair for pair in zip(unlabelled.shards, made, strict=True) if not is_sound(folder / pair[1].file)
+    ]:
+        every, model = Images(folder, unlabelled.shards, dataset.manifest.levels), Model.load(teacher)
         if (engine := engine_for_model(execution.engine, None, lambda: are_many_images(every))) == "ray":
             check_shared(workspace)
-        pool = None, engine, labels_on_cpus(execution.device, engine)
-        store = stored_features(model, dataset, every, *pool, on_embedded)
+        pool, store = (None, engine, labels_on_cpus(execution.device, engine)), None
+        if _has_room(model, dataset, every, execution):
+            store = stored_features(model, dataset, every, *pool, on_embedded)
         with waiting("Finding each class's threshold"):
-            sampled = evenly_spaced(len(every), SAMPLED)
-            counts = sum(
-                map_with_model(model, partial(_count, every, store), sampled, *pool), start=np.zeros(1)
+            counts = map_with_model(
+                model, partial(_count, every, store), evenly_spaced(len(every), SAMPLED), *pool
             )
-        places = [(number, row) for number, (old, _) in enumerate(missing) for row in range(old.images)]
-        task, waiting_rows = (
-            partial(_label, images, store, thresholds(counts)),
-            defaultdict[int, dict[int, Any]](dict),
-        )
-        for done, (index, labels) in enumerate(map_with_model(model, task, range(len(images)), *pool), 1):
-            number, row = places[index]
-            waiting_rows[number][row] = labels
-            if len(waiting_rows[number]) == missing[number][0].images:
-                _write(workspace, dataset, *missing[number], waiting_rows.pop(number))
-            on_image(done, len(images))
+            least = thresholds(sum(counts, start=np.zeros(1)))
+        images = Images(folder, [old for old, _ in missing], every.levels)
+        results = map_with_model(model, partial(_label, images, store, least), range(len(images)), *pool)
+        _write_when_whole(workspace, dataset, missing, results, on_image)
     ids = [id for shard in made for id in read_ids(folder / shard.file)]
     own = dataset.manifest
     changes = {
         "version": version,
-        "splits": own.splits | {SPLIT: made},
-        "model_labelled": own.model_labelled | {SPLIT: ids},
+        "splits": own.splits | {SELF_LABELLED: made},
+        "model_labelled": own.model_labelled | {SELF_LABELLED: ids},
     }
     manifest = own.model_copy(update=changes | ({} if unlabelled.suits_pillow else {"format_version": 2}))
     if Manifest.read_if_sound(path := dataset.folder / "versions" / f"{version}.json") != manifest:
         manifest.write(path)
     return Dataset(dataset.name, dataset.folder, manifest)
+
+
+def _has_room(model: Model, dataset: Dataset, images: Images, execution: ExecutionConfig) -> bool:
+    recipe = Recipe.model_validate(model.card.recipe)
+    is_stored = recipe.train.frozen_features == "stored"
+    return is_stored and feature_bytes(model.network, recipe, images) <= feature_room(dataset, execution)
 
 
 def _seen(
@@ -126,12 +121,22 @@ def _label(
     }
 
 
-def _write(
-    workspace: Workspace, dataset: Dataset, old: Shard, new: Shard, labels: dict[int, dict[str, Any]]
+def _write_when_whole(
+    workspace: Workspace,
+    dataset: Dataset,
+    shards: list[tuple[Shard, Shard]],
+    results: Iterable[tuple[int, dict[str, Any]]],
+    on_image: Callable[[int, int], None],
 ) -> None:
-    folder = dataset.folder / "shards"
-    with workspace.scratch() as staging:
-        write_shard(
-            [read_row(folder / old.file, row) | labels[row] for row in range(old.images)], staging / new.file
-        )
-        move_into(folder, [staging / new.file])
+    """Each unlabelled shard gives its partner as soon as all its labels have come, in whatever order."""
+    places = [(number, row) for number, (old, _) in enumerate(shards) for row in range(old.images)]
+    folder, arrived = dataset.folder / "shards", defaultdict[int, dict[int, Any]](dict)
+    for done, (index, labels) in enumerate(results, 1):
+        number, row = places[index]
+        arrived[number][row], (old, new) = labels, shards[number]
+        if len(arrived[number]) == old.images:
+            rows = [read_row(folder / old.file, n) | own for n, own in sorted(arrived.pop(number).items())]
+            with workspace.scratch() as staging:
+                write_shard(rows, staging / new.file)
+                move_into(folder, [staging / new.file])
+        on_image(done, len(places))

@@ -1,9 +1,7 @@
 """The record and the network with which a training starts, or goes on."""
 
-import shutil
 from copy import deepcopy
 from functools import partial
-from pathlib import Path
 
 from scenelab.models.model import Model
 from scenelab.models.network import LabelingNetwork
@@ -11,6 +9,7 @@ from scenelab.pipeline.compute.rehearsal import Rehearsal
 from scenelab.pipeline.compute.this_computer import own_cores
 from scenelab.pipeline.compute.trainers import Trainers
 from scenelab.pipeline.data.datasets import Dataset
+from scenelab.pipeline.embed import feature_room
 from scenelab.pipeline.recipe import Recipe
 from scenelab.pipeline.stats import class_statistics, warn_of_absent_classes
 from scenelab.pipeline.tracker.model_lookup import find_model, trained_on
@@ -25,8 +24,6 @@ from scenelab.pipeline.training.run_folder import RunFolder, RunRecord
 from scenelab.pipeline.training.run_start import first_record
 from scenelab.pipeline.workspace import Workspace
 
-FEATURES_DISK_SHARE = 0.5
-
 
 def new_run(
     workspace: Workspace, dataset: Dataset, data: TrainingData, asked: Recipe, trainers: Trainers
@@ -40,8 +37,8 @@ def new_run(
             trainers.memory(),
             trainers.least,
             measure_footprint(network, recipe),
-            trainers.most,
-            _feature_room(dataset, recipe),
+            trainers.in_a_batch(),
+            feature_room(dataset, recipe.execution) if "train.frozen_features" in recipe.open_keys() else 0,
             partial(_storing_seconds, network, dataset, data, trainers),
             start is not None and takes_head(network, start, data.classes),
             trainers.on_gpus,
@@ -51,16 +48,7 @@ def new_run(
     statistics = class_statistics(dataset, recipe.data.train_splits, recipe.loss, recipe.execution.engine)
     warn_of_absent_classes(statistics)
     ancestry = trained_on(workspace, start.card) if start else []
-    return first_record(recipe, choices, dataset, statistics, trainers.most, ancestry), network
-
-
-def _feature_room(dataset: Dataset, recipe: Recipe) -> float:
-    """In bytes. Those on the disk already count as free, so that a second run chooses as the first."""
-    limit, folder = 1e9 * recipe.execution.max_feature_gb, dataset.folder
-    if not isinstance(folder, Path) or "train.frozen_features" not in recipe.open_keys():
-        return limit
-    stored = sum(path.stat().st_size for path in folder.glob("features/*/*/*.arrow"))
-    return min(limit, FEATURES_DISK_SHARE * (shutil.disk_usage(folder).free + stored))
+    return first_record(recipe, choices, dataset, statistics, trainers.in_a_batch(), ancestry), network
 
 
 def _storing_seconds(

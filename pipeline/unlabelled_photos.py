@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 
 from scenelab.models.errors import InputError
-from scenelab.pipeline.data.draft_records import RECORD_FILE
 from scenelab.pipeline.data.prediction_files import (
     Note,
     Photo,
@@ -33,14 +32,11 @@ def find_photos(workspace: Workspace, inputs: list[str], stack: ExitStack) -> li
 
 
 def _photos(opened: Opened) -> list[Photo]:
-    """A folder's photos keep their subfolders. A folder of drafts within it holds only copies and masks."""
+    """A folder's photos keep their subfolders."""
     if not opened.folder.is_dir():
         return [Photo(opened.folder, opened.shown(str(opened.folder)), PurePosixPath(opened.folder.stem))]
-    paths = files.walk(opened.folder)
-    drafts = {own for own in {up for path in paths for up in path.parents} if (own / RECORD_FILE).exists()}
-    drafts -= {opened.folder, *opened.folder.parents}
     return [
         Photo(path, opened.shown(str(path)), PurePosixPath(path.relative_to(opened.folder).with_suffix("")))
-        for path in paths
-        if files.is_picture(path) and not drafts.intersection(path.parents)
+        for path in files.walk(opened.folder)
+        if files.is_picture(path)
     ]

@@ -15,12 +15,14 @@ from scenelab.models.errors import InputError
 from scenelab.models.labels import VOID, LabelMap
 from scenelab.models.waiting import waiting
 from scenelab.pipeline.compute.task_pool import reading_map
-from scenelab.pipeline.data.datasets import Dataset, Shard
+from scenelab.pipeline.data.datasets import SELF_LABELLED, Dataset, Shard
 from scenelab.pipeline.data.sample_reading import Summary
 from scenelab.pipeline.data.sharding import cut_into_shards, inspect, pack
 from scenelab.pipeline.formats.base import Sample
 from scenelab.pipeline.formats.decoding import photo_shape
 from scenelab.pipeline.formats.tree import files
+from scenelab.pipeline.formats.tree.folders import Tree
+from scenelab.pipeline.formats.tree.pairing import MASK_AFFIX
 from scenelab.pipeline.promotion.photos import Photo, photos_of
 from scenelab.pipeline.promotion.provenance import Seen
 from scenelab.pipeline.recipe import Engine
@@ -31,7 +33,6 @@ from scenelab.pipeline.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
-SPLIT = "self-labelled"
 DARKEST = 16  # the brightest level of a photo that shows nothing, or is a mask of class indices
 
 
@@ -49,13 +50,23 @@ def store_unlabelled(
     classes, shards = len(dataset.manifest.classes), dataset.folder / "shards"
     with ExitStack() as stack, workspace.scratch() as staging, waiting("Reading the unlabelled photos"):
         paths = {photo.path: photo.name for photo in find_photos(workspace, [source], stack)}
-        named = {files.plain_text(f"{name}{path.suffix}"): path for path, name in paths.items()}
-        samples = {id: Sample(SPLIT, id, path, path, _void, opens_label=False) for id, path in named.items()}
+        tree = Tree.of(list(paths))
+        masks = {path for path in paths if tree.in_label_folder(path) or MASK_AFFIX.search(path.stem)}
+        named = {
+            files.plain_text(f"{name}{path.suffix}"): path
+            for path, name in paths.items()
+            if path not in masks
+        }
+        samples = {
+            id: Sample(SELF_LABELLED, id, path, path, _void, opens_label=False) for id, path in named.items()
+        }
         parallel = reading_map(workspace, Path(os.path.commonpath(list(paths))), engine)
         found = parallel(partial(inspect, classes=classes), list(cut_into_shards(list(samples.values()))))
         summaries = [summary for part in found for summary in part.summaries]
         reasons = _reasons(dataset, train_splits, summaries, engine)
-        left_out = Counter(filter(None, reasons)) + Counter(unreadable=len(samples) - len(summaries))
+        left_out = Counter(filter(None, reasons)) + Counter(
+            unreadable=len(samples) - len(summaries), masks=len(masks)
+        )
         for problem in [problem for part in found for problem in part.problems][:1]:
             log.warning("Left out: %s: %s", problem.subject, problem.cause)
         kept = [samples[summary.id] for summary, reason in zip(summaries, reasons, strict=True) if not reason]

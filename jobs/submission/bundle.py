@@ -4,6 +4,7 @@ import hashlib
 import json
 import logging
 import os
+import posixpath
 import re
 import shlex
 from dataclasses import dataclass
@@ -19,6 +20,8 @@ from scenelab.jobs.studies.plan import load_study
 from scenelab.models.errors import InputError
 from scenelab.models.stored import write_whole
 from scenelab.pipeline.compute.connection import STORAGE_SETTINGS
+from scenelab.pipeline.formats.description import read_description
+from scenelab.pipeline.formats.exclusion import exclusion_lists
 from scenelab.pipeline.formats.tree.files import read_bytes
 from scenelab.pipeline.store.code_version import source_files
 from scenelab.pipeline.store.credentials import holds_secret, redacted
@@ -120,7 +123,15 @@ def _for_cluster(command: str, parameter: str, text: str, files: dict[str, bytes
     path, is_source = Path(text).expanduser(), parameter in ("source", "images", "unlabelled")
     if parameter == "recipe" or (command, parameter) == ("recipe", "name"):
         return text if text in recipes.BUILT_IN else _add(path, read_bytes(path), files)
-    if parameter == "dataset_yaml" or (parameter == "target" and text != "gaussian"):
+    if parameter == "dataset_yaml":
+        lists = {own: read_bytes(own) for own in exclusion_lists(read_description(path))}
+        if outside := [own for own in lists if not own.resolve().is_relative_to(path.parent.resolve())]:
+            raise InputError(outside[0], "it cannot be sent along.", f"put it beside {path.name}.")
+        sent = _add(path, read_bytes(path), files)
+        for own, content in lists.items():
+            files[posixpath.normpath(f"{sent}/../{os.path.relpath(own, path.parent)}")] = content
+        return sent
+    if parameter == "target" and text != "gaussian":
         return _add(path, read_bytes(path), files)
     if parameter == "study":
         return text if text in studies.BUILT_IN else _add_study(path, files)

@@ -3,6 +3,7 @@
 import re
 import time
 from contextlib import ExitStack
+from itertools import islice
 
 from scenelab.jobs.tidy.needs import Needs, data_of, find_needs
 from scenelab.jobs.tidy.removals import (
@@ -15,7 +16,7 @@ from scenelab.jobs.tidy.removals import (
     versions_of,
 )
 from scenelab.models.stored import PROVENANCE_FILE
-from scenelab.pipeline.data.datasets import Dataset
+from scenelab.pipeline.data.datasets import SELF_LABELLED, Dataset, Manifest
 from scenelab.pipeline.promotion.decisions import decisions_in
 from scenelab.pipeline.store.buckets import Location
 from scenelab.pipeline.store.folders import StoredFile, files_below, own_files
@@ -113,6 +114,11 @@ def _needed_data(workspace: Workspace, needs: Needs, stale: list[str]) -> set[st
     return needed
 
 
+def _is_self_labelled(workspace: Workspace, name: str, version: str) -> bool:
+    manifest = Manifest.read_if_sound(workspace.dataset(name) / "versions" / f"{version}.json")
+    return manifest is not None and SELF_LABELLED in manifest.splits
+
+
 def _old_versions(workspace: Workspace, name: str, keep: int, since: float) -> list[str]:
     latest = Dataset.open(workspace, name).manifest.version
     recent = {
@@ -122,5 +128,6 @@ def _old_versions(workspace: Workspace, name: str, keep: int, since: float) -> l
     weekly = {
         d.dataset for model in workspace.names("retraining") for d in decisions_in(workspace.model(model))
     }
-    kept = [version for version in earlier if f"{name}@{version}" not in weekly][:keep]
+    own = (version for version in earlier if f"{name}@{version}" not in weekly)
+    kept = list(islice((version for version in own if not _is_self_labelled(workspace, name, version)), keep))
     return [version for version in earlier if version not in (*kept, *recent)]

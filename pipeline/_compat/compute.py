@@ -15,7 +15,7 @@ def ray_data_feed(
 ) -> Iterator[Example]:
     from scenelab.pipeline.compute.ray_feed import feed_tasks, ray_feed
 
-    return ray_feed(load, indices, cpus, tasks or feed_tasks(1))
+    return ray_feed(load, indices, cpus, tasks or feed_tasks(Capacity.read().most("CPU")))
 
 
 def node_cpus() -> list[float]:

@@ -18,7 +18,7 @@ import torch
 from scenelab.models.device_errors import LABELLING_FIX, device_errors_explained
 from scenelab.models.network import LabelingNetwork
 from scenelab.models.operators import kernel_warnings
-from scenelab.models.shared_passes import passes_shared
+from scenelab.models.shared_passes import THREADS_PER_GPU, passes_shared
 from scenelab.pipeline.compute import connection, this_computer
 from scenelab.pipeline.compute.capacity import Capacity
 from scenelab.pipeline.compute.engine import SettledEngine, choose_engine
@@ -30,7 +30,6 @@ from scenelab.pipeline.recipe import Device, Engine
 log = logging.getLogger(__name__)
 
 ITEMS_PER_TASK = 8  # for each thread
-THREADS_PER_GPU = 8
 BYTES_PER_IMAGE = 3 << 30  # the most that labelling takes, as larger images are tiled
 
 
@@ -169,6 +168,7 @@ def _on_actors(
         for text in set(warnings) - said:
             log.warning("%s", text)
         said.update(warnings)
+        kernel_warnings.extend(said - set(kernel_warnings))
         yield from results
 
 

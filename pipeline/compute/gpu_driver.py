@@ -3,11 +3,21 @@
 import os
 import socket
 import subprocess
+from importlib.metadata import version
 
 from scenelab.models.errors import ExplainedError
 
 LEAST_DRIVERS = {12: 525, 13: 580}  # by the CUDA version that PyTorch is built for
-REINSTALL = "`pip install uv && uv pip install --reinstall --torch-backend=auto torch torchvision`"
+
+
+def release(package: str) -> str:
+    return version(package).partition("+")[0]
+
+
+def _reinstall() -> str:
+    """uv chooses the build by the driver. All other versions stay as they are."""
+    own = " ".join(f"--reinstall-package {name} {name}=={release(name)}" for name in ("torch", "torchvision"))
+    return f"`pip install uv && uv pip install --torch-backend=auto {own}`"
 
 
 def nvidia_driver() -> str | None:
@@ -28,13 +38,13 @@ def gpu_trouble() -> tuple[str, str] | None:
     if is_hidden or torch.cuda.is_available() or not (driver := nvidia_driver()):
         return None
     if not torch.version.cuda:
-        return f"PyTorch {torch.__version__} is built without CUDA.", f"run {REINSTALL}."
+        return f"PyTorch {torch.__version__} is built without CUDA.", f"run {_reinstall()}."
     least = LEAST_DRIVERS.get(int(torch.version.cuda.split(".")[0]), 0)
     if int(driver.split(".")[0]) < least:
         return (
             f"PyTorch is built for CUDA {torch.version.cuda}, which needs NVIDIA's driver {least} or later, "
             f"and this is {driver}.",
-            f"update the driver, or install the PyTorch that suits it: {REINSTALL}.",
+            f"update the driver, or install the PyTorch that suits it: {_reinstall()}.",
         )
     return (
         f"NVIDIA's driver {driver} has a GPU, and PyTorch sees none.",

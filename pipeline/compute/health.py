@@ -5,7 +5,6 @@ import socket
 import tempfile
 from collections.abc import Callable
 from datetime import timedelta
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,7 +15,8 @@ from pydantic import BaseModel
 from scenelab.models.kernel_cases import crf_cases, scan_cases, sweep_cases
 from scenelab.models.operators import agrees
 from scenelab.pipeline.compute import connection, nodes, this_computer
-from scenelab.pipeline.compute.gpu_driver import gpu_trouble, nvidia_driver
+from scenelab.pipeline.compute.capacity import Capacity
+from scenelab.pipeline.compute.gpu_driver import gpu_trouble, nvidia_driver, release
 from scenelab.pipeline.compute.task_errors import caught
 from scenelab.pipeline.training.initialization import own_random_state
 
@@ -34,7 +34,8 @@ class Check(BaseModel):
 
 
 def software() -> str:
-    return f"Python {platform.python_version()}, torch {version('torch')}, timm {version('timm')}"
+    """Nodes may have builds of torch for different drivers."""
+    return f"Python {platform.python_version()}, torch {release('torch')}, timm {release('timm')}"
 
 
 def computer_checks(place: str, drivers_software: str | None = None) -> list[Check]:
@@ -105,6 +106,9 @@ def cluster_checks() -> list[Check]:
         found, error = _ended(task)
         fix = "install scenelab and its dependencies there, in the Python that runs Ray."
         checks += [verdict(nodes.node_name(node), "tasks", first_line(error), fix)] if error else found
+    if (capacity := Capacity.read()).most("GPU") and not capacity.now("GPU"):
+        found, fix = "none is up, so none was checked", "repeat this while a training runs."
+        checks.append(Check(place="GPU nodes", name="devices", status="warning", found=found, fix=fix))
     return [*checks, _collectives(alive)]
 
 

@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 import ray
 
-from scenelab.pipeline.compute.capacity import Capacity
 from scenelab.pipeline.compute.placement import FEED_CPUS
 from scenelab.pipeline.compute.task_errors import caught, result_of
 from scenelab.pipeline.data.datasets import Images
@@ -35,9 +34,9 @@ def held_if_small(images: Images, side_by_side: int = 1) -> Images:
     return images
 
 
-def feed_tasks(gpus: int) -> int:
-    """For one of so many: enough to fill its share of the cores that the cluster has, or may get."""
-    return int(min(max(Capacity.read().most("CPU") / FEED_CPUS / gpus, LEAST_TASKS), MOST_TASKS))
+def feed_tasks(cores: float) -> int:
+    """For a GPU: enough to fill its share of the cores that the cluster has, or may get."""
+    return int(min(max(cores / FEED_CPUS, LEAST_TASKS), MOST_TASKS))
 
 
 def ray_feed(

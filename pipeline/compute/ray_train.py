@@ -14,7 +14,7 @@ from typing import Any
 import ray
 import ray.train
 import torch
-from ray.train.torch import TorchConfig, TorchTrainer, get_device
+from ray.train.torch import TorchTrainer, get_device
 from ray.util.queue import Queue
 
 from scenelab.models.device_errors import TRAINING_FIX
@@ -22,7 +22,6 @@ from scenelab.models.errors import ExplainedError
 from scenelab.models.network import LabelingNetwork
 from scenelab.pipeline.compute import connection, nodes
 from scenelab.pipeline.compute.capacity import Capacity
-from scenelab.pipeline.compute.gpu_driver import require_gpu
 from scenelab.pipeline.compute.placement import Placement, Workers, place, uses_gpus
 from scenelab.pipeline.compute.ray_feed import feed_tasks, held_if_small, ray_feed
 from scenelab.pipeline.compute.rendezvous import FileStoreConfig
@@ -63,11 +62,12 @@ def fit(
     if job.recipe.train.epochs > 1:
         job = replace(job, data=replace(job.data, train=held_if_small(job.data.train, side_by_side)))
     arguments = {"job": job, "network": ray.put(network), "events": events, "placement": placement}
+    cores = capacity.most("CPU") / side_by_side  # only the head knows how far the cluster may grow
     with tempfile.TemporaryDirectory() as scratch:
         trainer = TorchTrainer(
             _work,
-            train_loop_config=arguments | {"checkpoints": Checkpoints(folder)},
-            torch_config=FileStoreConfig(folder=scratch) if connection.is_private() else TorchConfig(),
+            train_loop_config=arguments | {"checkpoints": Checkpoints(folder), "cores": cores},
+            torch_config=FileStoreConfig(folder=scratch if connection.is_private() else ""),
             scaling_config=_scaling(placement, 60 * execution.resize_minutes),
             run_config=ray.train.RunConfig(
                 name=folder.parent.name,
@@ -154,8 +154,6 @@ class _OnFailure(ray.train.UserCallback):
 
 def _work(arguments: dict[str, Any]) -> None:
     placement: Placement = arguments["placement"]
-    if placement.on_gpus:
-        require_gpu()
     context, device = ray.train.get_context(), get_device()
     if device.type == "cpu":  # the workers of a node share all its cores, whatever they reserved
         sharing = context.get_local_world_size() * placement.trainings_per_node
@@ -164,7 +162,7 @@ def _work(arguments: dict[str, Any]) -> None:
     tasks = (
         math.ceil(torch.get_num_threads() / 2)
         if device.type == "cpu"
-        else feed_tasks(context.get_world_size())
+        else feed_tasks(arguments["cores"] / context.get_world_size())
     )
     feed = partial(ray_feed, cpus=placement.feed_cpus, tasks=tasks)
     network = ray.get(arguments["network"])

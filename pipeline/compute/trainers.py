@@ -32,6 +32,8 @@ class Trainers:
     on_gpus: bool
     side_by_side: int = 1
     """This many trainings, this one among them, share the capacity."""
+    is_asked: bool = True
+    """Whether the user gave their number."""
 
     @classmethod
     def choose(
@@ -56,11 +58,15 @@ class Trainers:
             if on_gpus and connection.is_private():
                 raise ExplainedError("this computer's GPU", *trouble)
             log.warning("This computer's GPU stays idle: %s Fix: %s", *trouble)
-        return cls(engine, capacity, least, most, on_gpus, side_by_side)
+        return cls(engine, capacity, least, most, on_gpus, side_by_side, workers is not None)
 
     def has_own_cpus(self) -> bool:
         """Whether it trains in this process, and on all of this computer's cores."""
         return self.engine == "local" and not self.on_gpus and self.side_by_side == 1
+
+    def in_a_batch(self) -> int:
+        """How many get an image of each batch. GPUs that are neither up nor asked for change no run."""
+        return self.most if self.is_asked else max(1, min(self.most, self.capacity.now("GPU")))
 
     def grows_on_gpus(self) -> bool:
         """Whether it is alone, and may take every GPU that the autoscaler has yet to start."""
@@ -96,7 +102,7 @@ class Trainers:
             return local_train.fit(job, network, self.on_gpus, folder, on_event, self.side_by_side)
         from scenelab.pipeline.compute import ray_train  # it imports Ray, so only once that is connected
 
-        if self.most > batch:
+        if self.most > batch and self.is_asked:
             log.warning("This run's batch holds %d images, so only that many workers train", batch)
         least, most = min(self.least, batch), min(self.most, batch)
         count = most if least == most else f"{least} to {most}"

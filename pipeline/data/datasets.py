@@ -28,6 +28,7 @@ from scenelab.pipeline.store.buckets import BucketPath, Location
 from scenelab.pipeline.store.folders import STREAMS, for_arrow
 from scenelab.pipeline.workspace import Workspace
 
+SELF_LABELLED = "self-labelled"  # the split that `--unlabelled` adds, in a version of its own
 SCHEMA = pa.schema(
     {
         "id": pa.string(),

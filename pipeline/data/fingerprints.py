@@ -32,6 +32,8 @@ class Known(BaseModel):
     looks: str = ""
     is_blank: bool = False
     remarks: tuple[Remark, ...] = ()
+    borders: int = 0
+    is_draft: bool = False
     suits_pillow: bool = True
     """Whether Pillow alone gives the same photo, as format version 1 assumes."""
 

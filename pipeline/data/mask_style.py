@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from scenelab.models.labels import VOID
 from scenelab.pipeline.formats.base import Sample
+from scenelab.pipeline.formats.tree.name_patterns import Affixes, shared_pattern
 
 LOSSLESS = (".png", ".tif", ".tiff", ".bmp")
 Value = int | float | list[int]
@@ -20,14 +21,21 @@ class MaskStyle(BaseModel):
     """Of each class that some mask shows."""
     void: Value | None = None
     palette: list[int] | None = None
-    prefix: str = ""
-    """Before the photo's name, in its mask's."""
-    ending: str = ".png"
+    photo_affixes: Affixes = Affixes("", "")
+    """Around the part of a photo's name that its mask's shares."""
+    affixes: Affixes = Affixes("", ".png")
+    exif: str | None = None
+    """As in dataset.yaml."""
+    merges: bool = False
+    """Whether a class, or void, has further values."""
+
+    def mask_name(self, stem: str) -> str:
+        return self.affixes.prefix + (self.photo_affixes.core(stem) or stem) + self.affixes.suffix
 
 
-def mask_style(examples: dict[int, Sample], classes: Sequence[str]) -> MaskStyle | None:
+def mask_style(examples: dict[int, Sample], classes: Sequence[str], merges: bool = False) -> MaskStyle | None:
     """From a sample that shows each class, and VOID. None unless the labels are pictures of one kind."""
-    values, kinds, palette = dict[int, Value](), set(), None
+    values, kinds, palettes = dict[int, Value](), set(), list[list[int]]()
     for sample in {id(own): own for own in examples.values()}.values():
         if sample.more_labels or not sample.opens_label or not (picture := _opened(sample.label)):
             return None
@@ -35,22 +43,30 @@ def mask_style(examples: dict[int, Sample], classes: Sequence[str]) -> MaskStyle
         if stored.shape[:2] != labels.shape:
             return None
         kinds.add((picture.mode, stored.dtype.name))
-        palette = palette or (picture.getpalette() if picture.mode == "P" else None)
+        palettes.append((picture.getpalette() or []) if picture.mode == "P" else [])
         for index in (index for index, own in examples.items() if own is sample):
             shown = stored[labels == index]
             found, counts = np.unique(shown[:: 1 + len(shown) // 500], axis=0, return_counts=True)
             values[index] = (found[counts.argmax()] + 0).tolist()  # the commonest, as edges may be smoothed
-    if len(kinds) != 1 or len(set(map(str, values.values()))) < len(values):
+            merges |= len(found) > 1
+    palette = max(palettes, key=len, default=[])
+    is_one_kind = len(kinds) == 1 and all(own == palette[: len(own)] for own in palettes)
+    if not is_one_kind or len(set(map(str, values.values()))) < len(values):
         return None
-    prefix, name, ending = sample.label.stem.partition(sample.image.stem)
+    theirs, own = shared_pattern(sample.image.stem, sample.label.stem) or (
+        Affixes("", ""),
+        Affixes("", "_mask"),
+    )
     suffix = sample.label.suffix if sample.label.suffix.lower() in LOSSLESS else ".png"
     return MaskStyle(
         dtype=stored.dtype.name,
         values={classes[index]: value for index, value in sorted(values.items()) if index != VOID},
         void=values.get(VOID),
-        palette=palette,
-        prefix=prefix if name else "",
-        ending=ending + suffix,
+        palette=palette or None,
+        photo_affixes=theirs,
+        affixes=Affixes(own.prefix, own.suffix + suffix),
+        exif=sample.exif,
+        merges=merges,
     )
 
 

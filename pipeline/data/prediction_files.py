@@ -127,6 +127,11 @@ def _state(job: Job, model: str) -> bool | None:
     return None if any(_was_edited(path, note) for path, note in notes.items()) else False
 
 
+def is_unedited(path: Path) -> bool:
+    """Whether it is a PNG of scenelab's that still has the pixels with which it was written."""
+    return (note := Note.read(path)) is not None and not _was_edited(path, note)
+
+
 def _was_edited(path: Path, note: Note) -> bool:
     try:
         with Image.open(path) as picture:
@@ -145,10 +150,15 @@ def label_picture(labels: LabelMap, palette: list[Colour]) -> Image.Image:
     return picture
 
 
+def noted(picture: Image.Image, note: Note) -> PngInfo:
+    text = PngInfo()
+    text.add_text(NOTE, " ".join(note._replace(pixels=short_digest(picture.tobytes()))))
+    return text
+
+
 def write(picture: Image.Image, path: Path, note: Note, trust: Trust | None = None) -> None:
     """The file appears only when it is whole."""
-    text, encoded = PngInfo(), io.BytesIO()
-    text.add_text(NOTE, " ".join(note._replace(pixels=short_digest(picture.tobytes()))))
+    text, encoded = noted(picture, note), io.BytesIO()
     if trust:
         text.add_text(REMARKS, trust.model_dump_json())
     picture.save(encoded, "PNG", pnginfo=text, compress_level=1 if picture.mode == "RGB" else 6)

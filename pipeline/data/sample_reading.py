@@ -1,6 +1,7 @@
 """One sample's photo and label, decoded and checked against each other."""
 
 import hashlib
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from scenelab.models.levels import Extent, Levels
 from scenelab.models.photos import extent, to_rgb, unused_bands
 from scenelab.models.rasters import UPRIGHT, Raster, turn
 from scenelab.pipeline.data.near_duplicates import perceptual_hash
+from scenelab.pipeline.data.prediction_files import is_unedited
 from scenelab.pipeline.formats.base import Sample
 from scenelab.pipeline.formats.decoding import decoding, open_raster, turned
 from scenelab.pipeline.formats.problems import (
@@ -67,6 +69,10 @@ class Summary:
     is_blank: bool = False
     """Whether the photo has one colour."""
     remarks: tuple[Remark, ...] = ()
+    borders: int = 0
+    """A checksum of where its labels change."""
+    is_draft: bool = False
+    """Whether its mask says that scenelab wrote these very pixels."""
 
     @property
     def extent(self) -> Extent:
@@ -143,7 +149,15 @@ def summarise(sample: Sample, decoded: Decoded, counts: np.ndarray) -> Summary:
         looks,
         not looks and bool((values == values[0, 0]).all()),
         tuple(Remark.of(doubt, sample) for doubt in decoded.remarks),
+        border_checksum(decoded.labels),
+        sample.opens_label and sample.label.suffix.lower() == ".png" and is_unedited(sample.label),
     )
+
+
+def border_checksum(labels: LabelMap) -> int:
+    """It is 0 if there is no border."""
+    changes = np.diff(labels.ravel()) != 0
+    return zlib.crc32(np.packbits(changes).data) if changes.any() else 0
 
 
 def photo_digest(raster: Raster) -> bytes:

@@ -14,8 +14,8 @@ from scenelab.models.errors import InputError
 from scenelab.models.labels import VOID, Colour
 from scenelab.models.photos import to_rgb
 from scenelab.pipeline.data.datasets import Dataset
-from scenelab.pipeline.data.draft_records import RECORD_FILE, VOID_CLASS, DraftRecord, draft_mark
-from scenelab.pipeline.data.sample_reading import class_counts, photo_digest
+from scenelab.pipeline.data.draft_records import VOID_CLASS, DraftRecord, draft_mark
+from scenelab.pipeline.data.sample_reading import border_checksum, class_counts, photo_digest
 from scenelab.pipeline.drafts import coco, cvat, labelme, masks
 from scenelab.pipeline.drafts.base import BACKGROUND, Draft, DraftFormat, Target, Written
 from scenelab.pipeline.formats.decoding import open_raster
@@ -50,7 +50,7 @@ class Drafts:
         dataset: str,
     ) -> "Drafts":
         """Refuses before any work. `source` takes its values from the last version of `dataset`."""
-        folder, writer = out / f"drafts-{format}", TOOLS.get(format)
+        folder, writer = out / (files.DRAFTS + format), TOOLS.get(format)
         _refuse_corrections(folder)
         if writer is None:
             if not (style := Dataset.open(workspace, dataset).manifest.mask_style):
@@ -78,12 +78,13 @@ class Drafts:
             )
             for draft in self.writer(target, given):
                 areas = {index: int(n) for index, n in enumerate(class_counts(draft.labels, len(names))) if n}
-                marks.append(
-                    draft_mark(photo_digest(open_raster(Path(draft.name), draft.photo)), areas, names)
-                )
+                # Labels without a border, such as all background, are what a person would give too.
+                if borders := border_checksum(draft.labels):
+                    photo = photo_digest(open_raster(Path(draft.name), draft.photo))
+                    marks.append(draft_mark(photo, borders, areas, names))
             if void:
                 target.add("dataset.yaml", f"void: {json.dumps(void)}\n")
-            DraftRecord(marks=marks, files=_digests(folder)).write(folder / RECORD_FILE)
+            DraftRecord(marks=marks, files=_digests(folder)).write(folder / files.DRAFT_RECORD)
             DraftRecord(marks=marks, files={}).write(
                 self.workspace.store / "drafts" / f"{digest(marks)[:24]}.json"
             )
@@ -100,12 +101,14 @@ class Drafts:
 
 
 def _digests(folder: Path) -> dict[str, str]:
-    paths = [path for path in files.walk(folder) if path.name != RECORD_FILE]
-    return {files.below(path, folder): hashlib.sha256(path.read_bytes()).hexdigest()[:16] for path in paths}
+    return {
+        files.below(path, folder): hashlib.sha256(path.read_bytes()).hexdigest()[:16]
+        for path in files.walk(folder)
+    }
 
 
 def _refuse_corrections(folder: Path) -> None:
-    record = DraftRecord.read_if_sound(folder / RECORD_FILE)
+    record = DraftRecord.read_if_sound(folder / files.DRAFT_RECORD)
     for name, found in _digests(folder).items() if folder.exists() else ():
         if not record or record.files.get(name) != found:
             cause = "this file is not as scenelab wrote it, and new drafts would replace it."

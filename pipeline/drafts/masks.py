@@ -2,15 +2,17 @@
 
 import io
 from collections.abc import Iterable
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 from PIL import Image
-from PIL.PngImagePlugin import PngInfo
 
 from scenelab.models.errors import InputError
+from scenelab.models.rasters import turn
 from scenelab.pipeline.data.mask_style import MaskStyle
+from scenelab.pipeline.data.prediction_files import Note, noted
 from scenelab.pipeline.drafts.base import MARK, Draft, Target, Written
+from scenelab.pipeline.formats.decoding import open_raster
 
 
 def write(target: Target, drafts: Iterable[Draft], style: MaskStyle) -> Written:
@@ -21,16 +23,20 @@ def write(target: Target, drafts: Iterable[Draft], style: MaskStyle) -> Written:
         if lacking := [index for index in np.unique(draft.labels) if values[index] is None]:
             cause = f"no mask shows {[*target.classes, 'void'][lacking[0]]!r}, so it has no value."
             raise InputError("--format source", cause, "choose another --format.")
-        picture, name = Image.fromarray(table[draft.labels]), PurePosixPath(draft.name)
+        labels, name = draft.labels, PurePosixPath(draft.name)
+        if style.exif == "ignored":  # as the photo is stored, and not as it is shown
+            orientation = open_raster(Path(draft.name), draft.photo).orientation
+            labels = turn(labels, {6: 8, 8: 6}.get(orientation, orientation))
+        picture = Image.fromarray(table[labels])
         if style.palette:
             picture.putpalette(style.palette)
-        path = name.with_name(style.prefix + name.name + style.ending)
+        path = name.with_name(style.mask_name(name.name))
         target.add(str(path), marked(picture, path.suffix))
         yield draft
 
 
 def marked(picture: Image.Image, suffix: str) -> bytes:
-    text, encoded = PngInfo(), io.BytesIO()
+    text, encoded = noted(picture, Note("draft", "draft", "draft")), io.BytesIO()
     text.add_text("Comment", MARK)
     picture.save(encoded, Image.registered_extensions()[suffix.lower()], pnginfo=text, description=MARK)
     return encoded.getvalue()

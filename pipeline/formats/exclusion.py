@@ -7,7 +7,7 @@ from pathlib import Path
 from scenelab.models.errors import InputError
 from scenelab.pipeline.formats.base import SETTINGS, Listing, Sample
 from scenelab.pipeline.formats.description import Description
-from scenelab.pipeline.formats.problems import Assumption
+from scenelab.pipeline.formats.problems import Assumption, Unpaired
 from scenelab.pipeline.formats.tree import files
 
 
@@ -19,12 +19,13 @@ def without_excluded(listing: Listing, root: Path, description: Description) -> 
     entries = [entry for entry in description.exclude if not entry.lower().endswith(".txt")]
     entries += [line for path in lists for line in files.read_lines(path) if not line.startswith("#")]
     named: dict[str, list[Sample]] = defaultdict(list)
+    has_val = any(sample.split == "val" for sample in listing.samples)
     for sample in listing.samples:
-        drawn = [f"val/{sample.id}"] * (sample.split == "train")  # a made validation split comes later
+        drawn = [f"val/{sample.id}"] * (sample.split == "train" and not has_val)  # it is made later
         path = files.below(sample.image, root) if sample.image.is_relative_to(root) else sample.id
         for name in {sample.id, f"{sample.split}/{sample.id}", *drawn, path, sample.image.name}:
             named[files.plain_text(name)].append(sample)
-    gone, problems = dict[tuple[str, str], Sample](), list(listing.problems)
+    gone, problems, lone = dict[tuple[str, str], Sample](), list(listing.problems), list[Path]()
     for entry in entries:
         name = files.plain_text(entry.replace("\\", "/")).removeprefix("./")
         found = [s for s in named[name] if name == f"{s.split}/{s.id}"] or named[name]
@@ -33,7 +34,16 @@ def without_excluded(listing: Listing, root: Path, description: Description) -> 
             raise InputError(
                 description.path, f"{entry!r}, in `exclude`, fits several images.", f"write {choices}."
             )
-        if not found:
+        faulty = [
+            p
+            for p in problems
+            if isinstance(p, Unpaired) and f"/{Path(p.subject).as_posix()}".endswith(f"/{name}")
+        ]
+        problems, lone = (
+            [problem for problem in problems if problem not in faulty],
+            lone + [Path(p.subject) for p in faulty],
+        )
+        if not found and not faulty:
             fix = "correct it to an id that `scenelab audit` lists, or remove it."
             problems.append(Assumption(description.path, f"{entry!r}, in `exclude`, is no image.", fix))
         gone |= {(sample.split, sample.id): sample for sample in found}
@@ -42,7 +52,7 @@ def without_excluded(listing: Listing, root: Path, description: Description) -> 
         listing,
         samples=[sample for sample in listing.samples if (sample.split, sample.id) not in gone],
         problems=problems,
-        set_aside=listing.set_aside | dict.fromkeys(paths, "dataset.yaml excludes it"),
+        set_aside=listing.set_aside | dict.fromkeys(paths + lone, "dataset.yaml excludes it"),
     )
 
 

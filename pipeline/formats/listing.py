@@ -51,6 +51,8 @@ class Listed:
     """The share of `train` that was held out as `val`, so far by name and group alone."""
     levels: Range | None = None
     """As in dataset.yaml."""
+    merges: bool = False
+    """Whether dataset.yaml makes one class, or void, of several values."""
 
 
 def list_source(
@@ -110,6 +112,12 @@ def list_source(
         )
     )
     paths = files.walk(source, with_litter=True)
+    listing.problems.extend(
+        Assumption(
+            path, "these model-labelled drafts are not read.", "move the corrected ones to the other files."
+        )
+        for path in filter(files.holds_drafts, paths)
+    )
     listing.other_files.update(exclusion_lists(description))
     listing = without_excluded(_with_splits(listing, layout, root, paths, description), root, description)
     if not listing.samples and not listing.problems:
@@ -127,7 +135,10 @@ def list_source(
         [replace(s, exif=description.exif) for s in listing.samples] if description.exif else listing.samples
     )
     listing = replace(listing, samples=hold_out(samples, share) if share else samples)
-    return Listed(format, root, listing, inventory, share, description.levels)
+    merges = bool(description.merge or description.void[1:]) or len(description.class_of) > len(
+        description.names
+    )
+    return Listed(format, root, listing, inventory, share, description.levels, merges)
 
 
 def _with_splits(

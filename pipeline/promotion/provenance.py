@@ -5,13 +5,14 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 from pydantic import BaseModel
 
 from scenelab.models.class_weights import ClassStatistics
 from scenelab.models.errors import InputError
 from scenelab.models.model import ModelCard
 from scenelab.models.stored import CARD_FILE, PROVENANCE_FILE, Document
-from scenelab.pipeline.data.datasets import Dataset
+from scenelab.pipeline.data.datasets import SELF_LABELLED, Dataset, count_pixels
 from scenelab.pipeline.data.near_duplicates import near_pairs
 from scenelab.pipeline.promotion.photos import Photo, photos_of
 from scenelab.pipeline.recipe import DataConfig, Engine
@@ -96,7 +97,13 @@ def from_data_sets(workspace: Workspace, card: ModelCard, engine: Engine = "auto
     data = Snapshot(reference=f"{card.dataset}@{card.dataset_version}", pixels=_pixels(card.statistics))
     with suppress(InputError):
         config = DataConfig.model_validate(card.recipe["data"])
-        data = Snapshot.of(Dataset.open(workspace, data.reference), config, card.statistics, engine)
+        dataset, statistics = Dataset.open(workspace, data.reference), card.statistics
+        if SELF_LABELLED in config.train_splits:  # which the source never had, and has therefore not lost
+            given = tuple(split for split in config.train_splits if split != SELF_LABELLED)
+            config = config.model_copy(update={"train_splits": given})
+            counts = sum(map(count_pixels, dataset.images(given).paths), start=np.zeros(1, int))
+            statistics = ClassStatistics.from_counts(card.classes, counts.tolist())
+        data = Snapshot.of(dataset, config, statistics, engine)
     seen = seen_in(workspace, trained_on(workspace, card), engine)
     if seen.unknown and (start := card.recipe["train"]["init_from"]):
         with suppress(InputError):  # the model that it started from may know them

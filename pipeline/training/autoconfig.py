@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from scenelab.models.labels import scaled_size
 from scenelab.models.waiting import duration
 from scenelab.pipeline.recipe import Choice, Recipe, backbone_choices
+from scenelab.pipeline.training.batches import BLOCK
 from scenelab.pipeline.training.features import training_views
 from scenelab.pipeline.training.measures import DataMeasures, Footprint
 from scenelab.pipeline.training.phases import HEAD_BATCH, HEAD_CROP
@@ -24,6 +25,7 @@ STORING_OVER_BUDGET = 2
 LARGE_DATA = 5000  # images
 GPU_OVER_CPU_BATCH, LEAST_UPDATES = 4, 1000
 MOST_CROPS_PER_DECODE, DECODED_PIXELS_PER_CROP = 8, 1e6
+WAITING_BYTES, EXAMPLE_BYTES_PER_PIXEL = 256 << 20, 5  # for the crops that are made before their turn
 LEAST_DECODES = 4  # of each photo, or a training would end on a small part of the photos
 MOST_VALIDATIONS, VALIDATION_SHARE = 5, 0.1
 TRAINING_OVER_FORWARD = 2.5
@@ -86,15 +88,21 @@ def choose(
 def _consequences(recipe: Recipe, data: DataMeasures, chosen: set[str]) -> dict[str, Choice]:
     """For the keys that a recipe has left unset, and that follow from what was chosen."""
     found, usual = {}, int(_usual_batch(recipe, data).value)
-    if "train.batch_size" in chosen and recipe.train.lr_scale is None and recipe.train.batch_size > usual:
+    is_usual_rate = "train.lr" in chosen or recipe.train.lr in (Recipe().train.lr, Recipe().train.head_lr)
+    has_grown = "train.batch_size" in chosen and recipe.train.batch_size > usual
+    if has_grown and is_usual_rate and recipe.train.lr_scale is None:
         growth = recipe.train.batch_size / usual
         found["train.lr_scale"] = Choice(
             value=round(math.sqrt(growth), 2),
             reason=f"the root of {growth:.3g}, by which the batch has grown",
         )
     pixels = data.height * data.width
+    block = max(BLOCK, recipe.train.batch_size) * EXAMPLE_BYTES_PER_PIXEL * _pixels(recipe, data)
     crops = min(
-        MOST_CROPS_PER_DECODE, int(pixels / DECODED_PIXELS_PER_CROP), recipe.train.epochs // LEAST_DECODES
+        MOST_CROPS_PER_DECODE,
+        1 + WAITING_BYTES // block,
+        int(pixels / DECODED_PIXELS_PER_CROP),
+        recipe.train.epochs // LEAST_DECODES,
     )
     if "train.epochs" in chosen and recipe.data.crops_per_decode is None and recipe.data.crop and crops > 1:
         found["data.crops_per_decode"] = Choice(

@@ -37,6 +37,13 @@ def summed_over_workers(tensor: Tensor) -> Tensor:
     return tensor
 
 
+def largest_over_workers(value: float, device: torch.device) -> float:
+    if rank_and_workers()[1] == 1:
+        return value
+    dist.all_reduce(largest := torch.tensor(value, dtype=torch.float64, device=device), dist.ReduceOp.MAX)
+    return float(largest)
+
+
 def with_shared_batch_norm(network: LabelingNetwork) -> LabelingNetwork:
     """PyTorch's own conversion would drop the activation that timm's BatchNormAct2d holds."""
     from timm.layers import convert_sync_batchnorm

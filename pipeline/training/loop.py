@@ -28,7 +28,12 @@ from scenelab.pipeline.training.batches import (
 )
 from scenelab.pipeline.training.feature_batches import FeatureAugmenter, whole_image_with_features
 from scenelab.pipeline.training.features import FeatureStore, View, training_views
-from scenelab.pipeline.training.learner import Learner, rank_and_workers, summed_over_workers
+from scenelab.pipeline.training.learner import (
+    Learner,
+    largest_over_workers,
+    rank_and_workers,
+    summed_over_workers,
+)
 from scenelab.pipeline.training.pace import Pace
 from scenelab.pipeline.training.progress import Epoch, PartialEpoch, Step
 
@@ -121,11 +126,11 @@ def _train_epoch(
 ) -> Epoch:
     config, steps = learner.recipe.train, sums.steps + len(plan)
     rank, workers = rank_and_workers()
-    started, sizes, outcomes = time.monotonic() - sums.seconds, [], []
+    started, sizes, outcomes, waited = time.monotonic() - sums.seconds, [], [], 0.0
     for step, (size, indices) in enumerate(plan, epoch * steps + sums.steps):
         asked = time.monotonic()
         share = list(islice(examples, len(indices)))
-        sums.waited_seconds += time.monotonic() - asked
+        waited += time.monotonic() - asked
         if rank >= size:
             share = list(map(_all_void, share))
         torch.manual_seed(int(np.random.default_rng([config.seed, step, rank, 2]).integers(2**62)))  # dropout
@@ -136,6 +141,7 @@ def _train_epoch(
             continue
         results = learner.read(outcomes)
         pace.look()
+        sums.waited_seconds += largest_over_workers(waited, learner.device)  # all wait for the slowest
         sums.images += sum(sizes)
         sums.seconds = time.monotonic() - started
         speed, total = sums.images / sums.seconds, pace.forecast(step + 1)
@@ -146,7 +152,7 @@ def _train_epoch(
             done = epoch * steps + sums.steps
             epochs = math.ceil(total / steps)
             on_step(Step(done, total, epoch + 1, epochs, sums.loss, speed, data_wait=sums.data_wait))
-        sizes, outcomes = [], []
+        sizes, outcomes, waited = [], [], 0
         if pace.is_out_of_time():
             break
         if sums.steps < steps:

@@ -26,7 +26,7 @@ class Step:
     stage: Stage = "Training"
     """The counts are of this phase."""
     data_wait: float = 0
-    """The share of this epoch so far that the first worker has waited for examples."""
+    """The share of this epoch so far that was spent waiting for examples."""
 
     def share(self) -> float:
         """Of the whole training that is done."""

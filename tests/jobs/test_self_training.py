@@ -9,6 +9,7 @@ from untrained import make_photo
 from scenelab import api
 from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.data.pseudo_labels import confident, probability_counts, thresholds
+from scenelab.pipeline.promotion.provenance import Provenance
 from scenelab.pipeline.unlabelled_shards import store_unlabelled
 from scenelab.pipeline.workspace import Workspace
 
@@ -44,8 +45,8 @@ def test_held_out_photos_and_their_near_duplicates_never_enter(folder):
         "repeated": 1,
         "unreadable": 1,
     }
-    with pytest.raises(api.InputError, match=r"none of its photos can be added \(like a held-out photo: 2"):
-        store_unlabelled(workspace, dataset, str(folder / "photos/images/test"), ["train"])
+    with pytest.raises(api.InputError, match=r"none of its photos can be added \(.*masks: 8"):
+        store_unlabelled(workspace, dataset, str(folder / "photos"), ["train"])
 
 
 def test_the_second_model_trains_on_the_first_ones_confident_labels_and_the_command_resumes(folder):
@@ -74,6 +75,13 @@ def test_the_second_model_trains_on_the_first_ones_confident_labels_and_the_comm
     ]
     again = api.train("photos", "both", **own)
     assert (again.resumed_from_epoch, again.losses) == (3, result.train.losses)
+    noted, alone = (
+        Provenance.read(workspace.run(run) / "model/provenance.json") for run in ("both", "both-first")
+    )
+    assert (noted.data.pixels, len(noted.seen.looks)) == (alone.data.pixels, 4 + 5)
+    with pytest.raises(api.InputError, match="other settings"):
+        api.train("photos", "both-first", **own)
+    assert not workspace.run("both-first-first").exists()
     assert api.verify(workspace=workspace, progress=False).is_sound
 
 

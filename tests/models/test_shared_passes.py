@@ -39,3 +39,8 @@ def test_images_of_one_size_share_a_pass_and_keep_their_own_labels():
 def test_a_failed_pass_fails_all_its_images_and_leaves_none_waiting():
     with pytest.raises(ZeroDivisionError):
         label_all(make_model(), lambda size: 1 / 0)
+
+
+def test_a_list_that_is_labelled_in_batches_leaves_the_model_as_it_is():
+    model, photos = make_model(), [make_photo(*size, seed) for seed, size in enumerate(SIZES)]
+    np.testing.assert_equal(model._in_batches(photos, 1), model.predict(photos))

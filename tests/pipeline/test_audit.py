@@ -106,3 +106,17 @@ def test_one_image_cannot_be_audited(folder, tmp_path):
     )
     with pytest.raises(api.InputError, match="no two of the labelled images are independent"):
         api.audit("photos", workspace=tmp_path / "ws", **OWN)
+
+
+def test_drafts_never_take_the_place_of_labels_that_they_equal_or_cannot_spell(folder, tmp_path):
+    own = {"workspace": folder / "workspace", "progress": False}
+    api.audit("photos", format="source", out=tmp_path, **OWN | own)
+    assert not [
+        finding for finding in api.check(folder / "photos", **own).warnings if "drafts" in finding.kind
+    ]
+    (tmp_path / "merged.yaml").write_text("merge: {both: [sky, =road]}")
+    api.ingest(folder / "photos", "merged", dataset_yaml=tmp_path / "merged.yaml", **own)
+    with pytest.raises(api.InputError, match="a draft would lose the difference"):
+        api.audit("merged", format="source", out=tmp_path, **OWN | own)
+    with pytest.raises(api.InputError, match="its features would take"):
+        api.audit("photos", recipe="demo", settings="execution.max_feature_gb=1e-6", **own)

@@ -9,6 +9,7 @@ from scenelab.models.errors import InputError
 from scenelab.pipeline.formats.problems import Unreadable
 
 _LITTER = {"__macosx", "@eadir", "$recycle.bin", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r"}
+DRAFTS, DRAFT_RECORD = "drafts-", ".model-labelled.json"
 _LITTER_ENDINGS = ("~", "zone.identifier")
 # Notes and sidecars that lie beside pictures. Any other file counts, so that none is dropped silently.
 _SIDECARS = {".txt", ".md", ".json", ".xml", ".xmp", ".csv", ".yaml", ".yml", ".aae", ".bak", ".cache"}
@@ -23,7 +24,7 @@ _PICTURES |= {".heic", ".heif", ".jxl", ".exr", ".dng", ".cr2", ".cr3", ".nef", 
 
 def children(folder: Path) -> list[Path]:
     """Without hidden files and what desktops leave behind."""
-    return [folder / entry.name for entry in _entries(folder) if not is_litter(entry.name)]
+    return [folder / entry.name for entry in _visible(_entries(folder))]
 
 
 def _entries(folder: Path) -> list[os.DirEntry[str]]:
@@ -34,13 +35,23 @@ def _entries(folder: Path) -> list[os.DirEntry[str]]:
         raise InputError(folder, f"cannot be listed ({error.strerror}).", "check that folder.") from error
 
 
+def _visible(entries: list[os.DirEntry[str]]) -> list[os.DirEntry[str]]:
+    """A folder of drafts is a data set of its own, so it counts only where nothing lies beside it."""
+    shown = [entry for entry in entries if not is_litter(entry.name)]
+    return [entry for entry in shown if len(shown) == 1 or not holds_drafts(entry)]
+
+
+def holds_drafts(folder: Path | os.DirEntry[str]) -> bool:
+    return folder.name.startswith(DRAFTS) and os.path.exists(os.path.join(folder, DRAFT_RECORD))
+
+
 def is_litter(name: str) -> bool:
     name = name.lower()
     return name.startswith((".", "~$")) or name.endswith(_LITTER_ENDINGS) or name in _LITTER
 
 
 def subfolders(folder: Path) -> list[Path]:
-    return [folder / e.name for e in _entries(folder) if _is_folder(e) and not is_litter(e.name)]
+    return [folder / e.name for e in _visible(_entries(folder)) if _is_folder(e)]
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:
@@ -65,9 +76,10 @@ def walk(folder: Path, above: tuple[Path, ...] = (), with_litter: bool = False) 
     """Every file below `folder`. Links are followed, unless they lead back up. Hidden folders never are."""
     above += (folder.resolve(),)
     found: list[Path] = []
-    for entry in _entries(folder):
+    visible = set(_visible(entries := _entries(folder)))
+    for entry in entries:
         path = folder / entry.name
-        if is_litter(entry.name):
+        if entry not in visible:
             found += [path] * with_litter
         elif not _is_folder(entry):
             found.append(path)

@@ -7,6 +7,7 @@ from scenelab.models import InputError
 from scenelab.pipeline.compute.actor_pool import pool_bounds
 from scenelab.pipeline.compute.capacity import Capacity
 from scenelab.pipeline.compute.placement import default_workers, place, uses_gpus
+from scenelab.pipeline.compute.trainers import Trainers
 
 GPU_NODE = {"CPU": 48, "GPU": 4, "memory": 2e11}
 ASLEEP = Capacity([{"memory": 1e10}], [({"memory": 1e10}, 0), (GPU_NODE, 2), ({"CPU": 16}, 4)])
@@ -64,3 +65,10 @@ def test_a_cold_cluster_trains_and_labels_on_the_gpus_that_it_can_start():
     assert [default_workers(capacity, True) for capacity in (ASLEEP, awake)] == [(1, 8), 4]
     assert [pool_bounds(capacity, None, True, 10_000, 64) for capacity in (ASLEEP, awake)] == [(1, 8), (4, 4)]
     assert pool_bounds(ASLEEP, None, True, 100, 64) == (1, 1)
+
+
+def test_gpus_that_are_neither_up_nor_asked_for_leave_the_batch_alone():
+    assert [Trainers("ray", ASLEEP, 1, 8, True, is_asked=asked).in_a_batch() for asked in (False, True)] == [
+        1,
+        8,
+    ]

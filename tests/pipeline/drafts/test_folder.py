@@ -107,7 +107,9 @@ def coloured(tmp_path):
     return tmp_path / "source"
 
 
-def test_a_prediction_drops_into_its_source_and_judges_only_once_it_is_corrected(coloured, tmp_path, trained):
+def test_a_prediction_drops_into_its_source_and_judges_only_once_it_is_corrected(
+    coloured, tmp_path, trained, caplog
+):
     own = {"workspace": Workspace.at(tmp_path / "ws"), "progress": False}
     api.ingest(coloured, "scenes", **own)
     (new := tmp_path / "new").mkdir()
@@ -137,8 +139,54 @@ def test_a_prediction_drops_into_its_source_and_judges_only_once_it_is_corrected
     assert dataset.sizes() == checked.splits == {"train": 6, "test": 3}
     (id,) = dataset.manifest.model_labelled["train"]
     assert np.array_equal(back[id], np.array(CLASSES)[np.asarray(Image.open(new / "out/a.png"))])
-    with pytest.raises(api.InputError, match="1 images of train are model-labelled"):
-        api.evaluate(trained.model, "back", split="train", **own)
+    api.evaluate(trained.model, "back", split="train", **own)
+    assert "1 images of train are model-labelled" in caplog.text
+
+
+def test_a_mask_of_scenelabs_is_known_in_any_workspace_and_a_folder_of_drafts_is_passed_over(
+    tmp_path, trained
+):
+    source, own = write_scenes(tmp_path / "source", {"train": 4, "test": 3}), {"progress": False}
+    api.predict(
+        trained.model, source / "images/test", source / "out", format="coco", workspace=tmp_path / "a", **own
+    )
+    shutil.copy(source / "out/00.png", source / "labels/test")
+    checked = api.check(source, workspace=tmp_path / "b", **own)
+    assert (checked.format, checked.splits) == ("folder", {"train": 4, "test": 2})
+    assert "these model-labelled drafts are not read" in str(checked)
+
+
+def test_a_persons_labels_are_no_draft_for_having_its_areas(tmp_path):
+    source, workspace = (
+        write_scenes(tmp_path / "source", {"train": 2, "test": 2}),
+        Workspace.at(tmp_path / "ws"),
+    )
+    given, drafts = np.zeros((2, 24, 32), np.uint8), []
+    given[1, 5:9] = 1
+    for name, labels in zip(("00", "01"), given, strict=True):
+        Image.fromarray(labels).save(source / f"labels/test/{name}.png")
+        photo = (source / f"images/test/{name}.png").read_bytes()
+        drafts.append(Draft(name, photo, ".png", np.roll(labels, 1, 0).astype(np.int16)))
+    Drafts.checked(workspace, tmp_path, "coco", CLASSES, PALETTE, "").write(drafts)
+    assert stored_names(workspace, source)[0].sizes() == {"train": 2, "test": 2}
+
+
+@pytest.mark.parametrize("orientation", [3, 6, 7])
+def test_a_mask_gets_its_partners_name_and_the_sources_orientation(tmp_path, orientation):
+    (source := tmp_path / "source").mkdir()
+    (source / "dataset.yaml").write_text("classes: [a, b, c]\nexif: ignored\nvalidation: 0")
+    (exif := Image.Exif())[0x0112] = orientation
+    for number in range(4):
+        make_photo(20, 30, number).save(source / f"a{number}_img.png", exif=exif)
+        Image.fromarray(np.random.default_rng(number).integers(3, size=(20, 30), dtype=np.uint8)).save(
+            source / f"a{number}_mask.png"
+        )
+    images = stored_names(workspace := Workspace.at(tmp_path / "ws"), source)[0].images(["train"])
+    draft = Draft("a0_img", (source / "a0_img.png").read_bytes(), ".png", images[0].labels)
+    Drafts.checked(workspace, tmp_path, "source", list("abc"), PALETTE, "back").write([draft])
+    assert np.array_equal(
+        *(Image.open(folder / "a0_mask.png") for folder in (source, tmp_path / "drafts-source"))
+    )
 
 
 def test_labels_that_are_no_masks_have_no_source_format(tmp_path):

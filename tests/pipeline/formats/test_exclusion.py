@@ -37,3 +37,10 @@ def test_an_ambiguous_entry_is_refused_and_an_unknown_one_is_warned_of(source):
         listed(source)
     (source / "dataset.yaml").write_text("exclude: [1]")
     assert "'1', in `exclude`, is no image" in found(source)["assumptions"].text()
+
+
+def test_a_photo_without_a_mask_can_be_excluded_and_val_means_val_where_there_is_one(source):
+    write_scenes(source, {"val": 1})
+    (source / "labels/train/03.png").unlink()
+    (source / "dataset.yaml").write_text("exclude: [03.png, val/02]")
+    assert [sample.id for sample in listed(source).samples if sample.split == "train"] == ["00", "01", "02"]

@@ -147,11 +147,12 @@ def test_gpus_get_larger_batches_and_rates_while_enough_updates_remain(images, g
     data, room = replace(STREETS, images=images), Room(80e9, gpus, FOOTPRINT, gpus, on_gpus=True)
     found = {key: choice.value for key, choice in choose(load_recipe("default"), data, room).items()}
     assert (found["train.batch_size"], found.get("train.lr_scale")) == (batch, scale)
-    for own in ("train.lr_scale=1", "train.batch_size=32"):
+    for own in ("train.lr_scale=1", "train.batch_size=32", "train.lr=0.001"):
         assert "train.lr_scale" not in choose(load_recipe("default", [own]), data, room)
 
 
 def test_large_photos_give_several_crops_for_each_decode():
     large = DataMeasures(200, 4000, 6000, 6.0)
     assert chosen(large)["data.crops_per_decode"] == 8
+    assert chosen(large, "train.batch_size=128", memory=1e12)["data.crops_per_decode"] == 3
     assert "data.crops_per_decode" not in chosen() | chosen(large, "data.crops_per_decode=1")
