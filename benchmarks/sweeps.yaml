@@ -4,5 +4,5 @@ recipe: quick
 set: {data.val_split: null, train.frozen_features: stored}
 seeds: [0, 1, 2, 3, 4]
 variants:
-  control: {model.sweeps: false, train.epochs: 14}
-  sweeps: {train.epochs: 12}
+  control: {train.epochs: 14}
+  sweeps: {model.sweeps: true, train.epochs: 12}

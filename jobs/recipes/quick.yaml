@@ -1,4 +1,4 @@
-# A good model in minutes: DINOv2-small runs once over each image, and DAG-RNNs and skips train on its output.
+# A good model in minutes: DINOv2-small runs once over each image, and a DAG-RNN(8) + skips train on its output.
 model:
   backbone: auto  # dinov2-small, or that of train.init_from
   features: 192
@@ -8,7 +8,6 @@ model:
   finest: 2
   skip_channels: 12
   subpixel: true
-  sweeps: true
   coarse_scores: true
 data: {scale: auto, crop: auto, zoom: [1, 1], flip: false, rare_crops: 0.5}
 loss: {weighting: none, iou: 1}

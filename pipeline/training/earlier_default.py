@@ -1,7 +1,7 @@
-"""Recognises the runs that earlier releases started, so that repeating the command resumes them.
+"""Recognises the runs that `default` started in earlier releases, so that repeating the command resumes them.
 
-What such a run stored is not what its command means today. A built-in recipe may have gained a key since. And
-`default` once dropped all of its own settings when given another backbone, other weights or a starting model.
+`default` then dropped all of its own settings when given another backbone, other weights or a model to start
+from. So what such a run stored is not what its command means today.
 """
 
 from scenelab.pipeline.recipe import AUTO, AUTO_BACKBONE, OPEN_KEYS, Recipe
@@ -15,7 +15,6 @@ DROPPED = dict.fromkeys(set(OPEN_KEYS) - {"train.frozen_features", "train.head_e
     "data.rare_crops": 0.5,
     "loss.iou": 1,
 }
-GAINED = {"model.sweeps": True}  # by `quick`
 
 
 def was_started_as(record: RunRecord, recipe: Recipe) -> bool:
@@ -33,7 +32,4 @@ def was_started_as(record: RunRecord, recipe: Recipe) -> bool:
     is_dropped = all(
         key in DROPPED and (asked[key], stored[key]) == (DROPPED[key], defaults[key]) for key in changed
     )
-    has_gained = bool(changed) and all(
-        key in record.later_keys and GAINED.get(key) == asked[key] for key in changed
-    )
-    return has_gained or (record.code is None and bool(would_drop) and is_dropped)
+    return record.code is None and bool(would_drop) and is_dropped

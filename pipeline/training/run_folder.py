@@ -2,14 +2,14 @@
 
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from scenelab.models.class_weights import ClassStatistics
 from scenelab.models.stored import CARD_FILE, Document
 from scenelab.pipeline.data.datasets import Dataset
-from scenelab.pipeline.recipe import Choice, Recipe, flatten
+from scenelab.pipeline.recipe import Choice, Recipe
 from scenelab.pipeline.store.buckets import Location
 from scenelab.pipeline.store.folders import remove_folder
 from scenelab.pipeline.store.locks import locked
@@ -42,17 +42,6 @@ class RunRecord(Document):
     """The version of the code that started it. None in release 2ed16f9 and before."""
     tags: dict[str, str] = Field(default_factory=dict)
     """Of its MLflow run, from the study or the retraining that made it."""
-
-    later_keys: list[str] = Field(default_factory=list)
-    """Recipe keys that were added to scenelab after it started."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _note_later_keys(cls, content: Any) -> Any:
-        if isinstance(content, dict) and isinstance(content.get("recipe"), dict):
-            later = Recipe().defining().keys() - flatten(content["recipe"]).keys()
-            return content | {"later_keys": sorted({*content.get("later_keys", ()), *later})}
-        return content
 
     def settled_recipe(self) -> Recipe:
         chosen = {key: choice.value for key, choice in (self.choices or {}).items()}

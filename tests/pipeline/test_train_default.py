@@ -132,17 +132,3 @@ def test_a_run_that_asked_for_resnet18_is_not_taken_for_one_of_default(earlier, 
     assert run_name(own, dataset, asked) != folder.path.name
     with pytest.raises(InputError, match="other settings"):
         stored_record(folder, asked, dataset)
-
-
-def test_a_run_of_quick_from_before_its_sweeps_keeps_its_recipe_however_often_it_is_repeated(
-    earlier, dataset
-):
-    own, folder = earlier(stored := load_recipe("quick", ["model.sweeps=false"]), code="0.1.0+earlier")
-    with pytest.raises(InputError, match=r"model\.sweeps was False"):
-        stored_record(folder, load_recipe("quick"), dataset)
-    folder.record.write_text(folder.record.read_text().replace('"sweeps": false,', ""))
-    for _ in range(2):
-        assert run_name(own, dataset, load_recipe("quick")) == folder.path.name
-        record = stored_record(folder, load_recipe("quick"), dataset)
-        assert record.recipe == stored
-        record.write(folder.record)
