@@ -107,10 +107,10 @@ def _here(
     model: Model, function: Callable[[Model, Item], Result], items: Sequence[Item], on_cpus: bool
 ) -> Iterator[Result]:
     on_gpu = not on_cpus and this_computer.own_gpus() > 0
-    threads = _placed(model.network, on_gpu, this_computer.usable_threads())
+    threads, said = _placed(model.network, on_gpu, this_computer.usable_threads()), len(kernel_warnings)
     with this_computer.torch_threads(1), this_computer.memory_reused():
         yield from on_threads(model, function, items, threads, on_gpu)
-    for text in kernel_warnings:
+    for text in kernel_warnings[said:]:
         log.warning("%s", text)
 
 

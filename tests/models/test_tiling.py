@@ -29,6 +29,13 @@ def test_tiles_give_the_whole_pictures_labels(context, least):
     assert (whole == tiled).mean() >= least
 
 
+def watch_passes(network):
+    """The pixels of each pass from now on."""
+    passes = []
+    network.deconvolution.register_forward_hook(lambda *given: passes.append(given[2][0, 0].numel()))
+    return passes
+
+
 @pytest.mark.parametrize(
     ("settings", "crop", "size", "is_tiled"),
     [
@@ -41,16 +48,15 @@ def test_tiles_give_the_whole_pictures_labels(context, least):
     ],
 )
 def test_a_transformer_sees_only_a_few_of_its_crops_at_once(settings, crop, size, is_tiled):
-    model, passes = make_model(scale=4 / 3, context="none", **settings), []
-    model.card.recipe["data"]["crop"] = crop
-    model.network.register_forward_pre_hook(lambda _, inputs: passes.append(inputs[0].shape))
+    model = make_model(scale=4 / 3, context="none", **settings)
+    model.card.recipe["data"]["crop"], passes = crop, watch_passes(model.network)
     assert model.predict(make_photo(*size)).shape == size
-    assert (len(passes) > 1) == is_tiled
+    assert len(passes) > 1 if is_tiled else len(passes) == 1
 
 
 def test_an_enlarged_view_keeps_to_a_transformers_limit():
-    model, passes = make_model(context="none", **SMALL_VIT), []
+    model = make_model(context="none", **SMALL_VIT)
     model.card.recipe["data"]["crop"], model.views = 256, Views(scales=[1, 2])
-    model.network.register_forward_pre_hook(lambda _, inputs: passes.append(inputs[0][0, 0].numel()))
+    passes = watch_passes(model.network)
     model.predict(make_photo(360, 480))
     assert max(passes) <= 6 * 256**2

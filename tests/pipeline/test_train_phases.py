@@ -80,13 +80,18 @@ def test_a_run_that_is_interrupted_in_each_phase_ends_with_the_same_model(worksp
 
 
 def test_a_study_scores_from_features_what_evaluate_scores_from_photos(workspace, dataset, both, monkeypatch):
-    from_photos, predicted, predict = evaluate(workspace, "phases", dataset), [], Model.predict
+    from_photos, unaided, label = evaluate(workspace, "phases", dataset), [], Model.label
+
+    def watched(*given, frozen, **options):
+        unaided.append(frozen is None)
+        return label(*given, frozen=frozen, **options)
+
     shutil.rmtree(Path(from_photos.report).parent)
-    monkeypatch.setattr(Model, "predict", lambda *given: (predicted.append(1), predict(*given))[1])
+    monkeypatch.setattr(Model, "label", watched)
     from_features = evaluate(workspace, "phases", dataset, from_features=True)
     ours, theirs = torch.tensor(from_features.confusion), torch.tensor(from_photos.confusion)
     assert (ours - theirs).abs().sum() / 2 <= 0.001 * theirs.sum()
-    assert (len(predicted), from_features.images) == (5, 11)
+    assert (sum(unaided), from_features.images) == (5, 11)
     assert stored_evaluation(workspace, Path(both[0].model), dataset, "test").seconds_per_image > 0
 
 

@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 import urllib.request
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -97,7 +98,8 @@ def test_the_command_line_loads_without_the_heavy_libraries():
 
 def test_ui_serves_the_workspaces_runs_until_it_is_stopped(workspace, trained, port):
     arguments = [BIN / "scenelab", "ui", "--no-browser", "--port", str(port), "--workspace", workspace.root]
-    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as server:
+    heeding = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs ignore it
+    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, preexec_fn=heeding) as server:
         try:
             address = server.stderr.readline().split()[-1]
             direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))

@@ -8,9 +8,10 @@ from PIL import Image
 from pycocotools.coco import COCO
 from scenes import CLASSES, COLOURS, write_scenes
 from scipy import ndimage
-from untrained import make_photo
+from untrained import make_model, make_photo
 
 from scenelab import api
+from scenelab.models import Model
 from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.drafts.base import Draft
 from scenelab.pipeline.drafts.folder import Drafts
@@ -107,27 +108,32 @@ def coloured(tmp_path):
     return tmp_path / "source"
 
 
+@pytest.fixture
+def varied(trained, tmp_path):
+    """A model of `scenes` whose labels have borders, without which a draft is not marked."""
+    model = make_model()
+    model.card = Model.load(trained.model).card.model_copy(update={"mlflow_run_id": None})
+    model.card.recipe["model"] = model.network.config.model_dump()
+    (folder := tmp_path / "model").mkdir()
+    model.save(folder)
+    return folder
+
+
 def test_a_prediction_drops_into_its_source_and_judges_only_once_it_is_corrected(
-    coloured, tmp_path, trained, caplog
+    coloured, tmp_path, varied, caplog
 ):
     own = {"workspace": Workspace.at(tmp_path / "ws"), "progress": False}
     api.ingest(coloured, "scenes", **own)
     (new := tmp_path / "new").mkdir()
     for name in ("a", "b", "c"):
         make_photo(30, 40, ord(name)).save(new / f"{name}.png")
-    result = api.predict(trained.model, new, new / "out", format="source", **own)
-    assert (
-        api.predict(trained.model, new, new / "out", format="source", **own).already_done
-        == 3
-        == result.images
-    )
+    first, again = (api.predict(varied, new, new / "out", format="source", **own) for _ in range(2))
+    assert first.images == again.already_done == 3
     for name, split in zip("abc", ("train", "test", "test"), strict=True):
         shutil.copy(new / f"{name}.png", coloured / split / "images")
         mask = np.array(Image.open(new / f"out/drafts-source/{name}_mask.png"))
         mask[0, 0] *= name != "c"
-        Image.fromarray(mask).save(
-            coloured / split / f"masks/{name}_mask.png"
-        )  # as an editor would, unmarked
+        Image.fromarray(mask).save(coloured / split / f"masks/{name}_mask.png")  # unmarked, as by an editor
 
     checked = api.check(coloured, **own)
     (warning,) = [finding for finding in checked.warnings if "drafts" in finding.kind]
@@ -139,7 +145,7 @@ def test_a_prediction_drops_into_its_source_and_judges_only_once_it_is_corrected
     assert dataset.sizes() == checked.splits == {"train": 6, "test": 3}
     (id,) = dataset.manifest.model_labelled["train"]
     assert np.array_equal(back[id], np.array(CLASSES)[np.asarray(Image.open(new / "out/a.png"))])
-    api.evaluate(trained.model, "back", split="train", **own)
+    api.evaluate(varied, "back", split="train", **own)
     assert "1 images of train are model-labelled" in caplog.text
 
 
