@@ -1,6 +1,6 @@
 """Plants faults in a tenth of a data set's masks, and measures how well the audit and cleanlab rank them.
 
-Usage: audit.py DATASET [SEED], for an ingested data set. It needs the extra `bench`.
+Usage: audit.py DATASET [SEED [KEY=VALUE]...], for an ingested data set. It needs the extra `bench`.
 """
 
 import sys
@@ -90,7 +90,7 @@ def judged(folds: CrossValidation, index: int) -> tuple[Evidence, float]:
 if __name__ == "__main__":
     workspace, seed = Workspace.at(), int(sys.argv[2]) if sys.argv[2:] else 0
     dataset = Dataset.open(workspace, sys.argv[1])
-    features = audited_features(workspace, dataset, load_recipe("quick"), ["train"])
+    features = audited_features(workspace, dataset, load_recipe("quick", sys.argv[3:]), ["train"])
     planted = plant(features.images, np.random.default_rng(seed))
     features = replace(
         features, images=Planted(features.images, {n: fault[1] for n, fault in planted.items()})
