@@ -112,7 +112,9 @@ class Usual:
 
     def finding(self, own: Evidence) -> Finding:
         weighed = own.doubts * self._surprise(own)
-        return Finding(float(weighed.sum()), *self._cause(own, weighed))
+        # A shift errs at edges as the probe does, so the share that a move explains is not discounted.
+        score = weighed.sum() + max(own.moved[1], 0) * (own.doubts - weighed).sum()
+        return Finding(float(score), *self._cause(own, weighed))
 
     def _surprise(self, own: Evidence) -> np.ndarray:
         """From 0 to 1: how seldom the other images have each pair's label where the probe sees its class."""

@@ -9,6 +9,7 @@ from scenes import CLASSES, COLOURS
 from scipy import ndimage
 
 from scenelab import api
+from scenelab.pipeline.auditing.doubts import Evidence, Usual
 from scenelab.pipeline.auditing.probe import Cells, Probe, folds_of
 from scenelab.pipeline.promotion.photos import Photo
 
@@ -59,6 +60,13 @@ def result(folder):
 def test_planted_faults_come_first_with_their_causes(result):
     assert {image.id: image.cause for image in result.images[:5]} == FAULTS
     assert result.images[4].score > 3 * result.images[5].score
+
+
+@pytest.mark.parametrize(("explained", "score"), [(-0.5, 0), (0, 0), (0.5, 0.05), (1, 0.1)])
+def test_a_usual_confusion_counts_as_far_as_a_moved_mask_explains_it(explained, score):
+    usual = Evidence(np.array([[0, 0], [0, 1]]), np.array([0.8, 0.2]), np.array([0, 0.1]), ("", 0))
+    finding = Usual([usual] * 1000, CLASSES).finding(usual._replace(moved=("shifted", explained)))
+    assert finding.score == pytest.approx(score, abs=1e-4)
 
 
 def test_the_page_keeps_names_as_text_and_the_table_has_every_score(result):
