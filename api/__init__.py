@@ -29,7 +29,7 @@ from scenelab.api.process import left_as_found
 from scenelab.api.registry import inventory, promote, restore, retrain, rollback, status
 from scenelab.api.studies import ablate, compare, plan_study
 from scenelab.api.tidy import du, gc, rm, verify
-from scenelab.api.training import load_recipe, run, train
+from scenelab.api.training import cross_validate, load_recipe, run, train
 from scenelab.models.errors import ExplainedError, InputError, NotFiniteError, NoWeightsError
 from scenelab.pipeline.recipe import Recipe
 
@@ -47,6 +47,7 @@ __all__ = [
     "audit",
     "check",
     "compare",
+    "cross_validate",
     "doctor",
     "du",
     "evaluate",

@@ -16,6 +16,7 @@ from scenelab.api.arguments import (
 from scenelab.api.call import Place, Progress, call, load_torch
 from scenelab.api.process import left_as_found
 from scenelab.models.errors import InputError
+from scenelab.models.pixel_sizes import parse_length
 from scenelab.models.views import Views
 from scenelab.pipeline.drafts.base import DraftFormat
 from scenelab.pipeline.recipe import Device, Engine
@@ -97,17 +98,28 @@ def predict(
     engine: Engine = "auto",
     device: Device = "auto",
     format: DraftFormat | None = None,
+    objects: bool = False,
+    least_area: int | None = None,
+    pixel_size: str | None = None,
+    clear: str | None = None,
     workspace: Place = None,
     progress: Progress = True,
 ) -> PredictResult:
     """Writes a PNG of class indices to `out` for each photo in these files, folders, archives or URIs.
 
     With a `format`, it also writes drafts for a labelling tool, or masks like those of the training data.
+    With `objects`, it lists the connected regions of at least `least_area` pixels, or of the model's own.
+    `pixel_size` is a text such as "0.1 um". Overlays leave the class `clear` unpainted.
     """
     with call(workspace, progress) as this:
         views, workers, engine = Views(flip, scales), checked_workers(workers), checked_engine(engine)
         inputs: list[str | Path] = listed(images)
         device, format = checked_device(device), checked_draft_format(format)
+        metres = None if pixel_size is None else parse_length(str(pixel_size))
+        if pixel_size is not None and not metres:
+            raise InputError(
+                "--pixel-size", f"{pixel_size!r} is no length.", "give its unit too, as in 0.1um or 0.6m."
+            )
         if not inputs:
             raise InputError("images", "the list is empty.", "give photos, or folders or URIs of them.")
         this.check_model(model)
@@ -119,7 +131,7 @@ def predict(
             model,
             inputs,
             out,
-            overlays,
+            overlays or clear is not None,
             confidence,
             crf,
             workers,
@@ -128,6 +140,10 @@ def predict(
             engine,
             device,
             format,
+            objects or least_area is not None,
+            least_area,
+            metres,
+            clear,
         )
 
 

@@ -1,6 +1,7 @@
 """The types that the functions return."""
 
 from scenelab.jobs.ablate import AblateResult, ListedRuns
+from scenelab.jobs.cross_validate import CrossValidationResult
 from scenelab.jobs.inventory import Inventory
 from scenelab.jobs.retrain.result import RetrainResult
 from scenelab.jobs.retrain.status import StatusResult
@@ -26,6 +27,7 @@ __all__ = [
     "AuditResult",
     "CheckResult",
     "ComparisonResult",
+    "CrossValidationResult",
     "DoctorResult",
     "EvaluateResult",
     "ExportResult",

@@ -18,10 +18,12 @@ from scenelab.api.arguments import (
 )
 from scenelab.api.call import Place, Progress, call, load_torch
 from scenelab.jobs import recipes
+from scenelab.models.errors import InputError
 from scenelab.pipeline.compute.placement import Workers
 from scenelab.pipeline.recipe import Engine, Recipe
 
 if TYPE_CHECKING:
+    from scenelab.jobs.cross_validate import CrossValidationResult
     from scenelab.jobs.run import RunResult
     from scenelab.pipeline.train import TrainResult
 
@@ -118,6 +120,34 @@ def run(
             photos,
             this.on_labelled,
         )
+
+
+def cross_validate(
+    data: str,
+    folds: int,
+    name: str | None = None,
+    *,
+    recipe: str | Path | Recipe = "default",
+    settings: Settings = (),
+    workers: Workers | None = None,
+    engine: Engine | None = None,
+    workspace: Place = None,
+    progress: Progress = True,
+) -> CrossValidationResult:
+    """Trains and evaluates once for each fold of an ingested data set. A group stays in one fold.
+
+    The folds are made of the images of all its splits. The same call resumes the runs.
+    """
+    with call(workspace, progress) as this:
+        loaded, workers = load_recipe(recipe, settings, engine=engine), checked_workers(workers, True)
+        if type(folds) is not int or folds < 2:
+            raise InputError("--folds", f"{folds!r} is no number of folds.", "give 2 or more.")
+        dataset = this.dataset(data)
+        load_torch()
+        from scenelab.jobs.cross_validate import cross_validate
+
+        reports = this.on_step, this.on_image, this.on_embedded
+        return cross_validate(this.workspace, dataset, loaded, folds, name, workers, *reports)
 
 
 def _unlabelled(source: str | Path | None) -> str | None:

@@ -11,14 +11,13 @@ from functools import partial
 import dense_crf
 import numpy as np
 import torch
-from scipy.ndimage import maximum_filter, minimum_filter
 
 from scenelab.jobs.recipes import load_recipe
 from scenelab.models import Model
 from scenelab.models.labels import VOID
 from scenelab.pipeline.data.datasets import Dataset, Images, LabelledImage
 from scenelab.pipeline.ingest import ingest
-from scenelab.pipeline.scores.metrics import Scores, confusion_matrix
+from scenelab.pipeline.scores.metrics import Scores, confusion_matrix, near_borders
 from scenelab.pipeline.train import train
 from scenelab.pipeline.workspace import Workspace
 
@@ -37,17 +36,13 @@ RUNS = {
         "model.potentials.bilateral_dilation=4",
     ],
 }
-BAND = 3  # pixels from a border between two classes
 TUNING_STRIDE = 4  # val is one video, so neighbouring frames add little
 
 Predictor = Callable[[LabelledImage], np.ndarray]
 
 
-def near_borders(truth: np.ndarray) -> np.ndarray:
-    """`truth`, void everywhere but within `BAND` of another class."""
-    highest = maximum_filter(truth, 2 * BAND + 1)
-    lowest = minimum_filter(np.where(truth == VOID, truth.max(), truth), 2 * BAND + 1)
-    return np.where(highest != lowest, truth, VOID)
+def only_borders(truth: np.ndarray) -> np.ndarray:
+    return np.where(near_borders(truth), truth, VOID)
 
 
 @torch.inference_mode()
@@ -79,7 +74,7 @@ def compare(labellers: dict[str, Predictor], images: Images, classes: list[str])
     seconds: dict[str, list[float]] = {name: [] for name in labellers}
     for index in range(len(images)):
         sample = images[index]
-        truths = sample.labels, near_borders(sample.labels)
+        truths = sample.labels, only_borders(sample.labels)
         for name, label in labellers.items():
             started = time.perf_counter()
             prediction = label(sample)

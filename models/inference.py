@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 import torch.nn.functional as F
-from PIL import Image
 from torch import Tensor
 
 from scenelab.models.backbones.base import FrozenMaps
@@ -13,6 +12,7 @@ from scenelab.models.backbones.transformer import Transformer
 from scenelab.models.errors import NotFiniteError
 from scenelab.models.labels import LabelMap, scaled_size
 from scenelab.models.network import LabelingNetwork, overflow_advice
+from scenelab.models.pictures import Picture
 from scenelab.models.tiling import familiar_tile, largest_tile, tiles
 from scenelab.models.views import SINGLE_PASS, Views
 
@@ -41,7 +41,7 @@ def label_image(
     frozen: FrozenMaps | None = None,
     confidence_step: int = 1,
 ) -> Labelling:
-    """Labels an RGB array [H, W, 3], in tiles of at most `tile_pixels`.
+    """Labels an array [H, W, channels], in tiles of at most `tile_pixels`.
 
     By default a tile is what fits in memory, and for a transformer no more than a few of its training `crop`.
     The `frozen` maps of the image at this scale save time where it takes one pass. The confidence is that of
@@ -54,7 +54,7 @@ def label_image(
     parts = tiles(size[0], size[1], tile_pixels, scale)
     frozen = frozen if len(parts) == 1 else None
     for tile in parts:
-        scores, described = _mean_scores(network, image[tile.seen], scale, resolution, views, frozen)
+        scores, described = mean_scores(network, image[tile.seen], scale, resolution, views, frozen)
         scores = scores[:, *tile.inner()]
         features.append(described.cpu().numpy())
         highest, indices = scores.max(dim=0)
@@ -84,7 +84,7 @@ def tile_limit(network: LabelingNetwork, scale: float, views: Views, crop: int |
     return fitting
 
 
-def _mean_scores(
+def mean_scores(
     network: LabelingNetwork,
     image: np.ndarray,
     scale: float,
@@ -116,8 +116,7 @@ def _scores(
     """The network sees the image resized by `scale`, and its scores are resized back."""
     size = image.shape[:2]
     if scale != 1:
-        height, width = scaled_size(size, scale)
-        image = np.asarray(Image.fromarray(image).resize((width, height), Image.Resampling.BILINEAR))
+        image = np.asarray(Picture.of(image).resized(scaled_size(size, scale)))
     scores, features = network.described(
         torch.tensor(image, device=network.mean.device).permute(2, 0, 1)[None], resolution, frozen
     )

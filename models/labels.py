@@ -11,3 +11,17 @@ Colour = tuple[int, int, int]
 
 def scaled_size(size: tuple[int, ...], scale: float) -> tuple[int, int]:
     return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
+
+
+def resized_labels(
+    labels: LabelMap,
+    size: tuple[int, int],
+    corner: tuple[int, int] = (0, 0),
+    part: tuple[int, int] | None = None,
+) -> LabelMap:
+    """Of the labels resized to `size`, all or the `part` from `corner` on."""
+    rows, columns = (
+        (2 * (start + np.arange(count)) + 1) * own // (2 * side)
+        for start, count, own, side in zip(corner, part or size, labels.shape, size, strict=True)
+    )
+    return labels[rows, columns[0] : columns[-1] + 1].take(columns - columns[0], axis=1)

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import BaseModel
 
+from scenelab.models.bands import Bands
+
 Range = tuple[float, float]
 """Black and white."""
 
@@ -35,17 +37,36 @@ class Levels(BaseModel):
     """None if all photos have 8 bits."""
     dim: float = 96
     """On the scale of 0 to 255, the brightest level of a dim photo: 95% of the photos reach it."""
+    full_depth: bool = False
+    """Whether a network gets deep photos unrounded. Older data sets and models round them to 8 bits."""
+    bands: Bands | None = None
+    """None for grey and RGB."""
+    pixel_size: float | None = None
+    """In metres. Photos that state another are resampled to it."""
+
+    @property
+    def channels(self) -> int:
+        return len(self.bands.channels) if self.bands else 3
+
+    @property
+    def stored_bands(self) -> int:
+        """Of the arrays that an exported or served model takes."""
+        return len(self.bands.names) if self.bands else 3
+
+    def format_version(self) -> int:
+        """Of the oldest data sets and models whose readers apply all of this."""
+        return 3 if self.full_depth or self.bands or self.pixel_size else 2 if self.deep else 1
 
     @classmethod
     def choose(cls, extents: Sequence[Extent], stated: Range | None = None) -> "Levels":
         deep = [extent for extent in extents if extent.is_deep]
         chosen = (stated or _range(min(e.low for e in deep), max(e.high for e in deep))) if deep else None
         highs = [extent.shown(chosen)[1] for extent in extents] or [0]
-        return cls(deep=chosen, dim=round(min(float(np.quantile(highs, 0.05)), 255)))
+        return cls(deep=chosen, dim=round(min(float(np.quantile(highs, 0.05)), 255)), full_depth=bool(chosen))
 
 
 def _range(low: float, high: float) -> Range:
-    """In round numbers, so that it seldom changes when photos are added."""
+    """That of a usual sensor, where the photos use enough of it."""
     span = high - low
     for white in WHITES:
         margin = 0.05 * white if white == 1 else 0  # resampled floats overshoot
@@ -53,7 +74,12 @@ def _range(low: float, high: float) -> Range:
             if span == 0 or span >= LEAST_USE * white:
                 return 0, white
             break
-    step = 2.0 ** math.floor(math.log2((span or abs(high)) / 8))
+    return round_range(low, high)
+
+
+def round_range(low: float, high: float) -> Range:
+    """In round numbers, so that it seldom changes when photos are added."""
+    step = 2.0 ** math.floor(math.log2((high - low or abs(high) or 1) / 8))
     return math.floor(low / step) * step, (math.floor(high / step) + 1) * step
 
 

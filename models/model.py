@@ -7,10 +7,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self, overload
 
+import numpy as np
 from pydantic import BaseModel, Field, model_validator
 from safetensors import SafetensorError
 
 from scenelab.models.backbones.base import FrozenMaps
+from scenelab.models.bands import Bands
 from scenelab.models.calibration import Calibration
 from scenelab.models.class_weights import ClassStatistics
 from scenelab.models.config import ModelConfig
@@ -20,7 +22,9 @@ from scenelab.models.inference import Labelling, label_image
 from scenelab.models.labels import Colour, LabelMap
 from scenelab.models.levels import Levels
 from scenelab.models.network import LabelingNetwork
-from scenelab.models.photos import Photo, rgb_pixels
+from scenelab.models.photos import Photo, read_picture
+from scenelab.models.pictures import Picture
+from scenelab.models.pixel_sizes import PIXEL_SIZE_FIX, PixelSizeError, zoom_between
 from scenelab.models.shared_passes import THREADS_PER_GPU, passes_shared
 from scenelab.models.stored import CARD_FILE, WEIGHTS_FILE, Document
 from scenelab.models.tensor_files import load_tensors, save_tensors
@@ -37,7 +41,7 @@ class ModelCard(Document):
     """Everything about a model but its weights."""
 
     KIND = "model"
-    format_version: int = 2
+    format_version: int = 3
     recipe: dict[str, Any]
     classes: list[str]
     palette: list[Colour]
@@ -58,11 +62,21 @@ class ModelCard(Document):
     calibration: Calibration | None = None
     """Of a single pass, with its CRF if it has one. None if no split was held out for validation."""
     training_photos: TrainingPhotos | None = None
+    least_areas: list[int] | None = None
+    """For each class, in the training photos' pixels: a smaller region is a speck. Chosen on validation."""
+
+    @property
+    def bands(self) -> Bands | None:
+        return self.levels.bands if self.levels else None
+
+    @property
+    def pixel_size(self) -> float | None:
+        return self.levels.pixel_size if self.levels else None
 
     @model_validator(mode="after")
     def _oldest_format(self) -> Self:
-        """Only a range for deep photos needs version 2, as version 1 would scale them otherwise."""
-        self.format_version = 2 if self.levels and self.levels.deep else 1
+        """An older scenelab reads it, unless that would show the network other pictures."""
+        self.format_version = self.levels.format_version() if self.levels else 1
         return self
 
 
@@ -84,7 +98,7 @@ class Model:
             raise InputError(
                 folder / CARD_FILE, "its recipe has no network that this scenelab knows.", "upgrade scenelab."
             ) from error
-        network = LabelingNetwork(config, len(card.classes))
+        network = LabelingNetwork(config, len(card.classes), card.bands)
         try:
             network.load_state_dict(load_tensors(folder / WEIGHTS_FILE))
         except (OSError, SafetensorError, RuntimeError) as error:
@@ -124,7 +138,7 @@ class Model:
         """Class indices [H, W] at the picture's own size, once its EXIF orientation is applied.
 
         `image` is a PIL image, a uint8 array [H, W, 3] or a file's path. A list of them gives a list.
-        A model that was trained on photos of more than 8 bits also takes arrays of their stored values.
+        A model that was trained on more bands or bits takes arrays [H, W, bands] of their stored values.
         `resolution` is how many times larger than in the training images the scene appears. The CRF's
         potentials are resampled to match.
         """
@@ -151,24 +165,34 @@ class Model:
         confidence_step: int = 1,
     ) -> Labelling:
         """As `predict`. A picture is tiled past `tile_pixels`, or by default as `label_image` says."""
-        pixels, data = rgb_pixels(image, self.card.levels), self.card.recipe["data"]
-        scale, crop = data["scale"], data.get("crop")
+        picture, data = read_picture(image, self.card.levels), self.card.recipe["data"]
+        try:
+            scale = self.scale_for(picture)
+        except PixelSizeError as error:
+            raise InputError(
+                image if isinstance(image, str | Path) else "the photo", str(error), PIXEL_SIZE_FIX
+            ) from error
         step = confidence_step
         found = label_image(
             self.network,
-            pixels,
+            np.asarray(picture),
             scale,
             resolution,
             with_confidence,
             tile_pixels,
             self.views,
-            crop,
-            frozen,
+            data.get("crop"),
+            frozen if scale == data["scale"] else None,
             step,
         )
         if found.probability is None or self.calibration is None:
             return found
         return replace(found, confidence=self.calibration(found.probability, found.labels[::step, ::step]))
+
+    def scale_for(self, picture: Picture) -> float:
+        """By which the network sees it resized: that of the training, at the training photos' pixel size."""
+        zoom = zoom_between(picture.pixel_size, self.card.pixel_size)
+        return self.card.recipe["data"]["scale"] * zoom
 
     @property
     def calibration(self) -> Calibration | None:

@@ -7,6 +7,8 @@ from torch import Tensor, nn
 from scenelab.models.backbones import build_backbone
 from scenelab.models.backbones.base import FrozenMaps
 from scenelab.models.backbones.cnn65 import Cnn65
+from scenelab.models.band_path import BandPath
+from scenelab.models.bands import Bands
 from scenelab.models.config import ModelConfig
 from scenelab.models.context import DagRnn, build_context
 from scenelab.models.crf.layer import Crf
@@ -20,7 +22,7 @@ class LabelingNetwork(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, config: ModelConfig, classes: int) -> None:
+    def __init__(self, config: ModelConfig, classes: int, bands: Bands | None = None) -> None:
         super().__init__()
         self.config, self.classes = config, classes
         self.backbone = build_backbone(config)
@@ -31,6 +33,7 @@ class LabelingNetwork(nn.Module):
         self.shortcut = nn.Conv2d(channels, classes, 1) if has_shortcut else None
         self.details: Details | None = None
         self.skips: SkipUpsampling | None = None
+        fine: dict[int, int] = {}
         if has_skips:
             fine = {s: c for s, c in self.backbone.fine.items() if s >= config.finest}
             if not fine and stride > config.finest:  # or its own map is as fine as is asked for
@@ -48,14 +51,31 @@ class LabelingNetwork(nn.Module):
             stride = min(fine, default=stride)
         self.deconvolution = Deconvolution(classes, stride, config.deconvolution == "dense")
         self.crf = None if config.crf == "none" else Crf(classes, config.crf, config.potentials)
-        self.register_buffer("mean", torch.tensor(self.backbone.mean).view(3, 1, 1))
-        self.register_buffer("std", torch.tensor(self.backbone.std).view(3, 1, 1))
-        for part in (self.backbone, self.details, self.skips):
+        self.band_path: BandPath | None = None
+        if (
+            bands and len(bands.channels) > 3
+        ):  # last, so that a seed gives the others an RGB network's weights
+            self.band_path = BandPath(len(bands.channels), fine | {self.backbone.stride: channels})
+        self.normalise(bands)
+        for part in (self.backbone, self.details, self.skips, self.band_path):
             if part is not None:
                 part.to(memory_format=torch.channels_last)
 
+    def normalise(self, bands: Bands | None) -> None:
+        """Takes over the statistics of the further bands."""
+        for name in ("mean", "std"):
+            own = [*getattr(self.backbone, name), *(getattr(bands, name)[3:] if bands else ())]
+            self.register_buffer(name, torch.tensor(own).view(-1, 1, 1))
+        if bands and self.band_path:
+            self.band_path.colours = torch.tensor(bands.colours)
+
+    @property
+    def channels(self) -> int:
+        """Of its images. The first three are RGB."""
+        return len(self.mean)
+
     def forward(self, images: Tensor, resolution: float = 1.0, frozen: FrozenMaps | None = None) -> Tensor:
-        """RGB images [B, 3, H, W] with values 0–255 → class scores [B, classes, H, W], before the softmax.
+        """Images [B, channels, H, W] from 0 to 255 → class scores [B, classes, H, W], before the softmax.
 
         `resolution` tells the CRF how many times larger than in training the scene appears. With the images'
         `frozen` maps, the backbone's frozen part is not run.
@@ -69,9 +89,10 @@ class LabelingNetwork(nn.Module):
         (height, width), padded = images.shape[2:], self.padded(images)
         features, fine = self._pyramid(padded, frozen)
         scores = self._head(padded, features, fine)[:, :, :height, :width]
-        return scores if self.crf is None else self.crf(scores, images, resolution), features.detach().mean(
-            (2, 3)
-        )
+        if self.crf is not None:
+            colours = self.band_path.as_colours(images) if self.band_path else images
+            scores = self.crf(scores, colours, resolution)
+        return scores, features.detach().mean((2, 3))
 
     def padded(self, images: Tensor) -> Tensor:
         """Normalised, and extended below and to the right to a size that the backbone takes."""
@@ -84,13 +105,19 @@ class LabelingNetwork(nn.Module):
         return self._head(padded, *self._pyramid(padded, frozen))
 
     def _pyramid(self, padded: Tensor, frozen: FrozenMaps | None) -> tuple[Tensor, dict[int, Tensor]]:
-        return self.backbone.pyramid(padded) if frozen is None else self.backbone.pyramid_from(frozen)
+        if frozen is not None:
+            return self.backbone.pyramid_from(frozen)
+        return self.backbone.pyramid(self._rgb(padded))
 
     def _head(self, padded: Tensor, features: Tensor, fine: dict[int, Tensor]) -> Tensor:
+        if self.details is not None:
+            fine = self.details(self._rgb(padded))
+        if self.band_path is not None:
+            fine = self.band_path(padded, fine | {self.backbone.stride: features})
+            features = fine.pop(self.backbone.stride)
         scores = self.context(features)
         if self.skips is not None:  # the context layer then gives features, and not yet scores
-            joined = features + scores if self.config.shortcut else scores
-            scores = self.skips(joined, fine if self.details is None else self.details(padded))
+            scores = self.skips(features + scores if self.config.shortcut else scores, fine)
         elif self.shortcut is not None:
             scores = scores + self.shortcut(features)
         return self.deconvolution(scores)
@@ -99,7 +126,7 @@ class LabelingNetwork(nn.Module):
         """The CNN-65 baseline of section 4.1: [B, 3, 65, 65] → the centres' scores [B, classes, 1, 1]."""
         if not isinstance(self.backbone, Cnn65):
             raise TypeError("only the backbone cnn65 classifies patches")
-        return self.context(self.backbone.layers(self._normalised(patches)))
+        return self.context(self.backbone.layers(self._rgb(self._normalised(patches))))
 
     def constrain(self) -> None:
         """Call after each update."""
@@ -107,7 +134,14 @@ class LabelingNetwork(nn.Module):
             self.context.bound()
 
     def _normalised(self, images: Tensor) -> Tensor:
-        return ((images / 255 - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
+        """The backbone's frozen part can be given RGB alone."""
+        mean, std = self.mean[: images.shape[1]], self.std[: images.shape[1]]
+        return ((images / 255 - mean) / std).contiguous(memory_format=torch.channels_last)
+
+    def _rgb(self, images: Tensor) -> Tensor:
+        return (
+            images if self.band_path is None else images[:, :3].contiguous(memory_format=torch.channels_last)
+        )
 
 
 def overflow_advice(config: ModelConfig) -> str:

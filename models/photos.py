@@ -1,33 +1,47 @@
-"""A photo in any mode or depth as the 8-bit RGB that a network takes."""
+"""A photo in any mode or depth as the picture that a network takes."""
 
 import logging
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
 
+from scenelab.models.bands import OtherBandsError, stretched
 from scenelab.models.errors import InputError
 from scenelab.models.levels import Extent, Levels, Range, range_text
+from scenelab.models.pictures import Picture
+from scenelab.models.pixel_sizes import sidecar_pixel_size
 from scenelab.models.rasters import Raster, SeveralPicturesError, decode_raster
 
 log = logging.getLogger(__name__)
 
-Photo = Image.Image | np.ndarray | str | os.PathLike[str]
+Photo = Picture | Image.Image | np.ndarray | str | os.PathLike[str]
 
 USUAL_NO_DATA = (-9999, -32767, -32768, -99999)  # files often have these without saying so
 OUTLIERS = 1e-4  # the share of a photo's values that may lie past each end of its extent, as hot pixels do
+BANDS_FIX = "give photos with the bands of the training photos, in the same order."
 
 
 def rgb_pixels(photo: Photo, levels: Levels | None = None) -> np.ndarray:
-    """uint8 [H, W, 3], from a PIL image, an array or a file's path. `levels` are those of the model."""
+    """uint8 [H, W, 3]: how `read_picture` is shown."""
+    return np.asarray(read_picture(photo, levels).shown())
+
+
+def read_picture(photo: Photo, levels: Levels | None = None) -> Picture:
+    """From a PIL image, an array or a file's path. `levels` are those of the model."""
+    if isinstance(photo, Picture):
+        return photo
     is_file = isinstance(photo, str | os.PathLike)
     name = os.fspath(photo) if isinstance(photo, str | os.PathLike) else "the photo"
     try:
-        raster = _raster(photo, takes_deep_arrays=bool(levels and levels.deep))
-        picture = to_rgb(raster, levels)
+        raster = _raster(photo, levels or Levels())
+        picture = to_picture(raster, levels)
     except (InputError, TypeError):
         raise
+    except OtherBandsError as error:
+        raise InputError(name, str(error), BANDS_FIX) from error
     except Exception as error:  # each decoder has exceptions of its own
         several = "it holds several pictures" if isinstance(error, SeveralPicturesError) else None
         reason = several or getattr(error, "strerror", None) or error
@@ -37,15 +51,15 @@ def rgb_pixels(photo: Photo, levels: Levels | None = None) -> np.ndarray:
     if is_file or isinstance(raster.content, np.ndarray):
         for doubt in photo_doubts(raster, levels):
             log.warning("%s: %s", name, doubt)
-    return np.asarray(picture)
+    return picture
 
 
-def _raster(photo: Photo, takes_deep_arrays: bool) -> Raster:
+def _raster(photo: Photo, levels: Levels) -> Raster:
     if isinstance(photo, Image.Image):
         return Raster.of_picture(photo)
     if isinstance(photo, np.ndarray):
-        is_photo = photo.ndim >= 2 and photo.shape[2:] in ((), (3,)) and photo.size
-        if not is_photo or not (photo.dtype == np.uint8 or takes_deep_arrays):
+        is_photo = photo.ndim >= 2 and photo.size and (levels.bands or photo.shape[2:] in ((), (3,)))
+        if not is_photo or not (photo.dtype == np.uint8 or levels.deep):
             raise InputError(
                 f"an array of {photo.dtype} with the shape {photo.shape}",
                 "it is not one 8-bit photo.",
@@ -54,11 +68,62 @@ def _raster(photo: Photo, takes_deep_arrays: bool) -> Raster:
         return Raster.of_array(photo)
     if not isinstance(photo, str | os.PathLike):
         raise TypeError(f"give a PIL image, a NumPy array or a path, not {type(photo).__name__}")
-    return decode_raster(Path(photo).expanduser().read_bytes())
+    path = Path(photo).expanduser()
+    return with_sidecar(decode_raster(path.read_bytes()), path)
+
+
+def with_sidecar(raster: Raster, path: Path) -> Raster:
+    """With the pixel size that a file beside it states."""
+    found = sidecar_pixel_size(path)
+    return replace(raster, pixel_size=found[0]) if found else raster
+
+
+def to_picture(raster: Raster, levels: Levels | None) -> Picture:
+    """What was not measured is black."""
+    if levels and levels.bands:
+        values = raster.values()
+        if raster.has_alpha and raster.bands == len(levels.bands.names) + 1:
+            values = values[..., :-1]
+        values = levels.bands.scaled(values)
+        if (missing := no_data_mask(raster)) is not None:
+            values[missing] = 0
+        picture = Picture.of(values)
+    elif levels and levels.full_depth and isinstance(raster.content, np.ndarray):
+        values = _brightness(raster)
+        values = np.where(_is_measured(values, raster), stretched(values, *_deep_range(values, levels)), 0)
+        picture = Picture((Image.fromarray(values),) * 3) if raster.is_grey else Picture.of(values)
+    elif levels and levels.full_depth:  # so that a batch has one type
+        picture = Picture.of(np.asarray(to_rgb(raster, None), np.float32))
+    else:
+        picture = Picture.of(to_rgb(raster, levels))
+    return replace(picture, pixel_size=raster.pixel_size)
+
+
+def no_data_mask(raster: Raster) -> np.ndarray | None:
+    """[H, W], or None if all was measured. A pixel lacks data if every band says so, or one is no number.
+
+    In a GeoTIFF, so does one that is clear in an alpha band of only clear and opaque.
+    """
+    is_masked = raster.is_georeferenced and raster.has_alpha
+    if (
+        raster.no_data is None
+        and not is_masked
+        and getattr(raster.content, "dtype", np.dtype("u1")).kind in "ub"
+    ):
+        return None
+    values = raster.values()
+    missing = np.asarray(~_is_measured(values[..., : raster.bands - raster.has_alpha], raster).any(axis=2))
+    if values.dtype.kind == "f":
+        missing |= ~np.isfinite(values).all(axis=2)
+    if is_masked and np.isin(alpha := values[..., -1], (0, 255, 65535)).all():
+        missing |= alpha == 0
+    return missing if missing.any() else None
 
 
 def to_rgb(raster: Raster, levels: Levels | None) -> Image.Image:
     """Without `levels`, a deep photo is scaled as for the data sets and models that store none."""
+    if levels and levels.bands:
+        return to_picture(raster, levels).shown()
     if isinstance(picture := raster.content, np.ndarray):
         values = _brightness(raster)
         if levels is None:
@@ -87,18 +152,29 @@ def extent(raster: Raster, pixels: np.ndarray | None = None) -> Extent:
 
 def photo_doubts(raster: Raster, levels: Levels | None) -> list[str]:
     """Why a model with these `levels` may label the photo wrongly."""
+    if levels and levels.bands:
+        return _unlike_bands(raster, levels)
     return [doubt for doubt in (unused_bands(raster), _unlike_training(raster, levels)) if doubt]
 
 
 def unused_bands(raster: Raster) -> str | None:
     """What `to_rgb` leaves out. An alpha band that is opaque everywhere holds nothing."""
-    further, content = raster.further, raster.content
+    further = raster.further
     if further is None or (raster.has_alpha and further.min() == further.max() > 0):
         return None
-    is_grey = content.ndim == 2 if isinstance(content, np.ndarray) else content.mode in ("L", "LA", "1")
-    used, read = (1, "first is read, as grey") if is_grey else (3, "first three are read, as RGB")
+    used, read = (1, "first is read, as grey") if raster.is_grey else (3, "first three are read, as RGB")
     alpha = " The last is tagged as alpha, but may hold data such as near infrared." * raster.has_alpha
     return f"it has {used + further.shape[2]} bands, and only the {read}.{alpha}"
+
+
+def _unlike_bands(raster: Raster, levels: Levels) -> list[str]:
+    assert levels.bands
+    own, known = extent(raster), levels.bands.ranges[:3]
+    black, white = min(known)[0], max(white for _, white in known)
+    low, high = own._replace(is_deep=True).shown((black, white))
+    if low == high or (low > -255 and 255 / 16 < high < 2 * 255):
+        return []
+    return [f"its levels run from {range_text(own[:2])}, and in training from {range_text((black, white))}."]
 
 
 def _unlike_training(raster: Raster, levels: Levels | None) -> str | None:

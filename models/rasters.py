@@ -8,6 +8,8 @@ import imagecodecs
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
+from scenelab.models.pixel_sizes import tiff_pixel_size
+
 MOST_PIXELS = 178_956_970  # where Pillow refuses a picture, from its header
 MOST_BANDS_IN_ROWS = 15  # a wider page is a picture of its own
 UPRIGHT = 1  # the EXIF orientation of a picture that needs no turn
@@ -33,6 +35,9 @@ class Raster:
     """A TIFF may ask viewers to invert its values. `content` is not inverted."""
     no_data: float | None = None
     """The value that a GeoTIFF has where nothing was measured."""
+    is_georeferenced: bool = False
+    pixel_size: float | None = None
+    """In metres, where the file states it."""
 
     @classmethod
     def of_picture(cls, picture: Image.Image, in_place: bool = False) -> "Raster":
@@ -68,6 +73,22 @@ class Raster:
         """Width and height."""
         content = self.content
         return content.size if isinstance(content, Image.Image) else (content.shape[1], content.shape[0])
+
+    @property
+    def is_grey(self) -> bool:
+        content = self.content
+        return content.ndim == 2 if isinstance(content, np.ndarray) else content.mode in ("L", "LA", "1")
+
+    @property
+    def bands(self) -> int:
+        return (1 if self.is_grey else 3) + (0 if self.further is None else self.further.shape[2])
+
+    def values(self) -> np.ndarray:
+        """[H, W, bands], as they are stored."""
+        content = self.content
+        if isinstance(content, Image.Image):
+            content = np.asarray(content.convert("L" if self.is_grey else "RGB"))
+        return np.atleast_3d(content) if self.further is None else np.dstack([content, self.further])
 
 
 def decode_raster(encoded: bytes) -> Raster:
@@ -160,4 +181,6 @@ def _interpret_tiff(values: np.ndarray, page: Any) -> Raster:
         is_lossy=is_jpeg,
         white_is_zero=page.photometric == PHOTOMETRIC.MINISWHITE,
         no_data=None if no_data is None else float(page.nodata),
+        is_georeferenced=page.is_geotiff,
+        pixel_size=tiff_pixel_size(page),
     )

@@ -53,7 +53,10 @@ class _Plain(nn.Module):
         self.wanted, widths = wanted, [3, *PLAIN_CHANNELS.values()][: wanted[-1] + 2]
         self.stages = nn.ModuleList(
             nn.Sequential(
-                _normalised(inputs, width, 3, 2), nn.ReLU(), _normalised(width, width, 3), nn.ReLU()
+                normalised_convolution(inputs, width, 3, 2),
+                nn.ReLU(),
+                normalised_convolution(width, width, 3),
+                nn.ReLU(),
             )
             for inputs, width in pairwise(widths)
         )
@@ -111,11 +114,16 @@ class SkipUpsampling(nn.Module):
 class _Level(nn.Module):
     def __init__(self, coarse: int, fine: int, width: int, factor: int) -> None:
         super().__init__()
-        self.coarse, self.fine = _normalised(coarse, width, 1), _normalised(fine, width, 1)
-        self.mix = _normalised(width, width, 3)
+        self.coarse, self.fine = (
+            normalised_convolution(coarse, width, 1),
+            normalised_convolution(fine, width, 1),
+        )
+        self.mix = normalised_convolution(width, width, 3)
         self.subpixel: nn.Module | None = None
         if factor > 1:
-            self.subpixel = nn.Sequential(_normalised(coarse, width * factor**2, 1), nn.PixelShuffle(factor))
+            self.subpixel = nn.Sequential(
+                normalised_convolution(coarse, width * factor**2, 1), nn.PixelShuffle(factor)
+            )
 
     def forward(self, coarse: Tensor, fine: Tensor) -> Tensor:
         joined = self.fine(fine) + F.interpolate(self.coarse(coarse), fine.shape[2:], mode="bilinear")
@@ -124,7 +132,7 @@ class _Level(nn.Module):
         return (joined + self.mix(joined.relu())).relu()
 
 
-def _normalised(inputs: int, outputs: int, side: int, stride: int = 1) -> nn.Module:
+def normalised_convolution(inputs: int, outputs: int, side: int, stride: int = 1) -> nn.Module:
     return nn.Sequential(
         nn.Conv2d(inputs, outputs, side, stride, padding=side // 2, bias=False), nn.BatchNorm2d(outputs)
     )

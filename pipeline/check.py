@@ -9,12 +9,16 @@ from pathlib import Path
 from PIL import Image, ImageOps
 from pydantic import BaseModel, Field
 
+from scenelab.models.bands import OtherBandsError
 from scenelab.models.labels import Colour
 from scenelab.models.levels import Levels, Range, range_text
 from scenelab.models.photos import to_rgb
+from scenelab.models.pixel_sizes import length_text
+from scenelab.models.rasters import Raster
 from scenelab.models.waiting import waiting
 from scenelab.pipeline.compute.task_pool import reading_map
-from scenelab.pipeline.data.findings import Finding, class_pixels, data_levels, findings
+from scenelab.pipeline.data.band_statistics import usual_count
+from scenelab.pipeline.data.findings import Finding, class_pixels, data_levels, findings, pixel_sizes
 from scenelab.pipeline.data.pictures import overlay, shrunk
 from scenelab.pipeline.data.returned_drafts import with_drafts_in_training
 from scenelab.pipeline.data.sample_reading import Summary, decode_sample
@@ -68,6 +72,13 @@ class CheckResult(Result):
     """Black and white in the photos of more than 8 bits."""
     near_duplicates: list[tuple[str, str]] = Field(default_factory=list)
     """Across splits, the nearest first."""
+    bands: int = 3
+    """Those that are used. Grey counts as 1."""
+    band_choice: list[str] = Field(default_factory=list)
+    """In words, for photos that are neither grey nor RGB."""
+    pixel_size: float | None = None
+    """In metres, to which the photos are resampled."""
+    resampling: list[str] = Field(default_factory=list)
 
     def parts(self) -> list[str | Table]:
         found = [
@@ -82,6 +93,8 @@ class CheckResult(Result):
             "Layout": [f"{self.format}, {len(self.classes)} classes"],
             "Pairs": self.pairing,
             "Levels": [f"{range_text(self.levels)} is black to white"] if self.levels else [],
+            "Bands": self.band_choice,
+            "Pixels": self.resampling,
             "Good": [split_sizes(self.splits) or "no images"],
             "Found": [f"errors {errors}, warnings {warnings}"],
             "Splits": [f"{split}: {origin}" for split, origin in self.split_origins.items()],
@@ -161,7 +174,11 @@ def check(
         ],
         split_origins=_split_origins(listed),
         pairing=listed.inventory.pairing,
-        levels=levels.deep,
+        levels=None if levels.bands else levels.deep,
+        bands=len(levels.bands.used) if levels.bands else usual_count([s.bands for s in summaries]),
+        band_choice=_band_choice(levels),
+        pixel_size=levels.pixel_size,
+        resampling=_resampling(levels, list(pixel_sizes(listed, summaries).values())),
         near_duplicates=[(opened.shown(str(a.image)), opened.shown(str(b.image))) for a, b, _ in twins],
     )
     page = render(
@@ -177,6 +194,25 @@ def check(
         (partial_folder / "check.html").write_text(page, encoding="utf-8")
     workspace.publish(folder)
     return result
+
+
+def _band_choice(levels: Levels) -> list[str]:
+    if (bands := levels.bands) is None:
+        return []
+    shown = list(dict.fromkeys(bands.channels[:3]))
+    lines = [
+        f"{len(bands.used)} of {len(bands.names)} are used: {bands.listed(bands.used)}",
+        f"shown as {'red, green and blue' if len(shown) > 1 else 'grey'}: {bands.listed(shown)}",
+    ]
+    ranges = dict(zip(bands.channels, bands.ranges, strict=True)) if levels.deep else {}
+    return lines + [f"{bands.names[band]}: {range_text(ranges[band])}" for band in sorted(ranges)]
+
+
+def _resampling(levels: Levels, sizes: list[float]) -> list[str]:
+    if not levels.pixel_size:
+        return []
+    ends, usual = [length_text(min(sizes)), length_text(max(sizes))], length_text(levels.pixel_size)
+    return [usual if ends[0] == ends[1] else f"{ends[0]} to {ends[1]}, resampled to {usual}"]
 
 
 def _choose(summaries: list[Summary]) -> list[Summary]:
@@ -205,11 +241,19 @@ def _split_origins(listed: Listed) -> dict[str, str]:
     }
 
 
+def _shown(raster: Raster, levels: Levels) -> Image.Image:
+    """A photo with other bands is an error, and the page still shows it."""
+    try:
+        return to_rgb(raster, levels)
+    except OtherBandsError:
+        return to_rgb(raster, Levels(deep=levels.deep))
+
+
 def _preview(sample: Sample, palette: list[Colour], levels: Levels) -> Image.Image:
     problems: list[Problem] = []
     if (decoded := decode_sample(sample, problems)) is None:  # it has changed since it was read
         raise problems[0]
-    labels, photo = shrunk(decoded.labels), to_rgb(decoded.raster, levels)
+    labels, photo = shrunk(decoded.labels), _shown(decoded.raster, levels)
     return overlay(
         photo.resize((labels.shape[1], labels.shape[0]), Image.Resampling.BILINEAR), labels, palette
     )
@@ -217,7 +261,7 @@ def _preview(sample: Sample, palette: list[Colour], levels: Levels) -> Image.Ima
 
 def _side_by_side(twins: Twins, levels: Levels) -> Image.Image:
     photos = [
-        to_rgb(open_raster(s.image, s.read_image(s.image)), levels) for s in (twins.first, twins.second)
+        _shown(open_raster(s.image, s.read_image(s.image)), levels) for s in (twins.first, twins.second)
     ]
     photos = [ImageOps.contain(photo, (PAIR_SIDE, PAIR_SIDE), Image.Resampling.BILINEAR) for photo in photos]
     both = Image.new("RGB", (2 * PAIR_SIDE + 4, max(photo.height for photo in photos)), "white")

@@ -12,12 +12,12 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
 from torch import Tensor
 
 from scenelab.models.errors import NotFiniteError
 from scenelab.models.labels import scaled_size
 from scenelab.models.network import LabelingNetwork
+from scenelab.models.pictures import Picture
 from scenelab.models.shared_passes import in_turn
 from scenelab.models.tiling import Window, tiles
 from scenelab.models.waiting import waiting
@@ -84,18 +84,16 @@ def feature_bytes(network: LabelingNetwork, recipe: Recipe, images: Images) -> f
 
 
 def _lacking_views(store: FeatureStore, images: Images, views: Sequence[View], index: int) -> list[View]:
-    return store.lacking(images[index].image, views)
+    return store.lacking(images[index].picture, views)
 
 
 def _embed_photos(embedder: _Embedder, task: list[tuple[int, list[View]]]) -> int:
-    by_size: dict[tuple[int, int], list[tuple[list[Location], Image.Image]]] = defaultdict(list)
+    by_size: dict[tuple[int, int], list[tuple[list[Location], Picture]]] = defaultdict(list)
     for index, views in task:
-        photo = embedder.images[index].image
+        photo = embedder.images[index].picture.colours()
         for view in embedder.store.lacking(photo, views):
-            size = scaled_size((photo.height, photo.width), view.scale)
-            shown = (ImageOps.mirror(photo) if view.mirrored else photo).resize(
-                size[::-1], Image.Resampling.BILINEAR
-            )
+            shown = photo.turned(view.as_turn())
+            shown = shown.resized(size := scaled_size((shown.height, shown.width), view.scale))
             by_size[size].append((embedder.store.paths(photo, view), shown))
     for size, alike in by_size.items():
         # A CPU gains nothing from a batch, and without one an image's sums never depend on its neighbours.
@@ -111,7 +109,7 @@ def _embed_photos(embedder: _Embedder, task: list[tuple[int, list[View]]]) -> in
 
 @torch.inference_mode()
 def _frozen_maps(network: LabelingNetwork, store: FeatureStore, images: np.ndarray) -> list[np.ndarray]:
-    """uint8 [B, H, W, 3] → float16 [B, H / s, W / s, C] for each map."""
+    """[B, H, W, 3] → float16 [B, H / s, W / s, C] for each map."""
     device, step = network.mean.device, store.multiple
     padded = network.padded(torch.from_numpy(images).to(device).permute(0, 3, 1, 2))
     rows, columns = (side // step for side in padded.shape[2:])

@@ -1,5 +1,6 @@
 """The evaluation stage: every image of a split is labelled once, and the tables are written."""
 
+import io
 import logging
 import time
 from collections.abc import Callable
@@ -22,6 +23,7 @@ from scenelab.pipeline.compute.actor_pool import engine_for_model, labels_on_cpu
 from scenelab.pipeline.compute.engine import are_many_images
 from scenelab.pipeline.compute.nodes import check_shared
 from scenelab.pipeline.data.datasets import SELF_LABELLED, Dataset, Images
+from scenelab.pipeline.data.pictures import error_map
 from scenelab.pipeline.labelling import stored_features, stored_maps
 from scenelab.pipeline.promotion.photos import photos_of
 from scenelab.pipeline.promotion.provenance import provenance
@@ -43,6 +45,7 @@ log = logging.getLogger(__name__)
 
 CONFUSIONS_FILE = "per-image-confusion.json"
 TIMED_IMAGES = 5  # are labelled from their photos even where features are stored
+MOST_ERROR_MAPS, ERROR_MAP_SIDE = 50, 2048  # a split of more images has them only for its best and worst
 
 
 class EvaluateResult(Scores, Result):
@@ -99,7 +102,8 @@ def evaluate(
     images = images.seen_with(card.levels).relabelled(
         model_indices(dataset.manifest.classes, card.classes, dataset.name, ignore_unknown)
     )
-    if (own := dataset.manifest.levels) and own.deep and own.deep != (card.levels and card.levels.deep):
+    own = dataset.manifest.levels
+    if own and own.deep and not own.bands and own.deep != (card.levels and card.levels.deep):
         log.warning(
             "The photos' levels, %s, are not those of the model's training, and are scaled as those were",
             range_text(own.deep),
@@ -120,7 +124,7 @@ def evaluate(
     if sorted(score.index for score in tally.images) != list(range(len(images))):
         raise RuntimeError(f"not each of the {len(images)} images was scored exactly once")
 
-    scores = Scores.from_confusion(tally.confusion, card.classes)
+    scores = Scores.from_confusion(tally.confusion, card.classes, tally.at_borders)
     left_out = not crf and loaded.network.config.crf != "none"
     ending = "-no-crf" * left_out + views.ending()
     name = (split if card.dataset_version == version else f"{dataset.name}-{version}-{split}") + ending
@@ -195,11 +199,16 @@ def _output(workspace: Workspace, title: str, dataset: Dataset, split: str, endi
 
 def _compare(model: Model, index: int, images: Images, store: FeatureStore | None = None) -> Comparison:
     sample, started = images[index], time.perf_counter()
-    frozen = stored_maps(store, model, sample.image) if index >= TIMED_IMAGES else None
-    found = model.label(sample.image, with_confidence=True, frozen=frozen, confidence_step=STEP)
+    frozen = stored_maps(store, model, sample.picture) if index >= TIMED_IMAGES else None
+    found = model.label(sample.picture, with_confidence=True, frozen=frozen, confidence_step=STEP)
     sharing = THREADS_PER_GPU if model.network.mean.is_cuda else 1  # which have all waited for its passes
     seconds = 0 if frozen else (time.perf_counter() - started) / sharing
     counted = found.labels[::STEP, ::STEP], sample.labels[::STEP, ::STEP]
     counts = [reliability(own, *counted) for own in (found.confidence, found.probability) if own is not None]
     comparison = compare(index, sample.id, sample.labels, found.labels, model.classes)
-    return replace(comparison, seconds=seconds, reliability=np.array(counts))
+    errors = io.BytesIO()
+    if len(images) <= MOST_ERROR_MAPS:
+        picture = error_map(sample.image, sample.labels, found.labels, model.card.palette)
+        picture.thumbnail((ERROR_MAP_SIDE, ERROR_MAP_SIDE))
+        picture.save(errors, "PNG", compress_level=1)
+    return replace(comparison, seconds=seconds, reliability=np.array(counts), errors=errors.getvalue())

@@ -10,7 +10,8 @@ import numpy as np
 from PIL import Image
 
 from scenelab.models.errors import ExplainedError, InputError
-from scenelab.models.levels import range_text
+from scenelab.models.levels import Levels, range_text
+from scenelab.models.pixel_sizes import length_text
 from scenelab.models.stored import write_whole
 from scenelab.models.waiting import waiting
 from scenelab.pipeline.reports.result import Result
@@ -86,9 +87,17 @@ def _serialised(model: "Model", reference: str | Path) -> bytes:
         exported = to_onnx(model)
     except OnnxExporterError as error:
         raise refusal from error
-    if deep := model.card.levels and model.card.levels.deep:
-        exported.metadata_props.add(key="levels", value=json.dumps(deep))
-        log.warning("The ONNX model takes 8 bits: scale a photo's levels %s to 0 to 255", range_text(deep))
+    levels = model.card.levels or Levels()
+    if levels.deep and not levels.full_depth:
+        exported.metadata_props.add(key="levels", value=json.dumps(levels.deep))
+        log.warning(
+            "The ONNX model takes 8 bits: scale a photo's levels %s to 0 to 255", range_text(levels.deep)
+        )
+    if levels.bands:
+        exported.metadata_props.add(key="bands", value=json.dumps(levels.bands.names))
+    if levels.pixel_size:
+        exported.metadata_props.add(key="pixel_size", value=json.dumps(levels.pixel_size))
+        log.warning("The ONNX model does not resample: give it pixels of %s", length_text(levels.pixel_size))
     return exported.SerializeToString()
 
 
@@ -98,10 +107,22 @@ def _agreement(model: "Model", content: bytes) -> dict[str, float]:
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     rng, shares = np.random.default_rng(0), {}
     for height, width in CHECKED_SIZES:
-        patches = Image.fromarray(rng.integers(0, 256, (7, 7, 3), np.uint8))
-        smooth = np.asarray(patches.resize((width, height), Image.Resampling.BICUBIC))
-        image = (smooth + rng.normal(0, 8, smooth.shape)).clip(0, 255).astype(np.uint8)
+        image = _synthetic(model.card.levels or Levels(), height, width, rng)
         (labels,) = session.run(["labels"], {"image": image[None]})
-        untiled = model.label(Image.fromarray(image), tile_pixels=height * width).labels
+        untiled = model.label(image, tile_pixels=height * width).labels
         shares[f"{width}×{height}"] = float((labels[0] == untiled).mean())
     return shares
+
+
+def _synthetic(levels: Levels, height: int, width: int, rng: np.random.Generator) -> np.ndarray:
+    """Stored values, as the model's own photos have them."""
+    patches = map(Image.fromarray, rng.integers(0, 256, (levels.stored_bands, 7, 7), np.uint8))
+    smooth = np.dstack(
+        [np.asarray(band.resize((width, height), Image.Resampling.BICUBIC)) for band in patches]
+    )
+    image = (smooth + rng.normal(0, 8, smooth.shape)).clip(0, 255)
+    if not levels.full_depth:
+        return image.astype(np.uint8)
+    ranges = dict(zip(levels.bands.channels, levels.bands.ranges, strict=True)) if levels.bands else {}
+    black, white = np.transpose([ranges.get(band, levels.deep) for band in range(levels.stored_bands)])
+    return (black + image * (white - black) / 255).astype(np.float32)

@@ -10,12 +10,13 @@ from pathlib import Path
 
 from scenelab.models.errors import InputError
 from scenelab.models.labels import VOID
+from scenelab.models.pixel_sizes import zoom_between
 from scenelab.models.waiting import waiting
 from scenelab.pipeline.compute.engine import choose_engine
 from scenelab.pipeline.compute.nodes import check_shared
 from scenelab.pipeline.compute.task_pool import reading_map
 from scenelab.pipeline.data.datasets import Dataset, Latest, Manifest, Shard, Skipped, read_ids
-from scenelab.pipeline.data.findings import Finding, data_levels, findings
+from scenelab.pipeline.data.findings import Finding, data_levels, findings, pixel_sizes
 from scenelab.pipeline.data.fingerprints import Known, KnownSamples
 from scenelab.pipeline.data.mask_style import mask_style
 from scenelab.pipeline.data.returned_drafts import with_drafts_in_training
@@ -212,7 +213,14 @@ def _publish(
     levels = data_levels(listed, summaries)
     suits_pillow = all(entry.suits_pillow for result in packed for entry in result.known.values())
     # The same files, decoded otherwise, are other data.
-    decoded_as = [] if suits_pillow else [levels.deep]
+    decoded_as: list[object] = [] if suits_pillow else [levels.deep]
+    if levels.bands:
+        decoded_as.append([levels.bands.channels, levels.bands.ranges])
+    sizes: dict[str, dict[str, float]] = {}
+    for (split, id), size in pixel_sizes(listed, summaries).items():
+        if zoom_between(size, levels.pixel_size) != 1:
+            sizes.setdefault(split, {})[id] = size
+    decoded_as += [[sizes, levels.pixel_size]] if sizes else []
     version = digest([classes, [summary.digest for summary in summaries], *decoded_as])[:12]
     splits: dict[str, list[Shard]] = {}
     for result in packed:
@@ -224,7 +232,7 @@ def _publish(
         if sample.group:
             groups.setdefault(sample.split, {})[sample.id] = sample.group
     manifest = Manifest(
-        format_version=1 if suits_pillow else 2,
+        format_version=max(1 if suits_pillow else 2, levels.format_version()),
         version=version,
         format=listed.format,
         classes=classes,
@@ -234,6 +242,7 @@ def _publish(
         levels=levels,
         validation=listed.validation,
         groups=groups,
+        pixel_sizes=sizes,
         mask_style=None
         if listed.format == "coco-panoptic"
         else mask_style(_examples(listed, packed), classes, listed.merges),

@@ -9,7 +9,10 @@ from PIL import Image
 
 from scenelab.models.backbones.base import FrozenMaps
 from scenelab.models.familiarity import FEWEST_PHOTOS, TrainingPhotos, exposure_and_focus
+from scenelab.models.inference import Labelling
 from scenelab.models.model import Model
+from scenelab.models.pictures import Picture
+from scenelab.models.regions import Matches, least_areas
 from scenelab.models.views import SINGLE_PASS
 from scenelab.models.waiting import waiting
 from scenelab.pipeline.compute.actor_pool import map_with_model
@@ -41,7 +44,7 @@ def stored_features(
     return store
 
 
-def stored_maps(store: FeatureStore | None, model: Model, photo: Image.Image) -> FrozenMaps | None:
+def stored_maps(store: FeatureStore | None, model: Model, photo: Picture | Image.Image) -> FrozenMaps | None:
     """What `Model.label` takes as `frozen`."""
     found = store.read_for_labelling(photo, model.card.recipe["data"]["scale"]) if store else []
     maps = [torch.tensor(stage, device=model.network.mean.device) for stage in found]
@@ -56,17 +59,37 @@ def summarise_photos(
     model: Model, images: Images, store: FeatureStore | None, on_cpus: bool
 ) -> TrainingPhotos | None:
     """In this process, as they are few."""
-    scale = model.card.recipe["data"]["scale"]
 
     def measure(own: Model, index: int) -> tuple[np.ndarray, np.ndarray]:
-        photo = images[index].image
-        is_stored = store and not store.lacking(photo, [View(scale, for_labelling=True)])
-        features = own.label(photo, frozen=stored_maps(store, own, photo) if is_stored else None).features
+        photo = images[index].picture
+        features = _labelled(own, photo, store).features
         assert features is not None
-        return features, exposure_and_focus(np.asarray(photo))
+        return features, exposure_and_focus(np.asarray(photo.shown()))
 
-    affordable = int(SUMMARISED_PIXELS / (math.prod(images.largest) * scale**2))
-    chosen = evenly_spaced(len(images), min(SUMMARISED_PHOTOS, max(FEWEST_PHOTOS, affordable)))
+    chosen = _affordable(model, images)
     with waiting("Summarising the training photos"):
         features, measures = zip(*map_with_model(model, measure, chosen, None, "local", on_cpus), strict=True)
     return TrainingPhotos.of(features, measures)
+
+
+def choose_least_areas(model: Model, images: Images, store: FeatureStore | None, on_cpus: bool) -> list[int]:
+    """On validation `images`."""
+
+    def match(own: Model, index: int) -> Matches:
+        sample = images[index]
+        return Matches.of(sample.labels, _labelled(own, sample.picture, store).labels)
+
+    with waiting("Choosing the least area of an object"):
+        matches = list(map_with_model(model, match, _affordable(model, images), None, "local", on_cpus))
+    return least_areas(matches, len(model.classes))
+
+
+def _affordable(model: Model, images: Images) -> list[int]:
+    count = int(SUMMARISED_PIXELS / (math.prod(images.largest) * model.card.recipe["data"]["scale"] ** 2))
+    return evenly_spaced(len(images), min(SUMMARISED_PHOTOS, max(FEWEST_PHOTOS, count)))
+
+
+def _labelled(model: Model, photo: Picture, store: FeatureStore | None) -> Labelling:
+    view = View(model.card.recipe["data"]["scale"], for_labelling=True)
+    is_stored = store and not store.lacking(photo, [view])
+    return model.label(photo, frozen=stored_maps(store, model, photo) if is_stored else None)

@@ -55,8 +55,10 @@ class DataConfig(Settings):
     """Crops that are taken from a photo once it is decoded. By default 1, or more with `auto` epochs."""
     flip: bool = True
     """Mirror half of the training images left to right."""
+    turns: bool | None = None
+    """All flips and quarter turns, for pictures that have no up. With an `auto` scale, the data decides."""
     views: int = Field(2, ge=1, le=6)
-    """With stored features, the most zoomed or mirrored views of each image that stand in for those two."""
+    """With stored features, the most views of each image that stand in for zoom, flips and turns."""
     jitter: float = Field(0.3, ge=0, lt=1)
     """Largest random change of brightness, contrast and saturation, as a fraction."""
     patches: int | None = Field(None, ge=1)
@@ -137,11 +139,13 @@ class ExecutionConfig(Settings):
 class Choice(Settings):
     """What an `auto` key became."""
 
-    value: int | float | str
+    value: bool | int | float | str
     reason: str
     short_of_memory: bool = False
 
     def text(self) -> str:
+        if isinstance(self.value, bool):
+            return str(self.value).lower()
         return self.value if isinstance(self.value, str) else f"{self.value:g}"
 
 

@@ -84,7 +84,9 @@ def self_label(
         "splits": own.splits | {SELF_LABELLED: made},
         "model_labelled": own.model_labelled | {SELF_LABELLED: ids},
     }
-    manifest = own.model_copy(update=changes | ({} if unlabelled.suits_pillow else {"format_version": 2}))
+    manifest = own.model_copy(
+        update=changes | ({} if unlabelled.suits_pillow else {"format_version": max(2, own.format_version)})
+    )
     if Manifest.read_if_sound(path := dataset.folder / "versions" / f"{version}.json") != manifest:
         manifest.write(path)
     return Dataset(dataset.name, dataset.folder, manifest)
@@ -99,7 +101,7 @@ def _has_room(model: Model, dataset: Dataset, images: Images, execution: Executi
 def _seen(
     images: Images, store: FeatureStore | None, model: Model, index: int, step: int
 ) -> tuple[np.ndarray, LabelMap]:
-    photo = images[index].image
+    photo = images[index].picture
     found = model.label(
         photo, with_confidence=True, frozen=stored_maps(store, model, photo), confidence_step=step
     )

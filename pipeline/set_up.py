@@ -3,6 +3,7 @@
 from copy import deepcopy
 from functools import partial
 
+from scenelab.models.bands import Bands
 from scenelab.models.model import Model
 from scenelab.models.network import LabelingNetwork
 from scenelab.pipeline.compute.rehearsal import Rehearsal
@@ -31,7 +32,7 @@ def new_run(
     """Settles every `auto` key, once. From here on, the record says how the run trains."""
     start = _starting_model(workspace, asked)
     recipe = asked.starting_from(start.network.config) if start else asked
-    network, choices = initial_network(recipe, data.classes, start), {}
+    network, choices = initial_network(recipe, data.classes, start, data.bands), {}
     if recipe.open_keys():
         room = Room(
             trainers.memory(),
@@ -71,11 +72,15 @@ def newest_checkpoints(folder: RunFolder, recipe: Recipe) -> dict[Stage, Checkpo
 
 
 def resumed_network(
-    workspace: Workspace, recipe: Recipe, classes: list[str], saved: dict[Stage, Checkpoint]
+    workspace: Workspace,
+    recipe: Recipe,
+    classes: list[str],
+    saved: dict[Stage, Checkpoint],
+    bands: Bands | None = None,
 ) -> LabelingNetwork:
     """With a checkpoint, it needs neither published weights nor the model that the run once started from."""
     if not saved:
-        return initial_network(recipe, classes, _starting_model(workspace, recipe))
-    network = LabelingNetwork(recipe.model.offline(), len(classes))
+        return initial_network(recipe, classes, _starting_model(workspace, recipe), bands)
+    network = LabelingNetwork(recipe.model.offline(), len(classes), bands)
     network.load_state_dict(next(iter(saved.values())).weights)
     return network

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from scenelab.models.bands import Bands
 from scenelab.models.class_weights import ClassStatistics
 from scenelab.models.config import LossConfig
 from scenelab.models.errors import InputError
@@ -16,7 +17,7 @@ from scenelab.pipeline.compute.nodes import check_shared
 from scenelab.pipeline.compute.task_pool import task_pool
 from scenelab.pipeline.data.datasets import Dataset, Images, count_pixels
 from scenelab.pipeline.recipe import Engine
-from scenelab.pipeline.reports.class_table import weight_table
+from scenelab.pipeline.reports.class_table import band_table, weight_table
 from scenelab.pipeline.reports.result import Result
 from scenelab.pipeline.reports.tables import Table
 from scenelab.pipeline.store.buckets import Location
@@ -35,9 +36,15 @@ class PixelCounts(Document):
 
 class StatsResult(ClassStatistics, Result):
     chart: str
+    bands: Bands | None = None
+    """Of the split `train`, for photos that are neither grey nor RGB."""
 
     def parts(self) -> list[str | Table]:
-        return [weight_table(self), f"η = {self.eta:g}\nChart: {self.chart}"]
+        return [
+            weight_table(self),
+            *([band_table(self.bands)] if self.bands else []),
+            f"η = {self.eta:g}\nChart: {self.chart}",
+        ]
 
 
 def stats(
@@ -48,7 +55,8 @@ def stats(
         check_shared(workspace)
     statistics = class_statistics(dataset, splits, engine=engine)
     warn_of_absent_classes(statistics)
-    return StatsResult(**dict(statistics), chart=str(write_chart(dataset, splits, statistics)))
+    chart, levels = write_chart(dataset, splits, statistics), dataset.manifest.levels
+    return StatsResult(**dict(statistics), chart=str(chart), bands=levels and levels.bands)
 
 
 def class_statistics(

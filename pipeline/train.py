@@ -22,7 +22,7 @@ from scenelab.pipeline.compute.rehearsal import Rehearsal, is_worth_rehearsing
 from scenelab.pipeline.compute.trainers import Trainers
 from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.embed import embed
-from scenelab.pipeline.labelling import summarise_photos
+from scenelab.pipeline.labelling import choose_least_areas, summarise_photos
 from scenelab.pipeline.promotion.provenance import from_data_sets
 from scenelab.pipeline.recipe import Recipe
 from scenelab.pipeline.reports.result import Result
@@ -108,7 +108,7 @@ def train(
                 record, network = new_run(workspace, dataset, data, recipe, trainers)
                 record.tags = dict(tags or {})
             else:
-                network = resumed_network(workspace, record.recipe, data.classes, saved)
+                network = resumed_network(workspace, record.recipe, data.classes, saved, data.bands)
         for key, choice in (record.choices or {}).items():
             say = log.warning if choice.short_of_memory else log.info
             say("Chose %s=%s: %s", key, choice.text(), choice.reason)
@@ -140,6 +140,8 @@ def train(
             is_stored = settled.train.frozen_features == "stored"
             store = feature_store(dataset, network, settled, trainers.on_gpus) if is_stored else None
             card.training_photos = summarise_photos(model, data.train, store, not trainers.on_gpus)
+            if data.validation:
+                card.least_areas = choose_least_areas(model, data.validation, store, not trainers.on_gpus)
             from_data_sets(workspace, card, recipe.execution.engine).write(local / PROVENANCE_FILE)
             network.cpu()
             model.save(local)
@@ -155,8 +157,8 @@ def training_data(dataset: Dataset, recipe: Recipe) -> TrainingData:
     splits, held_out = recipe.data.train_splits, recipe.data.val_split
     validation = None
     if held_out is not None and held_out in dataset.manifest.splits and held_out not in splits:
-        validation = dataset.images([held_out])
-    return TrainingData(dataset.manifest.classes, dataset.images(splits), validation)
+        validation = dataset.images([held_out]).resampled()
+    return TrainingData(dataset.manifest.classes, dataset.images(splits).resampled(), validation)
 
 
 def _is_or_gets_sound(workspace: Workspace, folder: RunFolder) -> bool:

@@ -5,7 +5,9 @@ import torch
 from PIL import Image
 
 from scenelab.models import LabelingNetwork, Model, ModelConfig
+from scenelab.models.bands import Bands
 from scenelab.models.class_weights import ClassStatistics
+from scenelab.models.levels import Levels
 from scenelab.models.model import ModelCard
 from scenelab.pipeline.formats.labels.palette import distinct_colours
 
@@ -33,7 +35,7 @@ def make_photo(height, width, seed=0):
     return Image.fromarray((patches + rng.normal(0, 8, (height, width, 3))).clip(0, 255).astype(np.uint8))
 
 
-def make_model(scale=1, classes=3, **settings):
+def make_model(scale=1, classes=3, levels=None, **settings):
     torch.manual_seed(0)
     config, names = ModelConfig(**{"backbone": "tiny"} | settings), [f"c{i}" for i in range(classes)]
     card = ModelCard(
@@ -44,12 +46,25 @@ def make_model(scale=1, classes=3, **settings):
         statistics=ClassStatistics.from_counts(names, range(1, classes + 1)),
         dataset="data",
         dataset_version="0",
+        levels=levels,
     )
-    network = LabelingNetwork(config.offline(), classes).eval()
+    network = LabelingNetwork(config.offline(), classes, card.bands).eval()
     for name, parameter in network.named_parameters():
-        if name.startswith("crf.") or name.endswith("recurrent"):
+        if name.startswith(("crf.", "band_path.outputs")) or name.endswith("recurrent"):
             parameter.data += 0.02 * torch.randn_like(parameter)
         elif name.endswith("bias"):
             parameter.data.zero_()
     network.constrain()
     return Model(network, card)
+
+
+def make_levels(count=4, white=255, **more):
+    bands = Bands(
+        names=[f"b{n}" for n in range(count)],
+        channels=list(range(count)),
+        ranges=[(0, white)] * count,
+        mean=[0.5] * count,
+        std=[0.25] * count,
+        colours=np.linalg.qr(np.random.default_rng(0).normal(size=(count, count)))[0][:3].tolist(),
+    )
+    return Levels(bands=bands, deep=None if white == 255 else (0, white), full_depth=white != 255, **more)

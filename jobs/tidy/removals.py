@@ -130,14 +130,18 @@ def of_versions(
 
 
 def _feature_names(versions: list[Dataset]) -> set[str]:
-    shards = {
-        (shard.file, d.manifest.levels and d.manifest.levels.deep): Images(
-            d.folder / "shards", [shard], d.manifest.levels
-        )
-        for d in versions
-        for split in d.manifest.splits.values()
-        for shard in split
-    }
+    shards = {}
+    for dataset in versions:
+        levels = dataset.manifest.levels
+        decisive = {"deep": True, "full_depth": True, "bands": {"channels", "ranges"}}
+        scale = levels.model_dump_json(include=decisive) if levels else ""  # type: ignore[arg-type]
+        for split, own in dataset.manifest.splits.items():
+            sizes = dataset.manifest.pixel_sizes.get(split, {})
+            for shard in own:
+                images = Images(dataset.folder / "shards", [shard], levels, [sizes])
+                shards[shard.file, scale, (sizes and levels and levels.pixel_size) or None] = (
+                    images.resampled()
+                )
     return {
         name
         for images in shards.values()
@@ -146,4 +150,4 @@ def _feature_names(versions: list[Dataset]) -> set[str]:
 
 
 def _name(images: Images, index: int) -> str:
-    return file_name(images[index].image)
+    return file_name(images[index].picture)

@@ -30,7 +30,7 @@ class Features:
     def cells(self, sample: LabelledImage) -> Cells:
         size, maps = (
             scaled_size(sample.labels.shape, self.scale),
-            self.store.read(sample.image, View(self.scale)),
+            self.store.read(sample.picture, View(self.scale)),
         )
         rows, columns = (max(1, round(side / self.stride)) for side in size)
         unpadded = [

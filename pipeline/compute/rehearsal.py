@@ -88,7 +88,7 @@ class Rehearsal:
     def _storing_seconds(self, recipe: Recipe, store: FeatureStore) -> float:
         pixels = 0.0
         for images, views in self.data.views(recipe.data):
-            photos = [sample.image for sample in _evenly_spaced(images)]
+            photos = [sample.picture for sample in _evenly_spaced(images)]
             areas = (p.width * p.height * view.scale**2 for p in photos for view in store.lacking(p, views))
             pixels += sum(areas) * len(images) / len(photos)
         if not pixels:
@@ -109,13 +109,13 @@ class Rehearsal:
         height, width = (
             min(side, TIMED_SIDE) for side in scaled_size(self._median.labels.shape, recipe.data.scale)
         )
-        return np.array(self._median.image.resize((width, height)))
+        return np.array(self._median.picture.resized((height, width)))
 
     def _labelling_seconds(self, recipe: Recipe, cut: Recipe | None) -> float:
         """For an image of the mean size: from its photo, or from its stored features of this `cut`."""
         image, frozen = self._timed_part(recipe), None
         store = feature_store(self.dataset, self.network, cut, on_gpus=False) if cut else None
-        if store and store.is_one_pass(self._median.image, recipe.data.scale):
+        if store and store.is_one_pass(self._median.picture, recipe.data.scale):
             frozen = _frozen(self.network, image, store.blocks, store.dtype)
         label_image(self.network, image[:64, :64], 1)  # loads the kernels
         seconds = self._seconds_each(lambda own: label_image(own, image, 1, frozen=frozen))
@@ -170,7 +170,7 @@ def _evenly_spaced(images: Images) -> list[LabelledImage]:
 def _frozen(
     network: LabelingNetwork, image: np.ndarray, blocks: int | None, dtype: torch.dtype
 ) -> FrozenMaps:
-    padded = network.padded(torch.tensor(image).permute(2, 0, 1)[None])
+    padded = network.padded(torch.tensor(image[..., :3]).permute(2, 0, 1)[None])
     with torch.autocast("cpu", dtype, enabled=dtype != torch.float32):
         maps = network.backbone.frozen_maps(padded, blocks).maps
     return FrozenMaps(blocks, [stage.float() for stage in maps])

@@ -2,11 +2,11 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from itertools import accumulate
 from pathlib import Path
@@ -18,12 +18,16 @@ import pyarrow.parquet as pq
 from PIL import Image
 from pydantic import BaseModel, Field
 
+from scenelab.models.bands import OtherBandsError
 from scenelab.models.errors import InputError
-from scenelab.models.labels import VOID, Colour, LabelMap
+from scenelab.models.labels import VOID, Colour, LabelMap, resized_labels, scaled_size
 from scenelab.models.levels import Levels
+from scenelab.models.photos import BANDS_FIX
+from scenelab.models.pictures import Picture
+from scenelab.models.pixel_sizes import zoom_between
 from scenelab.models.stored import Document
 from scenelab.pipeline.data.mask_style import MaskStyle
-from scenelab.pipeline.data.pictures import decode_labels, decode_photo
+from scenelab.pipeline.data.pictures import decode_labels, decode_picture
 from scenelab.pipeline.store.buckets import BucketPath, Location
 from scenelab.pipeline.store.folders import STREAMS, for_arrow
 from scenelab.pipeline.workspace import Workspace
@@ -59,8 +63,8 @@ class Skipped(BaseModel):
 
 class Manifest(Document):
     KIND = "data set"
-    format_version: int = 2
-    """It is written as 1 where the readers of that version decode every photo rightly."""
+    format_version: int = 3
+    """It is written as the oldest whose readers decode every photo rightly."""
     version: str
     format: str
     classes: list[str]
@@ -76,6 +80,8 @@ class Manifest(Document):
     mask_style: MaskStyle | None = None
     model_labelled: dict[str, list[str]] = Field(default_factory=dict)
     """By split, the ids of the images whose labels a model made."""
+    pixel_sizes: dict[str, dict[str, float]] = Field(default_factory=dict)
+    """By split and id, of the images that have another than that of `levels`."""
 
 
 class Latest(Document):
@@ -103,6 +109,12 @@ class LabelledImage:
     id: str
     image: Image.Image
     labels: LabelMap
+    bands: Picture | None = None
+    """All that a network takes, of which `image` is what a person sees."""
+
+    @property
+    def picture(self) -> Picture:
+        return self.bands or Picture.of(self.image)
 
 
 class Images:
@@ -110,8 +122,16 @@ class Images:
 
     _contents: Callable[[int], pa.Buffer] | None = None
 
-    def __init__(self, folder: Location, shards: Sequence[Shard], levels: Levels | None = None) -> None:
-        self.levels = levels
+    def __init__(
+        self,
+        folder: Location,
+        shards: Sequence[Shard],
+        levels: Levels | None = None,
+        pixel_sizes: Sequence[Mapping[str, float]] = (),
+    ) -> None:
+        """`pixel_sizes` holds for each shard, by id, those that are not the one of `levels`."""
+        self.levels, self._pixel_sizes, self._is_resampled = levels, pixel_sizes, False
+        self._usual_size = levels.pixel_size if levels else None
         self.paths = [folder / shard.file for shard in shards]
         self.largest = max(shard.height for shard in shards), max(shard.width for shard in shards)
         self._starts = [0, *accumulate(shard.images for shard in shards)]
@@ -130,12 +150,22 @@ class Images:
         return other
 
     def seen_with(self, levels: Levels | None) -> "Images":
-        """The same images, with deep photos scaled as a model of these `levels` scales them."""
+        """The same images, with the bands and on the scale that a model of these `levels` takes."""
         other, own = copy(self), self.levels and self.levels.deep
-        if levels and (levels.deep or own):
+        if self.levels and self.levels.bands:
+            other.levels = Levels()
+        if levels and (levels.deep or levels.bands or own):
             other.levels = levels
         elif own:  # a model that stores no levels takes white for 1, 255 or 65535
             other.levels = Levels(deep=own if own in ((0, 1), (0, 255)) else (0, 65535))
+        return other
+
+    def resampled(self) -> "Images":
+        """The same images and labels, all at one pixel size."""
+        other = copy(self)
+        most = max((size for own in self._pixel_sizes for size in own.values()), default=None)
+        other._is_resampled = True
+        other.largest = scaled_size(self.largest, max(1, zoom_between(most, self._usual_size)))
         return other
 
     def stored_bytes(self) -> int:
@@ -148,10 +178,20 @@ class Images:
     def __getitem__(self, index: int) -> LabelledImage:
         path, row = self.row(index)
         try:
-            photo, labels = decode_photo(row["image"], self.levels), decode_labels(row["label"])
+            picture, labels = decode_picture(row["image"], self.levels), decode_labels(row["label"])
+        except OtherBandsError as error:
+            raise InputError(f"the image {row['id']}", str(error), BANDS_FIX) from error
         except (OSError, ValueError, RuntimeError) as error:  # of Pillow, tifffile and imagecodecs
             raise _damaged(path) from error
-        return LabelledImage(row["id"], photo, labels if self._indices is None else self._indices[labels])
+        if self._pixel_sizes:
+            own = self._pixel_sizes[bisect_right(self._starts, index) - 1].get(row["id"], self._usual_size)
+            picture = replace(picture, pixel_size=own)
+        if self._is_resampled and (zoom := zoom_between(picture.pixel_size, self._usual_size)) != 1:
+            size = scaled_size(labels.shape, zoom)
+            picture = replace(picture.resized(size), pixel_size=self._usual_size)
+            labels = resized_labels(labels, size)
+        labels = labels if self._indices is None else self._indices[labels]
+        return LabelledImage(row["id"], picture.shown(), labels, picture)
 
     def row(self, index: int) -> tuple[Location, dict[str, Any]]:
         """An image's shard, and its id, photo and label as they are stored."""
@@ -205,8 +245,11 @@ class Dataset:
                     f"the data set has no split {split!r}.",
                     f"choose from {', '.join(self.manifest.splits)}, with --split or data.train_splits.",
                 )
-        shards = [shard for split in dict.fromkeys(splits) for shard in self.manifest.splits[split]]
-        images = Images(self.folder / "shards", shards, self.manifest.levels)
+        own = self.manifest
+        shards = [
+            (s, own.pixel_sizes.get(split, {})) for split in dict.fromkeys(splits) for s in own.splits[split]
+        ]
+        images = Images(self.folder / "shards", [s for s, _ in shards], own.levels, [p for _, p in shards])
         with ThreadPoolExecutor(STREAMS) as pool:
             for path, whole in zip(images.paths, pool.map(is_whole, images.paths), strict=True):
                 if not whole:

@@ -2,13 +2,17 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from statistics import median_low
 
 from pydantic import BaseModel
 
 from scenelab.models.levels import Levels, range_text
+from scenelab.models.pixel_sizes import PixelSizeError, zoom_between
+from scenelab.pipeline.data.band_statistics import choose_bands
 from scenelab.pipeline.data.sample_reading import Summary
 from scenelab.pipeline.data.sharding import Packed
 from scenelab.pipeline.data.twins import Twins, settle_splits
+from scenelab.pipeline.formats.base import Sample
 from scenelab.pipeline.formats.listing import Listed
 from scenelab.pipeline.formats.problems import (
     Assumption,
@@ -17,7 +21,10 @@ from scenelab.pipeline.formats.problems import (
     InTwoSplits,
     NearDuplicate,
     NearlyBlack,
+    OtherBands,
+    OtherPixelSize,
     Problem,
+    UnusedBands,
     UnusedFile,
     WhollyVoid,
 )
@@ -100,10 +107,18 @@ def _doubts(listed: Listed, summaries: list[Summary]) -> list[Problem]:
         for index, name in enumerate(listed.listing.classes)
         if summaries and not pixels[index]
     ]
-    deep = data_levels(listed, summaries).deep
+    levels = data_levels(listed, summaries)
+    deep, sizes = None if levels.bands else levels.deep, pixel_sizes(listed, summaries)
+    if sizes and (unknown := [s for s in summaries if (s.split, s.id) not in sizes]):
+        cause = (
+            f"it states no pixel size, so it is taken to have the others' usual one (images: {len(unknown)})."
+        )
+        fix = "give it in dataset.yaml, as in `pixel_size: 0.1 um`, or in a table's column pixel_size."
+        doubts.append(Assumption(samples[unknown[0].split, unknown[0].id].image, cause, fix))
     for summary in summaries:
         sample = samples[summary.split, summary.id]
-        doubts += [remark.doubt(sample) for remark in summary.remarks]
+        doubts += [r.doubt(sample) for r in summary.remarks if not levels.bands or r.kind != UnusedBands.KIND]
+        doubts += _unlike_the_others(sample, summary, levels, sizes.get((summary.split, summary.id)))
         if not summary.pixels:
             doubts.append(WhollyVoid(sample.label, "every pixel is void.", "label the image, or remove it."))
         low, high = summary.extent.shown(deep)
@@ -130,8 +145,42 @@ def _doubts(listed: Listed, summaries: list[Summary]) -> list[Problem]:
     return doubts
 
 
+def _unlike_the_others(
+    sample: Sample, summary: Summary, levels: Levels, pixel_size: float | None
+) -> list[Problem]:
+    problems, own = list[Problem](), summary.bands
+    if levels.bands and levels.stored_bands not in (own.count, own.count - own.ends_in_transparency):
+        cause = f"it has {own.count} band{'s' * (own.count > 1)}, and the others have {levels.stored_bands}."
+        problems.append(
+            OtherBands(sample.image, cause, "save it with their bands, or leave it out with `exclude`.")
+        )
+    try:
+        zoom_between(pixel_size, levels.pixel_size)
+    except PixelSizeError as error:
+        fix = "correct it, or write `pixel_size: none` in dataset.yaml to ignore all."
+        problems.append(OtherPixelSize(sample.image, str(error), fix))
+    return problems
+
+
+def pixel_sizes(listed: Listed, summaries: Sequence[Summary]) -> dict[tuple[str, str], float]:
+    """By split and id, where one is known. A table or a sidecar goes before the file's own."""
+    usual, stated = (
+        listed.description.pixel_size,
+        {(s.split, s.id): s.pixel_size for s in listed.listing.samples},
+    )
+    sizes = {(s.split, s.id): stated.get((s.split, s.id)) or s.pixel_size or usual for s in summaries}
+    return {key: float(f"{size:.6g}") for key, size in sizes.items() if size and usual != 0}
+
+
 def data_levels(listed: Listed, summaries: Sequence[Summary]) -> Levels:
-    return Levels.choose([summary.extent for summary in summaries], listed.levels)
+    levels = Levels.choose([summary.extent for summary in summaries], listed.levels)
+    training = [summary.bands for summary in summaries if summary.split == "train"]
+    levels.bands = choose_bands([s.bands for s in summaries], training, bool(levels.deep), listed.description)
+    if sizes := pixel_sizes(listed, summaries):
+        levels.pixel_size = median_low(
+            [s for (split, _), s in sizes.items() if split == "train"] or sizes.values()
+        )
+    return levels
 
 
 def _in_two_splits(twins: Twins) -> Doubt:

@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from scenelab.models.stored import Document
+from scenelab.pipeline.data.band_statistics import BandMeasures
 from scenelab.pipeline.data.pictures import suits_pillow
 from scenelab.pipeline.data.sample_reading import Decoded, Remark, Summary
 from scenelab.pipeline.formats.base import Sample
@@ -34,6 +35,8 @@ class Known(BaseModel):
     remarks: tuple[Remark, ...] = ()
     borders: int = 0
     is_draft: bool = False
+    bands: BandMeasures = BandMeasures(3)
+    pixel_size: float | None = None
     suits_pillow: bool = True
     """Whether Pillow alone gives the same photo, as format version 1 assumes."""
 
@@ -76,8 +79,11 @@ def fingerprint(sample: Sample, classes: int, source: Path) -> str | None:
 def fingerprints(samples: Sequence[Sample], classes: int, source: Path | None) -> list[str | None]:
     """Of each. Most layouts have one reader for all samples, which is then described once."""
     readers: dict[tuple[int, int, Path], bytes] = {}
-    marks = []
+    marks: list[str | None] = []
     for sample in samples:
+        if sample.window:  # a digest of its whole file would take longer than reading the tile
+            marks.append(None)
+            continue
         key = id(sample.read_image), id(sample.read_label), source or sample.image.parent
         if key not in readers:
             readers[key] = _readers(sample, classes, key[2])
@@ -87,7 +93,9 @@ def fingerprints(samples: Sequence[Sample], classes: int, source: Path | None) -
 
 def _readers(sample: Sample, classes: int, source: Path) -> bytes:
     encoded = io.BytesIO()
-    _Portable(encoded, source).dump((classes, sample.read_image, sample.read_label, sample.exif))
+    _Portable(encoded, source).dump(
+        (classes, sample.read_image, sample.read_label, sample.exif, sample.measures_bands)
+    )
     return encoded.getvalue()
 
 

@@ -37,7 +37,12 @@ def mask_style(examples: dict[int, Sample], classes: Sequence[str], merges: bool
     """From a sample that shows each class, and VOID. None unless the labels are pictures of one kind."""
     values, kinds, palettes = dict[int, Value](), set(), list[list[int]]()
     for sample in {id(own): own for own in examples.values()}.values():
-        if sample.more_labels or not sample.opens_label or not (picture := _opened(sample.label)):
+        if (
+            sample.window
+            or sample.more_labels
+            or not sample.opens_label
+            or not (picture := _opened(sample.label))
+        ):
             return None
         stored, labels = np.asarray(picture), sample.read_label(sample.label)
         if stored.shape[:2] != labels.shape:
@@ -45,7 +50,8 @@ def mask_style(examples: dict[int, Sample], classes: Sequence[str], merges: bool
         kinds.add((picture.mode, stored.dtype.name))
         palettes.append((picture.getpalette() or []) if picture.mode == "P" else [])
         for index in (index for index, own in examples.items() if own is sample):
-            shown = stored[labels == index]
+            if not len(shown := stored[labels == index]):  # it is void where the photo has no data
+                continue
             found, counts = np.unique(shown[:: 1 + len(shown) // 500], axis=0, return_counts=True)
             values[index] = (found[counts.argmax()] + 0).tolist()  # the commonest, as edges may be smoothed
             merges |= len(found) > 1

@@ -8,7 +8,8 @@ from PIL import Image
 
 from scenelab.models.labels import VOID, Colour, LabelMap
 from scenelab.models.levels import Levels
-from scenelab.models.photos import as_shown, to_rgb
+from scenelab.models.photos import as_shown, to_picture, to_rgb
+from scenelab.models.pictures import Picture
 from scenelab.models.rasters import Raster, decode_raster
 
 PREVIEW_SIDE = 480
@@ -19,6 +20,10 @@ def decode_photo(encoded: bytes, levels: Levels | None = None) -> Image.Image:
     if levels is None:
         return as_shown(Image.open(io.BytesIO(encoded)), in_place=True)
     return to_rgb(decode_raster(encoded), levels)
+
+
+def decode_picture(encoded: bytes, levels: Levels | None = None) -> Picture:
+    return Picture.of(decode_photo(encoded)) if levels is None else to_picture(decode_raster(encoded), levels)
 
 
 def suits_pillow(encoded: bytes, raster: Raster) -> bool:
@@ -56,8 +61,25 @@ def paint(labels: LabelMap, palette: list[Colour]) -> Image.Image:
     return Image.fromarray(np.array([*palette, (0, 0, 0)], np.uint8)[labels])
 
 
-def overlay(photo: Image.Image, labels: LabelMap, palette: list[Colour]) -> Image.Image:
-    return Image.blend(photo, paint(labels, palette), 0.55)
+def overlay(
+    photo: Image.Image, labels: LabelMap, palette: list[Colour], clear: int | None = None
+) -> Image.Image:
+    """The class `clear` is not painted."""
+    blended = Image.blend(photo, paint(labels, palette), 0.55)
+    return blended if clear is None else Image.composite(photo, blended, Image.fromarray(labels == clear))
+
+
+def confidence_levels(confidence: np.ndarray) -> np.ndarray:
+    return (255 * confidence + 0.5).astype(np.uint8)
+
+
+def error_map(
+    photo: Image.Image, truth: LabelMap, prediction: LabelMap, palette: list[Colour]
+) -> Image.Image:
+    """Wrong pixels in the colour of the class that they were given, on the photo in a dim grey."""
+    dimmed = photo.convert("L").point(lambda level: level // 3).convert("RGB")
+    wrong = Image.fromarray((truth != prediction) & (truth != VOID))
+    return Image.composite(paint(prediction, palette), dimmed, wrong)
 
 
 def shrunk(labels: LabelMap) -> LabelMap:

@@ -8,7 +8,7 @@ import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -18,9 +18,12 @@ from pydantic import BaseModel
 from scenelab.models.errors import InputError
 from scenelab.models.labels import Colour, LabelMap
 from scenelab.models.stored import write_whole
+from scenelab.pipeline.data.geotiffs import pixel_digest
+from scenelab.pipeline.formats.windows import has_rasterio, opened_raster
 
 NOTE, REMARKS = "scenelab prediction", "scenelab confidence"
 LABELS, OVERLAYS, CONFIDENCE = "", "overlays", "confidence"  # the kinds of output, by their folders
+GEOTIFF = "."  # the labels once more, beside their PNG
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,9 @@ class Photo:
     """Where the user has it. `path` may be a temporary copy."""
     name: PurePosixPath
     """Below the folder that was given, without its suffix."""
+    is_large: bool = False
+    """It is then labelled by windows, and its outputs are TIFFs."""
+    has_geotiff: bool = False
 
 
 class Note(NamedTuple):
@@ -46,12 +52,27 @@ class Note(NamedTuple):
         return cls(short_digest(photo.address.encode()), short_digest(content), model)
 
     @classmethod
+    def of_file(cls, photo: Photo, model: str) -> "Note":
+        """As `of`, without holding the file in memory."""
+        with photo.path.open("rb") as file:
+            return cls.of(photo, b"", model)._replace(
+                content=hashlib.file_digest(file, "sha256").hexdigest()[:24]
+            )
+
+    @classmethod
     def read(cls, path: Path) -> "Note | None":
         try:
-            with Image.open(path, formats=["PNG"]) as picture:
-                return cls(*picture.info[NOTE].split())
+            return cls(*_texts(path)[NOTE].split())
         except (OSError, KeyError, TypeError, ValueError, Image.DecompressionBombError):
             return None
+
+
+def _texts(path: Path) -> dict[Any, Any]:
+    if path.suffix == ".tif" and has_rasterio():
+        with opened_raster(path) as file:
+            return file.tags()
+    with Image.open(path, formats=["PNG"]) as picture:
+        return picture.info
 
 
 class Trust(BaseModel):
@@ -66,8 +87,7 @@ class Trust(BaseModel):
 
     @classmethod
     def read(cls, path: Path) -> "Trust":
-        with Image.open(path) as picture:
-            return cls.model_validate_json(picture.info.get(REMARKS, "{}"))
+        return cls.model_validate_json(_texts(path).get(REMARKS, "{}"))
 
 
 @dataclass(frozen=True)
@@ -91,18 +111,21 @@ def plan(photos: Sequence[Photo], out: Path, kinds: Sequence[str], model: str) -
     done: list[Job] = []
     for photo in photos:
         suffixed = f"{photo.name.with_name(photo.name.name[:60])}-{short_digest(photo.address.encode())[:8]}"
-        names = [suffixed] if (out / f"{suffixed}.png").exists() else [str(photo.name), suffixed]
+        ending = ".tif" if photo.is_large else ".png"
+        names = [suffixed] if (out / f"{suffixed}{ending}").exists() else [str(photo.name), suffixed]
         for name in names:
-            paths = {kind: out / kind / f"{name}.png" for kind in (LABELS, OVERLAYS, CONFIDENCE)}
+            paths = {kind: out / kind / f"{name}{ending}" for kind in (LABELS, OVERLAYS, CONFIDENCE)}
             # An earlier overlay is kept up to date, as it would otherwise belie the new labels.
             job = Job(photo, {k: path for k, path in paths.items() if k in kinds or Note.read(path)})
+            if photo.has_geotiff:
+                job.outputs[GEOTIFF] = out / f"{name}.tif"
             keys = {str(path).casefold() for path in job.outputs.values()}  # as macOS and Windows see them
             if not keys & taken and (is_done := _state(job, model)) is not None:
                 taken |= keys
                 (done if is_done else pending).append(job)
                 break
         else:
-            raise InputError(out / f"{suffixed}.png", "this file is in the way.", "choose another --out.")
+            raise InputError(out / f"{suffixed}{ending}", "this file is in the way.", "choose another --out.")
     return pending, done
 
 
@@ -112,7 +135,7 @@ def _state(job: Job, model: str) -> bool | None:
     if not found:
         return False
     try:
-        own = Note.of(job.photo, job.photo.path.read_bytes(), model)
+        own = Note.of_file(job.photo, model)
     except OSError:
         return False  # reported when it is labelled
     notes = {
@@ -134,6 +157,9 @@ def is_unedited(path: Path) -> bool:
 
 def _was_edited(path: Path, note: Note) -> bool:
     try:
+        if path.suffix == ".tif":
+            with opened_raster(path) as file:
+                return pixel_digest(file) != note.pixels
         with Image.open(path) as picture:
             return short_digest(picture.tobytes()) != note.pixels
     except OSError:
@@ -154,6 +180,12 @@ def noted(picture: Image.Image, note: Note) -> PngInfo:
     text = PngInfo()
     text.add_text(NOTE, " ".join(note._replace(pixels=short_digest(picture.tobytes()))))
     return text
+
+
+def tag(geotiff: Any, note: Note, trust: Trust | None = None) -> None:
+    """Once all its pixels are written."""
+    texts = {NOTE: " ".join(note._replace(pixels=pixel_digest(geotiff)))}
+    geotiff.update_tags(**texts | ({REMARKS: trust.model_dump_json()} if trust else {}))
 
 
 def write(picture: Image.Image, path: Path, note: Note, trust: Trust | None = None) -> None:

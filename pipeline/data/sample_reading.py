@@ -11,8 +11,9 @@ from PIL import Image
 
 from scenelab.models.labels import VOID, LabelMap
 from scenelab.models.levels import Extent, Levels
-from scenelab.models.photos import extent, to_rgb, unused_bands
+from scenelab.models.photos import extent, no_data_mask, to_rgb, unused_bands
 from scenelab.models.rasters import UPRIGHT, Raster, turn
+from scenelab.pipeline.data.band_statistics import BandMeasures, measure_bands
 from scenelab.pipeline.data.near_duplicates import perceptual_hash
 from scenelab.pipeline.data.prediction_files import is_unedited
 from scenelab.pipeline.formats.base import Sample
@@ -73,6 +74,9 @@ class Summary:
     """A checksum of where its labels change."""
     is_draft: bool = False
     """Whether its mask says that scenelab wrote these very pixels."""
+    bands: BandMeasures = BandMeasures(3)  # noqa: RUF009
+    pixel_size: float | None = None
+    """As its file states it."""
 
     @property
     def extent(self) -> Extent:
@@ -118,8 +122,12 @@ def decode_sample(sample: Sample, problems: list[Problem]) -> Decoded | None:
     if labels.shape != raster.size[::-1]:
         problems.append(_other_size(sample, raster, labels.shape))
         return None
+    if (missing := no_data_mask(raster)) is not None:
+        labels = np.where(missing, np.int16(VOID), labels)
+    if sample.window and (labels == VOID).all():  # such as the corners of an orthophoto
+        return None
     if cause := unused_bands(raster):
-        fix = "scenelab trains on grey or RGB. If another band matters, save it among the first three."
+        fix = "if it holds data, name every band in dataset.yaml: `bands: [red, green, blue, nir]`."
         remarks.append(UnusedBands(sample.image, cause, fix))
     return Decoded(encoded, raster, labels, remarks)
 
@@ -151,6 +159,8 @@ def summarise(sample: Sample, decoded: Decoded, counts: np.ndarray) -> Summary:
         tuple(Remark.of(doubt, sample) for doubt in decoded.remarks),
         border_checksum(decoded.labels),
         sample.opens_label and sample.label.suffix.lower() == ".png" and is_unedited(sample.label),
+        measure_bands(decoded.raster, sample.measures_bands),
+        decoded.raster.pixel_size,
     )
 
 

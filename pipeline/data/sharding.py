@@ -19,6 +19,7 @@ from scenelab.pipeline.store.digests import digest
 
 MEAN_SHARD_IMAGES = 64
 LARGEST_SHARD_BYTES = 128 << 20
+TILE_BYTES_PER_PIXEL = 16
 
 
 @dataclass
@@ -46,7 +47,10 @@ def cut_into_shards(samples: Sequence[Sample]) -> Iterator[list[Sample]]:
             yield group
             group, size = [], 0
         group.append(sample)
-        size += sample.image.stat().st_size if sample.image.exists() else 0
+        if sample.window:
+            size += TILE_BYTES_PER_PIXEL * sample.window.height * sample.window.width
+        elif sample.image.exists():
+            size += sample.image.stat().st_size
     if group:
         yield group
 

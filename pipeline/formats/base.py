@@ -9,6 +9,7 @@ from scenelab.models.labels import Colour, LabelMap
 from scenelab.pipeline.formats.description import Description
 from scenelab.pipeline.formats.problems import Problem
 from scenelab.pipeline.formats.tree.files import read_bytes
+from scenelab.pipeline.formats.windows import Window
 
 MOST_CLASSES = 4096  # an evaluation holds a matrix of classes² counts
 # The roles of a source's files.
@@ -36,6 +37,12 @@ class Sample:
     """Images of one group never part."""
     exif: str | None = None
     """As in dataset.yaml."""
+    pixel_size: float | None = None
+    """In metres, where a table or a sidecar states it."""
+    window: Window | None = None
+    """The part of its files that it is, if it is a tile of a large image."""
+    measures_bands: bool = False
+    """Whether grey and RGB are measured band by band too, as dataset.yaml chooses among the bands."""
 
 
 @dataclass(frozen=True)
@@ -96,3 +103,5 @@ class Format:
     """It honours `Reading.selection`."""
     takes_lists: bool = False
     """Files such as `val.txt`, wherever they lie, give its splits."""
+    reads_windows: bool = False
+    """Whether its labels, though they are no masks, can be read a window at a time."""

@@ -9,11 +9,21 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
+from scenelab.models.bands import OtherBandsError
 from scenelab.models.errors import InputError
-from scenelab.models.photos import to_rgb
+from scenelab.models.photos import BANDS_FIX, to_rgb
+from scenelab.models.pixel_sizes import PIXEL_SIZE_FIX, PixelSizeError
 from scenelab.models.rasters import MOST_PIXELS, UPRIGHT, Raster, SeveralPicturesError, decode_raster
-from scenelab.pipeline.formats.problems import TooLarge, Turned, Unreadable, remark
+from scenelab.pipeline.formats.problems import (
+    OtherBands,
+    OtherPixelSize,
+    TooLarge,
+    Turned,
+    Unreadable,
+    remark,
+)
 from scenelab.pipeline.formats.tree import files
+from scenelab.pipeline.formats.windows import current_window, read_window
 
 # Its complaints name no file. One that matters ends in an exception, which is reported.
 logging.getLogger("tifffile").setLevel(logging.CRITICAL)
@@ -26,6 +36,10 @@ def decoding(path: Path) -> Iterator[None]:
         yield
     except InputError:
         raise
+    except OtherBandsError as error:
+        raise OtherBands(path, str(error), BANDS_FIX) from error
+    except PixelSizeError as error:
+        raise OtherPixelSize(path, str(error), PIXEL_SIZE_FIX) from error
     except Image.DecompressionBombError as error:
         raise too_large(path) from error
     except SeveralPicturesError as error:
@@ -40,7 +54,9 @@ def decoding(path: Path) -> Iterator[None]:
 
 def too_large(path: Path) -> TooLarge:
     return TooLarge(
-        path, f"its image has more than {MOST_PIXELS:,} pixels.", "cut it into parts, or shrink it."
+        path,
+        f"its image has more than {MOST_PIXELS:,} pixels.",
+        "save it and its mask as TIFF, which is read in tiles, or shrink it.",
     )
 
 
@@ -69,7 +85,8 @@ def open_label(path: Path) -> Raster:
             if not (rows := [row for row in rows if row.partition("#")[0].strip()]):
                 raise ValueError("it holds no numbers")
             return Raster.of_array(np.loadtxt(rows, ndmin=2, quotechar='"'))
-        raster = decode_raster(files.read_bytes(path))
+        window = current_window()
+        raster = decode_raster(read_window(path, window) if window else files.read_bytes(path))
     if raster.orientation > UPRIGHT:
         remark(turned(path, raster.orientation))
     return raster

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from scenelab.models.errors import InputError
 from scenelab.models.labels import Colour
+from scenelab.models.pixel_sizes import parse_length
 from scenelab.pipeline.formats.tree import files
 from scenelab.pipeline.store.yaml_files import TextLoader, parse_yaml
 
@@ -25,6 +26,7 @@ KEYS: tuple[str, ...] = (
     "splits",
 )
 KEYS += ("levels", "exif", "on_top", "exclude")
+KEYS += ("bands", "use_bands", "show_bands", "pixel_size", "tile", "class_column")
 TRANSPARENT: Literal["transparent"] = "transparent"
 
 MaskValue = int | Colour | Literal["transparent"]
@@ -59,6 +61,22 @@ class Description:
     """Which of two overlapping objects shows: the `smaller`, the `later`, or the `single` over a crowd."""
     exclude: list[str] = field(default_factory=list)
     """Images to leave out, or files that list them."""
+    bands: list[str] = field(default_factory=list)
+    """The name of each band of the photos."""
+    use_bands: list[str] = field(default_factory=list)
+    """Those to train on, by name or by number from 1. By default all."""
+    show_bands: list[str] = field(default_factory=list)
+    """Those that are shown, and that pretrained weights take as RGB."""
+    pixel_size: float | None = None
+    """In metres, of the photos that state none. With 0, what they state is ignored."""
+    tile: int | None = None
+    """The largest side of the tiles into which TIFFs are cut, or 0 to cut none."""
+    class_column: str | None = None
+    """Of a file of polygons."""
+
+    def chooses_bands(self) -> bool:
+        is_usual = len(self.bands) < 2 or [name.casefold() for name in self.bands] == ["red", "green", "blue"]
+        return bool(self.use_bands or self.show_bands or not is_usual)
 
     def void_values(self) -> list[MaskValue]:
         return [value for value in map(parse_value, self.void) if value is not None]
@@ -125,7 +143,39 @@ def read_description(path: Path) -> Description:
         _choice(content, "exif", ("applied", "ignored"), path),
         _choice(content, "on_top", ("smaller", "later", "single"), path),
         _texts(content["exclude"], "exclude", path) if content.get("exclude") else [],
+        *_bands(content, path),
+        _pixel_size(content["pixel_size"], path) if "pixel_size" in content else None,
+        _tile(content["tile"], path) if "tile" in content else None,
+        _texts(content["class_column"], "class_column", path)[0] if "class_column" in content else None,
     )
+
+
+def _bands(content: dict[str, Any], path: Path) -> tuple[list[str], list[str], list[str]]:
+    names, used, shown = (
+        _texts(content[key], key, path) if key in content else []
+        for key in ("bands", "use_bands", "show_bands")
+    )
+    if len({name.casefold() for name in names}) < len(names) or any(name.isdigit() for name in names):
+        fix = "write it like `bands: [red, green, blue, nir]`. To choose some, write `use_bands: [1, 2, 3]`."
+        raise InputError(path, "`bands` does not give each band a name of its own.", fix)
+    return names, used, shown
+
+
+def _pixel_size(value: Any, path: Path) -> float:
+    if (size := parse_length(str(value))) is None and str(value).lower() != "none":
+        fix = "give a length with its unit, such as 0.1 um or 0.6 m, or `none` to ignore the files' own."
+        raise InputError(path, f"`pixel_size` cannot be {value!r}.", fix)
+    return size or 0
+
+
+def _tile(value: Any, path: Path) -> int:
+    if str(value).lower() == "none":
+        return 0
+    if not re.fullmatch("[0-9]{2,4}", str(value)) or int(value) < 32:
+        raise InputError(
+            path, f"`tile` cannot be {value!r}.", "give a side from 32 to 9999 pixels, or `none`."
+        )
+    return int(value)
 
 
 def _files(content: dict[str, Any], path: Path) -> tuple[str | None, dict[str, str], str | None]:

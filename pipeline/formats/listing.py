@@ -12,15 +12,18 @@ import numpy as np
 from scenelab.models.errors import InputError
 from scenelab.models.labels import VOID, LabelMap
 from scenelab.models.levels import Range
+from scenelab.models.pixel_sizes import sidecar_pixel_size
 from scenelab.pipeline.formats.base import (
     EVERYTHING,
     MOST_CLASSES,
+    SETTINGS,
     Format,
     Listing,
     ParallelMap,
     Reading,
     Selection,
 )
+from scenelab.pipeline.formats.cutting import with_large_images_cut
 from scenelab.pipeline.formats.description import Description, parse_value, read_description
 from scenelab.pipeline.formats.exclusion import exclusion_lists, without_excluded
 from scenelab.pipeline.formats.holdout import VALIDATION_SHARE, hold_out
@@ -53,6 +56,7 @@ class Listed:
     """As in dataset.yaml."""
     merges: bool = False
     """Whether dataset.yaml makes one class, or void, of several values."""
+    description: Description = field(default_factory=lambda: Description(Path("dataset.yaml")))
 
 
 def list_source(
@@ -122,6 +126,7 @@ def list_source(
     listing = without_excluded(_with_splits(listing, layout, root, paths, description), root, description)
     if not listing.samples and not listing.problems:
         raise InputError(description.path, "it excludes every image.", "keep some.")
+    listing = _with_sidecars(listing, paths)
     inventory = take_inventory(source, paths, listing, description)
     listing.problems.extend(
         [*parted_groups(listing.samples), *unusual_splits(listing.samples), *inventory.doubts]
@@ -129,16 +134,31 @@ def list_source(
     share = description.validation
     if share is None:
         share = VALIDATION_SHARE if listing.needs_validation else 0
+    if layout.has_masks or layout.reads_windows:
+        listing = with_large_images_cut(listing, description, share)
     if any(sample.split == "val" for sample in listing.samples):
         share = 0
-    samples = (
-        [replace(s, exif=description.exif) for s in listing.samples] if description.exif else listing.samples
-    )
+    samples = listing.samples
+    if description.exif or description.chooses_bands():
+        samples = [
+            replace(s, exif=description.exif, measures_bands=description.chooses_bands()) for s in samples
+        ]
     listing = replace(listing, samples=hold_out(samples, share) if share else samples)
     merges = bool(description.merge or description.void[1:]) or len(description.class_of) > len(
         description.names
     )
-    return Listed(format, root, listing, inventory, share, description.levels, merges)
+    return Listed(format, root, listing, inventory, share, description.levels, merges, description)
+
+
+def _with_sidecars(listing: Listing, paths: list[Path]) -> Listing:
+    """With the pixel sizes that they state."""
+    labels, samples = {sample.label for sample in listing.samples}, list(listing.samples)
+    folders = {path.parent for path in paths if path.suffix == ".json" and path not in labels}
+    for place, sample in enumerate(samples if folders else ()):
+        if sample.image.parent in folders and (found := sidecar_pixel_size(sample.image)):
+            samples[place] = replace(sample, pixel_size=sample.pixel_size or found[0])
+            listing.other_files[found[1]] = SETTINGS
+    return replace(listing, samples=samples)
 
 
 def _with_splits(

@@ -64,6 +64,16 @@ class PartedGroup(Problem):
     SKIPPABLE = False
 
 
+class OtherBands(Problem):
+    KIND = "photos with other bands"
+    SKIPPABLE = False
+
+
+class OtherPixelSize(Problem):
+    KIND = "pixel sizes that are far apart"
+    SKIPPABLE = False
+
+
 class Doubt(Problem):
     """Only a warning: the files are used as they are."""
 

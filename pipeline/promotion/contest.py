@@ -92,7 +92,7 @@ class Contest:
             sample = entry.images[entry.index]
             maps = [sample.labels]
             for model, indices in ((champion, self.classes.of_old), (self.challenger, self.classes.of_new)):
-                photo = entry.images.seen_with(model.card.levels)[entry.index].image
+                photo = entry.images.seen_with(model.card.levels)[entry.index].picture
                 maps.append(np.array(indices)[model.predict(photo)])
             painted = [paint(shrunk(labels), palette) for labels in maps]
             pictures = [embedded(sample.image.resize(painted[0].size), "jpeg"), *map(embedded, painted)]
@@ -136,5 +136,5 @@ def _count_image(
     model: Model, index: int, images: Images, table: np.ndarray, classes: int
 ) -> tuple[int, Counts]:
     sample = images[index]
-    confusion = confusion_matrix(sample.labels, table[model.predict(sample.image)], classes + 1)
+    confusion = confusion_matrix(sample.labels, table[model.predict(sample.picture)], classes + 1)
     return index, Counts.from_confusions([confusion[:classes]])

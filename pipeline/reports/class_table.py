@@ -1,8 +1,14 @@
 """The per-class table, after the paper's Table 4."""
 
+from collections.abc import Sequence
+
+from scenelab.models.bands import Bands
 from scenelab.models.class_weights import ClassStatistics
-from scenelab.pipeline.reports.tables import Cell, Table
-from scenelab.pipeline.scores.metrics import Scores, mean_of_defined
+from scenelab.pipeline.reports.tables import Cell, Formatted, Table
+from scenelab.pipeline.scores.metrics import ClassScore, Scores, mean_of_defined
+from scenelab.pipeline.scores.scoring import ImageScore
+
+METRICS = {"accuracy": "accuracy", "iou": "IoU", "dice": "Dice", "boundary_iou": "boundary IoU"}
 
 
 def class_order(scores: Scores, training: ClassStatistics) -> list[int]:
@@ -22,17 +28,25 @@ def class_table(scores: Scores, training: ClassStatistics) -> Table:
         ]
         if members:
             sections.append(
-                [[c.name, group, c.pixels / total if total else None, c.accuracy, c.iou] for c in members]
+                [[c.name, group, c.pixels / total if total else None, *_means([c])] for c in members]
             )
             share = sum(c.pixels for c in members) / total if total else None
-            accuracy, iou = (
-                mean_of_defined([c.accuracy for c in members]),
-                mean_of_defined([c.iou for c in members]),
-            )
-            means.append([f"mean of {group}", "summary", share, accuracy, iou])
-    means.append(["mean of all", "summary", None, scores.class_accuracy, scores.mean_iou])
-    means.append(["global", "summary", None, scores.global_accuracy, None])
-    return Table(["class", "group", "frequency", "accuracy", "IoU"], [*sections, means])
+            means.append([f"mean of {group}", "summary", share, *_means(members)])
+    means.append(["mean of all", "summary", None, *_means(scores.classes)])
+    means.append(["global", "summary", None, scores.global_accuracy, None, None, None])
+    return Table(["class", "group", "frequency", *METRICS.values()], [*sections, means])
+
+
+def image_table(images: Sequence[ImageScore]) -> Table:
+    """A row for each class of each image."""
+    rows: list[list[Cell]] = [
+        [image.id, c.name, c.pixels, *_means([c])] for image in images for c in image.classes
+    ]
+    return Table(["image", "class", "pixels", *METRICS.values()], [rows])
+
+
+def _means(classes: Sequence[ClassScore]) -> list[float | None]:
+    return [mean_of_defined([getattr(entry, metric) for entry in classes]) for metric in METRICS]
 
 
 def weight_table(statistics: ClassStatistics) -> Table:
@@ -42,3 +56,14 @@ def weight_table(statistics: ClassStatistics) -> Table:
         for group, rare in (("frequent", False), ("rare", True))
     ]
     return Table(["class", "group", "pixels", "frequency", "weight"], sections)
+
+
+def band_table(bands: Bands) -> Table:
+    """In stored values."""
+    rows: list[list[Cell]] = []
+    for band in bands.used:
+        own = bands.channels.index(band)
+        black, white = bands.ranges[own]
+        figures = black, white, black + bands.mean[own] * (white - black), bands.std[own] * (white - black)
+        rows.append([bands.names[band], *(Formatted(f"{figure:.5g}") for figure in figures)])
+    return Table(["band", "black", "white", "mean", "deviation"], [rows])

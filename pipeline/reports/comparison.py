@@ -109,7 +109,7 @@ def _examples(
         for index, sample in samples.items():
             alone = (np.arange(len(images)) == index).astype(np.float64)
             scores = [100 * counts.score(metric, alone) for metric in ("global_accuracy", "class_accuracy")]
-            picture = paint(shrunk(model.predict(sample.image)), palette)
+            picture = paint(shrunk(model.predict(sample.picture)), palette)
             panels[index].append({"name": contestant.name, "scores": scores, "picture": picture})
     return [
         {

@@ -8,21 +8,23 @@ import numpy as np
 from PIL import Image
 
 from scenelab.models.model import ModelCard
+from scenelab.models.stored import write_whole
 from scenelab.models.views import SINGLE_PASS, Views
 from scenelab.pipeline.data.datasets import Images
-from scenelab.pipeline.data.pictures import paint, shrunk
+from scenelab.pipeline.data.pictures import error_map, paint, shrunk
 from scenelab.pipeline.reports.charts import (
     confusion_chart,
     frequency_chart,
     reliability_chart,
     training_chart,
 )
-from scenelab.pipeline.reports.class_table import class_order, class_table
+from scenelab.pipeline.reports.class_table import class_order, class_table, image_table
 from scenelab.pipeline.reports.pages import css_colour, render, replacing
 from scenelab.pipeline.reports.tables import Table
 from scenelab.pipeline.scores.metrics import Scores
 from scenelab.pipeline.scores.reliability import calibration_error
 from scenelab.pipeline.scores.scoring import Comparison, Tally
+from scenelab.pipeline.workspace import name_from
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,8 @@ def write_evaluation(evaluation: Evaluation, folder: Path) -> Path:
     """Returns the report's path."""
     card, tally, scores = evaluation.card, evaluation.tally, evaluation.scores
     table, order = class_table(scores, card.statistics), class_order(scores, card.statistics)
-    by_image = [[s.id, s.pixels, s.accuracy, s.mean_iou] for s in sorted(tally.images, key=lambda s: s.index)]
+    images = sorted(tally.images, key=lambda score: score.index)
+    by_image = [[s.id, s.pixels, s.accuracy, s.mean_iou] for s in images]
     by_truth = [[name, *row] for name, row in zip(card.classes, tally.confusion.tolist(), strict=True)]
     curves = {"softmax": tally.reliability[1]}
     curves |= {} if np.array_equal(*tally.reliability) else {"calibrated": tally.reliability[0]}
@@ -67,6 +70,9 @@ def write_evaluation(evaluation: Evaluation, folder: Path) -> Path:
             Table(["image", "pixels", "accuracy", "mean IoU"], [by_image]).csv().encode()
         )
         (partial / "confusion.csv").write_bytes(Table(["truth", *card.classes], [by_truth]).csv().encode())
+        (partial / "per-image-classes.csv").write_bytes(image_table(images).csv().encode())
+        for index, content in tally.error_maps.items():
+            write_whole(partial / "errors" / f"{index + 1:02}-{name_from(images[index].id)}.png", content)
         (partial / "report.html").write_text(page, encoding="utf-8")
     return folder / "report.html"
 
@@ -74,9 +80,11 @@ def write_evaluation(evaluation: Evaluation, folder: Path) -> Path:
 def _example(evaluation: Evaluation, comparison: Comparison) -> dict[str, Any]:
     sample, palette = evaluation.images[comparison.score.index], evaluation.card.palette
     prediction = paint(comparison.preview, palette)
+    photo, truth = sample.image.resize(prediction.size, Image.Resampling.BILINEAR), shrunk(sample.labels)
     return {
         "score": comparison.score,
-        "image": sample.image.resize(prediction.size, Image.Resampling.BILINEAR),
-        "truth": paint(shrunk(sample.labels), palette),
+        "image": photo,
+        "truth": paint(truth, palette),
         "prediction": prediction,
+        "errors": error_map(photo, truth, comparison.preview, palette),
     }

@@ -7,12 +7,17 @@ from pydantic import BaseModel
 
 from scenelab.models.labels import VOID, LabelMap
 
+BORDER = 3  # pixels
+
 
 class ClassScore(BaseModel):
     name: str
     pixels: int
     accuracy: float | None
     iou: float | None
+    dice: float | None = None
+    boundary_iou: float | None = None
+    """The IoU of the pixels `near_borders`."""
 
 
 class Scores(BaseModel):
@@ -28,12 +33,24 @@ class Scores(BaseModel):
     classes: list[ClassScore]
 
     @classmethod
-    def from_confusion(cls, confusion: np.ndarray, names: Sequence[str]) -> "Scores":
+    def from_confusion(
+        cls, confusion: np.ndarray, names: Sequence[str], at_borders: np.ndarray | None = None
+    ) -> "Scores":
+        """`at_borders` is the confusion of the pixels `near_borders`."""
         right, truth, predicted = confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)
         classes = [
-            ClassScore(name=name, pixels=t, accuracy=r / t if t else None, iou=r / (t + p - r) if t else None)
+            ClassScore(
+                name=name,
+                pixels=t,
+                accuracy=r / t if t else None,
+                iou=r / (t + p - r) if t else None,
+                dice=2 * r / (t + p) if t else None,
+            )
             for name, r, t, p in zip(names, right.tolist(), truth.tolist(), predicted.tolist(), strict=True)
         ]
+        if at_borders is not None:
+            for entry, near in zip(classes, cls.from_confusion(at_borders, names).classes, strict=True):
+                entry.boundary_iou = near.iou
         return cls(
             global_accuracy=float(right.sum() / truth.sum()) if truth.any() else None,
             class_accuracy=mean_of_defined([entry.accuracy for entry in classes]),
@@ -47,10 +64,29 @@ class Scores(BaseModel):
 
 
 def confusion_matrix(truth: LabelMap, prediction: LabelMap, classes: int) -> np.ndarray:
+    if not truth.size:
+        return np.zeros((classes, classes), np.int64)
     pairs = ((truth.astype(np.int32) - VOID) * classes + prediction).ravel()  # void is the first row
     ends = np.append(np.flatnonzero(pairs[1:] != pairs[:-1]), pairs.size - 1)  # by runs, which are long
     counts = np.bincount(pairs[ends], np.diff(ends, prepend=-1), (1 + classes) * classes)
     return counts[classes:].astype(np.int64).reshape(classes, classes)
+
+
+def near_borders(truth: LabelMap) -> np.ndarray:
+    """Whether a pixel is within `BORDER` of another class, across, down or diagonally."""
+    highest, lowest = truth, truth.astype(np.uint16)  # in which void is the lowest, and the highest
+    for _ in range(2):
+        highest, lowest = _nearby(np.maximum, highest).T, _nearby(np.minimum, lowest).T
+    return (highest != lowest) & (truth != VOID)
+
+
+def _nearby(extreme: np.ufunc, values: np.ndarray) -> np.ndarray:
+    """Over the rows above and below."""
+    found = values.copy("K")
+    for shift in range(1, BORDER + 1):
+        extreme(found[shift:], values[:-shift], out=found[shift:])
+        extreme(found[:-shift], values[shift:], out=found[:-shift])
+    return found
 
 
 def mean_of_defined(values: Sequence[float | None]) -> float | None:

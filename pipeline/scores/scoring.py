@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from scenelab.models.labels import LabelMap
 from scenelab.models.stored import Document
 from scenelab.pipeline.data.pictures import shrunk
-from scenelab.pipeline.scores.metrics import Scores, confusion_matrix
+from scenelab.pipeline.scores.metrics import ClassScore, Scores, confusion_matrix, near_borders
 from scenelab.pipeline.scores.reliability import BINS
 from scenelab.pipeline.scores.significance import Counts
 
@@ -22,6 +22,8 @@ class ImageScore:
     pixels: int
     accuracy: float | None
     mean_iou: float | None
+    classes: tuple[ClassScore, ...] = ()
+    """Those that its truth shows."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,10 @@ class Comparison:
     """That the model took, or 0 if it was not timed."""
     reliability: np.ndarray | None = None
     """Of the model's confidence, and of its softmax."""
+    at_borders: tuple[np.ndarray, np.ndarray] | None = None
+    """`cells` and `counts` of the pixels near a border."""
+    errors: bytes | None = None
+    """Its error map, as a PNG."""
 
 
 class ImageConfusion(BaseModel):
@@ -70,9 +76,16 @@ class ImageConfusions(Document):
 
 def compare(index: int, id: str, truth: LabelMap, prediction: LabelMap, classes: list[str]) -> Comparison:
     confusion = confusion_matrix(truth, prediction, len(classes))
-    scores, cells = Scores.from_confusion(confusion, classes), np.flatnonzero(confusion)
-    score = ImageScore(index, id, int(confusion.sum()), scores.global_accuracy, scores.mean_iou)
-    return Comparison(score, cells, confusion.flat[cells], shrunk(prediction))
+    near = near_borders(truth)
+    at_borders = confusion_matrix(truth[near], prediction[near], len(classes))
+    scores = Scores.from_confusion(confusion, classes, at_borders)
+    shown = tuple(entry for entry in scores.classes if entry.pixels)
+    score = ImageScore(index, id, int(confusion.sum()), scores.global_accuracy, scores.mean_iou, shown)
+    return Comparison(score, *_sparse(confusion), shrunk(prediction), at_borders=_sparse(at_borders))
+
+
+def _sparse(confusion: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return (cells := np.flatnonzero(confusion)), confusion.flat[cells]
 
 
 @dataclass
@@ -85,10 +98,12 @@ class Tally:
     _extremes: list[Comparison] = field(default_factory=list)
     _confusions: dict[int, ImageConfusion] = field(default_factory=dict)
     _seconds: list[float] = field(default_factory=list)
+    at_borders: np.ndarray | None = None
+    error_maps: dict[int, bytes] = field(default_factory=dict)
 
     @classmethod
     def empty(cls, classes: int) -> "Tally":
-        return cls(np.zeros((classes, classes), np.int64))
+        return cls(empty := np.zeros((classes, classes), np.int64), at_borders=empty.copy())
 
     def add(self, comparison: Comparison) -> None:
         self.confusion.flat[comparison.cells] += comparison.counts
@@ -96,6 +111,10 @@ class Tally:
         self._confusions[comparison.score.index] = ImageConfusion(
             cells=comparison.cells.tolist(), counts=comparison.counts.tolist()
         )
+        if comparison.at_borders and self.at_borders is not None:
+            self.at_borders.flat[comparison.at_borders[0]] += comparison.at_borders[1]
+        if comparison.errors:
+            self.error_maps[comparison.score.index] = comparison.errors
         if comparison.reliability is not None:
             self.reliability += comparison.reliability
         if comparison.seconds:

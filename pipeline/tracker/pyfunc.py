@@ -1,11 +1,10 @@
-"""The model as MLflow loads it: uint8 RGB images [N, H, W, 3] in, class indices [N, H, W] out."""
+"""The model as MLflow loads it: images [N, H, W, bands] in, class indices [N, H, W] out."""
 
 from typing import Any
 
 import mlflow
 import numpy as np
 import torch
-from PIL import Image
 
 from scenelab.models.model import Model
 
@@ -17,7 +16,7 @@ class ServedModel(mlflow.pyfunc.PythonModel):
 
     # MLflow would take a type hint on `model_input` for a schema, which cannot describe images of any size.
     def predict(self, context: Any, model_input, params: Any = None) -> np.ndarray:  # type: ignore[no-untyped-def]
-        return np.stack(self.model.predict(list(map(Image.fromarray, model_input))))
+        return np.stack(self.model.predict(list(model_input)))
 
 
 mlflow.models.set_model(ServedModel())

@@ -216,7 +216,7 @@ class Tracker:
     def log_evaluation(self, title: str, scores: Scores, folder: Path) -> None:
         prefix, values = _key(title), scores.summary()
         for index, entry in enumerate(scores.classes):
-            for metric, value in entry.model_dump(include={"accuracy", "iou"}, exclude_none=True).items():
+            for metric, value in entry.model_dump(exclude={"name", "pixels"}, exclude_none=True).items():
                 values[f"{metric}/{index}-{_key(entry.name)}"] = value
         self.log_metrics({f"{prefix}/{key}": value for key, value in values.items()})
         self.log_folder(folder, f"evaluation/{prefix}")
@@ -233,8 +233,13 @@ class Tracker:
         import numpy as np
         from mlflow.types import Schema, TensorSpec
 
+        from scenelab.models.levels import Levels
+        from scenelab.models.model import ModelCard
+
+        levels = ModelCard.read(folder / CARD_FILE).levels or Levels()
+        kind = np.dtype("float32" if levels.full_depth else "uint8")
         signature = mlflow.models.ModelSignature(
-            Schema([TensorSpec(np.dtype("uint8"), (-1, -1, -1, 3))]),
+            Schema([TensorSpec(kind, (-1, -1, -1, levels.stored_bands))]),
             Schema([TensorSpec(np.dtype("int16"), (-1, -1, -1))]),
         )
         with (

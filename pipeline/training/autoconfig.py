@@ -78,6 +78,12 @@ def choose(
         for key, c in backbone_choices(recipe.model, recipe.train.init_from).items()
         if key in recipe.open_keys()
     }
+    if data.has_no_up and recipe.data.turns is None and "data.scale" in recipe.open_keys():
+        reason = "no class prefers a side of the picture or a direction, and neither does the light"
+        choices["data.turns"], recipe = (
+            Choice(value=True, reason=reason),
+            recipe.changed({"data.turns": True}),
+        )
     for key, rule in rules.items():
         if key in recipe.open_keys():
             choices[key] = rule()

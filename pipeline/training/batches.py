@@ -11,9 +11,10 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image, ImageEnhance, ImageOps
+from PIL import Image, ImageEnhance
 
-from scenelab.models.labels import VOID, LabelMap, scaled_size
+from scenelab.models.labels import VOID, LabelMap, resized_labels, scaled_size
+from scenelab.models.pictures import Picture, Turn, turned_array
 from scenelab.pipeline.data.datasets import Images, LabelledImage
 from scenelab.pipeline.data.sample_reading import class_counts
 from scenelab.pipeline.recipe import DataConfig
@@ -22,11 +23,13 @@ PATCH = 65
 BLOCK = 32  # images, at least, that lie between two crops of one decode
 ROUGH_MARGIN = 3  # pixels that interpolation may need beyond a crop's own
 PADDING = (124, 116, 104)  # ImageNet's mean colour, which the network turns to about zero
+GREY = 0.299, 0.587, 0.114
+TURNS = None, Turn.FLIP_TOP_BOTTOM, Turn.ROTATE_90, Turn.TRANSPOSE  # with their mirror images, all eight
 
 
 class Example(NamedTuple):
     images: np.ndarray
-    """uint8 [N, H, W, 3]. N is 1, unless these are patches."""
+    """[N, H, W, channels], as in `Picture`. N is 1, unless these are patches."""
     labels: LabelMap
     """[N, H, W], or [N, 1, 1] for patches."""
 
@@ -133,20 +136,24 @@ class Augmenter:
         return partial(self._example, sample)
 
     def _example(self, sample: LabelledImage, rng: np.random.Generator) -> Example:
-        config = self.config
+        config, photo, labels = self.config, sample.picture, sample.labels
         zoom = math.exp(rng.uniform(*sorted(np.log(config.zoom))))
-        size = scaled_size(sample.labels.shape, config.scale * zoom)
+        size = scaled_size(labels.shape, config.scale * zoom)
         window = size
         if config.crop and not config.patches:
             tallest, widest = scaled_size(self.images.largest, config.scale)
             window = min(config.crop, tallest), min(config.crop, widest)
         is_aimed = config.rare_crops and rng.random() < config.rare_crops
-        aim = rare_place(sample.labels, rng) if is_aimed else None
+        aim = rare_place(labels, rng) if is_aimed else None
         corner = random_corner(size, (min(size[0], window[0]), min(size[1], window[1])), rng, aim)
-        crop = Crop(
-            size, corner, window, jitter_factors(config.jitter, rng), config.flip and rng.random() < 0.5
+        jitter, mirrored = (
+            jitter_factors(config.jitter, rng),
+            (config.flip or config.turns) and rng.random() < 0.5,
         )
-        example = crop.of(sample.image, sample.labels, self.rough and not config.patches)
+        # A batch of oblong crops would not keep one shape under quarter turns.
+        turn = TURNS[rng.integers(4 if window[0] == window[1] else 2)] if config.turns else None
+        crop = Crop(size, corner, window, jitter, bool(mirrored), turn)
+        example = crop.of(photo, labels, self.rough and not config.patches)
         if config.patches:
             return _random_patches(example.images[0], example.labels[0], config.patches, rng)
         return example
@@ -160,39 +167,40 @@ class Crop(NamedTuple):
     """Its own size. What lies beyond the photo is padded."""
     jitter: tuple[float, ...]
     mirrored: bool = False
+    turn: Turn | None = None
+    """Of the part that holds the photo, before it is padded and mirrored."""
 
-    def of(self, photo: Image.Image, labels: LabelMap, rough: bool = False) -> ExampleWithFeatures:
+    def of(self, photo: Picture | Image.Image, labels: LabelMap, rough: bool = False) -> ExampleWithFeatures:
+        photo = Picture.of(photo)
         height, width = map(min, self.window, np.subtract(self.size, self.corner).tolist())
         part, order = (height, width), -1 if self.mirrored else 1
-        final = np.full(self.window, VOID, np.int16)
-        final[:, ::order][:height, :width] = _resized_labels(labels, self.size, self.corner, part)
+        own = turned_array(resized_labels(labels, self.size, self.corner, part), self.turn)
+        final, (height, width) = np.full(self.window, VOID, np.int16), own.shape
+        final[:, ::order][:height, :width] = own
         if rough:
             return self._rough(photo, final, part)
-        image = (
-            np.full((*self.window, 3), PADDING, np.uint8)
-            if part != self.window
-            else np.empty((*part, 3), np.uint8)
-        )
-        shown = _enhanced(_resized_photo(photo, self.size, self.corner, part), self.jitter)
-        if self.mirrored:
-            image[:height, -width:] = np.asarray(ImageOps.mirror(shown))
-        else:
-            image[:height, :width] = np.asarray(shown)
+        shown = _enhanced(_resized_photo(photo, self.size, self.corner, part).turned(self.turn), self.jitter)
+        image = np.array(shown.turned(Turn.FLIP_LEFT_RIGHT if self.mirrored else None))
+        if own.shape != self.window:
+            image, pixels = _padding(self.window, image), image
+            image[:height, slice(-width, None) if self.mirrored else slice(width)] = pixels
         return ExampleWithFeatures(image[None], final[None])
 
-    def _rough(self, photo: Image.Image, labels: LabelMap, part: tuple[int, int]) -> RoughExample:
-        """Shrinking stays here, as it leaves less to send."""
+    def _rough(self, photo: Picture, labels: LabelMap, part: tuple[int, int]) -> RoughExample:
+        """Shrinking stays here, as it leaves less to send. So does the resizing of a crop that is turned."""
         whole = np.array([photo.height, photo.width])
         step = whole / self.size
         start = step * self.corner
-        if step.max() > 1:
-            photo, start, step = _resized_photo(photo, self.size, self.corner, part), np.zeros(2), np.ones(2)
+        if step.max() > 1 or self.turn is not None:
+            photo = _resized_photo(photo, self.size, self.corner, part).turned(self.turn)
+            start, step, part = np.zeros(2), np.ones(2), (photo.height, photo.width)
         else:
             first = np.maximum(start.astype(int) - 1, 0)
             last = np.minimum(np.ceil(start + step * part + 0.5).astype(int), whole)
-            photo, start = photo.crop((first[1], first[0], last[1], last[0])), start - first
-        canvas = np.zeros((1, *np.add(self.window, ROUGH_MARGIN), 3), np.uint8)
-        canvas[0, : photo.height, : photo.width] = photo
+            photo, start = photo.cropped((first[1], first[0], last[1], last[0])), start - first
+        pixels = np.asarray(photo)
+        canvas = np.zeros((1, *np.add(self.window, ROUGH_MARGIN), pixels.shape[2]), pixels.dtype)
+        canvas[0, : photo.height, : photo.width] = pixels
         example = RoughExample(canvas, labels[None])
         filled, jitter = (photo.height, photo.width), self.jitter or (1, 1, 1)
         example.finish = Finish(
@@ -203,7 +211,7 @@ class Crop(NamedTuple):
 
 def whole_image(images: Images, index: int) -> Example:
     sample = images[index]
-    return Example(np.asarray(sample.image)[None], sample.labels[None])
+    return Example(np.asarray(sample.picture)[None], sample.labels[None])
 
 
 def jitter_factors(most: float, rng: np.random.Generator) -> tuple[float, ...]:
@@ -211,11 +219,27 @@ def jitter_factors(most: float, rng: np.random.Generator) -> tuple[float, ...]:
     return tuple(1 + rng.uniform(-most, most) for _ in range(3 if most else 0))
 
 
-def _enhanced(photo: Image.Image, factors: tuple[float, ...]) -> Image.Image:
-    enhancers = ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color
-    for enhancer, factor in zip(enhancers, factors, strict=False):
-        photo = enhancer(photo).enhance(factor)
-    return photo
+def _enhanced(photo: Picture, factors: tuple[float, ...]) -> Picture:
+    """Further bands follow the brightness, as they were lit by the same light."""
+    if not factors:
+        return photo
+    if photo.is_deep:
+        values = np.minimum(np.asarray(photo) * factors[0], 255)
+        rgb, weights = values[..., :3], np.array(GREY, np.float32)[:, None]
+        rgb[:] = (rgb * factors[1] + (1 - factors[1]) * (rgb @ weights).mean()).clip(0, 255)
+        rgb[:] = (rgb * factors[2] + (1 - factors[2]) * (rgb @ weights)).clip(0, 255)
+        return Picture.of(values)
+    rgb_plane, *further = (ImageEnhance.Brightness(plane).enhance(factors[0]) for plane in photo.planes)
+    rgb_plane = ImageEnhance.Color(ImageEnhance.Contrast(rgb_plane).enhance(factors[1])).enhance(factors[2])
+    return Picture((rgb_plane, *further))
+
+
+def padding_levels(channels: int) -> tuple[int, ...]:
+    return PADDING + PADDING[1:2] * (channels - 3)
+
+
+def _padding(size: tuple[int, ...], like: np.ndarray) -> np.ndarray:
+    return np.full((*size, like.shape[2]), padding_levels(like.shape[2]), like.dtype)
 
 
 def rare_place(labels: LabelMap, rng: np.random.Generator) -> tuple[float, float] | None:
@@ -243,8 +267,8 @@ def random_corner(
 
 
 def _resized_photo(
-    photo: Image.Image, size: tuple[int, int], corner: tuple[int, int], part: tuple[int, int]
-) -> Image.Image:
+    photo: Picture, size: tuple[int, int], corner: tuple[int, int], part: tuple[int, int]
+) -> Picture:
     """A part of the photo resized to `size`. Only that part is resampled."""
     (top, left), (height, width) = corner, part
     box = (
@@ -253,24 +277,14 @@ def _resized_photo(
         (left + width) * photo.width / size[1],
         (top + height) * photo.height / size[0],
     )
-    return photo.resize((width, height), Image.Resampling.BILINEAR, box)
-
-
-def _resized_labels(
-    labels: LabelMap, size: tuple[int, int], corner: tuple[int, int], part: tuple[int, int]
-) -> LabelMap:
-    rows, columns = (
-        (2 * (start + np.arange(count)) + 1) * own // (2 * side)
-        for start, count, own, side in zip(corner, part, labels.shape, size, strict=True)
-    )
-    return labels[rows, columns[0] : columns[-1] + 1].take(columns - columns[0], axis=1)
+    return photo.resized(part, box)
 
 
 def pad(
     image: np.ndarray, labels: LabelMap, rows: tuple[int, int], columns: tuple[int, int]
 ) -> tuple[np.ndarray, LabelMap]:
     padded = np.pad(labels, (rows, columns), constant_values=VOID)
-    canvas = np.full((*padded.shape, 3), PADDING, np.uint8)
+    canvas = _padding(padded.shape, image)
     canvas[rows[0] : rows[0] + image.shape[0], columns[0] : columns[0] + image.shape[1]] = image
     return canvas, padded
 

@@ -16,7 +16,7 @@ class DecodedImages(Images):
         if index in self._kept:
             return self._kept[index]
         sample = super().__getitem__(index)
-        size = 4 * sample.labels.size + sample.labels.nbytes  # Pillow pads RGB to four bytes
+        size = sample.picture.nbytes + sample.labels.nbytes + 4 * sample.labels.size * sample.picture.is_deep
         if size <= self._room:
             self._room -= size
             self._kept[index] = sample

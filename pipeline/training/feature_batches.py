@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cache, partial
 
 import numpy as np
-from PIL import ImageOps
 
 from scenelab.models.labels import scaled_size
+from scenelab.models.pictures import turned_array
 from scenelab.pipeline.data.datasets import Images, LabelledImage
 from scenelab.pipeline.training.batches import (
     Augmenter,
@@ -29,7 +29,7 @@ class FeatureAugmenter(Augmenter):
     store: FeatureStore
 
     def _maker(self, sample: LabelledImage) -> Callable[[np.random.Generator], Example]:
-        return partial(self._with_features, sample, cache(partial(self.store.read, sample.image)))
+        return partial(self._with_features, sample, cache(partial(self.store.read, sample.picture)))
 
     def _with_features(
         self, sample: LabelledImage, maps_of: Callable[[View], list[np.ndarray]], rng: np.random.Generator
@@ -37,9 +37,7 @@ class FeatureAugmenter(Augmenter):
         config, step = self.config, self.store.multiple
         views = training_views(config)
         view = views[rng.integers(len(views))]
-        photo, labels = sample.image, sample.labels
-        if view.mirrored:
-            photo, labels = ImageOps.mirror(photo), labels[:, ::-1]
+        photo, labels = sample.picture.turned(view.as_turn()), turned_array(sample.labels, view.as_turn())
         size = scaled_size(labels.shape, view.scale)
         height, width = (max(2, math.ceil(side / step)) * step for side in size)  # as the network pads it
         side = max(2, round(config.crop / step)) * step if config.crop else max(height, width)
@@ -57,5 +55,5 @@ class FeatureAugmenter(Augmenter):
 
 def whole_image_with_features(images: Images, store: FeatureStore, scale: float, index: int) -> Example:
     sample = images[index]
-    maps = store.read_for_labelling(sample.image, scale)
-    return ExampleWithFeatures(np.asarray(sample.image)[None], sample.labels[None]).carrying(maps)
+    maps = store.read_for_labelling(sample.picture, scale)
+    return ExampleWithFeatures(np.asarray(sample.picture)[None], sample.labels[None]).carrying(maps)

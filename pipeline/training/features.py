@@ -24,6 +24,7 @@ from scenelab.models.backbones.base import FrozenMaps
 from scenelab.models.errors import InputError
 from scenelab.models.labels import scaled_size
 from scenelab.models.network import LabelingNetwork
+from scenelab.models.pictures import Picture, Turn
 from scenelab.models.stored import write_whole
 from scenelab.models.tiling import familiar_tile
 from scenelab.pipeline.data.datasets import Dataset
@@ -43,15 +44,28 @@ class View(NamedTuple):
     mirrored: bool = False
     for_labelling: bool = False
     """It is then stored only if it takes one pass, as a larger one is labelled in tiles of its photo."""
+    turn: Turn | None = None
+    """In place of `mirrored`, for pictures that have no up."""
+
+    def as_turn(self) -> Turn | None:
+        return Turn.FLIP_LEFT_RIGHT if self.mirrored else self.turn
 
     def name(self) -> str:
-        return f"x{self.scale:.6g}{'-mirrored' * self.mirrored}"
+        turned = "" if self.turn is None else f"-{self.turn.name.lower()}"
+        return f"x{self.scale:.6g}{'-mirrored' * self.mirrored}{turned}"
 
 
 def training_views(config: DataConfig) -> list[View]:
-    """No zoom, or else the middle of its range, then the ends, and with `flip` the mirror image of each."""
+    """No zoom, or else the middle of its range, then the ends, and with `flip` the mirror image of each.
+
+    With `turns`, each view is turned in another way.
+    """
     low, high = sorted(config.zoom)
     middle = 1 if low <= 1 <= high else math.sqrt(low * high) if low < high else low
+    if config.turns:
+        zooms = [middle, middle, low, high]
+        turns = None, Turn.TRANSVERSE, Turn.ROTATE_90, Turn.FLIP_TOP_BOTTOM, Turn.ROTATE_180, Turn.TRANSPOSE
+        return [View(config.scale * zooms[n % 4], turn=turn) for n, turn in enumerate(turns)][: config.views]
     order = (middle, False), (middle, True), (low, False), (high, True), (low, True), (high, False)
     views = dict.fromkeys(View(config.scale * zoom, mirrored and config.flip) for zoom, mirrored in order)
     return list(views)[: config.views]
@@ -106,19 +120,19 @@ class FeatureStore:
             folder, groups, blocks, [stride for _, stride in layout], backbone.multiple, dtype, tile, crop
         )
 
-    def paths(self, photo: Image.Image, view: View) -> list[Location]:
+    def paths(self, photo: Picture | Image.Image, view: View) -> list[Location]:
         """One for each group."""
         name = file_name(photo)
         return [self.folder / key / view.name() / name for key in self.groups]
 
-    def lacking(self, photo: Image.Image, views: Sequence[View]) -> list[View]:
+    def lacking(self, photo: Picture | Image.Image, views: Sequence[View]) -> list[View]:
         wanted = [view for view in views if not view.for_labelling or self.is_one_pass(photo, view.scale)]
         return [view for view in wanted if not all(map(is_sound, self.paths(photo, view)))]
 
-    def is_one_pass(self, photo: Image.Image, scale: float) -> bool:
+    def is_one_pass(self, photo: Picture | Image.Image, scale: float) -> bool:
         return math.prod(scaled_size((photo.height, photo.width), scale)) <= self.tile_pixels
 
-    def read_for_labelling(self, photo: Image.Image, scale: float) -> list[np.ndarray]:
+    def read_for_labelling(self, photo: Picture | Image.Image, scale: float) -> list[np.ndarray]:
         """As a batch of one. None of them, if the photo is labelled in tiles."""
         maps = self.read(photo, View(scale)) if self.is_one_pass(photo, scale) else []
         return [stage[None].copy() for stage in maps]
@@ -128,7 +142,7 @@ class FeatureStore:
         for path, group in zip(paths, self.groups.values(), strict=True):
             write_whole(path, _as_arrow(maps[group]))
 
-    def read(self, photo: Image.Image, view: View) -> list[np.ndarray]:
+    def read(self, photo: Picture | Image.Image, view: View) -> list[np.ndarray]:
         return [stage for path in self.paths(photo, view) for stage in _read_maps(path)]
 
 
@@ -144,9 +158,9 @@ def _as_arrow(maps: list[np.ndarray]) -> bytes:
     return content.getvalue().to_pybytes()
 
 
-def file_name(photo: Image.Image) -> str:
-    pixels = hashlib.sha256(f"{photo.mode} {photo.size}".encode() + photo.tobytes()).hexdigest()
-    return f"{pixels[:32]}.arrow"
+def file_name(photo: Picture | Image.Image) -> str:
+    """Of the channels that a backbone takes, so runs on more bands share the features of RGB."""
+    return f"{Picture.of(photo).colours().digest()[:32]}.arrow"
 
 
 def is_sound(path: Location) -> bool:

@@ -5,9 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from scenelab.pipeline.training.batches import PADDING, ROUGH_MARGIN, Finish
-
-GREY = 0.299, 0.587, 0.114
+from scenelab.pipeline.training.batches import GREY, ROUGH_MARGIN, Finish, padding_levels
 
 
 def as_row(finish: Finish) -> np.ndarray:
@@ -16,7 +14,7 @@ def as_row(finish: Finish) -> np.ndarray:
 
 
 def finished(rough: Tensor, rows: Tensor) -> Tensor:
-    """uint8 [B, 3, H + margin, W + margin] and the `as_row` of each → float32 [B, 3, H, W]."""
+    """[B, C, H + margin, W + margin] and the `as_row` of each → float32 [B, C, H, W]."""
     start, step, filled, part, jitter, mirrored = rows.split([2, 2, 2, 2, 3, 1], dim=1)
     places, inside = [], []
     for axis, side in enumerate(rough.shape[2:]):
@@ -30,13 +28,13 @@ def finished(rough: Tensor, rows: Tensor) -> Tensor:
     shown = inside[0][:, None, :, None] & inside[1][:, None, None]
 
     brightness, contrast, saturation = jitter.T[..., None, None, None]
-    images = (brightness * images).clamp(max=255)
+    images, further = (brightness * images).clamp(max=255).tensor_split([3], 1)
     mean = (_grey(images) * shown).sum((2, 3), keepdim=True) / shown.sum((2, 3), keepdim=True)
     images = mean.lerp(images, contrast).clamp(0, 255)
     images = _grey(images).lerp(images, saturation).clamp(0, 255)
-    return torch.cat(
-        [band.where(shown, level) for band, level in zip(images.split(1, 1), PADDING, strict=True)], 1
-    )
+    bands = torch.cat([images, further], 1).split(1, 1)
+    padded = zip(bands, padding_levels(len(bands)), strict=True)
+    return torch.cat([band.where(shown, level) for band, level in padded], 1)
 
 
 def _grey(images: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import torch
 from torch import nn
 
+from scenelab.models.bands import Bands
 from scenelab.models.config import ModelConfig
 from scenelab.models.errors import InputError
 from scenelab.models.model import Model
@@ -28,11 +29,13 @@ def own_random_state(gpus: Sequence[int] = ()) -> Iterator[None]:
         yield
 
 
-def initial_network(recipe: Recipe, classes: list[str], start: Model | None = None) -> LabelingNetwork:
+def initial_network(
+    recipe: Recipe, classes: list[str], start: Model | None = None, bands: Bands | None = None
+) -> LabelingNetwork:
     """With `start`, every layer that has the same shape there. With other classes, only its backbone."""
     with own_random_state():
         torch.manual_seed(recipe.train.seed)
-        network = LabelingNetwork(recipe.model.offline() if start else recipe.model, len(classes))
+        network = LabelingNetwork(recipe.model.offline() if start else recipe.model, len(classes), bands)
         if start and network.details and not _has_details(start, recipe.model):
             network.details.load_state_dict(Details(recipe.model, network.backbone.stride).state_dict())
     if recipe.train.frozen_blocks and not network.backbone.early_layers(recipe.train.frozen_blocks):
@@ -51,6 +54,7 @@ def initial_network(recipe: Recipe, classes: list[str], start: Model | None = No
         )
     own, theirs = network.state_dict(), start.network.config
     same_crf = (theirs.crf, theirs.potentials) == (recipe.model.crf, recipe.model.potentials)
+    same_bands = _band_names(bands) == _band_names(start.card.bands)
     taken = {
         name: tensor
         for name, tensor in start.network.state_dict().items()
@@ -59,12 +63,17 @@ def initial_network(recipe: Recipe, classes: list[str], start: Model | None = No
         and (start.card.classes == classes or name.startswith(("backbone.", "details.")))
         and (_has_details(start, recipe.model) or not name.startswith("details."))
         and (same_crf or not name.startswith("crf."))
+        and (same_bands or not name.startswith("band_path."))
     }
     network.load_state_dict(taken, strict=False)
+    network.normalise(bands)
     network.constrain()
     fresh = sorted({name.partition(".")[0] for name, _ in network.named_parameters() if name not in taken})
     if recipe.train.freeze == "network":
         _check_same_network(recipe, start, classes)
+        if not same_bands:
+            cause = "this run would freeze a network that was trained on other bands."
+            raise InputError(recipe.train.init_from, cause, "leave train.freeze out.")
     log.info("Starting from %s%s", recipe.train.init_from, f", with new {', '.join(fresh)}" if fresh else "")
     return network
 
@@ -77,6 +86,10 @@ def takes_head(network: LabelingNetwork, start: Model, classes: list[str]) -> bo
         for name, parameter in network.named_parameters()
         if not name.startswith("crf.")
     )
+
+
+def _band_names(bands: Bands | None) -> list[str]:
+    return [bands.names[band] for band in bands.channels] if bands else []
 
 
 def _has_details(start: Model, config: ModelConfig) -> bool:

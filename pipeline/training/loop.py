@@ -11,6 +11,7 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
+from scenelab.models.bands import Bands
 from scenelab.models.calibration import BINS, STEP, Calibration, confidence_counts
 from scenelab.models.inference import label_image
 from scenelab.models.labels import VOID
@@ -48,6 +49,10 @@ class TrainingData:
     validation: Images | None
     features: FeatureStore | None = None
     """Of both, if the recipe trains on stored features."""
+
+    @property
+    def bands(self) -> Bands | None:
+        return self.train.levels.bands if self.train.levels else None
 
     def views(self, config: DataConfig) -> list[tuple[Images, list[View]]]:
         """What stored features have to cover."""

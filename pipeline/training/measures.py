@@ -16,6 +16,7 @@ from scenelab.pipeline.data.datasets import Images
 from scenelab.pipeline.recipe import Recipe
 from scenelab.pipeline.training.features import cut_of, map_layout
 from scenelab.pipeline.training.initialization import frozen_modules
+from scenelab.pipeline.training.orientation import Leanings, has_no_up, leanings
 
 SAMPLE = 64  # images
 PROBED_SIDES = 64, 128
@@ -36,6 +37,7 @@ class DataMeasures:
     largest: tuple[int, int] | None = None
     """The greatest height and the greatest width."""
     mean_area: float | None = None
+    has_no_up: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,21 +51,28 @@ class Footprint:
 def measure_data(images: Images, validation: Images | None = None) -> DataMeasures:
     """From evenly spaced images, so it takes no longer for more of them."""
 
-    def measure(index: int) -> tuple[tuple[int, ...], dict[int, float]]:
-        labels = images[index].labels
-        return labels.shape, class_widths(labels)
+    def measure(index: int) -> tuple[tuple[int, ...], dict[int, float], Leanings]:
+        sample = images[index]
+        return sample.labels.shape, class_widths(sample.labels), leanings(sample.image, sample.labels)
 
     with ThreadPoolExecutor(4) as pool:
         sample = list(pool.map(measure, range(0, len(images), -(-len(images) // SAMPLE))))
-    height, width = sorted((shape for shape, _ in sample), key=np.prod)[len(sample) // 2]
+    height, width = sorted((shape for shape, *_ in sample), key=np.prod)[len(sample) // 2]
     by_class = defaultdict(list)
-    for _, widths in sample:
+    for _, widths, _ in sample:
         for index, found in widths.items():
             by_class[index].append(found)
     thin = float(np.quantile([np.median(some) for some in by_class.values()], 0.25)) if by_class else None
-    area = float(np.mean([np.prod(shape) for shape, _ in sample]))
+    area = float(np.mean([np.prod(shape) for shape, *_ in sample]))
     return DataMeasures(
-        len(images), height, width, thin, len(validation) if validation else 0, images.largest, area
+        len(images),
+        height,
+        width,
+        thin,
+        len(validation) if validation else 0,
+        images.largest,
+        area,
+        has_no_up([own for *_, own in sample]),
     )
 
 
@@ -113,7 +122,7 @@ def _saved_bytes(network: LabelingNetwork, side: int) -> int:
         kept[tensor.untyped_storage().data_ptr()] = tensor
 
     with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(keep, lambda _: torch.empty(0)):
-        network(torch.zeros(1, 3, side, side))
+        network(torch.zeros(1, network.channels, side, side))
     total = sum(tensor.untyped_storage().nbytes() for tensor in kept.values())
     kept.clear()  # the graph holds `keep`, so this cycle would never be collected
     return total

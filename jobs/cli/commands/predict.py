@@ -30,6 +30,19 @@ def predict(
     engine: options.EngineOption = "auto",
     device: options.DeviceOption = "auto",
     format: options.DraftFormatOption = None,
+    objects: Annotated[
+        bool,
+        Option("--objects", help="Also write predicted-objects.csv: each region's class, area and place."),
+    ] = False,
+    least_area: Annotated[
+        int | None, Option(min=1, metavar="PIXELS", help="Of an object. Default: chosen on validation data.")
+    ] = None,
+    pixel_size: Annotated[
+        str | None, Option(metavar="LENGTH", help="Such as 0.1um. Default: what each photo states.")
+    ] = None,
+    clear: Annotated[
+        str | None, Option(metavar="CLASS", help="Write overlays that leave this class unpainted.")
+    ] = None,
 ) -> None:
     """Label photos. Repeat the command to resume."""
     with command(workspace, "predict") as (place, terminal):
@@ -46,6 +59,10 @@ def predict(
             engine=engine,
             device=device,
             format=format,
+            objects=objects,
+            least_area=least_area,
+            pixel_size=pixel_size,
+            clear=clear,
             workspace=place,
             progress=terminal.progress,
         )

@@ -11,6 +11,7 @@ from scenelab.pipeline.formats.description import TRANSPARENT, Description, Mask
 from scenelab.pipeline.formats.labels.legend import USUAL_VOID, Legend
 from scenelab.pipeline.formats.labels.mask_values import DEEP, Mask
 from scenelab.pipeline.formats.problems import Assumption, Problem, UnclearClasses
+from scenelab.pipeline.formats.windows import LARGE_PIXELS, has_rasterio, tiff_header, windows, within
 
 MOST_SUGGESTED = 40
 FIRST_LOOK = 16  # masks
@@ -29,6 +30,20 @@ class Survey:
 
 
 def survey(path: Path) -> Survey:
+    """A large mask is read in tiles."""
+    header = tiff_header(path)
+    if not header or header.size[0] * header.size[1] <= LARGE_PIXELS or not has_rasterio():
+        return _survey(path)
+    parts = []
+    for window in windows(*header.size):
+        with within(window):
+            parts.append(_survey(path))
+    pixels = sum((Counter(part.pixels) for part in parts), Counter[MaskValue]())
+    palette = {index: colour for part in parts for index, colour in part.palette.items()}
+    return Survey(dict(pixels.most_common(MOST_CLASSES)), palette, parts[0].is_lossy)
+
+
+def _survey(path: Path) -> Survey:
     try:
         mask = Mask.open(path)
     except Problem:

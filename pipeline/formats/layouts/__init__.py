@@ -9,6 +9,7 @@ from scenelab.pipeline.formats.layouts.camvid import CAMVID, CAMVID_COLOUR
 from scenelab.pipeline.formats.layouts.cityscapes import CITYSCAPES
 from scenelab.pipeline.formats.layouts.coco import COCO, COCO_PANOPTIC
 from scenelab.pipeline.formats.layouts.folder import FOLDER
+from scenelab.pipeline.formats.layouts.geo import GEO
 from scenelab.pipeline.formats.layouts.labelme import LABELME
 from scenelab.pipeline.formats.layouts.loose import MASKS
 from scenelab.pipeline.formats.layouts.patterns import PATTERNS
@@ -29,6 +30,7 @@ FORMATS: dict[str, Format] = {
     "coco-panoptic": COCO_PANOPTIC,
     "labelme": LABELME,
     "yolo": YOLO,
+    "geo": GEO,
     "camvid": CAMVID,
     "camvid-colour": CAMVID_COLOUR,
     "siftflow": SUPERPARSING,
@@ -44,10 +46,9 @@ def recognise(source: Path, format: str | None = None) -> tuple[str, Path]:
         raise InputError("--format", f"no layout is named {format!r}.", f"choose from {', '.join(FORMATS)}.")
     layouts = {FORMATS[name]: name for name in ([format] if format else reversed(FORMATS))}
     found = _strict_matches(source, {layout: name for layout, name in layouts.items() if not layout.loose})
-    if not found:
-        found = [
-            (name, source) for layout, name in layouts.items() if layout.loose and layout.matches(source)
-        ]
+    if not found:  # masks go before polygons, which may only outline the area
+        loose = [(name, layout) for layout, name in reversed(layouts.items()) if layout.loose]
+        found = next(([(name, source)] for name, layout in loose if layout.matches(source)), [])
     elif not format and files.place(found[0][1], "masks").is_dir() and MASKS.matches(found[0][1]):
         found.append(("masks", found[0][1]))
     if len(found) == 1:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from scenelab.models.errors import InputError
+from scenelab.models.pixel_sizes import parse_length
 from scenelab.pipeline.formats.base import SPLIT_LIST, Format, Listing, Reading, Sample
 from scenelab.pipeline.formats.labels.folder_legends import folder_legends
 from scenelab.pipeline.formats.problems import Assumption, Problem, SameName, Unpaired
@@ -54,6 +55,9 @@ def _list(root: Path, reading: Reading) -> Listing:
             problems.append(Unpaired(table, cause, "correct the path, which starts at the table's folder."))
         elif has_splits and not cells["split"]:
             problems.append(Unpaired(table, f"the row {line!r} has no split.", "give every row one."))
+        elif cells.get("pixel_size") and not parse_length(cells["pixel_size"]):
+            cause = f"the pixel size in the row {line!r} is no length."
+            raise InputError(table, cause, "give it with its unit, such as 0.1 um or 0.6 m.")
         elif found.setdefault(photo, (mask, cells)) != (mask, cells):
             problems.append(SameName(table, f"{cells['photo']} has two rows that differ.", "remove one."))
     legends = folder_legends(root, [mask for mask, _ in found.values()], reading)
@@ -67,6 +71,7 @@ def _list(root: Path, reading: Reading) -> Listing:
             legends.reader(mask),
             origin=f"the column split of {table.name}" * has_splits,
             group=plain_number(cells.get("group", "")).casefold() or None,
+            pixel_size=parse_length(cells.get("pixel_size", "")),
         )
         for photo, (mask, cells) in found.items()
     ]

@@ -53,6 +53,7 @@ def pairing_rows(path: Path) -> list[Row] | None:
         "split": "split",
         "subset": "(sub)?set|partition|phase|fold|usage",
         "group": "group([ _]?(id|name))?",
+        "pixel_size": "pixel[ _]?size",
         "subject": "(patient|subject|case|video|flight|sequence)([ _]?(id|name))?",
     }
     rows = read_rows(path, columns, lambda keys: keys >= {"photo", "mask"})

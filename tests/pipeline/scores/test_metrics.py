@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from scenelab.pipeline.scores.metrics import Scores, confusion_matrix
+from scenelab.models.labels import VOID
+from scenelab.pipeline.scores.metrics import Scores, confusion_matrix, near_borders
 from scenelab.pipeline.scores.scoring import Tally, compare
 
 
@@ -38,3 +39,12 @@ def test_a_tally_finds_the_best_and_worst_in_any_order():
     tally.add(compare(21, "void", labels(-1), labels(0), ["a", "b"]))
     assert [entry.score.index for entry in tally.worst() + tally.best()] == [0, 1, 2, 3, 20, 19, 18, 17]
     assert tally.confusion.tolist() == [[0, 0], [210, 210]]
+
+
+def test_near_borders_is_within_three_pixels_of_another_class_and_void_is_no_class():
+    truth = np.random.default_rng(0).integers(VOID, 2, (5, 6)).repeat(9, 0).repeat(8, 1).astype(np.int16)
+    expected = [
+        own != VOID and bool(set(truth[max(0, y - 3) : y + 4, max(0, x - 3) : x + 4].flat) - {own, VOID})
+        for (y, x), own in np.ndenumerate(truth)
+    ]
+    assert near_borders(truth).ravel().tolist() == expected

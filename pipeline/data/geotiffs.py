@@ -1,0 +1,53 @@
+"""The GeoTIFFs that `predict` writes: tiled, compressed, and in the same place as their photo."""
+
+import hashlib
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from scenelab.models.labels import VOID, Colour, LabelMap
+from scenelab.pipeline.formats.windows import opened_raster
+
+STRIP_PIXELS = 4 << 20
+
+
+@contextmanager
+def new_geotiff(path: Path, like: Any, bands: int = 1, palette: list[Colour] | None = None) -> Iterator[Any]:
+    """An open file beside `path`, which appears only when it is whole. With a `palette`, it holds labels."""
+    import rasterio
+
+    dtype = "uint16" if palette and len(palette) > 255 else "uint8"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial, (points, points_crs) = path.with_name(f".{uuid.uuid4().hex}.partial"), like.gcps
+    place = {"gcps": points, "crs": points_crs} if points else {"crs": like.crs, "transform": like.transform}
+    layout = {"height": like.height, "width": like.width, "count": bands, "dtype": dtype, "rpcs": like.rpcs}
+    storage = {"tiled": True, "compress": "deflate", "zlevel": 6 if palette else 1, "bigtiff": "if_safer"}
+    no_data = np.iinfo(dtype).max if palette else None
+    try:
+        with rasterio.open(partial, "w+", "GTiff", nodata=no_data, **place, **layout, **storage) as file:
+            if palette:
+                file.write_colormap(1, dict(enumerate(palette)))
+            yield file
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def pixel_digest(file: Any) -> str:
+    total = hashlib.sha256()
+    for _, window in file.block_windows(1):
+        total.update(file.read(window=window).data)
+    return total.hexdigest()[:24]
+
+
+def label_strips(path: Path) -> Iterator[LabelMap]:
+    """Whole rows, from the top down."""
+    with opened_raster(path) as file:
+        rows = max(1, STRIP_PIXELS // file.width)
+        for top in range(0, file.height, rows):
+            values = file.read(1, window=((top, min(top + rows, file.height)), (0, file.width)))
+            yield np.where(values == file.nodata, VOID, values.astype(np.int16))

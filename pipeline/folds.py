@@ -1,0 +1,106 @@
+"""Versions of a data set for cross-validation: each has one fold as `test`, and the others as `train`."""
+
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+from scenelab.models.errors import InputError
+from scenelab.pipeline.auditing.probe import folds_of
+from scenelab.pipeline.data.datasets import (
+    Dataset,
+    Manifest,
+    Shard,
+    is_sound,
+    read_ids,
+    read_row,
+    write_shard,
+)
+from scenelab.pipeline.promotion.photos import photos_of
+from scenelab.pipeline.recipe import Engine
+from scenelab.pipeline.store.digests import digest
+from scenelab.pipeline.store.folders import move_into
+from scenelab.pipeline.workspace import Workspace
+
+ALWAYS_TRAINED = -1  # the fold of model-labelled images
+
+
+class _Part(NamedTuple):
+    """The rows of a stored shard that fall into one fold."""
+
+    shard: Shard
+    split: str
+    ids: dict[str, str]
+    """Each one's id in the folds, by its own."""
+
+
+def fold_versions(
+    workspace: Workspace, dataset: Dataset, count: int, engine: Engine = "auto"
+) -> list[Dataset]:
+    """Of the images of all splits. A group, and near duplicates, stay in one fold.
+
+    The versions share their shards, so the images are stored once more, whatever the `count`.
+    """
+    own = dataset.manifest
+    folds = folds_of(photos_of(dataset, list(own.splits), engine), count).tolist()
+    parts, remaining = defaultdict[int, list[_Part]](list), iter(folds)
+    for split, shards in own.splits.items():
+        drafts = set(own.model_labelled.get(split, ()))
+        for shard in shards:
+            rows = defaultdict[int, dict[int, str]](dict)
+            for (row, id), fold in zip(
+                enumerate(read_ids(dataset.folder / "shards" / shard.file)), remaining, strict=False
+            ):
+                rows[ALWAYS_TRAINED if id in drafts else fold][row] = id
+            for fold, ids in rows.items():
+                parts[fold].append(_stored_part(workspace, dataset, split, shard, ids))
+    if (found := len(parts.keys() - {ALWAYS_TRAINED})) < count:
+        cause = f"{dataset.name} has too few groups and unlike images for {count} folds."
+        raise InputError("--folds", cause, f"give at most {found}." if found > 1 else "add images.")
+    return [_version(dataset, parts, fold, count) for fold in range(count)]
+
+
+def _stored_part(
+    workspace: Workspace, dataset: Dataset, split: str, shard: Shard, ids: dict[int, str]
+) -> _Part:
+    folder, name = dataset.folder / "shards", f"{digest([shard.file, list(ids)])[:24]}.parquet"
+    renamed = {id: f"{split}/{id}" for id in ids.values()}  # as two splits may have one name
+    if not is_sound(folder / name):
+        with workspace.scratch() as staging:
+            write_shard(
+                [read_row(folder / shard.file, row) | {"id": renamed[id]} for row, id in ids.items()],
+                staging / name,
+            )
+            move_into(folder, [staging / name])
+    return _Part(shard.model_copy(update={"file": name, "images": len(ids)}), split, renamed)
+
+
+def _version(dataset: Dataset, parts: dict[int, list[_Part]], tested: int, count: int) -> Dataset:
+    own = dataset.manifest
+    splits = {
+        "train": [part for fold in sorted(parts) if fold != tested for part in parts[fold]],
+        "test": parts[tested],
+    }
+
+    def carried(by_split: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+        return {
+            split: {
+                new: known[id]
+                for p in some
+                for id, new in p.ids.items()
+                if id in (known := by_split.get(p.split, {}))
+            }
+            for split, some in splits.items()
+        }
+
+    drafts = [id for part in parts.get(ALWAYS_TRAINED, ()) for id in part.ids.values()]
+    changes = {
+        "version": digest([own.version, count, [part.shard.file for part in parts[tested]]])[:12],
+        "splits": {split: [part.shard for part in some] for split, some in splits.items()},
+        "groups": carried(own.groups),
+        "pixel_sizes": carried(own.pixel_sizes),
+        "model_labelled": {"train": drafts} if drafts else {},
+        "validation": None,
+    }
+    manifest = own.model_copy(update=changes)
+    if Manifest.read_if_sound(path := dataset.folder / "versions" / f"{manifest.version}.json") != manifest:
+        manifest.write(path)
+    return Dataset(dataset.name, dataset.folder, manifest)

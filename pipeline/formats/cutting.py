@@ -1,0 +1,126 @@
+"""Cuts large TIFFs and their labels into tiles, each of which is a sample."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from scenelab.models.labels import LabelMap
+from scenelab.models.rasters import MOST_PIXELS
+from scenelab.pipeline.formats.base import Listing, Sample
+from scenelab.pipeline.formats.decoding import decoding
+from scenelab.pipeline.formats.description import Description
+from scenelab.pipeline.formats.problems import Assumption, OtherSize, Problem, TwoReadings
+from scenelab.pipeline.formats.windows import (
+    LARGE_PIXELS,
+    TILE,
+    Header,
+    Window,
+    opened_raster,
+    read_window,
+    require_geo,
+    tiff_header,
+    windows,
+    within,
+)
+
+SMALLEST_TILE, STRIPS = 256, 5  # a lone image has this many strips of tiles, so that one can validate
+MOST_DRIFT = 0.5  # pixels between the corners of an image and of its mask
+
+
+def with_large_images_cut(listing: Listing, description: Description, validation: float) -> Listing:
+    """The tiles of an image form a group. If it alone trains, its last strips are for `validation`."""
+    training = [sample for sample in listing.samples if sample.split in ("train", "val")]
+    samples, problems = [], list(listing.problems)
+    for sample in listing.samples:
+        is_alone = len(training) == 1 and sample is training[0] and sample.split == "train"
+        if not (header := tiff_header(sample.image)) or not _is_cut(header, description.tile, is_alone):
+            samples.append(sample)
+            continue
+        size, sample = header.size, replace(sample, pixel_size=sample.pixel_size or header.pixel_size)
+        require_geo(sample.image, "it is large enough to be cut into tiles")
+        side = description.tile or (
+            min(TILE, max(SMALLEST_TILE, -(-max(size) // STRIPS))) if is_alone else TILE
+        )
+        try:
+            problems += _misfits(sample, size)
+        except Problem as problem:
+            problems.append(problem)
+            continue
+        tiles = [_tile(sample, window) for window in windows(*size, side)]
+        samples += _in_strips(tiles, int(size[1] > size[0]), validation) if is_alone else tiles
+        if is_alone and validation:
+            cause = "it is the only training image, so validation is a block at its lower or right edge."
+            problems.append(
+                Assumption(sample.image, cause, "add other images, for scores that hold elsewhere.")
+            )
+    return replace(listing, samples=samples, problems=problems)
+
+
+def _is_cut(header: Header, tile: int | None, is_alone: bool) -> bool:
+    """Several photos of grey or RGB stay whole as long as they can be decoded."""
+    if tile is not None:
+        return 0 < tile < max(header.size)
+    return math.prod(header.size) > (
+        TILE**2 if is_alone else MOST_PIXELS if header.bands in (1, 3) else LARGE_PIXELS
+    )
+
+
+def _misfits(sample: Sample, size: tuple[int, int]) -> list[Problem]:
+    """Raises for a mask of another size, which no tile would show."""
+    doubts = list[Problem]()
+    for path in (sample.label, *sample.more_labels) if sample.opens_label else ():
+        with decoding(path), opened_raster(sample.image) as image, opened_raster(path) as mask:
+            if mask.shape != size:
+                cause = (
+                    f"the label is {mask.width}×{mask.height}, but its image {sample.image.name} "
+                    f"is {size[1]}×{size[0]}."
+                )
+                raise OtherSize(path, cause, "export the label again on the image's own grid.")
+            if (
+                image.crs
+                and mask.crs
+                and math.dist(~image.transform @ mask.transform @ (0, 0), (0, 0)) > MOST_DRIFT
+            ):
+                cause = (
+                    f"it lies elsewhere on the map than {sample.image.name}. They are paired pixel by pixel."
+                )
+                doubts.append(TwoReadings(path, cause, "export the label again on the image's own grid."))
+    return doubts
+
+
+def _tile(sample: Sample, window: Window) -> Sample:
+    return replace(
+        sample,
+        id=f"{sample.id}-y{window.top:06}-x{window.left:06}",
+        read_image=partial(_read_image, window),
+        read_label=partial(_read_label, sample.read_label, window),
+        group=sample.group or f"{sample.split}/{sample.id}".casefold(),
+        window=window,
+    )
+
+
+def _in_strips(tiles: list[Sample], axis: int, validation: float) -> list[Sample]:
+    """Each strip across the longer side is a group."""
+    starts = [tile.window[axis] for tile in tiles if tile.window]
+    strips = sorted(set(starts))
+    trained = len(strips) - min(math.ceil(round(validation * len(strips), 6)), len(strips) - 1)
+    return [
+        replace(tile, group=f"{tile.group} strip {start}")
+        if start in strips[:trained]
+        else replace(
+            tile, group=f"{tile.group} strip {start}", split="val", origin="a block of the only image"
+        )
+        for tile, start in zip(tiles, starts, strict=True)
+    ]
+
+
+def _read_image(window: Window, path: Path) -> bytes:
+    with decoding(path):
+        return read_window(path, window)
+
+
+def _read_label(read: Callable[[Path], LabelMap], window: Window, path: Path) -> LabelMap:
+    with within(window):
+        return read(path)

@@ -1,0 +1,134 @@
+"""Reading a part of a raster that is too large for memory. It needs the extra `geo`."""
+
+import math
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from importlib.util import find_spec
+from itertools import pairwise, product
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from scenelab.models.errors import InputError
+from scenelab.models.pixel_sizes import tiff_pixel_size
+from scenelab.models.rasters import UPRIGHT
+
+TIFFS = (".tif", ".tiff")
+LARGE_PIXELS = 2048**2
+TILE = 1024
+CACHE_BYTES = 256 << 20  # GDAL would take a twentieth of the memory
+
+warnings.filterwarnings("ignore", "Dataset has no geotransform|The given matrix is equal to Affine.identity")
+
+
+class Window(NamedTuple):
+    top: int
+    left: int
+    height: int
+    width: int
+
+    def spans(self) -> tuple[tuple[int, int], tuple[int, int]]:
+        """As rasterio takes it."""
+        return (self.top, self.top + self.height), (self.left, self.left + self.width)
+
+
+def windows(height: int, width: int, side: int = TILE) -> list[Window]:
+    """Of nearly one size, so that none is a sliver."""
+    rows, columns = (
+        pairwise([length * part // count for part in range(count + 1)])
+        for length, count in ((height, math.ceil(height / side)), (width, math.ceil(width / side)))
+    )
+    return [Window(a, c, b - a, d - c) for (a, b), (c, d) in product(rows, columns)]
+
+
+_window: ContextVar[Window | None] = ContextVar("window", default=None)
+
+
+@contextmanager
+def within(window: Window) -> Iterator[None]:
+    """Labels that this thread reads are this part of their files, whichever layout's reader opens them."""
+    token = _window.set(window)
+    try:
+        yield
+    finally:
+        _window.reset(token)
+
+
+def current_window() -> Window | None:
+    return _window.get()
+
+
+class Header(NamedTuple):
+    size: tuple[int, int]
+    """Height and width."""
+    bands: int
+    is_georeferenced: bool
+    """And stored upright, as GDAL ignores an orientation."""
+    pixel_size: float | None
+
+
+def tiff_header(path: Path) -> Header | None:
+    """None for any other file, or a damaged one."""
+    if path.suffix.lower() not in TIFFS:
+        return None
+    import tifffile
+
+    try:
+        with tifffile.TiffFile(path) as file:
+            page = file.pages.first
+            is_placed = page.is_geotiff and page.tags.valueof("Orientation", UPRIGHT) == UPRIGHT
+            return Header(
+                (page.imagelength, page.imagewidth), page.samplesperpixel, is_placed, tiff_pixel_size(page)
+            )
+    except Exception:  # reading it will explain why
+        return None
+
+
+def has_rasterio() -> bool:
+    return find_spec("rasterio") is not None
+
+
+def require_geo(path: Path, why: str, packages: tuple[str, ...] = ("rasterio",)) -> None:
+    if missing := [name for name in packages if find_spec(name) is None]:
+        fix = f"run `pip install {' '.join(missing)}`, or install scenelab with its extra `geo`."
+        raise InputError(path, f"{why}, which needs {' and '.join(missing)}.", fix)
+
+
+@contextmanager
+def opened_raster(path: Path) -> Iterator[Any]:
+    """The driver is named, as GDAL would otherwise follow a file that only points to others."""
+    require_geo(path, "it is read in tiles")
+    import rasterio
+
+    with (
+        rasterio.Env(GDAL_CACHEMAX=CACHE_BYTES),
+        rasterio.open(path, driver="PNG" if path.suffix.lower() == ".png" else "GTiff") as source,
+    ):
+        yield source
+
+
+def read_window(path: Path, window: Window) -> bytes:
+    with opened_raster(path) as source:
+        return window_as_tiff(source, window, compress="zstd", zstd_level=1, predictor=2)
+
+
+def window_as_tiff(source: Any, window: Window, **options: object) -> bytes:
+    """A file of its own, with the values, the no-data, the palette and the place that it has in `source`."""
+    from rasterio import MemoryFile
+    from rasterio.enums import ColorInterp
+
+    values, kinds = source.read(window=window.spans()), source.colorinterp
+    if kinds[-1] == ColorInterp.alpha:
+        options["alpha"] = "yes"
+    options["photometric"] = (
+        "rgb" if len(kinds) > 2 else "palette" if kinds[0] == ColorInterp.palette else "minisblack"
+    )
+    place = {"crs": source.crs, "transform": source.window_transform(window.spans())} if source.crs else {}
+    with MemoryFile() as memory:
+        shape = {"count": source.count, "height": window.height, "width": window.width, "dtype": values.dtype}
+        with memory.open(driver="GTiff", nodata=source.nodata, **shape, **place, **options) as tile:
+            if kinds[0] == ColorInterp.palette:
+                tile.write_colormap(1, source.colormap(1))
+            tile.write(values)
+        return memory.read()

@@ -1,0 +1,1 @@
+"""What `predict` does beyond an index PNG: rasters, and tables of objects."""

@@ -1,0 +1,114 @@
+"""Labels as GeoTIFFs. A large TIFF is read, labelled and written by windows."""
+
+import logging
+import math
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from scenelab.models.blending import blended_labels
+from scenelab.models.labels import VOID, Colour, LabelMap
+from scenelab.models.levels import Levels
+from scenelab.models.model import Model
+from scenelab.models.photos import no_data_mask, photo_doubts, to_picture
+from scenelab.models.rasters import MOST_PIXELS, Raster, decode_raster
+from scenelab.models.tiling import Window as Slices
+from scenelab.pipeline.data.geotiffs import new_geotiff
+from scenelab.pipeline.data.pictures import confidence_levels, overlay
+from scenelab.pipeline.data.prediction_files import CONFIDENCE, LABELS, OVERLAYS, Job, Note, Photo, Trust, tag
+from scenelab.pipeline.formats.decoding import decoding
+from scenelab.pipeline.formats.windows import (
+    Window,
+    has_rasterio,
+    opened_raster,
+    tiff_header,
+    window_as_tiff,
+    windows,
+)
+
+log = logging.getLogger(__name__)
+
+MOST_WHOLE_PIXELS = 4096**2  # with more bands or bits than 8-bit RGB
+
+
+def with_kinds_of_files(photos: list[Photo], levels: Levels | None) -> list[Photo]:
+    """Says of each whether it is labelled by windows, and whether it also gets a GeoTIFF."""
+    most = MOST_WHOLE_PIXELS if levels and (levels.bands or levels.full_depth) else MOST_PIXELS
+    found = []
+    for photo in photos:
+        if header := tiff_header(photo.path):
+            is_large = math.prod(header.size) > most
+            photo = replace(photo, is_large=is_large, has_geotiff=header.is_georeferenced and not is_large)
+        found.append(photo)
+    if not has_rasterio() and any(photo.has_geotiff for photo in found):
+        log.warning("GeoTIFFs get only PNGs. For GeoTIFFs as well, run `pip install rasterio`")
+        return [replace(photo, has_geotiff=False) for photo in found]
+    return found
+
+
+def write_geotiff(
+    labels: LabelMap, raster: Raster, photo: Path, path: Path, palette: list[Colour], note: Note
+) -> None:
+    with opened_raster(photo) as source, new_geotiff(path, source, palette=palette) as file:
+        file.write(_without_no_data(labels, raster).astype(file.dtypes[0]), 1)
+        tag(file, note)
+
+
+def label_by_windows(
+    model: Model, job: Job, note: Note, pixel_size: float | None, clear: int | None
+) -> list[str]:
+    """Returns the doubts about its middle."""
+    path, levels, palette = job.photo.path, model.card.levels, model.card.palette
+    with ExitStack() as stack:
+        with decoding(path):
+            source = stack.enter_context(opened_raster(path))
+
+        def read(part: Slices | Window) -> Raster:
+            if not isinstance(part, Window):
+                part = Window(*(span.start for span in part), *(span.stop - span.start for span in part))
+            with decoding(path):
+                return decode_raster(window_as_tiff(source, part))
+
+        with decoding(path):
+            parts = windows(*source.shape)
+            middle = read(parts[len(parts) // 2])
+            scale = model.scale_for(replace(to_picture(middle, levels), pixel_size=pixel_size))
+        files = {  # the labels come first, so that they appear last
+            kind: stack.enter_context(
+                new_geotiff(
+                    job.outputs[kind],
+                    source,
+                    3 if kind == OVERLAYS else 1,
+                    palette if kind == LABELS else None,
+                )
+            )
+            for kind in (LABELS, OVERLAYS, CONFIDENCE)
+            if kind in job.outputs
+        }
+        summed, counted = 0.0, 0
+        for part, labels, probability in blended_labels(
+            model, lambda seen: np.asarray(to_picture(read(seen), levels)), source.shape, scale
+        ):
+            raster, place = read(part), tuple((span.start, span.stop) for span in part)
+            confidence = model.calibration(probability, labels) if model.calibration else probability
+            labels = _without_no_data(labels, raster)
+            summed, counted = (
+                summed + float(confidence[labels != VOID].sum()),
+                counted + int((labels != VOID).sum()),
+            )
+            files[LABELS].write(labels.astype(files[LABELS].dtypes[0]), 1, window=place)
+            if CONFIDENCE in files:
+                files[CONFIDENCE].write(confidence_levels(confidence) * (labels != VOID), 1, window=place)
+            if OVERLAYS in files:
+                painted = overlay(to_picture(raster, levels).shown(), labels, palette, clear)
+                files[OVERLAYS].write(np.moveaxis(np.asarray(painted), 2, 0), window=place)
+        for file in files.values():
+            tag(file, note, Trust(confidence=round(summed / counted, 4) if counted else None))
+    return photo_doubts(middle, levels)
+
+
+def _without_no_data(labels: LabelMap, raster: Raster) -> LabelMap:
+    missing = no_data_mask(raster)
+    return labels if missing is None else np.where(missing, np.int16(VOID), labels)

@@ -1,0 +1,50 @@
+import numpy as np
+import pytest
+from PIL import Image
+from rasters import make_field
+
+from scenelab.models.labels import VOID
+from scenelab.pipeline.data.datasets import LabelledImage
+from scenelab.pipeline.recipe import DataConfig
+from scenelab.pipeline.training.batches import Augmenter
+from scenelab.pipeline.training.orientation import has_no_up, leanings
+
+GREY = Image.new("RGB", (64, 48), "grey")
+
+
+def fields(count):
+    return [make_field(seed=seed)[1].astype(np.int16) for seed in range(count)]
+
+
+@pytest.mark.parametrize("count", [5, 40])
+def test_only_pictures_in_which_nothing_leans_have_no_up(count):
+    assert has_no_up([leanings(GREY, labels) for labels in fields(count)])
+    lit = Image.linear_gradient("L").convert("RGB")
+    assert not has_no_up([leanings(lit, labels) for labels in fields(count)])
+    for place in (np.s_[:8], np.s_[:, :8], np.s_[:, 30:34]):  # a sky, a side, and a pole in the middle
+        maps = fields(count)
+        for labels in maps:
+            labels[place] = 2
+        assert not has_no_up([leanings(GREY, labels) for labels in maps])
+
+
+def test_two_pictures_show_nothing():
+    assert not has_no_up([leanings(GREY, labels) for labels in fields(2)])
+
+
+class OneImage(list):
+    largest = 40, 40
+
+
+@pytest.mark.parametrize("rough", [False, True])
+def test_turns_show_all_eight_symmetries_with_the_labels_in_place(rough):
+    labels = np.arange(24 * 40, dtype=np.int16).reshape(24, 40) % 251
+    images = OneImage([LabelledImage("a", Image.fromarray(labels.astype(np.uint8)).convert("RGB"), labels)])
+    config, seen = DataConfig(crop=40, zoom=(1, 1), jitter=0, turns=True), set()
+    for epoch in range(60):
+        example = Augmenter(images, config, 0, epoch, rough=rough)(0)
+        pixels, own = example.images[0, :40, :40, 0], example.labels[0]
+        pixels = pixels[:, ::-1] if rough and example.finish.mirrored else pixels
+        assert np.array_equal(pixels[own != VOID], own[own != VOID])
+        seen.add(own.tobytes())
+    assert len(seen) == 8

@@ -1,0 +1,39 @@
+"""Synthetic aerial pictures, in which only the last band tells the classes apart."""
+
+import numpy as np
+import rasterio
+from PIL import Image
+from rasterio.transform import from_origin
+
+CRS, WEST, NORTH = "EPSG:32617", 500_000, 4_300_000
+
+
+def make_field(height=48, width=64, seed=0, bands=4, dtype="uint16"):
+    """Values [H, W, bands], and labels."""
+    rng = np.random.default_rng(seed)
+    coarse = rng.normal(size=(height // 12 + 1, width // 12 + 1)).astype(np.float32)
+    labels = (np.asarray(Image.fromarray(coarse).resize((width, height))) > 0).astype(np.uint8)
+    values = rng.uniform(40, 200, (height, width, bands))
+    values[..., -1] = rng.uniform(40, 100, labels.shape) + 100 * labels
+    return (values * {"uint8": 1, "float32": 0.001}.get(dtype, 20)).astype(dtype), labels
+
+
+def write_geotiff(path, values, pixel=0.5, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    values = np.moveaxis(np.atleast_3d(values), 2, 0)
+    count, height, width = values.shape
+    options = {"crs": CRS, "transform": from_origin(WEST, NORTH, pixel, pixel)} | options
+    with rasterio.open(path, "w", "GTiff", width, height, count, dtype=values.dtype, **options) as file:
+        file.write(values)
+    return path
+
+
+def write_fields(root, sizes=None, yaml="", **field):
+    seeds = iter(range(1000))
+    for split, count in (sizes or {"train": 4, "val": 2}).items():
+        for number in range(count):
+            values, labels = make_field(seed=next(seeds), **field)
+            write_geotiff(root / split / "images" / f"{number}.tif", values)
+            write_geotiff(root / split / "masks" / f"{number}.tif", labels)
+    (root / "dataset.yaml").write_text(f"classes: [background, crop]\n{yaml}")
+    return root
