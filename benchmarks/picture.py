@@ -32,7 +32,7 @@ if __name__ == "__main__":
     rows = figure.subplots(len(QUANTILES), 3, subplot_kw={"xticks": [], "yticks": []})
     for axes, (name, quantile) in zip(rows, QUANTILES.items(), strict=True):
         sample = images[int(order[round(quantile * (len(order) - 1))])]
-        pictures = sample.image, colours[sample.labels], colours[model.predict(sample.image)]
+        pictures = sample.image, colours[sample.labels], colours[model.predict(sample.picture)]
         for panel, picture in zip(axes, pictures, strict=True):
             panel.imshow(picture)
         axes[0].set_ylabel(name)

@@ -1,7 +1,7 @@
 """Trains a segmentation_models_pytorch U-Net on a finished run's data for that run's time, and compares them.
 
 Give it as many cores as the run had. The U-Net has them to itself, whereas the run's time includes Ray's
-share, its checkpoints and any validation.
+share, its checkpoints and any validation. It gets the run's bands, pixel size and turns.
 """
 
 import argparse
@@ -18,7 +18,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from scenelab.models.backbones.base import IMAGENET_MEAN, IMAGENET_STD
-from scenelab.models.labels import VOID
+from scenelab.models.labels import VOID, scaled_size
+from scenelab.models.pixel_sizes import zoom_between
 from scenelab.pipeline.data.datasets import Dataset, Images
 from scenelab.pipeline.evaluate import stored_evaluation
 from scenelab.pipeline.recipe import DataConfig, TrainConfig
@@ -51,26 +52,32 @@ DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
 def normalised(images: np.ndarray) -> Tensor:
-    pixels = (torch.tensor(images) / 255 - torch.tensor(IMAGENET_MEAN)) / torch.tensor(IMAGENET_STD)
+    further = images.shape[3] - 3
+    mean, std = torch.tensor(IMAGENET_MEAN + (0.5,) * further), torch.tensor(IMAGENET_STD + (0.25,) * further)
+    pixels = (torch.tensor(images) / 255 - mean) / std
     return pixels.to(DEVICE).permute(0, 3, 1, 2)
 
 
-def batches(images: Images, peer: Peer) -> Iterator[tuple[Tensor, Tensor]]:
+def batches(images: Images, peer: Peer, turns: bool | None) -> Iterator[tuple[Tensor, Tensor]]:
     crop = min(peer.crop, min(images.largest) // 32 * 32)
     for epoch in count():
-        augment = Augmenter(images, DataConfig(crop=crop, zoom=(0.67, 1.5)), 0, epoch)
+        augment = Augmenter(images, DataConfig(crop=crop, zoom=(0.67, 1.5), turns=turns), 0, epoch)
         for batch in epoch_batches(len(images), peer.batch_size, 0, epoch):
             photos, labels = map(np.concatenate, zip(*map(augment, batch), strict=True))
             yield normalised(photos), torch.from_numpy(labels).long().to(DEVICE)
 
 
-def trained_unet(images: Images, classes: int, peer: Peer, seconds: float) -> tuple[nn.Module, int]:
+def trained_unet(
+    images: Images, classes: int, peer: Peer, seconds: float, turns: bool | None
+) -> tuple[nn.Module, int]:
     """With the number of its steps."""
     torch.manual_seed(0)
-    network = smp.Unet(peer.encoder, classes=classes).to(DEVICE, memory_format=torch.channels_last)
+    network = smp.Unet(peer.encoder, classes=classes, in_channels=np.asarray(images[0].picture).shape[2]).to(
+        DEVICE, memory_format=torch.channels_last
+    )
     optimizer = torch.optim.Adam(network.parameters(), peer.lr, fused=True)
     dice, dtype = smp.losses.DiceLoss("multiclass", ignore_index=VOID), compute_dtype(TrainConfig(), DEVICE)
-    feed, started, steps = batches(images, peer), time.monotonic(), 0
+    feed, started, steps = batches(images, peer, turns), time.monotonic(), 0
     while (share := (time.monotonic() - started) / seconds) < 1:
         optimizer.param_groups[0]["lr"] = (
             LAST_RATE + (peer.lr - LAST_RATE) * (1 + math.cos(math.pi * share)) / 2
@@ -93,16 +100,19 @@ def trained_unet(images: Images, classes: int, peer: Peer, seconds: float) -> tu
 def scored(network: nn.Module, images: Images, classes: list[str]) -> Scores:
     confusion = np.zeros((len(classes), len(classes)), np.int64)
     for sample in map(images.__getitem__, range(len(images))):
-        height, width = sample.labels.shape
-        padded = F.pad(normalised(np.asarray(sample.image)[None]), (0, -width % 32, 0, -height % 32))
-        labels = network(padded)[0, :, :height, :width].argmax(0).cpu().numpy()
+        zoom = zoom_between(sample.picture.pixel_size, images.levels.pixel_size if images.levels else None)
+        height, width = scaled_size(sample.labels.shape, zoom)
+        pixels = normalised(np.asarray(sample.picture.resized((height, width)))[None])
+        scores = network(F.pad(pixels, (0, -width % 32, 0, -height % 32)))[:, :, :height, :width]
+        labels = F.interpolate(scores, sample.labels.shape, mode="bilinear")[0].argmax(0).cpu().numpy()
         confusion += confusion_matrix(sample.labels, labels, len(classes))
     return Scores.from_confusion(confusion, classes)
 
 
 def row(name: str, scores: Scores, seconds: float) -> str:
     figures = [f"{100 * value:.1f}" for value in scores.summary().values()]
-    return f"| {' | '.join([name, *figures, f'{seconds / 60:.1f}'])} |"
+    dice = " / ".join(f"{100 * (entry.dice or 0):.1f}" for entry in scores.classes)
+    return f"| {' | '.join([name, *figures, f'{seconds / 60:.1f}', dice])} |"
 
 
 if __name__ == "__main__":
@@ -118,9 +128,11 @@ if __name__ == "__main__":
         parser.error(
             f"{arguments.run} has no training time or no evaluation on `test`. Make one with `scenelab run`"
         )
-    classes, images = dataset.manifest.classes, dataset.images(record.recipe.data.train_splits)
-    unet, steps = trained_unet(images, len(classes), PEERS[arguments.peer], seconds)
-    print("| | global accuracy | class accuracy | mean IoU | minutes |\n|---|---:|---:|---:|---:|")
+    classes, images = dataset.manifest.classes, dataset.images(record.recipe.data.train_splits).resampled()
+    unet, steps = trained_unet(
+        images, len(classes), PEERS[arguments.peer], seconds, record.settled_recipe().data.turns
+    )
+    print("| | global accuracy | class accuracy | mean IoU | minutes | Dice |\n|---" + "|---:" * 5 + "|")
     print(row(arguments.run, Scores.from_confusion(ours.total(), classes), seconds))
     print(
         row(

@@ -102,21 +102,20 @@ def to_picture(raster: Raster, levels: Levels | None) -> Picture:
 def no_data_mask(raster: Raster) -> np.ndarray | None:
     """[H, W], or None if all was measured. A pixel lacks data if every band says so, or one is no number.
 
-    In a GeoTIFF, so does one that is clear in an alpha band of only clear and opaque.
+    In a GeoTIFF, so does one that is clear in an alpha band of only clear and opaque, or in its mask.
     """
     is_masked = raster.is_georeferenced and raster.has_alpha
-    if (
-        raster.no_data is None
-        and not is_masked
-        and getattr(raster.content, "dtype", np.dtype("u1")).kind in "ub"
-    ):
-        return None
+    is_unsigned = isinstance(raster.content, Image.Image) or raster.content.dtype.kind in "ub"
+    if raster.no_data is None and not is_masked and is_unsigned:
+        return raster.masked
     values = raster.values()
     missing = np.asarray(~_is_measured(values[..., : raster.bands - raster.has_alpha], raster).any(axis=2))
     if values.dtype.kind == "f":
         missing |= ~np.isfinite(values).all(axis=2)
     if is_masked and np.isin(alpha := values[..., -1], (0, 255, 65535)).all():
         missing |= alpha == 0
+    if raster.masked is not None:
+        missing |= raster.masked
     return missing if missing.any() else None
 
 
@@ -169,12 +168,21 @@ def unused_bands(raster: Raster) -> str | None:
 
 def _unlike_bands(raster: Raster, levels: Levels) -> list[str]:
     assert levels.bands
-    own, known = extent(raster), levels.bands.ranges[:3]
-    black, white = min(known)[0], max(white for _, white in known)
-    low, high = own._replace(is_deep=True).shown((black, white))
-    if low == high or (low > -255 and 255 / 16 < high < 2 * 255):
-        return []
-    return [f"its levels run from {range_text(own[:2])}, and in training from {range_text((black, white))}."]
+    doubts, missing = [], no_data_mask(raster)
+    values = np.asarray(to_picture(raster, levels))[::4, ::4]
+    values = values if missing is None else values[~missing[::4, ::4]]
+    if values.size and ((values == 255).mean() > 0.5 or values.max() < 16):
+        effect = "it looks nearly black" if values.max() < 16 else "most of its levels are clipped"
+        doubts.append(f"in the ranges of the training photos' bands, {effect}.")
+    is_last_used = raster.bands == len(levels.bands.names) == levels.bands.used[-1] + 1
+    if (
+        is_last_used
+        and raster.has_alpha
+        and raster.further is not None
+        and not np.ptp(raster.further[..., -1])
+    ):
+        doubts.append(f"its last band is plain alpha, and is read as {levels.bands.names[-1]}.")
+    return doubts
 
 
 def _unlike_training(raster: Raster, levels: Levels | None) -> str | None:

@@ -56,7 +56,10 @@ def tiff_pixel_size(page: Any) -> float | None:
         area = scale[0] * scale[1] if scale else area
         if not area or keys.get("GTModelTypeGeoKey") != PROJECTED:
             return None
-        return math.sqrt(abs(area)) * EPSG_UNITS.get(keys.get("ProjLinearUnitsGeoKey"), 1)
+        unit = EPSG_UNITS.get(keys.get("ProjLinearUnitsGeoKey")) or _unit_of(
+            keys.get("ProjectedCSTypeGeoKey")
+        )
+        return unit and math.sqrt(abs(area)) * unit
     if size := re.search(r'PhysicalSizeX="([^"]+)"', page.description):
         unit = re.search(r'PhysicalSizeXUnit="([^"]+)"', page.description)
         return parse_length(f"{size[1]} {unit[1] if unit else 'µm'}")
@@ -67,6 +70,16 @@ def tiff_pixel_size(page: Any) -> float | None:
         return parse_length(f"{units / pixels} {unit[1]}")
     length = units / pixels * {2: 0.0254, 3: 0.01}.get(page.resolutionunit, math.inf)
     return length if length <= LARGEST_FROM_DENSITY else None
+
+
+def _unit_of(system: int | None) -> float | None:
+    """In metres. A GeoTIFF need not repeat the unit that its EPSG code implies."""
+    try:
+        from rasterio.crs import CRS
+
+        return CRS.from_epsg(int(system or 0)).linear_units_factor[1]
+    except (ImportError, ValueError):
+        return None
 
 
 def sidecar_pixel_size(photo: Path) -> tuple[float, Path] | None:

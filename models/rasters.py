@@ -28,7 +28,7 @@ class Raster:
     further: np.ndarray | None = None
     """The other bands [H, W, N], such as alpha or near infrared."""
     has_alpha: bool = False
-    """Whether the file calls its one further band alpha."""
+    """Whether the file calls its last band alpha."""
     orientation: int = UPRIGHT
     is_lossy: bool = False
     white_is_zero: bool = False
@@ -38,6 +38,8 @@ class Raster:
     is_georeferenced: bool = False
     pixel_size: float | None = None
     """In metres, where the file states it."""
+    masked: np.ndarray | None = None
+    """[H, W]: where a GeoTIFF's internal mask says that there is no data."""
 
     @classmethod
     def of_picture(cls, picture: Image.Image, in_place: bool = False) -> "Raster":
@@ -82,6 +84,16 @@ class Raster:
     @property
     def bands(self) -> int:
         return (1 if self.is_grey else 3) + (0 if self.further is None else self.further.shape[2])
+
+    def cropped(self, rows: slice, columns: slice) -> "Raster":
+        content = self.content
+        box = columns.start, rows.start, columns.stop, rows.stop
+        return replace(
+            self,
+            content=content.crop(box) if isinstance(content, Image.Image) else content[rows, columns],
+            further=None if self.further is None else self.further[rows, columns],
+            masked=None if self.masked is None else self.masked[rows, columns],
+        )
 
     def values(self) -> np.ndarray:
         """[H, W, bands], as they are stored."""
@@ -153,11 +165,20 @@ def _decode_tiff(encoded: bytes) -> Raster:
             raise SeveralPicturesError
         values = series.asarray(maxworkers=1).reshape(series.get_shape(False))
         values = np.moveaxis(values, (axes.index("Y"), axes.index("X")), (0, 1)).reshape(*size, -1)
-        return _interpret_tiff(values, page)
+        raster = _interpret_tiff(values, page)
+        masks = (
+            [own for own in file.pages[1:3] if own.is_mask and own.shape == size] if page.is_geotiff else []
+        )
+        return replace(raster, masked=turn(masks[0].asarray() == 0, raster.orientation)) if masks else raster
+
+
+def ends_in_alpha(page: Any) -> bool:
+    """Of a tifffile page."""
+    return page.extrasamples[-1:] in ((1,), (2,))  # premultiplied, or not
 
 
 def _interpret_tiff(values: np.ndarray, page: Any) -> Raster:
-    from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
+    from tifffile import COMPRESSION, PHOTOMETRIC
 
     is_jpeg = page.compression in (COMPRESSION.JPEG, COMPRESSION.OJPEG, COMPRESSION.JPEG_LOSSY)
     modes = {PHOTOMETRIC.SEPARATED: "CMYK", PHOTOMETRIC.CIELAB: "LAB"}
@@ -177,7 +198,7 @@ def _interpret_tiff(values: np.ndarray, page: Any) -> Raster:
     return replace(
         raster,
         content=content,
-        has_alpha=page.extrasamples in ((EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,)),
+        has_alpha=ends_in_alpha(page),
         is_lossy=is_jpeg,
         white_is_zero=page.photometric == PHOTOMETRIC.MINISWHITE,
         no_data=None if no_data is None else float(page.nodata),

@@ -172,7 +172,7 @@ def audited_features(
     # As a training would settle them, so that both share the features.
     trained = dataset.images([s for s in recipe.data.train_splits if s in dataset.manifest.splits] or splits)
     recipe = recipe.changed({"train.freeze": "encoder", "train.frozen_features": "stored"})
-    choices = choose(recipe, measure_data(trained), Room(math.inf, 1, Footprint(0, 1)))
+    choices = choose(recipe, measure_data(trained.resampled()), Room(math.inf, 1, Footprint(0, 1)))
     recipe = recipe.changed({key: choice.value for key, choice in choices.items()})
     if (engine := engine_for_model(execution.engine, None, lambda: are_many_images(images))) == "ray":
         check_shared(workspace)

@@ -31,9 +31,9 @@ from scenelab.pipeline.recipe import Device, Engine
 from scenelab.pipeline.reports.class_table import class_table
 from scenelab.pipeline.reports.evaluation import Evaluation, write_evaluation
 from scenelab.pipeline.reports.result import Result
-from scenelab.pipeline.reports.tables import Table
+from scenelab.pipeline.reports.tables import Table, shown
 from scenelab.pipeline.scores.class_matching import model_indices
-from scenelab.pipeline.scores.metrics import Scores
+from scenelab.pipeline.scores.metrics import Scores, mean_of_defined
 from scenelab.pipeline.scores.reliability import calibration_error, reliability
 from scenelab.pipeline.scores.scoring import Comparison, ImageConfusions, Tally, compare
 from scenelab.pipeline.tracker.model_lookup import find_model, model_title, weights_digest
@@ -67,10 +67,12 @@ class EvaluateResult(Scores, Result):
     """Of GPU kernels that gave way to their plain versions."""
 
     def parts(self) -> list[str | Table]:
+        """A terminal has no room for the table's last column."""
         seen = [f"Each image was seen at {self.views}."] if self.views else []
         return [
             f"{self.images} images of {self.split} in {self.dataset}",
-            self.table,
+            Table(self.table.header[:-1], [[row[:-1] for row in rows] for rows in self.table.sections]),
+            f"Mean boundary IoU: {shown(mean_of_defined([entry.boundary_iou for entry in self.classes]))}",
             *seen,
             f"Report: {self.report}",
         ]

@@ -222,6 +222,9 @@ def _publish(
             sizes.setdefault(split, {})[id] = size
     decoded_as += [[sizes, levels.pixel_size]] if sizes else []
     version = digest([classes, [summary.digest for summary in summaries], *decoded_as])[:12]
+    stored = Manifest.read_if_sound(path := folder / "versions" / f"{version}.json")
+    if stored and stored.levels:  # a version keeps the pictures that its runs and features have seen
+        levels.full_depth = stored.levels.full_depth
     splits: dict[str, list[Shard]] = {}
     for result in packed:
         if result.shard:
@@ -248,7 +251,6 @@ def _publish(
         else mask_style(_examples(listed, packed), classes, listed.merges),
         model_labelled={"train": drafts} if drafts else {},
     )
-    path = folder / "versions" / f"{version}.json"
     notes = {
         "skipped",
         "levels",
@@ -257,7 +259,6 @@ def _publish(
         "mask_style",
         "model_labelled",
     }  # which the version does not depend on
-    stored = Manifest.read_if_sound(path)
     if not stored or stored.model_dump(include=notes) != manifest.model_dump(include=notes):
         manifest.write(path)
     if Latest.read_if_sound(path := folder / "latest.json") != Latest(version=version):

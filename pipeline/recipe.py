@@ -56,7 +56,7 @@ class DataConfig(Settings):
     flip: bool = True
     """Mirror half of the training images left to right."""
     turns: bool | None = None
-    """All flips and quarter turns, for pictures that have no up. With an `auto` scale, the data decides."""
+    """Quarter turns, for pictures that have no up. With an `auto` scale, the data decides."""
     views: int = Field(2, ge=1, le=6)
     """With stored features, the most views of each image that stand in for zoom, flips and turns."""
     jitter: float = Field(0.3, ge=0, lt=1)

@@ -7,10 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from imagecodecs import tiff_check
 
 from scenelab.models.calibration import STEP
-from scenelab.models.labels import LabelMap
+from scenelab.models.labels import VOID, LabelMap
 from scenelab.models.model import Model
+from scenelab.models.photos import no_data_mask
+from scenelab.models.rasters import decode_raster
 from scenelab.models.waiting import waiting
 from scenelab.pipeline.compute.actor_pool import engine_for_model, labels_on_cpus, map_with_model
 from scenelab.pipeline.compute.engine import are_many_images
@@ -63,7 +66,8 @@ def self_label(
     if missing := [
         pair for pair in zip(unlabelled.shards, made, strict=True) if not is_sound(folder / pair[1].file)
     ]:
-        every, model = Images(folder, unlabelled.shards, dataset.manifest.levels), Model.load(teacher)
+        sizes = [unlabelled.pixel_sizes] * len(made)
+        every, model = Images(folder, unlabelled.shards, dataset.manifest.levels, sizes), Model.load(teacher)
         if (engine := engine_for_model(execution.engine, None, lambda: are_many_images(every))) == "ray":
             check_shared(workspace)
         pool, store = (None, engine, labels_on_cpus(execution.device, engine)), None
@@ -74,7 +78,7 @@ def self_label(
                 model, partial(_count, every, store), evenly_spaced(len(every), SAMPLED), *pool
             )
             least = thresholds(sum(counts, start=np.zeros(1)))
-        images = Images(folder, [old for old, _ in missing], every.levels)
+        images = Images(folder, [old for old, _ in missing], every.levels, sizes)
         results = map_with_model(model, partial(_label, images, store, least), range(len(images)), *pool)
         _write_when_whole(workspace, dataset, missing, results, on_image)
     ids = [id for shard in made for id in read_ids(folder / shard.file)]
@@ -83,6 +87,8 @@ def self_label(
         "version": version,
         "splits": own.splits | {SELF_LABELLED: made},
         "model_labelled": own.model_labelled | {SELF_LABELLED: ids},
+        "pixel_sizes": own.pixel_sizes
+        | ({SELF_LABELLED: dict(unlabelled.pixel_sizes)} if unlabelled.pixel_sizes else {}),
     }
     manifest = own.model_copy(
         update=changes | ({} if unlabelled.suits_pillow else {"format_version": max(2, own.format_version)})
@@ -117,6 +123,11 @@ def _label(
     images: Images, store: FeatureStore | None, least: list[float], model: Model, index: int
 ) -> tuple[int, dict[str, Any]]:
     labels = confident(*_seen(images, store, model, index, 1), least)
+    if (
+        tiff_check(encoded := images.row(index)[1]["image"])
+        and (missing := no_data_mask(decode_raster(encoded))) is not None
+    ):
+        labels[missing] = VOID
     return index, {
         "label": encode_labels(labels, len(least)),
         "pixel_counts": class_counts(labels, len(least)),

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -13,9 +13,12 @@ import numpy as np
 
 from scenelab.models.errors import InputError
 from scenelab.models.labels import VOID, LabelMap
+from scenelab.models.levels import Levels
+from scenelab.models.pixel_sizes import sidecar_pixel_size
 from scenelab.models.waiting import waiting
 from scenelab.pipeline.compute.task_pool import reading_map
 from scenelab.pipeline.data.datasets import SELF_LABELLED, Dataset, Shard
+from scenelab.pipeline.data.findings import unlike_the_others
 from scenelab.pipeline.data.sample_reading import Summary
 from scenelab.pipeline.data.sharding import cut_into_shards, inspect, pack
 from scenelab.pipeline.formats.base import Sample
@@ -42,6 +45,8 @@ class Unlabelled(NamedTuple):
     left_out: dict[str, int]
     """Photos, by the reason."""
     suits_pillow: bool
+    pixel_sizes: Mapping[str, float] = {}
+    """By id, of the photos that state one."""
 
 
 def store_unlabelled(
@@ -63,7 +68,17 @@ def store_unlabelled(
         parallel = reading_map(workspace, Path(os.path.commonpath(list(paths))), engine)
         found = parallel(partial(inspect, classes=classes), list(cut_into_shards(list(samples.values()))))
         summaries = [summary for part in found for summary in part.summaries]
-        reasons = _reasons(dataset, train_splits, summaries, engine)
+        levels, sizes = dataset.manifest.levels or Levels(), dict[str, float]()
+        for summary in summaries if levels.pixel_size else ():
+            sidecar = sidecar_pixel_size(samples[summary.id].image)
+            if size := sidecar[0] if sidecar else summary.pixel_size:
+                sizes[summary.id] = size
+        reasons = [
+            "other bands or pixel size"
+            if unlike_the_others(samples[s.id], s, levels, sizes.get(s.id))
+            else reason
+            for s, reason in zip(summaries, _reasons(dataset, train_splits, summaries, engine), strict=True)
+        ]
         left_out = Counter(filter(None, reasons)) + Counter(
             unreadable=len(samples) - len(summaries), masks=len(masks)
         )
@@ -78,7 +93,12 @@ def store_unlabelled(
         )
         move_into(shards, list(staging.iterdir()))
     suits_pillow = all(entry.suits_pillow for part in packed for entry in part.known.values())
-    return Unlabelled([part.shard for part in packed if part.shard], dict(left_out), suits_pillow)
+    return Unlabelled(
+        [part.shard for part in packed if part.shard],
+        dict(left_out),
+        suits_pillow,
+        {s.id: sizes[s.id] for s in kept if s.id in sizes},
+    )
 
 
 def counted(reasons: dict[str, int]) -> str:

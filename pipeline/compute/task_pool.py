@@ -1,10 +1,11 @@
-"""A plain function over a list: on this process's threads, or as a Ray Data job."""
+"""A plain function over a list: on this process's threads, in processes, or as a Ray Data job."""
 
 import math
 import pickle
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,9 @@ from scenelab.pipeline.recipe import Engine
 from scenelab.pipeline.workspace import Workspace
 
 TASKS_PER_CORE = 8
+FILES_FOR_PROCESSES = 2000  # fewer are read before processes have started
+IDLE_SECONDS = 10  # after which a process ends, as when the driver was killed
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
 def task_pool(engine: SettledEngine, here: bool = False) -> ParallelMap:
@@ -28,6 +32,22 @@ def threaded_map(function: Callable[[Any], Any], items: Sequence[Any]) -> list[A
     """`[function(item) for item in items]`, on threads. Decoding and hashing release Python's lock."""
     with ThreadPoolExecutor(usable_threads()) as pool:
         return list(pool.map(function, items))
+
+
+def process_map() -> ParallelMap:
+    """The same in processes, which start at first use and end with the returned function.
+
+    Much of the work on a small image holds Python's lock. These import no script of the caller's.
+    """
+    from joblib.externals.loky import ProcessPoolExecutor
+
+    pool = ProcessPoolExecutor(count := usable_threads(), timeout=IDLE_SECONDS, env=ONE_THREAD)
+
+    def apply(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        size = max(1, len(items) // (4 * TASKS_PER_CORE * count))
+        return list(pool.map(function, items, chunksize=size))
+
+    return apply
 
 
 def parallel_map(function: Callable[[Any], Any], items: Sequence[Any], here: bool = False) -> list[Any]:
@@ -63,7 +83,8 @@ def reading_map(workspace: Workspace, source: Path, engine: Engine = "auto") -> 
     @cache
     def pool() -> ParallelMap:
         if choose_engine(engine, is_large=lambda: are_many_files(source.rglob("*"), per_image=2)) == "local":
-            return task_pool("local")
+            are_many = next(islice(source.rglob("*"), FILES_FOR_PROCESSES, None), None) is not None
+            return process_map() if are_many and usable_threads() > 1 else threaded_map
         nodes.check_shared(workspace)
         return task_pool("ray", here=not nodes.is_seen_everywhere(workspace, [source]))
 

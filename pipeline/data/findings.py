@@ -118,7 +118,7 @@ def _doubts(listed: Listed, summaries: list[Summary]) -> list[Problem]:
     for summary in summaries:
         sample = samples[summary.split, summary.id]
         doubts += [r.doubt(sample) for r in summary.remarks if not levels.bands or r.kind != UnusedBands.KIND]
-        doubts += _unlike_the_others(sample, summary, levels, sizes.get((summary.split, summary.id)))
+        doubts += unlike_the_others(sample, summary, levels, sizes.get((summary.split, summary.id)))
         if not summary.pixels:
             doubts.append(WhollyVoid(sample.label, "every pixel is void.", "label the image, or remove it."))
         low, high = summary.extent.shown(deep)
@@ -145,7 +145,7 @@ def _doubts(listed: Listed, summaries: list[Summary]) -> list[Problem]:
     return doubts
 
 
-def _unlike_the_others(
+def unlike_the_others(
     sample: Sample, summary: Summary, levels: Levels, pixel_size: float | None
 ) -> list[Problem]:
     problems, own = list[Problem](), summary.bands
@@ -153,6 +153,16 @@ def _unlike_the_others(
         cause = f"it has {own.count} band{'s' * (own.count > 1)}, and the others have {levels.stored_bands}."
         problems.append(
             OtherBands(sample.image, cause, "save it with their bands, or leave it out with `exclude`.")
+        )
+    elif (
+        levels.bands
+        and own.count == levels.stored_bands
+        and own.ends_in_transparency
+        and own.low[-1:] == own.high[-1:]
+    ):
+        cause = f"its last band is plain alpha, and is read as {levels.bands.names[-1]}."
+        problems.append(
+            Assumption(sample.image, cause, "if it lacks that band, leave it out with `exclude`.")
         )
     try:
         zoom_between(pixel_size, levels.pixel_size)

@@ -9,7 +9,7 @@ from pathlib import Path
 from scenelab.models.labels import LabelMap
 from scenelab.models.rasters import MOST_PIXELS
 from scenelab.pipeline.formats.base import Listing, Sample
-from scenelab.pipeline.formats.decoding import decoding
+from scenelab.pipeline.formats.decoding import decoding, kept_label
 from scenelab.pipeline.formats.description import Description
 from scenelab.pipeline.formats.problems import Assumption, OtherSize, Problem, TwoReadings
 from scenelab.pipeline.formats.windows import (
@@ -60,6 +60,8 @@ def with_large_images_cut(listing: Listing, description: Description, validation
 
 def _is_cut(header: Header, tile: int | None, is_alone: bool) -> bool:
     """Several photos of grey or RGB stay whole as long as they can be decoded."""
+    if not header.has_windows:
+        return False
     if tile is not None:
         return 0 < tile < max(header.size)
     return math.prod(header.size) > (
@@ -71,23 +73,21 @@ def _misfits(sample: Sample, size: tuple[int, int]) -> list[Problem]:
     """Raises for a mask of another size, which no tile would show."""
     doubts = list[Problem]()
     for path in (sample.label, *sample.more_labels) if sample.opens_label else ():
-        with decoding(path), opened_raster(sample.image) as image, opened_raster(path) as mask:
-            if mask.shape != size:
-                cause = (
-                    f"the label is {mask.width}×{mask.height}, but its image {sample.image.name} "
-                    f"is {size[1]}×{size[0]}."
-                )
-                raise OtherSize(path, cause, "export the label again on the image's own grid.")
-            if (
-                image.crs
-                and mask.crs
-                and math.dist(~image.transform @ mask.transform @ (0, 0), (0, 0)) > MOST_DRIFT
-            ):
-                cause = (
-                    f"it lies elsewhere on the map than {sample.image.name}. They are paired pixel by pixel."
-                )
-                doubts.append(TwoReadings(path, cause, "export the label again on the image's own grid."))
+        header, fix = tiff_header(path), "export the label again on the image's own grid."
+        if (own := header.size if header else kept_label(path).size[::-1]) != size:
+            cause = (
+                f"the label is {own[1]}×{own[0]}, but its image {sample.image.name} is {size[1]}×{size[0]}."
+            )
+            raise OtherSize(path, cause, fix)
+        if header and header.is_georeferenced and _drift(sample.image, path) > MOST_DRIFT:
+            cause = f"it lies elsewhere on the map than {sample.image.name}. They are paired pixel by pixel."
+            doubts.append(TwoReadings(path, cause, fix))
     return doubts
+
+
+def _drift(photo: Path, label: Path) -> float:
+    with decoding(label), opened_raster(photo) as image, opened_raster(label) as mask:
+        return math.dist(~image.transform @ mask.transform @ (0, 0), (0, 0)) if image.crs else 0
 
 
 def _tile(sample: Sample, window: Window) -> Sample:

@@ -4,6 +4,7 @@ import io
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +24,7 @@ from scenelab.pipeline.formats.problems import (
     remark,
 )
 from scenelab.pipeline.formats.tree import files
-from scenelab.pipeline.formats.windows import current_window, read_window
+from scenelab.pipeline.formats.windows import current_window, read_window, tiff_header
 
 # Its complaints name no file. One that matters ends in an exception, which is reported.
 logging.getLogger("tifffile").setLevel(logging.CRITICAL)
@@ -74,7 +75,31 @@ def open_photo(path: Path, encoded: bytes) -> Image.Image:
 
 
 def open_label(path: Path) -> Raster:
-    """A picture, a NumPy file, or a matrix as text."""
+    """A picture, a NumPy file, or a matrix as text. For a tile, only its window."""
+    if not (window := current_window()):
+        raster = _whole_label(path)
+    elif (header := tiff_header(path)) and header.has_windows:
+        with decoding(path):
+            raster = decode_raster(read_window(path, window))
+    else:
+        raster = kept_label(path).cropped(*(slice(*span) for span in window.spans()))
+    if raster.orientation > UPRIGHT:
+        remark(turned(path, raster.orientation))
+    return raster
+
+
+def kept_label(path: Path) -> Raster:
+    """One that has no windows is decoded once for all its tiles."""
+    with decoding(path):
+        return _kept_label(path, path.stat().st_mtime_ns)
+
+
+@lru_cache(2)
+def _kept_label(path: Path, changed: int) -> Raster:
+    return _whole_label(path)
+
+
+def _whole_label(path: Path) -> Raster:
     with decoding(path):
         if path.suffix.lower() == ".npy":
             values = np.load(io.BytesIO(files.read_bytes(path)), allow_pickle=False)
@@ -85,11 +110,7 @@ def open_label(path: Path) -> Raster:
             if not (rows := [row for row in rows if row.partition("#")[0].strip()]):
                 raise ValueError("it holds no numbers")
             return Raster.of_array(np.loadtxt(rows, ndmin=2, quotechar='"'))
-        window = current_window()
-        raster = decode_raster(read_window(path, window) if window else files.read_bytes(path))
-    if raster.orientation > UPRIGHT:
-        remark(turned(path, raster.orientation))
-    return raster
+        return decode_raster(files.read_bytes(path))
 
 
 def photo_shape(path: Path, encoded: bytes, exif: str | None) -> tuple[int, int]:

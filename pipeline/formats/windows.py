@@ -12,11 +12,12 @@ from typing import Any, NamedTuple
 
 from scenelab.models.errors import InputError
 from scenelab.models.pixel_sizes import tiff_pixel_size
-from scenelab.models.rasters import UPRIGHT
+from scenelab.models.rasters import MOST_PIXELS, UPRIGHT, ends_in_alpha
 
 TIFFS = (".tif", ".tiff")
 LARGE_PIXELS = 2048**2
 TILE = 1024
+PLAIN_COLOURS = 1, 2, 3  # TIFF's grey from black, RGB, and palette
 CACHE_BYTES = 256 << 20  # GDAL would take a twentieth of the memory
 
 warnings.filterwarnings("ignore", "Dataset has no geotransform|The given matrix is equal to Affine.identity")
@@ -63,6 +64,9 @@ class Header(NamedTuple):
     size: tuple[int, int]
     """Height and width."""
     bands: int
+    """Without alpha."""
+    has_windows: bool
+    """Whether GDAL's windows are parts of what decoding it whole gives. They are not of a stack, say."""
     is_georeferenced: bool
     """And stored upright, as GDAL ignores an orientation."""
     pixel_size: float | None
@@ -77,9 +81,16 @@ def tiff_header(path: Path) -> Header | None:
     try:
         with tifffile.TiffFile(path) as file:
             page = file.pages.first
-            is_placed = page.is_geotiff and page.tags.valueof("Orientation", UPRIGHT) == UPRIGHT
+            is_upright = page.tags.valueof("Orientation", UPRIGHT) == UPRIGHT
+            is_one_page = not any(p.shape == page.shape and not p.is_mask for p in file.pages[1:3])
+            is_plain = page.photometric in PLAIN_COLOURS or page.compression == tifffile.COMPRESSION.JPEG
+            is_plain &= page.bitspersample >= 8 or page.imagelength * page.imagewidth > MOST_PIXELS
             return Header(
-                (page.imagelength, page.imagewidth), page.samplesperpixel, is_placed, tiff_pixel_size(page)
+                (page.imagelength, page.imagewidth),
+                page.samplesperpixel - ends_in_alpha(page),
+                is_upright and is_one_page and is_plain,
+                page.is_geotiff and is_upright,
+                tiff_pixel_size(page),
             )
     except Exception:  # reading it will explain why
         return None
@@ -102,8 +113,8 @@ def opened_raster(path: Path) -> Iterator[Any]:
     import rasterio
 
     with (
-        rasterio.Env(GDAL_CACHEMAX=CACHE_BYTES),
-        rasterio.open(path, driver="PNG" if path.suffix.lower() == ".png" else "GTiff") as source,
+        rasterio.Env(GDAL_CACHEMAX=CACHE_BYTES, GDAL_TIFF_INTERNAL_MASK=True),
+        rasterio.open(path, driver="GTiff") as source,
     ):
         yield source
 
@@ -116,11 +127,10 @@ def read_window(path: Path, window: Window) -> bytes:
 def window_as_tiff(source: Any, window: Window, **options: object) -> bytes:
     """A file of its own, with the values, the no-data, the palette and the place that it has in `source`."""
     from rasterio import MemoryFile
-    from rasterio.enums import ColorInterp
+    from rasterio.enums import ColorInterp, MaskFlags
 
     values, kinds = source.read(window=window.spans()), source.colorinterp
-    if kinds[-1] == ColorInterp.alpha:
-        options["alpha"] = "yes"
+    options["alpha"] = "unspecified"
     options["photometric"] = (
         "rgb" if len(kinds) > 2 else "palette" if kinds[0] == ColorInterp.palette else "minisblack"
     )
@@ -130,5 +140,9 @@ def window_as_tiff(source: Any, window: Window, **options: object) -> bytes:
         with memory.open(driver="GTiff", nodata=source.nodata, **shape, **place, **options) as tile:
             if kinds[0] == ColorInterp.palette:
                 tile.write_colormap(1, source.colormap(1))
+            if kinds[-1] == ColorInterp.alpha:
+                tile.colorinterp = [*tile.colorinterp[:-1], ColorInterp.alpha]
             tile.write(values)
+            if source.mask_flag_enums[0] == [MaskFlags.per_dataset]:
+                tile.write_mask(source.read_masks(1, window=window.spans()))
         return memory.read()

@@ -39,7 +39,7 @@ def with_kinds_of_files(photos: list[Photo], levels: Levels | None) -> list[Phot
     found = []
     for photo in photos:
         if header := tiff_header(photo.path):
-            is_large = math.prod(header.size) > most
+            is_large = header.has_windows and math.prod(header.size) > most
             photo = replace(photo, is_large=is_large, has_geotiff=header.is_georeferenced and not is_large)
         found.append(photo)
     if not has_rasterio() and any(photo.has_geotiff for photo in found):

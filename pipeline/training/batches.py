@@ -24,7 +24,7 @@ BLOCK = 32  # images, at least, that lie between two crops of one decode
 ROUGH_MARGIN = 3  # pixels that interpolation may need beyond a crop's own
 PADDING = (124, 116, 104)  # ImageNet's mean colour, which the network turns to about zero
 GREY = 0.299, 0.587, 0.114
-TURNS = None, Turn.FLIP_TOP_BOTTOM, Turn.ROTATE_90, Turn.TRANSPOSE  # with their mirror images, all eight
+TURNS = None, Turn.ROTATE_180, Turn.ROTATE_90, Turn.ROTATE_270
 
 
 class Example(NamedTuple):
@@ -148,11 +148,11 @@ class Augmenter:
         corner = random_corner(size, (min(size[0], window[0]), min(size[1], window[1])), rng, aim)
         jitter, mirrored = (
             jitter_factors(config.jitter, rng),
-            (config.flip or config.turns) and rng.random() < 0.5,
+            config.flip and rng.random() < 0.5,
         )
         # A batch of oblong crops would not keep one shape under quarter turns.
         turn = TURNS[rng.integers(4 if window[0] == window[1] else 2)] if config.turns else None
-        crop = Crop(size, corner, window, jitter, bool(mirrored), turn)
+        crop = Crop(size, corner, window, jitter, mirrored, turn)
         example = crop.of(photo, labels, self.rough and not config.patches)
         if config.patches:
             return _random_patches(example.images[0], example.labels[0], config.patches, rng)

@@ -64,7 +64,9 @@ def training_views(config: DataConfig) -> list[View]:
     middle = 1 if low <= 1 <= high else math.sqrt(low * high) if low < high else low
     if config.turns:
         zooms = [middle, middle, low, high]
-        turns = None, Turn.TRANSVERSE, Turn.ROTATE_90, Turn.FLIP_TOP_BOTTOM, Turn.ROTATE_180, Turn.TRANSPOSE
+        turns = [None, Turn.ROTATE_90, Turn.ROTATE_180, Turn.ROTATE_270]
+        if config.flip:
+            turns[2:2] = Turn.FLIP_TOP_BOTTOM, Turn.TRANSPOSE
         return [View(config.scale * zooms[n % 4], turn=turn) for n, turn in enumerate(turns)][: config.views]
     order = (middle, False), (middle, True), (low, False), (high, True), (low, True), (high, False)
     views = dict.fromkeys(View(config.scale * zoom, mirrored and config.flip) for zoom, mirrored in order)

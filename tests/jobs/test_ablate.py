@@ -130,6 +130,7 @@ def test_a_failed_variant_takes_only_its_dependants_with_it(workspace, dataset, 
     assert result.mlflow_run_id == grid.result["mlflow_run_id"]
 
 
+@pytest.mark.slow
 def test_ray_trains_variants_side_by_side_to_the_same_figures(
     workspace, dataset, grid, ray_address, tmp_path
 ):

@@ -1,22 +1,21 @@
-import json
 
 import numpy as np
 import pytest
 from rasters import write_fields
-from typer.testing import CliRunner
 
 from scenelab import api
-from scenelab.jobs.cli import app
 from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.workspace import Workspace
 
 
 def test_each_group_is_tested_once_and_never_trained_on_then(tmp_path):
     source = write_fields(tmp_path / "fields", {"train": 3, "val": 2}, "tile: 40", height=40, width=80)
-    arguments = f"run --data {source} --folds 2 --name cv --recipe demo --set train.epochs=1 --json"
-    ended = CliRunner().invoke(app, [*arguments.split(), "--workspace", str(tmp_path / "ws")])
-    assert ended.exit_code == 0, ended.output
-    result, workspace, tested = json.loads(ended.stdout), Workspace.at(tmp_path / "ws"), []
+    workspace, tested = Workspace.at(tmp_path / "ws"), []
+    place = {"workspace": workspace, "progress": False}
+    api.ingest(source, **place)
+    result = api.cross_validate(
+        "fields", 2, "cv", recipe="demo", settings=["train.epochs=1"], **place
+    ).model_dump()
     for fold in result["folds"]:
         dataset = Dataset.open(workspace, fold["dataset"])
         groups = {split: set(own.values()) for split, own in dataset.manifest.groups.items()}
@@ -28,4 +27,4 @@ def test_each_group_is_tested_once_and_never_trained_on_then(tmp_path):
     assert result["runs"] == ["cv-fold1", "cv-fold2"]
     assert Dataset.open(workspace, "fields").sizes() == {"train": 6, "val": 4}
     with pytest.raises(api.InputError, match="at most 5"):
-        api.cross_validate("fields", 6, recipe="demo", workspace=tmp_path / "ws", progress=False)
+        api.cross_validate("fields", 6, recipe="demo", **place)

@@ -36,7 +36,10 @@ def test_a_microscopes_tags_give_the_size_and_a_printers_do_not(options, metres)
     assert decode_raster(file.getvalue()).pixel_size == (metres and pytest.approx(metres))
 
 
-@pytest.mark.parametrize(("crs", "metres"), [("EPSG:32617", 2), ("EPSG:2263", 0.6096), ("EPSG:4326", None)])
+@pytest.mark.parametrize(
+    ("crs", "metres"),
+    [("EPSG:32617", 2), ("EPSG:2263", 0.6096), ("EPSG:2263+6360", 0.6096), ("EPSG:4326", None)],
+)
 def test_a_geotiff_gives_metres_or_feet_and_degrees_are_no_length(tmp_path, crs, metres):
     raster = decode_raster(write_geotiff(tmp_path / "a.tif", GREY, 2, crs=crs).read_bytes())
     assert raster.pixel_size == (metres and pytest.approx(metres, rel=1e-4))

@@ -36,7 +36,7 @@ def test_the_tables_and_the_report_are_written(result):
     page = Path(result.report).read_text(encoding="utf-8")
     assert "tree, (old) &amp; &lt;b&gt;" in page
     assert CLASSES[1] not in page
-    assert page.count("<img") == page.count('src="data:') == 4 + 8 * 3
+    assert page.count("<img") == page.count('src="data:') == 4 + 8 * 4
     assert "time budget" not in page
 
 

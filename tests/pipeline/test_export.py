@@ -15,7 +15,7 @@ def test_a_file_is_replaced_only_by_one_that_agrees(tmp_path, monkeypatch):
     assert min(export(place, tmp_path / "model", out).agreement.values()) >= 0.999
     written = out.read_bytes()
     assert b"site-packages" not in written
-    monkeypatch.setattr(Model, "label", lambda _, image, **__: Labelling(np.ones(image.size[::-1]), None))
+    monkeypatch.setattr(Model, "label", lambda _, image, **__: Labelling(np.ones(image.shape[:2]), None))
     with pytest.raises(ExplainedError, match="agrees on only"):
         export(place, tmp_path / "model", out)
     assert [path.read_bytes() for path in out.parent.iterdir()] == [written]

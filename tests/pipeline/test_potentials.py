@@ -107,6 +107,7 @@ def test_algorithm_1_reaches_its_threshold_on_the_gaussian(tmp_path):
     assert Image.open(result.figure).width > 3 * 256
 
 
+@pytest.mark.slow
 def test_the_continuous_form_keeps_a_photographs_detail(tmp_path):
     photo = matplotlib.cbook.get_sample_data("grace_hopper.jpg", asfileobj=False)
     result = fit_potential(Workspace.at(tmp_path), photo, steps=1000)

@@ -1,6 +1,7 @@
 """Four bands of 16 bits, from the source to a map."""
 
 import csv
+from pathlib import Path
 
 import mlflow
 import numpy as np
@@ -12,8 +13,12 @@ from scipy import ndimage
 from untrained import SMALL_DEFAULT
 
 from scenelab import api
+from scenelab.models.labels import VOID
+from scenelab.pipeline.data.datasets import SELF_LABELLED, Dataset
 from scenelab.pipeline.predicting import rasters
+from scenelab.pipeline.self_label import self_label
 from scenelab.pipeline.tracker.connection import as_default_store
+from scenelab.pipeline.unlabelled_shards import store_unlabelled
 from scenelab.pipeline.workspace import Workspace
 
 SETTINGS = {"train.epochs": 20, "train.validate_every": 20, "model.context": "none", "data.jitter": 0.1}
@@ -120,3 +125,24 @@ def test_a_photo_with_other_bands_is_named_and_the_others_are_labelled(result, p
     with pytest.raises(api.InputError, match=r"5.tif.*it has 5 bands, and the model takes 4"):
         api.predict("bands", tmp_path / "in", tmp_path / "out", **place)
     assert (tmp_path / "out/4.tif").exists()
+
+
+def test_plain_transparency_in_place_of_a_band_is_said(result, place, tmp_path):
+    Image.fromarray(make_field(bands=3, dtype="uint8")[0]).convert("RGBA").save(tmp_path / "a.png")
+    warnings = api.predict("bands", tmp_path / "a.png", tmp_path / "out", **place).warnings
+    assert any("plain alpha, and is read as band 4" in text for text in warnings)
+
+
+def test_unlabelled_photos_keep_their_pixel_size_and_their_gaps(result, place, tmp_path):
+    values = make_field(seed=40)[0]
+    values[:8] = 0
+    write_geotiff(tmp_path / "coarse.tif", values, pixel=1, nodata=0)
+    write_geotiff(tmp_path / "rgb.tif", make_field(seed=41, bands=3)[0])
+    dataset = Dataset.open(workspace := Workspace.at(place["workspace"]), "fields")
+    stored = store_unlabelled(workspace, dataset, str(tmp_path), ["train"])
+    assert stored.left_out == {"other bands or pixel size": 1}
+    grown = self_label(workspace, dataset, Path(result.train.model), stored, api.Recipe().execution)
+    labels = grown.images([SELF_LABELLED]).resampled()[0].labels
+    assert labels.shape == (96, 128)
+    assert (labels[:16] == VOID).all()
+    assert (labels[16:] != VOID).any()

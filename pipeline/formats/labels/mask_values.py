@@ -32,7 +32,7 @@ class Mask:
     def open(cls, path: Path) -> "Mask":
         raster = open_label(path)
         content, further = raster.content, raster.further
-        if further is not None and not raster.has_alpha and (further.shape[2] > 1 or np.ptp(further * 1)):
+        if further is not None and (further.shape[2] > 1 or (not raster.has_alpha and np.ptp(further * 1))):
             raise AmbiguousMask(
                 path,
                 "it has more bands than a grey or a colour, perhaps one for each class.",

@@ -32,7 +32,12 @@ class Survey:
 def survey(path: Path) -> Survey:
     """A large mask is read in tiles."""
     header = tiff_header(path)
-    if not header or header.size[0] * header.size[1] <= LARGE_PIXELS or not has_rasterio():
+    if (
+        not header
+        or not header.has_windows
+        or header.size[0] * header.size[1] <= LARGE_PIXELS
+        or not has_rasterio()
+    ):
         return _survey(path)
     parts = []
     for window in windows(*header.size):

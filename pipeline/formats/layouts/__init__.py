@@ -46,9 +46,11 @@ def recognise(source: Path, format: str | None = None) -> tuple[str, Path]:
         raise InputError("--format", f"no layout is named {format!r}.", f"choose from {', '.join(FORMATS)}.")
     layouts = {FORMATS[name]: name for name in ([format] if format else reversed(FORMATS))}
     found = _strict_matches(source, {layout: name for layout, name in layouts.items() if not layout.loose})
-    if not found:  # masks go before polygons, which may only outline the area
-        loose = [(name, layout) for layout, name in reversed(layouts.items()) if layout.loose]
-        found = next(([(name, source)] for name, layout in loose if layout.matches(source)), [])
+    if not found:
+        found = [
+            (name, source) for layout, name in layouts.items() if layout.loose and layout.matches(source)
+        ]
+        found = [own for own in found if own[0] != "geo"] or found  # polygons may only outline the area
     elif not format and files.place(found[0][1], "masks").is_dir() and MASKS.matches(found[0][1]):
         found.append(("masks", found[0][1]))
     if len(found) == 1:

@@ -1,5 +1,7 @@
 """TIFFs with polygons in GeoJSON or GeoPackage files. Where the TIFFs lie on the map pairs the two."""
 
+import json
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,7 +15,7 @@ from scenelab.pipeline.formats.base import ANNOTATION, Format, Listing, Reading,
 from scenelab.pipeline.formats.decoding import decoding
 from scenelab.pipeline.formats.description import Description
 from scenelab.pipeline.formats.labels.legend import after_background, is_background
-from scenelab.pipeline.formats.problems import Assumption, BadAnnotation, Problem, Unpaired
+from scenelab.pipeline.formats.problems import Assumption, BadAnnotation, Problem, SameName, Unpaired
 from scenelab.pipeline.formats.splitting import with_folder_splits
 from scenelab.pipeline.formats.tree import files
 from scenelab.pipeline.formats.tree.csv_files import plain_number
@@ -21,7 +23,7 @@ from scenelab.pipeline.formats.tree.folders import Tree
 from scenelab.pipeline.formats.windows import TIFFS, Window, current_window, opened_raster, require_geo
 
 DRIVERS = {".geojson": "GeoJSON", ".gpkg": "GPKG"}
-CLASS_COLUMNS = ("class", "class_name", "classname", "label", "category", "class_id")
+CLASS_COLUMNS = ("class", "class_name", "classname", "label", "category", "class_id", "classification")
 
 
 @dataclass(frozen=True)
@@ -114,10 +116,7 @@ def _layers(path: Path, description: Description, problems: list[Problem]) -> li
                 Assumption(path, f"no column gives classes, so all its polygons are {name!r}.", fix)
             )
         cells = [name] * len(shapes) if column is None else column.tolist()
-        names = np.array(
-            ["" if cell is None or cell != cell else plain_number(str(cell).strip()) for cell in cells],
-            object,
-        )
+        names = np.array(list(map(_class_name, cells)), object)
         usable = (shapely.area(shapes) > 0) & (names != "")
         if not usable.all():
             cause = f"{(~usable).sum()} of its shapes have no area or no class."
@@ -138,7 +137,7 @@ def _shapes_on(
 
     with decoding(image), opened_raster(image) as source:
         crs, to_pixels, bounds = source.crs, ~source.transform, source.bounds
-    if not crs and not (layers := [layer for layer in layers if layer.path.stem == image.stem]):
+    if not crs and not (layers := _of_its_name(image, layers)):
         fix = f"georeference it, or give its polygons in pixels as {image.stem}.geojson."
         raise Unpaired(image, "it has no reference system, and no file of polygons has its name.", fix)
     label, found = None, []
@@ -161,6 +160,27 @@ def _shapes_on(
     if smaller_on_top:
         found.sort(key=lambda entry: -entry[0].area)
     return label, [shape for shape, _ in found], [index for _, index in found]
+
+
+def _of_its_name(image: Path, layers: list[_Layer]) -> list[_Layer]:
+    """Of several such files, the one whose folders are most like the image's."""
+    likeness = {
+        layer.path: (layer.path.parent == image.parent, len(set(layer.path.parts) & set(image.parts)))
+        for layer in layers
+        if layer.path.stem == image.stem
+    }
+    best = [path for path, own in likeness.items() if own == max(likeness.values())]
+    if len(best) > 1:
+        raise SameName(image, f"both {best[0]} and {best[1]} have its name.", "put the right one beside it.")
+    return [layer for layer in layers if layer.path in best]
+
+
+def _class_name(cell: object) -> str:
+    """QuPath writes an object that has a `name`."""
+    if isinstance(cell, str) and cell.startswith("{"):
+        with suppress(ValueError):
+            cell = json.loads(cell).get("name")
+    return "" if cell is None or cell != cell else plain_number(str(cell).strip())
 
 
 def _draw(image: Path, shapes: list[Any], indices: list[int], label: Path) -> LabelMap:

@@ -1,8 +1,10 @@
 """SIFT Flow and Barcelona, as Tighe and Lazebnik package them: Images/, .mat labels and TestSet1.txt."""
 
 import io
+from collections.abc import Iterable
 from functools import lru_cache, partial
 from pathlib import Path, PureWindowsPath
+from typing import TypeVar
 
 import numpy as np
 
@@ -15,7 +17,10 @@ from scenelab.pipeline.formats.tree import files
 from scenelab.pipeline.formats.tree.pairing import named, pair_folders
 
 LABEL_FOLDERS = ("SemanticLabels", "LabelsSemantic")
-HEADER_TEXT = 116
+HEADER, HEADER_TEXT = 128, 116  # bytes. The text holds the time of saving
+VERSION_5 = b"\x00\x01IM"  # and little-endian
+
+Found = TypeVar("Found")
 
 
 def _matches(root: Path) -> bool:
@@ -58,55 +63,54 @@ def _read_list(path: Path, ids: set[str]) -> list[str]:
     return listed
 
 
-def _variables(path: Path, *wanted: str) -> list[bytes]:
-    """Each as a .mat file of its own, still undecoded."""
-    from scipy.io import loadmat
-    from scipy.io.matlab import matfile_version, varmats_from_mat
-
-    with decoding(path):
-        file = io.BytesIO(files.read_bytes(path))
-        if matfile_version(file)[0] == 1:  # whose header starts with the time of saving, as text
-            found = {
-                name: b" " * HEADER_TEXT + part.getvalue()[HEADER_TEXT:]
-                for name, part in varmats_from_mat(file)
-            }
-        else:
-            found = dict.fromkeys(loadmat(file), file.getvalue())
-    if missing := [name for name in wanted if name not in found]:
-        raise Unreadable(
-            path, f"it has no variable {missing[0]}.", "save the label map as S and its classes as names."
-        )
-    return [found[name] for name in wanted]
+def _variables(path: Path) -> list[bytes]:
+    """Each as a .mat file of its own, still undecoded. A file of an older version stays whole."""
+    content = files.read_bytes(path)
+    if content[HEADER - 4 : HEADER] != VERSION_5:
+        return [content]
+    header, parts, start = b" " * HEADER_TEXT + content[HEADER_TEXT:HEADER], [], HEADER
+    while start < len(content):
+        end = start + 8 + int.from_bytes(content[start + 4 : start + 8], "little")
+        parts.append(header + content[start:end])
+        start = end
+    return parts
 
 
-def _decoded(variable: bytes, name: str) -> np.ndarray:
+def _decoded(variable: bytes, name: str) -> np.ndarray | None:
     from scipy.io import loadmat
 
-    return loadmat(io.BytesIO(variable), variable_names=[name])[name]
-
-
-def _names(path: Path, variable: bytes) -> tuple[str, ...]:
-    with decoding(path):
-        return _decoded_names(variable)
+    return loadmat(io.BytesIO(variable), variable_names=[name]).get(name)
 
 
 @lru_cache(64)
-def _decoded_names(variable: bytes) -> tuple[str, ...]:
+def _decoded_names(variable: bytes) -> tuple[str, ...] | None:
     """Most files repeat one list, which takes longer to decode than the label map."""
-    return tuple("".join(map(str, np.ravel(cell))).strip() for cell in _decoded(variable, "names").ravel())
+    cells = _decoded(variable, "names")
+    return (
+        None if cells is None else tuple("".join(map(str, np.ravel(cell))).strip() for cell in cells.ravel())
+    )
+
+
+def _first(path: Path, name: str, decoded: Iterable[Found | None]) -> Found:
+    with decoding(path):
+        if (found := next((own for own in decoded if own is not None), None)) is None:
+            raise Unreadable(
+                path, f"it has no variable {name}.", "save the label map as S and its classes as names."
+            )
+    return found
 
 
 def _names_if_readable(path: Path) -> tuple[str, ...]:
     try:
-        return _names(path, *_variables(path, "names"))
+        return _first(path, "names", map(_decoded_names, reversed(_variables(path))))
     except Problem:
         return ()  # reported when the label is read
 
 
 def _read_label(path: Path, indices: dict[str, int]) -> LabelMap:
-    matrix, listed = _variables(path, "S", "names")
-    with decoding(path):
-        values, names = _decoded(matrix, "S"), _names(path, listed)
+    variables = _variables(path)
+    values = _first(path, "S", (_decoded(variable, "S") for variable in variables))
+    names = _first(path, "names", map(_decoded_names, reversed(variables)))
     if values.ndim != 2 or values.dtype.kind not in "iuf" or not values.size:
         raise Unreadable(path, "S is not a matrix of numbers.", "save the label map as S.")
     stray = values > len(names)

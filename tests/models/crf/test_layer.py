@@ -120,6 +120,7 @@ def test_mismatched_input_is_explained():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's count of peak memory")
+@pytest.mark.slow
 def test_170_classes_train_in_under_4_gb(pytestconfig):
     script = pytestconfig.rootpath / "benchmarks/crf_memory.py"
     printed = subprocess.check_output([sys.executable, script, "continuous", "rank=16", "grid=4"], text=True)

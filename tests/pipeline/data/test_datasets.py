@@ -30,7 +30,7 @@ def shown(dataset, name):
 def test_one_stored_level_looks_alike_in_all_photos(tmp_path):
     dim, bright = (tiff(np.int16([200, 220, peak])[DRAWN]) for peak in (250, 4000))
     dataset = ingested(source := write(tmp_path / "source", dim=dim, bright=bright))
-    assert (dataset.manifest.levels.deep, dataset.manifest.format_version) == ((0, 4095), 2)
+    assert (dataset.manifest.levels.deep, dataset.manifest.format_version) == ((0, 4095), 3)
     assert shown(dataset, "dim")[0, 0, 0] == shown(dataset, "bright")[0, 0, 0] == 12
     assert "dim.tif: its levels, 200 to 250, hardly show in the range 0 to 4095" in warnings_of(source)
     save(source, "dataset.yaml", "levels: [0, 255]")
@@ -69,9 +69,19 @@ def test_a_version_without_levels_opens_as_it_did_and_is_not_carried_forward(tmp
     before = shown(Dataset.open(Workspace.at(dataset.folder.parents[1]), "data@0"), "a")
     by_pillow = np.asarray(Image.open(io.BytesIO(content)))
     assert np.array_equal(before[..., 1], by_pillow >> 8 if by_pillow.itemsize == 2 else by_pillow)
-    assert dataset.manifest.format_version == 2
+    assert dataset.manifest.format_version >= 2
     assert np.abs(shown(dataset, "a")[..., 0] - photo(0)[..., 0].astype(int)).max() <= 1
     assert not np.array_equal(before, shown(dataset, "a"))
+
+
+def test_a_version_that_was_rounded_to_eight_bits_stays_so(tmp_path):
+    source = write(tmp_path / "source", a=photo(0)[..., 0] * np.uint16(16))
+    manifest = (dataset := ingested(source)).manifest
+    assert dataset.images(["train"])[0].picture.is_deep
+    manifest.format_version, manifest.levels.full_depth = 2, False
+    manifest.write(dataset.folder / f"versions/{manifest.version}.json")
+    assert (again := ingested(source)).manifest == manifest
+    assert not again.images(["train"])[0].picture.is_deep
 
 
 def test_a_model_stores_its_data_sets_levels(dataset, trained):

@@ -62,9 +62,12 @@ BANDS = {
 @pytest.mark.parametrize(("content", "bands"), BANDS.values(), ids=BANDS)
 def test_no_band_is_dropped_in_silence(tmp_path, content, bands, caplog):
     source = write_turned(tmp_path / "source", DRAWN, 1)
+    for name in "bc":  # so that most photos are RGB
+        save(source, f"images/{name}.png", photo(ord(name)))
+        save(source, f"masks/{name}.png", DRAWN)
     save(source, "images/a.png", content)
     for _ in range(2):  # the second ingest decodes nothing
         caplog.clear()
         assert np.array_equal(by_id(ingested(source))["a"][1].image, photo(0))
         assert f"it has {bands} bands, and only the first three are read" in caplog.text
-    assert "Unchanged: 1" in caplog.text
+    assert "Unchanged: 3" in caplog.text

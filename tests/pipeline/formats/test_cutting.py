@@ -4,11 +4,15 @@ import re
 import numpy as np
 import pyogrio
 import pytest
+import rasterio
 import shapely
+import tifffile
+from PIL import Image
 from rasterio.warp import transform
 from rasters import CRS, NORTH, WEST, make_field, write_fields, write_geotiff
 
 from scenelab import api
+from scenelab.models.labels import VOID
 from scenelab.models.rasters import decode_raster
 from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.formats import windows
@@ -30,7 +34,7 @@ def reassembled(dataset, size):
             top, left = map(int, re.findall(r"-[yx](\d+)", sample.id) or (0, 0))
             place = np.s_[top : top + sample.labels.shape[0], left : left + sample.labels.shape[1]]
             labels[place], is_val[place] = sample.labels, split == "val"
-            values[place] = decode_raster(images.row(index)[1]["image"]).values()
+            values[place] = decode_raster(images.row(index)[1]["image"]).values()[..., :4]
     return labels, values, is_val
 
 
@@ -127,3 +131,53 @@ def test_polygons_that_miss_every_image_or_are_damaged_are_refused(tmp_path):
     (source / "a.geojson").write_text('{"type": "FeatureColl')
     with pytest.raises(api.InputError, match=r"a.geojson.*cannot be read as polygons"):
         ingested(source)
+
+
+def test_polygons_of_one_name_in_two_folders_stay_apart_and_qupath_names_their_classes(tmp_path):
+    for split, box in (("train", (0, 0, 10, 10)), ("val", (20, 20, 25, 25))):
+        write_geotiff(tmp_path / f"data/{split}/1.tif", make_field(seed=box[0])[0], crs=None, transform=None)
+        properties = {"classification": {"name": "Tumor", "color": [200, 0, 0]}}
+        feature = {
+            "type": "Feature",
+            "properties": properties,
+            "geometry": shapely.box(*box).__geo_interface__,
+        }
+        (tmp_path / f"data/{split}/1.geojson").write_text(json.dumps(feature))
+    dataset = ingested(tmp_path / "data")
+    assert dataset.manifest.classes == ["background", "Tumor"]
+    assert [dataset.images([split])[0].labels.sum() for split in ("train", "val")] == [100, 25]
+
+
+def test_bands_in_several_pages_are_not_cut_down_to_the_first(tmp_path):
+    source = write_fields(tmp_path / "data", {"train": 1}, "tile: 32")
+    values = make_field()[0]
+    tifffile.imwrite(source / "train/images/0.tif", values.transpose(2, 0, 1), imagej=True)
+    assert np.array_equal(reassembled(ingested(source), (48, 64))[1], values)
+
+
+@pytest.mark.parametrize("name", ["0.png", "0.bmp", "0.tif"])
+def test_a_mask_of_one_bit_gives_its_tiles_what_it_gives_whole(tmp_path, name):
+    source, labels = write_fields(tmp_path / "data", {"train": 1}), make_field()[1]
+    (source / "train/masks/0.tif").unlink()
+    Image.fromarray(labels > 0).save(source / "train/masks" / name)
+    (source / "dataset.yaml").write_text("classes: {background: 0, cell: 255}\ntile: 32")
+    assert np.array_equal(reassembled(ingested(source), (48, 64))[0], labels)
+
+
+@pytest.mark.parametrize("yaml", ["", "tile: 32"])
+@pytest.mark.parametrize("by_alpha", [False, True])
+def test_an_internal_mask_and_alpha_after_several_bands_are_void(tmp_path, by_alpha, yaml):
+    source, (values, labels) = write_fields(tmp_path / "data", {"train": 1}, yaml), make_field()
+    shown = np.full(labels.shape, 255, np.uint8)
+    shown[:5] = 0
+    if by_alpha:
+        options = {"photometric": "minisblack", "planarconfig": "contig", "extrasamples": [0, 0, 0, 2]}
+        tifffile.imwrite(source / "train/images/0.tif", np.dstack([values, shown]), **options)
+    with rasterio.open(source / "train/images/0.tif", "r+") as file:
+        file.crs = CRS
+        file.transform = rasterio.transform.from_origin(WEST, NORTH, 0.5, 0.5)
+        if not by_alpha:
+            file.write_mask(shown)
+    dataset = ingested(source)
+    assert dataset.manifest.levels.stored_bands == 4
+    assert np.array_equal(reassembled(dataset, (48, 64))[0], np.where(shown, labels.astype(int), VOID))

@@ -36,15 +36,16 @@ class OneImage(list):
     largest = 40, 40
 
 
+@pytest.mark.parametrize("flip", [False, True])
 @pytest.mark.parametrize("rough", [False, True])
-def test_turns_show_all_eight_symmetries_with_the_labels_in_place(rough):
+def test_turns_show_every_symmetry_with_the_labels_in_place_and_mirror_only_with_flip(rough, flip):
     labels = np.arange(24 * 40, dtype=np.int16).reshape(24, 40) % 251
     images = OneImage([LabelledImage("a", Image.fromarray(labels.astype(np.uint8)).convert("RGB"), labels)])
-    config, seen = DataConfig(crop=40, zoom=(1, 1), jitter=0, turns=True), set()
+    config, seen = DataConfig(crop=40, zoom=(1, 1), jitter=0, turns=True, flip=flip), set()
     for epoch in range(60):
         example = Augmenter(images, config, 0, epoch, rough=rough)(0)
         pixels, own = example.images[0, :40, :40, 0], example.labels[0]
         pixels = pixels[:, ::-1] if rough and example.finish.mirrored else pixels
         assert np.array_equal(pixels[own != VOID], own[own != VOID])
         seen.add(own.tobytes())
-    assert len(seen) == 8
+    assert len(seen) == (8 if flip else 4)

@@ -175,7 +175,7 @@ def test_real_aerial_tiles_pair_by_themselves(real_data, workspace):
     result = check(workspace, real_data / "naip")
     assert (result.errors, result.unused, result.pairing) == ([], [], ["tile_{id} with mask_{id}"])
     assert result.splits == {"train": 129, "val": 43, "test": 43}
-    assert {finding.kind: finding.count for finding in result.warnings}["bands that are not read"] == 215
+    assert (result.bands, result.pixel_size) == (4, 0.6)
 
 
 def test_a_table_as_a_mac_and_a_spreadsheet_save_it(tmp_path):
