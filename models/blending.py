@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from scenelab.models.errors import NotFiniteError
-from scenelab.models.inference import mean_scores, tile_limit
+from scenelab.models.inference import best_classes, mean_scores, tile_limit
 from scenelab.models.labels import LabelMap
 from scenelab.models.model import Model
 from scenelab.models.network import overflow_advice
@@ -52,7 +52,7 @@ def blended_labels(
                 total[:, :overlap] += above[:, :, own_columns]
             total, below = total.tensor_split([own_rows.stop - own_rows.start], 1)
             above[:, : below.shape[1], own_columns] = below
-            probability, labels = total.max(0)
+            probability, labels = best_classes(total)
             yield (own_rows, own_columns), labels.numpy().astype(np.int16), probability.clamp(max=1).numpy()
 
 

@@ -57,7 +57,7 @@ def label_image(
         scores, described = mean_scores(network, image[tile.seen], scale, resolution, views, frozen)
         scores = scores[:, *tile.inner()]
         features.append(described.cpu().numpy())
-        highest, indices = scores.max(dim=0)
+        highest, indices = best_classes(scores)
         if not highest.isfinite().all():  # a NaN is the highest
             raise NotFiniteError(
                 f"a {size[1]}×{size[0]} image",
@@ -73,6 +73,16 @@ def label_image(
             )
         del scores  # or the next tile's pass would run beside it
     return Labelling(labels, confidence, confidence, np.mean(features, axis=0))
+
+
+def best_classes(scores: Tensor) -> tuple[Tensor, Tensor]:
+    """`scores.max(0)`. On a CPU that is not vectorised, and takes twice as long as this."""
+    if scores.is_cuda or len(scores) > 255:
+        return scores.max(0)
+    values, ranks = scores.numpy(), np.arange(len(scores), 0, -1, dtype=np.uint8)[:, None, None]
+    are_highest = (values == (highest := values.max(0))).view(np.uint8)
+    are_highest *= ranks
+    return torch.from_numpy(highest), torch.from_numpy(len(scores) - are_highest.max(0))
 
 
 def tile_limit(network: LabelingNetwork, scale: float, views: Views, crop: int | None) -> int:

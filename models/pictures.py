@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from PIL import Image
@@ -74,8 +75,9 @@ class Picture:
     def turned(self, turn: Turn | None) -> "Picture":
         return self if turn is None else self._each(lambda plane: plane.transpose(turn))
 
-    def digest(self) -> str:
-        parts = (f"{plane.mode} {plane.size}".encode() + plane.tobytes() for plane in self.planes)
+    @cached_property
+    def colour_digest(self) -> str:
+        parts = (f"{plane.mode} {plane.size}".encode() + plane.tobytes() for plane in self.colours().planes)
         return hashlib.sha256(b"".join(parts)).hexdigest()
 
     def _each(self, change: Callable[[Image.Image], Image.Image]) -> "Picture":

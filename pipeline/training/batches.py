@@ -20,6 +20,7 @@ from scenelab.pipeline.data.sample_reading import class_counts
 from scenelab.pipeline.recipe import DataConfig
 
 PATCH = 65
+AIMED_PIXELS = 1 << 18
 BLOCK = 32  # images, at least, that lie between two crops of one decode
 ROUGH_MARGIN = 3  # pixels that interpolation may need beyond a crop's own
 PADDING = (124, 116, 104)  # ImageNet's mean colour, which the network turns to about zero
@@ -169,10 +170,12 @@ class Crop(NamedTuple):
     mirrored: bool = False
     turn: Turn | None = None
     """Of the part that holds the photo, before it is padded and mirrored."""
+    part: tuple[int, int] | None = None
+    """Its size before that turn. By default, as much of the window as the photo fills."""
 
     def of(self, photo: Picture | Image.Image, labels: LabelMap, rough: bool = False) -> ExampleWithFeatures:
         photo = Picture.of(photo)
-        height, width = map(min, self.window, np.subtract(self.size, self.corner).tolist())
+        height, width = self.part or map(min, self.window, np.subtract(self.size, self.corner).tolist())
         part, order = (height, width), -1 if self.mirrored else 1
         own = turned_array(resized_labels(labels, self.size, self.corner, part), self.turn)
         final, (height, width) = np.full(self.window, VOID, np.int16), own.shape
@@ -243,7 +246,9 @@ def _padding(size: tuple[int, ...], like: np.ndarray) -> np.ndarray:
 
 
 def rare_place(labels: LabelMap, rng: np.random.Generator) -> tuple[float, float] | None:
-    """A pixel of a class that is drawn by 1 / √area."""
+    """A pixel of a class that is drawn by 1 / √area. Of a large image, only a grid of pixels is looked at."""
+    step = max(1, math.isqrt(labels.size // AIMED_PIXELS))
+    labels = labels[::step, ::step]
     areas = class_counts(labels, 0)
     if not len(present := np.flatnonzero(areas)):
         return None

@@ -37,15 +37,27 @@ class FeatureAugmenter(Augmenter):
         config, step = self.config, self.store.multiple
         views = training_views(config)
         view = views[rng.integers(len(views))]
-        photo, labels = sample.picture.turned(view.as_turn()), turned_array(sample.labels, view.as_turn())
-        size = scaled_size(labels.shape, view.scale)
+        photo, labels, turn = sample.picture, sample.labels, view.as_turn()
+        size = scaled_size(turned_array(labels, turn).shape, view.scale)
         height, width = (max(2, math.ceil(side / step)) * step for side in size)  # as the network pads it
         side = max(2, round(config.crop / step)) * step if config.crop else max(height, width)
         window = min(side, height), min(side, width)
-        aim = rare_place(labels, rng) if rng.random() < config.rare_crops else None
+        aim = rare_place(turned_array(labels, turn), rng) if rng.random() < config.rare_crops else None
         top, left = (round(start / step) * step for start in random_corner((height, width), window, rng, aim))
 
-        crop = Crop(size, (top, left), window, jitter_factors(config.jitter, rng))
+        # Only the crop is turned, as the photo may be large. So its place is needed as the photo lies.
+        unturned, seen = (
+            scaled_size(labels.shape, view.scale),
+            np.s_[top : top + window[0], left : left + window[1]],
+        )
+        rows, columns = (
+            turned_array(own, turn)[seen] for own in np.broadcast_arrays(*np.indices(unturned, sparse=True))
+        )
+        corner, part = (
+            (int(rows.min()), int(columns.min())),
+            (int(np.ptp(rows)) + 1, int(np.ptp(columns)) + 1),
+        )
+        crop = Crop(unturned, corner, window, jitter_factors(config.jitter, rng), turn=turn, part=part)
         maps = [
             whole[top // s : (top + window[0]) // s, left // s : (left + window[1]) // s] if s else whole
             for whole, s in zip(maps_of(view), self.store.strides, strict=True)

@@ -9,7 +9,8 @@ import hashlib
 import json
 import math
 import zlib
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -145,7 +146,7 @@ class FeatureStore:
             write_whole(path, _as_arrow(maps[group]))
 
     def read(self, photo: Picture | Image.Image, view: View) -> list[np.ndarray]:
-        return [stage for path in self.paths(photo, view) for stage in _read_maps(path)]
+        return [stage for path in self.paths(photo, view) for stage in _read_maps(path, _stamp(path))]
 
 
 def _as_arrow(maps: list[np.ndarray]) -> bytes:
@@ -162,7 +163,7 @@ def _as_arrow(maps: list[np.ndarray]) -> bytes:
 
 def file_name(photo: Picture | Image.Image) -> str:
     """Of the channels that a backbone takes, so runs on more bands share the features of RGB."""
-    return f"{Picture.of(photo).colours().digest()[:32]}.arrow"
+    return f"{Picture.of(photo).colour_digest[:32]}.arrow"
 
 
 def is_sound(path: Location) -> bool:
@@ -173,16 +174,28 @@ def is_sound(path: Location) -> bool:
     return True
 
 
-def _read_maps(path: Location) -> list[np.ndarray]:
-    """On a disk the file is mapped, so no memory is held."""
+def _stamp(path: Location) -> Hashable:
+    """Of a file on a disk, which changes when it is written."""
+    with suppress(OSError):
+        if isinstance(path, Path):
+            return hash((path, (about := path.stat()).st_ino, about.st_size, about.st_mtime_ns))
+    return None
+
+
+_checked: set[Hashable] = set()
+
+
+def _read_maps(path: Location, stamp: Hashable = None) -> list[np.ndarray]:
+    """On a disk the file is mapped, so no memory is held. With a `stamp`, it is checked only once."""
     try:
         source = pa.memory_map(str(path)) if isinstance(path, Path) else pa.py_buffer(path.read_bytes())
         (batch := pa.ipc.open_file(source).get_batch(0)).validate(full=True)
         about = batch.schema.metadata or {}
         shapes = zip(batch.columns, json.loads(about[b"shapes"]), strict=True)
         maps = [column.values.to_numpy().reshape(shape) for column, shape in shapes]
-        if _checksum(maps) != about[b"crc32"]:
+        if stamp not in _checked and _checksum(maps) != about[b"crc32"]:
             raise ValueError("its checksum does not match")
+        _checked.update([stamp] if stamp else [])
     except (OSError, pa.ArrowException, ValueError, LookupError, TypeError, AttributeError) as error:
         if "AWS Error" in str(error):  # the bucket is away, which says nothing about the file
             raise

@@ -1,4 +1,3 @@
-
 import numpy as np
 import pytest
 from rasters import write_fields

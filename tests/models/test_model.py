@@ -8,6 +8,7 @@ from untrained import make_model
 
 from scenelab.models import InputError, Model
 from scenelab.models.errors import NotFiniteError
+from scenelab.models.inference import best_classes
 
 PHOTO = Image.fromarray(np.random.default_rng(0).integers(0, 256, (45, 70, 3), np.uint8))
 
@@ -54,3 +55,9 @@ def test_confidence_is_the_labels_probability():
     scores = model.network(torch.tensor(np.asarray(PHOTO)).permute(2, 0, 1)[None]).detach()
     confidence = model.label(PHOTO, with_confidence=True).confidence
     np.testing.assert_allclose(confidence, scores[0].softmax(0).amax(0), rtol=1e-5)
+
+
+@pytest.mark.parametrize("classes", [1, 7, 255, 256])
+def test_the_best_class_is_the_first_of_the_highest(classes):
+    scores = torch.randint(9, (classes, 5, 8), generator=torch.Generator().manual_seed(0)).float()[:, 1:, :6]
+    assert [own.tolist() for own in best_classes(scores)] == [own.tolist() for own in scores.max(0)]

@@ -7,6 +7,7 @@ from PIL import Image
 from scenes import CLASSES, write_scenes
 
 from scenelab.models import InputError
+from scenelab.pipeline.compute import task_pool
 from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.ingest import ingest
 from scenelab.pipeline.workspace import Workspace
@@ -38,6 +39,17 @@ def test_the_same_content_is_the_same_version_and_is_not_written_again(place, so
     first, before = ingest(place, source, "a"), written(place.root)
     assert ingest(place, shutil.copytree(source, tmp_path / "elsewhere"), "a") == first
     assert written(place.root) == before
+
+
+def test_processes_give_the_version_and_the_errors_that_threads_give(place, source, monkeypatch):
+    version = ingest(place, source, "a").version
+    monkeypatch.setattr(task_pool, "FILES_FOR_PROCESSES", 1)
+    monkeypatch.setattr(task_pool, "usable_threads", lambda: 2)
+    monkeypatch.setattr(task_pool, "threaded_map", None)
+    (source / "images/train/broken.png").write_text("no picture")
+    shutil.copy(source / "labels/train/00.png", source / "labels/train/broken.png")
+    result = ingest(place, source, "b", skip_bad=True)
+    assert (result.version, [own.file for own in result.skipped]) == (version, ["images/train/broken.png"])
 
 
 def test_one_changed_pixel_is_a_new_version_that_shares_the_other_shards(place, source):

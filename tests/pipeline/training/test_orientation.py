@@ -1,12 +1,16 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from PIL import Image
 from rasters import make_field
 
 from scenelab.models.labels import VOID
+from scenelab.models.pictures import turned_array
 from scenelab.pipeline.data.datasets import LabelledImage
 from scenelab.pipeline.recipe import DataConfig
 from scenelab.pipeline.training.batches import Augmenter
+from scenelab.pipeline.training.feature_batches import FeatureAugmenter
 from scenelab.pipeline.training.orientation import has_no_up, leanings
 
 GREY = Image.new("RGB", (64, 48), "grey")
@@ -49,3 +53,24 @@ def test_turns_show_every_symmetry_with_the_labels_in_place_and_mirror_only_with
         assert np.array_equal(pixels[own != VOID], own[own != VOID])
         seen.add(own.tobytes())
     assert len(seen) == (8 if flip else 4)
+
+
+def test_a_turned_views_features_pixels_and_labels_are_of_one_place():
+    labels = np.random.default_rng(0).integers(200, size=(44, 70), dtype=np.int16)
+    images = OneImage([LabelledImage("a", Image.fromarray(labels.astype(np.uint8)).convert("RGB"), labels)])
+    read = set()
+
+    def maps(photo, view):
+        read.add(view)
+        own = turned_array(labels, view.as_turn())
+        return [np.pad(own, [(0, -side % 16) for side in own.shape], constant_values=VOID)[..., None]]
+
+    store = SimpleNamespace(multiple=16, strides=[1], read=maps)
+    config = DataConfig(crop=32, zoom=(1, 1), jitter=0, turns=True, views=6, rare_crops=0.5)
+    for epoch in range(60):
+        example = FeatureAugmenter(images, config, 0, epoch, store)(0)
+        assert np.array_equal(example.features[0][..., 0], example.labels)
+        assert np.array_equal(
+            example.images[..., 0][example.labels != VOID], example.labels[example.labels != VOID]
+        )
+    assert len(read) == 6
