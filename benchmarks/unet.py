@@ -119,6 +119,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", help="a run of the workspace that has been evaluated on `test`")
     parser.add_argument("--peer", choices=PEERS, default="advised")
+    parser.add_argument(
+        "--minutes", type=float, help="the U-Net's time, to count the storing of features too"
+    )
     arguments, workspace = parser.parse_args(), Workspace.at()
     model = find_model(workspace, arguments.run)
     record = RunRecord.read(RunFolder(workspace.run(arguments.run)).record)
@@ -129,8 +132,9 @@ if __name__ == "__main__":
             f"{arguments.run} has no training time or no evaluation on `test`. Make one with `scenelab run`"
         )
     classes, images = dataset.manifest.classes, dataset.images(record.recipe.data.train_splits).resampled()
+    allowed = 60 * arguments.minutes if arguments.minutes else seconds
     unet, steps = trained_unet(
-        images, len(classes), PEERS[arguments.peer], seconds, record.settled_recipe().data.turns
+        images, len(classes), PEERS[arguments.peer], allowed, record.settled_recipe().data.turns
     )
     print("| | global accuracy | class accuracy | mean IoU | minutes | Dice |\n|---" + "|---:" * 5 + "|")
     print(row(arguments.run, Scores.from_confusion(ours.total(), classes), seconds))
@@ -138,6 +142,6 @@ if __name__ == "__main__":
         row(
             f"U-Net, {arguments.peer}, {steps} steps",
             scored(unet, dataset.images(["test"]), classes),
-            seconds,
+            allowed,
         )
     )
