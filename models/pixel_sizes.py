@@ -56,10 +56,10 @@ def tiff_pixel_size(page: Any) -> float | None:
         area = scale[0] * scale[1] if scale else area
         if not area or keys.get("GTModelTypeGeoKey") != PROJECTED:
             return None
-        unit = EPSG_UNITS.get(keys.get("ProjLinearUnitsGeoKey")) or _unit_of(
+        metres = EPSG_UNITS.get(keys.get("ProjLinearUnitsGeoKey")) or _unit_of(
             keys.get("ProjectedCSTypeGeoKey")
         )
-        return unit and math.sqrt(abs(area)) * unit
+        return metres and math.sqrt(abs(area)) * metres
     if size := re.search(r'PhysicalSizeX="([^"]+)"', page.description):
         unit = re.search(r'PhysicalSizeXUnit="([^"]+)"', page.description)
         return parse_length(f"{size[1]} {unit[1] if unit else 'µm'}")

@@ -166,9 +166,7 @@ def _decode_tiff(encoded: bytes) -> Raster:
         values = series.asarray(maxworkers=1).reshape(series.get_shape(False))
         values = np.moveaxis(values, (axes.index("Y"), axes.index("X")), (0, 1)).reshape(*size, -1)
         raster = _interpret_tiff(values, page)
-        masks = (
-            [own for own in file.pages[1:3] if own.is_mask and own.shape == size] if page.is_geotiff else []
-        )
+        masks = [p for p in file.pages[1:3] if page.is_geotiff and p.aspage().is_mask and p.shape == size]
         return replace(raster, masked=turn(masks[0].asarray() == 0, raster.orientation)) if masks else raster
 
 

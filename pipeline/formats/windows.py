@@ -82,7 +82,7 @@ def tiff_header(path: Path) -> Header | None:
         with tifffile.TiffFile(path) as file:
             page = file.pages.first
             is_upright = page.tags.valueof("Orientation", UPRIGHT) == UPRIGHT
-            is_one_page = not any(p.shape == page.shape and not p.is_mask for p in file.pages[1:3])
+            is_one_page = not any(p.shape == page.shape and not p.aspage().is_mask for p in file.pages[1:3])
             is_plain = page.photometric in PLAIN_COLOURS or page.compression == tifffile.COMPRESSION.JPEG
             is_plain &= page.bitspersample >= 8 or page.imagelength * page.imagewidth > MOST_PIXELS
             return Header(
