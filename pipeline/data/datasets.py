@@ -285,13 +285,12 @@ def _opened(shard: Location, content: pa.Buffer | None = None) -> Iterator[pq.Pa
     """A reader for one use, as threads that share a ParquetFile can crash the process."""
     checked = partial(pq.ParquetFile, page_checksum_verification=True)
     try:
-        if content is not None:
-            file = checked(pa.BufferReader(content))
-        elif isinstance(shard, BucketPath):
+        if content is None and isinstance(shard, BucketPath):
             source, footer = _open_in_bucket(shard)
             file = checked(source, metadata=footer, pre_buffer=True)
         else:
-            file = checked(shard)
+            source = pa.OSFile(str(shard)) if content is None else pa.BufferReader(content)
+            file = checked(source, metadata=_footer(source))
         if not file.schema_arrow.equals(SCHEMA):  # no checksum covers it
             raise _damaged(shard)
         yield file
@@ -299,6 +298,19 @@ def _opened(shard: Location, content: pa.Buffer | None = None) -> Iterator[pq.Pa
         if _is_outage(shard, error):
             raise
         raise _damaged(shard) from error
+
+
+def _footer(source: pa.NativeFile) -> pq.FileMetaData:
+    """A Parquet file ends with its footer, that footer's length, and a mark of four bytes."""
+    size = source.size()
+    length = min(size, 8 + int.from_bytes(source.read_at(4, max(0, size - 8)), "little"))
+    return _parsed_footer(source.read_at(length, size - length))
+
+
+@lru_cache(256)
+def _parsed_footer(ending: bytes) -> pq.FileMetaData:
+    """It is kept, as parsing takes five times as long as reading an image's row."""
+    return pq.read_metadata(pa.BufferReader(ending))
 
 
 @lru_cache(1024)
