@@ -17,7 +17,7 @@ from scenelab.pipeline.training.prefetch import PREFETCH_BYTES, Item, Loaded, lo
 
 HELD_SHARE = 0.25  # of the smallest node's object store, as each node that reads the shards keeps a copy
 PREFETCH_SHARE = 0.25  # of it, for examples that wait for a worker
-LEAST_TASKS, MOST_TASKS = 16, 128  # for a GPU. Those that find no core make the autoscaler add nodes
+LEAST_TASKS, MOST_TASKS = 2, 128  # for a GPU
 
 _task = ray.remote(max_retries=-1, scheduling_strategy="DEFAULT")(caught)  # outside the workers' reservation
 
@@ -35,7 +35,11 @@ def held_if_small(images: Images, side_by_side: int = 1) -> Images:
 
 
 def feed_tasks(cores: float) -> int:
-    """For a GPU: enough to fill its share of the cores that the cluster has, or may get."""
+    """For a GPU: enough to fill its share of the free cores that the cluster has, or may get.
+
+    Those that find no core make the autoscaler add nodes. Any more would take the cores of other workers'
+    nodes, and all would then send their crops over the network.
+    """
     return int(min(max(cores / FEED_CPUS, LEAST_TASKS), MOST_TASKS))
 
 

@@ -162,7 +162,7 @@ def _work(arguments: dict[str, Any]) -> None:
     tasks = (
         math.ceil(torch.get_num_threads() / 2)
         if device.type == "cpu"
-        else feed_tasks(arguments["cores"] / context.get_world_size())
+        else feed_tasks(arguments["cores"] / context.get_world_size() - placement.cpus)
     )
     feed = partial(ray_feed, cpus=placement.feed_cpus, tasks=tasks)
     network = ray.get(arguments["network"])

@@ -27,6 +27,13 @@ def test_images_that_fit_are_read_once_and_others_stay_in_storage(ray_address, t
         list(ray_feed(partial(whole_image, images), order))
 
 
+@pytest.mark.parametrize(("free_cores", "tasks"), [(-1, 2), (1, 2), (3, 6), (1000, 128)])
+def test_a_gpus_feed_asks_for_no_more_than_its_own_share_of_the_cores(free_cores, tasks):
+    from scenelab.pipeline.compute.ray_feed import feed_tasks
+
+    assert feed_tasks(free_cores) == tasks
+
+
 def test_tasks_on_the_drivers_node_run_side_by_side_without_any_free_cpu(ray_address, tmp_path, monkeypatch):
     import ray
 
