@@ -38,7 +38,8 @@ from scenelab.pipeline.workspace import Workspace
 RECIPE = load_recipe("resnet18", ["model.backbone=tiny", "train.batch_size=16", "train.epochs=1000"])
 STEP_SECONDS = 0.008  # a GPU that trains 2,000 crops a second
 IMAGES, NODES = 512, (1, 2, 4)
-SECONDS, STEADY_STEPS = 8, 100
+SECONDS, STEADY_STEPS = 20, 200
+STORE_BYTES = 4 * PREFETCH_BYTES  # Ray's default on a node with 7 GB of memory
 PHOTO, BYTES_PER_PIXEL = (4000, 6000), (5, 12)  # as an example, and while it is decoded
 
 
@@ -146,7 +147,7 @@ def rows(source: Path) -> Iterator[Row]:
         images = _stored(copies(source, Path(scratch, "few"), IMAGES, 1), scratch)
         for nodes in NODES:
             before = _bare(images)
-            with ray_cluster(nodes, cpus=math.ceil(own_cores() / nodes)) as cluster:
+            with ray_cluster(nodes, math.ceil(own_cores() / nodes), STORE_BYTES) as cluster:
                 rate, own = in_new_process(_on_nodes, images, cluster.environment)
             bare = (before + _bare(images)) / 2
             yield Row(

@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -158,7 +159,7 @@ class Nodes:
 
 
 @contextmanager
-def ray_cluster(workers, cpus=1, **environment):
+def ray_cluster(workers, cpus=1, store_bytes=150 << 20, **environment):
     """It lives in a process of its own, as a process can hold only one Ray."""
     with tempfile.TemporaryDirectory(prefix="rc", dir="/tmp") as name:  # sockets need a short path
         folder = Path(name)
@@ -180,7 +181,7 @@ def ray_cluster(workers, cpus=1, **environment):
             "RAY_idle_worker_killing_time_threshold_ms": "60000",
         }
         with subprocess.Popen(
-            [sys.executable, __file__, name],
+            [sys.executable, __file__, name, str(store_bytes)],
             env=os.environ | environment | shared | own,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -192,15 +193,16 @@ def ray_cluster(workers, cpus=1, **environment):
             yield nodes
 
 
-def _serve_cluster(folder):
+def _serve_cluster(folder, store_bytes):
     from ray._private import services
     from ray.cluster_utils import Cluster
 
     cluster, nodes = Cluster(), []
+    add_node = partial(cluster.add_node, object_store_memory=store_bytes)
     for request in map(str.strip, sys.stdin):
         if request == "head":
             ports = {"dashboard_port": free_port(), "dashboard_agent_listen_port": free_port()}
-            cluster.add_node(num_cpus=0, include_dashboard=True, dashboard_host="127.0.0.1", **ports)
+            add_node(num_cpus=0, include_dashboard=True, dashboard_host="127.0.0.1", **ports)
             if can_hide_folders():
                 hide = f'mount -t tmpfs none {folder}/head && exec {services.RAYLET_EXECUTABLE} "$@"'
                 (folder / "raylet").write_text(
@@ -209,7 +211,7 @@ def _serve_cluster(folder):
                 (folder / "raylet").chmod(0o755)
                 services.RAYLET_EXECUTABLE = str(folder / "raylet")
         elif request.startswith("add"):
-            nodes.append(cluster.add_node(num_cpus=int(request.split()[1])))
+            nodes.append(add_node(num_cpus=int(request.split()[1])))
         else:
             cluster.remove_node(nodes.pop(), allow_graceful=False)
         print(json.dumps({"gcs": cluster.address, "dashboard": f"http://{cluster.webui_url}"}), flush=True)
@@ -217,4 +219,4 @@ def _serve_cluster(folder):
 
 
 if __name__ == "__main__":
-    _serve_cluster(Path(sys.argv[1]))
+    _serve_cluster(Path(sys.argv[1]), int(sys.argv[2]))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,26 @@ from scenelab.pipeline.training.prefetch import PREFETCH_BYTES, Item, Loaded, lo
 HELD_SHARE = 0.25  # of the smallest node's object store, as each node that reads the shards keeps a copy
 PREFETCH_SHARE = 0.25  # of it, for examples that wait for a worker
 LEAST_TASKS, MOST_TASKS = 2, 128  # for a GPU
+ITEMS_PER_TASK = 128  # as a task costs Ray about as much as three small crops
 
 _task = ray.remote(max_retries=-1, scheduling_strategy="DEFAULT")(caught)  # outside the workers' reservation
+
+
+class _HeldShards:
+    """All are one object, as a task asks its node for each object that it reads, and tells its owner."""
+
+    def __init__(self, stored: "ray.ObjectRef[np.ndarray]", starts: list[int]) -> None:
+        self.stored, self.starts = stored, starts
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _HeldShards, (self.stored, self.starts)  # without the content
+
+    def __call__(self, shard: int) -> pa.Buffer:
+        return self._content[self.starts[shard] : self.starts[shard + 1]]
+
+    @cached_property
+    def _content(self) -> pa.Buffer:
+        return pa.py_buffer(ray.get(self.stored))
 
 
 def held_if_small(images: Images, side_by_side: int = 1) -> Images:
@@ -27,10 +46,11 @@ def held_if_small(images: Images, side_by_side: int = 1) -> Images:
     # The feed will explain a failure to read, or outlast it.
     with ThreadPoolExecutor(STREAMS // 4) as pool, suppress(OSError):
         if images.stored_bytes() <= HELD_SHARE * _smallest_store() / side_by_side:
-            shards = list(
-                pool.map(lambda path: ray.put(np.frombuffer(path.read_bytes(), np.uint8)), images.paths)
-            )
-            return images.held(lambda shard: pa.py_buffer(ray.get(shards[shard])))
+            content, starts = bytearray(), [0]
+            for shard in pool.map(lambda path: path.read_bytes(), images.paths):
+                content += shard
+                starts.append(len(content))
+            return images.held(_HeldShards(ray.put(np.frombuffer(content, np.uint8)), starts))
     return images
 
 
@@ -58,7 +78,8 @@ def ray_feed(
         pending = task.remote(load_within, shared, some, allowance)
         return lambda: result_of(ray.get(pending))
 
-    return streamed(submit, items, tasks, min(PREFETCH_BYTES, PREFETCH_SHARE * _smallest_store()))
+    most_bytes = min(PREFETCH_BYTES, PREFETCH_SHARE * _smallest_store())
+    return streamed(submit, items, tasks, most_bytes, ITEMS_PER_TASK)
 
 
 def _smallest_store() -> float:

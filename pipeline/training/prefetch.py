@@ -16,14 +16,20 @@ Submit = Callable[[Sequence[Item], float], Callable[[], tuple[list[Loaded], int]
 
 
 def streamed(
-    submit: Submit[Item, Loaded], items: Sequence[Item], tasks: int, most_bytes: float = PREFETCH_BYTES
+    submit: Submit[Item, Loaded],
+    items: Sequence[Item],
+    tasks: int,
+    most_bytes: float = PREFETCH_BYTES,
+    most_items: int = ITEMS_PER_TASK,
 ) -> Iterator[Loaded]:
     """In order, from up to `tasks` at once. A task is replaced as soon as its result is taken.
 
-    The results in use and those ahead hold `most_bytes` together, and one item more for each task.
+    The results in use and those ahead hold `most_bytes` together, and one item more for each task. A task
+    takes up to `most_items`, but leaves some for each of the others.
     """
     allowance, ahead = most_bytes / (tasks + 1), deque([(items[:1], submit(items[:1], 0))] if items else [])
     start, count, each = 1, 1, 1.0  # the first item shows their size
+    most_items = min(most_items, len(items) // tasks)
     while ahead:
         asked, wait = ahead.popleft()
         loaded, size = wait()
@@ -31,7 +37,7 @@ def streamed(
         if rest := asked[len(loaded) :]:
             ahead.appendleft((rest, submit(rest, allowance)))
         while start < len(items) and len(ahead) < max(1, min(tasks, most_bytes // each - 1)):
-            count = max(1, min(2 * count, ITEMS_PER_TASK, int(allowance / each)))  # the first steps wait less
+            count = max(1, min(2 * count, most_items, int(allowance / each)))  # the first steps wait less
             some, start = items[start : start + count], start + count
             ahead.append((some, submit(some, allowance)))
         yield from loaded

@@ -8,12 +8,14 @@ from scenes import stored, write_scenes
 
 from scenelab.models import InputError
 from scenelab.pipeline.compute import connection, task_pool
+from scenelab.pipeline.data import sharding
 from scenelab.pipeline.training.batches import whole_image
 
 
-def test_images_that_fit_are_read_once_and_others_stay_in_storage(ray_address, tmp_path):
+def test_images_that_fit_are_read_once_and_others_stay_in_storage(ray_address, tmp_path, monkeypatch):
     from scenelab.pipeline.compute.ray_feed import held_if_small, ray_feed
 
+    monkeypatch.setattr(sharding, "LARGEST_SHARD_BYTES", 1)  # a shard for each image
     images, order = (
         stored(write_scenes(tmp_path / "source", {"train": 5}), tmp_path / "shards"),
         [3, 0, 4] * 12,

@@ -54,6 +54,12 @@ def test_small_ones_keep_all_tasks_busy():
     assert sum(len(loaded) for loaded, _ in submit.tasks) - 1000 >= 16 * ITEMS_PER_TASK
 
 
+@pytest.mark.parametrize(("items", "largest"), [(100, 6), (10_000, 128)])
+def test_a_short_stream_is_still_shared_among_all_tasks(items, largest):
+    list(streamed(submit := Eager(numbered), range(items), 16, most_items=128))
+    assert max(len(loaded) for loaded, _ in submit.tasks) == largest
+
+
 def test_a_later_error_reaches_the_training():
     def load(index):
         if index == 40:
