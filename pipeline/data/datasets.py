@@ -307,9 +307,9 @@ def _footer(source: pa.NativeFile) -> pq.FileMetaData:
     return _parsed_footer(source.read_at(length, size - length))
 
 
-@lru_cache(256)
+@lru_cache(64)
 def _parsed_footer(ending: bytes) -> pq.FileMetaData:
-    """It is kept, as parsing takes five times as long as reading an image's row."""
+    """It is kept, as parsing takes five times as long as reading an image's row. One takes 0.35 MB."""
     return pq.read_metadata(pa.BufferReader(ending))
 
 

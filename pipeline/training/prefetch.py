@@ -29,7 +29,7 @@ def streamed(
     """
     allowance, ahead = most_bytes / (tasks + 1), deque([(items[:1], submit(items[:1], 0))] if items else [])
     start, count, each = 1, 1, 1.0  # the first item shows their size
-    most_items = min(most_items, len(items) // tasks)
+    most_items = min(most_items, len(items) // max(1, tasks))
     while ahead:
         asked, wait = ahead.popleft()
         loaded, size = wait()
