@@ -25,6 +25,7 @@ def weights(result):
     return load_file(Path(result.model, "model.safetensors"))
 
 
+@pytest.mark.slow
 def test_two_workers_make_the_same_updates_as_one(workspace, dataset, trained, tmp_path):
     """The nine images differ in size and in their share of void, and the last batch leaves a worker idle.
 
@@ -46,6 +47,7 @@ def test_two_workers_make_the_same_updates_as_one(workspace, dataset, trained, t
     assert scores[0] == pytest.approx(scores[1])
 
 
+@pytest.mark.slow
 def test_a_run_that_is_killed_on_each_engine_ends_in_the_unbroken_weights(
     workspace, dataset, ray_address, tmp_path, monkeypatch
 ):
