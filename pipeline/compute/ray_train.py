@@ -61,13 +61,19 @@ def fit(
     path, storage = for_arrow(own := folder.with_name(".ray-train"))
     if job.recipe.train.epochs > 1:
         job = replace(job, data=replace(job.data, train=held_if_small(job.data.train, side_by_side)))
-    arguments = {"job": job, "network": ray.put(network), "events": events, "placement": placement}
-    # Only the head knows how far the cluster may grow.
-    arguments |= {"cores": capacity.most("CPU"), "side_by_side": side_by_side}
+    arguments = {
+        "job": job,
+        "network": ray.put(network),
+        "events": events,
+        "placement": placement,
+        "checkpoints": Checkpoints(folder),
+        "cores": capacity.most("CPU"),  # only the head knows how far the cluster may grow
+        "side_by_side": side_by_side,
+    }
     with tempfile.TemporaryDirectory() as scratch:
         trainer = TorchTrainer(
             _work,
-            train_loop_config=arguments | {"checkpoints": Checkpoints(folder)},
+            train_loop_config=arguments,
             torch_config=FileStoreConfig(folder=scratch if connection.is_private() else ""),
             scaling_config=_scaling(placement, 60 * execution.resize_minutes),
             run_config=ray.train.RunConfig(
@@ -159,10 +165,11 @@ def _work(arguments: dict[str, Any]) -> None:
     if device.type == "cpu":  # the workers of a node share all its cores, whatever they reserved
         sharing = context.get_local_world_size() * placement.trainings_per_node
         torch.set_num_threads(max(1, connection.own_node_cpus() // sharing))
-    cores = max(arguments["cores"], ray.cluster_resources().get("CPU", 0))  # more may have joined since
-    free = cores / arguments["side_by_side"] / context.get_world_size() - placement.cpus
-    # Each task at once is a process, and even an idle one takes time from a CPU's training.
-    tasks = math.ceil(torch.get_num_threads() / 2) if device.type == "cpu" else feed_tasks(free)
+        # Each task at once is a process, and even an idle one takes time from a CPU's training.
+        tasks = math.ceil(torch.get_num_threads() / 2)
+    else:
+        cores = max(arguments["cores"], ray.cluster_resources().get("CPU", 0))  # more may have joined since
+        tasks = feed_tasks(cores / arguments["side_by_side"] / context.get_world_size() - placement.cpus)
     feed = partial(ray_feed, cpus=placement.feed_cpus, tasks=tasks)
     network = ray.get(arguments["network"])
     work(arguments["job"], network, device, arguments["checkpoints"], feed, arguments["events"].put)
