@@ -27,9 +27,10 @@ from scenelab.api.health import doctor
 from scenelab.api.models import evaluate, export, fit_potential, load_model, predict, show_potentials
 from scenelab.api.process import left_as_found
 from scenelab.api.registry import inventory, promote, restore, retrain, rollback, status
+from scenelab.api.serving import serve
 from scenelab.api.studies import ablate, compare, plan_study
 from scenelab.api.tidy import du, gc, rm, verify
-from scenelab.api.training import cross_validate, load_recipe, run, train
+from scenelab.api.training import cross_validate, distill, load_recipe, run, train
 from scenelab.models.errors import ExplainedError, InputError, NotFiniteError, NoWeightsError
 from scenelab.pipeline.recipe import Recipe
 
@@ -48,6 +49,7 @@ __all__ = [
     "check",
     "compare",
     "cross_validate",
+    "distill",
     "doctor",
     "du",
     "evaluate",
@@ -66,6 +68,7 @@ __all__ = [
     "rm",
     "rollback",
     "run",
+    "serve",
     "show_potentials",
     "stats",
     "status",

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -152,14 +154,40 @@ def export(
     out: str | Path,
     *,
     crf: bool = True,
+    data: str | None = None,
+    size: str | None = None,
+    int8: bool = False,
+    max_loss: float = 0.01,
     workspace: Place = None,
     progress: Progress = True,
 ) -> ExportResult:
-    """Writes a model as an ONNX file, once onnxruntime has given PyTorch's labels with it."""
+    """Writes a model as an ONNX file, once onnxruntime has given the labels of `predict` with it.
+
+    It is tried on the ingested data set `data`, by default the model's own. A `size` such as "480x360" fixes
+    the input's width and height. With `int8`, it may lose `max_loss` of mean IoU on the validation split.
+    """
     with call(workspace, progress) as this:
+        sides = (
+            None
+            if size is None
+            else re.fullmatch(r"\s*([1-9]\d{0,3})\s*[x×X]\s*([1-9]\d{0,3})\s*", str(size))
+        )
+        if size is not None and not sides:
+            raise InputError(
+                "--size", f"{size!r} is no size.", "give the width and the height, as in 480x360."
+            )
+        if not 0 <= max_loss < 1:
+            raise InputError(
+                "--max-loss", f"it cannot be {max_loss!r}.", "give a fraction: 0.01 is one point."
+            )
+        fixed, dataset = (
+            (int(sides[2]), int(sides[1])) if sides else None,
+            this.dataset(data) if data else None,
+        )
         from scenelab.pipeline.export import export
 
-        return export(this.workspace, model, out, crf)
+        on_image = partial(this.on_image, stage="Comparing with predict")
+        return export(this.workspace, model, out, crf, dataset, fixed, int8, max_loss, on_image)
 
 
 def show_potentials(model: str | Path, *, workspace: Place = None, progress: Progress = True) -> ShowResult:

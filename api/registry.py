@@ -15,7 +15,7 @@ from scenelab.api.arguments import (
     selection,
 )
 from scenelab.api.call import Place, Progress, call, load_torch
-from scenelab.api.training import recipe_for
+from scenelab.api.training import load_recipe, recipe_for
 from scenelab.jobs.retrain.attempts import recorded
 from scenelab.jobs.retrain.webhook import webhook_address
 from scenelab.pipeline.compute.placement import Workers
@@ -45,6 +45,7 @@ def retrain(
     quiet_minutes: float = 0,
     accept_data: bool = False,
     warm_start: bool = True,
+    student: str | Path | Recipe | None = None,
     notify: str | None = None,
     workers: Workers | None = None,
     format: str | None = None,
@@ -61,6 +62,7 @@ def retrain(
     It must gain more than `margin` in `metric` with 95% confidence, and no class may lose `max_class_drop`.
     By default the margin is 5% of the champion's error, and at least 0.002.
     The best version of the registered `model` is then `models:/MODEL@champion`.
+    With a `student` recipe, `recipe` trains a teacher, and the challenger is distilled from that.
 
     The outcome is `held` if the data has changed past one of the limits, unless you `accept_data`, or if
     under `min_class_images` of the contest show a class of the champion. Each outcome and each failure is
@@ -74,6 +76,7 @@ def retrain(
 
         loaded = retraining_recipe(source, model, recipe, settings, engine)
         workers, chosen = checked_workers(workers, True), selection(categories, containing)
+        taught = None if student is None else load_recipe(student)
         rule = checked(
             Rule,
             metric=metric,
@@ -107,6 +110,7 @@ def retrain(
             limits,
             accept_data,
             warm_start,
+            taught,
         )
         for key in ("outcome", "reason", "champion", "run", "dataset", "override"):
             setattr(attempt, key, getattr(result, key))

@@ -2,10 +2,12 @@
 
 from scenelab.jobs.ablate import AblateResult, ListedRuns
 from scenelab.jobs.cross_validate import CrossValidationResult
+from scenelab.jobs.distill import DistillResult
 from scenelab.jobs.inventory import Inventory
 from scenelab.jobs.retrain.result import RetrainResult
 from scenelab.jobs.retrain.status import StatusResult
 from scenelab.jobs.run import RunResult
+from scenelab.jobs.serve import ServeResult
 from scenelab.jobs.tidy.removals import RemovalResult
 from scenelab.jobs.tidy.usage import UsageResult
 from scenelab.jobs.tidy.verify import VerifyResult
@@ -28,6 +30,7 @@ __all__ = [
     "CheckResult",
     "ComparisonResult",
     "CrossValidationResult",
+    "DistillResult",
     "DoctorResult",
     "EvaluateResult",
     "ExportResult",
@@ -40,6 +43,7 @@ __all__ = [
     "RemovalResult",
     "RetrainResult",
     "RunResult",
+    "ServeResult",
     "ShowResult",
     "StatsResult",
     "StatusResult",

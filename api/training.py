@@ -24,6 +24,7 @@ from scenelab.pipeline.recipe import Engine, Recipe
 
 if TYPE_CHECKING:
     from scenelab.jobs.cross_validate import CrossValidationResult
+    from scenelab.jobs.distill import DistillResult
     from scenelab.jobs.run import RunResult
     from scenelab.pipeline.train import TrainResult
 
@@ -73,7 +74,14 @@ def train(
                 this.workspace, dataset, loaded, name, photos, workers, *reports
             )
         return train(
-            this.workspace, dataset, loaded, name, workers, this.on_step, on_embedded=this.on_embedded
+            this.workspace,
+            dataset,
+            loaded,
+            name,
+            workers,
+            this.on_step,
+            on_embedded=this.on_embedded,
+            on_taught=this.on_labelled,
         )
 
 
@@ -120,6 +128,34 @@ def run(
             photos,
             this.on_labelled,
         )
+
+
+def distill(
+    model: str | Path,
+    data: str,
+    name: str | None = None,
+    *,
+    recipe: str | Path | Recipe = "student",
+    settings: Settings = (),
+    unlabelled: str | Path | None = None,
+    workers: Workers | None = None,
+    engine: Engine | None = None,
+    workspace: Place = None,
+    progress: Progress = True,
+) -> DistillResult:
+    """Trains a small student on an ingested data set, with `model` as its teacher, and evaluates both.
+
+    The student also learns what the teacher sees in `unlabelled` photos. The same call resumes the run.
+    """
+    with call(workspace, progress) as this:
+        loaded, workers = load_recipe(recipe, settings, engine=engine), checked_workers(workers, True)
+        dataset, photos = this.dataset(data), _unlabelled(unlabelled)
+        this.check_model(model)
+        load_torch()
+        from scenelab.jobs.distill import distill
+
+        reports = this.on_step, this.on_image, this.on_embedded, this.on_labelled
+        return distill(this.workspace, model, dataset, loaded, name, photos, workers, *reports)
 
 
 def cross_validate(

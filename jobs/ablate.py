@@ -148,6 +148,8 @@ def _check(workspace: Workspace, runs: list[PlannedRun], dataset: Dataset) -> di
         dataset.images(splits)
     for run in runs:
         model, start = run.recipe.model, run.recipe.train.init_from
+        if run.recipe.train.teacher and not RunFolder(workspace.run(run.name)).has_model():
+            find_model(workspace, run.recipe.train.teacher)
         if run.after in skipped:
             skipped[run.name] = skipped[run.after]
         elif run.after or RunFolder(workspace.run(run.name)).has_model():

@@ -96,6 +96,7 @@ def run(
         on_step,
         on_embedded=on_embedded,
         then_evaluated=dataset.sizes()[split],
+        on_taught=on_labelled,
     )
     evaluated = evaluate(
         workspace,

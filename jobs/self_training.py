@@ -8,13 +8,14 @@ from scenelab.pipeline.compute.placement import Workers
 from scenelab.pipeline.data.datasets import SELF_LABELLED, Dataset
 from scenelab.pipeline.recipe import Recipe
 from scenelab.pipeline.self_label import self_label
+from scenelab.pipeline.store.digests import digest
 from scenelab.pipeline.store.users import in_use
 from scenelab.pipeline.tracker.model_lookup import find_model
 from scenelab.pipeline.train import train
 from scenelab.pipeline.training.progress import Step
 from scenelab.pipeline.training.run_folder import RunFolder, RunRecord
 from scenelab.pipeline.training.run_start import stored_record
-from scenelab.pipeline.unlabelled_shards import counted, store_unlabelled
+from scenelab.pipeline.unlabelled_shards import counted, extended, store_unlabelled
 from scenelab.pipeline.workspace import Workspace, checked_name
 
 log = logging.getLogger(__name__)
@@ -31,7 +32,10 @@ def with_self_labelled(
     on_embedded: Callable[[int, int], None] = lambda done, total: None,
     on_labelled: Callable[[int, int], None] = lambda done, total: None,
 ) -> tuple[Dataset, Recipe]:
-    """Trains the run NAME-first, and gives the data set and the recipe for the run `name`."""
+    """Trains the run NAME-first, and gives the data set and the recipe for the run `name`.
+
+    If the recipe has a teacher, that takes the place of the first run, and the photos are stored unlabelled.
+    """
     first, splits = checked_name(f"{checked_name(name)}-first"), recipe.data.train_splits
     if SELF_LABELLED in dataset.manifest.splits:
         raise InputError(
@@ -48,10 +52,18 @@ def with_self_labelled(
         unlabelled = store_unlabelled(workspace, dataset, source, splits, recipe.execution.engine)
         added = sum(shard.images for shard in unlabelled.shards)
         left_out = f" Left out, as {counted(unlabelled.left_out)}." if unlabelled.left_out else ""
-        log.info("The run %s will label %s photos for %s.%s", first, f"{added:,}", name, left_out)
+        labeller = recipe.train.teacher or f"The run {first}"
+        log.info("%s will label %s photos for %s.%s", labeller, f"{added:,}", name, left_out)
+        if recipe.train.teacher:
+            content = [
+                dataset.manifest.version,
+                [s.file for s in unlabelled.shards],
+                dict(unlabelled.pixel_sizes),
+            ]
+            return extended(dataset, unlabelled, digest(content)[:12]), second
         train(workspace, dataset, recipe, first, workers, on_step, on_embedded=on_embedded)
         teacher = find_model(workspace, first)
-        extended = self_label(
+        labelled = self_label(
             workspace, dataset, teacher, unlabelled, recipe.execution, on_embedded, on_labelled
         )
-    return extended, second
+    return labelled, second

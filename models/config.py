@@ -114,3 +114,7 @@ class LossConfig(Settings):
     """Eq. 8's η. By default it follows from the 85%–15% rule."""
     iou: float = Field(0.0, ge=0)
     """The weight of a soft IoU term beside Eq. 6."""
+    distillation: float = Field(1.0, ge=0)
+    """The weight of the divergence from the probabilities of `train.teacher`, where there is one."""
+    temperature: float = Field(2.0, ge=0.1, le=10)
+    """Divides the teacher's and the student's class scores in that term."""

@@ -1,6 +1,7 @@
 """The failures that scenelab explains in one message, without a traceback."""
 
 import errno
+from importlib.util import find_spec
 
 
 class ExplainedError(Exception):
@@ -32,3 +33,12 @@ class NotFiniteError(ExplainedError):
 
 def is_full_disk(error: BaseException) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def require_packages(command: str, extra: str, *modules: str) -> None:
+    if missing := [name for name in modules if find_spec(name) is None]:
+        raise InputError(
+            command,
+            f"it needs {', '.join(missing)}.",
+            f"run `pip install '.[{extra}]'` in scenelab's folder.",
+        )

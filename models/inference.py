@@ -1,5 +1,6 @@
 """A network's labels for one picture of any size."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +14,7 @@ from scenelab.models.errors import NotFiniteError
 from scenelab.models.labels import LabelMap, scaled_size
 from scenelab.models.network import LabelingNetwork, overflow_advice
 from scenelab.models.pictures import Picture
-from scenelab.models.tiling import familiar_tile, largest_tile, tiles
+from scenelab.models.tiling import Window, familiar_tile, largest_tile, tiles
 from scenelab.models.views import SINGLE_PASS, Views
 
 
@@ -51,11 +52,9 @@ def label_image(
     labels, features, step = np.empty(size, np.int16), [], confidence_step
     confidence = np.empty(labels[::step, ::step].shape, np.float32) if with_confidence else None
     tile_pixels = tile_pixels or tile_limit(network, scale, views, crop)
-    parts = tiles(size[0], size[1], tile_pixels, scale)
-    frozen = frozen if len(parts) == 1 else None
-    for tile in parts:
-        scores, described = mean_scores(network, image[tile.seen], scale, resolution, views, frozen)
-        scores = scores[:, *tile.inner()]
+    for window, scores, described in tile_scores(
+        network, image, scale, tile_pixels, frozen, resolution, views
+    ):
         features.append(described.cpu().numpy())
         highest, indices = best_classes(scores)
         if not highest.isfinite().all():  # a NaN is the highest
@@ -64,15 +63,33 @@ def label_image(
                 "the class scores are not finite.",
                 overflow_advice(network.config),
             )
-        labels[tile.labelled] = indices.cpu().numpy()
+        labels[window] = indices.cpu().numpy()
         if confidence is not None:
-            own = tuple(slice(-span.start % step, None, step) for span in tile.labelled)
-            place = tuple(slice(-(-span.start // step), -(-span.stop // step)) for span in tile.labelled)
+            own = tuple(slice(-span.start % step, None, step) for span in window)
+            place = tuple(slice(-(-span.start // step), -(-span.stop // step)) for span in window)
             confidence[place] = (
                 scores[:, *own].sub_(highest[own]).exp_().sum(dim=0).reciprocal().cpu().numpy()
             )
         del scores  # or the next tile's pass would run beside it
     return Labelling(labels, confidence, confidence, np.mean(features, axis=0))
+
+
+def tile_scores(
+    network: LabelingNetwork,
+    image: np.ndarray,
+    scale: float,
+    tile_pixels: int,
+    frozen: FrozenMaps | None = None,
+    resolution: float = 1.0,
+    views: Views = SINGLE_PASS,
+) -> Iterator[tuple[Window, Tensor, Tensor]]:
+    """Windows that cover the image once, each with its class scores [classes, H, W] and its features."""
+    parts = tiles(image.shape[0], image.shape[1], tile_pixels, scale)
+    frozen = frozen if len(parts) == 1 else None
+    for tile in parts:
+        scores, described = mean_scores(network, image[tile.seen], scale, resolution, views, frozen)
+        yield tile.labelled, scores[:, *tile.inner()], described
+        del scores  # or the next tile's pass would run beside it
 
 
 def best_classes(scores: Tensor) -> tuple[Tensor, Tensor]:

@@ -22,6 +22,6 @@ def resized_labels(
     """Of the labels resized to `size`, all or the `part` from `corner` on."""
     rows, columns = (
         (2 * (start + np.arange(count)) + 1) * own // (2 * side)
-        for start, count, own, side in zip(corner, part or size, labels.shape, size, strict=True)
+        for start, count, own, side in zip(corner, part or size, labels.shape[:2], size, strict=True)
     )
     return labels[rows, columns[0] : columns[-1] + 1].take(columns - columns[0], axis=1)

@@ -18,7 +18,7 @@ from scenelab.models.class_weights import ClassStatistics
 from scenelab.models.config import ModelConfig
 from scenelab.models.errors import InputError
 from scenelab.models.familiarity import TrainingPhotos
-from scenelab.models.inference import Labelling, label_image
+from scenelab.models.inference import Labelling, label_image, tile_limit
 from scenelab.models.labels import Colour, LabelMap
 from scenelab.models.levels import Levels
 from scenelab.models.network import LabelingNetwork
@@ -64,6 +64,8 @@ class ModelCard(Document):
     training_photos: TrainingPhotos | None = None
     least_areas: list[int] | None = None
     """For each class, in the training photos' pixels: a smaller region is a speck. Chosen on validation."""
+    tile_pixels: int | None = None
+    """A larger picture is labelled in tiles. For a single pass at its own scale, with any CRF."""
 
     @property
     def bands(self) -> Bands | None:
@@ -137,7 +139,7 @@ class Model:
     def predict(self, image: Any, resolution: float = 1.0) -> Any:
         """Class indices [H, W] at the picture's own size, once its EXIF orientation is applied.
 
-        `image` is a PIL image, a uint8 array [H, W, 3] or a file's path. A list of them gives a list.
+        `image` is a PIL image, a uint8 array [H, W, 3] or a file's path or bytes. A list gives a list.
         A model that was trained on more bands or bits takes arrays [H, W, bands] of their stored values.
         `resolution` is how many times larger than in the training images the scene appears. The CRF's
         potentials are resampled to match.
@@ -164,7 +166,7 @@ class Model:
         frozen: FrozenMaps | None = None,
         confidence_step: int = 1,
     ) -> Labelling:
-        """As `predict`. A picture is tiled past `tile_pixels`, or by default as `label_image` says."""
+        """As `predict`. A picture is tiled past `tile_pixels`, or by default past the model's own."""
         picture, data = read_picture(image, self.card.levels), self.card.recipe["data"]
         try:
             scale = self.scale_for(picture)
@@ -179,23 +181,35 @@ class Model:
             scale,
             resolution,
             with_confidence,
-            tile_pixels,
+            tile_pixels or self.tile_pixels(scale),
             self.views,
-            data.get("crop"),
-            frozen if scale == data["scale"] else None,
-            step,
+            frozen=frozen if scale == data["scale"] else None,
+            confidence_step=step,
         )
         if found.probability is None or self.calibration is None:
             return found
         return replace(found, confidence=self.calibration(found.probability, found.labels[::step, ::step]))
+
+    def warm_up(self) -> None:
+        """Loads its kernels, and raises if it cannot label."""
+        self.predict(Picture.of(np.zeros((64, 64, self.network.channels), np.uint8)))
 
     def scale_for(self, picture: Picture) -> float:
         """By which the network sees it resized: that of the training, at the training photos' pixel size."""
         zoom = zoom_between(picture.pixel_size, self.card.pixel_size)
         return self.card.recipe["data"]["scale"] * zoom
 
+    def tile_pixels(self, scale: float | None = None) -> int:
+        """The most that it takes in one pass, of a picture that it sees at `scale`, or else at its own."""
+        data = self.card.recipe["data"]
+        if self.card.tile_pixels and self._is_as_trained() and scale in (None, data["scale"]):
+            return self.card.tile_pixels
+        return tile_limit(self.network, scale or data["scale"], self.views, data.get("crop"))
+
     @property
     def calibration(self) -> Calibration | None:
         """The card's, unless other views or a missing CRF give other probabilities than it was fitted to."""
-        is_whole = (self.network.crf is None) == (self.network.config.crf == "none")
-        return self.card.calibration if is_whole and self.views == SINGLE_PASS else None
+        return self.card.calibration if self._is_as_trained() else None
+
+    def _is_as_trained(self) -> bool:
+        return (self.network.crf is None) == (self.network.config.crf == "none") and self.views == SINGLE_PASS

@@ -17,9 +17,10 @@ from scenelab.models.rasters import Raster, SeveralPicturesError, decode_raster
 
 log = logging.getLogger(__name__)
 
-Photo = Picture | Image.Image | np.ndarray | str | os.PathLike[str]
+Photo = Picture | Image.Image | np.ndarray | bytes | str | os.PathLike[str]
 
 USUAL_NO_DATA = (-9999, -32767, -32768, -99999)  # files often have these without saying so
+LARGEST_VALUE = 1e30  # or the extremes of their type
 OUTLIERS = 1e-4  # the share of a photo's values that may lie past each end of its extent, as hot pixels do
 BANDS_FIX = "give photos with the bands of the training photos, in the same order."
 
@@ -30,7 +31,7 @@ def rgb_pixels(photo: Photo, levels: Levels | None = None) -> np.ndarray:
 
 
 def read_picture(photo: Photo, levels: Levels | None = None) -> Picture:
-    """From a PIL image, an array or a file's path. `levels` are those of the model."""
+    """From a PIL image, an array, or a file's path or content. `levels` are those of the model."""
     if isinstance(photo, Picture):
         return photo
     is_file = isinstance(photo, str | os.PathLike)
@@ -66,6 +67,8 @@ def _raster(photo: Photo, levels: Levels) -> Raster:
                 "give uint8 values as [H, W, 3] in RGB order, or [H, W] for grey. For several, give a list.",
             )
         return Raster.of_array(photo)
+    if isinstance(photo, bytes):
+        return decode_raster(photo)
     if not isinstance(photo, str | os.PathLike):
         raise TypeError(f"give a PIL image, a NumPy array or a path, not {type(photo).__name__}")
     path = Path(photo).expanduser()
@@ -215,7 +218,7 @@ def _is_measured(values: np.ndarray, raster: Raster) -> np.ndarray:
     stated = np.nan if raster.no_data is None else raster.no_data
     if values.dtype.kind in "ub":
         return values != stated
-    return (np.abs(values) < np.float64(1e30)) & ~np.isin(values, [*USUAL_NO_DATA, stated])
+    return (np.abs(values) < np.float64(LARGEST_VALUE)) & ~np.isin(values, [*USUAL_NO_DATA, stated])
 
 
 def _deep_range(values: np.ndarray, levels: Levels) -> Range:

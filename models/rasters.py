@@ -1,6 +1,7 @@
 """Decoding a picture file to the values that it stores, whatever its format, depth and number of bands."""
 
 import io
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -103,11 +104,15 @@ class Raster:
         return np.atleast_3d(content) if self.further is None else np.dstack([content, self.further])
 
 
-def decode_raster(encoded: bytes) -> Raster:
-    """TIFF is read by tifffile, colour of 16 bits by imagecodecs, and all else by Pillow."""
+def decode_raster(encoded: bytes, most_pixels: int = MOST_PIXELS) -> Raster:
+    """TIFF is read by tifffile, colour of 16 bits by imagecodecs, and all else by Pillow.
+
+    A picture past `most_pixels` raises Pillow's `DecompressionBombError`, from its header alone.
+    """
     if len(encoded) > 8 and imagecodecs.tiff_check(encoded):
-        return _decode_tiff(encoded)
+        return _decode_tiff(encoded, most_pixels)
     picture = Image.open(io.BytesIO(encoded))
+    _check_size(picture.width * picture.height, most_pixels)
     if picture.format in ("GIF", "PNG", "WEBP") and getattr(picture, "is_animated", False):
         raise SeveralPicturesError
     if (deep := _deep_colour(picture, encoded)) is not None:
@@ -118,6 +123,11 @@ def decode_raster(encoded: bytes) -> Raster:
         picture.format == "WEBP" and b"VP8L" not in encoded
     )
     return replace(Raster.of_picture(picture, in_place=True), is_lossy=is_lossy)
+
+
+def _check_size(pixels: float, most_pixels: int) -> None:
+    if pixels > most_pixels:
+        raise Image.DecompressionBombError(f"it has more than {most_pixels:,} pixels")
 
 
 def turn(values: np.ndarray, orientation: int) -> np.ndarray:
@@ -141,7 +151,7 @@ def _deep_colour(picture: Any, encoded: bytes) -> np.ndarray | None:
     return None
 
 
-def _decode_tiff(encoded: bytes) -> Raster:
+def _decode_tiff(encoded: bytes, most_pixels: int) -> Raster:
     import tifffile
 
     with tifffile.TiffFile(io.BytesIO(encoded)) as file:
@@ -150,12 +160,12 @@ def _decode_tiff(encoded: bytes) -> Raster:
         series, *others = file.series
         page, axes = series.keyframe, series.get_axes(False)
         size = page.imagelength, page.imagewidth
+        _check_size(math.prod(page.chunks) / 8, most_pixels)  # a tile may be larger than its picture
         # tifffile and scikit-image save [H, W, bands] with a page for each row, and note the array's shape.
-        has_rows = series.kind == "shaped" and series.axes == "QYX" and series.size <= MOST_PIXELS
+        has_rows = series.kind == "shaped" and series.axes == "QYX" and series.size <= most_pixels
         if has_rows and 1 < size[1] <= MOST_BANDS_IN_ROWS and size[1] < min(series.shape[:2]):
             return Raster.of_array(series.asarray(maxworkers=1))
-        if size[0] * size[1] > MOST_PIXELS or series.size > 8 * MOST_PIXELS:
-            raise Image.DecompressionBombError(f"it has more than {MOST_PIXELS:,} pixels")
+        _check_size(max(size[0] * size[1], series.size / 8), most_pixels)
         lengths = zip(axes, series.get_shape(False), strict=True)
         stacked = [axis for axis, length in lengths if length > 1 and axis not in "YX"]
         pages = [other.keyframe for other in others]  # a smaller one is a preview

@@ -73,12 +73,15 @@ class _Passes:
                 request.outputs.set_exception(error)
 
 
+def share_passes(network: LabelingNetwork) -> None:
+    """A batch takes no more memory than the largest tile."""
+    most_pixels = largest_tile(network.classes, network.crf is not None, 1)
+    vars(network)["described"] = _Passes(network.described, most_pixels)
+
+
 @contextmanager
 def passes_shared(network: LabelingNetwork) -> Iterator[None]:
-    """A batch takes no more memory than the largest tile."""
-    vars(network)["described"] = _Passes(
-        network.described, largest_tile(network.classes, network.crf is not None, 1)
-    )
+    share_passes(network)
     try:
         yield
     finally:

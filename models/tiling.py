@@ -43,19 +43,24 @@ def familiar_tile(crop: int, scale: float) -> int:
     return int(CROPS_PER_TILE * (max(crop, LEAST_CROP) / scale) ** 2)
 
 
+def margin_and_step(most_pixels: int, scale: float) -> tuple[int, int]:
+    """What a tile sees beyond its edges, and of what its edges are multiples."""
+    margin = min(round(MARGIN / scale), math.isqrt(most_pixels) // 8)
+    step = ALIGNMENT if margin >= ALIGNMENT else 1
+    return margin - margin % step, step
+
+
 def tiles(height: int, width: int, most_pixels: int, scale: float = 1) -> list[Tile]:
-    side = math.isqrt(most_pixels)
-    margin = min(round(MARGIN / scale), side // 8)
-    rows = _spans(height, max(side, most_pixels // width), margin)
-    columns = _spans(width, most_pixels // max(seen.stop - seen.start for seen, _ in rows), margin)
+    """`export/tiles.py` has the same arithmetic as ONNX nodes."""
+    spacing = margin_and_step(most_pixels, scale)
+    rows = _spans(height, max(math.isqrt(most_pixels), most_pixels // width), *spacing)
+    columns = _spans(width, most_pixels // max(seen.stop - seen.start for seen, _ in rows), *spacing)
     return [Tile((row[0], column[0]), (row[1], column[1])) for row, column in product(rows, columns)]
 
 
-def _spans(length: int, most: int, margin: int) -> list[tuple[slice, slice]]:
+def _spans(length: int, most: int, margin: int, step: int) -> list[tuple[slice, slice]]:
     if length <= most:
         return [(slice(0, length), slice(0, length))]
-    step = ALIGNMENT if margin >= ALIGNMENT else 1
-    margin -= margin % step
     count = math.ceil(length / max(1, most - 2 * margin - step))
     cuts = [length * part // count // step * step for part in range(count)]
     return [

@@ -165,9 +165,11 @@ def audited_features(
 ) -> Features:
     """It stores those that are missing."""
     images, execution = dataset.images(splits), recipe.execution
-    if recipe.train.init_from:
+    if recipe.train.parents():
         raise InputError(
-            "train.init_from", "a trained model may have seen these labels.", "leave the key out."
+            "train.init_from" if recipe.train.init_from else "train.teacher",
+            "a trained model may have seen these labels.",
+            "leave the key out.",
         )
     # As a training would settle them, so that both share the features.
     trained = dataset.images([s for s in recipe.data.train_splits if s in dataset.manifest.splits] or splits)

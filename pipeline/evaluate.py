@@ -186,11 +186,14 @@ def _warn_if_flattered(
         log.warning("%d images of %s are model-labelled, so these figures flatter a model", made, split)
     if is_own and split in trained:
         log.warning("The model was trained on %s, so these figures flatter it", split)
-    elif SELF_LABELLED in trained and not is_own:  # such photos tend to be labelled later
+    elif card.ancestry or (SELF_LABELLED in trained and not is_own):  # such photos tend to be labelled later
         seen = provenance(workspace, model, engine).seen.recognises(photos_of(dataset, [split], engine))
         if any(seen):
             log.warning(
-                "The model was trained on %d photos of %s, so these figures flatter it", sum(seen), split
+                "The model%s was trained on %d photos of %s, so these figures flatter it",
+                ", or one that it learned from," if card.ancestry else "",
+                sum(seen),
+                split,
             )
 
 

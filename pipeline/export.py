@@ -1,19 +1,22 @@
-"""The export stage: a model becomes an ONNX file, once onnxruntime gives PyTorch's labels with it."""
+"""The export stage: a model becomes an ONNX file, once onnxruntime gives the labels of `predict` with it."""
 
-import json
 import logging
-from importlib.util import find_spec
+import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-from PIL import Image
+from pydantic import BaseModel
 
-from scenelab.models.errors import ExplainedError, InputError
+from scenelab.models.errors import ExplainedError, InputError, require_packages
 from scenelab.models.levels import Levels, range_text
 from scenelab.models.pixel_sizes import length_text
 from scenelab.models.stored import write_whole
 from scenelab.models.waiting import waiting
+from scenelab.pipeline.compute import this_computer
+from scenelab.pipeline.data.datasets import Dataset, Images, evenly_spaced
+from scenelab.pipeline.exporting.photos import Size, TrialData, mosaic, resized, trial_photos
 from scenelab.pipeline.reports.result import Result
 from scenelab.pipeline.reports.tables import Table
 from scenelab.pipeline.tracker.model_lookup import find_model
@@ -24,45 +27,142 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-CHECKED_SIZES = (211, 301), (360, 173)
+MOSAIC = 720, 1920
 LEAST_AGREEMENT = 0.999
+SCORED, SCORED_INT8, CALIBRATING = 8, 200, 16  # photos. In float32, the agreement already bounds the loss
+
+
+class Validation(BaseModel):
+    dataset: str
+    split: str
+    images: int
+    mean_iou: float
+    predict_mean_iou: float
+
+
+class Latency(BaseModel):
+    size: str
+    threads: int
+    milliseconds: float
+    predict_milliseconds: float
 
 
 class ExportResult(Result):
     file: str
     classes: list[str]
     agreement: dict[str, float]
-    """The share of pixels with PyTorch's label, by the size of a synthetic picture."""
+    """The share of pixels with the label of `predict`, by the size of the pictures."""
+    synthetic: bool = False
+    """Whether those were synthetic, as the model's data was not at hand."""
+    bytes: int = 0
+    latency: Latency | None = None
+    validation: Validation | None = None
 
     def parts(self) -> list[str | Table]:
-        shares = ", ".join(f"{share:.2%} at {size}" for size, share in self.agreement.items())
-        return [f"Pixels with PyTorch's label: {shares}\nONNX: {self.file}"]
+        worst = sorted(self.agreement.items(), key=lambda pair: pair[1])[:3]
+        shares = ", ".join(f"{share:.2%} at {size}" for size, share in worst)
+        lines = [f"Same label as predict: {shares}{', on synthetic pictures' * self.synthetic}"]
+        if own := self.validation:
+            change, images = (
+                100 * (own.mean_iou - own.predict_mean_iou),
+                f"{own.images} images of {own.split}",
+            )
+            lines.append(f"Mean IoU: {100 * own.mean_iou:.1f}, {change:+.2f} from predict, on {images}")
+        if time := self.latency:
+            threads = f"{time.threads} thread{'s' * (time.threads > 1)}"
+            lines.append(
+                f"Latency:  {time.milliseconds:,.0f} ms at {time.size} on {threads}, "
+                f"where predict takes {time.predict_milliseconds:,.0f}"
+            )
+        return ["\n".join([*lines, f"ONNX:     {self.file} ({self.bytes / 1e6:.1f} MB)"])]
 
 
-def export(workspace: Workspace, model: str | Path, out: str | Path, crf: bool = True) -> ExportResult:
+def export(
+    workspace: Workspace,
+    model: str | Path,
+    out: str | Path,
+    crf: bool = True,
+    dataset: Dataset | None = None,
+    size: Size | None = None,
+    int8: bool = False,
+    max_loss: float = 0.01,
+    on_image: Callable[[int, int], None] = lambda done, total: None,
+) -> ExportResult:
+    """It is tried on `dataset`, by default the model's own. `size` fixes the input's height and width."""
     path, folder = _checked_target(out), find_model(workspace, model)
     with waiting("Loading PyTorch"):  # only now, so that a wrong argument is refused at once
         from scenelab.models.model import Model
+        from scenelab.pipeline.exporting.trial import Trial
 
     loaded = Model.load(folder, crf)
-    log.info("Exporting, and checking the result with onnxruntime")
-    content = _serialised(loaded, model)
-    agreement = _agreement(loaded, content)
-    if min(agreement.values()) < LEAST_AGREEMENT:
+    data = TrialData.of(workspace, loaded.card, dataset)
+    if int8 and not (data and data.split):
+        raise InputError(
+            "--int8",
+            "it is calibrated on training photos and judged on validation photos, and these are not at hand.",
+            "give --data with a data set that has a validation split on which the model did not train.",
+        )
+    with waiting("Exporting"):
+        content = _serialised(loaded, model, size, data.train if data and int8 else None)
+    threads = this_computer.usable_threads()
+    with this_computer.torch_threads(threads), this_computer.memory_reused():
+        trial, few = Trial(loaded, content, threads), list[np.ndarray]()
+        photos = trial_photos(data, loaded.card.levels or Levels(), SCORED_INT8 if int8 else SCORED)
+        for count, read in enumerate(photos, 1):
+            image, truth = read()
+            trial.add(image := resized(image, size) if size else image, truth)
+            few += [image] * (len(few) < SCORED)
+            on_image(count, len(photos))
+        with waiting("Trying a large picture, and timing"):
+            if not size and all(math.prod(image.shape[:2]) < math.prod(MOSAIC) for image in few):
+                trial.add(mosaic(few, MOSAIC))
+            own, exported = trial.milliseconds(few[0])
+    result = ExportResult(
+        file=str(path),
+        classes=loaded.classes,
+        agreement=trial.agreement(),
+        synthetic=data is None,
+        bytes=len(content),
+        latency=Latency(
+            size=next(iter(trial.agreement())),
+            threads=threads,
+            milliseconds=exported,
+            predict_milliseconds=own,
+        ),
+    )
+    if data and data.split and (scores := trial.mean_ious()):
+        result.validation = Validation(
+            dataset=data.reference,
+            split=data.split,
+            images=len(photos),
+            predict_mean_iou=scores[0],
+            mean_iou=scores[1],
+        )
+    _judge(result, model, int8, max_loss)
+    write_whole(path, content)
+    return result
+
+
+def _judge(result: ExportResult, model: str | Path, int8: bool, max_loss: float) -> None:
+    if not int8 and (least := min(result.agreement.values())) < LEAST_AGREEMENT:
         raise ExplainedError(
             model,
-            f"onnxruntime agrees on only {min(agreement.values()):.2%} of pixels, so nothing was written.",
+            f"onnxruntime agrees on only {least:.2%} of pixels, so nothing was written.",
             "install the versions of onnx, onnxscript and onnxruntime that constraints.txt names.",
         )
-    write_whole(path, content)
-    return ExportResult(file=str(path), classes=loaded.classes, agreement=agreement)
+    if int8 and not result.validation:
+        raise InputError("--int8", "no validation photo has a label to judge it by.", "give other --data.")
+    if int8 and (own := result.validation) and (loss := own.predict_mean_iou - own.mean_iou) > max_loss:
+        raise ExplainedError(
+            model,
+            f"in 8 bits its mean IoU on {own.split} falls from {100 * own.predict_mean_iou:.1f} to "
+            f"{100 * own.mean_iou:.1f}, so nothing was written.",
+            f"leave --int8 out, or accept that with --max-loss {math.ceil(1000 * loss) / 1000}.",
+        )
 
 
 def _checked_target(out: str | Path) -> Path:
-    if missing := [name for name in ("onnx", "onnxscript", "onnxruntime") if find_spec(name) is None]:
-        raise InputError(
-            "export", f"it needs {', '.join(missing)}.", f"run `pip install {' '.join(missing)}`."
-        )
+    require_packages("export", "onnx", "onnx", "onnxscript", "onnxruntime")
     path = Path(out).expanduser().resolve()
     writable_folder(path.parent, "--out")
     if path.suffix.lower() != ".onnx" or path.is_dir():
@@ -70,59 +170,35 @@ def _checked_target(out: str | Path) -> Path:
     return path
 
 
-def _serialised(model: "Model", reference: str | Path) -> bytes:
+def _serialised(
+    model: "Model", reference: str | Path, size: Size | None, calibrating: Images | None
+) -> bytes:
     from torch.onnx import OnnxExporterError
 
+    from scenelab.models.export.int8 import quantised
+    from scenelab.models.export.layers import traced_layers
     from scenelab.models.export.network import to_onnx
 
     refusal = ExplainedError(
         reference,
         f"PyTorch cannot export the backbone {model.network.config.backbone} with a free image size.",
-        "serve it with `mlflow models serve`, or train with another model.backbone.",
+        "serve it with `scenelab serve`, or train with another model.backbone.",
     )
     # timm's ports from TensorFlow pad by the size, over which the exporter would ponder without end.
     if any(type(layer).__name__.endswith("2dSame") for layer in model.network.modules()):
         raise refusal
     try:
-        exported = to_onnx(model)
+        layers = traced_layers(model.network)
     except OnnxExporterError as error:
         raise refusal from error
+    if calibrating:
+        photos = (calibrating[index].picture for index in evenly_spaced(len(calibrating), CALIBRATING))
+        layers = quantised(layers, model, photos)
     levels = model.card.levels or Levels()
     if levels.deep and not levels.full_depth:
-        exported.metadata_props.add(key="levels", value=json.dumps(levels.deep))
         log.warning(
             "The ONNX model takes 8 bits: scale a photo's levels %s to 0 to 255", range_text(levels.deep)
         )
-    if levels.bands:
-        exported.metadata_props.add(key="bands", value=json.dumps(levels.bands.names))
     if levels.pixel_size:
-        exported.metadata_props.add(key="pixel_size", value=json.dumps(levels.pixel_size))
         log.warning("The ONNX model does not resample: give it pixels of %s", length_text(levels.pixel_size))
-    return exported.SerializeToString()
-
-
-def _agreement(model: "Model", content: bytes) -> dict[str, float]:
-    import onnxruntime
-
-    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    rng, shares = np.random.default_rng(0), {}
-    for height, width in CHECKED_SIZES:
-        image = _synthetic(model.card.levels or Levels(), height, width, rng)
-        (labels,) = session.run(["labels"], {"image": image[None]})
-        untiled = model.label(image, tile_pixels=height * width).labels
-        shares[f"{width}×{height}"] = float((labels[0] == untiled).mean())
-    return shares
-
-
-def _synthetic(levels: Levels, height: int, width: int, rng: np.random.Generator) -> np.ndarray:
-    """Stored values, as the model's own photos have them."""
-    patches = map(Image.fromarray, rng.integers(0, 256, (levels.stored_bands, 7, 7), np.uint8))
-    smooth = np.dstack(
-        [np.asarray(band.resize((width, height), Image.Resampling.BICUBIC)) for band in patches]
-    )
-    image = (smooth + rng.normal(0, 8, smooth.shape)).clip(0, 255)
-    if not levels.full_depth:
-        return image.astype(np.uint8)
-    ranges = dict(zip(levels.bands.channels, levels.bands.ranges, strict=True)) if levels.bands else {}
-    black, white = np.transpose([ranges.get(band, levels.deep) for band in range(levels.stored_bands)])
-    return (black + image * (white - black) / 255).astype(np.float32)
+    return to_onnx(model, size, layers).SerializeToString()

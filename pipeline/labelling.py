@@ -17,7 +17,7 @@ from scenelab.models.views import SINGLE_PASS
 from scenelab.models.waiting import waiting
 from scenelab.pipeline.compute.actor_pool import map_with_model
 from scenelab.pipeline.compute.engine import SettledEngine
-from scenelab.pipeline.data.datasets import Dataset, Images
+from scenelab.pipeline.data.datasets import Dataset, Images, evenly_spaced
 from scenelab.pipeline.embed import embed
 from scenelab.pipeline.recipe import Recipe
 from scenelab.pipeline.training.features import FeatureStore, View, as_frozen_maps, feature_store
@@ -51,8 +51,9 @@ def stored_maps(store: FeatureStore | None, model: Model, photo: Picture | Image
     return as_frozen_maps(store.blocks, maps) if store and maps else None
 
 
-def evenly_spaced(count: int, most: int) -> list[int]:
-    return sorted({number * count // most for number in range(most)})
+def maps_if_stored(store: FeatureStore | None, model: Model, photo: Picture) -> FrozenMaps | None:
+    view = View(model.card.recipe["data"]["scale"], for_labelling=True)
+    return stored_maps(store, model, photo) if store and not store.lacking(photo, [view]) else None
 
 
 def summarise_photos(
@@ -90,6 +91,4 @@ def _affordable(model: Model, images: Images) -> list[int]:
 
 
 def _labelled(model: Model, photo: Picture, store: FeatureStore | None) -> Labelling:
-    view = View(model.card.recipe["data"]["scale"], for_labelling=True)
-    is_stored = store and not store.lacking(photo, [view])
-    return model.label(photo, frozen=stored_maps(store, model, photo) if is_stored else None)
+    return model.label(photo, frozen=maps_if_stored(store, model, photo))

@@ -104,6 +104,8 @@ class TrainConfig(Settings):
     seed: int = Field(0, ge=0, lt=2**32)
     init_from: str | None = None
     """A model to start from: a run's name, a model folder or `models:/NAME@ALIAS`."""
+    teacher: str | None = None
+    """A model, named in the same way, whose probabilities are learned beside the labels."""
     freeze: Literal["none", "encoder", "backbone", "network"] = "none"
     """`encoder` is the pretrained part, `backbone` also the detail path, and `network` all but the CRF."""
     frozen_blocks: int = Field(0, ge=0)
@@ -112,6 +114,10 @@ class TrainConfig(Settings):
     """`stored` runs the backbone's frozen part once on each image, and trains on crops of its output."""
     validate_every: int = Field(5, ge=1)
     """Epochs between validations. The last epoch is always validated."""
+
+    def parents(self) -> list[str]:
+        """The models that it learns from, and whose training data therefore counts as its own."""
+        return [model for model in (self.init_from, self.teacher) if model]
 
     def all_epochs(self) -> int:
         return self.head_epochs + self.epochs
@@ -211,6 +217,8 @@ class Recipe(Settings):
             raise ValueError("data.patches needs model.backbone=cnn65, model.context=none and model.crf=none")
         if self.data.patches and model.upsampling == "skips":
             raise ValueError("data.patches trains no upsampling, so it needs model.upsampling=deconvolution")
+        if self.data.patches and train.teacher:
+            raise ValueError("train.teacher teaches whole crops, so it needs data.patches=null")
         if model.sweeps and model.upsampling != "skips":
             raise ValueError(
                 "model.sweeps takes its gates from the skips, so it needs model.upsampling=skips"

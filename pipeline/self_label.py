@@ -19,13 +19,10 @@ from scenelab.pipeline.compute.actor_pool import engine_for_model, labels_on_cpu
 from scenelab.pipeline.compute.engine import are_many_images
 from scenelab.pipeline.compute.nodes import check_shared
 from scenelab.pipeline.data.datasets import (
-    SELF_LABELLED,
     Dataset,
     Images,
-    Manifest,
     Shard,
     is_sound,
-    read_ids,
     read_row,
     write_shard,
 )
@@ -39,7 +36,7 @@ from scenelab.pipeline.store.digests import digest
 from scenelab.pipeline.store.folders import move_into
 from scenelab.pipeline.tracker.model_lookup import weights_digest
 from scenelab.pipeline.training.features import FeatureStore
-from scenelab.pipeline.unlabelled_shards import Unlabelled
+from scenelab.pipeline.unlabelled_shards import Unlabelled, extended
 from scenelab.pipeline.workspace import Workspace
 
 SAMPLED = 100  # photos, from which the thresholds follow
@@ -81,21 +78,7 @@ def self_label(
         images = Images(folder, [old for old, _ in missing], every.levels, sizes)
         results = map_with_model(model, partial(_label, images, store, least), range(len(images)), *pool)
         _write_when_whole(workspace, dataset, missing, results, on_image)
-    ids = [id for shard in made for id in read_ids(folder / shard.file)]
-    own = dataset.manifest
-    changes = {
-        "version": version,
-        "splits": own.splits | {SELF_LABELLED: made},
-        "model_labelled": own.model_labelled | {SELF_LABELLED: ids},
-        "pixel_sizes": own.pixel_sizes
-        | ({SELF_LABELLED: dict(unlabelled.pixel_sizes)} if unlabelled.pixel_sizes else {}),
-    }
-    manifest = own.model_copy(
-        update=changes | ({} if unlabelled.suits_pillow else {"format_version": max(2, own.format_version)})
-    )
-    if Manifest.read_if_sound(path := dataset.folder / "versions" / f"{version}.json") != manifest:
-        manifest.write(path)
-    return Dataset(dataset.name, dataset.folder, manifest)
+    return extended(dataset, unlabelled._replace(shards=made), version)
 
 
 def _has_room(model: Model, dataset: Dataset, images: Images, execution: ExecutionConfig) -> bool:

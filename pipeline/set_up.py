@@ -13,7 +13,8 @@ from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.embed import feature_room
 from scenelab.pipeline.recipe import Recipe
 from scenelab.pipeline.stats import class_statistics, warn_of_absent_classes
-from scenelab.pipeline.tracker.model_lookup import find_model, trained_on
+from scenelab.pipeline.teach import Teacher
+from scenelab.pipeline.tracker.model_lookup import ancestry_from, find_model
 from scenelab.pipeline.training.autoconfig import Room, choose
 from scenelab.pipeline.training.checkpoint import Checkpoint, Checkpoints
 from scenelab.pipeline.training.initialization import initial_network, takes_head
@@ -31,6 +32,7 @@ def new_run(
 ) -> tuple[RunRecord, LabelingNetwork]:
     """Settles every `auto` key, once. From here on, the record says how the run trains."""
     start = _starting_model(workspace, asked)
+    teacher = Teacher.of(workspace, asked.train.teacher, dataset) if asked.train.teacher else None
     recipe = asked.starting_from(start.network.config) if start else asked
     network, choices = initial_network(recipe, data.classes, start, data.bands), {}
     if recipe.open_keys():
@@ -48,8 +50,12 @@ def new_run(
         choices = choose(recipe, measure_data(data.train, data.validation), room, frozen_at)
     statistics = class_statistics(dataset, recipe.data.train_splits, recipe.loss, recipe.execution.engine)
     warn_of_absent_classes(statistics)
-    ancestry = trained_on(workspace, start.card) if start else []
-    return first_record(recipe, choices, dataset, statistics, trainers.in_a_batch(), ancestry), network
+    parents = [model.card for model in (start, teacher and teacher.model) if model]
+    record = first_record(
+        recipe, choices, dataset, statistics, trainers.in_a_batch(), ancestry_from(workspace, parents)
+    )
+    record.teacher = teacher.key if teacher else None
+    return record, network
 
 
 def _storing_seconds(

@@ -30,6 +30,7 @@ from scenelab.pipeline.reports.tables import Table
 from scenelab.pipeline.set_up import new_run, newest_checkpoints, resumed_network
 from scenelab.pipeline.store.buckets import Location
 from scenelab.pipeline.store.users import in_use
+from scenelab.pipeline.teach import teach
 from scenelab.pipeline.tracker.connection import reachable
 from scenelab.pipeline.tracker.model_copies import is_sound_model, repair_from_mlflow
 from scenelab.pipeline.tracker.training_log import TrainingLog, begin_run, open_run, send_model
@@ -77,6 +78,7 @@ def train(
     on_embedded: Callable[[int, int], None] = lambda done, total: None,
     then_evaluated: int = 0,
     tracked: bool = True,
+    on_taught: Callable[[int, int], None] = lambda done, total: None,
 ) -> TrainResult:
     """Starts the run `name`, or resumes it. `workers` is by default one for each GPU, or else one.
 
@@ -119,6 +121,10 @@ def train(
 
         settled, resumed = record.settled_recipe(), sum(len(last.state.history) for last in saved.values())
         weights = loss_weights(record.statistics, settled.loss.weighting)
+        if record.teacher:
+            data = replace(
+                data, teacher=teach(workspace, dataset, settled, record.teacher, trainers, on_taught)
+            )
         history, watch = list[Epoch](), WaitWatch()
         if is_forecast := trainers.has_own_cpus() and is_worth_rehearsing(settled, data):
             _say_forecast(Rehearsal(deepcopy(network).eval(), dataset, data), settled, saved, then_evaluated)
@@ -137,6 +143,7 @@ def train(
             record.history, record.unsent = history, True
             local = workspace.root / "runs" / name / "model"
             model = Model(network.eval(), card := model_card(record, dataset, network))
+            card.tile_pixels = model.tile_pixels()
             is_stored = settled.train.frozen_features == "stored"
             store = feature_store(dataset, network, settled, trainers.on_gpus) if is_stored else None
             card.training_photos = summarise_photos(model, data.train, store, not trainers.on_gpus)

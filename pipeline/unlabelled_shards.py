@@ -17,7 +17,7 @@ from scenelab.models.levels import Levels
 from scenelab.models.pixel_sizes import sidecar_pixel_size
 from scenelab.models.waiting import waiting
 from scenelab.pipeline.compute.task_pool import reading_map
-from scenelab.pipeline.data.datasets import SELF_LABELLED, Dataset, Shard
+from scenelab.pipeline.data.datasets import SELF_LABELLED, Dataset, Manifest, Shard, read_ids
 from scenelab.pipeline.data.findings import unlike_the_others
 from scenelab.pipeline.data.sample_reading import Summary
 from scenelab.pipeline.data.sharding import cut_into_shards, inspect, pack
@@ -41,7 +41,7 @@ DARKEST = 16  # the brightest level of a photo that shows nothing, or is a mask 
 
 class Unlabelled(NamedTuple):
     shards: list[Shard]
-    """In the data set's folder, with every pixel void. No version holds them, so `gc` removes them."""
+    """In the data set's folder, with every pixel void. `gc` removes them unless a version holds them."""
     left_out: dict[str, int]
     """Photos, by the reason."""
     suits_pillow: bool
@@ -99,6 +99,25 @@ def store_unlabelled(
         suits_pillow,
         {s.id: sizes[s.id] for s in kept if s.id in sizes},
     )
+
+
+def extended(dataset: Dataset, unlabelled: Unlabelled, version: str) -> Dataset:
+    """A `version` that also has these shards, as the split `self-labelled`. It does not become the latest."""
+    ids = [id for shard in unlabelled.shards for id in read_ids(dataset.folder / "shards" / shard.file)]
+    own = dataset.manifest
+    changes = {
+        "version": version,
+        "splits": own.splits | {SELF_LABELLED: unlabelled.shards},
+        "model_labelled": own.model_labelled | {SELF_LABELLED: ids},
+        "pixel_sizes": own.pixel_sizes
+        | ({SELF_LABELLED: dict(unlabelled.pixel_sizes)} if unlabelled.pixel_sizes else {}),
+    }
+    manifest = own.model_copy(
+        update=changes | ({} if unlabelled.suits_pillow else {"format_version": max(2, own.format_version)})
+    )
+    if Manifest.read_if_sound(path := dataset.folder / "versions" / f"{version}.json") != manifest:
+        manifest.write(path)
+    return Dataset(dataset.name, dataset.folder, manifest)
 
 
 def counted(reasons: dict[str, int]) -> str:

@@ -13,6 +13,7 @@ from scenelab.jobs.cli.commands.ablate import ablate
 from scenelab.jobs.cli.commands.audit import audit
 from scenelab.jobs.cli.commands.check import check
 from scenelab.jobs.cli.commands.compare import compare
+from scenelab.jobs.cli.commands.distill import distill
 from scenelab.jobs.cli.commands.doctor import doctor
 from scenelab.jobs.cli.commands.du import du
 from scenelab.jobs.cli.commands.evaluate import evaluate
@@ -28,6 +29,7 @@ from scenelab.jobs.cli.commands.retrain import retrain
 from scenelab.jobs.cli.commands.rm import rm
 from scenelab.jobs.cli.commands.rollback import rollback
 from scenelab.jobs.cli.commands.run import run
+from scenelab.jobs.cli.commands.serve import serve
 from scenelab.jobs.cli.commands.stats import stats
 from scenelab.jobs.cli.commands.status import status
 from scenelab.jobs.cli.commands.submit import submit
@@ -42,9 +44,11 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "stats": stats,
     "audit": audit,
     "train": train,
+    "distill": distill,
     "evaluate": evaluate,
     "predict": predict,
     "export": export,
+    "serve": serve,
     "ablate": ablate,
     "compare": compare,
     "retrain": retrain,

@@ -57,13 +57,14 @@ class Challenge:
     recipe: Recipe
     rule: Rule
     warm_start: bool
+    teacher: Recipe | None = None
+    """Of a model that is trained first, and teaches the challenger."""
 
     @property
     def inputs(self) -> str:
         """A digest of all that the challenger follows from, apart from the champion."""
-        return digest(
-            [self.dataset.manifest.version, self.recipe.identity(), *["afresh"] * (not self.warm_start)]
-        )
+        recipes = [recipe.identity() for recipe in (self.recipe, self.teacher) if recipe]
+        return digest([self.dataset.manifest.version, *recipes, *["afresh"] * (not self.warm_start)])
 
     def unchanged(self) -> RetrainResult | None:
         """A hold is never final, and a rejection only under its own rule."""
@@ -105,7 +106,7 @@ class Challenge:
                 return hold(reason, promotion(self.registry, "RUN"), drift=drift)
             if objections:
                 return hold(f"{'; '.join(objections)}.", ACCEPT_DATA, drift=drift)
-        inherited = self._seen_by_start()
+        inherited = self._seen_by_parents()
         seen = Seen.of(photos_of(dataset, recipe.data.train_splits, engine)) | inherited
         seen |= champion.provenance.seen if champion else Seen()
         try:
@@ -119,7 +120,12 @@ class Challenge:
             chosen += reserves(workspace, champion.model.card, chosen, seen, classes, fewest, engine)
 
         run, recipe = self._challenger(champion)
-        with in_use(workspace.run(run)):
+        teacher = challenger_name(self.registry.name, digest([self.inputs, "teacher"]), None)
+        with in_use(workspace.run(run), *[workspace.run(teacher)] * bool(self.teacher)):
+            if self.teacher:
+                recipe = recipe.changed({"train.teacher": teacher})
+                if RunFolder(workspace.run(run)).state() != "finished":
+                    fit(workspace, dataset, self.teacher, teacher)
             fit(workspace, dataset, recipe, run, then_evaluated=len(chosen) * (2 if champion else 1))
             challenger, least = (
                 Model.load(find_model(workspace, run)),
@@ -165,11 +171,12 @@ class Challenge:
             checked = Change.between(accepted.data, now, photos)
         return change.classes, checked.objections(limits) if change.objections(limits) else []
 
-    def _seen_by_start(self) -> Seen:
-        if not (start := self.recipe.train.init_from):
-            return Seen()
-        workspace = self.registry.workspace
-        return provenance(workspace, find_model(workspace, start), self.recipe.execution.engine).seen
+    def _seen_by_parents(self) -> Seen:
+        """By the models that the recipes name."""
+        workspace, seen = self.registry.workspace, Seen()
+        for name in [name for own in (self.recipe, self.teacher) if own for name in own.train.parents()]:
+            seen |= provenance(workspace, find_model(workspace, name), self.recipe.execution.engine).seen
+        return seen
 
     def _with_start(self, champion: _Champion | None) -> Recipe:
         """The champion, unless the recipe names its own start."""
@@ -237,7 +244,7 @@ def _doubt(inherited: Seen, classes: CommonClasses, champion: _Champion) -> str 
     """Why a contest that the challenger has won may still mislead."""
     if inherited.unknown:
         return (
-            f"But its start was trained on {inherited.unknown[0]}, which is gone and may hold these images."
+            f"But its parent was trained on {inherited.unknown[0]}, which is gone and may hold these images."
         )
     if lost := [name for name in classes.members(VOID)[0] if champion.provenance.data.pixels[name]]:
         return f"But it has lost {listed(lost)}, which the champion labels."

@@ -44,8 +44,12 @@ def retrain(
     limits: Limits | None = None,
     accept_data: bool = False,
     warm_start: bool = True,
+    student: Recipe | None = None,
 ) -> RetrainResult:
-    """One retraining. Repeated after a kill, it resumes the same challenger."""
+    """One retraining. Repeated after a kill, it resumes the same challenger.
+
+    With a `student`, that is the challenger, and `recipe` trains its teacher.
+    """
     validation_split(recipe)
     limits, name, engine = limits or Limits(), source_name(str(source)), recipe.execution.engine
     quiet_since = None if accept_data else time.time() - 60 * limits.quiet_minutes
@@ -78,5 +82,12 @@ def retrain(
         fit = partial(
             train, workers=workers, on_step=on_step, tags={MODEL_TAG: model}, on_embedded=on_embedded
         )
-        challenge = Challenge(registry, version, dataset, recipe, rule or Rule(), warm_start)
+        challenger, teacher = (_beside(student, recipe), recipe) if student else (recipe, None)
+        challenge = Challenge(registry, version, dataset, challenger, rule or Rule(), warm_start, teacher)
         return challenge.unchanged() or challenge.decide(limits, accept_data, fit, workers)
+
+
+def _beside(student: Recipe, teacher: Recipe) -> Recipe:
+    """On its teacher's splits, so that neither trains on the images of the contest, and on its machines."""
+    shared = ("data.train_splits", "data.val_split", "execution.")
+    return student.changed({key: value for key, value in teacher.flat().items() if key.startswith(shared)})

@@ -114,14 +114,14 @@ def _check_settings(command: str, given: dict[str, Any]) -> None:
             given["only"] or (),
             given["seeds"] or (),
         )
-    elif command in ("run", "train", "retrain", "audit"):
+    elif command in ("run", "train", "distill", "retrain", "audit"):
         recipes.load_recipe(given["recipe"] or "default", given["overrides"] or ())
 
 
 def _for_cluster(command: str, parameter: str, text: str, files: dict[str, bytes]) -> str:
     """Small files are added to `files`. Other paths become absolute, as the job starts elsewhere."""
     path, is_source = Path(text).expanduser(), parameter in ("source", "images", "unlabelled")
-    if parameter == "recipe" or (command, parameter) == ("recipe", "name"):
+    if parameter in ("recipe", "student") or (command, parameter) == ("recipe", "name"):
         return text if text in recipes.BUILT_IN else _add(path, read_bytes(path), files)
     if parameter == "dataset_yaml":
         lists = {own: read_bytes(own) for own in exclusion_lists(read_description(path))}

@@ -43,8 +43,8 @@ def find_needs(workspace: Workspace, rollbacks: int, ignored: Collection[str] = 
     for run, record in records.items():
         if run not in ignored and folders[run].state() == "unfinished":
             needs.versions[data_of(record)[0]] = f"the unfinished run {run} trains on it"
-            if start := _run_of(record.recipe.train.init_from, needs.registered):
-                needs.runs.setdefault(start, f"the unfinished run {run} starts from it")
+            for parent, relation in _parents(needs, run):
+                needs.runs.setdefault(parent, f"the unfinished run {run} {relation}s from it")
     return needs
 
 
@@ -69,8 +69,8 @@ def _add_reigns(needs: Needs, workspace: Workspace, model: str, rollbacks: int) 
     last = next((decision for decision in reversed(history) if decision.inputs), None)
     # Its recipe may name its own start, which the next retraining then needs again.
     if last and last.run in needs.records and last.run == challenger_name(model, str(last.inputs), None):
-        start = _run_of(needs.records[last.run].recipe.train.init_from, needs.registered)
-        needs.runs |= {start: f"the retrainings of {model} start from it"} if start else {}
+        for parent, relation in _parents(needs, last.run):
+            needs.runs[parent] = f"the retrainings of {model} {relation} from it"
     for version, runs, before in chains:
         for steps in range(1 + min(rollbacks, len(runs))):
             if version and (run := runs.get(version)):
@@ -78,6 +78,13 @@ def _add_reigns(needs: Needs, workspace: Workspace, model: str, rollbacks: int) 
                 needs.runs.setdefault(run, reason)
                 needs.reigning.update([] if steps else [run])
             version = before.get(version)
+
+
+def _parents(needs: Needs, run: str) -> list[tuple[str, str]]:
+    """The runs that it starts from or learns from, each with that verb."""
+    train = needs.records[run].recipe.train
+    named = {"start": train.init_from, "learn": train.teacher}
+    return [(found, verb) for verb, name in named.items() if (found := _run_of(name, needs.registered))]
 
 
 def _run_of(reference: str | None, registered: list[Registered]) -> str | None:

@@ -19,7 +19,7 @@ from scenelab.pipeline.store.folders import StoredFile, files_below
 from scenelab.pipeline.tracker.connection import DAMAGED_DATABASE_FIX
 from scenelab.pipeline.tracker.model_copies import copy_model, is_sound_model, repair_from_mlflow
 from scenelab.pipeline.tracker.moved_store import ARTIFACTS
-from scenelab.pipeline.training import features
+from scenelab.pipeline.training import map_files
 from scenelab.pipeline.training.checkpoint import CheckpointState
 from scenelab.pipeline.training.run_folder import RunFolder, RunRecord
 from scenelab.pipeline.workspace import Workspace
@@ -102,7 +102,7 @@ def _check_of(parts: tuple[str, ...]) -> tuple[Check, str] | None:
         case ("datasets", _, "latest.json"):
             return datasets.Latest.read_if_sound, INGEST
         case ("datasets", _, "features", *_):
-            return features.is_sound, REMADE
+            return map_files.is_sound, REMADE
         case ("runs", _, "run.json"):
             return RunRecord.read_if_sound, BACKUP
         case ("runs", _, "checkpoints" | "head-checkpoints", _, name):

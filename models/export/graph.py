@@ -5,7 +5,7 @@ from itertools import count
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 from torch import Tensor
 
 OPSET = 20  # the first whose GridSample takes volumes
@@ -16,16 +16,28 @@ Value = str
 
 
 class Graph:
-    def __init__(self, numbers: Iterator[int] | None = None) -> None:
+    def __init__(self, numbers: Iterator[int] | None = None, prefix: str = "scenelab") -> None:
+        self._prefix = prefix
         self.nodes: list[NodeProto] = []
+        self.weights: list[TensorProto] = []
         self._numbers = numbers or count()
 
     def inner(self) -> "Graph":
         """For the body of a loop."""
-        return Graph(self._numbers)
+        return Graph(self._numbers, self._prefix)
+
+    def finished(self, name: str, inputs: list[ValueInfoProto], outputs: list[ValueInfoProto]) -> GraphProto:
+        return helper.make_graph(self.nodes, name, inputs, outputs, self.weights)
+
+    def call(self, other: GraphProto, given: Value) -> Value:
+        """Takes in a graph of one input and one output, whose names must be its own."""
+        self.rename(given, other.input[0].name)
+        self.nodes += other.node
+        self.weights += other.initializer
+        return other.output[0].name
 
     def name(self) -> Value:
-        return f"scenelab_{next(self._numbers)}"
+        return f"{self._prefix}_{next(self._numbers)}"
 
     def constant(self, value: Any) -> Value:
         """Python's floats become float32, and its integers int64."""
@@ -60,3 +72,8 @@ class Graph:
 
     def crop(self, maps: Value, size: Value) -> Value:
         return self("Slice", maps, [0, 0], size, [2, 3])
+
+
+def as_model(graph: GraphProto) -> ModelProto:
+    opsets = [helper.make_opsetid("", OPSET)]
+    return helper.make_model_gen_version(graph, opset_imports=opsets, producer_name="scenelab")

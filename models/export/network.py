@@ -1,117 +1,111 @@
-"""The whole of `Model.predict` as an ONNX model with free batch, height and width.
+"""The whole of `Model.predict` as an ONNX model.
 
-PyTorch's exporter traces the layers. What depends on the image's size is written by hand around them:
-resizing, padding, the scan's loop and the CRF.
+What depends on the image's size is written by hand around the traced layers: tiles, resizing, padding and
+the CRF.
 """
 
 import json
-from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import onnx
 import torch
 from onnx import TensorProto, helper
-from torch import Tensor, nn
 
-from scenelab.models.export import crf, scan
-from scenelab.models.export.graph import OPSET, Graph, Value
+from scenelab.models.export import crf
+from scenelab.models.export.graph import Graph, Value, as_model
+from scenelab.models.export.layers import traced_layers
+from scenelab.models.export.tiles import in_tiles
 from scenelab.models.levels import Levels
 from scenelab.models.model import Model
 from scenelab.models.network import LabelingNetwork
-from scenelab.models.scan.op import ONNX_DOMAIN
-
-TRACED_CELLS = 3, 5  # multiples of the backbone's `multiple`, each way
-WRITTEN_BY_HAND: dict[str, Callable[..., Value]] = {"DagScan": scan.dag_scan, "GatedSweep": scan.gated_sweep}
+from scenelab.models.photos import LARGEST_VALUE, USUAL_NO_DATA
 
 
 @torch.no_grad()
-def to_onnx(model: Model) -> onnx.ModelProto:
+def to_onnx(
+    model: Model, size: tuple[int, int] | None = None, layers: onnx.ModelProto | None = None
+) -> onnx.ModelProto:
     """`image` is [N, H, W, bands]. `labels` is [N, H, W], and `probabilities` [N, classes, H, W].
 
-    It is uint8 for photos of 8 bits. For deeper ones it is float32, and holds their stored values.
+    It is uint8 for photos of 8 bits. For deeper ones it is float32, and holds their stored values. With a
+    `size`, it is one image of that height and width. `layers` take the place of the network's own.
     """
-    network, scale, g = model.network, model.card.recipe["data"]["scale"], Graph()
-    traced = _trace(network)
-    levels = model.card.levels or Levels()
-    original = _scaled(g, g("Transpose", g("Cast", "image", to=TensorProto.FLOAT), perm=[0, 3, 1, 2]), levels)
-    image = original if scale == 1 else _resize_photo(g, original, scale, levels.full_depth)
-    scores = g.crop(_inline(g, traced, _normalise_and_pad(g, network, image)), g.size(image))
-    if network.crf is not None:
-        if network.band_path is not None:
-            image = g("Conv", image, network.band_path.colours[:, :, None, None])
-        scores = crf.refine(g, network.crf, scores, image)
-    if scale != 1:
-        scores = _resize(g, scores, g.size(original))
-    g.rename(g("ArgMax", scores, axis=1, keepdims=0), "labels")
-    g.rename(g("Softmax", scores, axis=1), "probabilities")
+    g, classes, levels = Graph(), model.network.classes, model.card.levels or Levels()
+    scores_of = partial(_scores, model=model, layers=layers or traced_layers(model.network))
+    if size and size[0] * size[1] <= model.tile_pixels():
+        scores = scores_of(g, "image")
+    else:
+        scale = model.card.recipe["data"]["scale"]
+        scores = in_tiles(g, "image", scores_of, classes, model.tile_pixels(), scale)
+    _outputs(g, scores, classes)
 
     kind = TensorProto.FLOAT if levels.full_depth else TensorProto.UINT8
+    batch, *sides = (1, *size) if size else ("batch", "height", "width")
     describe = helper.make_tensor_value_info
-    graph = helper.make_graph(
-        g.nodes,
-        "scenelab",
-        [describe("image", kind, ["batch", "height", "width", levels.stored_bands])],
-        [
-            describe("labels", TensorProto.INT64, ["batch", "height", "width"]),
-            describe("probabilities", TensorProto.FLOAT, ["batch", network.classes, "height", "width"]),
-        ],
-        traced.graph.initializer,
-    )
-    exported = helper.make_model_gen_version(
-        graph, opset_imports=[helper.make_opsetid("", OPSET)], producer_name="scenelab"
+    outputs = [
+        describe("labels", TensorProto.INT64, [batch, *sides]),
+        describe("probabilities", TensorProto.FLOAT, [batch, classes, *sides]),
+    ]
+    exported = as_model(
+        g.finished("scenelab", [describe("image", kind, [batch, *sides, levels.stored_bands])], outputs)
     )
     helper.set_model_props(
-        exported, {key: json.dumps(getattr(model.card, key)) for key in ("classes", "palette")}
+        exported, {key: json.dumps(value) for key, value in _facts(model).items() if value}
     )
     return exported
 
 
-class _Layers(nn.Module):
-    def __init__(self, network: LabelingNetwork) -> None:
-        super().__init__()
-        self.network = network
-
-    def forward(self, padded: Tensor) -> Tensor:
-        return self.network.class_scores(padded)
-
-
-def _trace(network: LabelingNetwork) -> onnx.ModelProto:
-    multiple = network.backbone.multiple
-    example = torch.zeros(2, network.channels, *(multiple * cells for cells in TRACED_CELLS))
-    rows, columns = (multiple * torch.export.Dim(name, min=2) for name in ("rows", "columns"))
-    program = torch.onnx.export(
-        _Layers(network).eval(),
-        (example,),
-        dynamic_shapes=({0: torch.export.Dim.DYNAMIC, 2: rows, 3: columns},),
-        opset_version=OPSET,
-        dynamo=True,
-        verbose=False,
-    )
-    assert program is not None
-    return program.model_proto
+def _facts(model: Model) -> dict[str, object]:
+    levels = model.card.levels or Levels()
+    return {
+        "classes": model.classes,
+        "palette": model.card.palette,
+        "tile_pixels": model.tile_pixels(),
+        "calibration": model.calibration and model.calibration.model_dump(),
+        "levels": None if levels.full_depth else levels.deep,
+        "bands": levels.bands and levels.bands.names,
+        "pixel_size": levels.pixel_size,
+    }
 
 
-def _inline(g: Graph, traced: onnx.ModelProto, padded: Value) -> Value:
-    g.rename(padded, traced.graph.input[0].name)
-    for node in traced.graph.node:
-        if node.domain == ONNX_DOMAIN:
-            settings = {attribute.name: attribute.i for attribute in node.attribute}
-            g.rename(WRITTEN_BY_HAND[node.op_type](g, *node.input, **settings), node.output[0])
-        else:
-            del node.metadata_props[:]  # tracebacks, with this computer's paths
-            g.nodes.append(node)
-    return traced.graph.output[0].name
+def _scores(g: Graph, photo: Value, model: Model, layers: onnx.ModelProto) -> Value:
+    """Of one pass."""
+    network, scale, levels = model.network, model.card.recipe["data"]["scale"], model.card.levels or Levels()
+    original = _scaled(g, g("Cast", g("Transpose", photo, perm=[0, 3, 1, 2]), to=TensorProto.FLOAT), levels)
+    image = original if scale == 1 else _resize_photo(g, original, scale, levels.full_depth)
+    scores = g.crop(g.call(layers.graph, _normalise_and_pad(g, network, image)), g.size(image))
+    if network.crf is not None:
+        if network.band_path is not None:
+            image = g("Conv", image, network.band_path.colours[:, :, None, None])
+        scores = crf.refine(g, network.crf, scores, image)
+    return scores if scale == 1 else _resize(g, scores, g.size(original))
+
+
+def _outputs(g: Graph, scores: Value, classes: int) -> None:
+    g.rename(g("ArgMax", scores, axis=1, keepdims=0), "labels")
+    g.rename(g("Softmax", scores, axis=1), "probabilities")
 
 
 def _scaled(g: Graph, values: Value, levels: Levels) -> Value:
-    """As `to_picture`, for a photo in which all was measured."""
-    if levels.bands:
-        values = g("Gather", values, levels.bands.channels, axis=1)
+    """As `to_picture`, for an array."""
+    chosen = g("Gather", values, levels.bands.channels, axis=1) if levels.bands else values
     if not levels.full_depth:
-        return values
+        return chosen
     ranges = levels.bands.ranges if levels.bands else [levels.deep]
     black, white = np.array(ranges, np.float32).T[..., None, None]
-    return g("Clip", g("Mul", g("Sub", values, black), 255 / (white - black)), 0.0, 255.0)
+    scaled = g("Clip", g("Mul", g("Sub", chosen, black), 255 / (white - black)), 0.0, 255.0)
+    is_measured = g("Less", g("Abs", values), LARGEST_VALUE)
+    for mark in USUAL_NO_DATA:
+        is_measured = g("And", is_measured, g("Not", g("Equal", values, float(mark))))
+    if levels.bands:
+        is_no_number = g("Or", g("IsNaN", values), g("IsInf", values))
+        is_measured = g("And", _in_any_band(g, is_measured), g("Not", _in_any_band(g, is_no_number)))
+    return g("Where", is_measured, scaled, 0.0)
+
+
+def _in_any_band(g: Graph, flags: Value) -> Value:
+    return g("Greater", g("ReduceMax", g("Cast", flags, to=TensorProto.FLOAT), [1]), 0.0)
 
 
 def _normalise_and_pad(g: Graph, network: LabelingNetwork, image: Value) -> Value:

@@ -83,6 +83,7 @@ SHRUNK = {
     ),
     "jobs.studies.plan": "pipeline._compat.jobs",
     "jobs.terminal": "jobs.cli.output",
+    "pipeline.tracker.runs": "pipeline.tracker.downloads",
     "pipeline.train": "pipeline._compat.training",
     "pipeline.training.prefetch": "pipeline._compat.training",
     "pipeline.training.batches": "pipeline._compat.training",

@@ -91,7 +91,7 @@ def on_threads(
         yield from pool.map(partial(function, model), items)
 
 
-def _placed(network: LabelingNetwork, on_gpu: bool, cpu_threads: int) -> int:
+def placed(network: LabelingNetwork, on_gpu: bool, cpu_threads: int) -> int:
     """Moves it to its device, and returns the number of threads for it."""
     if on_gpu:
         require_gpu()
@@ -107,7 +107,7 @@ def _here(
     model: Model, function: Callable[[Model, Item], Result], items: Sequence[Item], on_cpus: bool
 ) -> Iterator[Result]:
     on_gpu = not on_cpus and this_computer.own_gpus() > 0
-    threads, said = _placed(model.network, on_gpu, this_computer.usable_threads()), len(kernel_warnings)
+    threads, said = placed(model.network, on_gpu, this_computer.usable_threads()), len(kernel_warnings)
     with this_computer.torch_threads(1), this_computer.memory_reused():
         yield from on_threads(model, function, items, threads, on_gpu)
     for text in kernel_warnings[said:]:
@@ -128,7 +128,7 @@ class _ModelActor:
     @cached_property
     def _threads(self) -> int:
         """Not in the constructor, whose error would only restart the actor."""
-        return _placed(self.model.network, self.on_gpu, 1)
+        return placed(self.model.network, self.on_gpu, 1)
 
     def _results(self, items: list[Any]) -> tuple[list[Any], list[str]]:
         return list(on_threads(self.model, self.function, items, self._threads, self.on_gpu)), kernel_warnings

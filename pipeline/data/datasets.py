@@ -111,6 +111,8 @@ class LabelledImage:
     labels: LabelMap
     bands: Picture | None = None
     """All that a network takes, of which `image` is what a person sees."""
+    soft: np.ndarray | None = None
+    """A teacher's `SoftLabels`."""
 
     @property
     def picture(self) -> Picture:
@@ -255,6 +257,10 @@ class Dataset:
                 if not whole:
                     raise _damaged(path)
         return images
+
+
+def evenly_spaced(count: int, most: int) -> list[int]:
+    return sorted({number * count // most for number in range(most)})
 
 
 def read_row(

@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import reduce
+from operator import or_
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +18,7 @@ from scenelab.pipeline.data.datasets import SELF_LABELLED, Dataset, count_pixels
 from scenelab.pipeline.data.near_duplicates import near_pairs
 from scenelab.pipeline.promotion.photos import Photo, photos_of
 from scenelab.pipeline.recipe import DataConfig, Engine
-from scenelab.pipeline.tracker.model_lookup import find_model, trained_on
+from scenelab.pipeline.tracker.model_lookup import ancestry_from, find_model, trained_on
 from scenelab.pipeline.workspace import Workspace
 
 SKETCHES_PER_CLASS = 32
@@ -105,12 +107,14 @@ def from_data_sets(workspace: Workspace, card: ModelCard, engine: Engine = "auto
             statistics = ClassStatistics.from_counts(card.classes, counts.tolist())
         data = Snapshot.of(dataset, config, statistics, engine)
     seen = seen_in(workspace, trained_on(workspace, card), engine)
-    if seen.unknown and (start := card.recipe["train"]["init_from"]):
-        with suppress(InputError):  # the model that it started from may know them
-            path = find_model(workspace, start) / PROVENANCE_FILE
-            if trained_on(workspace, ModelCard.read(path.with_name(CARD_FILE))) == card.ancestry:
+    if seen.unknown:
+        with suppress(InputError):  # the models that it learned from may know them
+            names = filter(None, map(card.recipe["train"].get, ("init_from", "teacher")))
+            parents = [find_model(workspace, name) for name in names]
+            if ancestry_from(workspace, [ModelCard.read(p / CARD_FILE) for p in parents]) == card.ancestry:
                 own = [(data.reference, split) for split in card.recipe["data"]["train_splits"]]
-                seen = Provenance.read(path).seen | seen_in(workspace, own, engine)
+                known = (Provenance.read(parent / PROVENANCE_FILE).seen for parent in parents)
+                seen = reduce(or_, known, seen_in(workspace, own, engine))
     return Provenance(seen=seen, data=data)
 
 

@@ -13,9 +13,7 @@ def model_indices(
     theirs: list[str], ours: list[str], dataset: str, ignore_unknown: bool = False
 ) -> list[int]:
     """For each of the data set's classes the model's index, or VOID. Letter case only breaks ties."""
-    alike = {name.casefold(): index for index, name in reversed(list(enumerate(ours)))}
-    exact = {name: index for index, name in enumerate(ours)}
-    indices = [exact.get(name, alike.get(name.casefold(), VOID)) for name in theirs]
+    indices = _matched(theirs, ours)
     unknown = [name for name, index in zip(theirs, indices, strict=True) if index == VOID]
     unused = [ours[index] for index in sorted(set(range(len(ours))) - set(indices))]
     if unknown and (not ignore_unknown or len(unknown) == len(theirs)):
@@ -40,6 +38,24 @@ def model_indices(
             "%s lacks %s. A pixel that the model gives to one counts as wrong", dataset, _listed(unused)
         )
     return indices
+
+
+def teacher_indices(classes: list[str], taught: list[str], teacher: str) -> list[int]:
+    """For each of a data set's `classes`, its index among those that a teacher knows."""
+    indices = _matched(classes, taught)
+    if unknown := [name for name, index in zip(classes, indices, strict=True) if index == VOID]:
+        raise InputError(
+            teacher,
+            f"this teacher has no class named {_listed(unknown)}, so it would teach that there is none.",
+            "train a teacher on this data set, or rename the classes with `merge` in its dataset.yaml.",
+        )
+    return indices
+
+
+def _matched(theirs: list[str], ours: list[str]) -> list[int]:
+    alike = {name.casefold(): index for index, name in reversed(list(enumerate(ours)))}
+    exact = {name: index for index, name in enumerate(ours)}
+    return [exact.get(name, alike.get(name.casefold(), VOID)) for name in theirs]
 
 
 def _listed(names: list[str]) -> str:

@@ -5,7 +5,7 @@ from scenelab.models.model import ModelCard
 from scenelab.models.stored import CARD_FILE, WEIGHTS_FILE, write_whole
 from scenelab.models.tensor_files import is_sound
 from scenelab.pipeline.store.buckets import Location
-from scenelab.pipeline.tracker.runs import download_model
+from scenelab.pipeline.tracker.downloads import download_model
 from scenelab.pipeline.training.run_folder import RunFolder, RunRecord
 from scenelab.pipeline.workspace import Workspace
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from scenelab.models.errors import InputError
 from scenelab.models.stored import CARD_FILE, PROVENANCE_FILE, WEIGHTS_FILE, write_whole
 from scenelab.pipeline.store.buckets import BucketPath, Location
-from scenelab.pipeline.tracker.runs import download_model
+from scenelab.pipeline.tracker.downloads import download_model, registered_version
 from scenelab.pipeline.training.run_folder import RunFolder
 from scenelab.pipeline.workspace import Workspace, is_name, name_from
 
@@ -44,6 +44,16 @@ def find_model(workspace: Workspace, reference: str | Path) -> Path:
         f"this is neither a run in {workspace.store} nor a folder with {CARD_FILE}.",
         f"give a model folder, or one of these runs: {', '.join(runs)}." if runs else "train a model first.",
     )
+
+
+def pinned(workspace: Workspace, reference: str | Path) -> str:
+    """A name that goes on meaning this model when its alias moves, or in another working directory."""
+    reference = str(reference)
+    if reference.startswith("models:/"):
+        return registered_version(workspace, reference)
+    folder = find_model(workspace, reference)
+    is_own_run = is_name(reference) and folder == workspace.root / "runs" / reference / "model"
+    return reference if is_own_run or "://" in reference else str(folder)
 
 
 def _local_copy(workspace: Workspace, model: BucketPath) -> Path:
@@ -87,6 +97,11 @@ def trained_on(workspace: Workspace, card: "ModelCard") -> list[tuple[str, str]]
             log.warning("%s is gone, so the images that it was trained on are not known", start)
     own = [(f"{card.dataset}@{card.dataset_version}", split) for split in card.recipe["data"]["train_splits"]]
     return list(dict.fromkeys([*earlier, *own]))
+
+
+def ancestry_from(workspace: Workspace, parents: "list[ModelCard]") -> list[tuple[str, str]]:
+    """Of a model that starts from these, or is taught by them."""
+    return list(dict.fromkeys(part for card in parents for part in trained_on(workspace, card)))
 
 
 def model_title(workspace: Workspace, folder: Path) -> str:

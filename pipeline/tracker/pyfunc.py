@@ -1,12 +1,17 @@
-"""The model as MLflow loads it: images [N, H, W, bands] in, class indices [N, H, W] out."""
+"""The model as MLflow loads it: a list of images in, and their class indices out."""
 
+from base64 import b64decode
 from typing import Any
 
 import mlflow
 import numpy as np
 import torch
+from mlflow.exceptions import MlflowException
 
+from scenelab.models.errors import InputError
+from scenelab.models.levels import Levels
 from scenelab.models.model import Model
+from scenelab.models.photos import Photo
 
 
 class ServedModel(mlflow.pyfunc.PythonModel):
@@ -14,9 +19,31 @@ class ServedModel(mlflow.pyfunc.PythonModel):
         self.model = Model.load(context.artifacts["model"])
         self.model.network.to("cuda" if torch.cuda.is_available() else "cpu")
 
-    # MLflow would take a type hint on `model_input` for a schema, which cannot describe images of any size.
-    def predict(self, context: Any, model_input, params: Any = None) -> np.ndarray:  # type: ignore[no-untyped-def]
-        return np.stack(self.model.predict(list(model_input)))
+    # MLflow would take a type hint on `model_input` for a schema, and none describes both kinds of image.
+    def predict(self, context: Any, model_input, params: Any = None) -> Any:  # type: ignore[no-untyped-def]
+        """Each image is an array [H, W, bands], or a file in base64. Labels of one size come as one array."""
+        try:
+            labels = self.model.predict([self._photo(image) for image in model_input])
+        except InputError as error:
+            raise MlflowException.invalid_parameter_value(str(error)) from error
+        return (
+            np.stack(labels) if len({one.shape for one in labels}) == 1 else [one.tolist() for one in labels]
+        )
+
+    def _photo(self, image: Any) -> Photo:
+        """A text is never taken for a path."""
+        fix = "give `inputs` as a list of files in base64, or of arrays [H, W, bands] of stored values."
+        try:
+            if isinstance(image, str | bytes):
+                return b64decode(image)
+            values = np.asarray(image, np.float32)
+        except (TypeError, ValueError) as error:
+            raise InputError("an image", f"it cannot be read ({error}).", fix) from error
+        if (self.model.card.levels or Levels()).full_depth:
+            return values
+        if not (values == values.clip(0, 255).round()).all():
+            raise InputError("an image", "its values are not whole numbers from 0 to 255.", fix)
+        return values.astype(np.uint8)
 
 
 mlflow.models.set_model(ServedModel())

@@ -1,12 +1,10 @@
 """Runs in MLflow: settings, curves, evaluations and the model."""
 
-import atexit
 import json
 import logging
 import os
 import re
 import shutil
-import tempfile
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -20,8 +18,6 @@ from filelock import FileLock
 from scenelab import models
 from scenelab.models.class_weights import loss_weights
 from scenelab.models.errors import InputError
-from scenelab.models.stored import CARD_FILE
-from scenelab.models.waiting import waiting
 from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.scores.metrics import Scores
 from scenelab.pipeline.store.code_version import code_version
@@ -29,7 +25,6 @@ from scenelab.pipeline.tracker.connection import (
     as_default_store,
     connect,
     outage_errors,
-    refusal,
     tracking_uri,
     unreachable,
 )
@@ -73,29 +68,6 @@ def log_if_reachable(
         failure = unreachable(workspace, error)
         log.warning("%s: %s Repeat the command to send it this result", failure.subject, failure.cause)
         return run_id or ""
-
-
-def download_model(workspace: Workspace, uri: str) -> Path:
-    """The model folder inside a logged or registered model."""
-    connect(workspace)
-    from mlflow.artifacts import download_artifacts
-    from mlflow.exceptions import MlflowException
-
-    atexit.register(shutil.rmtree, copy := tempfile.mkdtemp(prefix="scenelab-model-"), ignore_errors=True)
-    try:
-        with as_default_store(workspace), waiting(f"Fetching {uri}"):
-            folder = Path(download_artifacts(uri, dst_path=copy), "artifacts", "model")
-    except MlflowException as error:
-        if "API request to" in str(error) or refusal(error):
-            raise unreachable(workspace, error) from error
-        raise InputError(
-            uri,
-            f"the MLflow store of {workspace.store} has no such model ({error.message}).",
-            "look it up in `scenelab ui`, or give another workspace.",
-        ) from error
-    if not (folder / CARD_FILE).exists():
-        raise InputError(uri, "this model was not logged by scenelab.", "give one that was.")
-    return folder
 
 
 class Tracker:
@@ -233,14 +205,9 @@ class Tracker:
         import numpy as np
         from mlflow.types import Schema, TensorSpec
 
-        from scenelab.models.levels import Levels
-        from scenelab.models.model import ModelCard
-
-        levels = ModelCard.read(folder / CARD_FILE).levels or Levels()
-        kind = np.dtype("float32" if levels.full_depth else "uint8")
+        # MLflow enforces a schema of the inputs, and none allows both arrays and base64.
         signature = mlflow.models.ModelSignature(
-            Schema([TensorSpec(kind, (-1, -1, -1, levels.stored_bands))]),
-            Schema([TensorSpec(np.dtype("int16"), (-1, -1, -1))]),
+            outputs=Schema([TensorSpec(np.dtype("int16"), (-1, -1, -1))])
         )
         with (
             self.workspace.scratch() as code,

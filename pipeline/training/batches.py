@@ -15,9 +15,11 @@ from PIL import Image, ImageEnhance
 
 from scenelab.models.labels import VOID, LabelMap, resized_labels, scaled_size
 from scenelab.models.pictures import Picture, Turn, turned_array
+from scenelab.models.soft_labels import SoftLabels
 from scenelab.pipeline.data.datasets import Images, LabelledImage
 from scenelab.pipeline.data.sample_reading import class_counts
 from scenelab.pipeline.recipe import DataConfig
+from scenelab.pipeline.training.soft_label_store import SoftLabelStore
 
 PATCH = 65
 AIMED_PIXELS = 1 << 18
@@ -40,6 +42,8 @@ class ExampleWithFeatures(Example):
 
     features: Sequence[np.ndarray] = ()
     """float16 [N, H / s, W / s, C] for each of its maps."""
+    soft: SoftLabels | None = None
+    """[1, H, W, 2 × kept], from a teacher."""
 
     def carrying(self, features: Sequence[np.ndarray]) -> "ExampleWithFeatures":
         self.features = features
@@ -68,6 +72,10 @@ class RoughExample(ExampleWithFeatures):
 
 def features_of(example: Example) -> Sequence[np.ndarray]:
     return getattr(example, "features", ())
+
+
+def soft_labels_of(example: Example) -> SoftLabels | None:
+    return getattr(example, "soft", None)
 
 
 Feed = Callable[[Callable[[Any], Any], Sequence[Any]], Iterator[Any]]
@@ -104,6 +112,7 @@ class Augmenter:
     epoch: int
     rough: bool = field(default=False, kw_only=True)
     """Whether it gives `RoughExample`s."""
+    teacher: SoftLabelStore | None = field(default=None, kw_only=True)
 
     def __call__(self, index: int) -> Example:
         return self.onwards(index)
@@ -115,7 +124,8 @@ class Augmenter:
     def several(self, numbers: Sequence[int]) -> list[Example]:
         """As `onwards`, for numbers that all mean one image. It is decoded once."""
         index, epochs = numbers[0] % len(self.images), [self.epoch + n // len(self.images) for n in numbers]
-        example = self._maker(self.images[index])
+        sample = self.images[index]
+        example = self._maker(self.teacher.taught(sample) if self.teacher else sample)
         return [example(np.random.default_rng([self.seed, epoch, index, 1])) for epoch in epochs]
 
     def fed(self, feed: Feed, numbers: Sequence[int]) -> Iterator[Example]:
@@ -154,7 +164,7 @@ class Augmenter:
         # A batch of oblong crops would not keep one shape under quarter turns.
         turn = TURNS[rng.integers(4 if window[0] == window[1] else 2)] if config.turns else None
         crop = Crop(size, corner, window, jitter, mirrored, turn)
-        example = crop.of(photo, labels, self.rough and not config.patches)
+        example = crop.of(photo, labels, self.rough and not config.patches, sample.soft)
         if config.patches:
             return _random_patches(example.images[0], example.labels[0], config.patches, rng)
         return example
@@ -173,21 +183,34 @@ class Crop(NamedTuple):
     part: tuple[int, int] | None = None
     """Its size before that turn. By default, as much of the window as the photo fills."""
 
-    def of(self, photo: Picture | Image.Image, labels: LabelMap, rough: bool = False) -> ExampleWithFeatures:
-        photo = Picture.of(photo)
+    def of(
+        self,
+        photo: Picture | Image.Image,
+        labels: LabelMap,
+        rough: bool = False,
+        soft: SoftLabels | None = None,
+    ) -> ExampleWithFeatures:
         height, width = self.part or map(min, self.window, np.subtract(self.size, self.corner).tolist())
-        part, order = (height, width), -1 if self.mirrored else 1
-        own = turned_array(resized_labels(labels, self.size, self.corner, part), self.turn)
-        final, (height, width) = np.full(self.window, VOID, np.int16), own.shape
-        final[:, ::order][:height, :width] = own
-        if rough:
-            return self._rough(photo, final, part)
+        part, make = (height, width), self._rough if rough else self._finished
+        example = make(Picture.of(photo), self._placed(labels, part, VOID), part)
+        if soft is not None:
+            example.soft = self._placed(soft, part, 0)[None]
+        return example
+
+    def _placed(self, values: np.ndarray, part: tuple[int, int], padding: int) -> np.ndarray:
+        """The crop of values [H, W, ...] that cover the photo, by the nearest pixel."""
+        own = turned_array(resized_labels(values, self.size, self.corner, part), self.turn)
+        final = np.full((*self.window, *own.shape[2:]), padding, np.int16 if padding else own.dtype)
+        final[:, :: -1 if self.mirrored else 1][: own.shape[0], : own.shape[1]] = own
+        return final
+
+    def _finished(self, photo: Picture, labels: LabelMap, part: tuple[int, int]) -> ExampleWithFeatures:
         shown = _enhanced(_resized_photo(photo, self.size, self.corner, part).turned(self.turn), self.jitter)
         image = np.array(shown.turned(Turn.FLIP_LEFT_RIGHT if self.mirrored else None))
-        if own.shape != self.window:
+        if (size := image.shape[:2]) != self.window:
             image, pixels = _padding(self.window, image), image
-            image[:height, slice(-width, None) if self.mirrored else slice(width)] = pixels
-        return ExampleWithFeatures(image[None], final[None])
+            image[: size[0], slice(-size[1], None) if self.mirrored else slice(size[1])] = pixels
+        return ExampleWithFeatures(image[None], labels[None])
 
     def _rough(self, photo: Picture, labels: LabelMap, part: tuple[int, int]) -> RoughExample:
         """Shrinking stays here, as it leaves less to send. So does the resizing of a crop that is turned."""

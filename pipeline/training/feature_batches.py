@@ -62,7 +62,7 @@ class FeatureAugmenter(Augmenter):
             whole[top // s : (top + window[0]) // s, left // s : (left + window[1]) // s] if s else whole
             for whole, s in zip(maps_of(view), self.store.strides, strict=True)
         ]
-        return crop.of(photo, labels, self.rough).carrying([m[None].copy() for m in maps])
+        return crop.of(photo, labels, self.rough, sample.soft).carrying([m[None].copy() for m in maps])
 
 
 def whole_image_with_features(images: Images, store: FeatureStore, scale: float, index: int) -> Example:

@@ -6,35 +6,28 @@ transformer has its own files, so different cuts share what they have in common.
 """
 
 import hashlib
-import json
 import math
-import zlib
-from collections.abc import Hashable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 import torch
 from PIL import Image
 from torch import nn
 
 from scenelab.models.backbones.base import FrozenMaps
-from scenelab.models.errors import InputError
 from scenelab.models.labels import scaled_size
 from scenelab.models.network import LabelingNetwork
 from scenelab.models.pictures import Picture, Turn
-from scenelab.models.stored import write_whole
 from scenelab.models.tiling import familiar_tile
 from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.recipe import DataConfig, Recipe
 from scenelab.pipeline.store.buckets import Location
 from scenelab.pipeline.store.digests import digest
+from scenelab.pipeline.training.map_files import FORMAT_VERSION, is_sound, read_maps, write_maps
 from scenelab.pipeline.training.optimizer import compute_dtype
 
-FORMAT_VERSION = 1
 LARGEST_TILE_PIXELS = 2 << 20
 
 
@@ -143,72 +136,15 @@ class FeatureStore:
     def write(self, paths: list[Location], maps: list[np.ndarray]) -> None:
         """`maps` are float16 [H, W, C]."""
         for path, group in zip(paths, self.groups.values(), strict=True):
-            write_whole(path, _as_arrow(maps[group]))
+            write_maps(path, maps[group])
 
     def read(self, photo: Picture | Image.Image, view: View) -> list[np.ndarray]:
-        return [stage for path in self.paths(photo, view) for stage in _read_maps(path, _stamp(path))]
-
-
-def _as_arrow(maps: list[np.ndarray]) -> bytes:
-    columns = {
-        str(number): pa.LargeListArray.from_arrays([0, m.size], m.ravel()) for number, m in enumerate(maps)
-    }
-    shapes = json.dumps([m.shape for m in maps])
-    about = {"format_version": str(FORMAT_VERSION), "shapes": shapes, "crc32": _checksum(maps)}
-    batch, content = pa.record_batch(columns, metadata=about), pa.BufferOutputStream()
-    with pa.ipc.new_file(content, batch.schema) as writer:
-        writer.write_batch(batch)
-    return content.getvalue().to_pybytes()
+        return [stage for path in self.paths(photo, view) for stage in read_maps(path)]
 
 
 def file_name(photo: Picture | Image.Image) -> str:
     """Of the channels that a backbone takes, so runs on more bands share the features of RGB."""
     return f"{Picture.of(photo).colour_digest[:32]}.arrow"
-
-
-def is_sound(path: Location) -> bool:
-    try:
-        _read_maps(path)
-    except InputError:
-        return False
-    return True
-
-
-def _stamp(path: Location) -> Hashable:
-    """Of a file on a disk, which changes when it is written."""
-    with suppress(OSError):
-        if isinstance(path, Path):
-            return hash((path, (about := path.stat()).st_ino, about.st_size, about.st_mtime_ns))
-    return None
-
-
-_checked: set[Hashable] = set()
-
-
-def _read_maps(path: Location, stamp: Hashable = None) -> list[np.ndarray]:
-    """On a disk the file is mapped, so no memory is held. With a `stamp`, it is checked only once."""
-    try:
-        source = pa.memory_map(str(path)) if isinstance(path, Path) else pa.py_buffer(path.read_bytes())
-        (batch := pa.ipc.open_file(source).get_batch(0)).validate(full=True)
-        about = batch.schema.metadata or {}
-        shapes = zip(batch.columns, json.loads(about[b"shapes"]), strict=True)
-        maps = [column.values.to_numpy().reshape(shape) for column, shape in shapes]
-        if stamp not in _checked and _checksum(maps) != about[b"crc32"]:
-            raise ValueError("its checksum does not match")
-        _checked.update([stamp] if stamp else [])
-    except (OSError, pa.ArrowException, ValueError, LookupError, TypeError, AttributeError) as error:
-        if "AWS Error" in str(error):  # the bucket is away, which says nothing about the file
-            raise
-        raise InputError(
-            path,
-            "these stored features are missing or damaged.",
-            "repeat the command, which makes them again.",
-        ) from error
-    return maps
-
-
-def _checksum(maps: list[np.ndarray]) -> bytes:
-    return b" ".join(f"{m.dtype}{m.shape}{zlib.crc32(np.ascontiguousarray(m).data)}".encode() for m in maps)
 
 
 def feature_store(dataset: Dataset, network: LabelingNetwork, recipe: Recipe, on_gpus: bool) -> FeatureStore:

@@ -13,9 +13,11 @@ from scenelab.models.backbones.base import FrozenMaps
 from scenelab.models.errors import NotFiniteError
 from scenelab.models.labels import VOID
 from scenelab.models.loss import training_loss
+from scenelab.models.loss.distillation import distillation_loss
 from scenelab.models.network import LabelingNetwork, overflow_advice
+from scenelab.models.soft_labels import is_taught
 from scenelab.pipeline.recipe import Recipe
-from scenelab.pipeline.training.batches import Example, RoughExample, features_of
+from scenelab.pipeline.training.batches import Example, RoughExample, features_of, soft_labels_of
 from scenelab.pipeline.training.features import as_frozen_maps, cut_of
 from scenelab.pipeline.training.finishing import as_row, finished
 from scenelab.pipeline.training.initialization import frozen_modules
@@ -23,8 +25,8 @@ from scenelab.pipeline.training.optimizer import build_optimizer, compute_dtype
 
 STEPS_BETWEEN_GPU_READS = 16
 
-Group = tuple[Tensor, Tensor, FrozenMaps | None]
-"""Images of one size, with their labels and any stored features."""
+Group = tuple[Tensor, Tensor, FrozenMaps | None, Tensor | None]
+"""Images of one size, with their labels, any stored features and any soft labels."""
 
 
 def rank_and_workers() -> tuple[int, int]:
@@ -61,13 +63,18 @@ class _Objective(nn.Module):
         self.network, self.patches, self.config = network, bool(recipe.data.patches), recipe.loss
         self.register_buffer("weights", torch.tensor(class_weights, dtype=torch.float32))
 
-    def forward(self, groups: list[Group], pixels: Tensor) -> Tensor:
-        losses = []
-        for images, labels, frozen in groups:
+    def forward(self, groups: list[Group], pixels: Tensor, taught: Tensor) -> Tensor:
+        """The global batch has `pixels` with a label, and `taught` ones with soft labels."""
+        losses, config = [], self.config
+        for images, labels, frozen, soft in groups:
             scores = (
                 self.network.classify_patches(images) if self.patches else self.network(images, frozen=frozen)
             )
-            losses.append(training_loss(self.config, scores.float(), labels, self.weights, pixels))
+            losses.append(training_loss(config, scores.float(), labels, self.weights, pixels))
+            if soft is not None and config.distillation:
+                losses.append(
+                    config.distillation * distillation_loss(scores, soft, config.temperature, taught)
+                )
         return torch.stack(losses).sum()
 
 
@@ -131,10 +138,11 @@ class Learner:
             if isinstance(module, nn.Module):
                 module.eval()
         labelled = sum(int(np.count_nonzero(example.labels != VOID)) for example in share)
-        pixels = summed_over_workers(torch.full((), labelled, device=self.device))
+        covered = sum(int(is_taught(soft).sum()) for soft in map(soft_labels_of, share) if soft is not None)
+        pixels, taught = summed_over_workers(self._sent([np.array([labelled, covered])]))
         groups = self._by_size(share)
         with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
-            loss = self._objective(groups, pixels.clamp(min=1))
+            loss = self._objective(groups, pixels.clamp(min=1), taught.clamp(min=1))
         self.optimizer.zero_grad()
         self.scaler.scale(loss * self.workers).backward()  # DDP averages the gradients, and Eq. 6 sums them
         self.scaler.unscale_(self.optimizer)
@@ -157,9 +165,14 @@ class Learner:
                 self._pixels(group),
                 self._sent([e.labels for e in group]),
                 self.frozen_maps(group),
+                self._soft_labels(group),
             )
             for group in groups.values()
         ]
+
+    def _soft_labels(self, group: list[Example]) -> Tensor | None:
+        found = [soft for soft in map(soft_labels_of, group) if soft is not None]
+        return self._sent(found) if found else None
 
     def _pixels(self, group: list[Example]) -> Tensor:
         images = self._sent([example.images for example in group]).permute(0, 3, 1, 2)

@@ -37,6 +37,7 @@ from scenelab.pipeline.training.learner import (
 )
 from scenelab.pipeline.training.pace import Pace
 from scenelab.pipeline.training.progress import Epoch, PartialEpoch, Step
+from scenelab.pipeline.training.soft_label_store import SoftLabelStore
 
 Plan = list[tuple[int, list[int]]]
 """For each step: the size of the global batch, and this worker's draws."""
@@ -49,6 +50,7 @@ class TrainingData:
     validation: Images | None
     features: FeatureStore | None = None
     """Of both, if the recipe trains on stored features."""
+    teacher: SoftLabelStore | None = None
 
     @property
     def bands(self) -> Bands | None:
@@ -92,9 +94,9 @@ def train_epochs(
         ]
         settings, rough = (images, learner.recipe.data, config.seed, 0), learner.finishes_crops
         augmenter = (
-            FeatureAugmenter(*settings, data.features, rough=rough)
+            FeatureAugmenter(*settings, data.features, rough=rough, teacher=data.teacher)
             if data.features
-            else Augmenter(*settings, rough=rough)
+            else Augmenter(*settings, rough=rough, teacher=data.teacher)
         )
         examples = augmenter.fed(feed, [draw for plan in plans for _, own in plan for draw in own])
         for epoch, (plan, start) in enumerate(zip(plans, starts, strict=True), done):
@@ -178,7 +180,7 @@ def _train_epoch(
 def _all_void(example: Example) -> Example:
     voided = example._replace(labels=np.full_like(example.labels, VOID))
     if isinstance(example, ExampleWithFeatures):
-        vars(voided).update(vars(example))
+        vars(voided).update(vars(example), **{} if example.soft is None else {"soft": 0 * example.soft})
     return voided
 
 

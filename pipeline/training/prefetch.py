@@ -57,6 +57,6 @@ def load_within(
 
 def _bytes(value: Any) -> int:
     """Of an array, an example or a list of them."""
-    if isinstance(value, np.ndarray):
-        return value.nbytes
-    return sum(map(_bytes, (*value, *getattr(value, "features", ()))))
+    if value is None or isinstance(value, np.ndarray):
+        return 0 if value is None else value.nbytes
+    return sum(map(_bytes, (*value, getattr(value, "soft", None), *getattr(value, "features", ()))))

@@ -32,7 +32,9 @@ class RunRecord(Document):
     key: str | None = None
     """A tag of its MLflow run. It is stored before that run is made, so a kill never leads to a second."""
     ancestry: list[tuple[str, str]] = Field(default_factory=list)
-    """What the model of `train.init_from` had been trained on."""
+    """What the models of `train.init_from` and `train.teacher` had been trained on."""
+    teacher: str | None = None
+    """The key of the teacher's soft labels. Its name may come to mean another model."""
     unsent: bool = False
     """It has finished, and MLflow has yet to get the model."""
     logged_model: str | None = None

@@ -65,6 +65,13 @@ def retrain(
     warm_start: Annotated[
         bool, Option("--warm-start/--afresh", help="Start the challenger from the champion's weights.")
     ] = True,
+    student: Annotated[
+        str | None,
+        Option(
+            metavar="RECIPE",
+            help="Distil the challenger with this recipe, such as student. --recipe teaches.",
+        ),
+    ] = None,
     notify: Annotated[
         str | None,
         Option(
@@ -93,6 +100,8 @@ def retrain(
             from scenelab.jobs.retrain.schedule import Schedule
 
             retraining_recipe(data, model, recipe, overrides or (), engine)
+            if student is not None:
+                api.load_recipe(student)
             if accept_data:
                 raise InputError(
                     "--accept-data", "on a schedule it would pass all data.", "give it once, without --cron."
@@ -116,6 +125,7 @@ def retrain(
             quiet_minutes=quiet_minutes,
             accept_data=accept_data,
             warm_start=warm_start,
+            student=student,
             notify=notify,
             workers=workers,
             format=format,

@@ -1,3 +1,4 @@
+import base64
 import json
 import os
 import shutil
@@ -9,10 +10,14 @@ import urllib.request
 from pathlib import Path
 
 import numpy as np
+import pytest
+from uploads import encoded
 
+from scenelab import api
 from scenelab.models import Model
 from scenelab.pipeline.tracker.connection import connect, tracking_uri
-from scenelab.pipeline.tracker.runs import Tracker, download_model
+from scenelab.pipeline.tracker.downloads import download_model
+from scenelab.pipeline.tracker.runs import Tracker
 from scenelab.pipeline.workspace import Workspace
 
 
@@ -59,10 +64,42 @@ def test_the_served_model_answers_with_predicts_labels(workspace, dataset, train
 
 def test_the_logged_model_has_a_signature_its_own_code_and_no_pickle(workspace, trained):
     folder = download_model(workspace, f"runs:/{trained.mlflow_run_id}/model").parents[1]
-    assert "uint8" in (folder / "MLmodel").read_text()
+    assert "int16" in (folder / "MLmodel").read_text()
     assert (folder / "code/scenelab/models/network.py").is_file()
     assert "scenelab" not in (folder / "requirements.txt").read_text()
     assert not list(folder.rglob("*.pkl"))
+
+
+def test_mlflows_model_takes_files_in_base64_and_no_path(workspace, dataset, trained, tmp_path):
+    from mlflow.exceptions import MlflowException
+    from mlflow.pyfunc import load_model, scoring_server
+
+    served = load_model(str(download_model(workspace, f"runs:/{trained.mlflow_run_id}/model").parents[1]))
+    images, model = [dataset.images(["test"])[index].image for index in (0, 2)], Model.load(trained.model)
+
+    def ask(inputs):
+        answer = scoring_server.invocations(json.dumps({"inputs": inputs}), "application/json", served, None)
+        return json.loads(answer.response)["predictions"]
+
+    files = [base64.b64encode(encoded(image)).decode() for image in images]
+    assert ask(files) == [model.predict(image).tolist() for image in images]
+    assert np.array_equal(served.predict(np.asarray(images[0])[None]), [model.predict(images[0])])
+    images[0].save(tmp_path / "a.png")
+    for wrong in ([str(tmp_path / "a.png")], [files[0][:40]], [[[[300, 0, 0]]]], [[[[0.5, 0, 0]]]], {"a": 1}):
+        with pytest.raises(MlflowException, match="Fix: give"):
+            ask(wrong)
+
+
+def test_a_registered_model_is_fetched_once_by_any_of_its_names(team, monkeypatch):
+    import mlflow.artifacts
+
+    fetched, own = [], mlflow.artifacts.download_artifacts
+    monkeypatch.setattr(
+        mlflow.artifacts, "download_artifacts", lambda uri, **more: fetched.append(uri) or own(uri, **more)
+    )
+    for name in ("models:/streets@champion", "models:/streets/1"):
+        api.evaluate(name, "photos", split="val", **team.place)
+    assert fetched == ["models:/streets/1"]
 
 
 def test_a_copied_workspace_finds_its_own_models(workspace, trained, tmp_path):

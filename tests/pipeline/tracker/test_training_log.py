@@ -10,7 +10,8 @@ from untrained import make_model
 
 from scenelab.models.errors import ExplainedError
 from scenelab.pipeline.tracker import training_log
-from scenelab.pipeline.tracker.runs import Tracker, download_model
+from scenelab.pipeline.tracker.downloads import download_model
+from scenelab.pipeline.tracker.runs import Tracker
 from scenelab.pipeline.tracker.training_log import TrainingLog
 from scenelab.pipeline.training.progress import Epoch
 from scenelab.pipeline.workspace import Workspace

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -6,9 +7,11 @@ import torch
 from PIL import Image
 from scenes import COLOURS, stored, write_scenes
 
+from scenelab.models.soft_labels import is_taught
 from scenelab.pipeline.recipe import DataConfig
 from scenelab.pipeline.training.batches import Augmenter, epoch_batches, epoch_draws
 from scenelab.pipeline.training.finishing import as_row, finished
+from scenelab.pipeline.training.soft_label_store import SoftLabelStore
 
 
 @pytest.fixture
@@ -32,6 +35,21 @@ def test_crops_have_one_size_and_labels_follow_their_pixels(images):
     pixels, labels = (np.concatenate(part) for part in zip(*examples, strict=True))
     assert pixels.shape == (40, 40, 40, 3)
     assert (nearest_class(pixels) == labels)[labels >= 0].mean() > 0.98
+
+
+@pytest.mark.parametrize("rough", [False, True])
+def test_soft_labels_follow_the_labels_and_fill_only_a_photo_that_has_none(images, tmp_path, rough):
+    store, config = SoftLabelStore(tmp_path), DataConfig(crop=40, scale=2, zoom=(0.5, 2), turns=True)
+    for sample in (images[index] for index in range(8)):
+        best = nearest_class(np.asarray(sample.image))
+        store.write(sample.picture, np.dstack([best, 0 * best, 0 * best + 255, 0 * best]).astype(np.uint8))
+    for index in (0, 2, 3, 4):  # whole, half void, mostly void, and all void
+        make = partial(Augmenter, images, config, 0, 0, rough=rough)
+        taught, plain = (make(teacher=t)(index) for t in (store, None))
+        labels, soft = taught.labels[0], taught.soft[0]
+        assert (labels == soft[..., 0])[labels >= 0].all()
+        assert np.array_equal(labels >= 0, is_taught(soft)) == (index in (0, 4))
+        assert np.array_equal(labels, plain.labels[0]) == (index != 4)
 
 
 def test_rare_crops_find_a_small_class_that_others_mostly_miss(tmp_path):

@@ -9,9 +9,11 @@ from scenes import CLASSES, TINY
 
 from scenelab.jobs.recipes import load_recipe
 from scenelab.models import Model
+from scenelab.pipeline.teach import Teacher
 from scenelab.pipeline.train import train, training_data
 from scenelab.pipeline.training.features import FeatureStore
 from scenelab.pipeline.training.initialization import initial_network
+from scenelab.pipeline.training.soft_label_store import SoftLabelStore
 from scenelab.pipeline.training.worker import Job
 
 STORED = ["train.freeze=encoder", "train.frozen_features=stored", "data.crop=16"]
@@ -25,6 +27,7 @@ RECIPES = {
     "discrete": load_recipe("demo", [*TINY, "model.crf=discrete", "loss.weighting=none"]),
     "continuous": load_recipe("demo", [*TINY, "model.crf=continuous", "loss.weighting=none"]),
     "stored": load_recipe("demo", [*TINY, *STORED, "loss.weighting=none"]),
+    "taught": load_recipe("demo", [*TINY, *STORED, "loss.weighting=none", "train.teacher=stored"]),
     "on time": load_recipe("default", [*ON_TIME, "train.epochs=100000", "train.max_minutes=0.02"]),
 }
 
@@ -35,15 +38,21 @@ def on_stored_features(workspace, dataset):
 
 
 @pytest.fixture(scope="module")
-def on_two(dataset, on_stored_features, tmp_path_factory):
+def taught(workspace, dataset, on_stored_features):
+    result = train(workspace, dataset, RECIPES["taught"], "taught")
+    return result, SoftLabelStore(dataset.folder / "features" / Teacher.of(workspace, "stored", dataset).key)
+
+
+@pytest.fixture(scope="module")
+def on_two(dataset, taught, tmp_path_factory):
     jobs = []
     for name, recipe in RECIPES.items():
         data = training_data(dataset, recipe)
-        if name == "stored":
+        if name in ("stored", "taught"):
             store = FeatureStore.of(
                 dataset.folder / "features", initial_network(recipe, CLASSES), recipe, torch.float32
             )
-            data = replace(data, features=store)
+            data = replace(data, features=store, teacher=taught[1] if name == "taught" else None)
         jobs.append(Job(recipe, data, [1.0] * len(CLASSES)))
     return dict(zip(RECIPES, train_on_two_workers(jobs, tmp_path_factory.mktemp("ddp")), strict=True))
 
@@ -67,6 +76,12 @@ def test_two_workers_stop_together_when_the_time_is_up(on_two):
 def test_two_workers_train_on_stored_features_as_one_process_does(on_stored_features, on_two):
     alone = dict(Model.load(on_stored_features.model).network.state_dict())
     torch.testing.assert_close(on_two["stored"].weights, alone, atol=1e-6, rtol=0, check_stride=False)
+
+
+def test_two_workers_learn_from_a_teacher_as_one_process_does(on_stored_features, taught, on_two):
+    alone = dict(Model.load(taught[0].model).network.state_dict())
+    torch.testing.assert_close(on_two["taught"].weights, alone, atol=1e-6, rtol=0, check_stride=False)
+    assert taught[0].losses != on_stored_features.losses
 
 
 def test_a_training_on_stored_features_resumes_exactly_even_after_they_are_deleted(

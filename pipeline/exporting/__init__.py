@@ -1,0 +1,1 @@
+"""The trials that an ONNX model passes before it is written."""

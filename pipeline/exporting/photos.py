@@ -1,0 +1,114 @@
+"""The photos on which an export is tried, as arrays of stored values: what its input `image` takes."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import cycle
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from scenelab.models.errors import InputError
+from scenelab.models.labels import LabelMap, scaled_size
+from scenelab.models.levels import Levels
+from scenelab.models.photos import to_rgb
+from scenelab.models.pixel_sizes import zoom_between
+from scenelab.models.rasters import decode_raster
+from scenelab.pipeline.data.datasets import Dataset, Images, evenly_spaced
+from scenelab.pipeline.recipe import DataConfig
+from scenelab.pipeline.scores.class_matching import model_indices
+from scenelab.pipeline.workspace import Workspace
+
+if TYPE_CHECKING:
+    from scenelab.models.model import ModelCard
+
+SYNTHETIC_SIZES = (211, 301), (360, 173)
+USUAL_PIXELS = 1 << 20  # a larger photo counts as several
+
+Size = tuple[int, int]
+Photo = tuple[np.ndarray, LabelMap | None]
+
+
+class TrialData(NamedTuple):
+    reference: str
+    train: Images
+    tried: Images
+    """Those of the validation `split`. Without one, those of `train`."""
+    split: str | None
+
+    @classmethod
+    def of(cls, workspace: Workspace, card: "ModelCard", given: Dataset | None) -> "TrialData | None":
+        """None if no data set is given, and the model's own is not in this workspace."""
+        try:
+            dataset = given or Dataset.open(workspace, f"{card.dataset}@{card.dataset_version}")
+        except InputError:
+            return None
+        config, present = DataConfig.model_validate(card.recipe["data"]), list(dataset.manifest.splits)
+        trained = [split for split in config.train_splits if split in present]
+        is_held_out = config.val_split in present and config.val_split not in trained
+        split = config.val_split if is_held_out else None
+        train = dataset.images(trained or present[:1]).seen_with(card.levels)
+        if not split:
+            return cls(dataset.reference, train, train, None)
+        indices = model_indices(dataset.manifest.classes, card.classes, dataset.name, ignore_unknown=True)
+        tried = dataset.images([split]).seen_with(card.levels).relabelled(indices)
+        return cls(dataset.reference, train, tried, split)
+
+
+def trial_photos(data: TrialData | None, levels: Levels, most: int) -> list[Callable[[], Photo]]:
+    """Each is read when it is called."""
+    if data is None:
+        return [partial(_synthetic, levels, size) for size in SYNTHETIC_SIZES]
+    most = math.ceil(most / max(1, math.prod(data.tried.largest) / USUAL_PIXELS))
+    return [partial(_stored, data, levels, index) for index in evenly_spaced(len(data.tried), most)]
+
+
+def _stored(data: TrialData, levels: Levels, index: int) -> Photo:
+    """For a model of these `levels`, and at its pixel size."""
+    sample, raster = data.tried[index], decode_raster(data.tried.row(index)[1]["image"])
+    if levels.bands:
+        values = raster.values()[..., : levels.stored_bands]
+    elif levels.full_depth and isinstance(raster.content, np.ndarray):
+        values = np.broadcast_to(np.atleast_3d(raster.content), (*raster.content.shape[:2], 3))
+        values = ~values if raster.white_is_zero and values.dtype.kind == "u" else values
+    elif levels.full_depth:
+        values = _in_ranges(np.asarray(to_rgb(raster, None)), levels)
+    else:
+        values = np.asarray(sample.image)
+    size = scaled_size(values.shape, zoom_between(sample.picture.pixel_size, levels.pixel_size))
+    image = resized(values.astype(np.float32 if levels.full_depth else np.uint8), size)
+    return image, sample.labels if data.split else None
+
+
+def resized(values: np.ndarray, size: Size) -> np.ndarray:
+    if values.shape[:2] == size:
+        return values
+    bands = (Image.fromarray(np.ascontiguousarray(band)) for band in np.moveaxis(values, 2, 0))
+    return np.dstack([np.asarray(band.resize(size[::-1], Image.Resampling.BILINEAR)) for band in bands])
+
+
+def mosaic(photos: Sequence[np.ndarray], size: Size) -> np.ndarray:
+    """The photos in rows, in turn and at their own sizes."""
+    joined, turns = np.empty((*size, photos[0].shape[2]), photos[0].dtype), cycle(photos)
+    height, width = (min(photo.shape[side] for photo in photos) for side in (0, 1))
+    for top in range(0, size[0], height):
+        for left in range(0, size[1], width):
+            place = joined[top : top + height, left : left + width]
+            place[:] = next(turns)[: place.shape[0], : place.shape[1]]
+    return joined
+
+
+def _synthetic(levels: Levels, size: Size) -> Photo:
+    rng = np.random.default_rng(size)
+    smooth = resized(rng.integers(0, 256, (7, 7, levels.stored_bands), np.uint8), size)
+    image = (smooth + rng.normal(0, 8, smooth.shape)).clip(0, 255)
+    return _in_ranges(image, levels) if levels.full_depth else image.astype(np.uint8), None
+
+
+def _in_ranges(image: np.ndarray, levels: Levels) -> np.ndarray:
+    """From the scale of 0 to 255 to stored values."""
+    ranges = dict(zip(levels.bands.channels, levels.bands.ranges, strict=True)) if levels.bands else {}
+    usual = levels.deep or (0, 255)
+    black, white = np.transpose([ranges.get(band, usual) for band in range(levels.stored_bands)])
+    return (black + image * (white - black) / 255).astype(np.float32)

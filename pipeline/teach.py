@@ -1,0 +1,91 @@
+"""The teaching stage: a teacher's soft labels for each training photo are stored, once. It resumes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from scenelab.models.errors import InputError
+from scenelab.models.model import Model
+from scenelab.models.soft_labels import soft_labels
+from scenelab.models.waiting import waiting
+from scenelab.pipeline.compute.actor_pool import map_with_model
+from scenelab.pipeline.compute.task_pool import task_pool
+from scenelab.pipeline.compute.trainers import Trainers
+from scenelab.pipeline.data.datasets import Dataset, Images
+from scenelab.pipeline.labelling import maps_if_stored
+from scenelab.pipeline.recipe import Recipe
+from scenelab.pipeline.scores.class_matching import teacher_indices
+from scenelab.pipeline.store.digests import digest
+from scenelab.pipeline.tracker.model_lookup import find_model, weights_digest
+from scenelab.pipeline.training.features import FeatureStore, feature_store
+from scenelab.pipeline.training.map_files import FORMAT_VERSION
+from scenelab.pipeline.training.soft_label_store import SoftLabelStore
+from scenelab.pipeline.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Teacher:
+    model: Model
+    classes: list[int]
+    """Its own index for each of the data set's classes."""
+    key: str
+    """A digest of all that its soft labels depend on, apart from the photo."""
+
+    @classmethod
+    def of(cls, workspace: Workspace, reference: str, dataset: Dataset) -> "Teacher":
+        model = Model.load(folder := find_model(workspace, reference))
+        classes = teacher_indices(dataset.manifest.classes, model.classes, reference)
+        seeing = model.card.model_dump(mode="json", include={"levels": True, "recipe": {"model", "data"}})
+        return cls(model, classes, digest([FORMAT_VERSION, weights_digest(folder), seeing, classes])[:16])
+
+
+def teach(
+    workspace: Workspace,
+    dataset: Dataset,
+    recipe: Recipe,
+    key: str,
+    trainers: Trainers,
+    on_image: Callable[[int, int], None] = lambda done, total: None,
+) -> SoftLabelStore:
+    """Of the teacher with this `key`, which is needed only if some of its soft labels are missing."""
+    store, images = (
+        SoftLabelStore(dataset.folder / "features" / key),
+        dataset.images(recipe.data.train_splits),
+    )
+    with waiting("Looking for stored soft labels"):
+        found = task_pool(trainers.engine)(partial(_has, store, images), range(len(images)))
+    if not (missing := [index for index, has in enumerate(found) if not has]):
+        return store
+    if (teacher := Teacher.of(workspace, str(recipe.train.teacher), dataset)).key != key:
+        raise InputError(
+            recipe.train.teacher,
+            "this is no longer the teacher that the run started with.",
+            "choose another --name, to learn from it as it is now.",
+        )
+    own, features = Recipe.model_validate(teacher.model.card.recipe), None
+    if own.train.frozen_features == "stored":
+        features = feature_store(dataset, teacher.model.network, own, trainers.on_gpus)
+    workers = None if trainers.grows_on_gpus() else trainers.pool_size()
+    label = partial(_label, store, images, teacher.classes, features)
+    on_image(0, len(missing))
+    results = map_with_model(teacher.model, label, missing, workers, trainers.engine, not trainers.on_gpus)
+    for done, _ in enumerate(results, 1):
+        on_image(done, len(missing))
+    return store
+
+
+def _has(store: SoftLabelStore, images: Images, index: int) -> bool:
+    return store.has(images.resampled()[index].picture)
+
+
+def _label(
+    store: SoftLabelStore,
+    images: Images,
+    classes: list[int],
+    features: FeatureStore | None,
+    teacher: Model,
+    index: int,
+) -> None:
+    photo = images.seen_with(teacher.card.levels)[index].picture
+    soft = soft_labels(teacher, photo, classes, maps_if_stored(features, teacher, photo))
+    store.write(images.resampled()[index].picture, soft)

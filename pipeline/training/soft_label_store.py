@@ -1,0 +1,40 @@
+"""A teacher's stored soft labels: a file for each photo, among the data set's features."""
+
+import hashlib
+from dataclasses import dataclass, replace
+
+from scenelab.models.labels import VOID, resized_labels
+from scenelab.models.pictures import Picture
+from scenelab.models.soft_labels import SoftLabels, sure_labels
+from scenelab.pipeline.data.datasets import LabelledImage
+from scenelab.pipeline.store.buckets import Location
+from scenelab.pipeline.training.features import file_name
+from scenelab.pipeline.training.map_files import is_sound, read_maps, write_maps
+
+
+@dataclass(frozen=True)
+class SoftLabelStore:
+    """Photos are given as the student sees them. Small enough to send to every worker."""
+
+    folder: Location
+    """Named by a digest of the teacher and the classes."""
+
+    def has(self, photo: Picture) -> bool:
+        return is_sound(self._path(photo))
+
+    def write(self, photo: Picture, soft: SoftLabels) -> None:
+        write_maps(self._path(photo), [soft])
+
+    def taught(self, sample: LabelledImage) -> LabelledImage:
+        """With its soft labels. A photo without any label also gets those that the teacher is sure of."""
+        (soft,), labels = read_maps(self._path(sample.picture)), sample.labels
+        if labels.max() == VOID:
+            labels = resized_labels(sure_labels(soft), (labels.shape[0], labels.shape[1]))
+        return replace(sample, labels=labels, soft=soft)
+
+    def _path(self, photo: Picture) -> Location:
+        """The file's name tells the photo's colours, and its folder's name all else that a teacher sees."""
+        others = hashlib.sha256(repr(photo.pixel_size).encode())
+        for plane in photo.planes[len(photo.colours().planes) :]:
+            others.update(plane.tobytes())
+        return self.folder / f"soft-{others.hexdigest()[:16]}" / file_name(photo)
