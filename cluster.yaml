@@ -57,7 +57,7 @@ setup_commands:
   - test -x ~/uv/bin/uv || (python3 -m venv ~/uv && ~/uv/bin/pip install uv==0.13.15)
   # Ray refuses a node whose Python differs from the head's, even in its patch version.
   - test -x ~/venv/bin/python || ~/uv/bin/uv venv --seed --python 3.11.7 ~/venv
-  - ~/venv/bin/pip install --constraint ~/scenelab/constraints.txt ~/scenelab
+  - ~/venv/bin/pip install --constraint ~/scenelab/constraints.txt "$HOME/scenelab[serve]"
   - grep -q venv/bin ~/.bashrc || echo 'export PATH=~/venv/bin:$PATH' >> ~/.bashrc
 head_setup_commands: []
 worker_setup_commands: []

@@ -11,6 +11,6 @@ COPY api /src/api
 COPY models /src/models
 COPY pipeline /src/pipeline
 COPY jobs /src/jobs
-RUN pip install --no-cache-dir --constraint /src/constraints.txt /src && useradd --create-home scenelab
+RUN pip install --no-cache-dir --constraint /src/constraints.txt "/src[serve]" && useradd --create-home scenelab
 USER scenelab
 WORKDIR /home/scenelab

@@ -29,6 +29,13 @@ class Deconvolution(nn.Module):
         taps = taps.permute(0, 3, 5, 1, 2, 4).flatten(0, 2)
         padded = F.pad(scores.contiguous(), (1, 1, 1, 1), mode="replicate")
         blocks = F.conv2d(padded, taps, groups=self.groups)
-        # As `pixel_shuffle`, which takes twice as long on a CPU.
-        pixels = blocks.unflatten(1, (-1, stride, stride)).permute(0, 1, 4, 2, 5, 3).flatten(4).flatten(2, 3)
-        return pixels[:, :, half:-half, half:-half]
+        return _shuffled(blocks, stride)[:, :, half:-half, half:-half]
+
+
+def _shuffled(blocks: Tensor, stride: int) -> Tensor:
+    """As `pixel_shuffle`, which takes twice as long on a CPU, and three times under onnxruntime."""
+    if not torch.compiler.is_exporting():
+        return blocks.unflatten(1, (-1, stride, stride)).permute(0, 1, 4, 2, 5, 3).flatten(4).flatten(2, 3)
+    batch, _, height, width = blocks.shape  # onnxruntime is quick only at moving one axis
+    rows = blocks.reshape(-1, stride, height * width).mT.reshape(-1, stride, height, width * stride)
+    return rows.transpose(1, 2).reshape(batch, -1, height * stride, width * stride)

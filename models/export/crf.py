@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+from onnx import TensorProto, helper
 from torch import Tensor
 
 from scenelab.models.crf.energy import SpatialTerm, bilateral_lattice
@@ -14,16 +15,17 @@ Term = Callable[[Value], Value]
 
 
 def refine(g: Graph, crf: Crf, logits: Value, image: Value) -> Value:
-    unary = g("Mul", g("LogSoftmax", logits, axis=1), -crf.unary_weight())
+    """It skips each log-softmax, as a shift of all of a pixel's classes changes nothing that follows."""
+    unary = g("Mul", logits, -crf.unary_weight())
     terms = _spatial(g, crf), _bilateral(g, crf, image)
 
     def gradient(q: Value) -> Value:
         return g("Sum", unary, *(term(q) for term in terms))
 
-    q = g("Softmax", logits, axis=1)
+    q = g.softmax(logits)
     for _ in range(crf.config.steps):
         q = _project(g, g("Sub", q, g("Mul", gradient(q), crf.step_size())), crf.classes)
-    return g("LogSoftmax", g("Neg", gradient(q)), axis=1)
+    return g("Neg", gradient(q))
 
 
 def _project(g: Graph, x: Value, classes: int) -> Value:
@@ -72,12 +74,20 @@ def _bilateral(g: Graph, crf: Crf, image: Value) -> Term:
         weight = _interpolate(g, nodes, g("Sub", shifted(padded_image, dy, dx), image))
         links += [(dy, dx, weight), (-dy, -dx, shifted(bordered(weight), -dy, -dx))]
 
+    starts = border + np.array([(dy, dx) for dy, dx, _ in links])
+    weights = g.concat(*(g("Unsqueeze", weight, [0]) for *_, weight in links))
+
     def apply(q: Value) -> Value:
-        padded, total = bordered(q), ""
-        for dy, dx, weight in links:
-            part = g("Mul", shifted(padded, dy, dx), weight)
-            total = g("Add", total, part) if total else part
-        return _mix(g, crf.potentials.compatibility(), total)
+        """In a loop, or onnxruntime would hold every shifted copy at once."""
+        padded, body = bordered(q), g.inner()
+        total, start, weight = body.name(), body.name(), body.name()
+        part = body("Slice", padded, start, body("Sub", start, 2 * border), [2, 3])
+        added, describe = body("Add", total, body("Mul", part, weight)), helper.make_tensor_value_info
+        *given, returned = (describe(name, TensorProto.FLOAT, [None] * 4) for name in (total, weight, added))
+        graph = body.finished("link", [*given, describe(start, TensorProto.INT64, [2])], [returned])
+        zeros = g("ConstantOfShape", g("Shape", q))
+        summed = g("Scan", zeros, weights, starts, body=graph, num_scan_inputs=2)
+        return _mix(g, crf.potentials.compatibility(), summed)
 
     return apply
 

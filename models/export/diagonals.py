@@ -41,7 +41,7 @@ def along_diagonals(g: Graph, step: Step, *inputs: Value) -> Value:
         [helper.make_tensor_value_info(name, TensorProto.FLOAT, [None] * 4) for name in some]
         for some in (names, [state, inner("Identity", names[0]), inner("Identity", state)])
     )
-    body = helper.make_graph(inner.nodes, "diagonal", given, returned)
+    body = inner.finished("diagonal", given, returned)
     zeros = g("ConstantOfShape", g.concat(g("Shape", inputs[0], end=3), g("Shape", inputs[0], start=4)))
     *_, states = g.several(
         3, "Scan", zeros, zeros, *map(columns, inputs), body=body, num_scan_inputs=len(inputs)

@@ -66,6 +66,11 @@ class Graph:
         """The last two of four axes, with zeros. onnxruntime's optimiser misreads Pad's own `axes`."""
         return self("Pad", maps, self.concat([0, 0], before, [0, 0], after))
 
+    def softmax(self, scores: Value) -> Value:
+        """Over the classes. onnxruntime's own takes six times as long, unless they are the last axis."""
+        raised = self("Exp", self("Sub", scores, self("ReduceMax", scores, [1])))
+        return self("Div", raised, self("ReduceSum", raised, [1]))
+
     def size(self, maps: Value) -> Value:
         """[H, W] of [B, C, H, W]."""
         return self("Shape", maps, start=2)

@@ -38,7 +38,8 @@ def to_onnx(
     else:
         scale = model.card.recipe["data"]["scale"]
         scores = in_tiles(g, "image", scores_of, classes, model.tile_pixels(), scale)
-    _outputs(g, scores, classes)
+    g.rename(g("ArgMax", scores, axis=1, keepdims=0), "labels")
+    g.rename(g.softmax(scores), "probabilities")
 
     kind = TensorProto.FLOAT if levels.full_depth else TensorProto.UINT8
     batch, *sides = (1, *size) if size else ("batch", "height", "width")
@@ -80,11 +81,6 @@ def _scores(g: Graph, photo: Value, model: Model, layers: onnx.ModelProto) -> Va
             image = g("Conv", image, network.band_path.colours[:, :, None, None])
         scores = crf.refine(g, network.crf, scores, image)
     return scores if scale == 1 else _resize(g, scores, g.size(original))
-
-
-def _outputs(g: Graph, scores: Value, classes: int) -> None:
-    g.rename(g("ArgMax", scores, axis=1, keepdims=0), "labels")
-    g.rename(g("Softmax", scores, axis=1), "probabilities")
 
 
 def _scaled(g: Graph, values: Value, levels: Levels) -> Value:

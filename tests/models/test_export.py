@@ -1,11 +1,13 @@
 import json
+import math
 
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from untrained import make_model, make_photo
+from untrained import make_levels, make_model, make_photo
 
+from scenelab.models.export.layers import traced_layers
 from scenelab.models.export.network import to_onnx
 
 SETTINGS = {
@@ -36,13 +38,57 @@ SETTINGS = {
 @pytest.mark.parametrize("settings", SETTINGS.values(), ids=SETTINGS)
 def test_onnx_agrees_with_pytorch_at_any_size_and_batch(settings):
     model = make_model(**settings)
+    model.card.tile_pixels = 9200  # which cuts the widest picture in two
     exported = to_onnx(model)
     onnx.checker.check_model(exported)
     session = onnxruntime.InferenceSession(exported.SerializeToString())
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == model.classes
-    for batch, size in ((1, (131, 70)), (3, (45, 203)), (1, (1, 2))):
+    for batch, size in ((1, (131, 70)), (3, (45, 213)), (1, (1, 2))):
         photos = [make_photo(*size, seed) for seed in range(batch)]
         labels, probabilities = session.run(None, {"image": np.stack(photos)})
         expected = [model.label(photo, with_confidence=True) for photo in photos]
         assert (labels == [one.labels for one in expected]).mean() >= 0.999
         np.testing.assert_allclose(probabilities.max(1), [one.confidence for one in expected], atol=1e-3)
+
+
+@pytest.fixture(scope="module")
+def far_sighted():
+    """Its labels change wherever a tile's edge moves."""
+    model = make_model(scale=0.5, levels=make_levels(4, 4095), hidden=4)
+    model.network.context.output.weight.data *= 100
+    return model, traced_layers(model.network)
+
+
+def session_of(model, layers, size=None):
+    return onnxruntime.InferenceSession(to_onnx(model, size, layers).SerializeToString())
+
+
+@pytest.mark.parametrize("most", [400, 5000, 70_000])
+def test_the_graph_cuts_the_tiles_of_predict_and_blanks_what_it_blanks(far_sighted, most):
+    (model, layers), rng = far_sighted, np.random.default_rng(most)
+    model.card.tile_pixels, side = most, math.isqrt(most)
+    session = session_of(model, layers)
+    for size in [
+        (side, side),
+        (side + 1, side + 1),
+        (3, most // 2),
+        *rng.integers(side // 2, 3 * side, (3, 2)),
+    ]:
+        image = rng.uniform(0, 4095, (*size, 4)).astype(np.float32)
+        image[0, :3], image[1, 0, 2], image[2, 1, 0] = -9999, np.nan, -9999
+        (probabilities,) = session.run(["probabilities"], {"image": image[None]})
+        expected = model.label(image, with_confidence=True)
+        np.testing.assert_allclose(probabilities[0].max(0), expected.probability, atol=1e-5)
+    untiled = model.label(image, with_confidence=True, tile_pixels=image.size)
+    assert np.abs(untiled.probability - expected.probability).max() > 1e-3
+
+
+@pytest.mark.parametrize(("most", "loops"), [(2000, 0), (900, 1)])
+def test_a_fixed_size_gives_the_same_labels(far_sighted, most, loops):
+    (model, layers), image = far_sighted, np.random.default_rng(0).uniform(0, 4095, (40, 50, 4))
+    model.card.tile_pixels = most
+    session = session_of(model, layers, (40, 50))
+    assert session.get_inputs()[0].shape == [1, 40, 50, 4]
+    assert sum(node.op_type == "Loop" for node in to_onnx(model, (40, 50), layers).graph.node) == loops
+    (labels,) = session.run(["labels"], {"image": image[None].astype(np.float32)})
+    assert (labels == model.predict(image.astype(np.float32))).mean() > 0.999

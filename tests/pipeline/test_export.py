@@ -1,21 +1,80 @@
 import numpy as np
+import onnx
 import pytest
-from untrained import make_model
 
+from scenelab import api
 from scenelab.models import Model
-from scenelab.models.errors import ExplainedError
-from scenelab.models.inference import Labelling
-from scenelab.pipeline.export import export
-from scenelab.pipeline.workspace import Workspace
+from scenelab.models.export import int8, layers, network
+from scenelab.pipeline import export as stage
+from scenelab.pipeline.exporting.trial import Trial
 
 
-def test_a_file_is_replaced_only_by_one_that_agrees(tmp_path, monkeypatch):
-    make_model().save(tmp_path / "model")
-    place, out = Workspace.at(tmp_path), tmp_path / "new folder/model.onnx"
-    assert min(export(place, tmp_path / "model", out).agreement.values()) >= 0.999
-    written = out.read_bytes()
-    assert b"site-packages" not in written
-    monkeypatch.setattr(Model, "label", lambda _, image, **__: Labelling(np.ones(image.shape[:2]), None))
-    with pytest.raises(ExplainedError, match="agrees on only"):
-        export(place, tmp_path / "model", out)
-    assert [path.read_bytes() for path in out.parent.iterdir()] == [written]
+@pytest.fixture(scope="module")
+def traced(trained):
+    return layers.traced_layers(Model.load(trained.model).network)
+
+
+@pytest.fixture
+def export(workspace, trained, traced, monkeypatch, tmp_path):
+    """Of the run `first`, which is traced only once."""
+    monkeypatch.setattr(layers, "traced_layers", lambda network: traced)
+    monkeypatch.setattr(stage, "MOSAIC", (90, 240))
+
+    def own(model="first", **options):
+        return api.export(
+            model, tmp_path / "new folder/model.onnx", **{"workspace": workspace} | options, progress=False
+        )
+
+    return own
+
+
+def test_it_is_tried_on_real_photos_and_a_large_one(export, workspace, tmp_path):
+    result, content = export(), (tmp_path / "new folder/model.onnx").read_bytes()
+    assert result.agreement == {"32×24": 1, "19×29": 1, "240×90": pytest.approx(1, abs=1e-3)}
+    scored = api.evaluate("first", "scenes", split="val", workspace=workspace, progress=False)
+    assert result.validation.mean_iou == result.validation.predict_mean_iou == scored.mean_iou
+    assert (result.bytes, result.latency.size, result.synthetic) == (len(content), "32×24", False)
+    assert b"site-packages" not in content
+    assert export(size="40 x 30").agreement == {"40×30": 1}
+
+
+def test_a_file_is_not_replaced_by_one_that_tiles_otherwise_than_predict(
+    export, trained, tmp_path, monkeypatch
+):
+    model = Model.load(trained.model)
+    model.card.tile_pixels = 1000
+    model.save(tmp_path / "model")
+    export(tmp_path / "model")
+    written = (tmp_path / "new folder/model.onnx").read_bytes()
+    monkeypatch.setattr(network, "in_tiles", lambda g, image, scores_of, *_: scores_of(g, image))
+    with pytest.raises(api.ExplainedError, match="agrees on only"):
+        export(tmp_path / "model")
+    assert [path.read_bytes() for path in (tmp_path / "new folder").iterdir()] == [written]
+
+
+def test_without_its_data_a_model_is_tried_on_synthetic_pictures_and_not_rounded(export, trained, tmp_path):
+    result = export(trained.model, workspace=tmp_path)
+    assert (result.synthetic, result.validation, len(result.agreement)) == (True, None, 2)
+    with pytest.raises(api.InputError, match="give --data"):
+        export(trained.model, workspace=tmp_path, int8=True)
+
+
+def test_eight_bits_are_refused_past_the_allowed_loss(export, tmp_path, monkeypatch):
+    monkeypatch.setattr(int8, "LEAST_WEIGHTS", 10**6)
+    with pytest.raises(api.InputError, match="no layer of this network is large enough"):
+        export(int8=True)
+    monkeypatch.setattr(int8, "LEAST_WEIGHTS", 100)
+    result, path = export(int8=True, max_loss=0.05), tmp_path / "new folder/model.onnx"
+    assert min(result.agreement.values()) > 0.9
+    assert "DequantizeLinear" in str(onnx.load(path).graph.node)
+    path.unlink()
+    monkeypatch.setattr(Trial, "_onnx", lambda _, image: np.zeros(image.shape[:2], np.int16))
+    with pytest.raises(api.ExplainedError, match=r"accept that with --max-loss 0\.\d+"):
+        export(int8=True)
+    assert not path.exists()
+
+
+@pytest.mark.parametrize("wrong", [{"size": "480"}, {"size": "0x10"}, {"max_loss": 1}])
+def test_a_wrong_option_is_refused(wrong, tmp_path):
+    with pytest.raises(api.InputError, match=next(iter(wrong)).replace("_", "-")):
+        api.export("none", tmp_path / "a.onnx", **wrong, workspace=tmp_path)
