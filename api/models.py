@@ -158,6 +158,7 @@ def export(
     size: str | None = None,
     int8: bool = False,
     max_loss: float = 0.01,
+    probabilities: bool = True,
     workspace: Place = None,
     progress: Progress = True,
 ) -> ExportResult:
@@ -165,6 +166,7 @@ def export(
 
     It is tried on the ingested data set `data`, by default the model's own. A `size` such as "480x360" fixes
     the input's width and height. With `int8`, it may lose `max_loss` of mean IoU on the validation split.
+    Without `probabilities`, its only output is `labels`.
     """
     with call(workspace, progress) as this:
         sides = (
@@ -187,7 +189,9 @@ def export(
         from scenelab.pipeline.export import export
 
         on_image = partial(this.on_image, stage="Comparing with predict")
-        return export(this.workspace, model, out, crf, dataset, fixed, int8, max_loss, on_image)
+        return export(
+            this.workspace, model, out, crf, dataset, fixed, int8, max_loss, probabilities, on_image
+        )
 
 
 def show_potentials(model: str | Path, *, workspace: Place = None, progress: Progress = True) -> ShowResult:

@@ -111,6 +111,7 @@ def retrain(
             accept_data,
             warm_start,
             taught,
+            this.on_labelled,
         )
         for key in ("outcome", "reason", "champion", "run", "dataset", "override"):
             setattr(attempt, key, getattr(result, key))

@@ -6,14 +6,18 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from scenelab.jobs.run import run_name
+from scenelab.models.errors import InputError
 from scenelab.pipeline.compute.placement import Workers, bounds
 from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.evaluate import EvaluateResult, evaluate
 from scenelab.pipeline.folds import fold_versions
+from scenelab.pipeline.promotion.photos import photos_of
+from scenelab.pipeline.promotion.provenance import provenance
 from scenelab.pipeline.recipe import Recipe
 from scenelab.pipeline.reports.result import Result
 from scenelab.pipeline.reports.tables import Cell, Formatted, Table
 from scenelab.pipeline.store.users import in_use
+from scenelab.pipeline.tracker.model_lookup import find_model
 from scenelab.pipeline.train import train
 from scenelab.pipeline.training.progress import Step
 from scenelab.pipeline.workspace import Workspace
@@ -66,6 +70,7 @@ def cross_validate(
     )
     name, runs, results = name or f"{run_name(workspace, dataset, recipe)}-of{folds}", [], []
     with in_use(dataset.folder):
+        _check_teacher(workspace, dataset, recipe)
         for number, own in enumerate(fold_versions(workspace, dataset, folds, engine), 1):
             log.info("Fold %d of %d", number, folds)
             tested, tags = own.sizes()["test"], {"cross_validation": name}
@@ -87,6 +92,18 @@ def cross_validate(
     return CrossValidationResult(
         runs=runs, folds=results, mean_iou=_spread([f.mean_iou for f in results]), **by_class
     )
+
+
+def _check_teacher(workspace: Workspace, dataset: Dataset, recipe: Recipe) -> None:
+    if teacher := recipe.train.teacher:
+        engine = recipe.execution.engine
+        seen = provenance(workspace, find_model(workspace, teacher), engine).seen
+        if count := sum(seen.recognises(photos_of(dataset, list(dataset.manifest.splits), engine))):
+            raise InputError(
+                "train.teacher",
+                f"{teacher} was trained on {count:,} of the photos that the folds test on.",
+                "leave the key out, or name a teacher that was trained on other photos.",
+            )
 
 
 def _spread(values: Sequence[float | None]) -> Spread | None:

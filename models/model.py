@@ -24,7 +24,7 @@ from scenelab.models.levels import Levels
 from scenelab.models.network import LabelingNetwork
 from scenelab.models.photos import Photo, read_picture
 from scenelab.models.pictures import Picture
-from scenelab.models.pixel_sizes import PIXEL_SIZE_FIX, PixelSizeError, zoom_between
+from scenelab.models.pixel_sizes import pixel_size_of, zoom_between
 from scenelab.models.shared_passes import THREADS_PER_GPU, passes_shared
 from scenelab.models.stored import CARD_FILE, WEIGHTS_FILE, Document
 from scenelab.models.tensor_files import load_tensors, save_tensors
@@ -168,12 +168,8 @@ class Model:
     ) -> Labelling:
         """As `predict`. A picture is tiled past `tile_pixels`, or by default past the model's own."""
         picture, data = read_picture(image, self.card.levels), self.card.recipe["data"]
-        try:
+        with pixel_size_of(image if isinstance(image, str | Path) else "the photo"):
             scale = self.scale_for(picture)
-        except PixelSizeError as error:
-            raise InputError(
-                image if isinstance(image, str | Path) else "the photo", str(error), PIXEL_SIZE_FIX
-            ) from error
         step = confidence_step
         found = label_image(
             self.network,

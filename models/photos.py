@@ -13,7 +13,7 @@ from scenelab.models.errors import InputError
 from scenelab.models.levels import Extent, Levels, Range, range_text
 from scenelab.models.pictures import Picture
 from scenelab.models.pixel_sizes import sidecar_pixel_size
-from scenelab.models.rasters import Raster, SeveralPicturesError, decode_raster
+from scenelab.models.rasters import MOST_PIXELS, Raster, SeveralPicturesError, decode_raster
 
 log = logging.getLogger(__name__)
 
@@ -21,6 +21,7 @@ Photo = Picture | Image.Image | np.ndarray | bytes | str | os.PathLike[str]
 
 USUAL_NO_DATA = (-9999, -32767, -32768, -99999)  # files often have these without saying so
 LARGEST_VALUE = 1e30  # or the extremes of their type
+MOST_WHOLE_PIXELS = 4096**2  # with more bands or bits than 8-bit RGB
 OUTLIERS = 1e-4  # the share of a photo's values that may lie past each end of its extent, as hot pixels do
 BANDS_FIX = "give photos with the bands of the training photos, in the same order."
 
@@ -73,6 +74,11 @@ def _raster(photo: Photo, levels: Levels) -> Raster:
         raise TypeError(f"give a PIL image, a NumPy array or a path, not {type(photo).__name__}")
     path = Path(photo).expanduser()
     return with_sidecar(decode_raster(path.read_bytes()), path)
+
+
+def most_whole_pixels(levels: Levels | None) -> int:
+    """`predict` labels a larger TIFF by blended windows."""
+    return MOST_WHOLE_PIXELS if levels and (levels.bands or levels.full_depth) else MOST_PIXELS
 
 
 def with_sidecar(raster: Raster, path: Path) -> Raster:

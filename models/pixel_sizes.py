@@ -3,8 +3,12 @@
 import json
 import math
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from scenelab.models.errors import InputError
 
 METRES = {"nm": 1e-9, "µm": 1e-6, "mm": 1e-3, "cm": 1e-2, "m": 1.0, "km": 1e3, "ft": 0.3048}
 SPELLINGS = {"um": "µm", "μm": "µm", "\\u00b5m": "µm", "micron": "µm", "microns": "µm"}
@@ -45,6 +49,15 @@ def zoom_between(own: float | None, wanted: float | None) -> float:
             f"its pixels measure {length_text(own)}, and those of the training photos {length_text(wanted)}."
         )
     return own / wanted
+
+
+@contextmanager
+def pixel_size_of(photo: object) -> Iterator[None]:
+    """Explains a `PixelSizeError`, with the photo's name."""
+    try:
+        yield
+    except PixelSizeError as error:
+        raise InputError(photo, str(error), PIXEL_SIZE_FIX) from error
 
 
 def tiff_pixel_size(page: Any) -> float | None:

@@ -104,13 +104,13 @@ class Raster:
         return np.atleast_3d(content) if self.further is None else np.dstack([content, self.further])
 
 
-def decode_raster(encoded: bytes, most_pixels: int = MOST_PIXELS) -> Raster:
+def decode_raster(encoded: bytes, most_pixels: int = MOST_PIXELS, most_bytes: float = math.inf) -> Raster:
     """TIFF is read by tifffile, colour of 16 bits by imagecodecs, and all else by Pillow.
 
-    A picture past `most_pixels` raises Pillow's `DecompressionBombError`, from its header alone.
+    Past `most_pixels`, or a TIFF past `most_bytes`, its header raises Pillow's `DecompressionBombError`.
     """
     if len(encoded) > 8 and imagecodecs.tiff_check(encoded):
-        return _decode_tiff(encoded, most_pixels)
+        return _decode_tiff(encoded, most_pixels, most_bytes)
     picture = Image.open(io.BytesIO(encoded))
     _check_size(picture.width * picture.height, most_pixels)
     if picture.format in ("GIF", "PNG", "WEBP") and getattr(picture, "is_animated", False):
@@ -151,7 +151,7 @@ def _deep_colour(picture: Any, encoded: bytes) -> np.ndarray | None:
     return None
 
 
-def _decode_tiff(encoded: bytes, most_pixels: int) -> Raster:
+def _decode_tiff(encoded: bytes, most_pixels: int, most_bytes: float) -> Raster:
     import tifffile
 
     with tifffile.TiffFile(io.BytesIO(encoded)) as file:
@@ -160,7 +160,9 @@ def _decode_tiff(encoded: bytes, most_pixels: int) -> Raster:
         series, *others = file.series
         page, axes = series.keyframe, series.get_axes(False)
         size = page.imagelength, page.imagewidth
-        _check_size(math.prod(page.chunks) / 8, most_pixels)  # a tile may be larger than its picture
+        # A tile may be larger than its picture.
+        if max(series.size, math.prod(page.chunks)) * series.dtype.itemsize > most_bytes:
+            raise Image.DecompressionBombError(f"its values take more than {most_bytes:,} bytes")
         # tifffile and scikit-image save [H, W, bands] with a page for each row, and note the array's shape.
         has_rows = series.kind == "shaped" and series.axes == "QYX" and series.size <= most_pixels
         if has_rows and 1 < size[1] <= MOST_BANDS_IN_ROWS and size[1] < min(series.shape[:2]):

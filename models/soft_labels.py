@@ -36,7 +36,7 @@ def soft_labels(
     if scale < 1:
         picture, scale = picture.resized(scaled_size((picture.height, picture.width), scale)), 1
     kept, most = min(KEPT, len(classes)), teacher.tile_pixels(scale)
-    soft = np.empty((picture.height, picture.width, 2 * kept), np.uint8 if len(classes) <= 256 else np.int16)
+    soft = np.empty((picture.height, picture.width, 2 * kept), _kind(len(classes)))
     for window, scores, _ in tile_scores(network, np.asarray(picture), scale, most, frozen):
         highest, indices = scores[list(classes)].permute(1, 2, 0).topk(kept)
         if not highest.isfinite().all():
@@ -44,6 +44,14 @@ def soft_labels(
         codes = (TOP + STEPS * (highest - highest[..., :1])).round().clamp(min=0)
         soft[window] = torch.cat([indices, codes.long()], 2).cpu().numpy()
     return soft
+
+
+def bytes_per_pixel(classes: int) -> int:
+    return 2 * min(KEPT, classes) * _kind(classes).itemsize
+
+
+def _kind(classes: int) -> np.dtype:
+    return np.dtype(np.uint8 if classes <= 256 else np.int16)
 
 
 def decoded(soft: Tensor) -> tuple[Tensor, Tensor]:

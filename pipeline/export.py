@@ -10,13 +10,14 @@ import numpy as np
 from pydantic import BaseModel
 
 from scenelab.models.errors import ExplainedError, InputError, require_packages
+from scenelab.models.labels import scaled_size
 from scenelab.models.levels import Levels, range_text
-from scenelab.models.pixel_sizes import length_text
+from scenelab.models.pixel_sizes import length_text, pixel_size_of
 from scenelab.models.stored import write_whole
 from scenelab.models.waiting import waiting
 from scenelab.pipeline.compute import this_computer
 from scenelab.pipeline.data.datasets import Dataset, Images, evenly_spaced
-from scenelab.pipeline.exporting.photos import Size, TrialData, mosaic, resized, trial_photos
+from scenelab.pipeline.exporting.photos import Size, TrialData, middle, mosaic, resized, trial_photos
 from scenelab.pipeline.reports.result import Result
 from scenelab.pipeline.reports.tables import Table
 from scenelab.pipeline.tracker.model_lookup import find_model
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 MOSAIC = 720, 1920
+MOST_SCORES = 1 << 26  # pixels times classes, of a picture that is tried
 LEAST_AGREEMENT = 0.999
 SCORED, SCORED_INT8, CALIBRATING = 8, 200, 16  # photos. In float32, the agreement already bounds the loss
 
@@ -86,6 +88,7 @@ def export(
     size: Size | None = None,
     int8: bool = False,
     max_loss: float = 0.01,
+    probabilities: bool = True,
     on_image: Callable[[int, int], None] = lambda done, total: None,
 ) -> ExportResult:
     """It is tried on `dataset`, by default the model's own. `size` fixes the input's height and width."""
@@ -103,19 +106,20 @@ def export(
             "give --data with a data set that has a validation split on which the model did not train.",
         )
     with waiting("Exporting"):
-        content = _serialised(loaded, model, size, data.train if data and int8 else None)
-    threads = this_computer.usable_threads()
+        content = _serialised(loaded, model, size, data.train if data and int8 else None, probabilities)
+    threads, most_pixels = this_computer.usable_threads(), MOST_SCORES // max(16, len(loaded.classes))
     with this_computer.torch_threads(threads), this_computer.memory_reused():
         trial, few = Trial(loaded, content, threads), list[np.ndarray]()
         photos = trial_photos(data, loaded.card.levels or Levels(), SCORED_INT8 if int8 else SCORED)
         for count, read in enumerate(photos, 1):
             image, truth = read()
-            trial.add(image := resized(image, size) if size else image, truth)
+            image, truth = (resized(image, size), truth) if size else middle(image, truth, most_pixels)
+            trial.add(image, truth)
             few += [image] * (len(few) < SCORED)
             on_image(count, len(photos))
         with waiting("Trying a large picture, and timing"):
-            if not size and all(math.prod(image.shape[:2]) < math.prod(MOSAIC) for image in few):
-                trial.add(mosaic(few, MOSAIC))
+            if not size:
+                trial.add(mosaic(few, _large_size(loaded, most_pixels)))
             own, exported = trial.milliseconds(few[0])
     result = ExportResult(
         file=str(path),
@@ -141,6 +145,12 @@ def export(
     _judge(result, model, int8, max_loss)
     write_whole(path, content)
     return result
+
+
+def _large_size(model: "Model", most_pixels: int) -> Size:
+    """It takes several tiles, if memory allows."""
+    pixels = min(most_pixels, max(math.prod(MOSAIC), 1.1 * model.tile_pixels()))
+    return scaled_size(MOSAIC, math.sqrt(pixels / math.prod(MOSAIC)))
 
 
 def _judge(result: ExportResult, model: str | Path, int8: bool, max_loss: float) -> None:
@@ -171,7 +181,7 @@ def _checked_target(out: str | Path) -> Path:
 
 
 def _serialised(
-    model: "Model", reference: str | Path, size: Size | None, calibrating: Images | None
+    model: "Model", reference: str | Path, size: Size | None, calibrating: Images | None, probabilities: bool
 ) -> bytes:
     from torch.onnx import OnnxExporterError
 
@@ -193,7 +203,8 @@ def _serialised(
         raise refusal from error
     if calibrating:
         photos = (calibrating[index].picture for index in evenly_spaced(len(calibrating), CALIBRATING))
-        layers = quantised(layers, model, photos)
+        with pixel_size_of("a training photo"):
+            layers = quantised(layers, model, photos)
     levels = model.card.levels or Levels()
     if levels.deep and not levels.full_depth:
         log.warning(
@@ -201,4 +212,4 @@ def _serialised(
         )
     if levels.pixel_size:
         log.warning("The ONNX model does not resample: give it pixels of %s", length_text(levels.pixel_size))
-    return to_onnx(model, size, layers).SerializeToString()
+    return to_onnx(model, size, layers, probabilities).SerializeToString()

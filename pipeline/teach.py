@@ -6,12 +6,14 @@ from functools import partial
 
 from scenelab.models.errors import InputError
 from scenelab.models.model import Model
-from scenelab.models.soft_labels import soft_labels
+from scenelab.models.pixel_sizes import pixel_size_of
+from scenelab.models.soft_labels import bytes_per_pixel, soft_labels
 from scenelab.models.waiting import waiting
 from scenelab.pipeline.compute.actor_pool import map_with_model
 from scenelab.pipeline.compute.task_pool import task_pool
 from scenelab.pipeline.compute.trainers import Trainers
 from scenelab.pipeline.data.datasets import Dataset, Images
+from scenelab.pipeline.embed import feature_room
 from scenelab.pipeline.labelling import maps_if_stored
 from scenelab.pipeline.recipe import Recipe
 from scenelab.pipeline.scores.class_matching import teacher_indices
@@ -19,6 +21,7 @@ from scenelab.pipeline.store.digests import digest
 from scenelab.pipeline.tracker.model_lookup import find_model, weights_digest
 from scenelab.pipeline.training.features import FeatureStore, feature_store
 from scenelab.pipeline.training.map_files import FORMAT_VERSION
+from scenelab.pipeline.training.measures import measure_data
 from scenelab.pipeline.training.soft_label_store import SoftLabelStore
 from scenelab.pipeline.workspace import Workspace
 
@@ -62,6 +65,7 @@ def teach(
             "this is no longer the teacher that the run started with.",
             "choose another --name, to learn from it as it is now.",
         )
+    _check_room(dataset, recipe, teacher, images)
     own, features = Recipe.model_validate(teacher.model.card.recipe), None
     if own.train.frozen_features == "stored":
         features = feature_store(dataset, teacher.model.network, own, trainers.on_gpus)
@@ -72,6 +76,19 @@ def teach(
     for done, _ in enumerate(results, 1):
         on_image(done, len(missing))
     return store
+
+
+def _check_room(dataset: Dataset, recipe: Recipe, teacher: Teacher, images: Images) -> None:
+    scale = min(1, teacher.model.card.recipe["data"]["scale"])
+    size = (
+        len(images) * (measure_data(images).mean_area or 0) * scale**2 * bytes_per_pixel(len(teacher.classes))
+    )
+    if size > (room := feature_room(dataset, recipe.execution)):
+        raise InputError(
+            recipe.train.teacher,
+            f"its soft labels would take {size / 1e9:.1f} GB, and {room / 1e9:.1f} are allowed.",
+            "raise execution.max_feature_gb, and keep twice that much of the disk free.",
+        )
 
 
 def _has(store: SoftLabelStore, images: Images, index: int) -> bool:
@@ -86,6 +103,9 @@ def _label(
     teacher: Model,
     index: int,
 ) -> None:
-    photo = images.seen_with(teacher.card.levels)[index].picture
-    soft = soft_labels(teacher, photo, classes, maps_if_stored(features, teacher, photo))
+    sample = images.seen_with(teacher.card.levels)[index]
+    with pixel_size_of(f"the image {sample.id}, for the teacher"):
+        soft = soft_labels(
+            teacher, sample.picture, classes, maps_if_stored(features, teacher, sample.picture)
+        )
     store.write(images.resampled()[index].picture, soft)

@@ -33,10 +33,9 @@ def jpeg_that_claims(width, height):
     return bytes(content)
 
 
-def tiff_that_claims(**tags):
-    content = io.BytesIO(
-        tiff(np.zeros((16, 16, 3), np.uint8), tile=(16, 16), compression="zlib", metadata=None)
-    )
+def tiff_that_claims(kind=np.uint8, bands=3, **tags):
+    options = {"tile": (16, 16), "compression": "zlib", "photometric": "rgb", "planarconfig": "contig"}
+    content = io.BytesIO(tiff(np.zeros((16, 16, bands), kind), metadata=None, **options))
     with tifffile.TiffFile(content) as file:
         for name, value in tags.items():
             file.pages[0].tags[name].overwrite(value, dtype=4)
@@ -60,5 +59,9 @@ def bad_uploads():
         "a PNG past Pillow's own limit": (png_that_claims(100_000, 100_000), 413),
         "a JPEG of 100 megapixels": (jpeg_that_claims(10_000, 10_000), 413),
         "a TIFF of 100 megapixels": (tiff_that_claims(ImageWidth=10_000, ImageLength=10_000), 413),
+        "a TIFF of 64 bytes a pixel": (
+            tiff_that_claims(np.float64, 8, ImageWidth=4000, ImageLength=4000),
+            413,
+        ),
         "a small TIFF in a vast tile": (tiff_that_claims(TileWidth=40_000, TileLength=40_000), 413),
     }

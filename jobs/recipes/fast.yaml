@@ -1,4 +1,4 @@
-# For a first look and cheap serving: ResNet-18 + DAG-RNN(8) + skips.
+# For a short training of a CNN: ResNet-18 + DAG-RNN(8) + skips.
 model: {backbone: resnet18.a1_in1k, stride: 16, context: dag8, upsampling: skips, coarse_scores: true}
 data: {scale: auto, crop: auto, zoom: [0.7, 1.45], rare_crops: 0.5}
 loss: {iou: 1}

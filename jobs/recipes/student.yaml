@@ -7,6 +7,14 @@ model:
   skip_channels: 8
   subpixel: true
   coarse_scores: true
-data: {scale: auto, crop: auto, zoom: [0.7, 1.45], rare_crops: 0.5}
+data: {scale: auto, crop: 256, zoom: [0.7, 1.45], rare_crops: 0.5}
 loss: {iou: 1}
-train: {epochs: auto, batch_size: auto, validate_every: auto, backbone_lr_scale: auto}
+train:
+  optimizer: muon
+  lr: 0.003
+  backbone_lr_scale: 0.3
+  weight_decay: 0.1
+  epochs: auto
+  effort: 2
+  batch_size: auto
+  validate_every: auto

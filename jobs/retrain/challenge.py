@@ -23,6 +23,7 @@ from scenelab.pipeline.promotion.decisions import (
     challenger_name,
     champions,
     decisions_in,
+    teacher_name,
 )
 from scenelab.pipeline.promotion.drift import Drift
 from scenelab.pipeline.promotion.entries import TooFewImagesError, entries, reserves
@@ -120,7 +121,7 @@ class Challenge:
             chosen += reserves(workspace, champion.model.card, chosen, seen, classes, fewest, engine)
 
         run, recipe = self._challenger(champion)
-        teacher = challenger_name(self.registry.name, digest([self.inputs, "teacher"]), None)
+        teacher = teacher_name(self.registry.name, self.inputs)
         with in_use(workspace.run(run), *[workspace.run(teacher)] * bool(self.teacher)):
             if self.teacher:
                 recipe = recipe.changed({"train.teacher": teacher})

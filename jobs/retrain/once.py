@@ -22,6 +22,7 @@ from scenelab.pipeline.promotion.rule import Rule, validation_split
 from scenelab.pipeline.recipe import Recipe
 from scenelab.pipeline.store.users import in_use
 from scenelab.pipeline.tracker.connection import reachable
+from scenelab.pipeline.tracker.model_lookup import pinned
 from scenelab.pipeline.tracker.registry import MODEL_TAG, Registry
 from scenelab.pipeline.train import train
 from scenelab.pipeline.training.progress import Step
@@ -45,6 +46,7 @@ def retrain(
     accept_data: bool = False,
     warm_start: bool = True,
     student: Recipe | None = None,
+    on_taught: Callable[[int, int], None] = lambda done, total: None,
 ) -> RetrainResult:
     """One retraining. Repeated after a kill, it resumes the same challenger.
 
@@ -80,8 +82,15 @@ def retrain(
             )
         dataset = Dataset.open(workspace, f"{name}@{ingested.version}")
         fit = partial(
-            train, workers=workers, on_step=on_step, tags={MODEL_TAG: model}, on_embedded=on_embedded
+            train,
+            workers=workers,
+            on_step=on_step,
+            tags={MODEL_TAG: model},
+            on_embedded=on_embedded,
+            on_taught=on_taught,
         )
+        if named := recipe.train.teacher:  # the contest must know which model it was
+            recipe = recipe.changed({"train.teacher": pinned(workspace, named)})
         challenger, teacher = (_beside(student, recipe), recipe) if student else (recipe, None)
         challenge = Challenge(registry, version, dataset, challenger, rule or Rule(), warm_start, teacher)
         return challenge.unchanged() or challenge.decide(limits, accept_data, fit, workers)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
 from scenelab.models.stored import PROVENANCE_FILE
-from scenelab.pipeline.promotion.decisions import challenger_name, champions, decisions_in
+from scenelab.pipeline.promotion.decisions import challenger_name, champions, decisions_in, teacher_name
 from scenelab.pipeline.tracker.connection import has_store, reachable
 from scenelab.pipeline.tracker.removal import Registered, registered_versions
 from scenelab.pipeline.training.run_folder import RunFolder, RunRecord
@@ -67,10 +67,13 @@ def _add_reigns(needs: Needs, workspace: Workspace, model: str, rollbacks: int) 
         if "champion" in entry.aliases
     ]
     last = next((decision for decision in reversed(history) if decision.inputs), None)
-    # Its recipe may name its own start, which the next retraining then needs again.
-    if last and last.run in needs.records and last.run == challenger_name(model, str(last.inputs), None):
-        for parent, relation in _parents(needs, last.run):
-            needs.runs[parent] = f"the retrainings of {model} {relation} from it"
+    if last and last.run in needs.records:  # the next retraining needs what its recipes name
+        inputs = str(last.inputs)
+        starts_from_champion = last.run != challenger_name(model, inputs, None)
+        named = [p for p in _parents(needs, last.run) if not (starts_from_champion and p[1] == "start")]
+        if (teacher := teacher_name(model, inputs)) in needs.records:
+            named += _parents(needs, teacher)
+        needs.runs |= {parent: f"the retrainings of {model} {verb} from it" for parent, verb in named}
     for version, runs, before in chains:
         for steps in range(1 + min(rollbacks, len(runs))):
             if version and (run := runs.get(version)):

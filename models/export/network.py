@@ -5,7 +5,6 @@ the CRF.
 """
 
 import json
-from functools import partial
 
 import numpy as np
 import onnx
@@ -24,22 +23,38 @@ from scenelab.models.photos import LARGEST_VALUE, USUAL_NO_DATA
 
 @torch.no_grad()
 def to_onnx(
-    model: Model, size: tuple[int, int] | None = None, layers: onnx.ModelProto | None = None
+    model: Model,
+    size: tuple[int, int] | None = None,
+    layers: onnx.ModelProto | None = None,
+    probabilities: bool = True,
 ) -> onnx.ModelProto:
     """`image` is [N, H, W, bands]. `labels` is [N, H, W], and `probabilities` [N, classes, H, W].
 
     It is uint8 for photos of 8 bits. For deeper ones it is float32, and holds their stored values. With a
-    `size`, it is one image of that height and width. `layers` take the place of the network's own.
+    `size`, it is one image of that height and width. `layers` take the place of the network's own. Without
+    `probabilities`, the memory that it needs beyond a tile's does not grow with the classes.
     """
     g, classes, levels = Graph(), model.network.classes, model.card.levels or Levels()
-    scores_of = partial(_scores, model=model, layers=layers or traced_layers(model.network))
+    traced = layers or traced_layers(model.network)
+
+    def maps_of(g: Graph, tile: Value) -> Value:
+        scores = _scores(g, tile, model, traced)
+        return (
+            g.softmax(scores)
+            if probabilities
+            else g("Cast", g("ArgMax", scores, axis=1), to=TensorProto.FLOAT)
+        )
+
     if size and size[0] * size[1] <= model.tile_pixels():
-        scores = scores_of(g, "image")
+        maps = maps_of(g, "image")
     else:
         scale = model.card.recipe["data"]["scale"]
-        scores = in_tiles(g, "image", scores_of, classes, model.tile_pixels(), scale)
-    g.rename(g("ArgMax", scores, axis=1, keepdims=0), "labels")
-    g.rename(g.softmax(scores), "probabilities")
+        maps = in_tiles(g, "image", maps_of, classes if probabilities else 1, model.tile_pixels(), scale)
+    if probabilities:
+        g.rename(g("ArgMax", maps, axis=1, keepdims=0), "labels")
+        g.rename(maps, "probabilities")
+    else:
+        g.rename(g("Cast", g("Squeeze", maps, [1]), to=TensorProto.INT64), "labels")
 
     kind = TensorProto.FLOAT if levels.full_depth else TensorProto.UINT8
     batch, *sides = (1, *size) if size else ("batch", "height", "width")
@@ -47,7 +62,7 @@ def to_onnx(
     outputs = [
         describe("labels", TensorProto.INT64, [batch, *sides]),
         describe("probabilities", TensorProto.FLOAT, [batch, classes, *sides]),
-    ]
+    ][: 1 + probabilities]
     exported = as_model(
         g.finished("scenelab", [describe("image", kind, [batch, *sides, levels.stored_bands])], outputs)
     )

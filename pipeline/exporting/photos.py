@@ -10,10 +10,10 @@ import numpy as np
 from PIL import Image
 
 from scenelab.models.errors import InputError
-from scenelab.models.labels import LabelMap, scaled_size
+from scenelab.models.labels import LabelMap, resized_labels, scaled_size
 from scenelab.models.levels import Levels
 from scenelab.models.photos import to_rgb
-from scenelab.models.pixel_sizes import zoom_between
+from scenelab.models.pixel_sizes import pixel_size_of, zoom_between
 from scenelab.models.rasters import decode_raster
 from scenelab.pipeline.data.datasets import Dataset, Images, evenly_spaced
 from scenelab.pipeline.recipe import DataConfig
@@ -23,7 +23,7 @@ from scenelab.pipeline.workspace import Workspace
 if TYPE_CHECKING:
     from scenelab.models.model import ModelCard
 
-SYNTHETIC_SIZES = (211, 301), (360, 173)
+CHECKED_SIZES = (211, 301), (360, 173)  # of the synthetic pictures
 USUAL_PIXELS = 1 << 20  # a larger photo counts as several
 
 Size = tuple[int, int]
@@ -59,7 +59,7 @@ class TrialData(NamedTuple):
 def trial_photos(data: TrialData | None, levels: Levels, most: int) -> list[Callable[[], Photo]]:
     """Each is read when it is called."""
     if data is None:
-        return [partial(_synthetic, levels, size) for size in SYNTHETIC_SIZES]
+        return [partial(_synthetic, levels, size) for size in CHECKED_SIZES]
     most = math.ceil(most / max(1, math.prod(data.tried.largest) / USUAL_PIXELS))
     return [partial(_stored, data, levels, index) for index in evenly_spaced(len(data.tried), most)]
 
@@ -76,9 +76,10 @@ def _stored(data: TrialData, levels: Levels, index: int) -> Photo:
         values = _in_ranges(np.asarray(to_rgb(raster, None)), levels)
     else:
         values = np.asarray(sample.image)
-    size = scaled_size(values.shape, zoom_between(sample.picture.pixel_size, levels.pixel_size))
+    with pixel_size_of(f"the image {sample.id}"):
+        size = scaled_size(values.shape, zoom_between(sample.picture.pixel_size, levels.pixel_size))
     image = resized(values.astype(np.float32 if levels.full_depth else np.uint8), size)
-    return image, sample.labels if data.split else None
+    return image, resized_labels(sample.labels, size) if data.split else None
 
 
 def resized(values: np.ndarray, size: Size) -> np.ndarray:
@@ -86,6 +87,16 @@ def resized(values: np.ndarray, size: Size) -> np.ndarray:
         return values
     bands = (Image.fromarray(np.ascontiguousarray(band)) for band in np.moveaxis(values, 2, 0))
     return np.dstack([np.asarray(band.resize(size[::-1], Image.Resampling.BILINEAR)) for band in bands])
+
+
+def middle(image: np.ndarray, truth: LabelMap | None, most_pixels: int) -> Photo:
+    """All of a photo that has no more pixels."""
+    size = scaled_size(image.shape, min(1, math.sqrt(most_pixels / math.prod(image.shape[:2]))))
+    part = tuple(
+        slice((whole - own) // 2, (whole + own) // 2)
+        for whole, own in zip(image.shape[:2], size, strict=True)
+    )
+    return image[part], None if truth is None else truth[part]
 
 
 def mosaic(photos: Sequence[np.ndarray], size: Size) -> np.ndarray:

@@ -12,8 +12,8 @@ from scenelab.models.blending import blended_labels
 from scenelab.models.labels import VOID, Colour, LabelMap
 from scenelab.models.levels import Levels
 from scenelab.models.model import Model
-from scenelab.models.photos import no_data_mask, photo_doubts, to_picture
-from scenelab.models.rasters import MOST_PIXELS, Raster, decode_raster
+from scenelab.models.photos import most_whole_pixels, no_data_mask, photo_doubts, to_picture
+from scenelab.models.rasters import Raster, decode_raster
 from scenelab.models.tiling import Window as Slices
 from scenelab.pipeline.data.geotiffs import new_geotiff
 from scenelab.pipeline.data.pictures import confidence_levels, overlay
@@ -30,12 +30,10 @@ from scenelab.pipeline.formats.windows import (
 
 log = logging.getLogger(__name__)
 
-MOST_WHOLE_PIXELS = 4096**2  # with more bands or bits than 8-bit RGB
-
 
 def with_kinds_of_files(photos: list[Photo], levels: Levels | None) -> list[Photo]:
     """Says of each whether it is labelled by windows, and whether it also gets a GeoTIFF."""
-    most = MOST_WHOLE_PIXELS if levels and (levels.bands or levels.full_depth) else MOST_PIXELS
+    most = most_whole_pixels(levels)
     found = []
     for photo in photos:
         if header := tiff_header(photo.path):

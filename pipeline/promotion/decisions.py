@@ -44,6 +44,11 @@ def challenger_name(model: str, inputs: str, rival: str | None) -> str:
     return f"{model}-{digest([inputs, rival])[:8]}"
 
 
+def teacher_name(model: str, inputs: str) -> str:
+    """Of the run that teaches that challenger. It is named like one, and so `gc` removes it like one."""
+    return challenger_name(model, digest([inputs, "teacher"]), None)
+
+
 def decisions_in(folder: Location) -> list[Decision]:
     """Those that were carried out, oldest first. They are a model's history, which needs no MLflow."""
     return [decision for decision in map(Decision.read, _paths(folder)) if not decision.pending]

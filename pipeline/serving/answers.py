@@ -11,13 +11,14 @@ from pydantic import BaseModel
 
 from scenelab.models.bands import OtherBandsError
 from scenelab.models.model import Model
-from scenelab.models.photos import BANDS_FIX, no_data_mask, photo_doubts, to_picture
+from scenelab.models.photos import BANDS_FIX, most_whole_pixels, no_data_mask, photo_doubts, to_picture
 from scenelab.models.pictures import Picture
 from scenelab.models.pixel_sizes import PixelSizeError, zoom_between
 from scenelab.models.rasters import Raster, SeveralPicturesError, decode_raster
 from scenelab.pipeline.data.pictures import overlay
 from scenelab.pipeline.data.prediction_files import label_picture
 
+BYTES_PER_PIXEL = 8  # as four bands of 16 bits. A deeper pixel counts as several
 LEAST_SIDE = 256  # that is counted against the limit, as a network pads a thin picture
 
 
@@ -51,13 +52,14 @@ class Areas(BaseModel):
 
 def read_upload(content: bytes, model: Model, most_pixels: int) -> Upload:
     """As `predict` reads a file. Refusals are `HTTPException`s."""
+    most_pixels = min(most_pixels, most_whole_pixels(model.card.levels))
     too_large = HTTPException(
         413, f"The picture counts as more than {most_pixels:,} pixels. Send a smaller one."
     )
     if not (len(content) > 8 and (jpeg_check(content) or png_check(content) or tiff_check(content))):
         raise HTTPException(400, "The upload is no JPEG, PNG or TIFF file.")
     try:
-        raster = decode_raster(content, most_pixels)
+        raster = decode_raster(content, most_pixels, BYTES_PER_PIXEL * most_pixels)
         zoom = max(1, zoom_between(raster.pixel_size, model.card.pixel_size))
         if np.prod([max(LEAST_SIDE, zoom * side) for side in raster.size]) > most_pixels:
             raise Image.DecompressionBombError

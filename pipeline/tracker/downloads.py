@@ -32,7 +32,8 @@ def download_model(workspace: Workspace, uri: str) -> Path:
     # A restored store gives out the same numbers again, so a version is known by the model that it holds.
     version = _version(workspace, uri)
     key = tracking_uri(workspace), version.source if version else uri
-    if key not in _copies or not is_sound(_copies[key] / WEIGHTS_FILE):
+    may_move = not version and uri.startswith("models:/") and uri.count("/") > 1  # as NAME/latest does
+    if may_move or key not in _copies or not is_sound(_copies[key] / WEIGHTS_FILE):
         from mlflow.artifacts import download_artifacts
 
         atexit.register(shutil.rmtree, copy := tempfile.mkdtemp(prefix="scenelab-model-"), ignore_errors=True)

@@ -1,6 +1,7 @@
 """The model as MLflow loads it: a list of images in, and their class indices out."""
 
 from base64 import b64decode
+from collections.abc import Iterable
 from typing import Any
 
 import mlflow
@@ -23,7 +24,7 @@ class ServedModel(mlflow.pyfunc.PythonModel):
     def predict(self, context: Any, model_input, params: Any = None) -> Any:  # type: ignore[no-untyped-def]
         """Each image is an array [H, W, bands], or a file in base64. Labels of one size come as one array."""
         try:
-            labels = self.model.predict([self._photo(image) for image in model_input])
+            labels = self.model.predict([self._photo(image) for image in _images(model_input)])
         except InputError as error:
             raise MlflowException.invalid_parameter_value(str(error)) from error
         return (
@@ -31,11 +32,11 @@ class ServedModel(mlflow.pyfunc.PythonModel):
         )
 
     def _photo(self, image: Any) -> Photo:
-        """A text is never taken for a path."""
+        """A text is base64 or a data URI, and never a path."""
         fix = "give `inputs` as a list of files in base64, or of arrays [H, W, bands] of stored values."
         try:
             if isinstance(image, str | bytes):
-                return b64decode(image)
+                return b64decode(image.rpartition(",")[2]) if isinstance(image, str) else image
             values = np.asarray(image, np.float32)
         except (TypeError, ValueError) as error:
             raise InputError("an image", f"it cannot be read ({error}).", fix) from error
@@ -44,6 +45,15 @@ class ServedModel(mlflow.pyfunc.PythonModel):
         if not (values == values.clip(0, 255).round()).all():
             raise InputError("an image", "its values are not whole numbers from 0 to 255.", fix)
         return values.astype(np.uint8)
+
+
+def _images(given: Any) -> list[Any]:
+    """From a list, from the one column of a table or a mapping, or from a lone text."""
+    if hasattr(given, "keys") and len(names := list(given.keys())) == 1:
+        given = given[names[0]]
+    if isinstance(given, np.ndarray) and not given.ndim:
+        given = given.item()
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str | bytes) else [given]
 
 
 mlflow.models.set_model(ServedModel())

@@ -73,8 +73,7 @@ class _Objective(nn.Module):
             losses.append(training_loss(config, scores.float(), labels, self.weights, pixels))
             if soft is not None and config.distillation:
                 losses.append(
-                    config.distillation
-                    * distillation_loss(scores, soft, config.temperature, self.weights, taught)
+                    config.distillation * distillation_loss(scores, soft, config.temperature, taught)
                 )
         return torch.stack(losses).sum()
 

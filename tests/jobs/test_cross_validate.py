@@ -27,3 +27,5 @@ def test_each_group_is_tested_once_and_never_trained_on_then(tmp_path):
     assert Dataset.open(workspace, "fields").sizes() == {"train": 6, "val": 4}
     with pytest.raises(api.InputError, match="at most 5"):
         api.cross_validate("fields", 6, recipe="demo", **place)
+    with pytest.raises(api.InputError, match=r"cv-fold1 was trained on \d+ of the photos that the folds"):
+        api.cross_validate("fields", 2, recipe="demo", settings=["train.teacher=cv-fold1"], **place)

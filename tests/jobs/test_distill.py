@@ -82,7 +82,15 @@ def test_a_stopped_student_resumes_without_its_teacher_but_never_with_another(te
     assert api.train("photos", "student", **own, progress=False).losses == unbroken.losses
 
 
-def test_a_teacher_must_know_every_class(team):
+def test_a_teacher_must_know_every_class_and_have_room(team):
+    with pytest.raises(api.InputError, match=r"raise execution\.max_feature_gb"):
+        api.distill(
+            team.first.run,
+            "photos",
+            recipe="demo",
+            settings=["execution.max_feature_gb=0.00005"],
+            **team.place,
+        )
     (team.source / "classes.txt").write_text("sky\nbush\n=ROAD")
     api.ingest(team.source, **team.place)
     with pytest.raises(api.InputError, match="models:/streets/1: this teacher has no class named 'bush', so"):

@@ -24,17 +24,11 @@ def test_the_loss_is_the_divergence_from_the_teacher_in_the_students_order_of_cl
     teacher, photo, order = sharp(make_model(classes=5)), make_photo(20, 30), [4, 0, 2, 1]
     soft = torch.from_numpy(soft_labels(teacher, Picture.of(photo), order))[None]
     taught, student = scores_of(teacher, photo)[:, order], torch.randn(1, 4, 20, 30)
-    softened, weights = (
-        [(s / temperature).log_softmax(1) for s in (student, taught)],
-        torch.tensor([1, 2, 4, 8]),
-    )
-    divergence = F.kl_div(*softened, reduction="none", log_target=True).sum(1)
-    wanted = temperature**2 * (divergence * weights[taught.argmax(1)]).mean().item()
-    assert distillation_loss(student, soft, temperature, weights, 600).item() == pytest.approx(
-        wanted, rel=0.01
-    )
-    assert distillation_loss(taught, soft, temperature, weights, 600) < 1e-3
-    assert distillation_loss(student, 0 * soft, temperature, weights, 600) == 0
+    softened = [(scores / temperature).log_softmax(1) for scores in (student, taught)]
+    wanted = temperature**2 * F.kl_div(*softened, reduction="sum", log_target=True).item() / 600
+    assert distillation_loss(student, soft, temperature, 600).item() == pytest.approx(wanted, rel=0.01)
+    assert distillation_loss(taught, soft, temperature, 600) < 1e-3
+    assert distillation_loss(student, 0 * soft, temperature, 600) == 0
 
 
 def test_their_size_follows_neither_the_classes_nor_a_photo_that_the_teacher_shrinks():

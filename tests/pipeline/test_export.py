@@ -19,6 +19,7 @@ def export(workspace, trained, traced, monkeypatch, tmp_path):
     """Of the run `first`, which is traced only once."""
     monkeypatch.setattr(layers, "traced_layers", lambda network: traced)
     monkeypatch.setattr(stage, "MOSAIC", (90, 240))
+    monkeypatch.setattr(stage, "MOST_SCORES", 16 * 90 * 240)
 
     def own(model="first", **options):
         return api.export(
@@ -44,7 +45,8 @@ def test_a_file_is_not_replaced_by_one_that_tiles_otherwise_than_predict(
     model = Model.load(trained.model)
     model.card.tile_pixels = 1000
     model.save(tmp_path / "model")
-    export(tmp_path / "model")
+    monkeypatch.setattr(stage, "MOSAIC", (9, 24))  # so the picture has to grow
+    assert "54×20" in export(tmp_path / "model", probabilities=False).agreement
     written = (tmp_path / "new folder/model.onnx").read_bytes()
     monkeypatch.setattr(network, "in_tiles", lambda g, image, scores_of, *_: scores_of(g, image))
     with pytest.raises(api.ExplainedError, match="agrees on only"):
@@ -52,9 +54,14 @@ def test_a_file_is_not_replaced_by_one_that_tiles_otherwise_than_predict(
     assert [path.read_bytes() for path in (tmp_path / "new folder").iterdir()] == [written]
 
 
+def test_of_a_large_photo_only_the_middle_is_tried(export, monkeypatch):
+    monkeypatch.setattr(stage, "MOST_SCORES", 16 * 12 * 16)
+    assert "16×12" in export().agreement
+
+
 def test_without_its_data_a_model_is_tried_on_synthetic_pictures_and_not_rounded(export, trained, tmp_path):
     result = export(trained.model, workspace=tmp_path)
-    assert (result.synthetic, result.validation, len(result.agreement)) == (True, None, 2)
+    assert (result.synthetic, result.validation, len(result.agreement)) == (True, None, 3)
     with pytest.raises(api.InputError, match="give --data"):
         export(trained.model, workspace=tmp_path, int8=True)
 

@@ -15,7 +15,6 @@ from untrained import SMALL_DEFAULT
 from scenelab import api
 from scenelab.models.labels import VOID
 from scenelab.pipeline.data.datasets import SELF_LABELLED, Dataset
-from scenelab.pipeline.predicting import rasters
 from scenelab.pipeline.self_label import self_label
 from scenelab.pipeline.tracker.connection import as_default_store
 from scenelab.pipeline.unlabelled_shards import store_unlabelled
@@ -77,7 +76,7 @@ def test_stored_features_and_turned_views_train_on_all_bands(result, place):
 @pytest.mark.parametrize("by_windows", [False, True])
 def test_a_geotiff_gives_a_geotiff_in_the_same_place(result, place, tmp_path, monkeypatch, by_windows):
     if by_windows:
-        monkeypatch.setattr(rasters, "MOST_WHOLE_PIXELS", 100)
+        monkeypatch.setattr("scenelab.models.photos.MOST_WHOLE_PIXELS", 100)
         monkeypatch.setattr("scenelab.models.blending.LARGEST_SIDE", 128)
     values, labels = make_field(200, 300, seed=30)
     values[:9] = 0

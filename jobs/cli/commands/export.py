@@ -23,6 +23,9 @@ def export(
     max_loss: Annotated[
         float, Option(metavar="FRACTION", help="The most mean IoU that --int8 may lose on validation data.")
     ] = 0.01,
+    probabilities: Annotated[
+        bool, Option("--probabilities/--labels-only", help="Labels alone take less time and memory.")
+    ] = True,
     crf: options.CrfOption = True,
     workspace: options.WorkspaceOption = None,
     json: options.JsonOption = False,
@@ -37,6 +40,7 @@ def export(
             size=size,
             int8=int8,
             max_loss=max_loss,
+            probabilities=probabilities,
             workspace=place,
             progress=terminal.progress,
         )

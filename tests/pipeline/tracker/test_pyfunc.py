@@ -10,6 +10,7 @@ import urllib.request
 from pathlib import Path
 
 import numpy as np
+import pandas
 import pytest
 from uploads import encoded
 
@@ -84,6 +85,9 @@ def test_mlflows_model_takes_files_in_base64_and_no_path(workspace, dataset, tra
     files = [base64.b64encode(encoded(image)).decode() for image in images]
     assert ask(files) == [model.predict(image).tolist() for image in images]
     assert np.array_equal(served.predict(np.asarray(images[0])[None]), [model.predict(images[0])])
+    for form in (files[0], {"image": files[:1]}, [f"data:image/png;base64,{files[0]}"]):
+        assert ask(form) == ask(files[:1])
+    assert np.array_equal(served.predict(pandas.DataFrame({"image": files[:1]})), ask(files[:1]))
     images[0].save(tmp_path / "a.png")
     for wrong in ([str(tmp_path / "a.png")], [files[0][:40]], [[[[300, 0, 0]]]], [[[[0.5, 0, 0]]]], {"a": 1}):
         with pytest.raises(MlflowException, match="Fix: give"):
@@ -100,6 +104,9 @@ def test_a_registered_model_is_fetched_once_by_any_of_its_names(team, monkeypatc
     for name in ("models:/streets@champion", "models:/streets/1"):
         api.evaluate(name, "photos", split="val", **team.place)
     assert fetched == ["models:/streets/1"]
+    before = api.load_model("models:/streets/latest", workspace=team.root).card
+    assert team.retrain().champion == 2
+    assert api.load_model("models:/streets/latest", workspace=team.root).card != before
 
 
 def test_a_copied_workspace_finds_its_own_models(workspace, trained, tmp_path):
