@@ -62,6 +62,7 @@ def test_at_its_trained_size_a_transformer_gives_what_timms_own_forward_pass_doe
         ("ray.train.v2._internal.constants", "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER"),
         ("ray.train.v2._internal.exceptions", "self.health_check_failure ="),
         ("ray.serve.context", "def _get_global_client("),
+        ("ray.serve._private.replica", 'add_port_to_grpc_server(self._server, "[::]:0")'),
         ("ray.data.context", "    execution_no_progress_timeout_s: float"),
         ("ray._private.accelerators.nvidia_gpu", "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES"),
     ],

@@ -120,7 +120,8 @@ def _check_bindable(address: Address) -> None:
         socket.create_server((address.host, address.port), family=family).close()
     except OSError as error:
         fix = "give another --port." if error.errno in (errno.EADDRINUSE, errno.EACCES) else "correct --host."
-        raise InputError(address.url, f"it cannot listen there ({error.strerror}).", fix) from error
+        reason = str(error.strerror).partition(" (")[0]
+        raise InputError(address.url, f"it cannot listen there ({reason}).", fix) from error
 
 
 def _check_free(name: str, address: Address) -> None:

@@ -31,6 +31,7 @@ class Replica:
     """`shelf` is the handle of a `Shelf` actor."""
 
     def __init__(self, shelf: Any, limits: RequestLimits) -> None:
+        _keep_rays_port_on_the_nodes_address()
         self._shelf, self._limits, self._name, self._traffic = shelf, limits, uuid.uuid4().hex, Traffic()
         self._served, count = _ready(*ray.get(shelf.other_than.remote(None)))
         self._threads = ThreadPoolExecutor(count, initializer=torch.set_num_threads, initargs=(1,))
@@ -56,6 +57,17 @@ class Replica:
             except Exception:
                 log.exception("This replica stays with %s", self._served.version)
                 time.sleep(RETRY_SECONDS)
+
+
+def _keep_rays_port_on_the_nodes_address() -> None:
+    """Ray Serve opens one on every interface, even where the rest of Ray listens only on loopback."""
+    from ray._common.network_utils import build_address
+    from ray.serve._private import replica
+
+    add_port, own = replica.add_port_to_grpc_server, build_address(ray.util.get_node_ip_address(), 0)
+    replica.add_port_to_grpc_server = lambda server, address: add_port(
+        server, own if address == "[::]:0" else address
+    )
 
 
 def _ready(version: str, content: bytes) -> tuple[Served, int]:

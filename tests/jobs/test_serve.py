@@ -1,9 +1,11 @@
 import io
+import re
 import threading
 import time
 
 import httpx2
 import numpy as np
+import psutil
 import pytest
 from PIL import Image
 from scenes import TINY
@@ -55,6 +57,13 @@ def test_no_request_fails_through_a_promotion_and_a_rollback(team, ray_address, 
         ):
             with pytest.raises(api.InputError, match=cause), api.serve("second", **other, **team.place):
                 pass
+        serving = [
+            p for p in psutil.Process().children(recursive=True) if re.match("ray::(Serve|Proxy)", p.name())
+        ]
+        addresses = {
+            c.laddr.ip for p in serving for c in p.net_connections() if c.status == psutil.CONN_LISTEN
+        }
+        assert (len(serving), {ip.removeprefix("::ffff:") for ip in addresses}) == (3, {"127.0.0.1"})
         metrics = httpx2.get(f"{server.url}/metrics", trust_env=False).text
         assert f"scenelab_request_seconds_count {len(answers)}" in metrics
         too_much = httpx2.post(f"{server.url}/labels", files={"image": bytes(33_000_000)}, trust_env=False)
