@@ -50,12 +50,10 @@ def unet(frame: np.ndarray) -> tuple[Callable[[], object], int]:
 def plot(times: dict[str, float], scores: dict[str, float]) -> Figure:
     figure = Figure((8, 5.2), layout="constrained")
     scored, unscored = figure.subplots(2, sharex=True, height_ratios=(3, 1))
-    for name, score in scores.items():
-        scored.plot(times[name], score, "o", color="#3b6ea5")
-        is_crowded = any(
-            0 < other - score < 3 and 0.6 < times[n] / times[name] < 1.6 for n, other in scores.items()
-        )
-        scored.annotate(name, (times[name], score), (6, -10 if is_crowded else 3), textcoords="offset points")
+    for rank, name in enumerate(sorted(scores, key=scores.__getitem__)):
+        place, (offset, side) = (times[name], scores[name]), ((7, "left"), (-7, "right"))[rank % 2]
+        scored.plot(*place, "o", color="#3b6ea5")
+        scored.annotate(name, place, (offset, 0), textcoords="offset points", ha=side, va="center")
     others = sorted(set(times) - set(scores), key=times.__getitem__)
     unscored.plot([times[name] for name in others], others, "|", color="#777", markeredgewidth=3)
     scored.set(ylabel="mean IoU on CamVid's test frames", xscale="log")
