@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from scenelab.models.errors import InputError
 from scenelab.pipeline.promotion.decisions import MOVES, Decision, Decisions, champions, decisions_in
+from scenelab.pipeline.tracker.downloads import forget_downloads
 from scenelab.pipeline.tracker.model_copies import is_sound_model
 from scenelab.pipeline.tracker.model_lookup import find_model
 from scenelab.pipeline.tracker.registry import Registry
@@ -63,6 +64,7 @@ def mend_if_damaged(registry: Registry) -> Decision | None:
     """If MLflow cannot give the champion's files, its run is registered anew. It needs `Registry.moving`."""
     if (version := registry.champion()) is None:
         return None
+    forget_downloads()
     with suppress(InputError):
         if is_sound_model(find_model(registry.workspace, registry.uri(version))):
             return None

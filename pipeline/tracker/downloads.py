@@ -47,6 +47,11 @@ def download_model(workspace: Workspace, uri: str) -> Path:
     return _copies[key]
 
 
+def forget_downloads() -> None:
+    """So that the next one shows whether MLflow still has the files."""
+    _copies.clear()
+
+
 def _name(version: Any) -> str:
     return f"models:/{version.name}/{version.version}"
 

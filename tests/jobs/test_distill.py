@@ -109,6 +109,7 @@ def test_a_retraining_trains_a_teacher_and_promotes_its_student(team):
     assert team.retrain(student=student).outcome == "unchanged"
 
 
+@pytest.mark.slow
 def test_both_engines_store_the_same_soft_labels(workspace, dataset, trained, ray_address):
     key, stored = teach.Teacher.of(workspace, "first", dataset).key, []
     for engine in ("local", "ray"):
