@@ -46,6 +46,8 @@ def own_services():
     with pytest.MonkeyPatch.context() as patch:
         for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME", "SCENELAB_WORKSPACE"):
             patch.delenv(name, raising=False)
+        # Ray reads it when it is imported, which a test may do before the shared Ray starts.
+        patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
         patch.setenv("RAY_worker_niceness", "0")  # at Ray's 15, the other test process would starve them
         yield
 

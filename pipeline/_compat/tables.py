@@ -61,7 +61,7 @@ MOVED = {
     "pipeline.significance": "pipeline.scores.significance",
     "pipeline.sources": "pipeline.fetch.sources",
     "pipeline.storage": "pipeline.store.folders",
-    "pipeline.tracking": "pipeline.tracker.runs",
+    "pipeline.tracking": "pipeline.tracker.runs pipeline.tracker.downloads",
     "pipeline.training.choices": "pipeline.training.autoconfig",
     "pipeline.training.config": "pipeline.recipe",
     "pipeline.training.feed": "pipeline.compute.ray_feed pipeline.training.worker pipeline._compat.compute",
