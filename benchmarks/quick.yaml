@@ -1,8 +1,10 @@
-# The optimiser of the recipe `quick`, in a short training. Compare them with `--split val`.
-# AdamW's steps are cheaper, so it gets more of them.
+# What some settings of `quick` are worth, in a short training. Compare them with `--split val`.
+# A step with the DAG-RNN takes longer, so it gets fewer of them.
 recipe: quick
-set: {data.val_split: null, train.frozen_features: stored, train.weight_decay: 0.01}
-seeds: [0, 1, 2, 3]
+set: {data.val_split: null, train.frozen_features: stored}
+seeds: [0, 1, 2]
 variants:
-  adamw: {train.optimizer: adamw, train.epochs: 9}
-  muon: {train.epochs: 8}
+  quick: {train.epochs: 34}
+  dag8: {model.context: dag8, train.epochs: 31}
+  no-splice: {data.splice: 0, train.epochs: 34}
+  class-weights: {loss.weighting: rare, loss.k: 1.5, train.epochs: 34}

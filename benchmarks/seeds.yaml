@@ -1,3 +1,3 @@
-# `default` with two seeds, side by side.
+# One recipe with two seeds, side by side.
 variants: {default: {}}
 seeds: [0, 1]

@@ -5,7 +5,7 @@ from typing import Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
 
-Context = Literal["none", "enn", "dag4", "dag8"]
+Context = Literal["none", "enn", "conv", "dag4", "dag8"]
 Weighting = Literal["rare", "none", "inverse", "median"]
 # The families of timm's names.
 _TRANSFORMERS = (
@@ -76,12 +76,14 @@ class ModelConfig(Settings):
     """A skip's level has this many channels for each pixel of its stride, so that all cost the same."""
     subpixel: bool = False
     """Each coarse cell also predicts the features of every finer cell within it."""
+    subpixel_levels: Literal["first", "all"] = "first"
+    """Where it does so. `all` includes the class scores, which are then twice as fine as `finest`."""
     sweeps: bool = False
     """Gated DAG sweeps at each skip's stride, which carry labels along thin structures and up to borders."""
     coarse_scores: bool = False
     """Add class scores read from the coarse map to those of the skips. Rare classes are learned sooner."""
     detail_backbone: str = "resnet18.a1_in1k"
-    """Where the backbone has none, the timm CNN whose first stages give them, or `plain` for a small one."""
+    """Where the backbone has none, a timm CNN whose first stages give them, or a small `plain` or `light`."""
     detail_weights: str | None = None
     """A local file with its weights, in place of the download."""
     deconvolution: Literal["per_class", "dense"] = "per_class"
@@ -95,6 +97,10 @@ class ModelConfig(Settings):
     def runs_on_own_patches(self) -> bool:
         """Whether it is a transformer that takes images of any size, and whose blocks can be frozen."""
         return self.any_size or self.backbone.startswith("dinov2-")
+
+    def has_own_details(self) -> bool:
+        """Whether a detail path is one of scenelab's, which start from nothing."""
+        return self.detail_backbone in ("plain", "light")
 
     def is_transformer(self) -> bool:
         """By its name, as building it would take seconds."""
@@ -114,6 +120,10 @@ class LossConfig(Settings):
     """Eq. 8's η. By default it follows from the 85%–15% rule."""
     iou: float = Field(0.0, ge=0)
     """The weight of a soft IoU term beside Eq. 6."""
+    iou_over: Literal["crop", "batch"] = "crop"
+    """Where that term sums its areas. Over a worker's batch, a class also pays in crops that lack it."""
+    on_cells: bool = False
+    """Where the deconvolution only doubles the size, leave it bilinear and take the loss before it."""
     distillation: float = Field(1.0, ge=0)
     """The weight of the divergence from the probabilities of `train.teacher`, where there is one."""
     temperature: float = Field(2.0, ge=0.1, le=10)

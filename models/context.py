@@ -7,6 +7,7 @@ from scenelab.models.config import ModelConfig
 from scenelab.models.scan import PREDECESSORS
 from scenelab.models.scan.op import dag_scan
 from scenelab.models.singular_values import excess_by_products, excess_by_svd
+from scenelab.models.skips import normalised_convolution
 
 # ‖W‖₂ times the number of predecessors. Above 1, the state grows exponentially with the image; every
 # usual initialisation is far above it. At g below 1, it stays under 1 / (1 − g) times the largest drive.
@@ -61,12 +62,23 @@ class Enn(nn.Module):
         return self.output(self.input(features.permute(0, 2, 3, 1)).relu()).permute(0, 3, 1, 2)
 
 
+class Convolutions(nn.Sequential):
+    """Context from a cell's eight neighbours alone: the DAG-RNN's control."""
+
+    def __init__(self, channels: int, hidden: int, outputs: int) -> None:
+        super().__init__(
+            normalised_convolution(channels, hidden, 3), nn.ReLU(), normalised_convolution(hidden, outputs, 1)
+        )
+
+
 def build_context(config: ModelConfig, channels: int, classes: int) -> nn.Module:
     match config.context:
         case "none":
             return nn.Conv2d(channels, classes, 1)
         case "enn":
             return Enn(channels, config.hidden, classes)
+        case "conv":
+            return Convolutions(channels, config.hidden, classes)
         case "dag4" | "dag8":
             neighborhood = 4 if config.context == "dag4" else 8
             return DagRnn(channels, config.hidden, classes, neighborhood, config.recurrence == "shared")

@@ -39,6 +39,8 @@ class LabelingNetwork(nn.Module):
             if not fine and stride > config.finest:  # or its own map is as fine as is asked for
                 self.details = Details(config, stride)
                 fine = self.details.channels
+            finest = min(fine, default=stride)  # the deconvolution needs two pixels for each cell
+            is_throughout = config.subpixel and config.subpixel_levels == "all" and finest > 2
             self.skips = SkipUpsampling(
                 channels,
                 fine,
@@ -47,8 +49,9 @@ class LabelingNetwork(nn.Module):
                 config.skip_channels,
                 stride if config.subpixel else None,
                 config.sweeps,
+                is_throughout,
             )
-            stride = min(fine, default=stride)
+            stride = finest // 2 if is_throughout else finest
         self.deconvolution = Deconvolution(classes, stride, config.deconvolution == "dense")
         self.crf = None if config.crf == "none" else Crf(classes, config.crf, config.potentials)
         self.band_path: BandPath | None = None
@@ -88,7 +91,7 @@ class LabelingNetwork(nn.Module):
         """The class scores, and the backbone's features averaged over each image: [B, channels]."""
         (height, width), padded = images.shape[2:], self.padded(images)
         features, fine = self._pyramid(padded, frozen)
-        scores = self._head(padded, features, fine)[:, :, :height, :width]
+        scores = self.deconvolution(self._head(padded, features, fine))[:, :, :height, :width]
         if self.crf is not None:
             colours = self.band_path.as_colours(images) if self.band_path else images
             scores = self.crf(scores, colours, resolution)
@@ -102,6 +105,10 @@ class LabelingNetwork(nn.Module):
 
     def class_scores(self, padded: Tensor, frozen: FrozenMaps | None = None) -> Tensor:
         """Before the CRF, of normalised images at a size that the backbone takes."""
+        return self.deconvolution(self.cell_scores(padded, frozen))
+
+    def cell_scores(self, padded: Tensor, frozen: FrozenMaps | None = None) -> Tensor:
+        """The same before the deconvolution: one for each square of its stride."""
         return self._head(padded, *self._pyramid(padded, frozen))
 
     def _pyramid(self, padded: Tensor, frozen: FrozenMaps | None) -> tuple[Tensor, dict[int, Tensor]]:
@@ -120,7 +127,7 @@ class LabelingNetwork(nn.Module):
             scores = self.skips(features + scores if self.config.shortcut else scores, fine)
         elif self.shortcut is not None:
             scores = scores + self.shortcut(features)
-        return self.deconvolution(scores)
+        return scores
 
     def classify_patches(self, patches: Tensor) -> Tensor:
         """The CNN-65 baseline of section 4.1: [B, 3, 65, 65] → the centres' scores [B, classes, 1, 1]."""

@@ -12,6 +12,7 @@ from scenelab.models.sweep.layer import GatedSweeps
 
 MOST_CHANNELS = 128
 PLAIN_CHANNELS = {2: 16, 4: 32}  # by stride
+LIGHT_CHANNELS = {2: 16, 4: 24, 8: 48}
 
 
 class Details(nn.Module):
@@ -19,9 +20,9 @@ class Details(nn.Module):
 
     def __init__(self, config: ModelConfig, below: int) -> None:
         super().__init__()
-        name, is_plain = config.detail_backbone, config.detail_backbone == "plain"
-        if is_plain:
-            every = dict(PLAIN_CHANNELS)
+        name = config.detail_backbone
+        if config.has_own_details():
+            every = PLAIN_CHANNELS if name == "plain" else LIGHT_CHANNELS
         else:
             info = create(name, config.offline(), "detail_", features_only=True).feature_info
             every = dict(zip(info.reduction(), info.channels(), strict=True))
@@ -35,8 +36,8 @@ class Details(nn.Module):
         stages = [number for number, stride in enumerate(every) if stride in self.channels]
         source = config.model_copy(update={"weights": config.detail_weights})
         self.encoder = (
-            _Plain(stages)
-            if is_plain
+            _Plain(stages, list(every.values()), is_doubled=name == "plain")
+            if config.has_own_details()
             else create(name, source, "detail_", features_only=True, out_indices=stages)
         )
 
@@ -46,17 +47,16 @@ class Details(nn.Module):
 
 
 class _Plain(nn.Module):
-    """Two convolutions for each stride, trained from nothing, at a thirteenth of the cost of ResNet-18's."""
+    """One or two convolutions for each stride, from nothing, at under a tenth of the cost of ResNet-18's."""
 
-    def __init__(self, wanted: list[int]) -> None:
+    def __init__(self, wanted: list[int], channels: list[int], is_doubled: bool) -> None:
         super().__init__()
-        self.wanted, widths = wanted, [3, *PLAIN_CHANNELS.values()][: wanted[-1] + 2]
+        self.wanted, widths = wanted, [3, *channels][: wanted[-1] + 2]
         self.stages = nn.ModuleList(
             nn.Sequential(
                 normalised_convolution(inputs, width, 3, 2),
                 nn.ReLU(),
-                normalised_convolution(width, width, 3),
-                nn.ReLU(),
+                *((normalised_convolution(width, width, 3), nn.ReLU()) if is_doubled else ()),
             )
             for inputs, width in pairwise(widths)
         )
@@ -72,7 +72,8 @@ class SkipUpsampling(nn.Module):
     """From coarse features to class scores at the finest skip's stride. `skips` holds channels by stride.
 
     With `subpixel_from`, the features' own stride, the first level also has a sub-pixel convolution. With
-    `sweeps`, each skip guides gated sweeps: over the class scores at the last level, and the features before.
+    `subpixel_throughout` all have one, and so do the scores, whose stride it halves. With `sweeps`, each skip
+    guides gated sweeps: over the class scores at the last level, and the features before.
     """
 
     def __init__(
@@ -84,6 +85,7 @@ class SkipUpsampling(nn.Module):
         channels_per_stride: int = 16,
         subpixel_from: int | None = None,
         sweeps: bool = False,
+        subpixel_throughout: bool = False,
     ) -> None:
         super().__init__()
         self.strides, self.levels = sorted(skips, reverse=True), nn.ModuleList()
@@ -91,11 +93,14 @@ class SkipUpsampling(nn.Module):
         for stride in self.strides:
             # With many classes, a narrow last level could not tell them all apart.
             width = min(MOST_CHANNELS, max(channels_per_stride * stride, 16 * -(-classes // 16)))
-            factor = subpixel_from // stride if subpixel_from and not self.levels else 1
+            factor = subpixel_from // stride if subpixel_from else 1
             self.levels.append(_Level(channels, skips[stride], width, factor))
-            channels = width
+            channels, subpixel_from = width, stride if subpixel_throughout else None
         self.classifier = nn.Conv2d(channels, classes, 1)
         self.sweeps = nn.ModuleList(GatedSweeps(skips[stride]) for stride in self.strides if sweeps)
+        self.finer: nn.Module | None = None
+        if subpixel_throughout:
+            self.finer = nn.Sequential(nn.Conv2d(channels, 4 * classes, 1), nn.PixelShuffle(2))
 
     def forward(self, features: Tensor, skips: dict[int, Tensor]) -> Tensor:
         fine = features
@@ -108,7 +113,11 @@ class SkipUpsampling(nn.Module):
             scores = scores + F.interpolate(
                 self.coarse_classifier(features), scores.shape[2:], mode="bilinear"
             )
-        return self.sweeps[-1](scores, skips[self.strides[-1]]) if self.sweeps else scores
+        if self.sweeps:
+            scores = self.sweeps[-1](scores, skips[self.strides[-1]])
+        if self.finer is not None:
+            scores = self.finer(fine) + F.interpolate(scores, scale_factor=2, mode="bilinear")
+        return scores
 
 
 class _Level(nn.Module):

@@ -1,6 +1,6 @@
 """A recipe: every setting of one training. Imports no torch, so that it is checked at once."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from operator import attrgetter
 from typing import Any, Literal, get_args
@@ -19,7 +19,7 @@ from scenelab.models.config import LossConfig, ModelConfig, Settings
 
 AUTO = "auto"
 AUTO_BACKBONE = "dinov2-small"
-BackboneKey = Literal["train.backbone_lr_scale", "train.frozen_blocks"]
+BackboneKey = Literal["train.backbone_lr_scale", "train.frozen_blocks", "train.freeze", "train.weight_decay"]
 DataKey = Literal[
     "data.scale",
     "train.frozen_features",
@@ -33,6 +33,9 @@ DataKey = Literal[
 OpenKey = Literal["model.backbone", BackboneKey, DataKey]
 OPEN_KEYS: tuple[OpenKey, ...] = get_args(OpenKey)
 """The keys that may be `auto`."""
+HEAD_KEYS = {"features", "context", "upsampling", "finest", "skip_channels", "subpixel", "subpixel_levels"}
+HEAD_KEYS |= {"sweeps", "coarse_scores", "detail_backbone"}
+"""Of `model`: those in which the heads of the built-in recipes differ."""
 
 Engine = Literal["auto", "local", "ray"]
 Device = Literal["auto", "cpu", "gpu"]
@@ -61,6 +64,8 @@ class DataConfig(Settings):
     """With stored features, the most views of each image that stand in for zoom, flips and turns."""
     jitter: float = Field(0.3, ge=0, lt=1)
     """Largest random change of brightness, contrast and saturation, as a fraction."""
+    splice: float = Field(0.0, ge=0, le=1)
+    """The share of updates in which each crop gets the left part of another, with its features and labels."""
     patches: int | None = Field(None, ge=1)
     """Train CNN-65 on this many 65×65 patches of each image, each with its centre's class."""
 
@@ -155,8 +160,10 @@ class Choice(Settings):
         return self.value if isinstance(self.value, str) else f"{self.value:g}"
 
 
-def backbone_choices(model: ModelConfig, init_from: object = None) -> dict[str, Choice]:
-    """The keys that depend on the backbone."""
+def backbone_choices(
+    model: ModelConfig, init_from: object = None, freeze: object = AUTO, is_tuned: bool = False
+) -> dict[str, Choice]:
+    """The keys that depend on the backbone. It `is_tuned` if a key is set that says how to fine-tune it."""
     is_pretrained = model.pretrained or model.weights or init_from
     if is_pretrained and model.is_transformer():
         rate = Choice(value=0.02, reason="a pretrained transformer loses its features at a higher rate")
@@ -166,7 +173,24 @@ def backbone_choices(model: ModelConfig, init_from: object = None) -> dict[str, 
         frozen = Choice(value=8, reason="a pretrained transformer's first blocks gain little from training")
     else:
         frozen = Choice(value=0, reason=f"{model.backbone} has no pretrained blocks to freeze")
-    return {"train.backbone_lr_scale": rate, "train.frozen_blocks": frozen}
+    if frozen.value and not is_tuned:
+        part = Choice(value="encoder", reason="such a transformer's features serve as they are")
+    else:
+        part = Choice(value="none", reason="the backbone is fine-tuned")
+    if (part.value if freeze == AUTO else freeze) == "encoder":
+        decay = Choice(value=0.5, reason="a head on frozen features would learn its images by heart")
+    else:
+        decay = Choice(value=0.01, reason="the usual decay")
+    return dict(zip(get_args(BackboneKey), (rate, frozen, part, decay), strict=True))
+
+
+def _choices_for(model: ModelConfig, train: Mapping[str, Any], auto: Collection[str]) -> dict[str, Choice]:
+    """For the `auto` keys among them. `train` holds that section's other values."""
+    is_tuned = "train.head_epochs" in auto or bool(train.get("head_epochs"))
+    is_tuned |= not {"train.backbone_lr_scale", "train.frozen_blocks"} <= set(auto)
+    freeze = AUTO if "train.freeze" in auto else train.get("freeze")
+    found = backbone_choices(model, train.get("init_from"), freeze, is_tuned)
+    return {key: choice for key, choice in found.items() if key in auto}
 
 
 class Recipe(Settings):
@@ -197,9 +221,7 @@ class Recipe(Settings):
         with suppress(ValidationError):  # it is reported with its key when the whole is validated
             model = ModelConfig.model_validate(nested(given).get("model", {}))
             given |= {
-                key: c.value
-                for key, c in backbone_choices(model, given.get("train.init_from")).items()
-                if key in auto
+                k: c.value for k, c in _choices_for(model, nested(given).get("train", {}), auto).items()
             }
         return nested(given) | {"auto": auto}
 
@@ -238,12 +260,13 @@ class Recipe(Settings):
     def can_store_features(self) -> bool:
         return (self.train.freeze != "none" or self.train.frozen_blocks > 0) and not self.data.patches
 
+    def backbone_choices(self) -> dict[str, Choice]:
+        return _choices_for(self.model, vars(self.train), self.auto)
+
     def open_keys(self) -> list[str]:
         """Those that are `auto`. A value that `model_copy` has put there stands."""
         held = {key: attrgetter(key)(Recipe()) for key in self.auto} | {"model.backbone": AUTO_BACKBONE}
-        held |= {
-            key: choice.value for key, choice in backbone_choices(self.model, self.train.init_from).items()
-        }
+        held |= {key: choice.value for key, choice in self.backbone_choices().items()}
         return [key for key in self.auto if attrgetter(key)(self) == held[key]]
 
     def flat(self) -> dict[str, Any]:
@@ -262,7 +285,7 @@ class Recipe(Settings):
         """Settles an `auto` backbone as that of `model`. A network that stays frozen brings its head too."""
         if "model.backbone" not in self.open_keys():
             return self
-        head = {"upsampling", "coarse_scores", "sweeps"} if self.train.freeze == "network" else set()
+        head = HEAD_KEYS if self.train.freeze == "network" else set()
         return self.changed(flatten({"model": model.model_dump(include={"backbone", "any_size", *head})}))
 
     def frozen_part(self) -> dict[str, Any]:

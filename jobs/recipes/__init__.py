@@ -38,6 +38,8 @@ def load_recipe(
         return _checked(layers, subject)
     own = {key: value for _, values in layers for key, value in values.items()}
     preset = checked_keys(parse_yaml(BUILT_IN[base].read_bytes(), base), base)
+    if base == "default" and (own.get("train.init_from") or own.get("model.weights")):
+        preset["model.backbone"] = AUTO
     if own.get("data.crop", AUTO) is None:
         preset.pop("data.rare_crops", None)
     return _checked([(BUILT_IN[base], preset), *layers], subject)

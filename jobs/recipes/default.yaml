@@ -1,9 +1,25 @@
-# The most accurate: DINOv2-small + DAG-RNN(8) + skips. What is `auto` follows from the backbone and the data.
+# The most accurate: the head of `quick` on DINOv2-base. What is `auto` follows from the backbone and the data.
 model:
-  backbone: auto  # dinov2-small, or that of train.init_from
-  context: dag8
+  backbone: dinov2-base  # `auto`, with train.init_from or model.weights
+  context: conv
   upsampling: skips
+  detail_backbone: light
+  skip_channels: 6
+  subpixel: true
+  subpixel_levels: all
   coarse_scores: true
-data: {scale: auto, crop: auto, zoom: [0.7, 1.45], rare_crops: 0.5}
-loss: {iou: 1}
-train: {epochs: auto, batch_size: auto, validate_every: auto, backbone_lr_scale: auto, frozen_blocks: auto}
+data: {scale: auto, crop: auto, zoom: [0.7, 1.45], rare_crops: 0.8, splice: 0.7}
+loss: {iou: 1, iou_over: batch, on_cells: true}
+train:
+  freeze: auto
+  frozen_features: auto
+  optimizer: muon
+  lr: auto
+  head_lr: 0.008
+  weight_decay: auto
+  detail_lr_scale: 1
+  epochs: auto
+  batch_size: auto
+  validate_every: auto
+  backbone_lr_scale: auto
+  frozen_blocks: auto

@@ -2,6 +2,7 @@
 recipe: default
 variants:
   default: {}
+  dag: {model.context: dag8}
   no-dag: {model.context: none}
   no-weights: {loss.weighting: none}
   crf: {from: default, model.crf: discrete, train.freeze: network, train.epochs: 1, train.lr: 0.005}

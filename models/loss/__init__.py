@@ -8,10 +8,10 @@ from scenelab.models.loss.soft_iou import soft_iou_loss
 
 
 def training_loss(
-    config: LossConfig, scores: Tensor, labels: Tensor, class_weights: Tensor, pixels: Tensor
+    config: LossConfig, scores: Tensor, labels: Tensor, class_weights: Tensor, pixels: Tensor, stride: int = 1
 ) -> Tensor:
-    """For `scores` [B, C, H, W] and `labels` [B, H, W], in a global batch with `pixels` labelled pixels."""
-    loss = weighted_cross_entropy(scores, labels, class_weights, pixels)
+    """For `labels` [B, H, W] and `scores` at this `stride`, in a global batch of `pixels` labelled pixels."""
+    loss = weighted_cross_entropy(scores, labels, class_weights, pixels, stride)
     if config.iou:
-        loss = loss + config.iou * soft_iou_loss(scores, labels, pixels)
+        loss = loss + config.iou * soft_iou_loss(scores, labels, pixels, stride, config.iou_over == "batch")
     return loss

@@ -14,10 +14,11 @@ def with_presets(recipe: Any, keys: object) -> Any:
 
 def plain(recipe: Any) -> Any:
     """Without the settings that are `default`'s own."""
-    from scenelab.pipeline.training.earlier_default import DROPPED
+    from scenelab.pipeline.training.earlier_default import DROPPED, REVISED
 
     values, defaults = recipe.flat(), type(recipe)().flat()
-    return recipe.changed({key: defaults[key] for key, own in DROPPED.items() if values[key] == own})
+    settings = [*DROPPED.items(), *((key, own) for key, (own, _) in REVISED["default"].items())]
+    return recipe.changed({key: defaults[key] for key, own in settings if values[key] == own})
 
 
 def predates_set_up(folder: Any) -> bool:

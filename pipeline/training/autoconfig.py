@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from scenelab.models.labels import scaled_size
 from scenelab.models.waiting import duration
-from scenelab.pipeline.recipe import Choice, Recipe, backbone_choices
+from scenelab.pipeline.recipe import Choice, Recipe
 from scenelab.pipeline.training.batches import BLOCK
 from scenelab.pipeline.training.features import training_views
 from scenelab.pipeline.training.measures import DataMeasures, Footprint
@@ -73,11 +73,8 @@ def choose(
         "train.lr": lambda: _lr(recipe, room),
         "train.validate_every": lambda: _validate_every(recipe, data),
     }
-    choices = {
-        key: c
-        for key, c in backbone_choices(recipe.model, recipe.train.init_from).items()
-        if key in recipe.open_keys()
-    }
+    choices = {key: choice for key, choice in recipe.backbone_choices().items() if key in recipe.open_keys()}
+    recipe = recipe.changed({key: choice.value for key, choice in choices.items()})
     if data.has_no_up and recipe.data.turns is None and "data.scale" in recipe.open_keys():
         reason = "no class prefers a side of the picture or a direction, and neither does the light"
         choices["data.turns"], recipe = (
@@ -250,6 +247,8 @@ def _head_epochs(recipe: Recipe, room: Room) -> Choice:
 
 
 def _lr(recipe: Recipe, room: Room) -> Choice:
+    if recipe.train.freeze == "encoder":
+        return Choice(value=recipe.train.head_lr, reason="train.head_lr, as only the head trains")
     if recipe.train.head_epochs or (room.has_trained_head and recipe.train.frozen_features == "stored"):
         return Choice(value=recipe.train.lr / 2, reason="half the usual rate, as the head is trained by then")
     return Choice(value=recipe.train.lr, reason="the usual rate")

@@ -1,35 +1,92 @@
-"""Recognises the runs that `default` started in earlier releases, so that repeating the command resumes them.
+"""Recognises the runs that earlier releases started, so that repeating the command resumes them.
 
-`default` then dropped all of its own settings when given another backbone, other weights or a model to start
-from. So what such a run stored is not what its command means today.
+`default` and `quick` had other settings then, and at first `default` dropped all of its own when given
+another backbone, other weights or a model to start from. So what such a run stored is not what its command
+means today.
 """
 
-from scenelab.pipeline.recipe import AUTO, AUTO_BACKBONE, OPEN_KEYS, Recipe
-from scenelab.pipeline.training.run_folder import RunRecord
+from typing import Any
 
-DROPPED = dict.fromkeys(set(OPEN_KEYS) - {"train.frozen_features", "train.head_epochs", "train.lr"}, AUTO) | {
+from scenelab.pipeline.recipe import AUTO, AUTO_BACKBONE, Recipe
+from scenelab.pipeline.training.run_folder import EDITION, RunRecord
+
+DROPPED: dict[str, Any] = {
     "model.backbone": AUTO_BACKBONE,
     "model.upsampling": "skips",
     "model.coarse_scores": True,
+    "data.scale": AUTO,
+    "data.crop": AUTO,
     "data.zoom": [0.7, 1.45],
     "data.rare_crops": 0.5,
     "loss.iou": 1,
+    "train.batch_size": AUTO,
+    "train.epochs": AUTO,
+    "train.validate_every": AUTO,
+    "train.backbone_lr_scale": AUTO,
+    "train.frozen_blocks": AUTO,
 }
+
+_BOTH = {
+    "model.context": ("conv", "dag8"),
+    "model.subpixel_levels": ("all", "first"),
+    "data.rare_crops": (0.8, 0.5),
+    "data.splice": (0.7, 0),
+    "loss.iou_over": ("batch", "crop"),
+    "loss.on_cells": (True, False),
+    "train.head_lr": (0.008, 0.004),
+}
+REVISED: dict[str, dict[str, tuple[Any, Any]]] = {
+    "default": _BOTH
+    | {
+        "model.backbone": ("dinov2-base", AUTO_BACKBONE),
+        "model.detail_backbone": ("light", "resnet18.a1_in1k"),
+        "model.skip_channels": (6, 16),
+        "model.subpixel": (True, False),
+        "train.freeze": (AUTO, "none"),
+        "train.frozen_features": (AUTO, "computed"),
+        "train.optimizer": ("muon", "adamw"),
+        "train.lr": (AUTO, 0.002),
+        "train.weight_decay": (AUTO, 0.01),
+        "train.detail_lr_scale": (1, 0.25),
+    },
+    "quick": _BOTH
+    | {
+        "model.features": (128, 192),
+        "model.detail_backbone": ("light", "plain"),
+        "model.finest": (4, 2),
+        "model.skip_channels": (6, 12),
+        "data.flip": (True, False),
+        "train.lr": (AUTO, 0.004),
+    },
+}
+"""For each key of a recipe: its value today, and in the first edition."""
 
 
 def was_started_as(record: RunRecord, recipe: Recipe) -> bool:
     """Whether an earlier release stored this record when it was asked for `recipe`."""
-    recipe, plain = recipe.starting_from(record.recipe.model), Recipe()
-    model = recipe.model
+    if record.edition == EDITION:
+        return False
+    recipe = recipe.starting_from(record.recipe.model)
+    asked, stored = recipe.flat(), record.recipe.flat()
+    for revised in REVISED.values():
+        # A key that the command sets has the same value in both.
+        then = {key: old for key, (new, old) in revised.items() if asked[key] == new != stored[key]}
+        if then and _stands_for(record, asked | then):
+            return True
+    return _stands_for(record, asked)
+
+
+def _stands_for(record: RunRecord, asked: dict[str, Any]) -> bool:
+    """Whether it holds these keys, but for those that the earliest `default` would have dropped."""
+    stored, plain = record.recipe.flat(), Recipe().flat()
+    effect = record.recipe.defining()
+    meant = record.recipe.changed(asked).defining()
+    changed = [key for key in effect if asked[key] != stored[key] and meant[key] != effect[key]]
     would_drop = (
         record.choices is None
-        or recipe.train.init_from
-        or not model.backbone.startswith("dinov2-")
-        or (model.pretrained, model.weights, model.stride) != (True, None, plain.model.stride)
+        or asked["train.init_from"]
+        or not asked["model.backbone"].startswith("dinov2-")
+        or any(asked[key] != plain[key] for key in ("model.pretrained", "model.weights", "model.stride"))
     )
-    asked, stored, defaults = recipe.flat(), record.recipe.flat(), plain.flat()
-    changed = [key for key in recipe.defining() if asked[key] != stored[key]]
-    is_dropped = all(
-        key in DROPPED and (asked[key], stored[key]) == (DROPPED[key], defaults[key]) for key in changed
-    )
-    return record.code is None and bool(would_drop) and is_dropped
+    dropped = DROPPED if record.code is None and would_drop else {}
+    return all(key in dropped and (asked[key], stored[key]) == (dropped[key], plain[key]) for key in changed)

@@ -22,11 +22,9 @@ from scenelab.pipeline.training.features import as_frozen_maps, cut_of
 from scenelab.pipeline.training.finishing import as_row, finished
 from scenelab.pipeline.training.initialization import frozen_modules
 from scenelab.pipeline.training.optimizer import build_optimizer, compute_dtype
+from scenelab.pipeline.training.splicing import Group, spliced
 
 STEPS_BETWEEN_GPU_READS = 16
-
-Group = tuple[Tensor, Tensor, FrozenMaps | None, Tensor | None]
-"""Images of one size, with their labels, any stored features and any soft labels."""
 
 
 def rank_and_workers() -> tuple[int, int]:
@@ -61,21 +59,30 @@ class _Objective(nn.Module):
     def __init__(self, network: LabelingNetwork, class_weights: Sequence[float], recipe: Recipe) -> None:
         super().__init__()
         self.network, self.patches, self.config = network, bool(recipe.data.patches), recipe.loss
+        needs_pixels = network.crf is not None or recipe.train.teacher or network.deconvolution.stride > 2
+        self.on_cells = recipe.loss.on_cells and not needs_pixels
         self.register_buffer("weights", torch.tensor(class_weights, dtype=torch.float32))
 
     def forward(self, groups: list[Group], pixels: Tensor, taught: Tensor) -> Tensor:
         """The global batch has `pixels` with a label, and `taught` ones with soft labels."""
         losses, config = [], self.config
         for images, labels, frozen, soft in groups:
-            scores = (
-                self.network.classify_patches(images) if self.patches else self.network(images, frozen=frozen)
-            )
-            losses.append(training_loss(config, scores.float(), labels, self.weights, pixels))
+            scores, stride = self._scores(images, frozen)
+            losses.append(training_loss(config, scores.float(), labels, self.weights, pixels, stride))
             if soft is not None and config.distillation:
                 losses.append(
                     config.distillation * distillation_loss(scores, soft, config.temperature, taught)
                 )
         return torch.stack(losses).sum()
+
+    def _scores(self, images: Tensor, frozen: FrozenMaps | None) -> tuple[Tensor, int]:
+        """And their stride."""
+        network = self.network
+        if self.patches:
+            return network.classify_patches(images), 1
+        if self.on_cells:
+            return network.cell_scores(network.padded(images), frozen), network.deconvolution.stride
+        return network(images, frozen=frozen), 1
 
 
 class Learner:
@@ -141,6 +148,8 @@ class Learner:
         covered = sum(int(is_taught(soft).sum()) for soft in map(soft_labels_of, share) if soft is not None)
         pixels, taught = summed_over_workers(self._sent([np.array([labelled, covered])]))
         groups = self._by_size(share)
+        if (chance := self.recipe.data.splice) and not self.recipe.data.patches:
+            groups = [spliced(group, chance, self.network.backbone.multiple) for group in groups]
         with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
             loss = self._objective(groups, pixels.clamp(min=1), taught.clamp(min=1))
         self.optimizer.zero_grad()

@@ -21,7 +21,7 @@ def build_optimizer(network: LabelingNetwork, config: TrainConfig) -> torch.opti
     # Pretrained weights were learned with another optimiser, and keep AdamW.
     own = set(network.parameters()) - set(network.backbone.body().parameters()) - undecayed
     own -= set(network.crf.parameters() if network.crf else ())
-    if network.details and network.config.detail_backbone != "plain":
+    if network.details and not network.config.has_own_details():
         own -= set(network.details.parameters())
     groups: dict[tuple[float, float, bool], list[nn.Parameter]] = {}
     for parameter in network.parameters():

@@ -15,6 +15,8 @@ from scenelab.pipeline.store.folders import remove_folder
 from scenelab.pipeline.store.locks import locked
 from scenelab.pipeline.training.progress import Epoch, Stage
 
+EDITION = 2
+
 
 class RunRecord(Document):
     """What a run was started with. `history` is filled in when it has finished."""
@@ -42,6 +44,8 @@ class RunRecord(Document):
     """For the `auto` keys, made when the run first started. None in the oldest runs."""
     code: str | None = None
     """The version of the code that started it. None in release 2ed16f9 and before."""
+    edition: int = 1
+    """Of the built-in recipes when it started."""
     tags: dict[str, str] = Field(default_factory=dict)
     """Of its MLflow run, from the study or the retraining that made it."""
 

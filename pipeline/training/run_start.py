@@ -10,7 +10,7 @@ from scenelab.pipeline.recipe import Choice, Recipe
 from scenelab.pipeline.store.code_version import code_version
 from scenelab.pipeline.store.folders import remove_folder
 from scenelab.pipeline.training.earlier_default import was_started_as
-from scenelab.pipeline.training.run_folder import RunFolder, RunRecord
+from scenelab.pipeline.training.run_folder import EDITION, RunFolder, RunRecord
 
 log = logging.getLogger(__name__)
 
@@ -64,4 +64,5 @@ def first_record(
         key=uuid.uuid4().hex,
         ancestry=ancestry,
         code=code_version(),
+        edition=EDITION,
     )

@@ -76,15 +76,21 @@ def test_a_file_starts_from_its_base_or_else_from_the_keys_own_defaults(tmp_path
     "setting",
     [
         "model.backbone=resnet50",
-        "model.backbone=dinov2-base",
+        "model.backbone=dinov2-small",
         "model.pretrained=false",
-        "model.weights=a",
         "model.stride=4",
     ],
 )
 def test_one_setting_changes_one_key_of_default(setting):
     before, after = load_recipe("default").flat(), load_recipe("default", [setting]).flat()
     assert [key for key in before if before[key] != after[key]] == [setting.partition("=")[0]]
+
+
+def test_a_file_of_weights_is_that_of_dinov2_small_unless_a_backbone_is_named():
+    assert load_recipe("default", ["model.weights=a"]).model.backbone == "dinov2-small"
+    assert (
+        load_recipe("default", ["model={weights: a, backbone: dinov2-base}"]).model.backbone == "dinov2-base"
+    )
 
 
 @pytest.mark.parametrize("name", ["default", "fast"])
@@ -110,7 +116,7 @@ def test_a_trained_start_counts_as_pretrained_weights():
     assert (train.backbone_lr_scale, train.frozen_blocks) == (0.02, 8)
 
 
-@pytest.mark.parametrize(("name", "released"), [("default", "a9760ab98427"), ("fast", "457648d04fc6")])
+@pytest.mark.parametrize(("name", "released"), [("fine-tuned", "a9760ab98427"), ("fast", "457648d04fc6")])
 def test_built_in_recipes_keep_the_digest_that_names_their_released_runs(name, released):
     assert digest(load_recipe(name).identity())[:12] == released
 

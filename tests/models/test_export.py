@@ -23,7 +23,15 @@ SETTINGS = {
         "crf": "gaussian",
         "potentials": {"grid": 1},
     },
-    "dinov2, skips": {"backbone": "dinov2-small", "upsampling": "skips", "coarse_scores": True},
+    "dinov2, light skips": {
+        "backbone": "dinov2-small",
+        "context": "conv",
+        "upsampling": "skips",
+        "detail_backbone": "light",
+        "subpixel": True,
+        "subpixel_levels": "all",
+        "coarse_scores": True,
+    },
     "plain details, subpixel, sweeps": {
         "sweeps": True,
         "upsampling": "skips",

@@ -4,6 +4,8 @@ import pytest
 import torch
 
 from scenelab.models import weighted_cross_entropy
+from scenelab.models.config import LossConfig
+from scenelab.models.loss import training_loss
 from scenelab.models.loss.soft_iou import soft_iou_loss
 
 
@@ -35,3 +37,29 @@ def test_an_all_void_batch_gives_zero():
     loss.backward()
     assert loss.item() == 0
     assert not scores.grad.any()
+
+
+def test_the_cross_entropy_is_pytorchs():
+    torch.manual_seed(0)
+    scores, labels, weights = torch.randn(2, 4, 5, 6), torch.randint(-1, 4, (2, 5, 6)), torch.rand(4)
+    expected = torch.nn.functional.cross_entropy(scores, labels, weights, ignore_index=-1, reduction="sum")
+    torch.testing.assert_close(weighted_cross_entropy(scores, labels, weights, 7), expected / 7)
+
+
+@pytest.mark.parametrize("over", ["crop", "batch"])
+def test_the_loss_on_cells_is_that_of_their_scores_repeated_for_each_pixel(over):
+    torch.manual_seed(0)
+    cells, labels, weights = torch.randn(3, 4, 4, 5), torch.randint(-1, 4, (3, 5, 9)), torch.rand(4)
+    repeated = cells.repeat_interleave(2, 2).repeat_interleave(2, 3)[:, :, :5, :9]
+    config = LossConfig(iou=1, iou_over=over)
+    torch.testing.assert_close(
+        training_loss(config, cells, labels, weights, 99, 2),
+        training_loss(config, repeated, labels, weights, 99),
+    )
+
+
+def test_over_a_batch_a_class_pays_for_pixels_in_a_crop_that_does_not_show_it():
+    truth, predicted = torch.tensor([[[0, 0]], [[1, 1]]]), torch.tensor([[[0, 1]], [[1, 1]]])
+    scores = 100.0 * torch.nn.functional.one_hot(predicted).permute(0, 3, 1, 2)
+    assert soft_iou_loss(scores, truth, 4).item() == pytest.approx(1 - (1 / 2 + 1) / 2)
+    assert soft_iou_loss(scores, truth, 4, pooled=True).item() == pytest.approx(1 - (1 / 2 + 2 / 3) / 2)

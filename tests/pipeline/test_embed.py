@@ -65,7 +65,7 @@ def test_a_network_scores_stored_features_as_it_scores_the_photo(images, tmp_pat
 def test_a_crops_features_pixels_and_labels_show_the_same_place(images, tmp_path):
     """Away from its edges, the tiny CNN gives a crop what it gives that part of the whole view."""
     settings = {"model.backbone": "tiny", "data.crop": 32, "data.jitter": 0, "data.zoom": [0.7, 2]}
-    settings |= {"data.flip": True, "data.views": 6}
+    settings |= {"data.views": 6, "data.rare_crops": 0.5}
     recipe, network, store = prepared(tmp_path, settings)
     embed(store, network, images, views := training_views(recipe.data))
     assert len(views) == 6
@@ -212,7 +212,7 @@ def test_each_further_view_differs_from_those_before():
     assert views() == [View(1), View(1, mirrored=True)]
     assert views("data.flip=false", "data.views=6") == [View(1), View(0.5), View(2)]
     assert views("data.zoom=[1, 1]", "data.views=6") == views()
-    assert set(training_views(load_recipe("quick").data)) < set(training_views(load_recipe("default").data))
+    assert training_views(load_recipe("quick").data) == training_views(load_recipe("default").data)
 
 
 def test_decoded_images_are_kept_as_far_as_they_fit(images):

@@ -12,15 +12,16 @@ from scenelab.jobs.recipes import load_recipe
 from scenelab.jobs.run import run_name
 from scenelab.models import InputError, Model
 from scenelab.pipeline.evaluate import evaluate
+from scenelab.pipeline.recipe import flatten
 from scenelab.pipeline.train import train
 from scenelab.pipeline.training.initialization import initial_network
-from scenelab.pipeline.training.run_folder import RunFolder, RunRecord
+from scenelab.pipeline.training.run_folder import EDITION, RunFolder, RunRecord
 from scenelab.pipeline.training.run_start import stored_record
 from scenelab.pipeline.workspace import Workspace
 
 
 def test_the_real_default_configures_itself_and_trains_within_its_time(workspace, dataset, caplog):
-    recipe = load_recipe("default", ["train.max_minutes=0.03"])
+    recipe = load_recipe("default", ["model.backbone=dinov2-small", "train.max_minutes=0.03"])
     result = train(workspace, dataset, recipe, "self-made")
     record = RunRecord.read(RunFolder(workspace.run("self-made")).record)
     assert set(record.choices) == set(recipe.open_keys()) >= {"train.frozen_blocks", "data.scale"}
@@ -35,7 +36,7 @@ def test_the_real_default_configures_itself_and_trains_within_its_time(workspace
     assert f"shortened this training:</b> it had {len(result.losses)} of its" in report
     published = initial_network(recipe, CLASSES).backbone.encoder
     pairs = zip(network.backbone.encoder.blocks, published.blocks, strict=True)
-    assert [torch.equal(a.mlp.fc1.weight, b.mlp.fc1.weight) for a, b in pairs] == [True] * 8 + [False] * 4
+    assert [torch.equal(a.mlp.fc1.weight, b.mlp.fc1.weight) for a, b in pairs] == [True] * 12
 
     shutil.rmtree(result.model)
     again = train(workspace, dataset, recipe, "self-made")
@@ -53,7 +54,7 @@ def test_another_backbone_trains_with_the_other_keys_of_default(workspace, datas
     assert (model.network.skips is not None, trained["loss"]["iou"], trained["data"]["rare_crops"]) == (
         True,
         1,
-        0.5,
+        0.8,
     )
     assert (trained["train"]["epochs"], trained["train"]["backbone_lr_scale"]) == (1, 0.5)
 
@@ -96,7 +97,7 @@ def earlier(workspace, dataset, trained, tmp_path):
 
     def store(recipe, **changes):
         folder = RunFolder(own.run(run_name(own, dataset, recipe)))
-        changes = {"recipe": recipe, "choices": {}, "history": [], "code": None} | changes
+        changes = {"recipe": recipe, "choices": {}, "history": [], "code": None, "edition": 1} | changes
         record.model_copy(update=changes).write(folder.record)
         (folder.checkpoints / "epoch-0001").mkdir(parents=True)
         return own, folder
@@ -107,7 +108,10 @@ def earlier(workspace, dataset, trained, tmp_path):
 @pytest.mark.parametrize(
     ("settings", "base", "then", "changes"),
     [
-        ([], "default", ["train.backbone_lr_scale=0.02", "train.frozen_blocks=8"], {}),
+        ([], "fine-tuned", ["train.backbone_lr_scale=0.02", "train.frozen_blocks=8"], {}),
+        ([], "fine-tuned", [], {"code": "0.1.0"}),
+        (["model.context=conv", "train.lr=0.1"], "fine-tuned", [], {"code": "0.1.0"}),
+        (["model.backbone=resnet50"], "fine-tuned", [], {"code": "0.1.0"}),
         (["model.backbone=resnet50"], "resnet18", [], {}),
         (["model.pretrained=false", "train.epochs=3"], "resnet18", [], {}),
         (["train.init_from=older"], "resnet18", [], {}),
@@ -132,3 +136,27 @@ def test_a_run_that_asked_for_resnet18_is_not_taken_for_one_of_default(earlier, 
     assert run_name(own, dataset, asked) != folder.path.name
     with pytest.raises(InputError, match="other settings"):
         stored_record(folder, asked, dataset)
+
+
+def test_only_a_run_of_an_earlier_release_stands_for_default_with_the_keys_of_fine_tuned(earlier, dataset):
+    _, folder = earlier(load_recipe("fine-tuned"), code="0.1.0", edition=EDITION)
+    with pytest.raises(InputError, match="other settings"):
+        stored_record(folder, load_recipe("default"), dataset)
+
+
+def test_a_run_of_the_earlier_quick_keeps_its_recipe_and_no_other(earlier, dataset):
+    model = {"backbone": "dinov2-small", "features": 192, "upsampling": "skips", "detail_backbone": "plain"}
+    model |= {"finest": 2, "skip_channels": 12, "subpixel": True, "coarse_scores": True}
+    train = {"freeze": "encoder", "optimizer": "muon", "lr": 0.004, "weight_decay": 0.5, "detail_lr_scale": 1}
+    train |= dict.fromkeys(["frozen_features", "epochs", "batch_size", "validate_every"], "auto")
+    data = {"scale": "auto", "crop": "auto", "zoom": [1, 1], "flip": False, "rare_crops": 0.5}
+    loss = {"weighting": "none", "iou": 1}
+    stored = load_recipe(
+        "resnet18", changes=flatten({"model": model, "data": data, "loss": loss, "train": train})
+    )
+    own, folder = earlier(stored, code="0.1.0")
+    assert run_name(own, dataset, load_recipe("quick")) == folder.path.name
+    assert stored_record(folder, load_recipe("quick"), dataset).recipe == stored
+    for other in (load_recipe("quick", ["model.features=64"]), load_recipe("default")):
+        with pytest.raises(InputError, match="other settings"):
+            stored_record(folder, other, dataset)

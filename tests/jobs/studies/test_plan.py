@@ -115,7 +115,9 @@ def test_variants_of_default_differ_only_in_what_they_set_and_in_what_follows_fr
     text = "variants: {a: , b: {model.backbone: resnet50}, c: {from: b, loss.k: 3}}"
     a, b, c = (arm.recipe.defining() for arm in study(text).arms)
     assert {key: (a[key], b[key]) for key in a if a[key] != b[key]} == {
-        "model.backbone": ("dinov2-small", "resnet50"),
+        "model.backbone": ("dinov2-base", "resnet50"),
+        "train.freeze": ("encoder", "none"),
+        "train.weight_decay": (0.5, 0.01),
         "train.backbone_lr_scale": (0.02, 0.5),
         "train.frozen_blocks": (8, 0),
     }
@@ -124,7 +126,7 @@ def test_variants_of_default_differ_only_in_what_they_set_and_in_what_follows_fr
 
 def test_a_crf_on_a_frozen_default_follows_its_scale():
     arms = {arm.variant: arm.recipe for arm in load_study("parts", ["default:data.scale=0.5"]).arms}
-    assert {recipe.model.backbone for recipe in arms.values()} == {"dinov2-small"}
+    assert {recipe.model.backbone for recipe in arms.values()} == {"dinov2-base"}
     assert "data.scale" in arms["crf"].open_keys()
 
 
@@ -136,7 +138,7 @@ def test_every_variant_of_a_built_in_study_trains(name, tmp_path):
     settings, trained = ["train.epochs=1", "model.pretrained=false", "train.precision=float32"], []
     loaded = load_study(name, [*settings, *(["cnn65:data.patches=2"] if name in ("paper", "joint") else [])])
     for arm in loaded.arms:
-        if arm.recipe.model.backbone == "dinov2-small":  # a smaller transformer, which is built much sooner
+        if arm.recipe.model.backbone.startswith("dinov2-"):  # a smaller transformer is built much sooner
             arm = replace(arm, recipe=arm.recipe.changed({f"model.{k}": v for k, v in SMALL_VIT.items()}))
         network = initial_network(arm.recipe, CLASSES, None if arm.start is None else trained[arm.start])
         before = torch.nn.utils.parameters_to_vector(p.contiguous() for p in network.parameters()).detach()

@@ -8,13 +8,13 @@ from scenelab.jobs.recipes import load_recipe
 from scenelab.pipeline.training.autoconfig import Room, choose
 from scenelab.pipeline.training.measures import DataMeasures, Footprint
 
-OPEN_KEYS = load_recipe("default").open_keys()
+OPEN_KEYS = load_recipe("fine-tuned").open_keys()
 FOOTPRINT = Footprint(1e9, 4000)
 TWO_PHASES = ["train.frozen_features=auto", "train.head_epochs=auto", "train.lr=auto"]
 STREETS = DataMeasures(468, 360, 480, 6.0, 100)
 
 
-def chosen(data=STREETS, *overrides, memory=16e9, workers=1, recipe="default", **options):
+def chosen(data=STREETS, *overrides, memory=16e9, workers=1, recipe="fine-tuned", **options):
     choices = choose(load_recipe(recipe, overrides), data, Room(memory, workers, FOOTPRINT), **options)
     return {key: choice.value for key, choice in choices.items()}
 
@@ -25,7 +25,7 @@ def test_any_data_gets_a_valid_recipe_that_fits():
         images, height, width = (int(math.exp(rng.uniform(0, most))) for most in (10, 9, 9))
         data = DataMeasures(images, height, width, rng.choice([None, 0.5, 40]), int(rng.integers(3) * 50))
         memory, workers = 1e9 + 10 ** rng.uniform(7.5, 11), int(rng.integers(1, 4))
-        settled = recipe.changed(chosen(data, memory=memory, workers=workers))
+        settled = recipe.changed(chosen(data, memory=memory, workers=workers, recipe="default"))
         assert not settled.open_keys()
         assert settled.train.batch_size <= images
         assert settled.train.validate_every <= settled.train.epochs
@@ -73,7 +73,7 @@ def test_later_choices_follow_what_is_set():
 
 
 def test_an_elastic_runs_batch_fits_its_fewest_workers():
-    crop = choose(load_recipe("default"), STREETS, Room(2e9, 1, FOOTPRINT, most_workers=16))["data.crop"]
+    crop = choose(load_recipe("fine-tuned"), STREETS, Room(2e9, 1, FOOTPRINT, most_workers=16))["data.crop"]
     assert (crop.value, crop.short_of_memory) == (96, True)
 
 
@@ -125,12 +125,32 @@ def test_a_new_head_trains_first_unless_storing_features_would_dwarf_the_budget(
         storing_seconds=lambda recipe: 300,
         has_trained_head="train.init_from=champion" in settings,
     )
-    recipe = load_recipe("default", ["data.views=1", *TWO_PHASES, *settings])
+    recipe = load_recipe("fine-tuned", ["data.views=1", *TWO_PHASES, *settings])
     settled = recipe.changed(
         {key: choice.value for key, choice in choose(recipe, STREETS, room).items()}
     ).train
     assert (settled.frozen_features, settled.head_epochs, settled.epochs) == expected
     assert settled.lr == (0.001 if settled.epochs < 46 else 0.002)
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ([], ("encoder", "stored", 0.008, 0.5)),
+        (["train.init_from=champion"], ("encoder", "stored", 0.008, 0.5)),
+        (["model.backbone=resnet50"], ("none", "computed", 0.002, 0.01)),
+        (["model.pretrained=false"], ("none", "computed", 0.002, 0.01)),
+        (["train.freeze=none"], ("none", "stored", 0.002, 0.01)),
+        (["train.frozen_blocks=4"], ("none", "stored", 0.002, 0.01)),
+        (["train.backbone_lr_scale=0.1"], ("none", "stored", 0.002, 0.01)),
+        (["train.head_epochs=auto"], ("none", "stored", 0.001, 0.01)),
+    ],
+)
+def test_default_freezes_only_a_pretrained_transformer_that_no_key_asks_to_fine_tune(settings, expected):
+    recipe = load_recipe("default", settings)
+    room = Room(16e9, 1, Footprint(1e9, 4000, 12 if recipe.can_store_features() else None))
+    train = recipe.changed({key: c.value for key, c in choose(recipe, STREETS, room).items()}).train
+    assert (train.freeze, train.frozen_features, train.lr, train.weight_decay) == expected
 
 
 def test_a_few_large_photos_count_towards_the_size_of_the_features():

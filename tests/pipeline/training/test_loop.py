@@ -61,7 +61,7 @@ def test_a_checkpoint_resumes_to_the_same_weights(data, tmp_path, settings):
 
 
 def test_a_frozen_backbone_keeps_its_weights_and_statistics(data):
-    learner = learner_for("default", "model.backbone=resnet10t", "train.freeze=backbone", "train.epochs=1")
+    learner = learner_for("fine-tuned", "model.backbone=resnet10t", "train.freeze=backbone", "train.epochs=1")
     before = {name: tensor.clone() for name, tensor in learner.network.state_dict().items()}
     list(train_epochs(learner, data))
     changed = {
@@ -74,7 +74,7 @@ def test_a_frozen_backbone_keeps_its_weights_and_statistics(data):
 def test_frozen_blocks_stay_and_a_transformer_with_skips_resumes(data, tmp_path):
     settings = ["model={backbone: test_vit, any_size: true, upsampling: skips, detail_backbone: resnet10t}"]
     unbroken, resumed = (
-        learner_for("default", *settings, "train.frozen_blocks=2", "train.epochs=2", "loss.iou=1")
+        learner_for("fine-tuned", *settings, "train.frozen_blocks=2", "train.epochs=2", "loss.iou=1")
         for _ in range(2)
     )
     before = {name: tensor.clone() for name, tensor in unbroken.network.backbone.encoder.state_dict().items()}

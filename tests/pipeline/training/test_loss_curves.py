@@ -18,14 +18,14 @@ CASES = {
     "augmented": ("demo", ["data={crop: 16, zoom: [0.7, 1.4], jitter: 0.3, rare_crops: 0.5}", "loss.iou=1"]),
     "crf": ("demo", ["model.crf=discrete", "train.optimizer=sgd"]),
     "paper": ("cnn65-dag8", []),
-    "default": ("default", ["data.scale=2", "data.crop=48", "train.validate_every=4", "train.lr=5e-4"]),
+    "tuned": ("fine-tuned", ["data.scale=2", "data.crop=48", "train.validate_every=4", "train.lr=5e-4"]),
 }
 RECORDED = {
     "demo": [0.996616, 0.802622, 0.5500072, 0.3736826],
     "augmented": [1.8638811, 1.775962, 1.4434158, 1.2245743],
     "crf": [1.0525654, 1.0482391, 1.0416771, 1.0371535],
     "paper": [1.0484337, 1.0462933, 1.0416385, 1.0355796],
-    "default": [1.6432276, 1.120535, 0.7418429, 0.6818483],
+    "tuned": [1.6432276, 1.120535, 0.7418429, 0.6818483],
 }
 
 

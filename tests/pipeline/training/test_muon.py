@@ -34,7 +34,7 @@ def test_its_updates_are_those_of_pytorchs_optimisers(is_orthogonal):
 
 def test_pretrained_layers_and_class_scores_keep_adamw():
     learner = learner_for(
-        "quick", "model.backbone=tiny", "train.freeze=none", "train.frozen_features=computed"
+        "quick", "model={backbone: tiny, finest: 2}", "train.freeze=none", "train.frozen_features=computed"
     )
     orthogonal = {
         p for group in learner.optimizer.param_groups if group["orthogonal"] for p in group["params"]
