@@ -33,9 +33,16 @@ DataKey = Literal[
 OpenKey = Literal["model.backbone", BackboneKey, DataKey]
 OPEN_KEYS: tuple[OpenKey, ...] = get_args(OpenKey)
 """The keys that may be `auto`."""
-HEAD_KEYS = {"features", "context", "upsampling", "finest", "skip_channels", "subpixel", "subpixel_levels"}
-HEAD_KEYS |= {"sweeps", "coarse_scores", "detail_backbone"}
-"""Of `model`: those in which the heads of the built-in recipes differ."""
+LIGHT_HEAD = {
+    "features": 128,
+    "context": "conv",
+    "detail_backbone": "light",
+    "finest": 4,
+    "skip_channels": 6,
+    "subpixel": True,
+    "subpixel_levels": "all",
+}
+"""The keys of `model` that make the head of `default` and `quick`."""
 
 Engine = Literal["auto", "local", "ray"]
 Device = Literal["auto", "cpu", "gpu"]
@@ -160,6 +167,9 @@ class Choice(Settings):
         return self.value if isinstance(self.value, str) else f"{self.value:g}"
 
 
+USUAL_DECAY = Choice(value=0.01, reason="the usual decay")
+
+
 def backbone_choices(
     model: ModelConfig, init_from: object = None, freeze: object = AUTO, is_tuned: bool = False
 ) -> dict[str, Choice]:
@@ -179,8 +189,10 @@ def backbone_choices(
         part = Choice(value="none", reason="the backbone is fine-tuned")
     if (part.value if freeze == AUTO else freeze) == "encoder":
         decay = Choice(value=0.5, reason="a head on frozen features would learn its images by heart")
+        unused = {"reason": "it counts only if the backbone is fine-tuned"}
+        rate, frozen = rate.model_copy(update=unused), frozen.model_copy(update=unused)
     else:
-        decay = Choice(value=0.01, reason="the usual decay")
+        decay = USUAL_DECAY
     return dict(zip(get_args(BackboneKey), (rate, frozen, part, decay), strict=True))
 
 
@@ -190,6 +202,8 @@ def _choices_for(model: ModelConfig, train: Mapping[str, Any], auto: Collection[
     is_tuned |= not {"train.backbone_lr_scale", "train.frozen_blocks"} <= set(auto)
     freeze = AUTO if "train.freeze" in auto else train.get("freeze")
     found = backbone_choices(model, train.get("init_from"), freeze, is_tuned)
+    if train.get("optimizer") == "sgd":  # its decay passes through the momentum, and is ten times as strong
+        found["train.weight_decay"] = USUAL_DECAY
     return {key: choice for key, choice in found.items() if key in auto}
 
 
@@ -282,11 +296,18 @@ class Recipe(Settings):
         return Recipe.model_validate(nested(self.flat() | dict(values)))
 
     def starting_from(self, model: ModelConfig) -> "Recipe":
-        """Settles an `auto` backbone as that of `model`. A network that stays frozen brings its head too."""
-        if "model.backbone" not in self.open_keys():
-            return self
-        head = HEAD_KEYS if self.train.freeze == "network" else set()
-        return self.changed(flatten({"model": model.model_dump(include={"backbone", "any_size", *head})}))
+        """Settles an `auto` backbone as that of `model`. A network that stays frozen brings its head too.
+
+        So do other skips, in place of the light head, which would have to start from nothing.
+        """
+        follows, is_frozen = "model.backbone" in self.open_keys(), self.train.freeze == "network"
+        taken = {"backbone", "any_size"} if follows else set()
+        if follows and is_frozen:
+            taken |= {"upsampling", "coarse_scores", "sweeps"}
+        has_other_skips = (model.upsampling, model.subpixel_levels) == ("skips", "first")
+        if self.model.subpixel_levels == "all" and (is_frozen or (follows and has_other_skips)):
+            taken |= {key for key, value in LIGHT_HEAD.items() if getattr(self.model, key) == value}
+        return self.changed(flatten({"model": model.model_dump(include=taken)})) if taken else self
 
     def frozen_part(self) -> dict[str, Any]:
         """The dotted keys that a CRF's training must share with the network that it is added to."""

@@ -40,6 +40,8 @@ def load_recipe(
     preset = checked_keys(parse_yaml(BUILT_IN[base].read_bytes(), base), base)
     if base == "default" and (own.get("train.init_from") or own.get("model.weights")):
         preset["model.backbone"] = AUTO
+    if base == "default" and own.get("model.detail_backbone") not in (None, "light", "plain"):
+        del preset["train.detail_lr_scale"]  # which suits no pretrained weights
     if own.get("data.crop", AUTO) is None:
         preset.pop("data.rare_crops", None)
     return _checked([(BUILT_IN[base], preset), *layers], subject)

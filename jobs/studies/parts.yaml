@@ -1,8 +1,7 @@
-# What the DAG-RNN, the class weights and the CRF each add to `default`.
+# What the context layer, the class weights and the CRF each add to `default`.
 recipe: default
 variants:
   default: {}
-  dag: {model.context: dag8}
   no-dag: {model.context: none}
   no-weights: {loss.weighting: none}
   crf: {from: default, model.crf: discrete, train.freeze: network, train.epochs: 1, train.lr: 0.005}

@@ -26,6 +26,7 @@ DROPPED: dict[str, Any] = {
     "train.frozen_blocks": AUTO,
 }
 
+_NEW_KEYS = {"data.splice", "loss.iou_over", "loss.on_cells"}  # which only those two recipes set
 _BOTH = {
     "model.context": ("conv", "dag8"),
     "model.subpixel_levels": ("all", "first"),
@@ -71,7 +72,7 @@ def was_started_as(record: RunRecord, recipe: Recipe) -> bool:
     for revised in REVISED.values():
         # A key that the command sets has the same value in both.
         then = {key: old for key, (new, old) in revised.items() if asked[key] == new != stored[key]}
-        if then and _stands_for(record, asked | then):
+        if then.keys() >= _NEW_KEYS and _stands_for(record, asked | then):
             return True
     return _stands_for(record, asked)
 

@@ -62,6 +62,7 @@ def initial_network(
         and own[name].shape == tensor.shape
         and (start.card.classes == classes or name.startswith(("backbone.", "details.")))
         and (_has_details(start, recipe.model) or not name.startswith("details."))
+        and not (name.startswith("deconvolution.") and takes_loss_on_cells(network, recipe))
         and (same_crf or not name.startswith("crf."))
         and (same_bands or not name.startswith("band_path."))
     }
@@ -69,6 +70,7 @@ def initial_network(
     network.normalise(bands)
     network.constrain()
     fresh = sorted({name.partition(".")[0] for name, _ in network.named_parameters() if name not in taken})
+    fresh = [part for part in fresh if part != "deconvolution" or not takes_loss_on_cells(network, recipe)]
     if recipe.train.freeze == "network":
         _check_same_network(recipe, start, classes)
         if not same_bands:
@@ -76,6 +78,12 @@ def initial_network(
             raise InputError(recipe.train.init_from, cause, "leave train.freeze out.")
     log.info("Starting from %s%s", recipe.train.init_from, f", with new {', '.join(fresh)}" if fresh else "")
     return network
+
+
+def takes_loss_on_cells(network: LabelingNetwork, recipe: Recipe) -> bool:
+    """The deconvolution then gets no gradient, and has to be bilinear."""
+    needs_pixels = network.crf is not None or recipe.train.teacher or recipe.model.deconvolution == "dense"
+    return recipe.loss.on_cells and network.deconvolution.stride == 2 and not needs_pixels
 
 
 def takes_head(network: LabelingNetwork, start: Model, classes: list[str]) -> bool:

@@ -20,7 +20,7 @@ from scenelab.pipeline.recipe import Recipe
 from scenelab.pipeline.training.batches import Example, RoughExample, features_of, soft_labels_of
 from scenelab.pipeline.training.features import as_frozen_maps, cut_of
 from scenelab.pipeline.training.finishing import as_row, finished
-from scenelab.pipeline.training.initialization import frozen_modules
+from scenelab.pipeline.training.initialization import frozen_modules, takes_loss_on_cells
 from scenelab.pipeline.training.optimizer import build_optimizer, compute_dtype
 from scenelab.pipeline.training.splicing import Group, spliced
 
@@ -59,8 +59,7 @@ class _Objective(nn.Module):
     def __init__(self, network: LabelingNetwork, class_weights: Sequence[float], recipe: Recipe) -> None:
         super().__init__()
         self.network, self.patches, self.config = network, bool(recipe.data.patches), recipe.loss
-        needs_pixels = network.crf is not None or recipe.train.teacher or network.deconvolution.stride > 2
-        self.on_cells = recipe.loss.on_cells and not needs_pixels
+        self.on_cells = takes_loss_on_cells(network, recipe)
         self.register_buffer("weights", torch.tensor(class_weights, dtype=torch.float32))
 
     def forward(self, groups: list[Group], pixels: Tensor, taught: Tensor) -> Tensor:

@@ -160,3 +160,30 @@ def test_a_run_of_the_earlier_quick_keeps_its_recipe_and_no_other(earlier, datas
     for other in (load_recipe("quick", ["model.features=64"]), load_recipe("default")):
         with pytest.raises(InputError, match="other settings"):
             stored_record(folder, other, dataset)
+
+
+def test_another_earlier_recipe_with_a_key_of_todays_default_is_another_run(earlier, dataset):
+    _, folder = earlier(load_recipe("fast"), code="0.1.0")
+    with pytest.raises(InputError, match="other settings"):
+        stored_record(folder, load_recipe("fast", ["train.optimizer=muon"]), dataset)
+
+
+@pytest.mark.parametrize("name", ["default", "quick"])
+@pytest.mark.parametrize(
+    "settings", [[], ["model.backbone=dinov2-small", "train.freeze=network", "model.crf=discrete"]]
+)
+def test_a_start_with_heavier_skips_keeps_its_head_but_for_the_keys_that_are_set(name, settings):
+    theirs = load_recipe("fine-tuned").model
+    recipe = load_recipe(name, ["train.init_from=old", *settings])
+    assert recipe.starting_from(theirs).model.model_copy(update={"crf": "none"}) == theirs
+    assert recipe.changed({"model.context": "enn"}).starting_from(theirs).model.context == "enn"
+
+
+@pytest.mark.parametrize("on_cells", [True, False])
+def test_a_deconvolution_that_the_loss_passes_by_starts_bilinear(on_cells):
+    changes = {"model.backbone": "tiny", "model.finest": 2, "loss.on_cells": on_cells}
+    recipe = load_recipe("quick", changes=changes)
+    start = make_model(**recipe.model.model_dump())
+    start.network.deconvolution.weight.data *= 2
+    taken = initial_network(recipe, start.classes, start).deconvolution.weight
+    assert torch.equal(taken, start.network.deconvolution.weight) != on_cells

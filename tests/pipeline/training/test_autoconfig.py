@@ -138,6 +138,7 @@ def test_a_new_head_trains_first_unless_storing_features_would_dwarf_the_budget(
     [
         ([], ("encoder", "stored", 0.008, 0.5)),
         (["train.init_from=champion"], ("encoder", "stored", 0.008, 0.5)),
+        (["train.optimizer=sgd"], ("encoder", "stored", 0.008, 0.01)),
         (["model.backbone=resnet50"], ("none", "computed", 0.002, 0.01)),
         (["model.pretrained=false"], ("none", "computed", 0.002, 0.01)),
         (["train.freeze=none"], ("none", "stored", 0.002, 0.01)),
