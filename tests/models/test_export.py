@@ -32,6 +32,7 @@ SETTINGS = {
         "subpixel_levels": "all",
         "coarse_scores": True,
     },
+    "timm details": {"upsampling": "skips", "finest": 2, "coarse_scores": True},
     "plain details, subpixel, sweeps": {
         "sweeps": True,
         "upsampling": "skips",

@@ -63,3 +63,11 @@ def test_over_a_batch_a_class_pays_for_pixels_in_a_crop_that_does_not_show_it():
     scores = 100.0 * torch.nn.functional.one_hot(predicted).permute(0, 3, 1, 2)
     assert soft_iou_loss(scores, truth, 4).item() == pytest.approx(1 - (1 / 2 + 1) / 2)
     assert soft_iou_loss(scores, truth, 4, pooled=True).item() == pytest.approx(1 - (1 / 2 + 2 / 3) / 2)
+
+
+@pytest.mark.parametrize(
+    ("shape", "stride"), [((2, 3, 4), 1), ((2, 5, 4), 1), ((1, 4, 4), 1), ((2, 9, 8), 2)]
+)
+def test_labels_that_do_not_fit_the_scores_are_refused(shape, stride):
+    with pytest.raises(ValueError, match="do not fit"):
+        weighted_cross_entropy(torch.zeros(2, 3, 4, 4), torch.zeros(shape), torch.ones(3), stride=stride)
