@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validat
 
 Context = Literal["none", "enn", "conv", "dag4", "dag8"]
 Weighting = Literal["rare", "none", "inverse", "median"]
+OWN_DETAILS = ("plain", "light")
 # The families of timm's names.
 _TRANSFORMERS = (
     r"(^|[_/])((flexi|max|maxx)?vit|deit3?|beit(v2|3)?|eva(02)?|swin(v2)?|cait|xcit|pvt|hiera|twins)(_|\.|$)"
@@ -100,7 +101,7 @@ class ModelConfig(Settings):
 
     def has_own_details(self) -> bool:
         """Whether a detail path is one of scenelab's, which start from nothing."""
-        return self.detail_backbone in ("plain", "light")
+        return self.detail_backbone in OWN_DETAILS
 
     def is_transformer(self) -> bool:
         """By its name, as building it would take seconds."""

@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
+from scenelab.models.config import OWN_DETAILS
 from scenelab.models.errors import InputError
 from scenelab.pipeline.recipe import AUTO, OPEN_KEYS, Recipe, nested
 from scenelab.pipeline.store.yaml_files import parse_yaml
@@ -40,7 +41,7 @@ def load_recipe(
     preset = checked_keys(parse_yaml(BUILT_IN[base].read_bytes(), base), base)
     if base == "default" and (own.get("train.init_from") or own.get("model.weights")):
         preset["model.backbone"] = AUTO
-    if base == "default" and own.get("model.detail_backbone") not in (None, "light", "plain"):
+    if base == "default" and own.get("model.detail_backbone") not in (None, *OWN_DETAILS):
         del preset["train.detail_lr_scale"]  # which suits no pretrained weights
     if own.get("data.crop", AUTO) is None:
         preset.pop("data.rare_crops", None)

@@ -74,6 +74,7 @@ def choose(
         "train.validate_every": lambda: _validate_every(recipe, data),
     }
     choices = {key: choice for key, choice in recipe.backbone_choices().items() if key in recipe.open_keys()}
+    # Settled first, or an `auto` train.freeze would change once train.head_epochs is chosen to be 0.
     recipe = recipe.changed({key: choice.value for key, choice in choices.items()})
     if data.has_no_up and recipe.data.turns is None and "data.scale" in recipe.open_keys():
         reason = "no class prefers a side of the picture or a direction, and neither does the light"

@@ -55,6 +55,7 @@ def initial_network(
     own, theirs = network.state_dict(), start.network.config
     same_crf = (theirs.crf, theirs.potentials) == (recipe.model.crf, recipe.model.potentials)
     same_bands = _band_names(bands) == _band_names(start.card.bands)
+    stays_bilinear = takes_loss_on_cells(network, recipe)
     taken = {
         name: tensor
         for name, tensor in start.network.state_dict().items()
@@ -62,7 +63,7 @@ def initial_network(
         and own[name].shape == tensor.shape
         and (start.card.classes == classes or name.startswith(("backbone.", "details.")))
         and (_has_details(start, recipe.model) or not name.startswith("details."))
-        and not (name.startswith("deconvolution.") and takes_loss_on_cells(network, recipe))
+        and not (stays_bilinear and name.startswith("deconvolution."))
         and (same_crf or not name.startswith("crf."))
         and (same_bands or not name.startswith("band_path."))
     }
@@ -70,7 +71,7 @@ def initial_network(
     network.normalise(bands)
     network.constrain()
     fresh = sorted({name.partition(".")[0] for name, _ in network.named_parameters() if name not in taken})
-    fresh = [part for part in fresh if part != "deconvolution" or not takes_loss_on_cells(network, recipe)]
+    fresh = [part for part in fresh if part != "deconvolution" or not stays_bilinear]
     if recipe.train.freeze == "network":
         _check_same_network(recipe, start, classes)
         if not same_bands:
