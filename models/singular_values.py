@@ -5,8 +5,11 @@ from torch import Tensor
 
 
 def excess_by_svd(matrices: Tensor, limit: float) -> Tensor:
-    left, singular, right = torch.linalg.svd(matrices, full_matrices=False)
-    return left * (singular - limit).clamp(min=0)[:, None] @ right
+    """By the Gram matrix, as LAPACK's SVD can fail to converge where many singular values are equal."""
+    exact = matrices.double()
+    squares, left = torch.linalg.eigh(exact @ exact.mT)
+    beyond = 1 - limit / squares.clamp(min=limit**2).sqrt()
+    return (left * beyond[:, None] @ left.mT).to(matrices) @ matrices
 
 
 def excess_by_products(matrices: Tensor, limit: float) -> Tensor:

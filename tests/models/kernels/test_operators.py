@@ -94,3 +94,7 @@ def test_products_find_the_same_excess_as_the_svd(columns, noise):
     matrices = at_limit + noise * torch.randn(4, 64, columns)
     difference = excess_by_products(matrices, 0.33) - excess_by_svd(matrices, 0.33)
     assert torch.linalg.matrix_norm(difference, 2).max() < 3e-4
+    left = torch.linalg.svdvals((matrices - excess_by_svd(matrices, 0.33)).double())
+    torch.testing.assert_close(
+        left, torch.linalg.svdvals(matrices.double()).clamp(max=0.33), atol=1e-5, rtol=0
+    )
