@@ -17,6 +17,7 @@ from scenelab.pipeline.evaluate import evaluate, stored_evaluation
 from scenelab.pipeline.recipe import Engine
 from scenelab.pipeline.reports.comparison import write_page
 from scenelab.pipeline.reports.comparison_tables import (
+    TITLES,
     Compared,
     Contestant,
     Trial,
@@ -27,7 +28,7 @@ from scenelab.pipeline.reports.result import Result
 from scenelab.pipeline.reports.tables import Table
 from scenelab.pipeline.scores.class_matching import model_indices
 from scenelab.pipeline.scores.paper_results import recognise_benchmark
-from scenelab.pipeline.scores.significance import METRICS, Difference
+from scenelab.pipeline.scores.significance import Difference
 from scenelab.pipeline.store.digests import digest
 from scenelab.pipeline.tracker.model_lookup import find_model
 from scenelab.pipeline.training.run_folder import RunFolder, RunRecord
@@ -53,6 +54,7 @@ class VariantResult(BaseModel):
     global_accuracy: float | None
     class_accuracy: float | None
     mean_iou: float | None
+    boundary_iou: float | None = None
     spread: dict[str, float]
     """The standard deviation of each over seeds, if there are several."""
     difference: dict[str, Difference]
@@ -145,8 +147,8 @@ def write_comparison(
             status=entry.status,
             cause=entry.cause,
             runs=entry.models,
-            **{metric: contestant.mean(metric) for metric in METRICS},
-            spread={m: spread for m in METRICS if (spread := contestant.spread(m)) is not None},
+            **{metric: contestant.mean(metric) for metric in TITLES},
+            spread={m: spread for m in TITLES if (spread := contestant.spread(m)) is not None},
             difference=dict(compared.differences.get(entry.name, {}).items()),
         )
         for entry, contestant in zip(entries, contestants, strict=True)
@@ -166,9 +168,8 @@ def _trial(workspace: Workspace, model: str, dataset: Dataset, split: str) -> Tr
     if (evaluation := stored_evaluation(workspace, folder, dataset, split)) is None:
         raise InputError(model, "it changed while it was being compared.", "repeat the command.")
     card = ModelCard.read(folder / CARD_FILE)
-    return Trial(
-        folder, card, evaluation.counts(), evaluation.seconds_per_image, _training_seconds(workspace, model)
-    )
+    seconds = evaluation.seconds_per_image, _training_seconds(workspace, model)
+    return Trial(folder, card, evaluation.counts(), *seconds, evaluation.border_counts())
 
 
 def _training_seconds(workspace: Workspace, run: str) -> float | None:

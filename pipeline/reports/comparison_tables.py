@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -10,9 +11,15 @@ from scenelab.models.model import ModelCard
 from scenelab.pipeline.reports.tables import Cell, Formatted, Table
 from scenelab.pipeline.scores.metrics import mean_of_defined
 from scenelab.pipeline.scores.paper_results import Benchmark
-from scenelab.pipeline.scores.significance import METRICS, Counts, Difference, Metric, paired_difference
+from scenelab.pipeline.scores.significance import Counts, Difference, Metric, paired_difference
 
-TITLES: dict[Metric, str] = {"global_accuracy": "global", "class_accuracy": "class", "mean_iou": "mean IoU"}
+Column = Metric | Literal["boundary_iou"]
+TITLES: dict[Column, str] = {
+    "global_accuracy": "global",
+    "class_accuracy": "class",
+    "mean_iou": "mean IoU",
+    "boundary_iou": "boundary IoU",
+}
 
 
 @dataclass(frozen=True)
@@ -24,6 +31,7 @@ class Trial:
     counts: Counts
     seconds_per_image: float
     training_seconds: float | None
+    at_borders: Counts | None = None
 
 
 @dataclass(frozen=True)
@@ -40,12 +48,26 @@ class Contestant:
             return self.name
         return f"{self.name} ({'a seed failed' if self.trials else self.status})"
 
-    def mean(self, metric: Metric) -> float | None:
-        return mean_of_defined([float(trial.counts.score(metric)) for trial in self.trials])
+    def mean(self, metric: Column) -> float | None:
+        return mean_of_defined(self._scores(metric))
 
-    def spread(self, metric: Metric) -> float | None:
-        scores = [trial.counts.score(metric) for trial in self.trials]
-        return float(np.std(scores, ddof=1)) if len(scores) > 1 else None
+    def spread(self, metric: Column) -> float | None:
+        return float(np.std(scores, ddof=1)) if len(scores := self._scores(metric)) > 1 else None
+
+    def difference(self, other: "Contestant", metric: Column) -> Difference | None:
+        (ours, formula), (theirs, _) = self._counts(metric), other._counts(metric)
+        return paired_difference(ours, theirs, formula) if ours and theirs else None
+
+    def _scores(self, metric: Column) -> list[float]:
+        seeds, formula = self._counts(metric)
+        return [float(counts.score(formula)) for counts in seeds]
+
+    def _counts(self, metric: Column) -> tuple[list[Counts], Metric]:
+        """Of every seed or of none, and the score of those that makes this column."""
+        if metric != "boundary_iou":
+            return [trial.counts for trial in self.trials], metric
+        known = [trial.at_borders for trial in self.trials if trial.at_borders]
+        return known if len(known) == len(self.trials) else [], "mean_iou"
 
 
 @dataclass(frozen=True)
@@ -62,10 +84,9 @@ class Compared:
         return self.baseline.trials[0].card
 
     @cached_property
-    def differences(self) -> dict[str, dict[Metric, Difference]]:
-        theirs = [trial.counts for trial in self.baseline.trials]
+    def differences(self) -> dict[str, dict[Column, Difference]]:
         return {
-            c.name: {m: paired_difference([trial.counts for trial in c.trials], theirs, m) for m in METRICS}
+            c.name: {m: found for m in TITLES if (found := c.difference(self.baseline, m))}
             for c in self.contestants
             if c.trials and c is not self.baseline
         }
@@ -81,9 +102,7 @@ def summary_table(compared: Compared) -> Table:
     with_paper = any(map(compared.reported, compared.contestants))
     rows: list[list[Cell]] = []
     for contestant in compared.contestants:
-        rows.append(
-            [contestant.label, *(_percent(contestant.mean(m), contestant.spread(m)) for m in METRICS)]
-        )
+        rows.append([contestant.label, *(_percent(contestant.mean(m), contestant.spread(m)) for m in TITLES)])
         if with_paper:
             rows[-1] += map(_percent, compared.reported(contestant) or (None, None))
     return Table(
@@ -93,7 +112,7 @@ def summary_table(compared: Compared) -> Table:
 
 def difference_table(compared: Compared) -> Table:
     rows: list[list[Cell]] = [
-        [name, *(_interval(by_metric[metric]) for metric in METRICS)]
+        [name, *(_interval(by_metric.get(metric)) for metric in TITLES)]
         for name, by_metric in compared.differences.items()
     ]
     seeds = " and seeds" if all(len(c.trials) != 1 for c in compared.contestants) else " only"
@@ -103,11 +122,11 @@ def difference_table(compared: Compared) -> Table:
 def figures_table(compared: Compared) -> Table:
     """Both tables above with one number in each cell, for a spreadsheet."""
     parts = ("", " spread", " difference", " difference low", " difference high")
-    header = ["variant", "status", "seeds", *(f"{TITLES[m]}{part}" for m in METRICS for part in parts)]
+    header = ["variant", "status", "seeds", *(f"{TITLES[m]}{part}" for m in TITLES for part in parts)]
     rows: list[list[Cell]] = []
     for c in compared.contestants:
         rows.append([c.name, c.status, len(c.trials)])
-        for metric in METRICS:
+        for metric in TITLES:
             d = compared.differences.get(c.name, {}).get(metric)
             rows[-1] += [c.mean(metric), c.spread(metric), *((d.mean, d.low, d.high) if d else [None] * 3)]
         rows[-1] += compared.reported(c) or (None, None)
@@ -156,8 +175,10 @@ def _percent(value: float | None, spread: float | None = None) -> Cell:
     return Formatted(text if spread is None else f"{text} ± {100 * spread:.1f}")
 
 
-def _interval(difference: Difference) -> Cell:
+def _interval(difference: Difference | None) -> Cell:
     """A star marks an interval that does not hold zero."""
+    if difference is None:
+        return None
     mean, low, high = (
         f"{100 * x:+.1f}".replace("-", "−") for x in (difference.mean, difference.low, difference.high)
     )

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from scenelab.models.labels import LabelMap
 from scenelab.models.stored import Document
@@ -48,6 +48,10 @@ class ImageConfusion(BaseModel):
     cells: list[int]
     counts: list[int]
 
+    @classmethod
+    def of(cls, cells: np.ndarray, counts: np.ndarray) -> "ImageConfusion":
+        return cls(cells=cells.tolist(), counts=counts.tolist())
+
 
 class ImageConfusions(Document):
     """Each image's confusion matrix, from which a comparison of models draws its intervals."""
@@ -59,11 +63,18 @@ class ImageConfusions(Document):
     seconds_per_image: float
     """The median."""
     images: list[ImageConfusion]
+    at_borders: list[ImageConfusion] = Field(default_factory=list)
+    """The same for the pixels near a border. Earlier releases stored none."""
     tracked: bool = False
     """Whether MLflow has this evaluation."""
 
     def counts(self) -> Counts:
         return Counts.from_confusions(map(self._dense, self.images))
+
+    def border_counts(self) -> Counts | None:
+        """None without a border in any image."""
+        has_any = any(image.cells for image in self.at_borders)
+        return Counts.from_confusions(map(self._dense, self.at_borders)) if has_any else None
 
     def total(self) -> np.ndarray:
         return sum(map(self._dense, self.images[1:]), self._dense(self.images[0]))
@@ -97,6 +108,7 @@ class Tally:
     reliability: np.ndarray = field(default_factory=lambda: np.zeros((2, 3, BINS)))
     _extremes: list[Comparison] = field(default_factory=list)
     _confusions: dict[int, ImageConfusion] = field(default_factory=dict)
+    _border_confusions: dict[int, ImageConfusion] = field(default_factory=dict)
     _seconds: list[float] = field(default_factory=list)
     at_borders: np.ndarray | None = None
     error_maps: dict[int, bytes] = field(default_factory=dict)
@@ -108,11 +120,10 @@ class Tally:
     def add(self, comparison: Comparison) -> None:
         self.confusion.flat[comparison.cells] += comparison.counts
         self.images.append(comparison.score)
-        self._confusions[comparison.score.index] = ImageConfusion(
-            cells=comparison.cells.tolist(), counts=comparison.counts.tolist()
-        )
+        self._confusions[comparison.score.index] = ImageConfusion.of(comparison.cells, comparison.counts)
         if comparison.at_borders and self.at_borders is not None:
             self.at_borders.flat[comparison.at_borders[0]] += comparison.at_borders[1]
+            self._border_confusions[comparison.score.index] = ImageConfusion.of(*comparison.at_borders)
         if comparison.errors:
             self.error_maps[comparison.score.index] = comparison.errors
         if comparison.reliability is not None:
@@ -130,6 +141,7 @@ class Tally:
             classes=classes,
             seconds_per_image=float(np.median(self._seconds or [0])),
             images=[self._confusions[index] for index in sorted(self._confusions)],
+            at_borders=[self._border_confusions[index] for index in sorted(self._border_confusions)],
         )
 
     def worst(self) -> list[Comparison]:

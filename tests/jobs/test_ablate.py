@@ -99,12 +99,32 @@ def test_seeds_are_averaged_a_failure_is_shown_and_names_stay_text(grid, awkward
     assert one.difference["mean_iou"].mean == pytest.approx(one.mean_iou - both.mean_iou)
     page = Path(awkward.page).read_text()
     assert "lost (failed)" in page
+    assert "Shuai" not in page
     assert not any(tag in page for tag in ("<script>", "<i>", "<b>"))
     rows = list(csv.DictReader(Path(awkward.page).with_name("summary.csv").open()))
     assert [(row["variant"], row["status"]) for row in rows][::2] == [
         ("lost", "failed"),
         ("'=cmd", "finished"),
     ]
+
+
+def test_the_boundary_iou_is_the_evaluations_and_is_blank_for_an_earlier_release(workspace, dataset, awkward):
+    _, both, one = awkward.variants
+    (folder,) = (workspace.root / "evaluations" / one.runs[0]).glob("*-test")
+    *_, means, _ = csv.DictReader((folder / "per-class.csv").open())
+    assert one.boundary_iou == pytest.approx(float(means["boundary IoU"]), abs=1e-4)
+    assert one.difference["boundary_iou"].mean == pytest.approx(one.boundary_iou - both.boundary_iou)
+
+    stored = (path := folder / "per-image-confusion.json").read_text()
+    path.write_text(
+        json.dumps({key: value for key, value in json.loads(stored).items() if key != "at_borders"})
+    )
+    try:
+        earlier = compare_models(workspace, both.runs, dataset).variants[1]
+    finally:
+        path.write_text(stored)
+    assert (earlier.boundary_iou, earlier.mean_iou) == (None, one.mean_iou)
+    assert "boundary_iou" not in earlier.difference
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
