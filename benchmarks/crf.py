@@ -42,7 +42,7 @@ def inference(source: Path, threads: int) -> list[float]:
         return milliseconds(
             [
                 lambda: crf.eval()(logits, image).max(1).indices,
-                lambda: dense_crf.refine(scores, photo, dense_crf.Settings()),
+                lambda: dense_crf.probabilities(scores, photo, dense_crf.Settings()).argmax(0),
             ],
             REPEATS,
         )

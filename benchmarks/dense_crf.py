@@ -20,8 +20,8 @@ class Settings(NamedTuple):
     bilateral_levels: float = 5
 
 
-def refine(log_probabilities: np.ndarray, image: np.ndarray, settings: Settings) -> np.ndarray:
-    """Labels [H, W], from [classes, H, W] and RGB [H, W, 3]."""
+def probabilities(log_probabilities: np.ndarray, image: np.ndarray, settings: Settings) -> np.ndarray:
+    """[classes, H, W], from the network's and RGB [H, W, 3]."""
     classes, height, width = log_probabilities.shape
     crf = DenseCRF2D(width, height, classes)
     crf.setUnaryEnergy(np.ascontiguousarray(-log_probabilities.reshape(classes, -1)))
@@ -29,7 +29,7 @@ def refine(log_probabilities: np.ndarray, image: np.ndarray, settings: Settings)
     crf.addPairwiseBilateral(
         settings.bilateral_pixels, settings.bilateral_levels, image.copy(), settings.bilateral_weight
     )
-    return np.asarray(crf.inference(STEPS)).argmax(0).reshape(height, width)
+    return np.asarray(crf.inference(STEPS)).reshape(classes, height, width)
 
 
 def tune(score: Callable[[Settings], float]) -> Settings:

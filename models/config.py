@@ -45,6 +45,22 @@ class PotentialsConfig(Settings):
     """Pixels between the bilateral term's taps."""
     steps: int = Field(5, ge=1, le=100)
     """Steps of projected gradient descent."""
+    cell: int = Field(1, ge=1, le=16)
+    """Above 1, the descent works on cells of this many pixels, and the distances above count those cells."""
+    fine_window: Literal[3, 5, 7] = 5
+    """With such cells, the side in taps of a last bilateral term, which links the pixels themselves."""
+    fine_dilation: int = Field(4, ge=1, le=32)
+    """Pixels between its taps."""
+    noise: float = Field(0.0, ge=0, le=10)
+    """In training, the spread of blotches that are added to the class scores, for the CRF to remove."""
+
+    def spacing(self) -> int:
+        """Pixels between the spatial kernels' taps."""
+        return self.cell * self.grid * self.dilation
+
+    def of_pixels(self) -> "PotentialsConfig":
+        """With the fine term's window as the bilateral one."""
+        return PotentialsConfig(bilateral_window=self.fine_window, bilateral_dilation=self.fine_dilation)
 
 
 class ModelConfig(Settings):
@@ -125,6 +141,8 @@ class LossConfig(Settings):
     """Where that term sums its areas. Over a worker's batch, a class also pays in crops that lack it."""
     on_cells: bool = False
     """Where the deconvolution only doubles the size, leave it bilinear and take the loss before it."""
+    pixel_step: Literal[1, 2, 4, 8, 16] = 1
+    """Take the loss on every such row and column, from a random start. The deconvolution skips the others."""
     distillation: float = Field(1.0, ge=0)
     """The weight of the divergence from the probabilities of `train.teacher`, where there is one."""
     temperature: float = Field(2.0, ge=0.1, le=10)

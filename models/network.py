@@ -77,6 +77,11 @@ class LabelingNetwork(nn.Module):
         """Of its images. The first three are RGB."""
         return len(self.mean)
 
+    @property
+    def sees_pixels(self) -> bool:
+        """Whether any part but the backbone does."""
+        return any(part is not None for part in (self.details, self.band_path, self.crf))
+
     def forward(self, images: Tensor, resolution: float = 1.0, frozen: FrozenMaps | None = None) -> Tensor:
         """Images [B, channels, H, W] from 0 to 255 → class scores [B, classes, H, W], before the softmax.
 

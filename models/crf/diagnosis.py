@@ -80,7 +80,7 @@ class Diagnosis:
 @torch.no_grad()
 def diagnose(crf: Crf) -> Diagnosis:
     raw = SpatialTerm.sample(crf.potentials, crf.config).kernels.dense().double().cpu().numpy()
-    kernels, spacing = centred(raw), crf.config.grid * crf.config.dilation
+    kernels, spacing = centred(raw), crf.config.spacing()
     borders = crf.contacts.double().cpu().numpy() * (1 - np.eye(crf.classes))
     borders /= borders.sum() / 2 or 1
     # Centring leaves two classes no order. Theirs acts only at the image's edges, and is read before it.
@@ -121,7 +121,7 @@ def best_gaussians(kernels: np.ndarray, spacing: float) -> Gaussians:
 
 
 def _bilateral(crf: Crf) -> Bilateral:
-    side, dilation = crf.config.bilateral_window, crf.config.bilateral_dilation
+    side, dilation = crf.config.bilateral_window, crf.config.cell * crf.config.bilateral_dilation
     steps = torch.arange(side) - side // 2
     taps = torch.cartesian_prod(steps, steps)
     taps = taps[taps.any(1)]

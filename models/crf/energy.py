@@ -1,7 +1,7 @@
 """The CRF's energy on one batch of images, and its gradient."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
@@ -10,6 +10,8 @@ from torch import Tensor
 from scenelab.models.config import PotentialsConfig
 from scenelab.models.crf.potentials import Kernels, Potentials
 from scenelab.models.crf.window import COLOUR_NODES, filter_window, link_weights
+
+LEAST_LINKS = 0.02  # is added to a pixel's summed links before they are normalised
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class SpatialTerm:
             return self._convolve(q)
         # Averaging over cells and repeating within them are transposes, so the term stays symmetric.
         height, width = q.shape[2:]
-        convolved = self._convolve(_cell_means(q, self.grid))
+        convolved = self._convolve(cell_means(q, self.grid))
         return F.interpolate(convolved, scale_factor=self.grid)[:, :, :height, :width]
 
     def _convolve(self, q: Tensor) -> Tensor:
@@ -53,6 +55,8 @@ class BilateralTerm:
     weights: Tensor
     offsets: Tensor
     compatibility: Tensor
+    scales: Tensor | None = None
+    """[B, 1, H, W], of both ends of a link. They let a pole's few links pull as hard as the sky's many."""
 
     @classmethod
     def sample(
@@ -61,8 +65,16 @@ class BilateralTerm:
         lattice, pixels = bilateral_lattice(potentials, config, resolution)
         return cls(link_weights(lattice, image, pixels), pixels, potentials.compatibility())
 
+    def normalised(self) -> "BilateralTerm":
+        totals = filter_window(torch.ones_like(self.weights[:, :1]), self.weights.abs(), self.offsets)
+        return replace(self, scales=(totals + LEAST_LINKS).rsqrt())
+
     def __call__(self, q: Tensor) -> Tensor:
-        return _mix(self.compatibility, filter_window(q, self.weights, self.offsets))
+        if self.scales is None:
+            return _mix(self.compatibility, filter_window(q, self.weights, self.offsets))
+        return self.scales * _mix(
+            self.compatibility, filter_window(self.scales * q, self.weights, self.offsets)
+        )
 
 
 @dataclass(frozen=True)
@@ -112,10 +124,10 @@ def _taps(radius: int, device: torch.device) -> Tensor:
     return torch.stack(torch.meshgrid(steps, steps, indexing="ij"), -1)
 
 
-def _cell_means(q: Tensor, side: int) -> Tensor:
-    """With zeros beyond the image. On a CPU, `avg_pool2d` takes five times as long."""
+def cell_means(q: Tensor, side: int, beyond: str = "constant") -> Tensor:
+    """By default with zeros `beyond` the image. On a CPU, `avg_pool2d` takes five times as long."""
     if q.shape[2] % side or q.shape[3] % side:
-        q = F.pad(q, (0, -q.shape[3] % side, 0, -q.shape[2] % side))
+        q = F.pad(q, (0, -q.shape[3] % side, 0, -q.shape[2] % side), beyond)
     for axis in (2, 3):
         first, *others = q.unflatten(axis, (-1, side)).unbind(axis + 1)
         q = sum(others, first)

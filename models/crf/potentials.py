@@ -14,6 +14,7 @@ from scenelab.models.crf.functions import GAIN, Mlp, Positive, Table
 from scenelab.models.crf.window import COLOUR_NODES, expand
 
 OFFSET_SPREAD, COLOUR_SPREAD = 0.7, 20.0  # of the bell that the bilateral term starts as
+FINE_COLOUR_SPREAD = 8.0
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,24 @@ class Potentials(nn.Module):
         """
         return -GAIN * self.potts * torch.eye(self.classes, dtype=self.potts.dtype, device=self.potts.device)
 
+    def finer(self, window: int) -> "FinePotts":
+        """For the links between pixels, where these potentials work on cells."""
+        return FinePotts(self.classes, None)
+
+
+class FinePotts(Potentials):
+    """A bilateral term alone: a bell with learned widths, and any `correction` to it."""
+
+    def __init__(self, classes: int, correction: nn.Module | None) -> None:
+        super().__init__(classes)
+        self.offset_spread, self.colour_spread = Positive(OFFSET_SPREAD), Positive(FINE_COLOUR_SPREAD)
+        self.unary_weight, self.cell_weight = Positive(1.0), Positive(1.0)
+        self.correction = correction
+
+    def affinity(self, points: Tensor) -> Tensor:
+        bell = _bilateral_bell(points, self.offset_spread(), self.colour_spread())
+        return bell if self.correction is None else bell + _even(self.correction, points)
+
 
 class GaussianPotts(Potentials):
     """The usual assumption, with its two weights and three widths learned."""
@@ -114,10 +133,13 @@ class FreePotentials(Potentials):
     def affinity(self, points: Tensor) -> Tensor:
         # The compatibility starts at zero, so g must not: neither would ever get a gradient.
         start = _bilateral_bell(points, OFFSET_SPREAD, COLOUR_SPREAD)
-        return start + self.bilateral(torch.stack([points, -points])).mean(0)[..., 0]
+        return start + _even(self.bilateral, points)
 
     def compatibility(self) -> Tensor:
         return super().compatibility() + GAIN * (self.pairs + self.pairs.T) / 2
+
+    def finer(self, window: int) -> FinePotts:
+        return FinePotts(self.classes, self.function((window,) * 2 + (COLOUR_NODES,) * 3, 1))
 
 
 class Discrete(FreePotentials):
@@ -136,6 +158,11 @@ FORMS: dict[str, Callable[[int, PotentialsConfig], Potentials]] = {
     "discrete": Discrete,
     "continuous": Continuous,
 }
+
+
+def _even(function: nn.Module, points: Tensor) -> Tensor:
+    """A link then weighs the same from both of its ends."""
+    return function(torch.stack([points, -points])).mean(0)[..., 0]
 
 
 def _bell(points: Tensor, spread: Tensor | float) -> Tensor:

@@ -6,8 +6,10 @@ import numpy as np
 from onnx import TensorProto, helper
 from torch import Tensor
 
-from scenelab.models.crf.energy import SpatialTerm, bilateral_lattice
+from scenelab.models.config import PotentialsConfig
+from scenelab.models.crf.energy import LEAST_LINKS, SpatialTerm, bilateral_lattice
 from scenelab.models.crf.layer import Crf
+from scenelab.models.crf.potentials import Potentials
 from scenelab.models.crf.window import KNEE
 from scenelab.models.export.graph import Graph, Value
 
@@ -16,16 +18,30 @@ Term = Callable[[Value], Value]
 
 def refine(g: Graph, crf: Crf, logits: Value, image: Value) -> Value:
     """It skips each log-softmax, as a shift of all of a pixel's classes changes nothing that follows."""
+    if crf.fine is None:
+        return g("Sub", g("Mul", logits, crf.unary_weight()), _descent(g, crf, logits, image))
+    cell = crf.config.cell
+    coarse = _descent(g, crf, *(_cell_means(g, maps, cell, "edge") for maps in (logits, image)))
+    far = g.crop(g("Resize", coarse, "", [1.0, 1.0, cell, cell], mode="linear"), g.size(logits))
+    near = _bilateral(g, crf.fine, crf.config.of_pixels(), image, is_normalised=True)
+    scores = g("Sub", g("Mul", logits, crf.fine.unary_weight()), g("Mul", far, crf.fine.cell_weight()))
+    return g("Sub", scores, near(g.softmax(g("Sub", logits, far))))
+
+
+def _descent(g: Graph, crf: Crf, logits: Value, image: Value) -> Value:
+    """The sum of both terms, where it ends."""
     unary = g("Mul", logits, -crf.unary_weight())
-    terms = _spatial(g, crf), _bilateral(g, crf, image)
-
-    def gradient(q: Value) -> Value:
-        return g("Sum", unary, *(term(q) for term in terms))
-
+    terms = _spatial(g, crf), _bilateral(g, crf.potentials, crf.config, image, crf.fine is not None)
     q = g.softmax(logits)
     for _ in range(crf.config.steps):
-        q = _project(g, g("Sub", q, g("Mul", gradient(q), crf.step_size())), crf.classes)
-    return g("Neg", gradient(q))
+        gradient = g("Sum", unary, *(term(q) for term in terms))
+        q = _project(g, g("Sub", q, g("Mul", gradient, crf.step_size())), crf.classes)
+    return g("Sum", *(term(q) for term in terms))
+
+
+def _cell_means(g: Graph, maps: Value, side: int, beyond: str = "constant") -> Value:
+    padded = g("Pad", maps, [0] * 6 + [side - 1] * 2, mode=beyond)
+    return g("AveragePool", padded, kernel_shape=[side] * 2, strides=[side] * 2)
 
 
 def _project(g: Graph, x: Value, classes: int) -> Value:
@@ -46,8 +62,7 @@ def _spatial(g: Graph, crf: Crf) -> Term:
     same = {"dilations": [term.dilation] * 2, "pads": [term.dilation * (crf.config.window // 2)] * 4}
 
     def apply(q: Value) -> Value:
-        padded = g.pad(q, [0, 0], [grid - 1] * 2)
-        cells, parts = g("AveragePool", padded, kernel_shape=[grid] * 2, strides=[grid] * 2), []
+        cells, parts = _cell_means(g, q, grid), []
         if own is not None:
             parts.append(g("Conv", cells, own[:, None], group=len(own), **same))
         if pairs is not None:
@@ -58,9 +73,11 @@ def _spatial(g: Graph, crf: Crf) -> Term:
     return apply
 
 
-def _bilateral(g: Graph, crf: Crf, image: Value) -> Term:
+def _bilateral(
+    g: Graph, potentials: Potentials, config: PotentialsConfig, image: Value, is_normalised: bool
+) -> Term:
     """Zeros outside the image cut the links that leave it."""
-    lattice, offsets = bilateral_lattice(crf.potentials, crf.config)
+    lattice, offsets = bilateral_lattice(potentials, config)
     border = int(offsets.abs().max()) + 1
 
     def bordered(maps: Value) -> Value:
@@ -77,7 +94,7 @@ def _bilateral(g: Graph, crf: Crf, image: Value) -> Term:
     starts = border + np.array([(dy, dx) for dy, dx, _ in links])
     weights = g.concat(*(g("Unsqueeze", weight, [0]) for *_, weight in links))
 
-    def apply(q: Value) -> Value:
+    def filtered(q: Value, weights: Value) -> Value:
         """In a loop, or onnxruntime would hold every shifted copy at once."""
         padded, body = bordered(q), g.inner()
         total, start, weight = body.name(), body.name(), body.name()
@@ -86,10 +103,16 @@ def _bilateral(g: Graph, crf: Crf, image: Value) -> Term:
         *given, returned = (describe(name, TensorProto.FLOAT, [None] * 4) for name in (total, weight, added))
         graph = body.finished("link", [*given, describe(start, TensorProto.INT64, [2])], [returned])
         zeros = g("ConstantOfShape", g("Shape", q))
-        summed = g("Scan", zeros, weights, starts, body=graph, num_scan_inputs=2)
-        return _mix(g, crf.potentials.compatibility(), summed)
+        return g("Scan", zeros, weights, starts, body=graph, num_scan_inputs=2)
 
-    return apply
+    def apply(q: Value) -> Value:
+        return _mix(g, potentials.compatibility(), filtered(q, weights))
+
+    if not is_normalised:
+        return apply
+    ones = g("Expand", 1.0, g("Shape", links[0][2]))
+    roots = g("Sqrt", g("Add", filtered(ones, g("Abs", weights)), LEAST_LINKS))
+    return lambda q: g("Div", apply(g("Div", q, roots)), roots)
 
 
 def _interpolate(g: Graph, nodes: Tensor, difference: Value) -> Value:

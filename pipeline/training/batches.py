@@ -185,14 +185,19 @@ class Crop(NamedTuple):
 
     def of(
         self,
-        photo: Picture | Image.Image,
+        photo: Picture | Image.Image | None,
         labels: LabelMap,
         rough: bool = False,
         soft: SoftLabels | None = None,
     ) -> ExampleWithFeatures:
+        """Without a `photo`, its pixels are black."""
         height, width = self.part or map(min, self.window, np.subtract(self.size, self.corner).tolist())
         part, make = (height, width), self._rough if rough else self._finished
-        example = make(Picture.of(photo), self._placed(labels, part, VOID), part)
+        placed = self._placed(labels, part, VOID)
+        if photo is None:
+            example = ExampleWithFeatures(np.zeros((1, *self.window, 3), np.uint8), placed[None])
+        else:
+            example = make(Picture.of(photo), placed, part)
         if soft is not None:
             example.soft = self._placed(soft, part, 0)[None]
         return example

@@ -27,6 +27,8 @@ class FeatureAugmenter(Augmenter):
     """Colour jitter reaches only the pixels, which the detail path and the CRF see."""
 
     store: FeatureStore
+    with_pixels: bool = True
+    """Without, the photos are not resized, which saves a third of a step on large ones."""
 
     def _maker(self, sample: LabelledImage) -> Callable[[np.random.Generator], Example]:
         return partial(self._with_features, sample, cache(partial(self.store.read, sample.picture)))
@@ -62,7 +64,9 @@ class FeatureAugmenter(Augmenter):
             whole[top // s : (top + window[0]) // s, left // s : (left + window[1]) // s] if s else whole
             for whole, s in zip(maps_of(view), self.store.strides, strict=True)
         ]
-        return crop.of(photo, labels, self.rough, sample.soft).carrying([m[None].copy() for m in maps])
+        return crop.of(photo if self.with_pixels else None, labels, self.rough, sample.soft).carrying(
+            [m[None].copy() for m in maps]
+        )
 
 
 def whole_image_with_features(images: Images, store: FeatureStore, scale: float, index: int) -> Example:

@@ -53,7 +53,8 @@ def initial_network(
             "set model.backbone to match, or leave train.init_from out.",
         )
     own, theirs = network.state_dict(), start.network.config
-    same_crf = (theirs.crf, theirs.potentials) == (recipe.model.crf, recipe.model.potentials)
+    shape = recipe.model.potentials.model_copy(update={"noise": theirs.potentials.noise})
+    same_crf = (theirs.crf, theirs.potentials) == (recipe.model.crf, shape)
     same_bands = _band_names(bands) == _band_names(start.card.bands)
     stays_bilinear = takes_loss_on_cells(network, recipe)
     taken = {
@@ -85,6 +86,12 @@ def takes_loss_on_cells(network: LabelingNetwork, recipe: Recipe) -> bool:
     """The deconvolution then gets no gradient, and has to be bilinear."""
     needs_pixels = network.crf is not None or recipe.train.teacher or recipe.model.deconvolution == "dense"
     return recipe.loss.on_cells and network.deconvolution.stride == 2 and not needs_pixels
+
+
+def loss_pixel_step(network: LabelingNetwork, recipe: Recipe) -> int:
+    """`loss.pixel_step`, as far as this network can skip pixels."""
+    needs_all = network.crf is not None or recipe.train.teacher or recipe.data.patches
+    return 1 if needs_all else min(recipe.loss.pixel_step, network.deconvolution.stride // 2)
 
 
 def takes_head(network: LabelingNetwork, start: Model, classes: list[str]) -> bool:

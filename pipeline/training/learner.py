@@ -20,7 +20,7 @@ from scenelab.pipeline.recipe import Recipe
 from scenelab.pipeline.training.batches import Example, RoughExample, features_of, soft_labels_of
 from scenelab.pipeline.training.features import as_frozen_maps, cut_of
 from scenelab.pipeline.training.finishing import as_row, finished
-from scenelab.pipeline.training.initialization import frozen_modules, takes_loss_on_cells
+from scenelab.pipeline.training.initialization import frozen_modules, loss_pixel_step, takes_loss_on_cells
 from scenelab.pipeline.training.optimizer import build_optimizer, compute_dtype
 from scenelab.pipeline.training.splicing import Group, spliced
 
@@ -59,29 +59,43 @@ class _Objective(nn.Module):
     def __init__(self, network: LabelingNetwork, class_weights: Sequence[float], recipe: Recipe) -> None:
         super().__init__()
         self.network, self.patches, self.config = network, bool(recipe.data.patches), recipe.loss
-        self.on_cells = takes_loss_on_cells(network, recipe)
+        self.on_cells, self.step = takes_loss_on_cells(network, recipe), loss_pixel_step(network, recipe)
         self.register_buffer("weights", torch.tensor(class_weights, dtype=torch.float32))
 
     def forward(self, groups: list[Group], pixels: Tensor, taught: Tensor) -> Tensor:
         """The global batch has `pixels` with a label, and `taught` ones with soft labels."""
         losses, config = [], self.config
         for images, labels, frozen, soft in groups:
-            scores, stride = self._scores(images, frozen)
-            losses.append(training_loss(config, scores.float(), labels, self.weights, pixels, stride))
+            scores, labels, stride = self._scores(images, labels, frozen)
+            share = pixels / self.step**2
+            losses.append(training_loss(config, scores.float(), labels, self.weights, share, stride))
             if soft is not None and config.distillation:
                 losses.append(
                     config.distillation * distillation_loss(scores, soft, config.temperature, taught)
                 )
         return torch.stack(losses).sum()
 
-    def _scores(self, images: Tensor, frozen: FrozenMaps | None) -> tuple[Tensor, int]:
-        """And their stride."""
-        network = self.network
+    def _scores(
+        self, images: Tensor, labels: Tensor, frozen: FrozenMaps | None
+    ) -> tuple[Tensor, Tensor, int]:
+        """With the labels that they are held against, and their stride in those."""
+        network, step = self.network, self.step
         if self.patches:
-            return network.classify_patches(images), 1
+            return network.classify_patches(images), labels, 1
+        if not self.on_cells and step == 1:
+            return network(images, frozen=frozen), labels, 1
+        cells = network.cell_scores(
+            images if frozen and not network.sees_pixels else network.padded(images), frozen
+        )
         if self.on_cells:
-            return network.cell_scores(network.padded(images), frozen), network.deconvolution.stride
-        return network(images, frozen=frozen), 1
+            return cells, labels, network.deconvolution.stride
+        top, left = torch.randint(step, (2,)).tolist()
+        labels = labels[:, top::step, left::step]
+        return (
+            network.deconvolution(cells, step, (top, left))[..., : labels.shape[1], : labels.shape[2]],
+            labels,
+            1,
+        )
 
 
 class Learner:

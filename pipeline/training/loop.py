@@ -94,7 +94,9 @@ def train_epochs(
         ]
         settings, rough = (images, learner.recipe.data, config.seed, 0), learner.finishes_crops
         augmenter = (
-            FeatureAugmenter(*settings, data.features, rough=rough, teacher=data.teacher)
+            FeatureAugmenter(
+                *settings, data.features, learner.network.sees_pixels, rough=rough, teacher=data.teacher
+            )
             if data.features
             else Augmenter(*settings, rough=rough, teacher=data.teacher)
         )

@@ -12,10 +12,10 @@ from scenelab.models.export.network import to_onnx
 
 SETTINGS = {
     "resnet, dag8, discrete": {"backbone": "resnet18", "crf": "discrete"},
-    "dag4, continuous, low rank": {
+    "dag4, continuous, low rank, on cells": {
         "context": "dag4",
         "crf": "continuous",
-        "potentials": {"rank": 2, "grid": 3, "dilation": 2},
+        "potentials": {"rank": 2, "grid": 3, "dilation": 2, "cell": 3, "fine_window": 3},
     },
     "scaled, per predecessor, gaussian": {
         "scale": 0.7,

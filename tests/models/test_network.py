@@ -61,6 +61,8 @@ def test_deconvolution_starts_bilinear_and_is_a_transposed_convolution(stride, d
         padded, layer.weight, stride=stride, padding=3 * stride // 2, groups=layer.groups
     )
     torch.testing.assert_close(layer(scores), plain)
+    step = stride // 2
+    torch.testing.assert_close(layer(scores, step, (step - 1, 0)), plain[..., step - 1 :: step, ::step])
 
 
 @pytest.mark.parametrize("neighborhood", [4, 8])

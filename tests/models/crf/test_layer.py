@@ -12,7 +12,7 @@ from scenelab.models.crf.layer import descend
 from scenelab.models.crf.window import expand
 
 FORMS = ["gaussian", "discrete", "continuous"]
-SHAPES = [{}, {"grid": 1, "dilation": 2, "window": 9}, {"rank": 2, "grid": 3, "window": 11}]
+SHAPES = [{}, {"grid": 1, "dilation": 2, "window": 9}, {"rank": 2, "grid": 3, "window": 11}, {"cell": 3}]
 
 
 def shaken(form, **settings):
@@ -69,10 +69,25 @@ def test_small_steps_never_raise_the_energy(form):
     assert all((energy(after) < energy(before)).all() for before, after in pairwise(states))
 
 
+@pytest.mark.parametrize("cell", [1, 4])
 @pytest.mark.parametrize("form", FORMS)
-def test_a_new_crf_changes_nothing(form):
+def test_a_new_crf_changes_nothing(form, cell):
     logits, image = inputs()
-    torch.testing.assert_close(Crf(4, form)(logits, image), logits.log_softmax(1).float())
+    crf = Crf(4, form, PotentialsConfig(cell=cell, noise=1)).eval()
+    torch.testing.assert_close(crf(logits, image), logits.log_softmax(1).float())
+    assert (crf.train()(logits, image) - logits.log_softmax(1)).abs().mean() > 0.1  # by its noise
+
+
+@pytest.mark.parametrize(("cell", "is_reached"), [(1, False), (4, True)])
+def test_on_cells_a_label_travels_far_along_its_own_colour_alone(cell, is_reached):
+    crf = Crf(2, "gaussian", PotentialsConfig(cell=cell, steps=1)).eval()
+    crf.potentials.potts.data += 1
+    logits, image = torch.zeros(1, 2, 16, 64), torch.zeros(1, 3, 16, 64)
+    logits[:, 1, :, :8], image[:, :, 8:] = 5, 255
+    logits[:, 1, 8:] = 0
+    lead = crf(logits, image)[0, 1].exp() - 0.5
+    assert (lead[2, 28] > 0.1) == is_reached
+    assert lead[12, 28].abs() < 1e-4
 
 
 @pytest.mark.parametrize("settings", SHAPES)

@@ -1,5 +1,7 @@
 """Needs neither Ray nor MLflow."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 import torch
@@ -38,6 +40,19 @@ def test_finding_the_gradients_reads_no_value(settings):
         learner._find_gradients(SHARE)
     assert "scan_backward" in seen.names
     assert not seen.names & {"_local_scalar_dense", "item", "nonzero", "bincount", "masked_select"}
+
+
+def test_the_loss_on_every_few_pixels_averages_to_the_whole_loss(monkeypatch):
+    rng = np.random.default_rng(0)
+    labels = rng.integers(-1, 3, (1, 29, 43), np.int16)  # so the steps do not divide it
+    share = [Example(rng.integers(256, size=(1, 29, 43, 3), dtype=np.uint8), labels)]
+    whole, sampled = (learner_on("cpu", [f"loss.pixel_step={step}"]) for step in (1, 16))
+    step, losses = sampled.network.deconvolution.stride // 2, []
+    for start in product(range(step), repeat=2):
+        monkeypatch.setattr(torch, "randint", lambda *_, start=start: torch.tensor(start))
+        losses.append(sampled._find_gradients(share)[0].item())
+    assert len(set(losses)) == step**2 > 1
+    assert np.mean(losses) == pytest.approx(whole._find_gradients(share)[0].item())
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
