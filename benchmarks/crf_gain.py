@@ -1,7 +1,7 @@
 """Adds each CRF to a finished run, and compares them with a tuned pydensecrf2 on its test images.
 
-Usage: crf_gain.py RUN [SEEDS [VARIANT]...]. Each training takes the same time and has RUN's loss. They are
-ordinary runs in the workspace, so a second call reuses them.
+Usage: crf_gain.py RUN [SEEDS [VARIANT]...]. SEEDS is for `discrete`. Each training takes the same time and
+has RUN's loss. They are ordinary runs in the workspace, so a second call reuses them.
 """
 
 import sys
@@ -46,7 +46,7 @@ def further_runs(
     variants: dict[str, dict[str, Any]] = {"control": {"train.lr": recipe.train.lr / 4}, **CRFS}
     found = defaultdict(list)
     for name in names or variants:
-        for seed in range(1, 1 + (seeds if name in ("control", "discrete") else 1)):
+        for seed in range(1, 1 + (seeds if name == "discrete" else 1)):
             own = recipe.changed(EQUAL_TIME | variants[name] | {"train.init_from": run, "train.seed": seed})
             found[name].append(Model.load(train(workspace, dataset, own, f"{run}-{name}-{seed}").model))
     return found

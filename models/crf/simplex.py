@@ -9,12 +9,15 @@ from torch import Tensor
 from scenelab.models.crf import cpu
 from scenelab.models.operators import define_operator
 
+LEAK_DEPTH = 1.0  # a leak from further below would push an entry on for ever, as it never has an effect
+
 
 def project_simplex(x: Tensor, dim: int = -1, leak: float = 0.0) -> Tensor:
     """The nearest point whose entries along `dim` are at least 0 and sum to 1.
 
     The exact gradient is zero for an entry that lands on 0. With `leak`, such an entry takes part in the
-    backward pass with that weight. The result is float64 for float64 input and otherwise float32.
+    backward pass with that weight, if it lay within `LEAK_DEPTH` of staying. The result is float64 for
+    float64 input and otherwise float32.
     """
     if x.size(dim) == 0:
         raise ValueError(f"dimension {dim} of {list(x.shape)} is empty, so it has no simplex")
@@ -52,12 +55,14 @@ _project = define_operator(
 
 
 def _keep(ctx: Any, inputs: tuple[Tensor, float], output: Tensor) -> None:
-    ctx.save_for_backward(output)
-    ctx.leak = inputs[1]
+    (x, leak), kept = inputs, output.detach()
+    removed = x.detach() - kept  # the threshold, or less for an entry that lands on 0
+    is_near = removed >= removed.amax(1, keepdim=True) - LEAK_DEPTH
+    ctx.save_for_backward(kept.sign().clamp_(min=leak).mul_(is_near))
 
 
 def _gradient(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-    active = ctx.saved_tensors[0].detach().sign().clamp_(min=ctx.leak)
+    (active,) = ctx.saved_tensors
     passed = grad * active
     mean = passed.sum(1, keepdim=True) / active.sum(1, keepdim=True)
     return passed.addcmul(active, mean, value=-1), None

@@ -47,8 +47,15 @@ def test_nan_is_passed_on():
 
 
 def test_the_leak_changes_only_the_gradient():
-    x = torch.tensor([5.0, 0.0], requires_grad=True)
+    x = torch.tensor([1.5, 0.0], requires_grad=True)
     exact, leaky = project_simplex(x, 0), project_simplex(x, 0, leak=0.5)
     assert exact.tolist() == leaky.tolist() == [1, 0]
     assert torch.autograd.grad(exact[1], x)[0].tolist() == [0, 0]
     assert torch.autograd.grad(leaky[1], x)[0].tolist() == pytest.approx([-1 / 3, 1 / 3])
+
+
+def test_an_entry_that_is_far_from_staying_gets_no_leak():
+    """Or a training would drive it down for ever, and the network's scores with it."""
+    x = torch.tensor([1.0, -0.9, -1.1], requires_grad=True)
+    (gradient,) = torch.autograd.grad(project_simplex(x, 0, leak=0.5) @ torch.tensor([0.0, 1, 5]), x)
+    assert gradient.tolist() == pytest.approx([-1 / 3, 1 / 3, 0])
