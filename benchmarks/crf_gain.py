@@ -12,6 +12,7 @@ from typing import Any
 import dense_crf
 import numpy as np
 import torch
+from step import ON_CELLS
 from torch import Tensor
 
 from scenelab.models import Model
@@ -19,7 +20,7 @@ from scenelab.models.backbones.timm_models import resized
 from scenelab.models.labels import scaled_size
 from scenelab.pipeline.data.datasets import Dataset, Images, LabelledImage, evenly_spaced
 from scenelab.pipeline.labelling import stored_features, stored_maps
-from scenelab.pipeline.recipe import Recipe
+from scenelab.pipeline.recipe import Recipe, flatten
 from scenelab.pipeline.scores.metrics import confusion_matrix, near_borders
 from scenelab.pipeline.scores.significance import Counts, paired_difference
 from scenelab.pipeline.tracker.model_lookup import find_model
@@ -27,12 +28,9 @@ from scenelab.pipeline.train import train
 from scenelab.pipeline.workspace import Workspace
 
 EQUAL_TIME = {"train.max_minutes": 1, "train.epochs": 100, "data.val_split": None}
-SHAPE = {"cell": 4, "grid": 1, "bilateral_dilation": 3, "noise": 1.5}
-ON_CELLS = {"train.freeze": "network", "train.lr": 0.02} | {
-    f"model.potentials.{k}": v for k, v in SHAPE.items()
-}
+ADDED = {"train.freeze": "network", "train.lr": 0.02} | flatten({"model.potentials": ON_CELLS.model_dump()})
 CRFS = {
-    **{form: ON_CELLS | {"model.crf": form} for form in ("discrete", "continuous", "gaussian")},
+    **{form: ADDED | {"model.crf": form} for form in ("discrete", "continuous", "gaussian")},
     "on-pixels": {"train.freeze": "network", "train.lr": 0.005, "model.crf": "discrete"},
 }
 TUNING_IMAGES = 20

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from timing import Row, at_most, milliseconds
 
-from scenelab.models import ModelConfig
+from scenelab.models import ModelConfig, PotentialsConfig
 from scenelab.pipeline.recipe import Recipe
 from scenelab.pipeline.training.batches import Example
 from scenelab.pipeline.training.initialization import initial_network
@@ -14,9 +14,11 @@ from scenelab.pipeline.training.learner import Learner
 
 CLASSES, BATCH, SIDE = 11, 4, 256
 REPEATS = 51  # the difference is smaller than the spread of single steps
+ON_CELLS = PotentialsConfig(cell=4, bilateral_dilation=3, noise=1.5)
+SHAPES = {"on cells": ON_CELLS, "on pixels": PotentialsConfig()}
 
 
-def training_step(device: str = "cpu", batch: int = BATCH, **model: str) -> Callable[[], object]:
+def training_step(device: str = "cpu", batch: int = BATCH, **model: object) -> Callable[[], object]:
     recipe, rng = Recipe(model=ModelConfig(pretrained=False, **model)), np.random.default_rng(0)
     network = initial_network(recipe, list(map(str, range(CLASSES))))
     learner = Learner(network, recipe, [1.0] * CLASSES, torch.device(device))
@@ -26,9 +28,16 @@ def training_step(device: str = "cpu", batch: int = BATCH, **model: str) -> Call
 
 
 def rows() -> Iterator[Row]:
-    steps = [training_step(context="dag8"), training_step(context="enn"), training_step(crf="discrete")]
-    dag, enn, crf = milliseconds(steps, REPEATS)
+    steps = [training_step(context="dag8"), training_step(context="enn")]
+    steps += [training_step(crf="discrete", potentials=shape) for shape in SHAPES.values()]
+    dag, enn, *crfs = milliseconds(steps, REPEATS)
     yield Row(
         "a step of ResNet-18 + DAG(8)", f"{dag:.0f} ms", f"with ENN, {enn:.0f} ms", *at_most(dag / enn, 1.05)
     )
-    yield Row("the same step with a CRF", f"{crf:.0f} ms", f"without, {dag:.0f} ms", f"{crf / dag:.2f}×")
+    for name, crf in zip(SHAPES, crfs, strict=True):
+        yield Row(
+            f"the same step with a CRF {name}",
+            f"{crf:.0f} ms",
+            f"without, {dag:.0f} ms",
+            *at_most(crf / dag, 1.4),
+        )

@@ -4,3 +4,4 @@ seeds: [0, 1, 2]
 variants:
   enn: {recipe: vgg-enn}
   dag8: {recipe: vgg-dag8}
+  no-weights: {recipe: vgg-dag8, loss.weighting: none}

@@ -9,3 +9,7 @@ variants:
   discrete-9: {<<: *on_top, model.crf: discrete, model.potentials.window: 9}
   discrete-11: {<<: *on_top, model.crf: discrete, model.potentials.window: 11}
   continuous: {<<: *on_top, model.crf: continuous}
+  on-cells:
+    <<: *on_top
+    model: {crf: discrete, potentials: {cell: 4, bilateral_dilation: 3, noise: 1.5}}
+    train.lr: 0.02
