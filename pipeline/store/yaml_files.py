@@ -7,22 +7,26 @@ import yaml
 from scenelab.models.errors import InputError
 
 
-class _UniqueKeys(yaml.constructor.BaseConstructor):
-    """PyYAML would let a second `train:` replace the first without a word."""
+class _UniqueKeys(yaml.composer.Composer):
+    """PyYAML would let a second `train:` replace the first without a word.
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+    It checks the keys as they are written, so one may still override what `<<` merges in.
+    """
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node = super().compose_mapping_node(anchor)
         names = [key.value for key, _ in node.value]
         for position, (key, _) in enumerate(node.value):
             if key.value in names[:position]:
                 raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
-        return super().construct_mapping(node, deep)
+        return node
 
 
-class TypedLoader(yaml.SafeLoader, _UniqueKeys):
+class TypedLoader(_UniqueKeys, yaml.SafeLoader):
     pass
 
 
-class TextLoader(yaml.BaseLoader, _UniqueKeys):
+class TextLoader(_UniqueKeys, yaml.BaseLoader):
     """Every scalar stays text, so that classes may be called `no`, `null` or `010`."""
 
 
