@@ -45,7 +45,7 @@ class Crf(nn.Module):
         """
         with torch.autocast(logits.device.type, enabled=False):
             self._check(logits, image, resolution)
-            logits = logits.to(self.potentials.potts.dtype).contiguous()
+            logits = given = logits.to(self.potentials.potts.dtype).contiguous()
             if self.training and self.config.noise:
                 blotches = torch.randn_like(logits[:, :, ::BLOTCH, ::BLOTCH])
                 logits = logits + _enlarged(self.config.noise * blotches, BLOTCH, logits)
@@ -53,7 +53,9 @@ class Crf(nn.Module):
             # result is each pixel's Gibbs distribution, given the labels at which its neighbours ended.
             result = self._gibbs_scores(logits, image, resolution).log_softmax(1)
         if self.training:
-            self._count_contacts(result.detach())
+            self._count_contacts(
+                (given if self.config.noise else result).detach()
+            )  # blotches are no neighbours
         return result
 
     def _gibbs_scores(self, logits: Tensor, image: Tensor, resolution: float) -> Tensor:
@@ -61,7 +63,8 @@ class Crf(nn.Module):
             energy, q = self._descent(logits, image, resolution)
             return -energy.gradient(q)
         cell, image = self.config.cell, image.to(logits.dtype)
-        energy, q = self._descent(*(cell_means(x, cell, "replicate") for x in (logits, image)), resolution)
+        means, colours = (cell_means(maps, cell, "replicate") for maps in (logits, image))
+        energy, q = self._descent(means, colours, resolution)
         far = _enlarged(energy.gradient(q) - energy.unary, cell, logits)
         near = BilateralTerm.sample(self.fine, self.config.of_pixels(), image, resolution).normalised()
         return (

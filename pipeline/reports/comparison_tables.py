@@ -11,7 +11,7 @@ from scenelab.models.model import ModelCard
 from scenelab.pipeline.reports.tables import Cell, Formatted, Table
 from scenelab.pipeline.scores.metrics import mean_of_defined
 from scenelab.pipeline.scores.paper_results import Benchmark
-from scenelab.pipeline.scores.significance import Counts, Difference, Metric, paired_difference
+from scenelab.pipeline.scores.significance import METRICS, Counts, Difference, Metric, paired_difference
 
 Column = Metric | Literal["boundary_iou"]
 TITLES: dict[Column, str] = {
@@ -122,16 +122,21 @@ def difference_table(compared: Compared) -> Table:
 def figures_table(compared: Compared) -> Table:
     """Both tables above with one number in each cell, for a spreadsheet."""
     parts = ("", " spread", " difference", " difference low", " difference high")
-    header = ["variant", "status", "seeds", *(f"{TITLES[m]}{part}" for m in TITLES for part in parts)]
-    rows: list[list[Cell]] = []
+
+    def columns(c: Contestant, metric: Column) -> dict[str, Cell]:
+        d = compared.differences.get(c.name, {}).get(metric)
+        cells = c.mean(metric), c.spread(metric), *((d.mean, d.low, d.high) if d else [None] * 3)
+        return {TITLES[metric] + part: cell for part, cell in zip(parts, cells, strict=True)}
+
+    rows: list[dict[str, Cell]] = []
     for c in compared.contestants:
-        rows.append([c.name, c.status, len(c.trials)])
-        for metric in TITLES:
-            d = compared.differences.get(c.name, {}).get(metric)
-            rows[-1] += [c.mean(metric), c.spread(metric), *((d.mean, d.low, d.high) if d else [None] * 3)]
-        rows[-1] += compared.reported(c) or (None, None)
-        rows[-1] += [training_minutes(c), milliseconds(c)]
-    return Table([*header, "paper: global", "paper: class", "training minutes", "ms per image"], [rows])
+        rows.append({"variant": c.name, "status": c.status, "seeds": len(c.trials)})
+        for metric in METRICS:
+            rows[-1] |= columns(c, metric)
+        rows[-1]["paper: global"], rows[-1]["paper: class"] = compared.reported(c) or (None, None)
+        rows[-1] |= {"training minutes": training_minutes(c), "ms per image": milliseconds(c)}
+        rows[-1] |= columns(c, "boundary_iou")  # last, so that the others keep their places
+    return Table(list(rows[0]), [[list(row.values()) for row in rows]])
 
 
 def per_class_table(compared: Compared) -> Table:

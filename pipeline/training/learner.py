@@ -89,7 +89,10 @@ class _Objective(nn.Module):
         )
         if self.on_cells:
             return cells, labels, network.deconvolution.stride
-        top, left = torch.randint(step, (2,)).tolist()
+        top, left = (
+            start % side
+            for start, side in zip(torch.randint(step, (2,)).tolist(), labels.shape[1:], strict=True)
+        )
         labels = labels[:, top::step, left::step]
         return (
             network.deconvolution(cells, step, (top, left))[..., : labels.shape[1], : labels.shape[2]],

@@ -78,3 +78,22 @@ def test_a_bounded_recurrence_stays_finite_on_a_large_map(neighborhood):
 def test_an_unknown_backbone_suggests_the_nearest():
     with pytest.raises(InputError, match="did you mean 'resnet18'"):
         build("resnett18")
+
+
+@pytest.mark.parametrize(
+    ("settings", "sees"),
+    [
+        ({}, False),
+        ({"crf": "gaussian"}, True),
+        ({"upsampling": "skips", "finest": 2, "detail_backbone": "light"}, True),
+    ],
+)
+def test_a_network_knows_whether_it_needs_the_pixels_beside_stored_features(settings, sees):
+    torch.manual_seed(0)
+    network = LabelingNetwork(ModelConfig(backbone="tiny", context="enn", **settings), 3).eval()
+    for parameter in network.parameters():
+        parameter.data += 0.1 * torch.randn_like(parameter)
+    images = 255 * torch.rand(1, 3, 32, 32)
+    frozen = network.backbone.frozen_maps(network.padded(images), None)
+    differs = not torch.equal(network(images, frozen=frozen), network(0 * images, frozen=frozen))
+    assert network.sees_pixels == differs == sees

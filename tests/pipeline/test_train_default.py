@@ -187,3 +187,11 @@ def test_a_deconvolution_that_the_loss_passes_by_starts_bilinear(on_cells):
     start.network.deconvolution.weight.data *= 2
     taken = initial_network(recipe, start.classes, start).deconvolution.weight
     assert torch.equal(taken, start.network.deconvolution.weight) != on_cells
+
+
+@pytest.mark.parametrize(("change", "is_kept"), [({"noise": 1}, True), ({"bilateral_dilation": 3}, False)])
+def test_a_crf_is_taken_over_unless_its_shape_changes(change, is_kept):
+    recipe = load_recipe("demo", changes={"model.crf": "gaussian", "model.potentials": change})
+    start = make_model(**recipe.model.model_dump(exclude={"potentials"}))
+    start.network.crf.potentials.potts.data.fill_(1)
+    assert initial_network(recipe, start.classes, start).crf.potentials.potts == is_kept

@@ -76,6 +76,9 @@ def test_a_new_crf_changes_nothing(form, cell):
     crf = Crf(4, form, PotentialsConfig(cell=cell, noise=1)).eval()
     torch.testing.assert_close(crf(logits, image), logits.log_softmax(1).float())
     assert (crf.train()(logits, image) - logits.log_softmax(1)).abs().mean() > 0.1  # by its noise
+    crf.contacts.zero_()
+    crf(torch.eye(4)[0, :, None, None].expand_as(logits) / 10, image)
+    assert crf.contacts.nonzero().tolist() == [[0, 0]]
 
 
 @pytest.mark.parametrize(("cell", "is_reached"), [(1, False), (4, True)])

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+from scenelab.jobs.recipes import load_recipe
 from scenelab.jobs.studies.plan import load_study
 from scenelab.pipeline.data.datasets import Dataset, Manifest, Shard
 from scenelab.pipeline.scores.paper_results import recognise_benchmark
@@ -26,6 +27,8 @@ def test_the_papers_rows_stand_beside_its_own_networks_on_its_own_test_images():
     assert [row[1] for row in rows(benchmark, "paper")] == pytest.approx(
         [0.532, 0.581, 0.663, 0.683, 0.765, 0.781]
     )
+    frozen = load_recipe("vgg-dag8", ["train.freeze=encoder", "loss.pixel_step=8"])
+    assert benchmark.reported(frozen.model_dump()) == pytest.approx((0.916, 0.781))
     assert not any(rows(benchmark, "context"))
     assert rows(benchmark, "joint")[1] is None
     siftflow = recognise_benchmark(dataset(33, train=2488, test=200), "test")

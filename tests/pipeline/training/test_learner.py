@@ -53,6 +53,8 @@ def test_the_loss_on_every_few_pixels_averages_to_the_whole_loss(monkeypatch):
         losses.append(sampled._find_gradients(share)[0].item())
     assert len(set(losses)) == step**2 > 1
     assert np.mean(losses) == pytest.approx(whole._find_gradients(share)[0].item())
+    sliver = Example(share[0].images[:, :1], labels[:, :1])  # the last start lies beyond it
+    assert sampled._find_gradients([sliver])[0] > 0
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
