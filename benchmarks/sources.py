@@ -24,7 +24,8 @@ def copies(source: Path, folder: Path, train: int, test: int, distinct: bool = F
     for n in range(train + test):
         image, label = originals[n * len(originals) // min(train + test, len(originals)) % len(originals)]
         if distinct:
-            ImageDraw.Draw(photo := Image.open(image)).text((0, 0), str(n))
+            (photo := Image.open(image)).paste("black", (0, 0, 40, 16))  # a white sky would hide the text
+            ImageDraw.Draw(photo).text((0, 0), str(n))
             photo.save(images / f"{n:05}.jpg")
         else:
             shutil.copyfile(image, images / f"{n:05}.jpg")
