@@ -8,6 +8,7 @@ import sys
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
+from PIL import Image
 
 from scenelab.models import Model
 from scenelab.pipeline.data.datasets import Dataset
@@ -40,3 +41,4 @@ if __name__ == "__main__":
     ]
     figure.legend(handles=keys, loc="outside lower center", ncols=2, frameon=False)
     figure.savefig(file, dpi=100)
+    Image.open(file).convert("RGB").quantize(128).save(file, optimize=True)  # half the bytes
