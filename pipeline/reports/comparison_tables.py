@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from scenelab.models.model import ModelCard
-from scenelab.pipeline.reports.tables import Cell, Formatted, Table
+from scenelab.pipeline.reports.tables import Cell, Formatted, Table, WithInterval
 from scenelab.pipeline.scores.metrics import mean_of_defined
 from scenelab.pipeline.scores.paper_results import Benchmark
 from scenelab.pipeline.scores.significance import METRICS, Counts, Difference, Metric, paired_difference
@@ -187,4 +187,5 @@ def _interval(difference: Difference | None) -> Cell:
     mean, low, high = (
         f"{100 * x:+.1f}".replace("-", "−") for x in (difference.mean, difference.low, difference.high)
     )
-    return Formatted(f"{mean}{'*' if difference.low > 0 or difference.high < 0 else ''} ({low} to {high})")
+    star = "*" if difference.low > 0 or difference.high < 0 else ""
+    return WithInterval(f"{mean}{star} ({low} to {high})")

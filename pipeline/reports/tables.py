@@ -20,6 +20,14 @@ class Formatted(str):
     """Figures that are already text, such as `80.1 ± 0.3`. They are aligned as numbers."""
 
 
+class WithInterval(Formatted):
+    """Such as `+1.0 (−0.6 to +2.6)`."""
+
+    def stacked(self) -> str:
+        """So that four of them fit in a terminal."""
+        return self.replace(" (", "\n(").replace(" to ", ", ")
+
+
 _LATEX = {c: "\\" + c for c in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -99,7 +107,7 @@ class Table:
             drawn.add_column(heading, justify="right" if numeric else "left", overflow="fold")
         for section in self.sections:
             for row in section:
-                drawn.add_row(*map(shown, row))
+                drawn.add_row(*(c.stacked() if isinstance(c, WithInterval) else shown(c) for c in row))
             drawn.add_section()
         return drawn
 
