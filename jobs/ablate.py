@@ -4,6 +4,7 @@ import logging
 import re
 import shlex
 import uuid
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from typing import Literal
@@ -119,6 +120,7 @@ def ablate(
                 failures = run_all(
                     setting, missing, lambda done, text: on_progress(int(1000 * done), total, text), engine
                 )
+            _warn_of_unequal_choices(workspace, runs)
             entries = [
                 _entry(variant, runs, failures, skipped)
                 for variant in study.variants
@@ -137,6 +139,20 @@ def _chosen_split(runs: list[PlannedRun], dataset: Dataset, split: str | None) -
     if any(split in run.recipe.data.train_splits for run in runs):
         log.warning("Some variants train on %s, so their figures on it flatter them", split)
     return split
+
+
+def _warn_of_unequal_choices(workspace: Workspace, runs: list[PlannedRun]) -> None:
+    """A variant's other keys, a smaller node or another release may each lead `auto` to another value."""
+    variants: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    for run in runs:
+        if (folder := RunFolder(workspace.run(run.name))).has_model():
+            for key, choice in (RunRecord.read(folder.record).choices or {}).items():
+                variants[key][choice.text()].add(run.variant)
+    variants.pop("train.validate_every", None)  # which changes no weights
+    for key, by_value in variants.items():
+        if len(by_value) > 1:
+            values = "; ".join(f"{value} for {', '.join(sorted(names))}" for value, names in by_value.items())
+            log.warning("The runs also differ in %s, which was chosen as %s", key, values)
 
 
 def _check(workspace: Workspace, runs: list[PlannedRun], dataset: Dataset) -> dict[str, str]:

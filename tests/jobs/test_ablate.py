@@ -11,7 +11,9 @@ from services import scenelab, start_scenelab, wait_until
 from scenelab.jobs.ablate import ablate, list_runs
 from scenelab.jobs.studies.plan import load_study
 from scenelab.pipeline.compare import Entry, compare_models, write_comparison
+from scenelab.pipeline.recipe import Choice
 from scenelab.pipeline.tracker.connection import connect
+from scenelab.pipeline.training.run_folder import RunFolder, RunRecord
 
 GRID = """
 recipe: demo
@@ -62,12 +64,31 @@ def test_a_grid_is_one_parent_and_two_children(workspace, dataset, grid):
         assert child.tags["scenelab.code"].startswith("0.1.0+")
 
 
-def test_another_call_adds_no_run_and_gives_the_same_tables(workspace, dataset, grid):
+@pytest.fixture
+def unequal_choices(workspace, grid):
+    """As if the two runs had chosen their scale, their rate and their validations."""
+    paths = [RunFolder(workspace.run(variant["runs"][0])).record for variant in grid.result["variants"]]
+    records = [RunRecord.read(path) for path in paths]
+    for number, (path, record) in enumerate(zip(paths, records, strict=True), 1):
+        values = {"data.scale": number, "train.lr": 0.1, "train.validate_every": number}
+        choices = {key: Choice(value=value, reason="") for key, value in values.items()}
+        record.model_copy(update={"choices": choices}).write(path)
+    yield
+    for path, record in zip(paths, records, strict=True):
+        record.write(path)
+
+
+def test_another_call_adds_no_run_gives_the_same_tables_and_names_unequal_choices(
+    workspace, dataset, grid, unequal_choices, caplog
+):
     folder = Path(grid.result["page"]).parent
     runs, tables = set(tracked(workspace)), {p.name: p.read_bytes() for p in folder.glob("*.[cmt][sde]*")}
     assert ablate(workspace, grid.study, dataset).model_dump() == grid.result
     assert (set(tracked(workspace)), len(tables)) == (runs, 9)
     assert tables == {name: (folder / name).read_bytes() for name in tables}
+    assert [message for message in caplog.messages if "also differ" in message] == [
+        "The runs also differ in data.scale, which was chosen as 1 for context=enn; 2 for context=dag8"
+    ]
 
 
 def test_compare_gives_the_studys_figures_for_its_runs(workspace, grid):
