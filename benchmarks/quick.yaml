@@ -1,7 +1,7 @@
 # What some settings of `quick` are worth, in a short training. Compare them with `--split val`.
 # A step with the DAG-RNN takes longer, so it gets fewer of them.
 recipe: quick
-set: {data.val_split: null, train.frozen_features: stored}
+set: {data.fineness: 1, data.val_split: null, train.frozen_features: stored}
 seeds: [0, 1, 2]
 variants:
   quick: {train.epochs: 34}

@@ -11,7 +11,7 @@ from scenelab.models.inference import best_classes, mean_scores, tile_limit
 from scenelab.models.labels import LabelMap
 from scenelab.models.model import Model
 from scenelab.models.network import overflow_advice
-from scenelab.models.tiling import ALIGNMENT, MARGIN, Window
+from scenelab.models.tiling import ALIGNMENT, MARGIN, Window, familiar_crop
 
 LARGEST_SIDE = 1024  # of a window, as it is read and as the network sees it
 
@@ -29,7 +29,7 @@ def blended_labels(
     `read` gives a window's pixels. Beyond one window, only the overlap with the next row of them is held.
     """
     network = model.network
-    fitting = math.isqrt(tile_limit(network, scale, model.views, model.card.recipe["data"].get("crop")))
+    fitting = math.isqrt(tile_limit(network, scale, model.views, familiar_crop(model.card.recipe["data"])))
     side = max(2 * ALIGNMENT, side or min(fitting, int(LARGEST_SIDE / max(1, scale))))
     step = (side - min(round(MARGIN / scale), side // 4)) // ALIGNMENT * ALIGNMENT
     overlap = min(side - step, step)

@@ -28,6 +28,7 @@ from scenelab.models.pixel_sizes import pixel_size_of, zoom_between
 from scenelab.models.shared_passes import THREADS_PER_GPU, passes_shared
 from scenelab.models.stored import CARD_FILE, WEIGHTS_FILE, Document
 from scenelab.models.tensor_files import load_tensors, save_tensors
+from scenelab.models.tiling import familiar_crop
 from scenelab.models.views import SINGLE_PASS, Views
 
 
@@ -200,7 +201,7 @@ class Model:
         data = self.card.recipe["data"]
         if self.card.tile_pixels and self._is_as_trained() and scale in (None, data["scale"]):
             return self.card.tile_pixels
-        return tile_limit(self.network, scale or data["scale"], self.views, data.get("crop"))
+        return tile_limit(self.network, scale or data["scale"], self.views, familiar_crop(data))
 
     @property
     def calibration(self) -> Calibration | None:

@@ -1,8 +1,9 @@
 """Cuts a picture that is too large for memory, or for a transformer, into overlapping tiles."""
 
 import math
+from collections.abc import Mapping
 from itertools import pairwise, product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 MEMORY = 2.6e9  # bytes for the network's pass over one tile
 # Bytes for each pixel that the network sees. The first is VGG's, the hungriest of the usual backbones.
@@ -33,6 +34,12 @@ def largest_tile(classes: int, has_crf: bool, scale: float, is_averaged: bool = 
     network = NETWORK_BYTES + classes * (CRF_CLASS_BYTES if has_crf else CLASS_BYTES)
     copies = 3 if is_averaged else int(scale != 1)  # of the scores, at the picture's own size
     return int(MEMORY / (scale**2 * network + copies * (4 * classes + 16)))
+
+
+def familiar_crop(data: Mapping[str, Any]) -> int | None:
+    """The crop that a transformer's tiles go by, from a recipe's section `data`."""
+    crop = data.get("crop")
+    return crop and max(crop, round(LEAST_CROP * (data.get("fineness") or 1)))
 
 
 def familiar_tile(crop: int, scale: float) -> int:

@@ -55,6 +55,8 @@ class DataConfig(Settings):
     """The split for the validation curves. Skipped when it is missing or trained on."""
     scale: float = Field(1.0, gt=0, le=8)
     """The network sees every image resized by this, in training and afterwards."""
+    fineness: float | None = Field(None, ge=1, le=2)
+    """Multiplies an `auto` scale, and tiles grow to match. The second stored view shrinks to pay for it."""
     crop: int | None = Field(256, ge=8)
     """Side of the random training crop, in pixels after scaling. Without it, whole images train."""
     zoom: tuple[PositiveFloat, PositiveFloat] = (0.75, 1.5)

@@ -11,7 +11,7 @@ from scenelab.pipeline.compute.this_computer import own_cores
 from scenelab.pipeline.compute.trainers import Trainers
 from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.embed import feature_room
-from scenelab.pipeline.recipe import Recipe
+from scenelab.pipeline.recipe import Choice, Recipe
 from scenelab.pipeline.stats import class_statistics, warn_of_absent_classes
 from scenelab.pipeline.teach import Teacher
 from scenelab.pipeline.tracker.model_lookup import ancestry_from, find_model
@@ -35,6 +35,11 @@ def new_run(
     teacher = Teacher.of(workspace, asked.train.teacher, dataset) if asked.train.teacher else None
     recipe = asked.starting_from(start.network.config) if start else asked
     network, choices = initial_network(recipe, data.classes, start, data.bands), {}
+    frozen = start.card.recipe["data"] if start and recipe.train.freeze == "network" else {}
+    if frozen.get("fineness") and recipe.data.fineness is None:  # or it would see other tiles
+        choices["data.fineness"] = Choice(
+            value=frozen["fineness"], reason="the frozen network was trained with it"
+        )
     if recipe.open_keys():
         room = Room(
             trainers.memory(),
@@ -46,8 +51,8 @@ def new_run(
             start is not None and takes_head(network, start, data.classes),
             trainers.on_gpus,
         )
-        frozen_at = start.card.recipe["data"]["scale"] if start and recipe.train.freeze == "network" else None
-        choices = choose(recipe, measure_data(data.train, data.validation), room, frozen_at)
+        so_far = recipe.changed({key: choice.value for key, choice in choices.items()})
+        choices |= choose(so_far, measure_data(data.train, data.validation), room, frozen.get("scale"))
     statistics = class_statistics(dataset, recipe.data.train_splits, recipe.loss, recipe.execution.engine)
     warn_of_absent_classes(statistics)
     parents = [model.card for model in (start, teacher and teacher.model) if model]

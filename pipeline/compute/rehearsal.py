@@ -106,8 +106,9 @@ class Rehearsal:
         return sorted(self._sample, key=lambda sample: sample.labels.size)[len(self._sample) // 2]
 
     def _timed_part(self, recipe: Recipe) -> np.ndarray:
+        most = round(TIMED_SIDE * (recipe.data.fineness or 1))
         height, width = (
-            min(side, TIMED_SIDE) for side in scaled_size(self._median.labels.shape, recipe.data.scale)
+            min(side, most) for side in scaled_size(self._median.labels.shape, recipe.data.scale)
         )
         return np.array(self._median.picture.resized((height, width)))
 

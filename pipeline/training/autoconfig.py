@@ -4,7 +4,9 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from scenelab.models.backbones.transformer import Transformer
 from scenelab.models.labels import scaled_size
+from scenelab.models.tiling import LEAST_CROP, familiar_tile
 from scenelab.models.waiting import duration
 from scenelab.pipeline.recipe import Choice, Recipe
 from scenelab.pipeline.training.batches import BLOCK
@@ -15,6 +17,7 @@ from scenelab.pipeline.training.phases import HEAD_BATCH, HEAD_CROP
 SCENE_PIXELS = 640 * 480
 THINNEST = 6  # pixels; the finest skip and the class scores have one cell for two to four
 MOST_ENLARGEMENT = 1.5  # for a transformer, whose tokens are coarse; a CNN gains too little for the cost
+FINER = 1.25
 SCALES = (1 / 16, 1 / 12, 1 / 8, 1 / 6, 1 / 4, 1 / 3, 1 / 2, 2 / 3, 1, 4 / 3, 1.5)
 CROP_STEP, SMALLEST_CROP, CROPS = 32, 64, (192, 384)
 CROPS_PER_ROOT = 1000  # of the number of images
@@ -76,17 +79,35 @@ def choose(
     choices = {key: choice for key, choice in recipe.backbone_choices().items() if key in recipe.open_keys()}
     # Settled first, or an `auto` train.freeze would change once train.head_epochs is chosen to be 0.
     recipe = recipe.changed({key: choice.value for key, choice in choices.items()})
-    if data.has_no_up and recipe.data.turns is None and "data.scale" in recipe.open_keys():
-        reason = "no class prefers a side of the picture or a direction, and neither does the light"
-        choices["data.turns"], recipe = (
-            Choice(value=True, reason=reason),
-            recipe.changed({"data.turns": True}),
-        )
+    if "data.scale" in recipe.open_keys():
+        choices |= (with_scale := _ways_of_seeing(recipe, data))
+        recipe = recipe.changed({key: choice.value for key, choice in with_scale.items()})
     for key, rule in rules.items():
         if key in recipe.open_keys():
             choices[key] = rule()
             recipe = recipe.changed({key: choices[key].value})
     return choices | _consequences(recipe, data, set(choices))
+
+
+def _ways_of_seeing(recipe: Recipe, data: DataMeasures) -> dict[str, Choice]:
+    """For the keys that a recipe has left unset, and that the data decides along with an `auto` scale."""
+    found = {}
+    if data.has_no_up and recipe.data.turns is None:
+        reason = "no class prefers a side of the picture or a direction, and neither does the light"
+        found["data.turns"] = Choice(value=True, reason=reason)
+    if recipe.data.fineness is None and _gains_from_finer_tokens(recipe, data):
+        reason = "a quarter of the classes are narrower than a token of the frozen transformer"
+        found["data.fineness"] = Choice(value=FINER, reason=reason)
+    return found
+
+
+def _gains_from_finer_tokens(recipe: Recipe, data: DataMeasures) -> bool:
+    """Not if the images are so small that they are enlarged to the limit, or so large that they are tiled."""
+    if not (recipe.model.runs_on_own_patches() and recipe.train.freeze == "encoder" and data.thin):
+        return False
+    scale = float(_scale(recipe, data).value)
+    is_one_pass = data.height * data.width <= familiar_tile(LEAST_CROP, scale)
+    return scale < MOST_ENLARGEMENT and is_one_pass and data.thin * scale < Transformer.stride
 
 
 def _consequences(recipe: Recipe, data: DataMeasures, chosen: set[str]) -> dict[str, Choice]:
@@ -124,7 +145,8 @@ def _scale(recipe: Recipe, data: DataMeasures) -> Choice:
     if scale < 1 and data.thin and data.thin * scale < THINNEST:
         scale = next(step for step in SCALES if step == 1 or data.thin * step >= THINNEST)
         why = f", and no smaller, as a quarter of the classes are under {data.thin:.0f} pixels wide"
-    height, width = scaled_size((data.height, data.width), scale := round(scale, 4))
+    scale = round(scale * (recipe.data.fineness or 1), 4)
+    height, width = scaled_size((data.height, data.width), scale)
     return Choice(
         value=scale, reason=f"the typical {data.width}×{data.height} image is seen at {width}×{height}{why}"
     )
@@ -220,7 +242,8 @@ def _limited(value: int, room: Room) -> Choice:
 
 
 def _epochs(recipe: Recipe, data: DataMeasures) -> Choice:
-    scenes = data.images * max(1, math.prod(_seen(recipe, data)) / _pixels(recipe, data) / CROPS_PER_SCENE)
+    area = math.prod(_seen(recipe, data)) / (recipe.data.fineness or 1) ** 2  # finer tokens show nothing new
+    scenes = data.images * max(1, area / _pixels(recipe, data) / CROPS_PER_SCENE)
     effort = recipe.train.effort * (FINE_TUNING_SHARE if _only_fine_tunes(recipe) else 1)
     epochs = max(1, round(effort * CROPS_PER_ROOT * math.sqrt(scenes) / data.images))
     reason = (

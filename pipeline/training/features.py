@@ -20,7 +20,7 @@ from scenelab.models.backbones.base import FrozenMaps
 from scenelab.models.labels import scaled_size
 from scenelab.models.network import LabelingNetwork
 from scenelab.models.pictures import Picture, Turn
-from scenelab.models.tiling import familiar_tile
+from scenelab.models.tiling import familiar_crop, familiar_tile
 from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.recipe import DataConfig, Recipe
 from scenelab.pipeline.store.buckets import Location
@@ -52,17 +52,19 @@ class View(NamedTuple):
 def training_views(config: DataConfig) -> list[View]:
     """No zoom, or else the middle of its range, then the ends, and with `flip` the mirror image of each.
 
-    With `turns`, each view is turned in another way.
+    With `turns`, each view is turned in another way. The second is as much coarser than a `fineness` of 1
+    would make it as the first is finer, so the two have about as many pixels at any fineness.
     """
     low, high = sorted(config.zoom)
     middle = 1 if low <= 1 <= high else math.sqrt(low * high) if low < high else low
+    second = middle / (config.fineness or 1) ** 2
     if config.turns:
-        zooms = [middle, middle, low, high]
+        zooms = [middle, second, low, high]
         turns = [None, Turn.ROTATE_90, Turn.ROTATE_180, Turn.ROTATE_270]
         if config.flip:
             turns[2:2] = Turn.FLIP_TOP_BOTTOM, Turn.TRANSPOSE
         return [View(config.scale * zooms[n % 4], turn=turn) for n, turn in enumerate(turns)][: config.views]
-    order = (middle, False), (middle, True), (low, False), (high, True), (low, True), (high, False)
+    order = (middle, False), (second, True), (low, False), (high, True), (low, True), (high, False)
     views = dict.fromkeys(View(config.scale * zoom, mirrored and config.flip) for zoom, mirrored in order)
     return list(views)[: config.views]
 
@@ -105,7 +107,7 @@ class FeatureStore:
     ) -> "FeatureStore":
         backbone, blocks = network.backbone, cut_of(recipe)
         layout, is_transformer = map_layout(network, blocks), network.config.runs_on_own_patches()
-        crop = recipe.data.crop
+        crop = familiar_crop(vars(recipe.data))
         tile = familiar_tile(crop, 1) if is_transformer and crop else LARGEST_TILE_PIXELS
         common = [FORMAT_VERSION, network.config.body(), str(dtype), tile]
         groups = {

@@ -16,6 +16,7 @@ from scenelab.models.calibration import BINS, STEP, Calibration, confidence_coun
 from scenelab.models.inference import label_image
 from scenelab.models.labels import VOID
 from scenelab.models.operators import kernel_warnings
+from scenelab.models.tiling import familiar_crop
 from scenelab.pipeline.data.datasets import Images
 from scenelab.pipeline.recipe import DataConfig, Recipe
 from scenelab.pipeline.scores.metrics import Scores, confusion_matrix
@@ -208,7 +209,7 @@ def _validate(
             learner.network,
             example.images[0],
             data.scale,
-            crop=store.crop if store else data.crop,
+            crop=store.crop if store else familiar_crop(vars(data)),
             frozen=frozen,
             with_confidence=True,
             confidence_step=STEP,

@@ -54,6 +54,15 @@ def test_a_transformer_sees_only_a_few_of_its_crops_at_once(settings, crop, size
     assert len(passes) > 1 if is_tiled else len(passes) == 1
 
 
+def test_finer_tokens_leave_the_part_of_a_picture_that_one_pass_takes():
+    limits = []
+    for fineness in (None, 1.25):
+        model = make_model(scale=fineness or 1, context="none", **SMALL_VIT)
+        model.card.recipe["data"] |= {"crop": 128, "fineness": fineness}
+        limits.append(model.tile_pixels())
+    assert limits == [6 * 256**2] * 2
+
+
 def test_an_enlarged_view_keeps_to_a_transformers_limit():
     model = make_model(context="none", **SMALL_VIT)
     model.card.recipe["data"]["crop"], model.views = 256, Views(scales=[1, 2])

@@ -145,10 +145,10 @@ def test_a_view_that_is_labelled_in_tiles_is_stored_only_for_training(images, tm
     assert [len(store.read_for_labelling(photo, scale)) for scale in (9, 2)] == [0, 1]
 
 
-def test_a_transformer_that_trains_on_whole_images_sees_them_whole(tmp_path):
+def test_a_transformer_that_trains_on_whole_images_or_finer_tokens_sees_more_at_once(tmp_path):
     photo = Image.new("RGB", (800, 600))
-    stores = [prepared(tmp_path, VIT | {"data.crop": crop})[2] for crop in (None, 256)]
-    assert [store.is_one_pass(photo, 1) for store in stores] == [True, False]
+    ways = {"data.crop": None}, {"data.crop": 256}, {"data.crop": 128, "data.fineness": 1.25}
+    assert [prepared(tmp_path, VIT | way)[2].is_one_pass(photo, 1) for way in ways] == [True, False, True]
 
 
 def test_features_are_computed_on_the_cpu_where_a_run_asks_for_it(images, tmp_path, monkeypatch):
@@ -213,6 +213,14 @@ def test_each_further_view_differs_from_those_before():
     assert views("data.flip=false", "data.views=6") == [View(1), View(0.5), View(2)]
     assert views("data.zoom=[1, 1]", "data.views=6") == views()
     assert training_views(load_recipe("quick").data) == training_views(load_recipe("default").data)
+
+
+@pytest.mark.parametrize("turns", [False, True])
+def test_a_smaller_second_view_pays_for_finer_tokens(turns):
+    data = load_recipe("quick", changes={"data.scale": 2, "data.fineness": 2, "data.turns": turns}).data
+    first, second = training_views(data)
+    assert (first, second.scale) == (View(2), 0.5)
+    assert second.as_turn() is not None
 
 
 def test_decoded_images_are_kept_as_far_as_they_fit(images):

@@ -62,7 +62,7 @@ def test_another_backbone_trains_with_the_other_keys_of_default(workspace, datas
 @pytest.fixture
 def start(tmp_path):
     """A model with another backbone than `default`'s, and without skips."""
-    model, recipe = make_model(), load_recipe("resnet18", ["model.backbone=tiny"])
+    model, recipe = make_model(), load_recipe("resnet18", ["model.backbone=tiny", "data.fineness=1.5"])
     card = model.card.model_copy(update={"classes": CLASSES, "recipe": recipe.model_dump()})
     Model(model.network, card).save(tmp_path / "start")
     return tmp_path / "start"
@@ -88,6 +88,7 @@ def test_a_crf_is_added_to_a_frozen_network_as_that_network_is(workspace, datase
         train(workspace, dataset, load_recipe("default", settings), "crf-on-start").model, crf=False
     )
     torch.testing.assert_close(added.network.state_dict(), Model.load(start).network.state_dict())
+    assert (added.card.recipe["data"]["scale"], added.card.recipe["data"]["fineness"]) == (1, 1.5)
 
 
 @pytest.fixture

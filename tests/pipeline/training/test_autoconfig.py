@@ -51,6 +51,35 @@ def test_only_a_transformer_sees_small_images_enlarged():
     assert chosen()["data.scale"] > chosen(recipe="fast")["data.scale"] == 1
 
 
+@pytest.mark.parametrize(
+    ("data", "settings", "fineness", "scale"),
+    [
+        (STREETS, [], 1.25, 1.6667),
+        (DataMeasures(468, 2880, 3840, 48), [], 1.25, 0.2083),
+        (replace(STREETS, thin=20), [], None, 1.3333),
+        (replace(STREETS, thin=None), [], None, 1.3333),
+        (DataMeasures(468, 256, 256, 6), [], None, 1.5),
+        (DataMeasures(468, 1024, 2048, 6), [], None, 1),
+        (STREETS, ["train.freeze=none"], None, 1.3333),
+        (STREETS, ["model.backbone=resnet50", "train.freeze=encoder"], None, 1),
+        (STREETS, ["data.scale=1.3333"], None, None),
+        (STREETS, ["data.fineness=1"], None, 1.3333),
+        (STREETS, ["data.fineness=1.5"], None, 2),
+    ],
+)
+def test_a_frozen_transformer_gets_finer_tokens_for_thin_classes_in_scenes_of_one_pass(
+    data, settings, fineness, scale
+):
+    found = chosen(data, *settings, recipe="default")
+    assert (found.get("data.fineness"), found.get("data.scale")) == (fineness, scale)
+
+
+def test_finer_tokens_do_not_lengthen_the_training():
+    room = Room(16e9, 1, Footprint(1e9, 4000, 6))
+    plain, finer = (choose(load_recipe("quick", [f"data.fineness={n}"]), STREETS, room) for n in (1, 1.5))
+    assert plain["train.epochs"].value == finer["train.epochs"].value == 90
+
+
 def test_little_memory_takes_from_the_batch_first_and_then_from_the_crop():
     roomy, tight, tiny = (chosen(memory=memory) for memory in (16e9, 1.3e9, 1.1e9))
     assert (tight["data.crop"], tight["train.batch_size"]) == (roomy["data.crop"], 1)
@@ -91,9 +120,9 @@ def test_a_frozen_network_keeps_its_scale():
     [
         ([], 6, 50e9, ("stored", 128, 12)),
         (["train.freeze=none", "train.frozen_blocks=8"], 3, 50e9, ("stored", 256, 4)),
-        ([], 6, 0.5e9, ("computed", 256, 4)),
-        (["train.epochs=2"], 6, 50e9, ("computed", 256, 4)),
-        ([], None, 50e9, ("computed", 256, 4)),
+        ([], 6, 0.5e9, ("computed", 288, 4)),
+        (["train.epochs=2"], 6, 50e9, ("computed", 288, 4)),
+        ([], None, 50e9, ("computed", 288, 4)),
     ],
 )
 def test_features_are_stored_where_they_fit_and_repay_their_pass(settings, bytes_per_pixel, room, expected):
