@@ -7,6 +7,7 @@ import uuid
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
+from operator import attrgetter
 from typing import Literal
 
 from pydantic import BaseModel
@@ -143,16 +144,19 @@ def _chosen_split(runs: list[PlannedRun], dataset: Dataset, split: str | None) -
 
 def _warn_of_unequal_choices(workspace: Workspace, runs: list[PlannedRun]) -> None:
     """A variant's other keys, a smaller node or another release may each lead `auto` to another value."""
-    variants: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
-    for run in runs:
-        if (folder := RunFolder(workspace.run(run.name))).has_model():
-            for key, choice in (RunRecord.read(folder.record).choices or {}).items():
-                variants[key][choice.text()].add(run.variant)
-    variants.pop("train.validate_every", None)  # which changes no weights
-    for key, by_value in variants.items():
+    folders = [(run.variant, RunFolder(workspace.run(run.name))) for run in runs]
+    records = [(variant, RunRecord.read(folder.record)) for variant, folder in folders if folder.has_model()]
+    chosen = {key for _, record in records for key in record.choices or {}}
+    for key in sorted(chosen - {"train.validate_every"}):  # which changes no weights
+        by_value: dict[str, set[str]] = defaultdict(set)
+        for variant, record in records:
+            choice = (record.choices or {}).get(key)
+            is_only_a_crf = record.recipe.train.freeze == "network"
+            if not is_only_a_crf and (choice or attrgetter(key)(record.recipe) is None):
+                by_value[choice.text() if choice else "unset"].add(variant)
         if len(by_value) > 1:
             values = "; ".join(f"{value} for {', '.join(sorted(names))}" for value, names in by_value.items())
-            log.warning("The runs also differ in %s, which was chosen as %s", key, values)
+            log.warning("The runs also differ in %s, which is %s", key, values)
 
 
 def _check(workspace: Workspace, runs: list[PlannedRun], dataset: Dataset) -> dict[str, str]:

@@ -66,11 +66,12 @@ def test_a_grid_is_one_parent_and_two_children(workspace, dataset, grid):
 
 @pytest.fixture
 def unequal_choices(workspace, grid):
-    """As if the two runs had chosen their scale, their rate and their validations."""
+    """As if the two runs had chosen their scale, their rate and their validations, and one its fineness."""
     paths = [RunFolder(workspace.run(variant["runs"][0])).record for variant in grid.result["variants"]]
     records = [RunRecord.read(path) for path in paths]
     for number, (path, record) in enumerate(zip(paths, records, strict=True), 1):
         values = {"data.scale": number, "train.lr": 0.1, "train.validate_every": number}
+        values |= {"data.fineness": 2} if number == 2 else {}
         choices = {key: Choice(value=value, reason="") for key, value in values.items()}
         record.model_copy(update={"choices": choices}).write(path)
     yield
@@ -87,7 +88,8 @@ def test_another_call_adds_no_run_gives_the_same_tables_and_names_unequal_choice
     assert (set(tracked(workspace)), len(tables)) == (runs, 9)
     assert tables == {name: (folder / name).read_bytes() for name in tables}
     assert [message for message in caplog.messages if "also differ" in message] == [
-        "The runs also differ in data.scale, which was chosen as 1 for context=enn; 2 for context=dag8"
+        "The runs also differ in data.fineness, which is unset for context=enn; 2 for context=dag8",
+        "The runs also differ in data.scale, which is 1 for context=enn; 2 for context=dag8",
     ]
 
 
