@@ -18,7 +18,7 @@ from scenelab.pipeline.workspace import Workspace
 LABELLED, CROPS = 20, 4400
 # The first model and the second train on CROPS each. The longer control also spends the labelling's time.
 LONGER = 2.4
-SETTINGS = {"data.val_split": None, "train.frozen_features": "stored"}
+SETTINGS = {"data.fineness": 1, "data.val_split": None, "train.frozen_features": "stored"}
 
 
 def few_labelled(source: Path, draw: int, scratch: Path) -> str:

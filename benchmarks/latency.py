@@ -1,6 +1,6 @@
 """Each built-in recipe's time for a CamVid frame under onnxruntime, beside a U-Net's, and a plot of them.
 
-Usage: latency.py FRAME PLOT [RECIPE[@SCALE]=MEAN_IOU]..., with the scores and the scales of trained runs.
+Usage: latency.py FRAME PLOT [RECIPE[@SCALE[/FINENESS]]=MEAN_IOU]..., with the figures of trained runs.
 The weights are random, as they do not change the time. All take turns on one thread.
 """
 
@@ -26,8 +26,8 @@ from scenelab.models.model import ModelCard
 CLASSES, REPEATS, UNET = 11, 5, "U-Net, ResNet-18"
 
 
-def untrained(name: str, scale: float) -> Model:
-    recipe = load_recipe(name, [f"data.scale={scale}", "data.crop=256"])
+def untrained(name: str, scale: float = 1, fineness: float = 1) -> Model:
+    recipe = load_recipe(name, [f"data.scale={scale}", f"data.fineness={fineness}", "data.crop=256"])
     card = ModelCard.model_construct(recipe=recipe.model_dump(), classes=[""] * CLASSES, palette=[])
     return Model(LabelingNetwork(recipe.model.offline(), CLASSES).eval(), card)
 
@@ -71,10 +71,10 @@ if __name__ == "__main__":
     frame, scales, scores = np.asarray(Image.open(sys.argv[1])), {}, {}
     for given, score in (argument.split("=") for argument in sys.argv[3:]):
         name, _, scale = given.partition("@")
-        scales[name], scores[name] = float(scale or 1), float(score)
+        scales[name], scores[name] = [float(part) for part in (scale or "1").split("/")], float(score)
     rows = {UNET: unet(frame)}
     for name in BUILT_IN:
-        model = untrained(name, scales.get(name, 1))
+        model = untrained(name, *scales.get(name, []))
         rows[name] = runner(to_onnx(model), frame[None]), sum(p.numel() for p in model.network.parameters())
     times = dict(zip(rows, milliseconds([run for run, _ in rows.values()], REPEATS), strict=True))
     print("| network | parameters | milliseconds | times the student's |\n|---|---:|---:|---:|")

@@ -314,11 +314,13 @@ class Recipe(Settings):
     def frozen_part(self) -> dict[str, Any]:
         """The dotted keys that a CRF's training must share with the network that it is added to."""
         free = {"pretrained", "weights", "detail_weights", "bounded", "crf", "potentials"}
-        return flatten({"model": self.model.model_dump(exclude=free), "data": {"scale": self.data.scale}})
+        seen = {"scale": self.data.scale, "fineness": self.data.fineness or 1}
+        return flatten({"model": self.model.model_dump(exclude=free), "data": seen})
 
     def lacks_of(self, trained: "Recipe") -> dict[str, Any]:
-        """The values that it must take over to freeze that network. An `auto` scale will follow by itself."""
-        ours, follows = self.frozen_part(), self.open_keys()
+        """The values that it must take over to freeze that network. Those it leaves open will follow."""
+        ours = self.frozen_part()
+        follows = self.open_keys() + ([] if self.data.fineness else ["data.fineness"])
         return {
             k: value for k, value in trained.frozen_part().items() if ours[k] != value and k not in follows
         }

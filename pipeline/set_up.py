@@ -11,11 +11,11 @@ from scenelab.pipeline.compute.this_computer import own_cores
 from scenelab.pipeline.compute.trainers import Trainers
 from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.embed import feature_room
-from scenelab.pipeline.recipe import Choice, Recipe
+from scenelab.pipeline.recipe import Recipe
 from scenelab.pipeline.stats import class_statistics, warn_of_absent_classes
 from scenelab.pipeline.teach import Teacher
 from scenelab.pipeline.tracker.model_lookup import ancestry_from, find_model
-from scenelab.pipeline.training.autoconfig import Room, choose
+from scenelab.pipeline.training.autoconfig import Room, choose, kept_fineness
 from scenelab.pipeline.training.checkpoint import Checkpoint, Checkpoints
 from scenelab.pipeline.training.initialization import initial_network, takes_head
 from scenelab.pipeline.training.loop import TrainingData
@@ -34,12 +34,9 @@ def new_run(
     start = _starting_model(workspace, asked)
     teacher = Teacher.of(workspace, asked.train.teacher, dataset) if asked.train.teacher else None
     recipe = asked.starting_from(start.network.config) if start else asked
-    network, choices = initial_network(recipe, data.classes, start, data.bands), {}
-    frozen = start.card.recipe["data"] if start and recipe.train.freeze == "network" else {}
-    if frozen.get("fineness") and recipe.data.fineness is None:  # or it would see other tiles
-        choices["data.fineness"] = Choice(
-            value=frozen["fineness"], reason="the frozen network was trained with it"
-        )
+    network = initial_network(recipe, data.classes, start, data.bands)
+    trained = start.card.recipe["data"] if start and takes_head(network, start, data.classes) else {}
+    choices = kept_fineness(recipe, trained.get("fineness"))
     if recipe.open_keys():
         room = Room(
             trainers.memory(),
@@ -48,11 +45,12 @@ def new_run(
             trainers.in_a_batch(),
             feature_room(dataset, recipe.execution) if "train.frozen_features" in recipe.open_keys() else 0,
             partial(_storing_seconds, network, dataset, data, trainers),
-            start is not None and takes_head(network, start, data.classes),
+            bool(trained),
             trainers.on_gpus,
         )
         so_far = recipe.changed({key: choice.value for key, choice in choices.items()})
-        choices |= choose(so_far, measure_data(data.train, data.validation), room, frozen.get("scale"))
+        frozen_at = trained.get("scale") if recipe.train.freeze == "network" else None
+        choices |= choose(so_far, measure_data(data.train, data.validation), room, frozen_at)
     statistics = class_statistics(dataset, recipe.data.train_splits, recipe.loss, recipe.execution.engine)
     warn_of_absent_classes(statistics)
     parents = [model.card for model in (start, teacher and teacher.model) if model]

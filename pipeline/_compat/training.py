@@ -15,7 +15,7 @@ from scenelab.pipeline.compute.trainers import Trainers
 from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.recipe import Choice, Recipe
 from scenelab.pipeline.stats import class_statistics
-from scenelab.pipeline.training.autoconfig import Room, choose
+from scenelab.pipeline.training.autoconfig import Room, choose, kept_fineness
 from scenelab.pipeline.training.batches import Crop, Example, features_of, jitter_factors
 from scenelab.pipeline.training.loop import TrainingData
 from scenelab.pipeline.training.measures import measure_data, measure_footprint
@@ -58,13 +58,14 @@ def set_up(
     workers: Workers,
     side_by_side: int,
 ) -> dict[str, Choice]:
+    frozen = start.card.recipe["data"] if start and recipe.train.freeze == "network" else {}
+    kept = kept_fineness(recipe, frozen.get("fineness"))
     if not recipe.open_keys():
-        return {}
+        return kept
     capacity, (least, most) = Capacity.read(), bounds(workers)
     memory = memory_per_worker(capacity, least, uses_gpus(capacity, recipe.execution.device), side_by_side)
     room = Room(memory, least, measure_footprint(network, recipe), most)
-    frozen_at = start.card.recipe["data"]["scale"] if start and recipe.train.freeze == "network" else None
-    return choose(recipe, measure_data(data.train, data.validation), room, frozen_at)
+    return kept | choose(recipe, measure_data(data.train, data.validation), room, frozen.get("scale"))
 
 
 def new_record(

@@ -80,7 +80,7 @@ def choose(
     # Settled first, or an `auto` train.freeze would change once train.head_epochs is chosen to be 0.
     recipe = recipe.changed({key: choice.value for key, choice in choices.items()})
     if "data.scale" in recipe.open_keys():
-        choices |= (with_scale := _ways_of_seeing(recipe, data))
+        choices |= (with_scale := _ways_of_seeing(recipe, data, room))
         recipe = recipe.changed({key: choice.value for key, choice in with_scale.items()})
     for key, rule in rules.items():
         if key in recipe.open_keys():
@@ -89,13 +89,21 @@ def choose(
     return choices | _consequences(recipe, data, set(choices))
 
 
-def _ways_of_seeing(recipe: Recipe, data: DataMeasures) -> dict[str, Choice]:
+def kept_fineness(recipe: Recipe, trained: float | None) -> dict[str, Choice]:
+    """For a run that takes over a head, which was `trained` with this fineness."""
+    follows = recipe.train.freeze == "network" or "data.scale" in recipe.open_keys()
+    if trained and follows and recipe.data.fineness is None:
+        return {"data.fineness": Choice(value=trained, reason="the head has been trained with it")}
+    return {}
+
+
+def _ways_of_seeing(recipe: Recipe, data: DataMeasures, room: Room) -> dict[str, Choice]:
     """For the keys that a recipe has left unset, and that the data decides along with an `auto` scale."""
     found = {}
     if data.has_no_up and recipe.data.turns is None:
         reason = "no class prefers a side of the picture or a direction, and neither does the light"
         found["data.turns"] = Choice(value=True, reason=reason)
-    if recipe.data.fineness is None and _gains_from_finer_tokens(recipe, data):
+    if recipe.data.fineness is None and not room.has_trained_head and _gains_from_finer_tokens(recipe, data):
         reason = "a quarter of the classes are narrower than a token of the frozen transformer"
         found["data.fineness"] = Choice(value=FINER, reason=reason)
     return found

@@ -53,7 +53,7 @@ def training_views(config: DataConfig) -> list[View]:
     """No zoom, or else the middle of its range, then the ends, and with `flip` the mirror image of each.
 
     With `turns`, each view is turned in another way. The second is as much coarser than a `fineness` of 1
-    would make it as the first is finer, so the two have about as many pixels at any fineness.
+    would make it as the first is finer, which repays most of a small fineness.
     """
     low, high = sorted(config.zoom)
     middle = 1 if low <= 1 <= high else math.sqrt(low * high) if low < high else low

@@ -114,7 +114,9 @@ def _has_details(start: Model, config: ModelConfig) -> bool:
 
 def _check_same_network(recipe: Recipe, start: Model, classes: list[str]) -> None:
     """A frozen network cannot adapt, so it must be the trained one exactly."""
-    theirs = Recipe(model=start.network.config, data=DataConfig(scale=start.card.recipe["data"]["scale"]))
+    seen = start.card.recipe["data"]
+    data = DataConfig(scale=seen["scale"], fineness=seen.get("fineness"))
+    theirs = Recipe(model=start.network.config, data=data)
     needed = [f"{key}={value}" for key, value in recipe.lacks_of(theirs).items()]
     if needed or start.card.classes != classes:
         fix = f"set {', '.join(needed)}" if needed else "train on the classes that it has"

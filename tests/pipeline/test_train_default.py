@@ -89,6 +89,8 @@ def test_a_crf_is_added_to_a_frozen_network_as_that_network_is(workspace, datase
     )
     torch.testing.assert_close(added.network.state_dict(), Model.load(start).network.state_dict())
     assert (added.card.recipe["data"]["scale"], added.card.recipe["data"]["fineness"]) == (1, 1.5)
+    with pytest.raises(InputError, match=r"set data\.fineness=1\.5"):
+        train(workspace, dataset, load_recipe("default", [*settings, "data.fineness=1"]), "crf-in-tiles")
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from scenelab.jobs.recipes import load_recipe
-from scenelab.pipeline.training.autoconfig import Room, choose
+from scenelab.pipeline.training.autoconfig import Room, choose, kept_fineness
 from scenelab.pipeline.training.measures import DataMeasures, Footprint
 
 OPEN_KEYS = load_recipe("fine-tuned").open_keys()
@@ -72,6 +72,22 @@ def test_a_frozen_transformer_gets_finer_tokens_for_thin_classes_in_scenes_of_on
 ):
     found = chosen(data, *settings, recipe="default")
     assert (found.get("data.fineness"), found.get("data.scale")) == (fineness, scale)
+
+
+@pytest.mark.parametrize(
+    ("trained", "settings", "scale"),
+    [
+        (None, [], 1.3333),
+        (1.25, [], 1.6667),
+        (1.25, ["train.freeze=none"], 1.6667),
+        (1.25, ["data.fineness=1"], 1.3333),
+    ],
+)
+def test_a_trained_head_keeps_its_tokens(trained, settings, scale):
+    recipe = load_recipe("default", settings)
+    recipe = recipe.changed({key: choice.value for key, choice in kept_fineness(recipe, trained).items()})
+    room = Room(16e9, 1, FOOTPRINT, has_trained_head=True)
+    assert choose(recipe, STREETS, room)["data.scale"].value == scale
 
 
 def test_finer_tokens_do_not_lengthen_the_training():
