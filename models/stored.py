@@ -1,9 +1,10 @@
-"""The JSON documents that scenelab stores. Each carries a format version."""
+"""The JSON documents that scenelab stores. Each carries a format version and a checksum."""
 
 import json
 import uuid
+import zlib
 from pathlib import Path
-from typing import ClassVar, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self
 
 from pydantic import BaseModel
 
@@ -12,6 +13,8 @@ from scenelab.models.errors import InputError
 WEIGHTS_FILE = "model.safetensors"
 PROVENANCE_FILE = "provenance.json"
 CARD_FILE = "model.json"
+CHECKSUM_KEY = "checksum"
+CHECKSUM_PREFIX = "crc32:"
 
 
 class File(Protocol):
@@ -41,14 +44,16 @@ def write_whole(path: File, content: bytes) -> None:
 
 
 class Document(BaseModel):
-    """A JSON file that is replaced whole, and refused when a newer scenelab wrote it."""
+    """A JSON file that is replaced whole, and refused when it is damaged or a newer scenelab wrote it."""
 
     KIND: ClassVar[str]
     FIX: ClassVar[str] = "restore it from a copy, or make it again."
     format_version: int = 1
 
     def write(self, path: File) -> None:
-        write_whole(path, self.model_dump_json(indent=1).encode())
+        text = self.model_dump_json(indent=1)
+        opening = f'{{\n "{CHECKSUM_KEY}": "{_checksum(json.loads(text))}",'
+        write_whole(path, (opening + text.removeprefix("{")).encode())
 
     @classmethod
     def read(cls, path: File) -> Self:
@@ -73,7 +78,7 @@ class Document(BaseModel):
     def parse(cls, text: bytes, origin: object) -> Self:
         newest = cls.model_fields["format_version"].default
         try:
-            content = json.loads(text)
+            content = _checked(json.loads(text))
             if content["format_version"] > newest:
                 raise NewerFormatError(
                     origin,
@@ -82,10 +87,30 @@ class Document(BaseModel):
                     "upgrade scenelab.",
                 )
             return cls.model_validate(content)
-        except (ValueError, KeyError, TypeError) as error:
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise cls._unreadable(origin, error) from error
 
     @classmethod
     def _unreadable(cls, origin: object, error: Exception) -> InputError:
         reason = str(error).splitlines()[0]
         return InputError(origin, f"not a readable {cls.KIND} ({reason}).", cls.FIX)
+
+
+def _checksum(content: dict[str, Any]) -> str:
+    """Covers the stored keys and values, but not the white space, which version control may change."""
+    return f"{CHECKSUM_PREFIX}{zlib.crc32(json.dumps(content).encode()):08x}"
+
+
+def _checked(content: object) -> dict[str, Any]:
+    """Returns a document's content without its checksum, or raises ValueError if the two disagree.
+
+    Older documents have no checksum. One whose key is damaged is told from those by the value's prefix.
+    """
+    if not isinstance(content, dict):
+        raise ValueError("it is no JSON object")
+    if CHECKSUM_KEY in content:
+        if content.pop(CHECKSUM_KEY) != _checksum(content):
+            raise ValueError("its checksum does not match")
+    elif isinstance(first := next(iter(content.values()), None), str) and first.startswith(CHECKSUM_PREFIX):
+        raise ValueError("its checksum is damaged")
+    return content
