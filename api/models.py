@@ -57,13 +57,17 @@ def evaluate(
     flip: bool = False,
     scales: Iterable[float] = (),
     ignore_unknown: bool = False,
+    keep_seen: bool = False,
     workers: int | None = None,
     engine: Engine = "auto",
     device: Device = "auto",
     workspace: Place = None,
     progress: Progress = True,
 ) -> EvaluateResult:
-    """Scores a model on a split of an ingested data set, and writes the per-class tables and the report."""
+    """Scores a model on a split of an ingested data set, and writes the per-class tables and the report.
+
+    Images that the model has seen in training are left out, unless `keep_seen` asks for the whole split.
+    """
     with call(workspace, progress) as this:
         views, dataset = Views(flip, scales), this.dataset(data)
         workers, engine, device = checked_workers(workers), checked_engine(engine), checked_device(device)
@@ -83,6 +87,7 @@ def evaluate(
             views,
             engine,
             device=device,
+            keep_seen="always" if keep_seen else "never",
         )
 
 

@@ -80,12 +80,16 @@ def compare(
     data: str | None = None,
     *,
     split: str | None = None,
+    keep_seen: bool = False,
     workers: int | None = None,
     engine: Engine = "auto",
     workspace: Place = None,
     progress: Progress = True,
 ) -> ComparisonResult:
-    """Compares finished runs or other models with the first, by default on that one's own data set."""
+    """Compares finished runs or other models with the first, by default on that one's own data set.
+
+    All are scored on the images that none has seen in training, unless `keep_seen` asks for the whole split.
+    """
     with call(workspace, progress) as this:
         if not (names := list(map(str, listed(models)))):
             raise InputError("models", "the list is empty.", "give finished runs, with the baseline first.")
@@ -94,7 +98,16 @@ def compare(
         load_torch()
         from scenelab.pipeline.compare import compare_models
 
-        return compare_models(this.workspace, names, dataset, split, workers, this.on_image, engine)
+        return compare_models(
+            this.workspace,
+            names,
+            dataset,
+            split,
+            workers,
+            this.on_image,
+            engine,
+            "always" if keep_seen else "never",
+        )
 
 
 def _load(

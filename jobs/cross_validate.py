@@ -1,6 +1,7 @@
 """`scenelab run --folds`: one training and one evaluation for each fold."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -11,11 +12,11 @@ from scenelab.pipeline.compute.placement import Workers, bounds
 from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.evaluate import EvaluateResult, evaluate
 from scenelab.pipeline.folds import fold_versions
-from scenelab.pipeline.promotion.photos import photos_of
-from scenelab.pipeline.promotion.provenance import provenance
+from scenelab.pipeline.promotion.screening import screen
 from scenelab.pipeline.recipe import Recipe
 from scenelab.pipeline.reports.result import Result
 from scenelab.pipeline.reports.tables import Cell, Formatted, Table
+from scenelab.pipeline.scores.coverage import named
 from scenelab.pipeline.store.users import in_use
 from scenelab.pipeline.tracker.model_lookup import find_model
 from scenelab.pipeline.train import train
@@ -32,23 +33,30 @@ class CrossValidationResult(Result):
     runs: list[str]
     folds: list[EvaluateResult]
     mean_iou: Spread | None
+    """Where a fold lacks a class, it counts with that class's mean over the other folds."""
     iou: dict[str, Spread | None]
     """Of each class, over the folds that show it."""
     dice: dict[str, Spread | None]
     boundary_iou: dict[str, Spread | None]
+    left_out: int
+    """The number of images that were not scored, as they would flatter a model."""
+    notes: list[str]
+    """Whatever limits the figures, in words."""
 
     def parts(self) -> list[str | Table]:
         runs: list[list[Cell]] = [
-            [run, fold.images, fold.mean_iou] for run, fold in zip(self.runs, self.folds, strict=True)
+            [run, fold.images, fold.left_out, len(fold.classes) - len(fold.absent_classes), fold.mean_iou]
+            for run, fold in zip(self.runs, self.folds, strict=True)
         ]
         classes: list[list[Cell]] = [
             [name, *(_text(own[name]) for own in (self.iou, self.dice, self.boundary_iou))]
             for name in self.iou
         ]
         return [
-            Table(["run", "test images", "mean IoU"], [runs]),
+            Table(["run", "test images", "left out", "classes", "mean IoU"], [runs]),
             Table(["class", "IoU", "Dice", "boundary IoU"], [classes]),
             f"Mean IoU: {_text(self.mean_iou)}, as mean ± standard deviation over {len(self.folds)} folds",
+            *self.notes,
         ]
 
 
@@ -70,8 +78,9 @@ def cross_validate(
     )
     name, runs, results = name or f"{run_name(workspace, dataset, recipe)}-of{folds}", [], []
     with in_use(dataset.folder):
-        _check_teacher(workspace, dataset, recipe)
-        for number, own in enumerate(fold_versions(workspace, dataset, folds, engine), 1):
+        versions = fold_versions(workspace, dataset, folds, engine)
+        _check_parents(workspace, versions, recipe)
+        for number, own in enumerate(versions, 1):
             log.info("Fold %d of %d", number, folds)
             tested, tags = own.sizes()["test"], {"cross_validation": name}
             trained = train(
@@ -90,20 +99,53 @@ def cross_validate(
         for metric in ("iou", "dice", "boundary_iou")
     }
     return CrossValidationResult(
-        runs=runs, folds=results, mean_iou=_spread([f.mean_iou for f in results]), **by_class
+        runs=runs,
+        folds=results,
+        mean_iou=_mean_iou(results),
+        left_out=sum(fold.left_out for fold in results),
+        notes=_notes(results),
+        **by_class,
     )
 
 
-def _check_teacher(workspace: Workspace, dataset: Dataset, recipe: Recipe) -> None:
-    if teacher := recipe.train.teacher:
-        engine = recipe.execution.engine
-        seen = provenance(workspace, find_model(workspace, teacher), engine).seen
-        if count := sum(seen.recognises(photos_of(dataset, list(dataset.manifest.splits), engine))):
+def _check_parents(workspace: Workspace, versions: list[Dataset], recipe: Recipe) -> None:
+    """Refuses, before any training, a teacher or a starting model that leaves a fold nothing to test on."""
+    parents = recipe.train.parents()
+    folders = [find_model(workspace, parent) for parent in parents]
+    for version in versions if parents else ():
+        screening = screen(workspace, folders, version, "test", "if_no_others", recipe.execution.engine)
+        if screening.is_flattered:
             raise InputError(
-                "train.teacher",
-                f"{teacher} was trained on {count:,} of the photos that the folds test on.",
-                "leave the key out, or name a teacher that was trained on other photos.",
+                "train.teacher" if recipe.train.teacher else "train.init_from",
+                f"{' or '.join(parents)} was trained on {len(screening.seen):,} of the photos that the "
+                "folds test on, which leaves one fold without any.",
+                "leave the key out, or name a model that was trained on other photos.",
             )
+
+
+def _mean_iou(folds: list[EvaluateResult]) -> Spread | None:
+    """Over the same classes in every fold, so that a fold gains nothing by lacking a hard one."""
+    ious = np.array([[entry.iou for entry in fold.classes] for fold in folds], float)  # None becomes NaN
+    ious = ious[:, ~np.isnan(ious).all(axis=0)]
+    if not ious.size:
+        return None
+    return _spread(np.where(np.isnan(ious), np.nanmean(ious, axis=0), ious).mean(axis=1).tolist())
+
+
+def _notes(folds: list[EvaluateResult]) -> list[str]:
+    notes = []
+    if left_out := sum(fold.left_out for fold in folds):
+        notes.append(
+            f"Left out: {left_out:,} images, which would flatter a model. Each fold's page says why."
+        )
+    if unchecked := sorted({name for fold in folds for name in fold.unchecked}):
+        notes.append(f"Possibly flattered: the training photos in {', '.join(unchecked)} are not known.")
+    lacking = Counter(name for fold in folds for name in fold.absent_classes)
+    if absent := [name for name, count in lacking.items() if count == len(folds)]:
+        notes.append(f"No scored image shows {named(absent)}, so no mean covers them.")
+    if scarce := [name for name, count in lacking.items() if count < len(folds)]:
+        notes.append(f"Some folds lack {named(scarce)}. The mean IoU takes those from the other folds.")
+    return notes
 
 
 def _spread(values: Sequence[float | None]) -> Spread | None:

@@ -10,7 +10,8 @@ from scenelab.jobs.self_training import with_self_labelled
 from scenelab.models.model import Model
 from scenelab.pipeline.compute.placement import Workers, bounds
 from scenelab.pipeline.data.datasets import Dataset
-from scenelab.pipeline.evaluate import EvaluateResult, evaluate, stored_evaluation
+from scenelab.pipeline.evaluate import EvaluateResult, evaluate, evaluation_on
+from scenelab.pipeline.promotion.screening import screen
 from scenelab.pipeline.recipe import Recipe
 from scenelab.pipeline.reports.result import Result
 from scenelab.pipeline.reports.tables import Table, shown
@@ -73,26 +74,25 @@ def distill(
     trained = train(
         workspace, trained_on, taught, name, workers, on_step, on_embedded=on_embedded, on_taught=on_taught
     )
-
-    def score(model: str) -> EvaluateResult:
-        least, execution = bounds(workers)[0] if workers else None, recipe.execution
-        return evaluate(
-            workspace,
-            model,
-            dataset,
-            split,
-            least,
-            on_image,
-            engine=execution.engine,
-            device=execution.device,
-        )
+    pool = bounds(workers)[0] if workers else None
+    engine, device = recipe.execution.engine, recipe.execution.device
+    evaluated = evaluate(
+        workspace,
+        name,
+        dataset,
+        split,
+        pool,
+        on_image,
+        engine=engine,
+        device=device,
+        keep_seen="if_no_others",
+    )
+    folders = {model: find_model(workspace, model) for model in (name, teacher)}
+    screening = screen(workspace, list(folders.values()), dataset, split, "if_no_others", engine)
 
     def summary(model: str) -> ModelSummary:
-        folder = find_model(workspace, model)
-        if not stored_evaluation(workspace, folder, dataset, split):
-            score(model)
-        stored = stored_evaluation(workspace, folder, dataset, split)
-        assert stored is not None
+        folder = folders[model]
+        stored = evaluation_on(workspace, folder, dataset, screening, pool, on_image, engine, device)
         return ModelSummary(
             model=model,
             parameters=sum(weights.numel() for weights in Model.load(folder).network.parameters()),
@@ -100,4 +100,4 @@ def distill(
             seconds_per_image=stored.seconds_per_image,
         )
 
-    return DistillResult(train=trained, evaluate=score(name), teacher=summary(teacher), student=summary(name))
+    return DistillResult(train=trained, evaluate=evaluated, teacher=summary(teacher), student=summary(name))

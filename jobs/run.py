@@ -107,6 +107,7 @@ def run(
         on_image,
         engine=engine,
         device=recipe.execution.device,
+        keep_seen="if_no_others",
     )
     shown = None if recipe.model.crf == "none" else show_potentials(workspace, trained.model)
     return RunResult(ingest=ingested, stats=statistics, train=trained, evaluate=evaluated, potentials=shown)

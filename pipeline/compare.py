@@ -13,7 +13,8 @@ from scenelab.models.model import Model, ModelCard
 from scenelab.models.stored import CARD_FILE
 from scenelab.models.waiting import waiting
 from scenelab.pipeline.data.datasets import Dataset
-from scenelab.pipeline.evaluate import evaluate, stored_evaluation
+from scenelab.pipeline.evaluate import evaluation_on
+from scenelab.pipeline.promotion.screening import KeepSeen, screen
 from scenelab.pipeline.recipe import Engine
 from scenelab.pipeline.reports.comparison import write_page
 from scenelab.pipeline.reports.comparison_tables import (
@@ -27,7 +28,9 @@ from scenelab.pipeline.reports.comparison_tables import (
 from scenelab.pipeline.reports.result import Result
 from scenelab.pipeline.reports.tables import Table
 from scenelab.pipeline.scores.class_matching import model_indices
+from scenelab.pipeline.scores.coverage import Coverage
 from scenelab.pipeline.scores.paper_results import recognise_benchmark
+from scenelab.pipeline.scores.scoring import ImageConfusions
 from scenelab.pipeline.scores.significance import Difference
 from scenelab.pipeline.store.digests import digest
 from scenelab.pipeline.tracker.model_lookup import find_model
@@ -61,7 +64,7 @@ class VariantResult(BaseModel):
     """From the baseline, with its 95% interval."""
 
 
-class ComparisonResult(Result):
+class ComparisonResult(Coverage, Result):
     dataset: str
     split: str
     baseline: str
@@ -74,10 +77,11 @@ class ComparisonResult(Result):
         star = ["A star marks an interval that does not hold zero."] if len(self.tables) > 1 else []
         causes = [f"{v.name} ({v.status}): {v.cause}" for v in self.variants if v.cause]
         return [
-            f"On {self.split} of {self.dataset}, in percent",
+            f"On {self.images:,} images of {self.split} in {self.dataset}, in percent",
             *self.tables,
             *star,
             *causes,
+            *self.notes,
             f"Page:   {self.page}",
         ]
 
@@ -90,6 +94,7 @@ def compare_models(
     workers: int | None = None,
     on_image: Callable[[int, int], None] = lambda done, total: None,
     engine: Engine = "auto",
+    keep_seen: KeepSeen = "never",
 ) -> ComparisonResult:
     """The first is the baseline. By default on its own data set, and on `test` or else `val`."""
     folders = {model: find_model(workspace, model) for model in models}
@@ -104,12 +109,22 @@ def compare_models(
             )
     dataset = dataset or Dataset.open(workspace, f"{first.dataset}@{first.dataset_version}")
     split = split or next((name for name in ("test", "val") if name in dataset.manifest.splits), "test")
-    for folder in folders.values():
-        if not stored_evaluation(workspace, folder, dataset, split):
-            evaluate(workspace, folder, dataset, split, workers, on_image, engine=engine)
     name = f"{name_from(Path(models[0]).name)}-{digest([list(models), dataset.reference, split])[:6]}"
-    entries, output = [Entry(model, [model]) for model in folders], workspace.root / "comparisons" / name
-    return write_comparison(workspace, "Comparison", entries, models[0], dataset, split, output)
+    entries = [Entry(model, [model]) for model in folders]
+    output = workspace.root / "comparisons" / (name if keep_seen == "never" else f"{name}-whole")
+    return write_comparison(
+        workspace,
+        "Comparison",
+        entries,
+        models[0],
+        dataset,
+        split,
+        output,
+        keep_seen,
+        workers,
+        on_image,
+        engine,
+    )
 
 
 def write_comparison(
@@ -120,18 +135,28 @@ def write_comparison(
     dataset: Dataset,
     split: str,
     output: Path,
+    keep_seen: KeepSeen = "never",
+    workers: int | None = None,
+    on_image: Callable[[int, int], None] = lambda done, total: None,
+    engine: Engine = "auto",
 ) -> ComparisonResult:
-    """Of models that have been evaluated. A baseline without any gives way to the first entry with one."""
-    contestants = [
-        Contestant(e.name, [_trial(workspace, m, dataset, split) for m in e.models], e.status, e.cause)
-        for e in entries
-    ]
+    """Scores all models on the images that none of them has seen, from stored evaluations where it can.
+
+    A baseline without any model gives way to the first entry with one.
+    """
+    folders = {model: find_model(workspace, model) for entry in entries for model in entry.models}
+    screening = screen(workspace, list(folders.values()), dataset, split, keep_seen, engine)
+    trials = {}
+    for model, folder in folders.items():
+        evaluation = evaluation_on(workspace, folder, dataset, screening, workers, on_image, engine)
+        trials[model] = _trial(folder, evaluation, _training_seconds(workspace, model))
+    contestants = [Contestant(e.name, [trials[m] for m in e.models], e.status, e.cause) for e in entries]
     usable = [contestant for contestant in contestants if contestant.trials]
     if usable and not usable[0].trials[0].counts.truth.any():
         raise InputError(dataset.name, f"every pixel of {split} is void.", "choose another --split.")
     reference = next((c for c in usable if c.name == baseline), (usable or contestants)[0])
     compared = Compared(
-        title, dataset.reference, split, contestants, reference, recognise_benchmark(dataset, split)
+        title, dataset.reference, screening, contestants, reference, recognise_benchmark(dataset, split)
     )
     images = dataset.images([split])
     if usable:
@@ -154,6 +179,7 @@ def write_comparison(
         for entry, contestant in zip(entries, contestants, strict=True)
     ]
     return ComparisonResult(
+        **dict(compared.coverage),
         dataset=dataset.reference,
         split=split,
         baseline=reference.name,
@@ -163,13 +189,15 @@ def write_comparison(
     )
 
 
-def _trial(workspace: Workspace, model: str, dataset: Dataset, split: str) -> Trial:
-    folder = find_model(workspace, model)
-    if (evaluation := stored_evaluation(workspace, folder, dataset, split)) is None:
-        raise InputError(model, "it changed while it was being compared.", "repeat the command.")
-    card = ModelCard.read(folder / CARD_FILE)
-    seconds = evaluation.seconds_per_image, _training_seconds(workspace, model)
-    return Trial(folder, card, evaluation.counts(), *seconds, evaluation.border_counts())
+def _trial(folder: Path, evaluation: ImageConfusions, training_seconds: float | None) -> Trial:
+    return Trial(
+        folder=folder,
+        card=ModelCard.read(folder / CARD_FILE),
+        counts=evaluation.counts(),
+        seconds_per_image=evaluation.seconds_per_image,
+        training_seconds=training_seconds,
+        at_borders=evaluation.border_counts(),
+    )
 
 
 def _training_seconds(workspace: Workspace, run: str) -> float | None:

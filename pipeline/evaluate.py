@@ -1,9 +1,9 @@
-"""The evaluation stage: every image of a split is labelled once, and the tables are written."""
+"""The evaluation stage: a model labels the images of a split that it has not seen, and is scored on them."""
 
 import io
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,8 +13,9 @@ from pydantic import Field
 
 from scenelab.models.calibration import STEP
 from scenelab.models.errors import InputError
+from scenelab.models.labels import VOID
 from scenelab.models.levels import range_text
-from scenelab.models.model import Model, ModelCard
+from scenelab.models.model import Model
 from scenelab.models.operators import kernel_warnings
 from scenelab.models.shared_passes import THREADS_PER_GPU
 from scenelab.models.views import SINGLE_PASS, Views
@@ -22,19 +23,25 @@ from scenelab.models.waiting import waiting
 from scenelab.pipeline.compute.actor_pool import engine_for_model, labels_on_cpus, map_with_model
 from scenelab.pipeline.compute.engine import are_many_images
 from scenelab.pipeline.compute.nodes import check_shared
-from scenelab.pipeline.data.datasets import SELF_LABELLED, Dataset, Images
+from scenelab.pipeline.data.datasets import Dataset, Images
 from scenelab.pipeline.data.pictures import error_map
 from scenelab.pipeline.labelling import stored_features, stored_maps
-from scenelab.pipeline.promotion.photos import photos_of
-from scenelab.pipeline.promotion.provenance import provenance
+from scenelab.pipeline.promotion.screening import (
+    AllSeenError,
+    KeepSeen,
+    calibration_images,
+    is_training_split,
+    screen,
+)
 from scenelab.pipeline.recipe import Device, Engine
 from scenelab.pipeline.reports.class_table import class_table
 from scenelab.pipeline.reports.evaluation import Evaluation, write_evaluation
 from scenelab.pipeline.reports.result import Result
 from scenelab.pipeline.reports.tables import Table, shown
 from scenelab.pipeline.scores.class_matching import model_indices
+from scenelab.pipeline.scores.coverage import Coverage, Screening, named
 from scenelab.pipeline.scores.metrics import Scores, mean_of_defined
-from scenelab.pipeline.scores.reliability import calibration_error, reliability
+from scenelab.pipeline.scores.reliability import Confidence, calibration_error, reliability
 from scenelab.pipeline.scores.scoring import Comparison, ImageConfusions, Tally, compare
 from scenelab.pipeline.tracker.model_lookup import find_model, model_title, weights_digest
 from scenelab.pipeline.tracker.runs import Tracker, log_if_reachable
@@ -44,14 +51,14 @@ from scenelab.pipeline.workspace import Workspace, name_from
 log = logging.getLogger(__name__)
 
 CONFUSIONS_FILE = "per-image-confusion.json"
+FLATTERED = "-flattered"  # ends the name of an evaluation that includes seen images
 TIMED_IMAGES = 5  # are labelled from their photos even where features are stored
 MOST_ERROR_MAPS, ERROR_MAP_SIDE = 50, 2048  # a split of more images has them only for its best and worst
 
 
-class EvaluateResult(Scores, Result):
+class EvaluateResult(Coverage, Scores, Result):
     dataset: str
     split: str
-    images: int
     confusion: list[list[int]]
     report: str
     """The HTML page. The tables lie beside it."""
@@ -60,9 +67,9 @@ class EvaluateResult(Scores, Result):
     views: str | None = Field(None, exclude=True)
     """In words, unless it was a single pass."""
     calibration_error: float | None = None
-    """Of the confidence that `predict` gives."""
+    """Of the confidence that `predict` gives, on the images that its calibration was not fitted on."""
     softmax_error: float | None = None
-    """The same before calibration."""
+    """The same before calibration. On all images, if there is no `calibration_error`."""
     warnings: list[str] = Field(default_factory=list)
     """Of GPU kernels that gave way to their plain versions."""
 
@@ -74,6 +81,7 @@ class EvaluateResult(Scores, Result):
             Table(self.table.header[:-1], [[row[:-1] for row in rows] for rows in self.table.sections]),
             f"Mean boundary IoU: {shown(mean_of_defined([entry.boundary_iou for entry in self.classes]))}",
             *seen,
+            *self.notes,
             f"Report: {self.report}",
         ]
 
@@ -91,50 +99,77 @@ def evaluate(
     engine: Engine = "auto",
     from_features: bool = False,
     device: Device = "auto",
+    keep_seen: KeepSeen = "never",
 ) -> EvaluateResult:
     """`workers` is by default one for each GPU, or else for each core. Without `crf`, a CRF is left out.
 
     Classes are matched by name, and the results are in the model's order. The results of other `views` are
     stored and tracked apart from those of a single pass. With `from_features`, a model that trained on stored
-    features is scored on them too, so that a study's runs share one pass of the backbone.
+    features is scored on them too, so that a study's runs share one pass of the backbone. Images that
+    would flatter the model are left out, unless `keep_seen` says otherwise.
     """
     images, folder = dataset.images([split]), find_model(workspace, model)
     loaded, title = Model.load(folder, crf, views), model_title(workspace, folder)
     card, version = loaded.card, dataset.manifest.version
-    images = images.seen_with(card.levels).relabelled(
-        model_indices(dataset.manifest.classes, card.classes, dataset.name, ignore_unknown)
-    )
+    class_indices = model_indices(dataset.manifest.classes, card.classes, dataset.name, ignore_unknown)
+    images = images.seen_with(card.levels).relabelled(class_indices)
     own = dataset.manifest.levels
     if own and own.deep and not own.bands and own.deep != (card.levels and card.levels.deep):
         log.warning(
             "The photos' levels, %s, are not those of the model's training, and are scaled as those were",
             range_text(own.deep),
         )
-    _warn_if_flattered(workspace, folder, card, dataset, split, engine)
+    screening = screen(workspace, [folder], dataset, split, keep_seen, engine)
+    for note in screening.notes():
+        log.warning("%s", note)
+    indices = screening.indices
+    fitted = calibration_images(workspace, folder, dataset, split, engine) if loaded.calibration else set()
+    held_out = set() if fitted is None else set(indices) - fitted
 
     if (settled := engine_for_model(engine, workers, lambda: are_many_images(images))) == "ray":
         check_shared(workspace)
     on_cpus = labels_on_cpus(device, settled)
     store = stored_features(loaded, dataset, images, workers, settled, on_cpus) if from_features else None
     tally = Tally.empty(len(card.classes))
-    on_image(0, len(images))
-    for comparison in map_with_model(
-        loaded, partial(_compare, images=images, store=store), range(len(images)), workers, settled, on_cpus
-    ):
-        tally.add(comparison)
-        on_image(len(tally.images), len(images))
-    if sorted(score.index for score in tally.images) != list(range(len(images))):
-        raise RuntimeError(f"not each of the {len(images)} images was scored exactly once")
+    task = partial(_compare, images=images, store=store, timed=indices[:TIMED_IMAGES])
+    on_image(0, len(indices))
+    for comparison in map_with_model(loaded, task, indices, workers, settled, on_cpus):
+        counts_for_confidence = not held_out or comparison.score.index in held_out
+        tally.add(comparison if counts_for_confidence else replace(comparison, reliability=None))
+        on_image(len(tally.images), len(indices))
+    if sorted(score.index for score in tally.images) != indices:
+        raise RuntimeError(f"not each of the {len(indices)} images was scored exactly once")
 
     scores = Scores.from_confusion(tally.confusion, card.classes, tally.at_borders)
-    left_out = not crf and loaded.network.config.crf != "none"
-    ending = "-no-crf" * left_out + views.ending()
+    coverage = Coverage.of(screening, card.classes, [entry.pixels for entry in scores.classes])
+    if ignored := [n for n, i in zip(dataset.manifest.classes, class_indices, strict=True) if i == VOID]:
+        coverage.notes.append(f"The pixels of {named(ignored)} are not scored: the model has no such class.")
+    confidence = Confidence(
+        calibrated=tally.reliability[0] if loaded.calibration and held_out else None,
+        softmax=tally.reliability[1],
+        note=_calibration_note(fitted, indices),
+    )
+    coverage.notes += filter(None, [confidence.note])
+    crf_left_out = not crf and loaded.network.config.crf != "none"
+    is_marked = screening.is_flattered and not is_training_split(folder, split)
+    ending = "-no-crf" * crf_left_out + views.ending() + FLATTERED * is_marked
     name = (split if card.dataset_version == version else f"{dataset.name}-{version}-{split}") + ending
     output = _output(workspace, title, dataset, split, ending)
     with waiting("Writing the report"):
-        report = write_evaluation(
-            Evaluation(title, card, dataset.reference, split, images, tally, scores, left_out, views), output
+        evaluation = Evaluation(
+            model=title,
+            card=card,
+            dataset=dataset.reference,
+            images=images,
+            screening=screening,
+            coverage=coverage,
+            tally=tally,
+            scores=scores,
+            confidence=confidence,
+            crf_left_out=crf_left_out,
+            views=views,
         )
+        report = write_evaluation(evaluation, output)
     by_image = tally.by_image(weights_digest(folder), card.classes)
 
     def track(tracker: Tracker) -> None:
@@ -146,14 +181,14 @@ def evaluate(
     workspace.publish(output)
     return EvaluateResult(
         **dict(scores),
+        **dict(coverage),
         dataset=dataset.reference,
         split=split,
-        images=len(tally.images),
         confusion=tally.confusion.tolist(),
         report=str(workspace.stored(report)),
         mlflow_run_id=run_id,
         table=class_table(scores, card.statistics),
-        calibration_error=calibration_error(tally.reliability[0]),
+        calibration_error=calibration_error(tally.reliability[0]) if held_out else None,
         softmax_error=calibration_error(tally.reliability[1]),
         warnings=list(kernel_warnings),
         views=None if views == SINGLE_PASS else str(views),
@@ -161,15 +196,48 @@ def evaluate(
 
 
 def stored_evaluation(
-    workspace: Workspace, model: Path, dataset: Dataset, split: str
+    workspace: Workspace, model: Path, dataset: Dataset, split: str, screening: Screening | None = None
 ) -> ImageConfusions | None:
-    """What `evaluate` last found for this model folder, if it has run with these very weights."""
-    path = _output(workspace, model_title(workspace, model), dataset, split) / CONFUSIONS_FILE
+    """What `evaluate` last found with these very weights, on exactly the images that `screening` chooses.
+
+    By default those are the ones that `evaluate` scores.
+    """
     try:
-        stored = ImageConfusions.read(workspace.stored(path))
-    except InputError:
+        screening = screening or screen(workspace, [model], dataset, split)
+    except AllSeenError:
         return None
-    return stored if stored.weights == weights_digest(model) else None
+    for ending in ("", FLATTERED):
+        path = _output(workspace, model_title(workspace, model), dataset, split, ending) / CONFUSIONS_FILE
+        try:
+            stored = ImageConfusions.read(workspace.stored(path))
+        except InputError:
+            continue
+        if stored.weights == weights_digest(model) and (found := stored.restricted_to(screening.indices)):
+            return found
+    return None
+
+
+def evaluation_on(
+    workspace: Workspace,
+    model: Path,
+    dataset: Dataset,
+    screening: Screening,
+    workers: int | None = None,
+    on_image: Callable[[int, int], None] = lambda done, total: None,
+    engine: Engine = "auto",
+    device: Device = "auto",
+) -> ImageConfusions:
+    """One of several models, on the images that `screening` chose for all. It is evaluated if need be."""
+    split = screening.split
+    if stored := stored_evaluation(workspace, model, dataset, split, screening):
+        return stored
+    keep: KeepSeen = "always" if screening.is_flattered else "never"
+    evaluate(
+        workspace, model, dataset, split, workers, on_image, engine=engine, device=device, keep_seen=keep
+    )
+    if stored := stored_evaluation(workspace, model, dataset, split, screening):
+        return stored
+    raise InputError(model, "it changed while it was being scored.", "repeat the command.")
 
 
 def is_evaluated(workspace: Workspace, run: str, dataset: Dataset, split: str) -> bool:
@@ -178,23 +246,18 @@ def is_evaluated(workspace: Workspace, run: str, dataset: Dataset, split: str) -
     return stored is not None and stored.tracked
 
 
-def _warn_if_flattered(
-    workspace: Workspace, model: Path, card: ModelCard, dataset: Dataset, split: str, engine: Engine
-) -> None:
-    trained, is_own = card.recipe["data"]["train_splits"], card.dataset_version == dataset.manifest.version
-    if made := len(dataset.manifest.model_labelled.get(split, ())):
-        log.warning("%d images of %s are model-labelled, so these figures flatter a model", made, split)
-    if is_own and split in trained:
-        log.warning("The model was trained on %s, so these figures flatter it", split)
-    elif card.ancestry or (SELF_LABELLED in trained and not is_own):  # such photos tend to be labelled later
-        seen = provenance(workspace, model, engine).seen.recognises(photos_of(dataset, [split], engine))
-        if any(seen):
-            log.warning(
-                "The model%s was trained on %d photos of %s, so these figures flatter it",
-                ", or one that it learned from," if card.ancestry else "",
-                sum(seen),
-                split,
-            )
+def _calibration_note(fitted: set[int] | None, indices: Sequence[int]) -> str | None:
+    """Says why the calibration error covers fewer images than the other figures, or none."""
+    if fitted is None:
+        return (
+            "There is no calibration error, as the photos that the calibration was fitted on are not known."
+        )
+    count = len(fitted.intersection(indices))
+    if count == len(indices):
+        return "There is no calibration error, as the calibration was fitted on these images."
+    if count:
+        return f"The calibration error leaves out {count:,} images on which the calibration was fitted."
+    return None
 
 
 def _output(workspace: Workspace, title: str, dataset: Dataset, split: str, ending: str = "") -> Path:
@@ -202,9 +265,11 @@ def _output(workspace: Workspace, title: str, dataset: Dataset, split: str, endi
     return workspace.root / "evaluations" / title / name
 
 
-def _compare(model: Model, index: int, images: Images, store: FeatureStore | None = None) -> Comparison:
+def _compare(
+    model: Model, index: int, images: Images, store: FeatureStore | None, timed: list[int]
+) -> Comparison:
     sample, started = images[index], time.perf_counter()
-    frozen = stored_maps(store, model, sample.picture) if index >= TIMED_IMAGES else None
+    frozen = stored_maps(store, model, sample.picture) if index not in timed else None
     found = model.label(sample.picture, with_confidence=True, frozen=frozen, confidence_step=STEP)
     sharing = THREADS_PER_GPU if model.network.mean.is_cuda else 1  # which have all waited for its passes
     seconds = 0 if frozen else (time.perf_counter() - started) / sharing

@@ -1,4 +1,4 @@
-"""What a contest remembers of a stored photo: enough to recognise it, and a sketch of its labels."""
+"""What is remembered of a stored photo: enough to recognise it, and a sketch of its labels."""
 
 import base64
 import hashlib
@@ -21,6 +21,7 @@ from scenelab.pipeline.data.pictures import decode_labels, encode_labels
 from scenelab.pipeline.data.sample_reading import at_full_contrast, stored_values
 from scenelab.pipeline.formats.decoding import open_raster
 from scenelab.pipeline.recipe import Engine
+from scenelab.pipeline.store.buckets import Location
 
 SKETCH_SIDE = 64
 
@@ -29,6 +30,8 @@ class ShardPhotos(Document):
     """A shard never changes, so this is kept."""
 
     KIND = "list of photos"
+    format_version: int = 2
+    """Version 1 has shorter perceptual hashes, and is made again."""
     digests: list[str]
     """Of the stored values, so that a photo is recognised under another name and in another range."""
     labelled: list[bool]
@@ -46,22 +49,20 @@ class Photo(NamedTuple):
     classes: list[int]
     """Those that its labels show."""
     sketch: str
+    id: str = ""
 
 
 def photos_of(dataset: Dataset, splits: Sequence[str], engine: Engine = "auto") -> list[Photo]:
     """In the order of `dataset.images(splits)`."""
     shards = [(split, shard) for split in dict.fromkeys(splits) for shard in dataset.manifest.splits[split]]
     paths = [dataset.folder / "photos" / f"{shard.file}.sketches.json" for _, shard in shards]
-    known = list(map(ShardPhotos.read_if_sound, paths))
+    known = list(map(_cached, paths))
     missing = {n: Images(dataset.folder / "shards", [shards[n][1]]) for n, k in enumerate(known) if not k}
-    is_large = sum(map(len, missing.values())) > LARGE_IMAGES
-    with waiting("Recognising the photos"):
-        read = task_pool(choose_engine(engine, is_large=lambda: is_large))(_read, list(missing.values()))
-    for place, photos in zip(missing, read, strict=True):
+    for place, photos in zip(missing, _read_all(list(missing.values()), engine), strict=True):
         photos.write(paths[place])
         known[place] = photos
     return [
-        Photo(digest, looks, dataset.manifest.groups.get(split, {}).get(id), classes, sketch)
+        Photo(digest, looks, dataset.manifest.groups.get(split, {}).get(id), classes, sketch, id)
         for (split, _), own in zip(shards, filter(None, known), strict=True)
         for id, digest, looks, classes, sketch in zip(
             own.ids, own.digests, own.looks, own.classes, own.sketches, strict=True
@@ -71,6 +72,19 @@ def photos_of(dataset: Dataset, splits: Sequence[str], engine: Engine = "auto") 
 
 def sketch_labels(sketch: str) -> LabelMap:
     return decode_labels(base64.b64decode(sketch))
+
+
+def _cached(path: Location) -> ShardPhotos | None:
+    photos = ShardPhotos.read_if_sound(path)
+    return photos if photos and photos.format_version > 1 else None
+
+
+def _read_all(shards: list[Images], engine: Engine) -> list[ShardPhotos]:
+    if not shards:
+        return []
+    is_large = sum(map(len, shards)) > LARGE_IMAGES
+    with waiting("Recognising the photos"):
+        return task_pool(choose_engine(engine, is_large=lambda: is_large))(_read, shards)
 
 
 def _read(images: Images) -> ShardPhotos:

@@ -1,4 +1,4 @@
-"""What a model carries of its training data, so that a contest needs no old version of a data set."""
+"""What a model carries of its training data, so that scoring it needs no old version of a data set."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -18,6 +18,7 @@ from scenelab.pipeline.data.datasets import SELF_LABELLED, Dataset, count_pixels
 from scenelab.pipeline.data.near_duplicates import near_pairs
 from scenelab.pipeline.promotion.photos import Photo, photos_of
 from scenelab.pipeline.recipe import DataConfig, Engine
+from scenelab.pipeline.scores.coverage import Reason
 from scenelab.pipeline.tracker.model_lookup import ancestry_from, find_model, trained_on
 from scenelab.pipeline.workspace import Workspace
 
@@ -45,12 +46,28 @@ class Seen(BaseModel):
             unknown=sorted({*self.unknown, *other.unknown}),
         )
 
-    def recognises(self, photos: Sequence[Photo]) -> list[bool]:
-        """Whether each is one of these, a near duplicate of one, or in the group of one."""
+    def matches(self, photos: Sequence[Photo]) -> dict[int, Reason]:
+        """By index, the `photos` that are among these, near duplicates of one, or in the group of one."""
         hashes = [bytes.fromhex(looks) for looks in (*(p.looks for p in photos), *self.looks.values())]
         sides = ["asked"] * len(photos) + ["seen"] * len(self.looks)
-        near, groups = set(near_pairs(hashes, sides)[:, 0].tolist()), set(self.groups)
-        return [p.digest in self.looks or n in near or p.group in groups for n, p in enumerate(photos)]
+        near = set(near_pairs(hashes, sides)[:, 0].tolist())
+        # A group may have been named only after the training. A blank photo links nothing.
+        trained = [photo for photo in photos if photo.looks and photo.digest in self.looks]
+        groups = {*self.groups, *(photo.group for photo in trained if photo.group)}
+        found: dict[int, Reason] = {}
+        for index, photo in enumerate(photos):
+            if photo.digest in self.looks:
+                found[index] = "trained_on"
+            elif index in near:
+                found[index] = "near_duplicate"
+            elif photo.group in groups:
+                found[index] = "same_group"
+        return found
+
+    def recognises(self, photos: Sequence[Photo]) -> list[bool]:
+        """Whether each is among the `matches`."""
+        found = self.matches(photos)
+        return [index in found for index in range(len(photos))]
 
 
 class Snapshot(BaseModel):
@@ -79,9 +96,13 @@ class Snapshot(BaseModel):
 
 class Provenance(Document):
     KIND = "record of training data"
+    format_version: int = 2
+    """Version 1 has shorter perceptual hashes."""
     seen: Seen
     """By this model, and by all that it descends from."""
     data: Snapshot
+    validated: Seen | None = None
+    """The photos of its validation split, on which its calibration was fitted. Optional."""
 
 
 def used_splits(config: DataConfig) -> list[str]:
@@ -95,8 +116,22 @@ def provenance(workspace: Workspace, model: Path, engine: Engine = "auto") -> Pr
     return from_data_sets(workspace, ModelCard.read(model / CARD_FILE), engine)
 
 
+def training_photos(workspace: Workspace, model: Path, engine: Engine = "auto") -> Seen:
+    """What a model, its ancestors and its teachers trained on: from its folder, or else the data sets."""
+    if stored := Provenance.read_if_sound(model / PROVENANCE_FILE):
+        return stored.seen
+    return _trained(workspace, ModelCard.read(model / CARD_FILE), engine)
+
+
+def validation_photos(workspace: Workspace, model: Path, engine: Engine = "auto") -> Seen:
+    """What a model's calibration was fitted on: from its folder, or else its data set."""
+    if (stored := Provenance.read_if_sound(model / PROVENANCE_FILE)) and stored.validated:
+        return stored.validated
+    return _validated(workspace, ModelCard.read(model / CARD_FILE), engine)
+
+
 def from_data_sets(workspace: Workspace, card: ModelCard, engine: Engine = "auto") -> Provenance:
-    data = Snapshot(reference=f"{card.dataset}@{card.dataset_version}", pixels=_pixels(card.statistics))
+    data = Snapshot(reference=_reference(card), pixels=_pixels(card.statistics))
     with suppress(InputError):
         config = DataConfig.model_validate(card.recipe["data"])
         dataset, statistics = Dataset.open(workspace, data.reference), card.statistics
@@ -106,16 +141,27 @@ def from_data_sets(workspace: Workspace, card: ModelCard, engine: Engine = "auto
             counts = sum(map(count_pixels, dataset.images(given).paths), start=np.zeros(1, int))
             statistics = ClassStatistics.from_counts(card.classes, counts.tolist())
         data = Snapshot.of(dataset, config, statistics, engine)
+    return Provenance(
+        seen=_trained(workspace, card, engine), data=data, validated=_validated(workspace, card, engine)
+    )
+
+
+def _trained(workspace: Workspace, card: ModelCard, engine: Engine) -> Seen:
     seen = seen_in(workspace, trained_on(workspace, card), engine)
     if seen.unknown:
         with suppress(InputError):  # the models that it learned from may know them
             names = filter(None, map(card.recipe["train"].get, ("init_from", "teacher")))
             parents = [find_model(workspace, name) for name in names]
             if ancestry_from(workspace, [ModelCard.read(p / CARD_FILE) for p in parents]) == card.ancestry:
-                own = [(data.reference, split) for split in card.recipe["data"]["train_splits"]]
+                own = [(_reference(card), split) for split in card.recipe["data"]["train_splits"]]
                 known = (Provenance.read(parent / PROVENANCE_FILE).seen for parent in parents)
                 seen = reduce(or_, known, seen_in(workspace, own, engine))
-    return Provenance(seen=seen, data=data)
+    return seen
+
+
+def _validated(workspace: Workspace, card: ModelCard, engine: Engine) -> Seen:
+    splits = [card.recipe["data"]["val_split"]] if card.calibration else []
+    return seen_in(workspace, [(_reference(card), split) for split in splits], engine)
 
 
 def seen_in(workspace: Workspace, trained: Iterable[tuple[str, str]], engine: Engine = "auto") -> Seen:
@@ -123,10 +169,26 @@ def seen_in(workspace: Workspace, trained: Iterable[tuple[str, str]], engine: En
     seen = Seen()
     for reference, split in trained:
         try:
-            seen |= Seen.of(photos_of(Dataset.open(workspace, reference), [split], engine))
+            seen |= Seen.of(photos_of(_open_version(workspace, reference), [split], engine))
         except InputError:
             seen |= Seen(unknown=[reference])
     return seen
+
+
+def _open_version(workspace: Workspace, reference: str) -> Dataset:
+    """A version follows from its content, so another workspace may hold it under another name."""
+    try:
+        return Dataset.open(workspace, reference)
+    except InputError:
+        if version := reference.partition("@")[2]:
+            for name in workspace.names("datasets"):
+                with suppress(InputError):
+                    return Dataset.open(workspace, f"{name}@{version}")
+        raise
+
+
+def _reference(card: ModelCard) -> str:
+    return f"{card.dataset}@{card.dataset_version}"
 
 
 def _pixels(statistics: ClassStatistics) -> dict[str, int]:

@@ -1,10 +1,12 @@
 """The per-class table, after the paper's Table 4."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from scenelab.models.bands import Bands
 from scenelab.models.class_weights import ClassStatistics
 from scenelab.pipeline.reports.tables import Cell, Formatted, Table
+from scenelab.pipeline.scores.coverage import REASONS, Screening
 from scenelab.pipeline.scores.metrics import ClassScore, Scores, mean_of_defined
 from scenelab.pipeline.scores.scoring import ImageScore
 
@@ -43,6 +45,16 @@ def image_table(images: Sequence[ImageScore]) -> Table:
         [image.id, c.name, c.pixels, *_means([c])] for image in images for c in image.classes
     ]
     return Table(["image", "class", "pixels", *METRICS.values()], [rows])
+
+
+def write_seen_images(screening: Screening, folder: Path) -> None:
+    """Lists the images that would flatter a model, if there are any."""
+    scored = "yes" if screening.is_flattered else "no"
+    rows: list[list[Cell]] = [
+        [screening.ids[index], REASONS[reason], scored] for index, reason in sorted(screening.seen.items())
+    ]
+    if rows:
+        (folder / "seen-images.csv").write_bytes(Table(["image", "reason", "scored"], [rows]).csv().encode())
 
 
 def _means(classes: Sequence[ClassScore]) -> list[float | None]:

@@ -13,6 +13,7 @@ from scenelab.pipeline.data.datasets import Images
 from scenelab.pipeline.data.pictures import paint, shrunk
 from scenelab.pipeline.reports import comparison_tables as tables
 from scenelab.pipeline.reports.charts import short
+from scenelab.pipeline.reports.class_table import write_seen_images
 from scenelab.pipeline.reports.comparison_tables import Compared, Contestant, Trial
 from scenelab.pipeline.reports.pages import render, replacing
 from scenelab.pipeline.reports.tables import Table
@@ -29,6 +30,7 @@ def write_page(compared: Compared, images: Images, load: Callable[[Trial], Model
         readable["differences"] = tables.difference_table(compared)
     with replacing(folder) as partial:
         (partial / "summary.csv").write_bytes(tables.figures_table(compared).csv().encode())
+        write_seen_images(compared.screening, partial)
         chart, examples = None, []
         if usable:
             per_class = tables.per_class_table(compared)
@@ -45,7 +47,6 @@ def write_page(compared: Compared, images: Images, load: Callable[[Trial], Model
             compared=compared,
             usable=usable,
             tables=readable,
-            images=len(images),
             seeds=sorted({len(contestant.trials) for contestant in usable}),
             chart=chart,
             examples=examples,
@@ -102,12 +103,14 @@ def _examples(
     chosen = dict.fromkeys(
         int(labelled[(2 * i + 1) * len(labelled) // (2 * EXAMPLES)]) for i in range(EXAMPLES)
     )
-    samples, palette = {index: images[index] for index in chosen}, compared.card.palette
+    scored = compared.screening.indices
+    samples = {index: images[scored[index]] for index in chosen}
+    palette = compared.card.palette
     panels: dict[int, list[dict[str, Any]]] = {index: [] for index in chosen}
     for contestant in usable:
         model, counts = load(contestant.trials[0]), contestant.trials[0].counts
         for index, sample in samples.items():
-            alone = (np.arange(len(images)) == index).astype(np.float64)
+            alone = (np.arange(len(scored)) == index).astype(np.float64)
             scores = [100 * counts.score(metric, alone) for metric in ("global_accuracy", "class_accuracy")]
             picture = paint(shrunk(model.predict(sample.picture)), palette)
             panels[index].append({"name": contestant.name, "scores": scores, "picture": picture})

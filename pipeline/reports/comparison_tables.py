@@ -9,6 +9,7 @@ import numpy as np
 
 from scenelab.models.model import ModelCard
 from scenelab.pipeline.reports.tables import Cell, Formatted, Table, WithInterval
+from scenelab.pipeline.scores.coverage import Coverage, Screening
 from scenelab.pipeline.scores.metrics import mean_of_defined
 from scenelab.pipeline.scores.paper_results import Benchmark
 from scenelab.pipeline.scores.significance import METRICS, Counts, Difference, Metric, paired_difference
@@ -74,7 +75,7 @@ class Contestant:
 class Compared:
     title: str
     dataset: str
-    split: str
+    screening: Screening
     contestants: list[Contestant]
     baseline: Contestant
     benchmark: Benchmark | None
@@ -82,6 +83,13 @@ class Compared:
     @property
     def card(self) -> ModelCard:
         return self.baseline.trials[0].card
+
+    @cached_property
+    def coverage(self) -> Coverage:
+        if not self.baseline.trials:
+            return Coverage.of(self.screening, [], [])
+        pixels = self.baseline.trials[0].counts.truth.sum(axis=0)
+        return Coverage.of(self.screening, self.card.classes, pixels.tolist())
 
     @cached_property
     def differences(self) -> dict[str, dict[Column, Difference]]:
@@ -92,7 +100,8 @@ class Compared:
         }
 
     def reported(self, contestant: Contestant) -> tuple[float, float] | None:
-        if not self.benchmark or not contestant.trials:
+        """The paper's figures, if these are on the same images."""
+        if not self.benchmark or not contestant.trials or self.coverage.left_out:
             return None
         return self.benchmark.reported(contestant.trials[0].card.recipe)
 
@@ -105,8 +114,9 @@ def summary_table(compared: Compared) -> Table:
         rows.append([contestant.label, *(_percent(contestant.mean(m), contestant.spread(m)) for m in TITLES)])
         if with_paper:
             rows[-1] += map(_percent, compared.reported(contestant) or (None, None))
+    first = "variant (flattered)" if compared.coverage.flattered else "variant"
     return Table(
-        ["variant", *TITLES.values(), *(["paper: global", "paper: class"] if with_paper else [])], [rows]
+        [first, *TITLES.values(), *(["paper: global", "paper: class"] if with_paper else [])], [rows]
     )
 
 
@@ -135,7 +145,9 @@ def figures_table(compared: Compared) -> Table:
             rows[-1] |= columns(c, metric)
         rows[-1]["paper: global"], rows[-1]["paper: class"] = compared.reported(c) or (None, None)
         rows[-1] |= {"training minutes": training_minutes(c), "ms per image": milliseconds(c)}
-        rows[-1] |= columns(c, "boundary_iou")  # last, so that the others keep their places
+        rows[-1] |= columns(c, "boundary_iou")
+        rows[-1] |= {"images": compared.coverage.images, "left out": compared.coverage.left_out}
+        rows[-1]["flattered"] = "yes" if compared.coverage.flattered else "no"
     return Table(list(rows[0]), [[list(row.values()) for row in rows]])
 
 

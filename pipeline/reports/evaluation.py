@@ -18,11 +18,12 @@ from scenelab.pipeline.reports.charts import (
     reliability_chart,
     training_chart,
 )
-from scenelab.pipeline.reports.class_table import class_order, class_table, image_table
+from scenelab.pipeline.reports.class_table import class_order, class_table, image_table, write_seen_images
 from scenelab.pipeline.reports.pages import css_colour, render, replacing
 from scenelab.pipeline.reports.tables import Table
+from scenelab.pipeline.scores.coverage import Coverage, Screening
 from scenelab.pipeline.scores.metrics import Scores
-from scenelab.pipeline.scores.reliability import calibration_error
+from scenelab.pipeline.scores.reliability import Confidence, calibration_error
 from scenelab.pipeline.scores.scoring import Comparison, Tally
 from scenelab.pipeline.workspace import name_from
 
@@ -32,10 +33,12 @@ class Evaluation:
     model: str
     card: ModelCard
     dataset: str
-    split: str
     images: Images
+    screening: Screening
+    coverage: Coverage
     tally: Tally
     scores: Scores
+    confidence: Confidence
     crf_left_out: bool = False
     views: Views = SINGLE_PASS
 
@@ -47,8 +50,7 @@ def write_evaluation(evaluation: Evaluation, folder: Path) -> Path:
     images = sorted(tally.images, key=lambda score: score.index)
     by_image = [[s.id, s.pixels, s.accuracy, s.mean_iou] for s in images]
     by_truth = [[name, *row] for name, row in zip(card.classes, tally.confusion.tolist(), strict=True)]
-    curves = {"softmax": tally.reliability[1]}
-    curves |= {} if np.array_equal(*tally.reliability) else {"calibrated": tally.reliability[0]}
+    curves = evaluation.confidence.curves()
     page = render(
         "evaluation.html",
         evaluation=evaluation,
@@ -71,8 +73,10 @@ def write_evaluation(evaluation: Evaluation, folder: Path) -> Path:
         )
         (partial / "confusion.csv").write_bytes(Table(["truth", *card.classes], [by_truth]).csv().encode())
         (partial / "per-image-classes.csv").write_bytes(image_table(images).csv().encode())
+        write_seen_images(evaluation.screening, partial)
         for index, content in tally.error_maps.items():
-            write_whole(partial / "errors" / f"{index + 1:02}-{name_from(images[index].id)}.png", content)
+            name = name_from(evaluation.screening.ids[index])
+            write_whole(partial / "errors" / f"{index + 1:02}-{name}.png", content)
         (partial / "report.html").write_text(page, encoding="utf-8")
     return folder / "report.html"
 

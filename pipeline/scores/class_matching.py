@@ -5,6 +5,7 @@ import logging
 
 from scenelab.models.errors import InputError
 from scenelab.models.labels import VOID
+from scenelab.pipeline.scores.coverage import named
 
 log = logging.getLogger(__name__)
 
@@ -23,19 +24,19 @@ def model_indices(
             for own in difflib.get_close_matches(name, unused, 1)
         ]
         example = near[0] if near else "{MODEL_NAME: [DATA_NAME]}"
-        others = f" Only the model has {_listed(unused)}." if unused else ""
+        others = f" Only the model has {named(unused)}." if unused else ""
         option = "" if len(unknown) == len(theirs) else " Or leave their pixels out, with --ignore-unknown."
         raise InputError(
             dataset,
-            f"the model has no class named {_listed(unknown)}.{others}",
+            f"the model has no class named {named(unknown)}.{others}",
             f"rename them in the source's dataset.yaml, as in `merge: {example}`, "
             f"and ingest it again.{option}",
         )
     if unknown:
-        log.warning("The model lacks %s, so their pixels are left out", _listed(unknown))
+        log.warning("The model lacks %s, so their pixels are left out", named(unknown))
     if unused:
         log.warning(
-            "%s lacks %s. A pixel that the model gives to one counts as wrong", dataset, _listed(unused)
+            "%s lacks %s. A pixel that the model gives to one counts as wrong", dataset, named(unused)
         )
     return indices
 
@@ -46,7 +47,7 @@ def teacher_indices(classes: list[str], taught: list[str], teacher: str) -> list
     if unknown := [name for name, index in zip(classes, indices, strict=True) if index == VOID]:
         raise InputError(
             teacher,
-            f"this teacher has no class named {_listed(unknown)}, so it would teach that there is none.",
+            f"this teacher has no class named {named(unknown)}, so it would teach that there is none.",
             "train a teacher on this data set, or rename the classes with `merge` in its dataset.yaml.",
         )
     return indices
@@ -56,7 +57,3 @@ def _matched(theirs: list[str], ours: list[str]) -> list[int]:
     alike = {name.casefold(): index for index, name in reversed(list(enumerate(ours)))}
     exact = {name: index for index, name in enumerate(ours)}
     return [exact.get(name, alike.get(name.casefold(), VOID)) for name in theirs]
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(map(repr, names[:12])) + (f" and {len(names) - 12} more" if len(names) > 12 else "")

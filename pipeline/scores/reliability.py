@@ -1,10 +1,28 @@
 """How well a model's confidence agrees with its accuracy."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from scenelab.models.labels import VOID, LabelMap
 
 BINS = 15
+
+
+@dataclass(frozen=True)
+class Confidence:
+    """The summed `reliability` of an evaluation's images."""
+
+    softmax: np.ndarray
+    calibrated: np.ndarray | None
+    """None without a calibration, or without an image on which it was not fitted."""
+    note: str | None = None
+    """Says which images are left out, if any."""
+
+    def curves(self) -> dict[str, np.ndarray]:
+        return {"softmax": self.softmax} | (
+            {} if self.calibrated is None else {"calibrated": self.calibrated}
+        )
 
 
 def reliability(confidence: np.ndarray, prediction: LabelMap, truth: LabelMap) -> np.ndarray:

@@ -1,5 +1,6 @@
 """One image's comparison with its truth, and the tally of many. Needs no Ray."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -57,6 +58,8 @@ class ImageConfusions(Document):
     """Each image's confusion matrix, from which a comparison of models draws its intervals."""
 
     KIND = "evaluation"
+    format_version: int = 2
+    """Version 1 holds every image of its split."""
     weights: str
     """A digest of the model's."""
     classes: list[str]
@@ -65,8 +68,23 @@ class ImageConfusions(Document):
     images: list[ImageConfusion]
     at_borders: list[ImageConfusion] = Field(default_factory=list)
     """The same for the pixels near a border. Earlier releases stored none."""
+    indices: list[int] | None = None
+    """The place of each image in the split. None in version 1."""
     tracked: bool = False
     """Whether MLflow has this evaluation."""
+
+    def restricted_to(self, indices: Sequence[int]) -> "ImageConfusions | None":
+        """The evaluation on these images of the split alone. None if it lacks one of them."""
+        rows = {index: row for row, index in enumerate(self.indices or range(len(self.images)))}
+        if not rows.keys() >= set(indices):
+            return None
+        changes = {
+            "images": [self.images[rows[index]] for index in indices],
+            "at_borders": [self.at_borders[rows[index]] for index in indices] if self.at_borders else [],
+            "indices": list(indices),
+            "tracked": self.tracked and len(indices) == len(rows),
+        }
+        return self.model_copy(update=changes)
 
     def counts(self) -> Counts:
         return Counts.from_confusions(map(self._dense, self.images))
@@ -142,6 +160,7 @@ class Tally:
             seconds_per_image=float(np.median(self._seconds or [0])),
             images=[self._confusions[index] for index in sorted(self._confusions)],
             at_borders=[self._border_confusions[index] for index in sorted(self._border_confusions)],
+            indices=sorted(self._confusions),
         )
 
     def worst(self) -> list[Comparison]:

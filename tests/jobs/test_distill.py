@@ -28,13 +28,13 @@ def counted_passes(monkeypatch):
     return passes
 
 
-def test_the_teacher_runs_once_and_what_it_saw_counts_as_seen(place, monkeypatch, caplog, tmp_path):
+def test_the_teacher_runs_once_and_what_it_saw_counts_as_seen(place, monkeypatch, tmp_path):
     passes, workspace = counted_passes(monkeypatch), Workspace.at(place["workspace"])
     result = api.distill("teacher", "photos", **STUDENT, **place)
     assert len(passes) == 12
     assert result.student.mean_iou == result.evaluate.mean_iou
     assert result.teacher.mean_iou == api.evaluate("teacher", "photos", split="val", **place).mean_iou
-    assert "or one that it learned from, was trained on 10 photos of val" in caplog.text
+    assert (result.evaluate.flattered, result.evaluate.seen) == (True, {"trained_on": 10})
     assert len(Provenance.read(workspace.run(result.train.run) / "model/provenance.json").seen.looks) == 22
     assert api.distill("teacher", "photos", **STUDENT, **place).train.resumed_from_epoch == 3
 

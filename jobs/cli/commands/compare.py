@@ -19,6 +19,9 @@ def compare(
         Option("--data", metavar="DATASET", help="An ingested data set. Default: the first run's own."),
     ] = None,
     split: options.ComparedSplitOption = None,
+    keep_seen: Annotated[
+        bool, Option("--keep-seen", help="Score the whole split, even photos that a model has trained on.")
+    ] = False,
     workers: options.WorkersOption = None,
     workspace: options.WorkspaceOption = None,
     json: options.JsonOption = False,
@@ -30,6 +33,7 @@ def compare(
             models,
             data,
             split=split,
+            keep_seen=keep_seen,
             workers=workers,
             engine=engine,
             workspace=place,

@@ -17,6 +17,9 @@ def evaluate(
     ignore_unknown: Annotated[
         bool, Option("--ignore-unknown", help="Leave out the pixels of classes that the model lacks.")
     ] = False,
+    keep_seen: Annotated[
+        bool, Option("--keep-seen", help="Score the whole split, even photos that a model has trained on.")
+    ] = False,
     workers: options.WorkersOption = None,
     workspace: options.WorkspaceOption = None,
     json: options.JsonOption = False,
@@ -35,6 +38,7 @@ def evaluate(
             flip=flip,
             scales=scales or (),
             ignore_unknown=ignore_unknown,
+            keep_seen=keep_seen,
             workers=workers,
             engine=engine,
             device=device,

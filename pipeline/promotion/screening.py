@@ -1,0 +1,73 @@
+"""Finds the images of a split that would flatter a model, so that no score includes them unmarked."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+from scenelab.models.errors import InputError
+from scenelab.models.model import ModelCard
+from scenelab.models.stored import CARD_FILE
+from scenelab.pipeline.data.datasets import Dataset
+from scenelab.pipeline.promotion.photos import photos_of
+from scenelab.pipeline.promotion.provenance import training_photos, validation_photos
+from scenelab.pipeline.recipe import Engine
+from scenelab.pipeline.scores.coverage import Reason, Screening
+from scenelab.pipeline.workspace import Workspace
+
+KeepSeen = Literal["never", "if_no_others", "always"]
+"""When the images that would flatter a model are scored all the same."""
+
+
+class AllSeenError(InputError):
+    """No image of a split is a fair test."""
+
+
+def screen(
+    workspace: Workspace,
+    models: Sequence[Path],
+    dataset: Dataset,
+    split: str,
+    keep_seen: KeepSeen = "never",
+    engine: Engine = "auto",
+) -> Screening:
+    """Chooses the images of `split` that people labelled and that none of the `models` has seen.
+
+    If there are none, it raises, unless the split is one that all the models were meant to train on.
+    Asking for that split is then no accident, and all its images are chosen.
+    """
+    dataset.images([split])  # which refuses an unknown one
+    photos = photos_of(dataset, [split], engine)
+    model_labelled = set(dataset.manifest.model_labelled.get(split, ()))
+    seen: dict[int, Reason] = {
+        index: "model_labelled" for index, photo in enumerate(photos) if photo.id in model_labelled
+    }
+    unchecked = set[str]()
+    for model in models:
+        trained = training_photos(workspace, model, engine)
+        seen = trained.matches(photos) | seen
+        unchecked.update(trained.unknown)
+    screening = Screening(split, [photo.id for photo in photos], seen, sorted(unchecked))
+    has_others = any(photos[index].classes for index in screening.indices)
+    if not seen or (has_others and keep_seen != "always"):
+        return screening
+    if keep_seen == "never" and not all(is_training_split(model, split) for model in models):
+        raise AllSeenError(
+            dataset.name,
+            f"no labelled image of {split} is a fair test ({screening.counts_in_words()}).",
+            "score photos that no training has seen, with --data or --split. "
+            "Or give --keep-seen, for figures that are marked as flattered.",
+        )
+    return replace(screening, is_flattered=True)
+
+
+def is_training_split(model: Path, split: str) -> bool:
+    return split in ModelCard.read(model / CARD_FILE).recipe["data"]["train_splits"]
+
+
+def calibration_images(
+    workspace: Workspace, model: Path, dataset: Dataset, split: str, engine: Engine = "auto"
+) -> set[int] | None:
+    """The indices of the images of `split` that the model's calibration was fitted on. None if unknown."""
+    validated = validation_photos(workspace, model, engine)
+    return None if validated.unknown else set(validated.matches(photos_of(dataset, [split], engine)))
