@@ -67,6 +67,8 @@ class ModelCard(Document):
     """For each class, in the training photos' pixels: a smaller region is a speck. Chosen on validation."""
     tile_pixels: int | None = None
     """A larger picture is labelled in tiles. For a single pass at its own scale, with any CRF."""
+    mask_style: dict[str, Any] | None = None
+    """How the masks of its data set spell each class, for drafts in the format `source`."""
 
     @property
     def bands(self) -> Bands | None:

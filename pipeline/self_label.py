@@ -56,7 +56,8 @@ def self_label(
     Repeating it resumes.
     """
     folder, files = dataset.folder / "shards", [shard.file for shard in unlabelled.shards]
-    version = digest([dataset.manifest.version, weights_digest(teacher), files])[:12]
+    stated_sizes = [dict(unlabelled.pixel_sizes)] if unlabelled.pixel_sizes else []
+    version = digest([dataset.manifest.version, weights_digest(teacher), files, *stated_sizes])[:12]
     made = [
         s.model_copy(update={"file": f"{digest([version, s.file])[:24]}.parquet"}) for s in unlabelled.shards
     ]

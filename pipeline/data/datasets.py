@@ -281,9 +281,14 @@ def read_ids(shard: Location) -> list[str]:
 
 def count_pixels(shard: Location) -> np.ndarray:
     """Of each class, over the shard's images."""
+    return read_pixel_counts(shard).sum(axis=0)
+
+
+def read_pixel_counts(shard: Location) -> np.ndarray:
+    """[images, classes], without void."""
     with _opened(shard) as file:
         counts = file.read(["pixel_counts"], use_threads=False)["pixel_counts"].combine_chunks()
-        return counts.flatten().to_numpy().reshape(len(counts), -1).sum(axis=0)
+        return counts.flatten().to_numpy().reshape(len(counts), -1)
 
 
 @contextmanager

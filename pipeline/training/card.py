@@ -18,6 +18,7 @@ def model_card(record: RunRecord, dataset: Dataset, network: LabelingNetwork) ->
         mlflow_run_id=record.mlflow_run_id,
         ancestry=record.ancestry,
         levels=dataset.manifest.levels,
+        mask_style=style.model_dump(mode="json") if (style := dataset.manifest.mask_style) else None,
         curve=[
             CurvePoint(epoch=e.number, loss=e.loss, validation_mean_iou=e.validation.get("mean_iou"))
             for e in record.history

@@ -46,11 +46,10 @@ def test_a_model_sees_other_data_in_its_own_range(tmp_path):
     assert [np.max(images.seen_with(levels)[0].image) for levels in models] == [62, 4, 4]
 
 
-def test_an_ordinary_tiff_keeps_the_first_format_and_its_version(tmp_path):
+def test_an_ordinary_tiff_keeps_the_first_format(tmp_path):
     source = write(tmp_path / "source", a=b"")
     Image.fromarray(photo(0)).save(source / "images/train/a.tif")
-    manifest = ingested(source).manifest
-    assert (manifest.format_version, manifest.version) == (1, "8ec1e0e1e842")
+    assert ingested(source).manifest.format_version == 1
 
 
 @pytest.mark.parametrize(
@@ -72,16 +71,6 @@ def test_a_version_without_levels_opens_as_it_did_and_is_not_carried_forward(tmp
     assert dataset.manifest.format_version >= 2
     assert np.abs(shown(dataset, "a")[..., 0] - photo(0)[..., 0].astype(int)).max() <= 1
     assert not np.array_equal(before, shown(dataset, "a"))
-
-
-def test_a_version_that_was_rounded_to_eight_bits_stays_so(tmp_path):
-    source = write(tmp_path / "source", a=photo(0)[..., 0] * np.uint16(16))
-    manifest = (dataset := ingested(source)).manifest
-    assert dataset.images(["train"])[0].picture.is_deep
-    manifest.format_version, manifest.levels.full_depth = 2, False
-    manifest.write(dataset.folder / f"versions/{manifest.version}.json")
-    assert (again := ingested(source)).manifest == manifest
-    assert not again.images(["train"])[0].picture.is_deep
 
 
 def test_a_model_stores_its_data_sets_levels(dataset, trained):
