@@ -1,3 +1,1 @@
 """Jobs that span several stages, the built-in recipes and studies, and the command line in `cli/`."""
-
-from scenelab.pipeline import _compat  # noqa: F401

@@ -5,8 +5,6 @@
 
 from typing import Any
 
-from scenelab.pipeline import _compat  # noqa: F401
-
 __all__ = ["load_model"]
 
 

@@ -1,5 +1,0 @@
-"""The released name from `pipeline/pyfunc.py`."""
-
-from scenelab.pipeline.tracker.pyfunc import ServedModel
-
-Labeller = ServedModel
