@@ -1,5 +1,7 @@
 """The layers that turn a feature map into class scores, with or without context."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -13,19 +15,32 @@ from scenelab.models.skips import normalised_convolution
 # usual initialisation is far above it. At g below 1, it stays under 1 / (1 − g) times the largest drive.
 INITIAL_GAIN = 0.9
 LARGEST_GAIN = 0.99
+ROUNDING = 1.001  # by which a clamped W may still exceed its limit
 
 
 class DagRnn(nn.Module):
     """Four DAG-RNNs, one for each direction, and the sum of their outputs.
 
     Unless W is `shared`, each predecessor has its own, and `recurrent` holds them side by side.
+
+    A `bounded` layer clamps W's singular values whenever it uses or saves W, so its state stays finite at any
+    image size, under any optimiser. Stored weights beyond that limit were trained free, and are used as they are.
     """
 
     def __init__(
-        self, channels: int, hidden: int, outputs: int, neighborhood: int = 8, shared: bool = True
+        self,
+        channels: int,
+        hidden: int,
+        outputs: int,
+        neighborhood: int = 8,
+        shared: bool = True,
+        bounded: bool = True,
     ) -> None:
         super().__init__()
-        self.neighborhood = neighborhood
+        self.neighborhood, self.bounded = neighborhood, bounded
+        self._was_trained_free = False
+        # P states have at most P times the norm when summed, and √P times when side by side.
+        self._largest_norm = LARGEST_GAIN / PREDECESSORS[neighborhood] ** (1 if shared else 0.5)
         self.input = nn.Linear(channels, 4 * hidden)  # U and b of the four directions
         start = torch.eye(hidden) * INITIAL_GAIN / PREDECESSORS[neighborhood]
         self.recurrent = nn.Parameter(start.repeat(4, 1, 1 if shared else PREDECESSORS[neighborhood]))  # W
@@ -36,17 +51,33 @@ class DagRnn(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         """Eq. 5 before the softmax g: [B, channels, H, W] → [B, outputs, H, W]."""
         drive = self.input(features.permute(0, 2, 3, 1)).unflatten(-1, (4, -1)).permute(0, 3, 1, 2, 4)
-        hidden = dag_scan(drive, self.recurrent, self.neighborhood)
+        hidden = dag_scan(drive, self.recurrent_weights(), self.neighborhood)
         return self.output(hidden.permute(0, 2, 3, 1, 4).flatten(3)).permute(0, 3, 1, 2)
+
+    def recurrent_weights(self) -> Tensor:
+        """W as the recurrence uses it. The gradient passes straight through the clamp."""
+        if not self.bounded or self._was_trained_free or torch.onnx.is_in_onnx_export():  # of stored weights
+            return self.recurrent
+        return self.recurrent - self._excess(ROUNDING * self._largest_norm)
 
     @torch.no_grad()
     def bound(self) -> None:
-        """Clamps W's singular values, so that the state is bounded at any image size."""
-        # P states have at most P times the norm when summed, and √P times when side by side.
-        is_shared = self.recurrent.shape[1] == self.recurrent.shape[2]
-        limit = LARGEST_GAIN / PREDECESSORS[self.neighborhood] ** (1 if is_shared else 0.5)
-        excess = excess_by_svd if self.recurrent.device.type == "cpu" else excess_by_products
-        self.recurrent.sub_(excess(self.recurrent, limit))
+        """Clamps the parameter itself. After each update, this makes training a projected gradient descent."""
+        self.recurrent.sub_(self._excess(self._largest_norm))
+
+    def _excess(self, limit: float) -> Tensor:
+        excess = excess_by_svd if self.recurrent.is_cpu else excess_by_products
+        with torch.autocast("cuda" if self.recurrent.is_cuda else "cpu", enabled=False):
+            return excess(self.recurrent.detach(), limit)
+
+    def _save_to_state_dict(self, destination: dict[str, Tensor], prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if not keep_vars:
+            destination[f"{prefix}recurrent"] = self.recurrent_weights().detach()
+
+    def _load_from_state_dict(self, *arguments: Any) -> None:
+        super()._load_from_state_dict(*arguments)
+        self._was_trained_free = bool(self._excess(ROUNDING * self._largest_norm).abs().max() > 1e-4)
 
 
 class Enn(nn.Module):
@@ -81,4 +112,5 @@ def build_context(config: ModelConfig, channels: int, classes: int) -> nn.Module
             return Convolutions(channels, config.hidden, classes)
         case "dag4" | "dag8":
             neighborhood = 4 if config.context == "dag4" else 8
-            return DagRnn(channels, config.hidden, classes, neighborhood, config.recurrence == "shared")
+            shared = config.recurrence == "shared"
+            return DagRnn(channels, config.hidden, classes, neighborhood, shared, config.bounded)

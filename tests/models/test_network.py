@@ -65,14 +65,35 @@ def test_deconvolution_starts_bilinear_and_is_a_transposed_convolution(stride, d
     torch.testing.assert_close(layer(scores, step, (step - 1, 0)), plain[..., step - 1 :: step, ::step])
 
 
-@pytest.mark.parametrize("neighborhood", [4, 8])
-def test_a_bounded_recurrence_stays_finite_on_a_large_map(neighborhood):
-    layer, features = DagRnn(4, 8, 3, neighborhood), torch.rand(1, 4, 320, 320)
+def trained_to_amplify(layer):
+    """As in a user's own loop, which knows nothing of a bound."""
+    optimizer = torch.optim.Adam(layer.parameters(), 0.02)
+    for _ in range(30):
+        optimizer.zero_grad()
+        (layer(torch.rand(2, 4, 6, 6)) - 50).square().mean().backward()
+        optimizer.step()
+    return layer.eval()
+
+
+@pytest.mark.parametrize(("neighborhood", "shared"), [(4, True), (8, True), (8, False)])
+def test_a_dag_rnn_stays_bounded_in_any_training_loop_and_once_it_is_stored(neighborhood, shared):
+    torch.manual_seed(0)
+    layer, features = trained_to_amplify(DagRnn(4, 8, 3, neighborhood, shared)), torch.rand(1, 4, 160, 160)
+    loaded = DagRnn(4, 8, 3, neighborhood, shared)
+    loaded.load_state_dict(layer.state_dict())
     with torch.no_grad():
-        layer.recurrent.copy_(torch.eye(8))
-        assert not layer(features).isfinite().all()
-        layer.bound()
-        assert layer(features).abs().max() < 100
+        assert (scores := layer(features)).abs().max() < 1e4
+        torch.testing.assert_close(loaded(features), scores, rtol=1e-3, atol=1e-2)
+    assert trained_to_amplify(loaded)(features).abs().max() < 1e4
+
+
+def test_weights_that_were_trained_free_keep_their_scores():
+    torch.manual_seed(0)
+    free, loaded = trained_to_amplify(DagRnn(4, 8, 3, bounded=False)), DagRnn(4, 8, 3)
+    loaded.load_state_dict(free.state_dict())
+    features = torch.rand(1, 4, 40, 40)
+    assert free(features).abs().max() > 1e4
+    assert torch.equal(loaded(features), free(features))
 
 
 def test_an_unknown_backbone_suggests_the_nearest():
