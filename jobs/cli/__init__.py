@@ -36,6 +36,7 @@ from scenelab.jobs.cli.commands.submit import submit
 from scenelab.jobs.cli.commands.train import train
 from scenelab.jobs.cli.commands.ui import ui
 from scenelab.jobs.cli.commands.verify import verify
+from scenelab.jobs.cli.repeats import StrictCommand
 
 COMMANDS: dict[str, Callable[..., None]] = {
     "run": run,
@@ -73,11 +74,11 @@ GROUPS: dict[str, tuple[str, list[Callable[..., None]]]] = {
 
 app = Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for name, function in COMMANDS.items():
-    app.command(name)(function)
+    app.command(name, cls=StrictCommand)(function)
 for name, (summary, functions) in GROUPS.items():
     app.add_typer(group := Typer(help=summary, no_args_is_help=True, rich_markup_mode=None), name=name)
     for function in functions:
-        group.command()(function)
+        group.command(cls=StrictCommand)(function)
 
 
 def _print_version(is_asked: bool) -> None:
