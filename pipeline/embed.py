@@ -28,7 +28,7 @@ from scenelab.pipeline.data.datasets import Dataset, Images
 from scenelab.pipeline.recipe import ExecutionConfig, Recipe
 from scenelab.pipeline.store.buckets import Location
 from scenelab.pipeline.training.features import FeatureStore, View, cut_of, map_layout
-from scenelab.pipeline.training.measures import measure_data
+from scenelab.pipeline.training.measures import estimate_pixels
 
 IMAGES_PER_TASK = 4
 DISK_SHARE = 0.5
@@ -80,7 +80,7 @@ def feature_bytes(network: LabelingNetwork, recipe: Recipe, images: Images) -> f
     per_pixel = sum(
         2 * channels / stride**2 for channels, stride in map_layout(network, cut_of(recipe)) if stride
     )
-    return per_pixel * len(images) * (measure_data(images).mean_area or 0) * recipe.data.scale**2
+    return per_pixel * estimate_pixels(images) * recipe.data.scale**2
 
 
 def _lacking_views(store: FeatureStore, images: Images, views: Sequence[View], index: int) -> list[View]:

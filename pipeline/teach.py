@@ -21,7 +21,7 @@ from scenelab.pipeline.store.digests import digest
 from scenelab.pipeline.tracker.model_lookup import find_model, weights_digest
 from scenelab.pipeline.training.features import FeatureStore, feature_store
 from scenelab.pipeline.training.map_files import FORMAT_VERSION
-from scenelab.pipeline.training.measures import measure_data
+from scenelab.pipeline.training.measures import estimate_pixels
 from scenelab.pipeline.training.soft_label_store import SoftLabelStore
 from scenelab.pipeline.workspace import Workspace
 
@@ -80,9 +80,7 @@ def teach(
 
 def _check_room(dataset: Dataset, recipe: Recipe, teacher: Teacher, images: Images) -> None:
     scale = min(1, teacher.model.card.recipe["data"]["scale"])
-    size = (
-        len(images) * (measure_data(images).mean_area or 0) * scale**2 * bytes_per_pixel(len(teacher.classes))
-    )
+    size = estimate_pixels(images) * scale**2 * bytes_per_pixel(len(teacher.classes))
     if size > (room := feature_room(dataset, recipe.execution)):
         raise InputError(
             recipe.train.teacher,

@@ -104,7 +104,7 @@ def _ways_of_seeing(recipe: Recipe, data: DataMeasures, room: Room) -> dict[str,
         reason = "no class prefers a side of the picture or a direction, and neither does the light"
         found["data.turns"] = Choice(value=True, reason=reason)
     if recipe.data.fineness is None and not room.has_trained_head and _gains_from_finer_tokens(recipe, data):
-        reason = "a quarter of the classes are narrower than a token of the frozen transformer"
+        reason = "a class is narrower than a token of the frozen transformer"
         found["data.fineness"] = Choice(value=FINER, reason=reason)
     return found
 
@@ -121,9 +121,8 @@ def _gains_from_finer_tokens(recipe: Recipe, data: DataMeasures) -> bool:
 def _consequences(recipe: Recipe, data: DataMeasures, chosen: set[str]) -> dict[str, Choice]:
     """For the keys that a recipe has left unset, and that follow from what was chosen."""
     found, usual = {}, int(_usual_batch(recipe, data).value)
-    is_usual_rate = "train.lr" in chosen or recipe.train.lr in (Recipe().train.lr, Recipe().train.head_lr)
     has_grown = "train.batch_size" in chosen and recipe.train.batch_size > usual
-    if has_grown and is_usual_rate and recipe.train.lr_scale is None:
+    if has_grown and recipe.train.lr_scale is None:
         growth = recipe.train.batch_size / usual
         found["train.lr_scale"] = Choice(
             value=round(math.sqrt(growth), 2),
@@ -152,7 +151,7 @@ def _scale(recipe: Recipe, data: DataMeasures) -> Choice:
     scale, why = min(SCALES, key=lambda step: abs(math.log(step / wanted))), ""
     if scale < 1 and data.thin and data.thin * scale < THINNEST:
         scale = next(step for step in SCALES if step == 1 or data.thin * step >= THINNEST)
-        why = f", and no smaller, as a quarter of the classes are under {data.thin:.0f} pixels wide"
+        why = f", and no smaller, as a class is only {data.thin:.0f} pixels wide"
     scale = round(scale * (recipe.data.fineness or 1), 4)
     height, width = scaled_size((data.height, data.width), scale)
     return Choice(

@@ -1,6 +1,6 @@
 """What auto-configuration goes by: the sizes in the data, and the memory that a training step takes."""
 
-from collections import defaultdict
+import math
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from dataclasses import dataclass
@@ -12,13 +12,14 @@ from torch import Tensor
 from scenelab.models.errors import InputError
 from scenelab.models.labels import VOID, LabelMap
 from scenelab.models.network import LabelingNetwork
-from scenelab.pipeline.data.datasets import Images
+from scenelab.pipeline.data.datasets import Images, evenly_spaced, read_pixel_counts
 from scenelab.pipeline.recipe import Recipe
 from scenelab.pipeline.training.features import cut_of, map_layout
 from scenelab.pipeline.training.initialization import frozen_modules
 from scenelab.pipeline.training.orientation import Leanings, has_no_up, leanings
 
 SAMPLE = 64  # images
+IMAGES_PER_CLASS = 3  # that the sample holds at least, however rare the class is
 PROBED_SIDES = 64, 128
 PEAK_OVER_SAVED = 2  # the backward pass's own buffers, and the allocator's waste
 RUNTIME_BYTES = 1e9  # PyTorch itself
@@ -32,7 +33,7 @@ class DataMeasures:
     """Of the image with the median area."""
     width: int
     thin: float | None
-    """The width in pixels that a quarter of the classes stay under. None if no two classes touch."""
+    """The typical width of the thinnest class, in pixels. None if no two classes touch."""
     validation_images: int = 0
     largest: tuple[int, int] | None = None
     """The greatest height and the greatest width."""
@@ -49,31 +50,51 @@ class Footprint:
 
 
 def measure_data(images: Images, validation: Images | None = None) -> DataMeasures:
-    """From evenly spaced images, so it takes no longer for more of them."""
+    """Measures evenly spaced images, and a few of each class that those miss."""
 
     def measure(index: int) -> tuple[tuple[int, ...], dict[int, float], Leanings]:
         sample = images[index]
         return sample.labels.shape, class_widths(sample.labels), leanings(sample.image, sample.labels)
 
+    spaced = _spaced(images)
     with ThreadPoolExecutor(4) as pool:
-        sample = list(pool.map(measure, range(0, len(images), -(-len(images) // SAMPLE))))
-    height, width = sorted((shape for shape, *_ in sample), key=np.prod)[len(sample) // 2]
-    by_class = defaultdict(list)
-    for _, widths, _ in sample:
-        for index, found in widths.items():
-            by_class[index].append(found)
-    thin = float(np.quantile([np.median(some) for some in by_class.values()], 0.25)) if by_class else None
-    area = float(np.mean([np.prod(shape) for shape, *_ in sample]))
+        shown = np.concatenate(list(pool.map(read_pixel_counts, images.paths))) > 0
+        shapes, widths, directions = zip(
+            *pool.map(measure, [*spaced, *_of_rare_classes(shown, spaced)]), strict=True
+        )
+    shapes = shapes[: len(spaced)]
+    height, width = sorted(shapes, key=np.prod)[len(shapes) // 2]
+    typical_widths = [
+        np.median([each[index] for each in widths if index in each]) for index in set().union(*widths)
+    ]
     return DataMeasures(
-        len(images),
-        height,
-        width,
-        thin,
-        len(validation) if validation else 0,
-        images.largest,
-        area,
-        has_no_up([own for *_, own in sample]),
+        images=len(images),
+        height=height,
+        width=width,
+        thin=float(min(typical_widths)) if typical_widths else None,
+        validation_images=len(validation) if validation else 0,
+        largest=images.largest,
+        mean_area=float(np.prod(shapes, axis=1).mean()),
+        has_no_up=has_no_up(list(directions[: len(spaced)])),
     )
+
+
+def estimate_pixels(images: Images) -> float:
+    """Estimates the pixels of all images together, from evenly spaced ones."""
+    return len(images) * float(np.mean([images[index].labels.size for index in _spaced(images)]))
+
+
+def _spaced(images: Images) -> list[int]:
+    return list(range(0, len(images), math.ceil(len(images) / SAMPLE)))
+
+
+def _of_rare_classes(shown: np.ndarray, sampled: list[int]) -> list[int]:
+    """Further images, for the classes that `sampled` seldom shows. `shown` is [images, classes]."""
+    further: set[int] = set()
+    for column in shown.T[shown[sampled].sum(0) < IMAGES_PER_CLASS]:
+        if len(showing := np.flatnonzero(column)):
+            further.update(showing[evenly_spaced(len(showing), IMAGES_PER_CLASS)].tolist())
+    return sorted(further - set(sampled))
 
 
 def class_widths(labels: LabelMap) -> dict[int, float]:

@@ -213,8 +213,16 @@ def test_gpus_get_larger_batches_and_rates_while_enough_updates_remain(images, g
     data, room = replace(STREETS, images=images), Room(80e9, gpus, FOOTPRINT, gpus, on_gpus=True)
     found = {key: choice.value for key, choice in choose(load_recipe("default"), data, room).items()}
     assert (found["train.batch_size"], found.get("train.lr_scale")) == (batch, scale)
-    for own in ("train.lr_scale=1", "train.batch_size=32", "train.lr=0.001"):
+    for own in ("train.lr_scale=1", "train.batch_size=32"):
         assert "train.lr_scale" not in choose(load_recipe("default", [own]), data, room)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "settings"), [("student", []), ("fast", ["train.lr=0.002"]), ("fast", ["train.lr=0.0021"])]
+)
+def test_any_rate_grows_with_an_auto_batch(recipe, settings):
+    found = choose(load_recipe(recipe, settings), STREETS, Room(80e9, 1, FOOTPRINT, on_gpus=True))
+    assert found["train.lr_scale"].value == round(math.sqrt(found["train.batch_size"].value / 4), 2) > 1
 
 
 def test_large_photos_give_several_crops_for_each_decode():

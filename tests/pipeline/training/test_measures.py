@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from PIL import Image
 from scenes import stored, write_scenes
 
 from scenelab.jobs.recipes import load_recipe
@@ -35,3 +36,13 @@ def test_the_footprint_follows_the_classes_and_what_is_frozen():
     two, many, frozen = footprint(2), footprint(170), footprint(2, "train.freeze=backbone")
     assert frozen.fixed_bytes < two.fixed_bytes == pytest.approx(many.fixed_bytes, rel=0.01)
     assert 0 < frozen.bytes_per_pixel < two.bytes_per_pixel < many.bytes_per_pixel - 168 * 4
+
+
+@pytest.mark.parametrize("cracked", [range(130), [1, 65]], ids=["common", "between the sampled images"])
+def test_a_thin_class_is_measured_beside_a_wide_one_however_rare_it_is(tmp_path, cracked):
+    source = write_scenes(tmp_path / "source", {"train": 130})
+    for path in sorted(source.glob("labels/train/*")):
+        labels = np.zeros_like(np.asarray(Image.open(path)))
+        labels[8:10] = int(path.stem) in cracked
+        Image.fromarray(labels).save(path)
+    assert measure_data(stored(source, tmp_path / "shards")).thin == 2
