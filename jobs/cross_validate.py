@@ -48,14 +48,16 @@ class CrossValidationResult(Result):
             [run, fold.images, fold.left_out, len(fold.classes) - len(fold.absent_classes), fold.mean_iou]
             for run, fold in zip(self.runs, self.folds, strict=True)
         ]
-        classes: list[list[Cell]] = [
-            [name, *(_text(own[name]) for own in (self.iou, self.dice, self.boundary_iou))]
-            for name in self.iou
-        ]
+        classes: list[list[Cell]] = []
+        for name in self.iou:
+            folds = sum(name not in fold.absent_classes for fold in self.folds)
+            spreads = [by_class[name] for by_class in (self.iou, self.dice, self.boundary_iou)]
+            classes.append([name, folds, *(_text(spread, folds) for spread in spreads)])
         return [
             Table(["run", "test images", "left out", "classes", "mean IoU"], [runs]),
-            Table(["class", "IoU", "Dice", "boundary IoU"], [classes]),
-            f"Mean IoU: {_text(self.mean_iou)}, as mean ± standard deviation over {len(self.folds)} folds",
+            Table(["class", "folds", "IoU", "Dice", "boundary IoU"], [classes]),
+            f"Mean IoU: {_text(self.mean_iou, len(self.folds))}, "
+            f"as mean ± standard deviation over {len(self.folds)} folds",
             *self.notes,
         ]
 
@@ -135,9 +137,8 @@ def _mean_iou(folds: list[EvaluateResult]) -> Spread | None:
 def _notes(folds: list[EvaluateResult]) -> list[str]:
     notes = []
     if left_out := sum(fold.left_out for fold in folds):
-        notes.append(
-            f"Left out: {left_out:,} images, which would flatter a model. Each fold's page says why."
-        )
+        total = left_out + sum(fold.images for fold in folds)
+        notes.append(f"Left out: {left_out:,} of the {total:,} images, which would flatter a model.")
     if unchecked := sorted({name for fold in folds for name in fold.unchecked}):
         notes.append(f"Possibly flattered: the training photos in {', '.join(unchecked)} are not known.")
     lacking = Counter(name for fold in folds for name in fold.absent_classes)
@@ -153,5 +154,9 @@ def _spread(values: Sequence[float | None]) -> Spread | None:
     return (float(np.mean(defined)), float(np.std(defined, ddof=len(defined) > 1))) if defined else None
 
 
-def _text(spread: Spread | None) -> Formatted | None:
-    return Formatted(f"{100 * spread[0]:.1f} ± {100 * spread[1]:.1f}") if spread else None
+def _text(spread: Spread | None, folds: int) -> Formatted | None:
+    """One fold has no standard deviation."""
+    if spread is None:
+        return None
+    mean, deviation = (f"{100 * value:.1f}" for value in spread)
+    return Formatted(f"{mean} ± {deviation}" if folds > 1 else mean)

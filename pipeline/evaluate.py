@@ -256,7 +256,7 @@ def _calibration_note(fitted: set[int] | None, indices: Sequence[int]) -> str | 
     if count == len(indices):
         return "There is no calibration error, as the calibration was fitted on these images."
     if count:
-        return f"The calibration error leaves out {count:,} images on which the calibration was fitted."
+        return f"The calibration was fitted on {count:,} of these images, which its error leaves out."
     return None
 
 

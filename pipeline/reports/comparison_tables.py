@@ -21,6 +21,7 @@ TITLES: dict[Column, str] = {
     "mean_iou": "mean IoU",
     "boundary_iou": "boundary IoU",
 }
+RELIABLE_IMAGES = 20  # for a bootstrap over them
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,10 @@ class Compared:
         if not self.baseline.trials:
             return Coverage.of(self.screening, [], [])
         pixels = self.baseline.trials[0].counts.truth.sum(axis=0)
-        return Coverage.of(self.screening, self.card.classes, pixels.tolist())
+        coverage = Coverage.of(self.screening, self.card.classes, pixels.tolist())
+        if self.differences and coverage.images < RELIABLE_IMAGES:
+            coverage.notes.append(f"With fewer than {RELIABLE_IMAGES} images, the intervals are too narrow.")
+        return coverage
 
     @cached_property
     def differences(self) -> dict[str, dict[Column, Difference]]:

@@ -54,7 +54,7 @@ class Screening:
         elif self.seen:
             notes.append(
                 f"Left out: {share}, which would flatter a model ({self.counts_in_words()}). "
-                "--keep-seen scores the whole split."
+                "With --keep-seen, `evaluate` and `compare` score the whole split."
             )
         if self.unchecked:
             notes.append(

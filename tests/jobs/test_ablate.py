@@ -140,7 +140,9 @@ def test_the_boundary_iou_is_the_evaluations_and_is_blank_for_an_earlier_release
 
     stored = (path := folder / "per-image-confusion.json").read_text()
     path.write_text(
-        json.dumps({key: value for key, value in json.loads(stored).items() if key != "at_borders"})
+        json.dumps(
+            {key: value for key, value in json.loads(stored).items() if key not in ("at_borders", "checksum")}
+        )
     )
     try:
         earlier = compare_models(workspace, both.runs, dataset).variants[1]

@@ -11,7 +11,7 @@ from PIL import Image
 
 from scenelab import api
 from scenelab.pipeline.data.datasets import Dataset
-from scenelab.pipeline.evaluate import evaluate
+from scenelab.pipeline.evaluate import evaluate, is_evaluated
 from scenelab.pipeline.workspace import Workspace
 
 TRAINING = {"recipe": "demo", "settings": {"train.epochs": 1, "model.hidden": 4}}
@@ -106,11 +106,22 @@ def test_a_comparison_uses_the_photos_that_no_model_has_seen(place):
     assert (alone.images, result.images, result.left_out) == (6, 3, 3)
     for text in (str(result), Path(result.page).read_text()):
         assert "Left out: 3 of the 6 images of test" in text
+        assert "the intervals are too narrow" in text
 
     whole = api.compare(["new", "old"], keep_seen=True, **place)
     assert (whole.variants[0].mean_iou, whole.flattered) == (pytest.approx(alone.mean_iou), True)
     assert "flattered" in Path(whole.page).with_name("summary.md").read_text()
     assert api.compare(["old", "new"], "redrawn", **place).variants[0].mean_iou == result.variants[1].mean_iou
+
+
+def test_a_study_scores_a_run_again_whose_stored_evaluation_is_flattered(place):
+    workspace = Workspace.at(place["workspace"])
+    dataset = Dataset.open(workspace, "redrawn")
+    fair = Path(api.evaluate("old", "redrawn", **place).report).parent
+    assert is_evaluated(workspace, "old", dataset, "test")
+    shutil.rmtree(fair)
+    Path(api.evaluate("old", "redrawn", keep_seen=True, **place).report).parent.rename(fair)
+    assert not is_evaluated(workspace, "old", dataset, "test")
 
 
 def test_a_split_that_is_wholly_seen_is_scored_only_on_purpose(place, tmp_path):
@@ -137,6 +148,7 @@ def test_folds_leave_out_what_the_starting_model_saw_and_gain_nothing_by_lacking
     assert sum(fold.images for fold in result.folds) == 5
     assert result.mean_iou[0] == pytest.approx(np.mean([mean for mean, _ in result.iou.values()]))
     assert "Left out: 1 " in str(result)
+    assert "± 0.0" not in str(result)  # which one fold would give
     assert "Some folds lack '<crack>'" in str(result)
 
 
