@@ -151,7 +151,8 @@ def evaluate(
     )
     coverage.notes += filter(None, [confidence.note])
     crf_left_out = not crf and loaded.network.config.crf != "none"
-    is_marked = screening.is_flattered and not is_training_split(folder, split)
+    is_training_data = is_training_split(folder, split) and len(screening.seen) == len(images)
+    is_marked = screening.is_flattered and not is_training_data  # whose split's name says enough
     ending = "-no-crf" * crf_left_out + views.ending() + FLATTERED * is_marked
     name = (split if card.dataset_version == version else f"{dataset.name}-{version}-{split}") + ending
     output = _output(workspace, title, dataset, split, ending)
@@ -249,12 +250,10 @@ def is_evaluated(workspace: Workspace, run: str, dataset: Dataset, split: str) -
 def _calibration_note(fitted: set[int] | None, indices: Sequence[int]) -> str | None:
     """Says why the calibration error covers fewer images than the other figures, or none."""
     if fitted is None:
-        return (
-            "There is no calibration error, as the photos that the calibration was fitted on are not known."
-        )
+        return "The calibration error is not measured, as the calibration's photos are not known."
     count = len(fitted.intersection(indices))
     if count == len(indices):
-        return "There is no calibration error, as the calibration was fitted on these images."
+        return "The calibration error is not measured, as the calibration was fitted on these images."
     if count:
         return f"The calibration was fitted on {count:,} of these images, which its error leaves out."
     return None

@@ -11,11 +11,12 @@ from PIL import Image
 from scenelab.models.model import Model
 from scenelab.pipeline.data.datasets import Images
 from scenelab.pipeline.data.pictures import paint, shrunk
+from scenelab.pipeline.data.stored_files import replacing_report
 from scenelab.pipeline.reports import comparison_tables as tables
 from scenelab.pipeline.reports.charts import short
 from scenelab.pipeline.reports.class_table import write_seen_images
 from scenelab.pipeline.reports.comparison_tables import Compared, Contestant, Trial
-from scenelab.pipeline.reports.pages import render, replacing
+from scenelab.pipeline.reports.pages import render
 from scenelab.pipeline.reports.tables import Table
 
 EXAMPLES = 4
@@ -28,7 +29,7 @@ def write_page(compared: Compared, images: Images, load: Callable[[Trial], Model
     readable: dict[str, Table] = {"summary": tables.summary_table(compared)}
     if compared.differences:
         readable["differences"] = tables.difference_table(compared)
-    with replacing(folder) as partial:
+    with replacing_report(folder) as partial:
         (partial / "summary.csv").write_bytes(tables.figures_table(compared).csv().encode())
         write_seen_images(compared.screening, partial)
         chart, examples = None, []

@@ -12,6 +12,7 @@ from scenelab.models.stored import write_whole
 from scenelab.models.views import SINGLE_PASS, Views
 from scenelab.pipeline.data.datasets import Images
 from scenelab.pipeline.data.pictures import error_map, paint, shrunk
+from scenelab.pipeline.data.stored_files import replacing_report
 from scenelab.pipeline.reports.charts import (
     confusion_chart,
     frequency_chart,
@@ -19,7 +20,7 @@ from scenelab.pipeline.reports.charts import (
     training_chart,
 )
 from scenelab.pipeline.reports.class_table import class_order, class_table, image_table, write_seen_images
-from scenelab.pipeline.reports.pages import css_colour, render, replacing
+from scenelab.pipeline.reports.pages import css_colour, render
 from scenelab.pipeline.reports.tables import Table
 from scenelab.pipeline.scores.coverage import Coverage, Screening
 from scenelab.pipeline.scores.metrics import Scores
@@ -66,7 +67,7 @@ def write_evaluation(evaluation: Evaluation, folder: Path) -> Path:
             "Worst images": [_example(evaluation, comparison) for comparison in tally.worst()],
         },
     )
-    with replacing(folder) as partial:
+    with replacing_report(folder) as partial:
         table.write(partial / "per-class")
         (partial / "per-image.csv").write_bytes(
             Table(["image", "pixels", "accuracy", "mean IoU"], [by_image]).csv().encode()

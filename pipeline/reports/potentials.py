@@ -8,7 +8,8 @@ import numpy as np
 
 from scenelab.models.crf.diagnosis import Diagnosis, Relation
 from scenelab.models.model import ModelCard
-from scenelab.pipeline.reports.pages import render, replacing
+from scenelab.pipeline.data.stored_files import replacing_report
+from scenelab.pipeline.reports.pages import render
 from scenelab.pipeline.reports.potential_charts import bilateral_chart, kernel_chart, relation_chart
 from scenelab.pipeline.reports.tables import Cell, Table
 
@@ -40,7 +41,7 @@ def write_diagnosis(diagnosis: Diagnosis, title: str, card: ModelCard, folder: P
         charts=charts,
         gaussians=_gaussian_table(diagnosis, drawn, classes).rows,
     )
-    with replacing(folder) as partial:
+    with replacing_report(folder) as partial:
         for name, chart in charts.items():
             chart.savefig(partial / f"{name}.png", dpi=110)
         (partial / "gaussians.csv").write_bytes(

@@ -170,7 +170,7 @@ def test_a_copied_model_knows_its_photos_or_says_that_it_does_not(place, workspa
 def test_calibration_error_is_not_measured_where_the_calibration_was_fitted(place, tmp_path):
     fitted = api.evaluate("old", "first", split="val", **place)
     assert (fitted.calibration_error, fitted.images) == (None, 2)
-    assert "There is no calibration error" in Path(fitted.report).read_text()
+    assert "The calibration error is not measured" in Path(fitted.report).read_text()
     new = api.evaluate("old", add(place, tmp_path / "fresh", {"train": "k", "test": "n o"}), **place)
     mixed = api.evaluate("old", "redrawn", **place)  # whose test split has a photo of the former `val`
     assert mixed.calibration_error == pytest.approx(new.calibration_error)
