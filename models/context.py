@@ -23,8 +23,8 @@ class DagRnn(nn.Module):
 
     Unless W is `shared`, each predecessor has its own, and `recurrent` holds them side by side.
 
-    A `bounded` layer clamps W's singular values whenever it uses or saves W, so its state stays finite at any
-    image size, under any optimiser. Stored weights beyond that limit were trained free, and are used as they are.
+    A `bounded` layer clamps W's singular values whenever it uses or saves W, so its state stays finite at
+    any image size, under any optimiser. Stored weights beyond that limit were trained free, and stay so.
     """
 
     def __init__(
@@ -62,7 +62,7 @@ class DagRnn(nn.Module):
 
     @torch.no_grad()
     def bound(self) -> None:
-        """Clamps the parameter itself. After each update, this makes training a projected gradient descent."""
+        """Clamps the parameter itself. After each update, this makes it projected gradient descent."""
         self.recurrent.sub_(self._excess(self._largest_norm))
 
     def _excess(self, limit: float) -> Tensor:

@@ -82,7 +82,8 @@ def test_a_dag_rnn_stays_bounded_in_any_training_loop_and_once_it_is_stored(neig
     loaded = DagRnn(4, 8, 3, neighborhood, shared)
     loaded.load_state_dict(layer.state_dict())
     with torch.no_grad():
-        assert (scores := layer(features)).abs().max() < 1e4
+        scores = layer(features)
+        assert scores.abs().max() < 1e4
         torch.testing.assert_close(loaded(features), scores, rtol=1e-3, atol=1e-2)
     assert trained_to_amplify(loaded)(features).abs().max() < 1e4
 
