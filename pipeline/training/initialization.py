@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import torch
 from torch import nn
 
-from scenelab.models.bands import Bands
+from scenelab.models.bands import Bands, channel_order
 from scenelab.models.config import ModelConfig
 from scenelab.models.errors import InputError
 from scenelab.models.model import Model
@@ -55,7 +55,7 @@ def initial_network(
     own, theirs = network.state_dict(), start.network.config
     shape = recipe.model.potentials.model_copy(update={"noise": theirs.potentials.noise})
     same_crf = (theirs.crf, theirs.potentials) == (recipe.model.crf, shape)
-    same_bands = _band_names(bands) == _band_names(start.card.bands)
+    order = channel_order(bands, start.card.bands)
     stays_bilinear = takes_loss_on_cells(network, recipe)
     taken = {
         name: tensor
@@ -66,8 +66,10 @@ def initial_network(
         and (_has_details(start, recipe.model) or not name.startswith("details."))
         and not (stays_bilinear and name.startswith("deconvolution."))
         and (same_crf or not name.startswith("crf."))
-        and (same_bands or not name.startswith("band_path."))
+        and (order is not None or not name.startswith("band_path."))
     }
+    if order and (first := "band_path.stages.0.0.0.weight") in taken:
+        taken[first] = taken[first][:, order]
     network.load_state_dict(taken, strict=False)
     network.normalise(bands)
     network.constrain()
@@ -75,7 +77,7 @@ def initial_network(
     fresh = [part for part in fresh if part != "deconvolution" or not stays_bilinear]
     if recipe.train.freeze == "network":
         _check_same_network(recipe, start, classes)
-        if not same_bands:
+        if order is None or order[:3] != [0, 1, 2]:  # the backbone takes the first three
             cause = "this run would freeze a network that was trained on other bands."
             raise InputError(recipe.train.init_from, cause, "leave train.freeze out.")
     log.info("Starting from %s%s", recipe.train.init_from, f", with new {', '.join(fresh)}" if fresh else "")
@@ -102,10 +104,6 @@ def takes_head(network: LabelingNetwork, start: Model, classes: list[str]) -> bo
         for name, parameter in network.named_parameters()
         if not name.startswith("crf.")
     )
-
-
-def _band_names(bands: Bands | None) -> list[str]:
-    return [bands.names[band] for band in bands.channels] if bands else []
 
 
 def _has_details(start: Model, config: ModelConfig) -> bool:

@@ -8,7 +8,6 @@ from scenelab.models.errors import InputError
 from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.recipe import Choice, Recipe
 from scenelab.pipeline.store.code_version import code_version
-from scenelab.pipeline.store.folders import remove_folder
 from scenelab.pipeline.training.earlier_default import was_started_as
 from scenelab.pipeline.training.run_folder import EDITION, RunFolder, RunRecord
 
@@ -25,7 +24,7 @@ def stored_record(folder: RunFolder, recipe: Recipe, dataset: Dataset) -> RunRec
     record = RunRecord.read(folder.record)
     if differences := record.differences(recipe, dataset):
         if not folder.has_progress():
-            remove_folder(folder.checkpoints)
+            folder.drop_checkpoints()
             return None
         if record.dataset_version != dataset.manifest.version or not was_started_as(record, recipe):
             raise InputError(
