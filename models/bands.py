@@ -1,13 +1,16 @@
 """Photos with other bands than grey or RGB: which of them a network takes, and on what scale."""
 
+from collections.abc import Sequence
+from operator import not_
+
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
+
+from scenelab.models.band_names import OtherBandsError, band_key, band_keys, match_bands, shared_names
+
+__all__ = ["MOST_BANDS", "Bands", "OtherBandsError", "band_key", "channel_order", "stretched"]
 
 MOST_BANDS = 16
-
-
-class OtherBandsError(ValueError):
-    """A photo does not have the bands of a model, or of its data set."""
 
 
 class Bands(BaseModel):
@@ -24,6 +27,8 @@ class Bands(BaseModel):
     std: list[float]
     colours: list[list[float]]
     """[3, channels]: the principal components, in which a CRF compares two pixels."""
+    aliases: list[str] = Field(default_factory=list, exclude_if=not_)
+    """What the files call each band, if dataset.yaml gives other names."""
 
     @property
     def used(self) -> list[int]:
@@ -32,19 +37,41 @@ class Bands(BaseModel):
     def listed(self, bands: list[int] | None = None) -> str:
         return ", ".join(self.names if bands is None else [self.names[band] for band in bands])
 
-    def scaled(self, values: np.ndarray) -> np.ndarray:
-        """From stored values [H, W, bands] to [H, W, channels]. 8 bits stay so, unless they need scaling.
+    def recognises(self, stated: Sequence[str]) -> bool:
+        """Whether any of these names is that of one of its bands."""
+        return bool(shared_names(self.names, stated) or shared_names(self.aliases, stated))
 
-        The photo has all the bands, or just the used ones.
-        """
-        count, used = values.shape[2], self.used
-        if count not in (len(self.names), len(used)):
-            own = f"{count} band{'s' * (count > 1)}"
-            raise OtherBandsError(f"it has {own}, and the model takes {len(self.names)}: {self.listed()}.")
-        chosen = values[..., self.channels if count == len(self.names) else [*map(used.index, self.channels)]]
+    def places(self, count: int, stated: Sequence[str] = (), is_strict: bool = True) -> dict[int, int]:
+        """Where a photo of `count` bands, whose names are `stated`, holds each used band."""
+        names = max(self.names, self.aliases, key=lambda names: shared_names(names, stated))
+        return match_bands(names, self.used, count, stated, is_strict)
+
+    def scaled(self, values: np.ndarray, places: dict[int, int]) -> np.ndarray:
+        """From stored values [H, W, bands] to [H, W, channels]. 8 bits stay so, unless they need scaling."""
+        chosen = values[..., [places[band] for band in self.channels]]
         if values.dtype == np.uint8 and set(self.ranges) == {(0, 255)}:
             return chosen
         return stretched(chosen, *np.transpose(self.ranges))
+
+
+def channel_order(bands: Bands | None, earlier: Bands | None) -> list[int] | None:
+    """For each channel of `bands`, the channel of `earlier` that holds the same band. None if they differ.
+
+    Bands without names are matched by their place in the files.
+    """
+    if not bands or not earlier:
+        return None if bands or earlier else [0, 1, 2]
+    stated = bands.aliases if earlier.recognises(bands.aliases) else bands.names
+    if any(band_keys(stated)) and any(band_keys(earlier.names)) and not earlier.recognises(stated):
+        return None
+    try:
+        places = earlier.places(len(stated), stated)
+    except OtherBandsError:
+        return None
+    taken = [places[band] for band in earlier.channels]
+    if sorted(taken) != sorted(bands.channels):
+        return None
+    return [n if taken[n] == band else taken.index(band) for n, band in enumerate(bands.channels)]
 
 
 def stretched(values: np.ndarray, black: float | np.ndarray, white: float | np.ndarray) -> np.ndarray:

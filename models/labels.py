@@ -9,6 +9,11 @@ LabelMap = NDArray[np.int16]
 Colour = tuple[int, int, int]
 
 
+def no_data_label(classes: int) -> int:
+    """What a model's output holds where the photo has no data."""
+    return 255 if classes <= 255 else 65535
+
+
 def scaled_size(size: tuple[int, ...], scale: float) -> tuple[int, int]:
     return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
 

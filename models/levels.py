@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from operator import not_
+from typing import Annotated, NamedTuple
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, BeforeValidator, Field
 
 from scenelab.models.bands import Bands
 
@@ -43,6 +44,17 @@ class Levels(BaseModel):
     """None for grey and RGB."""
     pixel_size: float | None = None
     """In metres. Photos that state another are resampled to it."""
+    # The fields below are stored only where they are set, so that digests of older levels stay as they are.
+    is_rgb: bool = Field(False, exclude_if=not_)
+    """Without `bands`: whether the files or dataset.yaml name the bands red, green and blue."""
+    no_data: float | None = Field(None, exclude_if=lambda value: value is None)
+    """The value that the files usually have where nothing was measured. Arrays are read with it."""
+    needs_tags: bool = Field(False, exclude_if=not_)
+    """Whether some photo has its bands in another order, or pixels that its projection stretches."""
+    uses_band_names: bool = Field(True, exclude_if=not_)
+    """Older data sets and models take bands by their place, whatever a file calls them."""
+    uses_ground_sizes: bool = Field(True, exclude_if=not_)
+    """Older data sets and models measure a map's pixels in the units of its projection."""
 
     @property
     def channels(self) -> int:
@@ -55,6 +67,8 @@ class Levels(BaseModel):
 
     def format_version(self) -> int:
         """Of the oldest data sets and models whose readers apply all of this."""
+        if self.needs_tags:
+            return 4
         return 3 if self.full_depth or self.bands or self.pixel_size else 2 if self.deep else 1
 
     @classmethod
@@ -63,6 +77,18 @@ class Levels(BaseModel):
         chosen = (stated or _range(min(e.low for e in deep), max(e.high for e in deep))) if deep else None
         highs = [extent.shown(chosen)[1] for extent in extents] or [0]
         return cls(deep=chosen, dim=round(min(float(np.quantile(highs, 0.05)), 255)), full_depth=bool(chosen))
+
+
+def _as_stored(levels: object) -> object:
+    return (
+        {"uses_band_names": False, "uses_ground_sizes": False} | levels
+        if isinstance(levels, dict)
+        else levels
+    )
+
+
+StoredLevels = Annotated[Levels | None, BeforeValidator(_as_stored)]
+"""In a manifest or a card, where an older release may have written them."""
 
 
 def _range(low: float, high: float) -> Range:

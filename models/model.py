@@ -19,12 +19,12 @@ from scenelab.models.config import ModelConfig
 from scenelab.models.errors import InputError
 from scenelab.models.familiarity import TrainingPhotos
 from scenelab.models.inference import Labelling, label_image, tile_limit
-from scenelab.models.labels import Colour, LabelMap
-from scenelab.models.levels import Levels
+from scenelab.models.labels import Colour, LabelMap, no_data_label
+from scenelab.models.levels import StoredLevels
 from scenelab.models.network import LabelingNetwork
-from scenelab.models.photos import Photo, read_picture
+from scenelab.models.photos import Photo, read_photo, read_picture, zoom_for
 from scenelab.models.pictures import Picture
-from scenelab.models.pixel_sizes import pixel_size_of, zoom_between
+from scenelab.models.pixel_sizes import pixel_size_of
 from scenelab.models.shared_passes import THREADS_PER_GPU, passes_shared
 from scenelab.models.stored import CARD_FILE, WEIGHTS_FILE, Document
 from scenelab.models.tensor_files import load_tensors, save_tensors
@@ -42,7 +42,7 @@ class ModelCard(Document):
     """Everything about a model but its weights."""
 
     KIND = "model"
-    format_version: int = 3
+    format_version: int = 4
     recipe: dict[str, Any]
     classes: list[str]
     palette: list[Colour]
@@ -55,7 +55,7 @@ class ModelCard(Document):
     mlflow_run_id: str | None = None
     ancestry: list[tuple[str, str]] = Field(default_factory=list)
     """The data set, as NAME@VERSION, and the split of every training before its own."""
-    levels: Levels | None = None
+    levels: StoredLevels = None
     """Of the training photos, if their data set stores them."""
     curve: list[CurvePoint] = Field(default_factory=list)
     out_of_time: bool = False
@@ -145,12 +145,12 @@ class Model:
         `image` is a PIL image, a uint8 array [H, W, 3] or a file's path or bytes. A list gives a list.
         A model that was trained on more bands or bits takes arrays [H, W, bands] of their stored values.
         `resolution` is how many times larger than in the training images the scene appears. The CRF's
-        potentials are resampled to match.
+        potentials are resampled to match. A pixel without data is 255, or -1 with more than 255 classes.
         """
         if not isinstance(image, list | tuple):
-            return self.label(image, resolution).labels
+            return self._predict_one(image, resolution)
         if not self.network.mean.is_cuda:
-            return [self.label(one, resolution).labels for one in image]
+            return [self._predict_one(one, resolution) for one in image]
         return self._in_batches(image, resolution)
 
     def _in_batches(self, images: Sequence[Photo], resolution: float) -> list[LabelMap]:
@@ -158,7 +158,16 @@ class Model:
             self, network=copy(self.network)
         )  # with the same weights, as other threads may use this
         with passes_shared(own.network), ThreadPoolExecutor(THREADS_PER_GPU) as pool:
-            return list(pool.map(lambda image: own.label(image, resolution).labels, images))
+            return list(pool.map(lambda image: own._predict_one(image, resolution), images))
+
+    def _predict_one(self, image: Photo, resolution: float) -> LabelMap:
+        picture, missing = read_photo(image, self.card.levels)
+        with pixel_size_of(_name_of(image)):
+            self.scale_for(picture)  # so that a refusal names the file
+        labels = self.label(picture, resolution).labels
+        if missing is not None:
+            labels[missing] = np.array(no_data_label(len(self.classes))).astype(np.int16)
+        return labels
 
     def label(
         self,
@@ -171,7 +180,7 @@ class Model:
     ) -> Labelling:
         """As `predict`. A picture is tiled past `tile_pixels`, or by default past the model's own."""
         picture, data = read_picture(image, self.card.levels), self.card.recipe["data"]
-        with pixel_size_of(image if isinstance(image, str | Path) else "the photo"):
+        with pixel_size_of(_name_of(image)):
             scale = self.scale_for(picture)
         step = confidence_step
         found = label_image(
@@ -195,8 +204,7 @@ class Model:
 
     def scale_for(self, picture: Picture) -> float:
         """By which the network sees it resized: that of the training, at the training photos' pixel size."""
-        zoom = zoom_between(picture.pixel_size, self.card.pixel_size)
-        return self.card.recipe["data"]["scale"] * zoom
+        return self.card.recipe["data"]["scale"] * zoom_for(picture, self.card.levels)
 
     def tile_pixels(self, scale: float | None = None) -> int:
         """The most that it takes in one pass, of a picture that it sees at `scale`, or else at its own."""
@@ -212,3 +220,7 @@ class Model:
 
     def _is_as_trained(self) -> bool:
         return (self.network.crf is None) == (self.network.config.crf == "none") and self.views == SINGLE_PASS
+
+
+def _name_of(image: Photo) -> str | Path:
+    return image if isinstance(image, str | Path) else "the photo"

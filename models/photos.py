@@ -2,28 +2,30 @@
 
 import logging
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
 
-from scenelab.models.bands import OtherBandsError, stretched
+from scenelab.models.band_names import RGB, OtherBandsError, band_keys, match_bands
+from scenelab.models.bands import stretched
 from scenelab.models.errors import InputError
 from scenelab.models.levels import Extent, Levels, Range, range_text
 from scenelab.models.pictures import Picture
-from scenelab.models.pixel_sizes import sidecar_pixel_size
+from scenelab.models.pixel_sizes import converted, sidecar_pixel_size, zoom_between
 from scenelab.models.rasters import MOST_PIXELS, Raster, SeveralPicturesError, decode_raster
 
 log = logging.getLogger(__name__)
 
-Photo = Picture | Image.Image | np.ndarray | bytes | str | os.PathLike[str]
+Photo = Picture | Raster | Image.Image | np.ndarray | bytes | str | os.PathLike[str]
 
 USUAL_NO_DATA = (-9999, -32767, -32768, -99999)  # files often have these without saying so
 LARGEST_VALUE = 1e30  # or the extremes of their type
 MOST_WHOLE_PIXELS = 4096**2  # with more bands or bits than 8-bit RGB
 OUTLIERS = 1e-4  # the share of a photo's values that may lie past each end of its extent, as hot pixels do
-BANDS_FIX = "give photos with the bands of the training photos, in the same order."
+BANDS_FIX = "give photos with the bands of the training photos, with the same names or in the same order."
 
 
 def rgb_pixels(photo: Photo, levels: Levels | None = None) -> np.ndarray:
@@ -33,8 +35,13 @@ def rgb_pixels(photo: Photo, levels: Levels | None = None) -> np.ndarray:
 
 def read_picture(photo: Photo, levels: Levels | None = None) -> Picture:
     """From a PIL image, an array, or a file's path or content. `levels` are those of the model."""
+    return read_photo(photo, levels)[0]
+
+
+def read_photo(photo: Photo, levels: Levels | None = None) -> tuple[Picture, np.ndarray | None]:
+    """As `read_picture`, with the photo's `no_data_mask`."""
     if isinstance(photo, Picture):
-        return photo
+        return photo, None
     is_file = isinstance(photo, str | os.PathLike)
     name = os.fspath(photo) if isinstance(photo, str | os.PathLike) else "the photo"
     try:
@@ -53,10 +60,12 @@ def read_picture(photo: Photo, levels: Levels | None = None) -> Picture:
     if is_file or isinstance(raster.content, np.ndarray):
         for doubt in photo_doubts(raster, levels):
             log.warning("%s: %s", name, doubt)
-    return picture
+    return picture, no_data_mask(raster)
 
 
 def _raster(photo: Photo, levels: Levels) -> Raster:
+    if isinstance(photo, Raster):
+        return photo
     if isinstance(photo, Image.Image):
         return Raster.of_picture(photo)
     if isinstance(photo, np.ndarray):
@@ -67,7 +76,7 @@ def _raster(photo: Photo, levels: Levels) -> Raster:
                 "it is not one 8-bit photo.",
                 "give uint8 values as [H, W, 3] in RGB order, or [H, W] for grey. For several, give a list.",
             )
-        return Raster.of_array(photo)
+        return replace(Raster.of_array(photo), no_data=levels.no_data)
     if isinstance(photo, bytes):
         return decode_raster(photo)
     if not isinstance(photo, str | os.PathLike):
@@ -89,11 +98,9 @@ def with_sidecar(raster: Raster, path: Path) -> Raster:
 
 def to_picture(raster: Raster, levels: Levels | None) -> Picture:
     """What was not measured is black."""
+    raster = with_rgb_first(raster, levels)
     if levels and levels.bands:
-        values = raster.values()
-        if raster.has_alpha and raster.bands == len(levels.bands.names) + 1:
-            values = values[..., :-1]
-        values = levels.bands.scaled(values)
+        values = levels.bands.scaled(raster.values(), band_places(raster, levels))
         if (missing := no_data_mask(raster)) is not None:
             values[missing] = 0
         picture = Picture.of(values)
@@ -105,7 +112,50 @@ def to_picture(raster: Raster, levels: Levels | None) -> Picture:
         picture = Picture.of(np.asarray(to_rgb(raster, None), np.float32))
     else:
         picture = Picture.of(to_rgb(raster, levels))
-    return replace(picture, pixel_size=raster.pixel_size)
+    return replace(picture, pixel_size=raster.pixel_size, map_pixel=raster.map_pixel)
+
+
+def zoom_for(picture: Picture, levels: Levels | None) -> float:
+    """The resizing that gives the picture the pixel size of a model with these `levels`."""
+    size = picture.pixel_size
+    if picture.map_pixel and levels and not levels.uses_ground_sizes:
+        size = converted(size, picture.map_pixel.ground, picture.map_pixel.projected)
+    return zoom_between(size, levels.pixel_size if levels else None)
+
+
+def band_places(raster: Raster, levels: Levels) -> dict[int, int]:
+    """Where the photo holds each band that a model with `bands` uses."""
+    assert levels.bands
+    names, count = raster.band_names, raster.bands
+    if raster.has_alpha and count == len(levels.bands.names) + 1 and not levels.bands.recognises(names[-1:]):
+        count -= 1
+    return levels.bands.places(count, names[:count], is_strict=levels.uses_band_names)
+
+
+def rgb_places(names: Sequence[str], levels: Levels) -> list[int]:
+    """Where a photo with these bands holds red, green and blue, for a model without `bands`."""
+    if len(names) < 3 or not levels.uses_band_names:
+        return [0, 1, 2]
+    if set(keys := band_keys(names)) >= set(RGB):
+        return [keys.index(colour) for colour in RGB]
+    return (
+        [*map(match_bands(RGB, range(3), 3, names[:3]).__getitem__, range(3))] if levels.is_rgb else [0, 1, 2]
+    )
+
+
+def with_rgb_first(raster: Raster, levels: Levels | None) -> Raster:
+    """For a model without `bands`, moves the bands that the file names red, green and blue to the front."""
+    if not levels or levels.bands or (first := rgb_places(raster.band_names, levels)) == [0, 1, 2]:
+        return raster
+    order = first + [band for band in range(raster.bands) if band not in first]
+    moved = Raster.of_array(raster.values()[..., order])
+    return replace(
+        raster,
+        content=moved.content,
+        further=moved.further,
+        has_alpha=raster.has_alpha and order[-1] == raster.bands - 1,
+        band_names=tuple(raster.band_names[band] for band in order),
+    )
 
 
 def no_data_mask(raster: Raster) -> np.ndarray | None:
@@ -132,6 +182,7 @@ def to_rgb(raster: Raster, levels: Levels | None) -> Image.Image:
     """Without `levels`, a deep photo is scaled as for the data sets and models that store none."""
     if levels and levels.bands:
         return to_picture(raster, levels).shown()
+    raster = with_rgb_first(raster, levels)
     if isinstance(picture := raster.content, np.ndarray):
         values = _brightness(raster)
         if levels is None:
@@ -162,7 +213,19 @@ def photo_doubts(raster: Raster, levels: Levels | None) -> list[str]:
     """Why a model with these `levels` may label the photo wrongly."""
     if levels and levels.bands:
         return _unlike_bands(raster, levels)
-    return [doubt for doubt in (unused_bands(raster), _unlike_training(raster, levels)) if doubt]
+    raster = with_rgb_first(raster, levels)
+    doubts = unused_bands(raster), _unlike_training(raster, levels), _unheeded_names(raster)
+    return [doubt for doubt in doubts if doubt]
+
+
+def _unheeded_names(raster: Raster) -> str | None:
+    """An older model without `bands` cannot tell in which order its training photos had them."""
+    keys = band_keys(raster.band_names)
+    if not set(keys) >= set(RGB) or tuple(keys[:3]) == RGB:
+        return None
+    return (
+        f"its bands are named {', '.join(raster.band_names)}, and this older model takes them in that order."
+    )
 
 
 def unused_bands(raster: Raster) -> str | None:
@@ -183,7 +246,10 @@ def _unlike_bands(raster: Raster, levels: Levels) -> list[str]:
     if values.size and ((values == 255).mean() > 0.5 or values.max() < 16):
         effect = "it looks nearly black" if values.max() < 16 else "most of its levels are clipped"
         doubts.append(f"in the ranges of the training photos' bands, {effect}.")
-    is_last_used = raster.bands == len(levels.bands.names) == levels.bands.used[-1] + 1
+    stated = raster.band_names
+    if stated and any(band_keys(levels.bands.names)) and not levels.bands.recognises(stated):
+        doubts.append(f"its bands are named {', '.join(stated)}, and are read as {levels.bands.listed()}.")
+    is_last_used = not stated and raster.bands == len(levels.bands.names) == levels.bands.used[-1] + 1
     if (
         is_last_used
         and raster.has_alpha

@@ -8,6 +8,8 @@ from functools import cached_property
 import numpy as np
 from PIL import Image
 
+from scenelab.models.map_scale import MapPixel
+
 Turn = Image.Transpose
 
 
@@ -18,7 +20,9 @@ class Picture:
     planes: tuple[Image.Image, ...]
     """With 8 bits, an RGB image and a grey one for each further band. Else a float image for each channel."""
     pixel_size: float | None = None
-    """In metres."""
+    """In metres on the ground."""
+    map_pixel: MapPixel | None = None
+    """Of the GeoTIFF that it was read from."""
 
     @classmethod
     def of(cls, photo: "Picture | Image.Image | np.ndarray") -> "Picture":

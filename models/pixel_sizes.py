@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from scenelab.models.errors import InputError
+from scenelab.models.map_scale import map_pixel
 
 METRES = {"nm": 1e-9, "µm": 1e-6, "mm": 1e-3, "cm": 1e-2, "m": 1.0, "km": 1e3, "ft": 0.3048}
 SPELLINGS = {"um": "µm", "μm": "µm", "\\u00b5m": "µm", "micron": "µm", "microns": "µm"}
-EPSG_UNITS = {9001: 1.0, 9002: 0.3048, 9003: 1200 / 3937}
-PROJECTED = 1  # a GeoTIFF's model type, where coordinates are lengths and not degrees
 LARGEST_FROM_DENSITY = 5e-6  # a coarser density is for printing, or a scanner's
 TOLERANCE = 1.05  # sizes within this factor are one size
 MOST_ZOOM = 16
@@ -51,6 +50,16 @@ def zoom_between(own: float | None, wanted: float | None) -> float:
     return own / wanted
 
 
+def converted(size: float | None, stated: float | None, wanted: float | None) -> float | None:
+    """Converts a size that came from a file, which is `stated` in one measure and `wanted` in another.
+
+    A size that is unlike the file's came from elsewhere, such as a sidecar, and stays as it is.
+    """
+    if not size or not stated or stated == wanted or not 1 / TOLERANCE <= size / stated <= TOLERANCE:
+        return size
+    return wanted and size / stated * wanted
+
+
 @contextmanager
 def pixel_size_of(photo: object) -> Iterator[None]:
     """Explains a `PixelSizeError`, with the photo's name."""
@@ -63,16 +72,7 @@ def pixel_size_of(photo: object) -> Iterator[None]:
 def tiff_pixel_size(page: Any) -> float | None:
     """From the tags of a GeoTIFF, of OME, of ImageJ, or from a microscope's density. Of a tifffile page."""
     if page.is_geotiff:
-        keys = page.geotiff_tags
-        matrix, scale = keys.get("ModelTransformation"), keys.get("ModelPixelScale")
-        area = matrix[0][0] * matrix[1][1] - matrix[0][1] * matrix[1][0] if matrix else None
-        area = scale[0] * scale[1] if scale else area
-        if not area or keys.get("GTModelTypeGeoKey") != PROJECTED:
-            return None
-        metres = EPSG_UNITS.get(keys.get("ProjLinearUnitsGeoKey")) or _unit_of(
-            keys.get("ProjectedCSTypeGeoKey")
-        )
-        return metres and math.sqrt(abs(area)) * metres
+        return map_pixel(page).ground
     if size := re.search(r'PhysicalSizeX="([^"]+)"', page.description):
         unit = re.search(r'PhysicalSizeXUnit="([^"]+)"', page.description)
         return parse_length(f"{size[1]} {unit[1] if unit else 'µm'}")
@@ -85,16 +85,6 @@ def tiff_pixel_size(page: Any) -> float | None:
     return length if length <= LARGEST_FROM_DENSITY else None
 
 
-def _unit_of(system: int | None) -> float | None:
-    """In metres. A GeoTIFF need not repeat the unit that its EPSG code implies."""
-    try:
-        from rasterio.crs import CRS
-
-        return CRS.from_epsg(int(system or 0)).linear_units_factor[1]
-    except (ImportError, ValueError):
-        return None
-
-
 def sidecar_pixel_size(photo: Path) -> tuple[float, Path] | None:
     """From a BIDS sidecar, with its path. One with fewer parts in its name serves several photos."""
     parts = photo.name.partition(".")[0].split("_")
@@ -103,6 +93,8 @@ def sidecar_pixel_size(photo: Path) -> tuple[float, Path] | None:
             content = json.loads((path := photo.with_name(f"{name}.json")).read_bytes())
             if size := parse_length(f"{content['PixelSize'][0]} {content['PixelSizeUnits']}"):
                 return size, path
+        except RecursionError:
+            raise InputError(path, "this JSON nests too deeply.", "correct it, or delete it.") from None
         except (OSError, ValueError, LookupError, TypeError):  # there is none, or it is another kind of file
             continue
     return None

@@ -9,6 +9,8 @@ import imagecodecs
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
+from scenelab.models.band_names import tiff_band_names
+from scenelab.models.map_scale import MapPixel, map_pixel
 from scenelab.models.pixel_sizes import tiff_pixel_size
 
 MOST_PIXELS = 178_956_970  # where Pillow refuses a picture, from its header
@@ -38,9 +40,13 @@ class Raster:
     """The value that a GeoTIFF has where nothing was measured."""
     is_georeferenced: bool = False
     pixel_size: float | None = None
-    """In metres, where the file states it."""
+    """In metres on the ground, where the file states it."""
     masked: np.ndarray | None = None
     """[H, W]: where a GeoTIFF's internal mask says that there is no data."""
+    map_pixel: MapPixel | None = None
+    """Of a GeoTIFF."""
+    band_names: tuple[str, ...] = ()
+    """Of every band, if the file names any."""
 
     @classmethod
     def of_picture(cls, picture: Image.Image, in_place: bool = False) -> "Raster":
@@ -85,6 +91,11 @@ class Raster:
     @property
     def bands(self) -> int:
         return (1 if self.is_grey else 3) + (0 if self.further is None else self.further.shape[2])
+
+    @property
+    def stated_no_data(self) -> float | None:
+        """`no_data`, unless it is NaN or infinite. Those mean no data in any photo."""
+        return self.no_data if self.no_data is not None and math.isfinite(self.no_data) else None
 
     def cropped(self, rows: slice, columns: slice) -> "Raster":
         content = self.content
@@ -204,14 +215,26 @@ def _interpret_tiff(values: np.ndarray, page: Any) -> Raster:
     if palette is not None and isinstance(content, Image.Image):
         content = Image.fromarray(np.asarray(content.convert("L")) // 255) if content.mode == "1" else content
         content.putpalette(palette.astype(np.uint8).tobytes())
-    no_data = page.tags.valueof("GDAL_NODATA")
+    on_map = map_pixel(page) if page.is_geotiff else None
     return replace(
         raster,
         content=content,
         has_alpha=ends_in_alpha(page),
         is_lossy=is_jpeg,
         white_is_zero=page.photometric == PHOTOMETRIC.MINISWHITE,
-        no_data=None if no_data is None else float(page.nodata),
+        no_data=_no_data(page.tags.valueof("GDAL_NODATA"), values.dtype),
         is_georeferenced=page.is_geotiff,
-        pixel_size=tiff_pixel_size(page),
+        pixel_size=on_map.ground if on_map else tiff_pixel_size(page),
+        map_pixel=on_map,
+        band_names=() if palette is not None or mode else tiff_band_names(page, raster.bands),
     )
+
+
+def _no_data(text: str | None, dtype: np.dtype) -> float | None:
+    """The tag's value as the picture holds it. tifffile's own `nodata` is 0 for many, such as 32767."""
+    try:
+        value = float(str(text).replace(",", "."))
+    except ValueError:
+        return None
+    with np.errstate(over="ignore"):
+        return float(dtype.type(value)) if dtype.kind == "f" else value

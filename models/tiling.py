@@ -31,9 +31,14 @@ class Tile(NamedTuple):
 
 def largest_tile(classes: int, has_crf: bool, scale: float, is_averaged: bool = False) -> int:
     """The pixels of the picture that fit in `MEMORY`, when the network sees it resized by `scale`."""
-    network = NETWORK_BYTES + classes * (CRF_CLASS_BYTES if has_crf else CLASS_BYTES)
+    network, scores = bytes_per_pixel(classes, has_crf)
     copies = 3 if is_averaged else int(scale != 1)  # of the scores, at the picture's own size
-    return int(MEMORY / (scale**2 * network + copies * (4 * classes + 16)))
+    return int(MEMORY / (scale**2 * network + copies * scores))
+
+
+def bytes_per_pixel(classes: int, has_crf: bool) -> tuple[int, int]:
+    """For a pixel that the network sees, and for one in a copy of the scores."""
+    return NETWORK_BYTES + classes * (CRF_CLASS_BYTES if has_crf else CLASS_BYTES), 4 * classes + 16
 
 
 def familiar_crop(data: Mapping[str, Any]) -> int | None:

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from scenelab.models.errors import ExplainedError, InputError, require_packages
 from scenelab.models.labels import scaled_size
 from scenelab.models.levels import Levels, range_text
-from scenelab.models.pixel_sizes import length_text, pixel_size_of
+from scenelab.models.pixel_sizes import pixel_size_of
 from scenelab.models.stored import write_whole
 from scenelab.models.waiting import waiting
 from scenelab.pipeline.compute import this_computer
@@ -31,6 +31,7 @@ log = logging.getLogger(__name__)
 MOSAIC = 720, 1920
 MOST_SCORES = 1 << 26  # pixels times classes, of a picture that is tried
 LEAST_AGREEMENT = 0.999
+OTHER_ZOOMS = 0.7, 1.3  # of the pixel sizes that are tried beside the model's own
 SCORED, SCORED_INT8, CALIBRATING = 8, 200, 16  # photos. In float32, the agreement already bounds the loss
 
 
@@ -94,11 +95,15 @@ def export(
     """It is tried on `dataset`, by default the model's own. `size` fixes the input's height and width."""
     path, folder = _checked_target(out), find_model(workspace, model)
     with waiting("Loading PyTorch"):  # only now, so that a wrong argument is refused at once
+        from scenelab.models.export.network import takes_no_data
         from scenelab.models.model import Model
         from scenelab.pipeline.exporting.trial import Trial
 
     loaded = Model.load(folder, crf)
     data = TrialData.of(workspace, loaded.card, dataset)
+    levels = loaded.card.levels or Levels()
+    if data and levels.no_data is None and not levels.uses_band_names:  # an older card does not store it
+        levels.no_data = data.no_data()
     if int8 and not (data and data.split):
         raise InputError(
             "--int8",
@@ -110,7 +115,7 @@ def export(
     threads, most_pixels = this_computer.usable_threads(), MOST_SCORES // max(16, len(loaded.classes))
     with this_computer.torch_threads(threads), this_computer.memory_reused():
         trial, few = Trial(loaded, content, threads), list[np.ndarray]()
-        photos = trial_photos(data, loaded.card.levels or Levels(), SCORED_INT8 if int8 else SCORED)
+        photos = trial_photos(data, levels, SCORED_INT8 if int8 else SCORED)
         for count, read in enumerate(photos, 1):
             image, truth = read()
             image, truth = (resized(image, size), truth) if size else middle(image, truth, most_pixels)
@@ -118,6 +123,11 @@ def export(
             few += [image] * (len(few) < SCORED)
             on_image(count, len(photos))
         with waiting("Trying a large picture, and timing"):
+            if takes_no_data(levels):
+                trial.add_with_no_data(few[0])
+            if levels.pixel_size:
+                for zoom in OTHER_ZOOMS:
+                    trial.add_at_pixel_size(few[0], zoom * levels.pixel_size)
             if not size:
                 trial.add(mosaic(few, _large_size(loaded, most_pixels)))
             own, exported = trial.milliseconds(few[0])
@@ -210,6 +220,4 @@ def _serialised(
         log.warning(
             "The ONNX model takes 8 bits: scale a photo's levels %s to 0 to 255", range_text(levels.deep)
         )
-    if levels.pixel_size:
-        log.warning("The ONNX model does not resample: give it pixels of %s", length_text(levels.pixel_size))
     return to_onnx(model, size, layers, probabilities).SerializeToString()

@@ -17,6 +17,7 @@ from scenelab.models.levels import Levels
 from scenelab.models.pixel_sizes import sidecar_pixel_size
 from scenelab.models.waiting import waiting
 from scenelab.pipeline.compute.task_pool import reading_map
+from scenelab.pipeline.data.band_statistics import is_reordered
 from scenelab.pipeline.data.datasets import SELF_LABELLED, Dataset, Manifest, Shard, read_ids
 from scenelab.pipeline.data.findings import unlike_the_others
 from scenelab.pipeline.data.sample_reading import Summary
@@ -44,7 +45,8 @@ class Unlabelled(NamedTuple):
     """In the data set's folder, with every pixel void. `gc` removes them unless a version holds them."""
     left_out: dict[str, int]
     """Photos, by the reason."""
-    suits_pillow: bool
+    format_version: int
+    """Of the oldest manifests whose readers decode these photos rightly."""
     pixel_sizes: Mapping[str, float] = {}
     """By id, of the photos that state one."""
 
@@ -93,10 +95,13 @@ def store_unlabelled(
         )
         move_into(shards, list(staging.iterdir()))
     suits_pillow = all(entry.suits_pillow for part in packed for entry in part.known.values())
+    needs_names = any(
+        is_reordered(s.bands, levels) for s, reason in zip(summaries, reasons, strict=True) if not reason
+    )
     return Unlabelled(
         [part.shard for part in packed if part.shard],
         dict(left_out),
-        suits_pillow,
+        4 if needs_names else 1 if suits_pillow else 2,
         {s.id: sizes[s.id] for s in kept if s.id in sizes},
     )
 
@@ -107,14 +112,13 @@ def extended(dataset: Dataset, unlabelled: Unlabelled, version: str) -> Dataset:
     own = dataset.manifest
     changes = {
         "version": version,
+        "format_version": max(own.format_version, unlabelled.format_version),
         "splits": own.splits | {SELF_LABELLED: unlabelled.shards},
         "model_labelled": own.model_labelled | {SELF_LABELLED: ids},
         "pixel_sizes": own.pixel_sizes
         | ({SELF_LABELLED: dict(unlabelled.pixel_sizes)} if unlabelled.pixel_sizes else {}),
     }
-    manifest = own.model_copy(
-        update=changes | ({} if unlabelled.suits_pillow else {"format_version": max(2, own.format_version)})
-    )
+    manifest = own.model_copy(update=changes)
     if Manifest.read_if_sound(path := dataset.folder / "versions" / f"{version}.json") != manifest:
         manifest.write(path)
     return Dataset(dataset.name, dataset.folder, manifest)

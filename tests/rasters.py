@@ -18,22 +18,30 @@ def make_field(height=48, width=64, seed=0, bands=4, dtype="uint16"):
     return (values * {"uint8": 1, "float32": 0.001}.get(dtype, 20)).astype(dtype), labels
 
 
-def write_geotiff(path, values, pixel=0.5, **options):
+def write_geotiff(path, values, pixel=0.5, names=None, **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     values = np.moveaxis(np.atleast_3d(values), 2, 0)
     count, height, width = values.shape
     options = {"crs": CRS, "transform": from_origin(WEST, NORTH, pixel, pixel)} | options
     with rasterio.open(path, "w", "GTiff", width, height, count, dtype=values.dtype, **options) as file:
         file.write(values)
+        if names:
+            file.descriptions = names
     return path
 
 
-def write_fields(root, sizes=None, yaml="", **field):
+def web_mercator(latitude, pixel):
+    """Options for a GeoTIFF at this latitude, whose pixels measure `pixel` in the map's units."""
+    north = 6_378_137 * np.arcsinh(np.tan(np.radians(latitude)))
+    return {"crs": "EPSG:3857", "transform": from_origin(1_190_000, north, pixel, pixel)}
+
+
+def write_fields(root, sizes=None, yaml="", tags=None, **field):
     seeds = iter(range(1000))
     for split, count in (sizes or {"train": 4, "val": 2}).items():
         for number in range(count):
             values, labels = make_field(seed=next(seeds), **field)
-            write_geotiff(root / split / "images" / f"{number}.tif", values)
+            write_geotiff(root / split / "images" / f"{number}.tif", values, **(tags or {}))
             write_geotiff(root / split / "masks" / f"{number}.tif", labels)
     (root / "dataset.yaml").write_text(f"classes: [background, crop]\n{yaml}")
     return root

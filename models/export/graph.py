@@ -36,13 +36,18 @@ class Graph:
         self.weights += other.initializer
         return other.output[0].name
 
+    def optional_input(self, name: Value, default: np.generic) -> ValueInfoProto:
+        """Describes a scalar input that the caller may leave out."""
+        self.weights.append(numpy_helper.from_array(np.asarray(default), name))
+        return helper.make_tensor_value_info(name, self.weights[-1].data_type, [])
+
     def name(self) -> Value:
         return f"{self._prefix}_{next(self._numbers)}"
 
     def constant(self, value: Any) -> Value:
         """Python's floats become float32, and its integers int64."""
         array = value.detach().numpy() if isinstance(value, Tensor) else np.asarray(value)
-        if isinstance(value, float | list) and array.dtype == np.float64:
+        if type(value) in (float, list) and array.dtype == np.float64:
             array = array.astype(np.float32)
         return self("Constant", value=numpy_helper.from_array(array))
 

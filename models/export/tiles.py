@@ -1,14 +1,15 @@
 """`models.tiling.tiles` as two nested ONNX Loops, over the rows of tiles and over each row's tiles."""
 
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from onnx import TensorProto, helper
 
+from scenelab.models.backbones.transformer import Transformer
 from scenelab.models.export.graph import Graph, Value
-from scenelab.models.tiling import margin_and_step
+from scenelab.models.model import Model
+from scenelab.models.tiling import ALIGNMENT, MARGIN, MEMORY, bytes_per_pixel, familiar_crop, familiar_tile
 
 Maps = Callable[[Graph, Value], Value]
 """From images [N, H, W, bands] to float maps [N, channels, H, W]."""
@@ -23,11 +24,25 @@ class _Spans(NamedTuple):
     stop: Value
 
 
-def in_tiles(g: Graph, image: Value, maps_of: Maps, channels: int, most_pixels: int, scale: float) -> Value:
+def tile_pixels(g: Graph, model: Model, scale: Value) -> Value:
+    """As `Model.tile_pixels`, for a `scale` in float64."""
+    network, data = model.network, model.card.recipe["data"]
+    seen_bytes, score_bytes = map(np.float64, bytes_per_pixel(network.classes, network.crf is not None))
+    squared = g("Mul", scale, scale)
+    copies = g("Where", g("Equal", scale, np.float64(1)), np.float64(0), score_bytes)
+    most = g("Div", np.float64(MEMORY), g("Add", g("Mul", squared, seen_bytes), copies))
+    if (crop := familiar_crop(data)) and isinstance(network.backbone, Transformer):
+        most = g("Min", most, g("Div", np.float64(familiar_tile(crop, 1)), squared))
+    is_as_trained = g("Equal", scale, np.float64(data["scale"]))
+    return g("Where", is_as_trained, model.tile_pixels(), g("Cast", most, to=TensorProto.INT64))
+
+
+def in_tiles(g: Graph, image: Value, maps_of: Maps, channels: int, most_pixels: Value, scale: Value) -> Value:
     """The maps of the whole image, joined from those of its overlapping tiles."""
     height, width = (g("Shape", image, start=axis, end=axis + 1) for axis in (1, 2))
-    spacing = margin_and_step(most_pixels, scale)
-    rows = _spans(g, height, g("Max", [math.isqrt(most_pixels)], g("Div", most_pixels, width)), *spacing)
+    side = g("Cast", g("Sqrt", g("Cast", most_pixels, to=TensorProto.DOUBLE)), to=TensorProto.INT64)
+    spacing = _margin_and_step(g, side, scale)
+    rows = _spans(g, height, g("Max", side, g("Div", most_pixels, width)), *spacing)
     tallest = g("ReduceMax", g("Sub", rows.seen_stop, rows.seen_start))
     columns = _spans(g, width, g("Div", most_pixels, tallest), *spacing)
 
@@ -37,8 +52,15 @@ def in_tiles(g: Graph, image: Value, maps_of: Maps, channels: int, most_pixels: 
     return _along(g, image, 0, rows, row_of_tiles, channels)
 
 
-def _spans(g: Graph, length: Value, most: Value, margin: int, step: int) -> _Spans:
-    room = g("Max", 1, g("Sub", most, 2 * margin + step))
+def _margin_and_step(g: Graph, side: Value, scale: Value) -> tuple[Value, Value]:
+    wanted = g("Cast", g("Round", g("Div", np.float64(MARGIN), scale)), to=TensorProto.INT64)
+    margin = g("Min", wanted, g("Div", side, 8))
+    step = g("Where", g("GreaterOrEqual", margin, ALIGNMENT), ALIGNMENT, 1)
+    return g("Sub", margin, g("Mod", margin, step)), step
+
+
+def _spans(g: Graph, length: Value, most: Value, margin: Value, step: Value) -> _Spans:
+    room = g("Max", 1, g("Sub", most, g("Add", g("Mul", 2, margin), step)))
     several = g("Div", g("Add", length, g("Sub", room, 1)), room)
     count = g("Where", g("LessOrEqual", length, most), [1], several)
     parts = g("Range", 0, g("Squeeze", count), 1)

@@ -2,24 +2,25 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
+from scenelab.models.band_names import RGB, OtherBandsError, band_keys, match_bands
 from scenelab.models.bands import MOST_BANDS, Bands
 from scenelab.models.errors import InputError
-from scenelab.models.levels import round_range
-from scenelab.models.photos import OUTLIERS, no_data_mask
+from scenelab.models.levels import Levels, round_range
+from scenelab.models.photos import OUTLIERS, no_data_mask, rgb_places
 from scenelab.models.rasters import Raster
 from scenelab.pipeline.formats.description import Description
 
 SAMPLED_SIDE = 256
-RGB = ("red", "green", "blue")
 LEAST_STD = 0.01
 
 
 class BandMeasures(NamedTuple):
-    """Of one photo's stored values, without those that were not measured."""
+    """What one photo's tags state, and the statistics of its measured values."""
 
     count: int  # type: ignore[assignment]
     ends_in_transparency: bool = False
@@ -28,12 +29,28 @@ class BandMeasures(NamedTuple):
     high: tuple[float, ...] = ()
     mean: tuple[float, ...] = ()
     covariance: tuple[float, ...] = ()
+    names: tuple[str, ...] = ()
+    no_data: float | None = None
+    is_stretched: bool = False
+    """Whether its pixels have another size on the ground than in its map's units."""
 
 
 def measure_bands(raster: Raster, always: bool = False) -> BandMeasures:
-    """Grey and RGB need only their count, unless dataset.yaml chooses among them."""
-    if raster.further is None and not always:
-        return BandMeasures(raster.bands)
+    """Grey and RGB need no statistics, unless the file names them or dataset.yaml chooses among them."""
+    is_named = raster.bands > 1 and raster.band_names
+    measures = (
+        _statistics(raster)
+        if raster.further is not None or always or is_named
+        else BandMeasures(raster.bands)
+    )
+    return measures._replace(
+        names=raster.band_names,
+        no_data=raster.stated_no_data,
+        is_stretched=bool(raster.map_pixel and raster.map_pixel.is_stretched),
+    )
+
+
+def _statistics(raster: Raster) -> BandMeasures:
     rows, columns = (slice(None, None, max(1, side // SAMPLED_SIDE)) for side in raster.size[::-1])
     values, missing = raster.values()[rows, columns], no_data_mask(raster)
     is_clear = raster.has_alpha and not _holds_data(values[..., -1])
@@ -42,7 +59,8 @@ def measure_bands(raster: Raster, always: bool = False) -> BandMeasures:
         return BandMeasures(raster.bands, is_clear)
     low, high = np.quantile(values * 1.0, [OUTLIERS, 1 - OUTLIERS], axis=0, method="nearest")
     parts = low, high, values.mean(0, float), np.cov(values.T, bias=True)
-    return BandMeasures(raster.bands, is_clear, len(values), *(tuple(np.ravel(p).tolist()) for p in parts))
+    lows, highs, means, covariance = (tuple(np.ravel(part).tolist()) for part in parts)
+    return BandMeasures(raster.bands, is_clear, len(values), lows, highs, means, covariance)
 
 
 def _holds_data(alpha: np.ndarray) -> bool:
@@ -58,44 +76,121 @@ def usual_count(measures: Sequence[BandMeasures]) -> int:
     return count - (2 * clear > counts[count])
 
 
+def _usual_names(measures: Sequence[BandMeasures], count: int) -> list[str]:
+    """The names of the bands in their commonest order, if most of the photos that name them agree."""
+    named = [photo.names[:count] for photo in measures if photo.names and _has_bands(photo, count)]
+    if not named:
+        return []
+    keys, photos = Counter(frozenset(band_keys(names)) for names in named).most_common(1)[0]
+    if 2 * photos < len(named) or (photos == 1 and len(named) > 1) or not any(keys):
+        return []
+    return list(Counter(names for names in named if set(band_keys(names)) == keys).most_common(1)[0][0])
+
+
+def _has_bands(photo: BandMeasures, count: int) -> bool:
+    return count in (photo.count, photo.count - photo.ends_in_transparency)
+
+
+def _are_rgb(names: Sequence[str]) -> bool:
+    return sorted(band_keys(names)) == sorted(RGB)
+
+
 def choose_bands(
     every: Sequence[BandMeasures], training: Sequence[BandMeasures], is_deep: bool, stated: Description
 ) -> Bands | None:
     """None for grey and RGB, unless dataset.yaml chooses among their bands."""
     count = len(stated.bands) or usual_count(every)
-    if not every or (count in (1, 3) and not stated.chooses_bands()):
+    in_files = _usual_names(every, count)
+    is_plain = count == 1 or (count == 3 and (not in_files or _are_rgb(in_files)))
+    if not every or (is_plain and not stated.chooses_bands()):
         return None
-    if not any(own.count == count or own.count - own.ends_in_transparency == count for own in every):
+    if not any(_has_bands(photo, count) for photo in every):
         cause = f"`bands` names {count}, and the photos have {usual_count(every)}."
         raise InputError(stated.path, cause, "name them all in their order, and choose with `use_bands`.")
-    names = stated.bands or [f"band {number + 1}" for number in range(count)]
-    channels = _channels(names, stated)
-    own = [m for m in training if m.pixels and m.count >= count] or [
-        m for m in every if m.pixels and m.count >= count
-    ]
-    if not own:
+    names = stated.bands or in_files or [f"band {number + 1}" for number in range(count)]
+    bands = Bands(names=names, channels=_channels(names, stated), ranges=[], mean=[], std=[], colours=[])
+    if in_files and set(band_keys(in_files)) != set(band_keys(names)):
+        places = match_bands(names, range(count), count, in_files, is_strict=False)
+        bands.aliases = [in_files[places[band]] for band in range(count)]
+    if not (photos := _by_channel(training, bands) or _by_channel(every, bands)):
         raise InputError(stated.path.parent, "every pixel of its photos is no-data.", "check that tag.")
     low, high, means = (
-        np.array([np.take(getattr(m, k), channels) for m in own]) for k in ("low", "high", "mean")
+        np.array([np.take(getattr(photo, key), channels) for photo, channels in photos])
+        for key in ("low", "high", "mean")
     )
     ranges = [
         (stated.levels or round_range(black, white)) if is_deep else (0, 255)
         for black, white in zip(low.min(0), high.max(0), strict=True)
     ]
-    weights = [m.pixels for m in own]
-    within = [np.reshape(m.covariance, (m.count, -1))[np.ix_(channels, channels)] for m in own]
+    weights = [photo.pixels for photo, _ in photos]
+    within = [
+        np.reshape(photo.covariance, (photo.count, -1))[np.ix_(channels, channels)]
+        for photo, channels in photos
+    ]
     covariance = np.average(within, 0, weights) + np.cov(means.T, bias=True, aweights=weights)
     black, span = np.array(ranges)[:, 0], np.ptp(ranges, axis=1)
     covariance /= np.outer(span, span)
     axes = np.linalg.eigh(covariance)[1].T[::-1][:3]
     return Bands(
         names=names,
-        channels=channels,
+        aliases=bands.aliases,
+        channels=bands.channels,
         ranges=ranges,
         mean=((np.average(means, 0, weights) - black) / span).round(3).tolist(),
         std=np.sqrt(covariance.diagonal()).clip(LEAST_STD).round(3).tolist(),
         colours=(axes * np.where(axes.sum(1, keepdims=True) < 0, -1, 1)).round(3).tolist(),
     )
+
+
+def _by_channel(measures: Sequence[BandMeasures], bands: Bands) -> list[tuple[BandMeasures, list[int]]]:
+    """The photos that have statistics of these bands, each with the place of every channel in its file."""
+    found = []
+    for photo in measures:
+        if photo.pixels and photo.count >= len(bands.names):
+            with suppress(OtherBandsError):  # it is reported as an error
+                places = _places(photo, bands)
+                found.append((photo, [places[band] for band in bands.channels]))
+    return found
+
+
+def _places(photo: BandMeasures, bands: Bands) -> dict[int, int]:
+    count = min(photo.count, len(bands.names))
+    return bands.places(count, photo.names[:count])
+
+
+def is_reordered(photo: BandMeasures, levels: Levels) -> bool:
+    """Whether its file has the bands in another order than the data set. Raises if they are other bands."""
+    if not photo.names:
+        return False
+    if not levels.bands:
+        return rgb_places(photo.names, levels) != [0, 1, 2]
+    return any(band != place for band, place in _places(photo, levels.bands).items())
+
+
+def band_mismatch(photo: BandMeasures, levels: Levels) -> str | None:
+    """Why the names of its bands keep the photo out of a data set with these levels, if they do."""
+    try:
+        if not is_reordered(photo, levels) or levels.uses_band_names:
+            return None
+    except OtherBandsError:
+        pass
+    names = levels.bands.listed() if levels.bands else ", ".join(RGB)
+    return f"its bands are {', '.join(photo.names)}, and the others have {names}."
+
+
+def with_tags(levels: Levels, measures: Sequence[BandMeasures], stated: Description) -> Levels:
+    """Adds what the photos' tags state. The levels must have their bands and their pixel size."""
+    is_rgb = not levels.bands and (_are_rgb(stated.bands) or _are_rgb(_usual_names(measures, 3)))
+    values = Counter(photo.no_data for photo in measures if photo.no_data is not None)
+    levels = levels.model_copy(
+        update={"is_rgb": is_rgb, "no_data": values.most_common(1)[0][0] if values else None}
+    )
+    levels.needs_tags = any(
+        (photo.is_stretched and levels.pixel_size)
+        or (not band_mismatch(photo, levels) and is_reordered(photo, levels))
+        for photo in measures
+    )
+    return levels
 
 
 def _channels(names: list[str], stated: Description) -> list[int]:
@@ -114,7 +209,7 @@ def _channels(names: list[str], stated: Description) -> list[int]:
     if len(used) > MOST_BANDS:
         cause = f"the photos have {len(used)} bands, and a network takes up to {MOST_BANDS}."
         raise InputError(stated.path, cause, "choose some here, as in `use_bands: [4, 3, 2, 8]`.")
-    by_name = {names[band].casefold(): band for band in used}
+    by_name = {key: band for band, key in enumerate(band_keys(names)) if band in used}
     shown = places("show_bands", stated.show_bands) or (
         [by_name[name] for name in RGB] if by_name.keys() >= set(RGB) else used[: 3 if len(used) > 2 else 1]
     )

@@ -18,16 +18,17 @@ import pyarrow.parquet as pq
 from PIL import Image
 from pydantic import BaseModel, Field
 
-from scenelab.models.bands import OtherBandsError
+from scenelab.models.band_names import RGB, OtherBandsError, shared_names
 from scenelab.models.errors import InputError
 from scenelab.models.labels import VOID, Colour, LabelMap, resized_labels, scaled_size
-from scenelab.models.levels import Levels
-from scenelab.models.photos import BANDS_FIX
+from scenelab.models.levels import Levels, StoredLevels
+from scenelab.models.photos import BANDS_FIX, band_places, to_picture
 from scenelab.models.pictures import Picture
-from scenelab.models.pixel_sizes import zoom_between
+from scenelab.models.pixel_sizes import converted, zoom_between
+from scenelab.models.rasters import Raster, decode_raster
 from scenelab.models.stored import Document
 from scenelab.pipeline.data.mask_style import MaskStyle
-from scenelab.pipeline.data.pictures import decode_labels, decode_picture
+from scenelab.pipeline.data.pictures import decode_labels, decode_photo
 from scenelab.pipeline.store.buckets import BucketPath, Location
 from scenelab.pipeline.store.folders import STREAMS, for_arrow
 from scenelab.pipeline.workspace import Workspace
@@ -63,7 +64,7 @@ class Skipped(BaseModel):
 
 class Manifest(Document):
     KIND = "data set"
-    format_version: int = 3
+    format_version: int = 4
     """It is written as the oldest whose readers decode every photo rightly."""
     version: str
     format: str
@@ -72,7 +73,7 @@ class Manifest(Document):
     splits: dict[str, list[Shard]]
     skipped: list[Skipped] = Field(default_factory=list)
     """The bad files that --skip-bad left out, with their partners."""
-    levels: Levels | None = None
+    levels: StoredLevels = None
     validation: float | None = None
     """The share of `train` that was held out as `val`. It is 0 if `val` came with the source."""
     groups: dict[str, dict[str, str]] = Field(default_factory=dict)
@@ -133,6 +134,7 @@ class Images:
     ) -> None:
         """`pixel_sizes` holds for each shard, by id, those that are not the one of `levels`."""
         self.levels, self._pixel_sizes, self._is_resampled = levels, pixel_sizes, False
+        self._stored_levels = levels or Levels(uses_band_names=False, uses_ground_sizes=False)
         self._usual_size = levels.pixel_size if levels else None
         self.paths = [folder / shard.file for shard in shards]
         self.largest = max(shard.height for shard in shards), max(shard.width for shard in shards)
@@ -153,13 +155,12 @@ class Images:
 
     def seen_with(self, levels: Levels | None) -> "Images":
         """The same images, with the bands and on the scale that a model of these `levels` takes."""
-        other, own = copy(self), self.levels and self.levels.deep
-        if self.levels and self.levels.bands:
-            other.levels = Levels()
-        if levels and (levels.deep or levels.bands or own):
+        other = copy(self)
+        if levels and (levels.deep or levels.bands or self.levels):
             other.levels = levels
-        elif own:  # a model that stores no levels takes white for 1, 255 or 65535
-            other.levels = Levels(deep=own if own in ((0, 1), (0, 255)) else (0, 65535))
+        elif self.levels:  # a model that stores no levels takes white for 1, 255 or 65535
+            deep = self.levels.deep if self.levels.deep in (None, (0, 1), (0, 255)) else (0, 65535)
+            other.levels = Levels(deep=deep, uses_band_names=False)
         return other
 
     def resampled(self) -> "Images":
@@ -180,20 +181,48 @@ class Images:
     def __getitem__(self, index: int) -> LabelledImage:
         path, row = self.row(index)
         try:
-            picture, labels = decode_picture(row["image"], self.levels), decode_labels(row["label"])
+            picture, labels = self._picture(row["image"]), decode_labels(row["label"])
         except OtherBandsError as error:
             raise InputError(f"the image {row['id']}", str(error), BANDS_FIX) from error
         except (OSError, ValueError, RuntimeError) as error:  # of Pillow, tifffile and imagecodecs
             raise _damaged(path) from error
         if self._pixel_sizes:
-            own = self._pixel_sizes[bisect_right(self._starts, index) - 1].get(row["id"], self._usual_size)
-            picture = replace(picture, pixel_size=own)
-        if self._is_resampled and (zoom := zoom_between(picture.pixel_size, self._usual_size)) != 1:
+            stated = self._pixel_sizes[bisect_right(self._starts, index) - 1].get(row["id"], self._usual_size)
+        else:
+            stated = picture.pixel_size if self._stored_levels.uses_ground_sizes else None
+        if self._is_resampled and (zoom := zoom_between(stated, self._usual_size)) != 1:
             size = scaled_size(labels.shape, zoom)
-            picture = replace(picture.resized(size), pixel_size=self._usual_size)
+            picture = replace(picture.resized(size), pixel_size=self._usual_size, map_pixel=None)
             labels = resized_labels(labels, size)
+        elif self._pixel_sizes:
+            if picture.map_pixel and not self._stored_levels.uses_ground_sizes:
+                stated = converted(stated, picture.map_pixel.projected, picture.map_pixel.ground)
+            picture = replace(picture, pixel_size=stated)
         labels = labels if self._indices is None else self._indices[labels]
         return LabelledImage(row["id"], picture.shown(), labels, picture)
+
+    def _picture(self, encoded: bytes) -> Picture:
+        if self.levels is None:
+            return Picture.of(decode_photo(encoded))
+        return to_picture(self.raster(encoded), self.levels)
+
+    def raster(self, encoded: bytes) -> Raster:
+        """Decodes a stored photo. Its bands get the data set's names, if the model knows these."""
+        raster, stored = decode_raster(encoded), self._stored_levels
+        as_ingested = raster if stored.uses_band_names else replace(raster, band_names=())
+        if self.levels == stored:
+            return as_ingested
+        names = dict(enumerate(RGB)) if stored.is_rgb and not raster.is_grey and not raster.band_names else {}
+        if stored.bands:
+            count = min(raster.bands, len(stored.bands.names))
+            places = (
+                band_places(as_ingested, stored) if as_ingested.band_names else {n: n for n in range(count)}
+            )
+            names = {place: stored.bands.names[band] for band, place in places.items()}
+        named = tuple(names.get(place, f"band {place + 1}") for place in range(raster.bands))
+        model_bands = self.levels and self.levels.bands
+        is_known = model_bands.recognises(named) if model_bands else bool(shared_names(RGB, named))
+        return replace(raster, band_names=named) if is_known or not raster.band_names else raster
 
     def row(self, index: int) -> tuple[Location, dict[str, Any]]:
         """An image's shard, and its id, photo and label as they are stored."""
@@ -233,6 +262,22 @@ class Dataset:
     @property
     def reference(self) -> str:
         return f"{self.name}@{self.manifest.version}"
+
+    def model_levels(self) -> Levels | None:
+        """The levels of a model that trains on it.
+
+        Those of an older version are brought up to date, where its first photo reads the same either way.
+        """
+        levels = self.manifest.levels
+        if levels is None or levels.uses_band_names:
+            return levels
+        raster = decode_raster(self.images([next(iter(self.manifest.splits))]).row(0)[1]["image"])
+        changes = {
+            "uses_band_names": not raster.band_names,
+            "uses_ground_sizes": not (raster.map_pixel and raster.map_pixel.is_stretched),
+            "no_data": raster.stated_no_data,
+        }
+        return levels.model_copy(update=changes)
 
     def sizes(self) -> dict[str, int]:
         return {

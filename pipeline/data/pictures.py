@@ -8,8 +8,7 @@ from PIL import Image
 
 from scenelab.models.labels import VOID, Colour, LabelMap
 from scenelab.models.levels import Levels
-from scenelab.models.photos import as_shown, to_picture, to_rgb
-from scenelab.models.pictures import Picture
+from scenelab.models.photos import as_shown, to_rgb
 from scenelab.models.rasters import Raster, decode_raster
 
 PREVIEW_SIDE = 480
@@ -20,10 +19,6 @@ def decode_photo(encoded: bytes, levels: Levels | None = None) -> Image.Image:
     if levels is None:
         return as_shown(Image.open(io.BytesIO(encoded)), in_place=True)
     return to_rgb(decode_raster(encoded), levels)
-
-
-def decode_picture(encoded: bytes, levels: Levels | None = None) -> Picture:
-    return Picture.of(decode_photo(encoded)) if levels is None else to_picture(decode_raster(encoded), levels)
 
 
 def suits_pillow(encoded: bytes, raster: Raster) -> bool:

@@ -19,7 +19,7 @@ from scenelab.pipeline.store.digests import digest
 
 log = logging.getLogger(__name__)
 
-NOTES = {"version", "format_version", "format", "skipped"}
+NOTES = {"version", "format_version", "format", "skipped", "uses_band_names", "uses_ground_sizes"}
 """The fields that say nothing about the stored data. A version covers every other field of its manifest."""
 
 

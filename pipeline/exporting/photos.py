@@ -12,9 +12,8 @@ from PIL import Image
 from scenelab.models.errors import InputError
 from scenelab.models.labels import LabelMap, resized_labels, scaled_size
 from scenelab.models.levels import Levels
-from scenelab.models.photos import to_rgb
-from scenelab.models.pixel_sizes import pixel_size_of, zoom_between
-from scenelab.models.rasters import decode_raster
+from scenelab.models.photos import band_places, to_rgb, with_rgb_first, zoom_for
+from scenelab.models.pixel_sizes import pixel_size_of
 from scenelab.pipeline.data.datasets import Dataset, Images, evenly_spaced
 from scenelab.pipeline.recipe import DataConfig
 from scenelab.pipeline.scores.class_matching import model_indices
@@ -55,6 +54,10 @@ class TrialData(NamedTuple):
         tried = dataset.images([split]).seen_with(card.levels).relabelled(indices)
         return cls(dataset.reference, train, tried, split)
 
+    def no_data(self) -> float | None:
+        """The no-data value of the first training photo."""
+        return self.train.raster(self.train.row(0)[1]["image"]).stated_no_data
+
 
 def trial_photos(data: TrialData | None, levels: Levels, most: int) -> list[Callable[[], Photo]]:
     """Each is read when it is called."""
@@ -66,9 +69,12 @@ def trial_photos(data: TrialData | None, levels: Levels, most: int) -> list[Call
 
 def _stored(data: TrialData, levels: Levels, index: int) -> Photo:
     """For a model of these `levels`, and at its pixel size."""
-    sample, raster = data.tried[index], decode_raster(data.tried.row(index)[1]["image"])
+    sample = data.tried[index]
+    raster = with_rgb_first(data.tried.raster(data.tried.row(index)[1]["image"]), levels)
     if levels.bands:
-        values = raster.values()[..., : levels.stored_bands]
+        places = band_places(raster, levels)
+        stand_in = places[levels.bands.channels[0]]  # for an unused band that the photo lacks
+        values = raster.values()[..., [places.get(band, stand_in) for band in range(levels.stored_bands)]]
     elif levels.full_depth and isinstance(raster.content, np.ndarray):
         values = np.broadcast_to(np.atleast_3d(raster.content), (*raster.content.shape[:2], 3))
         values = ~values if raster.white_is_zero and values.dtype.kind == "u" else values
@@ -77,7 +83,7 @@ def _stored(data: TrialData, levels: Levels, index: int) -> Photo:
     else:
         values = np.asarray(sample.image)
     with pixel_size_of(f"the image {sample.id}"):
-        size = scaled_size(values.shape, zoom_between(sample.picture.pixel_size, levels.pixel_size))
+        size = scaled_size(values.shape, zoom_for(sample.picture, levels))
     image = resized(values.astype(np.float32 if levels.full_depth else np.uint8), size)
     return image, resized_labels(sample.labels, size) if data.split else None
 
@@ -97,6 +103,13 @@ def middle(image: np.ndarray, truth: LabelMap | None, most_pixels: int) -> Photo
         for whole, own in zip(image.shape[:2], size, strict=True)
     )
     return image[part], None if truth is None else truth[part]
+
+
+def with_gap(image: np.ndarray, no_data: float) -> np.ndarray:
+    """A copy whose left third has no data."""
+    image = image.copy()
+    image[:, : image.shape[1] // 3] = no_data
+    return image
 
 
 def mosaic(photos: Sequence[np.ndarray], size: Size) -> np.ndarray:

@@ -17,7 +17,7 @@ def model_card(record: RunRecord, dataset: Dataset, network: LabelingNetwork) ->
         dataset_version=record.dataset_version,
         mlflow_run_id=record.mlflow_run_id,
         ancestry=record.ancestry,
-        levels=dataset.manifest.levels,
+        levels=dataset.model_levels(),
         mask_style=style.model_dump(mode="json") if (style := dataset.manifest.mask_style) else None,
         curve=[
             CurvePoint(epoch=e.number, loss=e.loss, validation_mean_iou=e.validation.get("mean_iou"))

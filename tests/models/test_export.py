@@ -1,12 +1,16 @@
 import json
 import math
+from dataclasses import replace
 
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from rasters import make_field, write_geotiff
 from untrained import make_levels, make_model, make_photo
 
+from scenelab.models import tiling
+from scenelab.models.export import tiles
 from scenelab.models.export.layers import traced_layers
 from scenelab.models.export.network import to_onnx
 
@@ -101,3 +105,35 @@ def test_a_fixed_size_gives_the_same_labels(far_sighted, most, loops):
     assert sum(node.op_type == "Loop" for node in to_onnx(model, (40, 50), layers).graph.node) == loops
     (labels,) = session.run(["labels"], {"image": image[None].astype(np.float32)})
     assert (labels == model.predict(image.astype(np.float32))).mean() > 0.999
+
+
+def on_a_map(far_sighted, **levels):
+    """The model with a pixel size of 0.5 m, and its session."""
+    model, layers = far_sighted
+    levels = make_levels(4, 4095, pixel_size=0.5, **levels)
+    model = replace(model, card=model.card.model_copy(update={"levels": levels, "tile_pixels": None}))
+    return model, session_of(model, layers)
+
+
+def test_the_graph_knows_the_no_data_value_of_the_training_or_takes_another(far_sighted, tmp_path):
+    model, session = on_a_map(far_sighted, no_data=65535)
+    for no_data, inputs in ((65535, {}), (9999, {"no_data": np.array(9999, np.float32)})):
+        values = make_field()[0]
+        values[:, :30] = no_data
+        (labels,) = session.run(["labels"], {"image": values[None].astype(np.float32), **inputs})
+        assert (labels[0] == model.predict(write_geotiff(tmp_path / "a.tif", values, nodata=no_data))).all()
+        assert np.array_equal(labels[0] == 255, values[..., 0] == no_data)
+
+
+def test_the_graph_resamples_and_tiles_as_predict_at_any_pixel_size(far_sighted, tmp_path, monkeypatch):
+    for module in (tiling, tiles):
+        monkeypatch.setattr(module, "MEMORY", 3e6)
+    (model, session), values = on_a_map(far_sighted), make_field(101, 150)[0]
+    image = {"image": values[None].astype(np.float32)}
+    assert [given.name for given in session.get_inputs()] == ["image"]
+    for size in (0.3, 0.52, 0.77, 1.0, 2.1):
+        (probabilities,) = session.run(["probabilities"], image | {"pixel_size": np.array(size)})
+        expected = model.label(write_geotiff(tmp_path / "a.tif", values, size), with_confidence=True)
+        np.testing.assert_allclose(probabilities[0].max(0), expected.probability, atol=1e-4)
+    with pytest.raises(Exception, match="pixel_size is in metres"):
+        session.run(["labels"], image | {"pixel_size": np.array(50.0)})

@@ -3,10 +3,11 @@ import io
 import numpy as np
 import pytest
 from PIL import Image
+from rasters import write_geotiff
 from readings import deep_png, planar, tiff
 
 from scenelab.models.levels import Extent, Levels
-from scenelab.models.photos import as_shown, extent, photo_doubts, to_rgb
+from scenelab.models.photos import as_shown, extent, no_data_mask, photo_doubts, to_rgb
 from scenelab.models.rasters import SeveralPicturesError, decode_raster
 
 GREY = np.arange(256, dtype=np.uint8).reshape(8, 32)
@@ -101,3 +102,18 @@ def test_levels_far_from_the_training_photos_are_a_doubt(values, levels, effect)
 def test_a_stack_is_not_taken_for_bands():
     with pytest.raises(SeveralPicturesError):
         decode_raster(tiff(np.stack([GREY] * 5), photometric="minisblack"))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "no_data"),
+    [
+        ("int16", 32767),
+        ("int16", 9999),
+        ("int32", 2**31 - 1),
+        ("float32", -3.4028234663852886e38),
+        ("float32", -0.1),
+    ],
+)
+def test_the_stated_no_data_value_is_missing_and_zero_is_not(tmp_path, dtype, no_data):
+    path = write_geotiff(tmp_path / "a.tif", np.array([[0, 5, no_data]], dtype), nodata=no_data)
+    assert no_data_mask(decode_raster(path.read_bytes())).tolist() == [[False, False, True]]

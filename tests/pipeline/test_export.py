@@ -5,6 +5,7 @@ import pytest
 from scenelab import api
 from scenelab.models import Model
 from scenelab.models.export import int8, layers, network
+from scenelab.models.levels import Levels
 from scenelab.pipeline import export as stage
 from scenelab.pipeline.exporting.trial import Trial
 
@@ -52,6 +53,14 @@ def test_a_file_is_not_replaced_by_one_that_tiles_otherwise_than_predict(
     with pytest.raises(api.ExplainedError, match="agrees on only"):
         export(tmp_path / "model")
     assert [path.read_bytes() for path in (tmp_path / "new folder").iterdir()] == [written]
+
+
+def test_no_data_and_other_pixel_sizes_are_tried_too(export, trained, tmp_path):
+    model = Model.load(trained.model)
+    model.card.levels = Levels(pixel_size=1.0)
+    model.save(tmp_path / "model")
+    tried = {"32×24 with no-data": 1, "32×24 with pixels of 0.7 m": 1, "32×24 with pixels of 1.3 m": 1}
+    assert export(tmp_path / "model").agreement.items() >= tried.items()
 
 
 def test_of_a_large_photo_only_the_middle_is_tried(export, monkeypatch):
