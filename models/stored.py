@@ -96,6 +96,15 @@ class Document(BaseModel):
         return InputError(origin, f"not a readable {cls.KIND} ({reason}).", cls.FIX)
 
 
+def is_intact(path: File) -> bool:
+    """Whether a document of any kind is JSON and matches its checksum, if it has one."""
+    try:
+        _checked(json.loads(path.read_bytes()))
+    except (FileNotFoundError, ValueError, RecursionError):
+        return False
+    return True
+
+
 def _checksum(content: dict[str, Any]) -> str:
     """Covers the stored keys and values, but not the white space, which version control may change."""
     return f"{CHECKSUM_PREFIX}{zlib.crc32(json.dumps(content).encode()):08x}"

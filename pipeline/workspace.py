@@ -17,6 +17,23 @@ from scenelab.models.errors import InputError
 from scenelab.models.stored import CARD_FILE
 from scenelab.pipeline.store.buckets import BucketPath, Location
 
+FOLDERS = (
+    "datasets",
+    "runs",
+    "checks",
+    "audits",
+    "drafts",
+    "evaluations",
+    "studies",
+    "comparisons",
+    "retraining",
+    "potentials",
+    "fits",
+    "mlflow-artifacts",
+    "downloads",
+    "logs",
+)
+"""Those that scenelab writes to, at the top of a workspace."""
 _NAME = re.compile(r"\w([\w. +-]{0,78}\w)?")
 
 
@@ -56,6 +73,13 @@ class Workspace:
         """Where a path below `root` is kept."""
         return self.store / path.relative_to(self.root).as_posix()
 
+    def contains(self, path: Location) -> bool:
+        """Whether a path lies in the workspace, with no link on the way to it."""
+        if isinstance(path, BucketPath):
+            return self.bucket is not None and path.key.is_relative_to(self.bucket.key)
+        steps = [step for step in (path, *path.parents) if self.root in step.parents]
+        return bool(steps) and not any(step.name == ".." or step.is_symlink() for step in steps)
+
     def publish(self, path: Path) -> None:
         """Copies a file or a folder that was written below `root` to the bucket, if there is one."""
         if self.bucket:
@@ -68,9 +92,10 @@ class Workspace:
     def scratch(self) -> Iterator[Path]:
         """A temporary folder below `root`. Those that killed processes left behind are removed."""
         self.root.mkdir(parents=True, exist_ok=True)
-        for lock in self.root.glob(".scratch-*/lock"):
+        for lock in filter(self.contains, self.root.glob(".scratch-????????/lock")):
             with suppress(OSError):  # which includes that it is in use
-                if time.time() - lock.stat().st_mtime > 60:  # a new one may not be locked yet
+                is_scratch = set(os.listdir(lock.parent)) <= {"lock", "files"} and not lock.stat().st_size
+                if is_scratch and time.time() - lock.stat().st_mtime > 60:  # a new one may not be locked yet
                     with FileLock(lock, blocking=False):
                         shutil.rmtree(lock.parent)
         with (

@@ -10,23 +10,25 @@ from scenelab.jobs.tidy.removals import (
     Removal,
     RemovalResult,
     carry_out,
+    listed,
     of_lost_stores,
     of_run,
     of_versions,
     versions_of,
 )
 from scenelab.models.stored import PROVENANCE_FILE
-from scenelab.pipeline.data.datasets import SELF_LABELLED, Dataset, Manifest
+from scenelab.pipeline.data.datasets import SELF_LABELLED, Dataset
+from scenelab.pipeline.data.stored_files import WORKSPACE
 from scenelab.pipeline.promotion.decisions import decisions_in
 from scenelab.pipeline.store.buckets import Location
-from scenelab.pipeline.store.folders import StoredFile, files_below, own_files
+from scenelab.pipeline.store.folders import StoredFile, files_below
 from scenelab.pipeline.store.users import unused
 from scenelab.pipeline.tracker.registry import MODEL_TAG
 from scenelab.pipeline.training.run_folder import RunFolder, RunRecord
 from scenelab.pipeline.workspace import Workspace
 
 DAY = 86_400
-LOG_DAYS, LOG_NAME = 30, r"\d{8}-\d{6}-[\w -]+\.log"
+LOG_DAYS = 30
 
 
 def collect(
@@ -43,7 +45,7 @@ def collect(
 
         models = [name for name in workspace.names("retraining") if is_free(workspace.model(name))]
         datasets = [name for name in workspace.names("datasets") if is_free(workspace.dataset(name))]
-        files = {run: own_files(workspace.run(run)) for run in workspace.names("runs")}
+        files = {run: listed(workspace.store, "runs", run) for run in workspace.names("runs")}
         stale = [run for model in models for run in _old_challengers(workspace, model, files, since)]
         bulky = [run for run in files if _checkpoints(files[run]) and run not in stale]
         stale, bulky = ([run for run in runs if is_free(workspace.run(run))] for runs in (stale, bulky))
@@ -59,6 +61,9 @@ def collect(
             if (workspace.dataset(name) / "latest.json").exists():
                 old = [v for v in _old_versions(workspace, name, keep, since) if f"{name}@{v}" not in needed]
                 removals += of_versions(workspace, name, old, features)
+            else:  # a person's folder, or a data set whose first ingest has not ended
+                files_there = listed(workspace.store, "datasets", name)
+                removals.append(Removal("data set", name, [f for f in files_there if not WORKSPACE.owns(f)]))
         logs = _old_logs(workspace, min(since, time.time() - DAY * LOG_DAYS))
         return carry_out(
             workspace,
@@ -96,12 +101,12 @@ def _is_challenger(workspace: Workspace, model: str, run: str) -> bool:
 
 
 def _old_logs(workspace: Workspace, before: float) -> list[StoredFile]:
-    files = (file for place in {workspace.store, workspace.root} for file in own_files(place / "logs"))
-    return [file for file in files if re.fullmatch(LOG_NAME, "/".join(file.parts)) and file.time < before]
+    files = (file for place in {workspace.store, workspace.root} for file in listed(place, "logs"))
+    return [file for file in files if file.time < before]
 
 
 def _checkpoints(files: list[StoredFile]) -> list[StoredFile]:
-    return [file for file in files if file.parts[0] in ("checkpoints", "head-checkpoints")]
+    return [file for file in files if file.parts[2:3] in (("checkpoints",), ("head-checkpoints",))]
 
 
 def _needed_data(workspace: Workspace, needs: Needs, stale: list[str]) -> set[str]:
@@ -115,8 +120,7 @@ def _needed_data(workspace: Workspace, needs: Needs, stale: list[str]) -> set[st
 
 
 def _is_self_labelled(workspace: Workspace, name: str, version: str) -> bool:
-    manifest = Manifest.read_if_sound(workspace.dataset(name) / "versions" / f"{version}.json")
-    return manifest is not None and SELF_LABELLED in manifest.splits
+    return SELF_LABELLED in Dataset.open(workspace, f"{name}@{version}").manifest.splits
 
 
 def _old_versions(workspace: Workspace, name: str, keep: int, since: float) -> list[str]:

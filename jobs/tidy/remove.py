@@ -1,10 +1,17 @@
 """`scenelab rm`: one run, or one version of a data set."""
 
 from scenelab.jobs.tidy.needs import find_needs
-from scenelab.jobs.tidy.removals import Removal, RemovalResult, carry_out, of_run, of_versions, versions_of
+from scenelab.jobs.tidy.removals import (
+    Removal,
+    RemovalResult,
+    carry_out,
+    listed,
+    of_run,
+    of_versions,
+    versions_of,
+)
 from scenelab.models.errors import InputError
 from scenelab.pipeline.data.datasets import Dataset
-from scenelab.pipeline.store.folders import own_files
 from scenelab.pipeline.store.users import unused
 from scenelab.pipeline.workspace import Workspace
 
@@ -32,10 +39,8 @@ def remove(workspace: Workspace, name: str, dry_run: bool = False) -> RemovalRes
 
 def _of_version(workspace: Workspace, name: str, version: str) -> list[Removal]:
     if versions_of(workspace, name) == [version]:
-        files = sorted(
-            own_files(folder := workspace.dataset(name)), key=lambda f: f.parts != ("latest.json",)
-        )
-        return [Removal("data set", name, files, (folder,))]
+        files = sorted(listed(workspace.store, "datasets", name), key=lambda f: f.path.name != "latest.json")
+        return [Removal("data set", name, files, (workspace.dataset(name),))]
     if Dataset.open(workspace, name).manifest.version == version:
         raise InputError(
             f"{name}@{version}",

@@ -1,33 +1,39 @@
 """`scenelab verify`: every shard, feature file, checkpoint, model and record is read and checked."""
 
+import re
 import sqlite3
 from collections.abc import Callable
 from contextlib import closing, suppress
 
+import pyarrow.parquet as pq
 from pydantic import BaseModel
 
 from scenelab.models import tensor_files
 from scenelab.models.model import ModelCard
-from scenelab.models.stored import CARD_FILE, PROVENANCE_FILE, WEIGHTS_FILE
+from scenelab.models.stored import CARD_FILE, PROVENANCE_FILE, WEIGHTS_FILE, is_intact
 from scenelab.pipeline.data import datasets
+from scenelab.pipeline.data.stored_files import WORKSPACE, is_document
 from scenelab.pipeline.promotion.decisions import Decision
 from scenelab.pipeline.promotion.provenance import Provenance
 from scenelab.pipeline.reports.result import Result
 from scenelab.pipeline.reports.tables import Table
 from scenelab.pipeline.store.buckets import Location
-from scenelab.pipeline.store.folders import StoredFile, files_below
+from scenelab.pipeline.store.folders import StoredFile, files_below, for_arrow
 from scenelab.pipeline.tracker.connection import DAMAGED_DATABASE_FIX
 from scenelab.pipeline.tracker.model_copies import copy_model, is_sound_model, repair_from_mlflow
 from scenelab.pipeline.tracker.moved_store import ARTIFACTS
 from scenelab.pipeline.training import map_files
 from scenelab.pipeline.training.checkpoint import CheckpointState
 from scenelab.pipeline.training.run_folder import RunFolder, RunRecord
-from scenelab.pipeline.workspace import Workspace
+from scenelab.pipeline.workspace import FOLDERS, Workspace
 
 INGEST = "ingest the source again, as it was for this version."
 MODEL = "run `scenelab verify --repair`, or repeat the run's command."
 BACKUP = "put back a copy of it."
-REMADE = "none is needed, as a training passes it over and makes it again."
+REMADE = "none is needed, as it is passed over and made again."
+FOREIGN = "delete it yourself, as scenelab cannot show that it wrote it in this workspace."
+OTHER = "put back a copy of it, or delete it."
+DECISION = r"\d{8}-\d{6}-\d{6}\.json"
 Check = Callable[[Location], object]
 MODEL_FILES: dict[str, Check] = {
     WEIGHTS_FILE: tensor_files.is_sound,
@@ -67,38 +73,52 @@ def verify(
 ) -> VerifyResult:
     """With `repair`, a model is mended from its other copy, and what a stage makes again is deleted."""
     present = [file for file in files_below(workspace.store) if not any(p[0] == "." for p in file.parts)]
-    present = _without_abandoned_copies(present)
-    checks = {file.path: check for file in present if (check := _check_of(file.parts))}
-    needed = {path: fix for file in present for path, fix in _referred_to(file)}
-    damaged = {path: fix for path, fix in needed.items() if path not in checks}
+    runs = _runs_by_logged_model(present)
+    # A kill can leave half a model in MLflow, which no run then refers to.
+    present = [f for f in present if f.parts[:2] != (ARTIFACTS, "models") or runs.keys() & f.parts[2:3]]
+    checks = {file.path: check for file in present if (check := _check_of(file))}
+    needed = {path: fix for file in present if file.path in checks for path, fix in _referred_to(file)}
+    damaged = {path: fix for path, fix in needed.items() if path not in checks and not path.exists()}
     for done, (path, (is_sound, fix)) in enumerate(checks.items(), 1):
         if not is_sound(path) and path.exists():  # a running job may have replaced a checkpoint meanwhile
             damaged[path] = fix
         on_file(done, len(checks))
-    cards = [file.path for file in present if file.parts[-1] == CARD_FILE]
-    return VerifyResult(
-        files=len(checks.keys() | needed.keys()),
-        damaged=[
-            Damage(file=str(path), fix=fix, repaired=repair and _repair(workspace, path, fix, cards))
-            for path, fix in damaged.items()
-        ],
-    )
+    files, damages = {file.path: file for file in present}, list[Damage]()
+    for path, fix in damaged.items():
+        is_repaired = False
+        if repair and workspace.contains(path):
+            if fix == MODEL:
+                is_repaired = _repair_model(workspace, path, runs)
+            elif fix == REMADE and (is_repaired := WORKSPACE.owns(files[path])):
+                path.unlink()
+        is_left = repair and fix == REMADE and not is_repaired
+        damages.append(Damage(file=str(path), fix=FOREIGN if is_left else fix, repaired=is_repaired))
+    return VerifyResult(files=len(checks.keys() | needed.keys()), damaged=damages)
 
 
-def _without_abandoned_copies(files: list[StoredFile]) -> list[StoredFile]:
-    """A kill can leave half a model in MLflow, which no run then refers to."""
-    records = [RunRecord.read_if_sound(file.path) for file in files if file.parts[-1] == "run.json"]
-    logged = {str(record.logged_model).removeprefix("models:/") for record in records if record}
-    return [file for file in files if file.parts[:2] != (ARTIFACTS, "models") or file.parts[2] in logged]
+def _runs_by_logged_model(files: list[StoredFile]) -> dict[str, RunFolder]:
+    paths = [file.path for file in files if file.parts[0] == "runs" and file.parts[2:] == ("run.json",)]
+    return {
+        record.logged_model.removeprefix("models:/"): RunFolder(path.parent)
+        for path in paths
+        if (record := RunRecord.read_if_sound(path)) and record.logged_model
+    }
 
 
-def _check_of(parts: tuple[str, ...]) -> tuple[Check, str] | None:
-    """Caches are left out: their readers make a damaged one again."""
-    match parts:
+def _check_of(file: StoredFile) -> tuple[Check, str] | None:
+    """Returns a file's check and the fix for its damage, or None if it is not scenelab's or has no check."""
+    match file.parts:
+        case ("mlflow.db",):
+            return _is_sound_database, DAMAGED_DATABASE_FIX
+        case ("retraining", _, name) if re.fullmatch(DECISION, name):
+            return Decision.read_if_sound, Decision.FIX
+        case (top, *_, name) if not WORKSPACE.names("/".join(file.parts)):
+            is_stored = top in FOLDERS and top != "downloads" and name.endswith(".json")
+            return (is_intact, OTHER) if is_stored and is_document(file.path) else None
         case ("datasets", _, "shards", _):
             return datasets.is_sound, INGEST
         case ("datasets", _, "versions", _):
-            return datasets.Manifest.read_if_sound, INGEST
+            return _is_sound_manifest, INGEST
         case ("datasets", _, "latest.json"):
             return datasets.Latest.read_if_sound, INGEST
         case ("datasets", _, "features", *_):
@@ -110,15 +130,15 @@ def _check_of(parts: tuple[str, ...]) -> tuple[Check, str] | None:
             return (CheckpointState.read_if_sound if is_state else tensor_files.is_sound), REMADE
         case ("runs" | "mlflow-artifacts", *_, "model", name) if name in MODEL_FILES:
             return MODEL_FILES[name], MODEL
-        case ("retraining", _, name) if name[0].isdigit():
-            return Decision.read_if_sound, Decision.FIX
-        case ("mlflow.db",):
-            return _is_sound_database, DAMAGED_DATABASE_FIX
+        case ("datasets" | "evaluations", *_, name) if name.endswith(".json"):
+            return is_intact, REMADE
     return None
 
 
 def _referred_to(file: StoredFile) -> list[tuple[Location, str]]:
     match file.parts:
+        case ("datasets", _, "latest.json") if latest := datasets.Latest.read_if_sound(file.path):
+            return [(file.path.parent / "versions" / f"{latest.version}.json", INGEST)]
         case ("datasets", _, "versions", _) if manifest := datasets.Manifest.read_if_sound(file.path):
             shards = file.path.parent.parent / "shards"
             return [(shards / shard.file, INGEST) for split in manifest.splits.values() for shard in split]
@@ -127,23 +147,29 @@ def _referred_to(file: StoredFile) -> list[tuple[Location, str]]:
     return []
 
 
+def _is_sound_manifest(path: Location) -> bool:
+    """Also compares its counts with the shards', as an older manifest has no checksum."""
+    if (manifest := datasets.Manifest.read_if_sound(path)) is None or manifest.version != path.stem:
+        return False
+    for shard in (shard for split in manifest.splits.values() for shard in split):
+        name, storage = for_arrow(path.parent.parent / "shards" / shard.file)
+        with suppress(OSError, ValueError):  # the shard's own check reports that
+            if pq.read_metadata(name, filesystem=storage).num_rows != shard.images:
+                return False
+    return True
+
+
 def _is_sound_database(path: Location) -> bool:
     with suppress(sqlite3.DatabaseError), closing(sqlite3.connect(str(path), timeout=60)) as database:
         return bool(database.execute("PRAGMA integrity_check").fetchall() == [("ok",)])
     return False
 
 
-def _repair(workspace: Workspace, path: Location, fix: str, cards: list[Location]) -> bool:
-    if fix == REMADE:
-        path.unlink()
-    if fix != MODEL:
-        return fix == REMADE
+def _repair_model(workspace: Workspace, path: Location, runs: dict[str, RunFolder]) -> bool:
+    """Copies a model from MLflow to its run, or the other way. Returns whether `path` is then sound."""
     model = path.parent
     if model.parent.parent == workspace.store / "runs":
-        return repair_from_mlflow(workspace, RunFolder(model.parent)) and bool(MODEL_FILES[path.name](path))
-    card = (model / CARD_FILE).read_bytes() if (model / CARD_FILE).exists() else None
-    for other in cards:
-        if other.parent != model and other.read_bytes() == card and is_sound_model(other.parent):
-            copy_model(other.parent, model)
-            return bool(MODEL_FILES[path.name](path))
-    return False
+        repair_from_mlflow(workspace, RunFolder(model.parent))
+    elif (run := runs.get(model.parent.parent.parent.name)) and is_sound_model(run.model):
+        copy_model(run.model, model)
+    return bool(MODEL_FILES[path.name](path))

@@ -26,8 +26,10 @@ from scenelab.pipeline.compute.placement import Placement, Workers, place, uses_
 from scenelab.pipeline.compute.ray_feed import feed_tasks, held_if_small, ray_feed
 from scenelab.pipeline.compute.rendezvous import FileStoreConfig
 from scenelab.pipeline.compute.task_errors import own_error
+from scenelab.pipeline.data.stored_files import RAY_TRAIN
 from scenelab.pipeline.store.buckets import Location
-from scenelab.pipeline.store.folders import for_arrow, remove_folder
+from scenelab.pipeline.store.folders import for_arrow
+from scenelab.pipeline.store.ownership import remove_stored
 from scenelab.pipeline.training.checkpoint import Checkpoints
 from scenelab.pipeline.training.failures import FailureCount
 from scenelab.pipeline.training.progress import Epoch, Step
@@ -95,7 +97,7 @@ def fit(
             events.put(None)
             listener.join()
             events.shutdown(force=True)
-            remove_folder(own)
+            remove_stored(own, RAY_TRAIN)
     return folder / str(Checkpoints(folder).position())
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -14,10 +15,10 @@ from scenelab.models.errors import InputError
 from scenelab.models.waiting import waiting
 from scenelab.pipeline.fetch.archives import SUFFIXES, is_archive, unpack
 from scenelab.pipeline.fetch.demo import write_demo
-from scenelab.pipeline.fetch.downloads import download, is_uri
+from scenelab.pipeline.fetch.downloads import ForeignFileError, download, is_uri
 from scenelab.pipeline.formats.tree.files import is_picture, plain_text, walk
 from scenelab.pipeline.store.credentials import without_secrets
-from scenelab.pipeline.workspace import Workspace, name_from
+from scenelab.pipeline.workspace import FOLDERS, Workspace, name_from
 
 log = logging.getLogger(__name__)
 
@@ -64,6 +65,26 @@ def check_exists(source: str) -> None:
         )
 
 
+def check_apart(workspace: Workspace, source: str) -> None:
+    """Refuses a source in one of the folders that scenelab writes to, but for the built-in data sets."""
+    if source.startswith("file://"):
+        source = unquote(source.removeprefix("file://"))
+    if is_uri(source):
+        address = f"{unquote(without_secrets(source))}/"
+        inside = [name for name in FOLDERS if address.startswith(f"{workspace.store / name}/")]
+    else:
+        path = Path(source).expanduser().resolve()
+        if any(path.is_relative_to(workspace.root / "downloads" / name) for name in ("demo", *DOWNLOADS)):
+            return
+        inside = [name for name in FOLDERS if path.is_relative_to(os.path.realpath(workspace.root / name))]
+    if inside:
+        raise InputError(
+            without_secrets(source),
+            f"this source lies in {workspace.store / inside[0]}, where scenelab keeps its own files.",
+            "move it out of that folder, or choose another --workspace.",
+        )
+
+
 def check_photos_exist(reference: str) -> str:
     if not is_uri(reference) and not (reference and Path(reference).expanduser().exists()):
         raise InputError(reference, "no such file or folder.", "give photos, or folders or URIs of them.")
@@ -78,6 +99,7 @@ def open_source(workspace: Workspace, source: str, keep_download: bool = False) 
         if Path(source).exists():
             log.warning("Using the built-in data set %s. For your own, write ./%s", source, source)
         source = str(_fetch(workspace, source))
+    check_apart(workspace, source)
     with open_files(workspace, source, any_file_is_an_archive=True, keep_download=keep_download) as opened:
         yield opened
 
@@ -101,7 +123,14 @@ def open_files(
             else:
                 folder = stack.enter_context(workspace.scratch())
             with waiting(f"Downloading {address}"):
-                opened = Opened(download(reference, folder), address)
+                try:
+                    copy = download(reference, folder)
+                except ForeignFileError as error:
+                    log.warning(
+                        "%s is not in the bucket. Until you move it, all is downloaded", error.subject
+                    )
+                    copy = download(reference, stack.enter_context(workspace.scratch()))
+                opened = Opened(copy, address)
         else:
             path = Path(reference).expanduser().absolute()
             path = path.resolve() if path.is_dir() else path

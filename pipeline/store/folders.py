@@ -2,7 +2,8 @@
 
 import os
 import shutil
-from collections.abc import Iterable
+import stat
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +14,7 @@ from pyarrow.fs import FileSelector, FileSystem, LocalFileSystem
 from scenelab.pipeline.store.buckets import BucketPath, Location
 
 STREAMS = 16
+MAX_LINK_DEPTH = 3  # as deep as datasets/NAME/shards
 
 
 def for_arrow(location: Location) -> tuple[str, FileSystem]:
@@ -41,29 +43,64 @@ def remove_folder(folder: Location) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
+def remove_empty_folders(folder: Location) -> None:
+    """Removes the folders at and below `folder` that hold no file. It follows no link."""
+    if isinstance(folder, BucketPath):
+        with suppress(OSError):
+            if not files_below(folder):
+                folder.storage.delete_dir(str(folder.key))
+    elif not folder.is_symlink():
+        for path, _, _ in os.walk(folder, topdown=False):
+            with suppress(OSError):  # it is not empty
+                os.rmdir(path)
+
+
 class StoredFile(NamedTuple):
     path: Location
     parts: tuple[str, ...]
     """Below the folder that was listed."""
     size: int
     time: float
+    is_regular: bool = True
+    """False for a link, a pipe or a device."""
 
 
-def own_files(folder: Location) -> list[StoredFile]:
-    """As `files_below`, for a removal: a link is a file, and what it points to is none of them."""
+def entries_below(folder: Location) -> list[StoredFile]:
+    """Lists the files and links below a folder. It follows no link: if `folder` is one, it is the entry."""
     if isinstance(folder, BucketPath):
-        return files_below(folder)
+        return _objects_below(folder)
     if folder.is_symlink():
-        return [StoredFile(folder, (folder.name,), 0, folder.lstat().st_mtime)]
-    paths = sorted(Path(top, name) for top, _, names in os.walk(folder) for name in names)
-    facts = {}
-    for path in paths:
-        with suppress(FileNotFoundError):  # a running job has replaced it
-            facts[path] = path.lstat()
-    return [StoredFile(p, p.relative_to(folder).parts, own.st_size, own.st_mtime) for p, own in facts.items()]
+        return [StoredFile(folder, (), 0, folder.lstat().st_mtime, is_regular=False)]
+    found = []
+    for top, folders, names in os.walk(folder):
+        for path in (Path(top, name) for name in (*folders, *names)):
+            with suppress(FileNotFoundError):  # a running job has replaced it
+                if not stat.S_ISDIR((about := path.lstat()).st_mode):
+                    parts, is_regular = path.relative_to(folder).parts, stat.S_ISREG(about.st_mode)
+                    found.append(StoredFile(path, parts, about.st_size, about.st_mtime, is_regular))
+    return sorted(found, key=lambda file: file.parts)
 
 
 def files_below(folder: Location) -> list[StoredFile]:
+    """Lists the files to read below a folder, also behind links near its top that lead to another disk."""
+    if isinstance(folder, BucketPath):
+        return _objects_below(folder)
+    top = Path(os.path.realpath(folder))
+
+    def files(real: Path, parts: tuple[str, ...]) -> Iterator[StoredFile]:
+        for entry in entries_below(real):
+            below = (*parts, *entry.parts)
+            if entry.is_regular:
+                yield entry._replace(path=folder.joinpath(*below), parts=below)
+            elif len(below) <= MAX_LINK_DEPTH:
+                target = Path(os.path.realpath(real.joinpath(*entry.parts)))
+                if os.path.isdir(target) and not (target.is_relative_to(top) or top.is_relative_to(target)):
+                    yield from files(target, below)
+
+    return list(files(top, ()))
+
+
+def _objects_below(folder: BucketPath) -> list[StoredFile]:
     path, storage = for_arrow(folder)
     entries = storage.get_file_info(FileSelector(path, allow_not_found=True, recursive=True))
     named = sorted(

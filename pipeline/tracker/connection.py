@@ -5,17 +5,24 @@ import os
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 from unittest.mock import patch
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from filelock import FileLock
 
-from scenelab.models.errors import ExplainedError, is_full_disk
+from scenelab.models.errors import ExplainedError, InputError, is_full_disk
 from scenelab.models.waiting import waiting
-from scenelab.pipeline.store.credentials import without_secrets
-from scenelab.pipeline.tracker.moved_store import follow_move
+from scenelab.pipeline.store.credentials import (
+    redacted,
+    user_info,
+    with_quoted_user,
+    without_secrets,
+    without_user,
+)
+from scenelab.pipeline.tracker.moved_store import follow_move, follow_replacement, forget_artifact_locations
 from scenelab.pipeline.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -49,23 +56,49 @@ def has_store(workspace: Workspace) -> bool:
 
 
 def has_own_store(workspace: Workspace) -> bool:
-    return has_store(workspace) and not os.environ.get("MLFLOW_TRACKING_URI")
+    """Whether MLflow's database is the workspace's own file, even if MLFLOW_TRACKING_URI names it."""
+    database = _database_file(workspace)
+    return database == workspace.root.resolve() / "mlflow.db" and database.exists()
+
+
+def _database_file(workspace: Workspace) -> Path | None:
+    scheme, _, path = tracking_uri(workspace).partition(":///")
+    return Path(unquote(path.partition("?")[0])).resolve() if scheme.startswith("sqlite") else None
 
 
 def connect(workspace: Workspace) -> "MlflowClient":
     apply_settings()
+    _separate_credentials()
     workspace.root.mkdir(parents=True, exist_ok=True)
-    is_own = not os.environ.get("MLFLOW_TRACKING_URI")
-    if is_own and workspace.bucket and not (workspace.root / "mlflow.db").exists():
+    if workspace.bucket and not has_store(workspace):
         log.warning("Runs are tracked on this computer only. To share them, set MLFLOW_TRACKING_URI")
+    uri = tracking_uri(workspace)
     # Two processes must not both create the database.
     with waiting("Opening MLflow"), FileLock(workspace.root / ".mlflow.lock"):
         from mlflow import MlflowClient
 
-        client = MlflowClient(tracking_uri(workspace), tracking_uri(workspace))
-        if is_own:
+        if database := _database_file(workspace):
+            follow_replacement(database, uri)
+            forget_artifact_locations()
+        client = MlflowClient(uri, uri)
+        if has_own_store(workspace):
             follow_move(workspace.root)
         return client
+
+
+def _separate_credentials() -> None:
+    """Moves a user and a password from MLFLOW_TRACKING_URI, which MLflow prints, to their variables."""
+    uri = os.environ.get("MLFLOW_TRACKING_URI", "")
+    if not user_info(uri):
+        return
+    if uri.lower().startswith(("http://", "https://")):
+        user, _, password = user_info(with_quoted_user(uri)).removesuffix("@").partition(":")
+        os.environ["MLFLOW_TRACKING_USERNAME"] = unquote(user)
+        os.environ["MLFLOW_TRACKING_PASSWORD"] = unquote(password)
+        os.environ["MLFLOW_TRACKING_URI"] = without_user(uri)
+    else:
+        with suppress(InputError):  # SQLAlchemy reads such an address by its own rule, and hides the password
+            os.environ["MLFLOW_TRACKING_URI"] = with_quoted_user(uri)
 
 
 def outage_errors() -> tuple[type[Exception], ...]:
@@ -120,7 +153,7 @@ def unreachable(workspace: Workspace, error: Exception) -> ExplainedError:
             subject, "its disk is full or fails.", "make room there, and repeat the command."
         )
     is_silent = "API request to" in str(error) and "failed with error code" not in str(error)
-    reason = "it does not answer" if is_silent else str(error).strip().partition("\n")[0]
+    reason = "it does not answer" if is_silent else redacted(str(error)).strip().partition("\n")[0]
     return ExplainedError(
         subject,
         f"{reason.rstrip('.')}.",

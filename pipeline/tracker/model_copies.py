@@ -2,7 +2,7 @@
 
 from scenelab.models.errors import ExplainedError
 from scenelab.models.model import ModelCard
-from scenelab.models.stored import CARD_FILE, WEIGHTS_FILE, write_whole
+from scenelab.models.stored import CARD_FILE, PROVENANCE_FILE, WEIGHTS_FILE, is_intact, write_whole
 from scenelab.models.tensor_files import is_sound
 from scenelab.pipeline.store.buckets import Location
 from scenelab.pipeline.tracker.downloads import download_model
@@ -15,9 +15,10 @@ def is_sound_model(folder: Location) -> bool:
 
 
 def copy_model(source: Location, target: Location) -> None:
-    files: list[Location] = list(source.glob("[!.]*"))
-    for file in sorted(files, key=lambda file: file.name == CARD_FILE):
-        write_whole(target / file.name, file.read_bytes())
+    """Copies the files of a sound model. The card goes last, as it marks a whole one."""
+    has_provenance = (source / PROVENANCE_FILE).exists() and is_intact(source / PROVENANCE_FILE)
+    for name in (WEIGHTS_FILE, *[PROVENANCE_FILE] * has_provenance, CARD_FILE):
+        write_whole(target / name, (source / name).read_bytes())
 
 
 def repair_from_mlflow(workspace: Workspace, run: RunFolder) -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from scenelab.models.errors import InputError
-from scenelab.models.stored import CARD_FILE, PROVENANCE_FILE, WEIGHTS_FILE, write_whole
+from scenelab.models.stored import CARD_FILE, PROVENANCE_FILE, WEIGHTS_FILE, is_intact, write_whole
 from scenelab.pipeline.store.buckets import BucketPath, Location
 from scenelab.pipeline.tracker.downloads import download_model, registered_version
 from scenelab.pipeline.training.run_folder import RunFolder
@@ -69,6 +69,7 @@ def _local_copy(workspace: Workspace, model: BucketPath) -> Path:
         not (copy / CARD_FILE).exists()
         or (copy / CARD_FILE).read_bytes() != card
         or not is_sound(copy / WEIGHTS_FILE)
+        or ((copy / PROVENANCE_FILE).exists() and not is_intact(copy / PROVENANCE_FILE))
     ):
         for name in (WEIGHTS_FILE, *[PROVENANCE_FILE] * (model / PROVENANCE_FILE).exists()):
             write_whole(copy / name, (model / name).read_bytes())

@@ -1,4 +1,4 @@
-"""MLflow stores the absolute paths of artifacts, and has no call to change them when a workspace moves."""
+"""Keeps MLflow's SQLite database usable when its workspace is moved, or its file is replaced."""
 
 import sqlite3
 from contextlib import closing
@@ -11,10 +11,43 @@ PATH_COLUMNS = {
     "logged_models": "artifact_location",
     "model_versions": "storage_location",
 }
+_opened: dict[str, int] = {}
+"""By URI, the inode of the file that MLflow has open."""
+
+
+def follow_replacement(database: Path, uri: str) -> None:
+    """Makes MLflow open the database again if it is another file than before, as it is after `restore`.
+
+    MLflow keeps its connections for as long as the process runs, and has no call to close them.
+    """
+    if not database.exists():
+        database.parent.mkdir(parents=True, exist_ok=True)
+        database.touch()  # an empty file is an empty database
+    inode = database.stat().st_ino
+    if _opened.setdefault(uri, inode) == inode:
+        return
+    from mlflow.store.model_registry.sqlalchemy_store import SqlAlchemyStore as RegistryStore
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore as TrackingStore
+    from mlflow.tracking._model_registry.registry import ModelRegistryStoreRegistry
+    from mlflow.tracking._tracking_service.registry import TrackingStoreRegistry
+
+    for store in (TrackingStore, RegistryStore):
+        if engine := store._engine_map.pop(uri, None):
+            engine.dispose()
+    for registry in (TrackingStoreRegistry, ModelRegistryStoreRegistry):
+        registry._get_store_with_resolved_uri.cache_clear()
+    _opened[uri] = inode
+
+
+def forget_artifact_locations() -> None:
+    """MLflow remembers them by the run's id alone, which a copy of a workspace shares with its original."""
+    from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
+
+    _artifact_repos_cache.clear()
 
 
 def follow_move(root: Path) -> None:
-    """Points the workspace's own database at the artifacts beside it."""
+    """Points the workspace's own database at the artifacts beside it. MLflow stores absolute paths."""
     here = (root / ARTIFACTS).as_uri()
     with closing(sqlite3.connect(root / "mlflow.db", timeout=60)) as database, database:
         stored = {location for (location,) in database.execute("SELECT artifact_location FROM experiments")}

@@ -1,11 +1,17 @@
 """Removes a run's model from MLflow. Its settings and curves stay, as they are small."""
 
+import json
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
+from urllib.parse import unquote, urlsplit
 
-from scenelab.pipeline.tracker.connection import as_default_store, connect
+from scenelab.pipeline.data.stored_files import MLFLOW_MODEL, MLFLOW_RUN
+from scenelab.pipeline.store.credentials import without_secrets
+from scenelab.pipeline.store.ownership import Layout
+from scenelab.pipeline.tracker.connection import as_default_store, connect, has_own_store
+from scenelab.pipeline.tracker.moved_store import ARTIFACTS
 from scenelab.pipeline.tracker.registry import REPLACED_TAG, RUN_TAG
-from scenelab.pipeline.tracker.runs import Tracker
+from scenelab.pipeline.tracker.runs import WORKSPACE_TAG, Tracker
 from scenelab.pipeline.training.run_folder import RunRecord
 from scenelab.pipeline.workspace import Workspace
 
@@ -35,21 +41,62 @@ def registered_versions(workspace: Workspace) -> list[Registered]:
     ]
 
 
-def remove_model(workspace: Workspace, record: RunRecord, registered: list[Registered]) -> None:
-    """With the registered versions that hold it, and the run's other artifacts."""
-    if (tracker := Tracker.open(workspace, record.mlflow_run_id)) is None:
-        return
-    from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+def remove_model(workspace: Workspace, record: RunRecord, registered: list[Registered]) -> list[str]:
+    """Removes a run's models, their registered versions and the artifacts that MLflow's server holds.
 
-    client, run = tracker.client, tracker.client.get_run(tracker.run_id).info
+    Returns what it leaves: artifacts in a folder outside the workspace, files that others have logged, and
+    all of a run that another workspace made, such as the one that this is a copy of.
+    """
+    if (tracker := Tracker.open(workspace, record.mlflow_run_id)) is None:
+        return []
+    client, run = tracker.client, tracker.client.get_run(tracker.run_id)
+    models = client.search_logged_models([run.info.experiment_id], f"source_run_id = '{tracker.run_id}'")
+    layouts = {model.artifact_location: MLFLOW_MODEL for model in models} | {
+        run.info.artifact_uri: MLFLOW_RUN
+    }
+    if not has_own_store(workspace) and not _was_made_by(workspace, run):
+        return list(map(without_secrets, layouts))
     for entry in registered:
-        if entry.mlflow_run_id == run.run_id:
+        if entry.mlflow_run_id == tracker.run_id:
             client.delete_model_version(entry.model, str(entry.version))
     with as_default_store(workspace):
-        for model in client.search_logged_models([run.experiment_id], f"source_run_id = '{run.run_id}'"):
-            get_artifact_repository(model.artifact_location).delete_artifacts()
-            client.delete_logged_model(model.model_id)
-        get_artifact_repository(run.artifact_uri).delete_artifacts()
+        left = [path for uri, layout in layouts.items() for path in _remove_artifacts(workspace, uri, layout)]
+    for model in models:
+        client.delete_logged_model(model.model_id)
+    return left
+
+
+def _was_made_by(workspace: Workspace, run: Any) -> bool:
+    """A run without the tag tells its workspace by the folder of its data set."""
+    if WORKSPACE_TAG in run.data.tags:
+        return bool(run.data.tags[WORKSPACE_TAG] == str(workspace.store))
+    sources = {entry.dataset.source: entry.dataset.name for entry in run.inputs.dataset_inputs}
+    folder = workspace.store / "datasets"
+    return any(source == json.dumps({"uri": str(folder / name)}) for source, name in sources.items())
+
+
+def _remove_artifacts(workspace: Workspace, uri: str, layout: Layout) -> list[str]:
+    """Returns what it leaves. The artifacts in the workspace are for the caller, as its other files are."""
+    from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+    location = unquote(uri).removeprefix("file://")
+    if any(location.startswith(f"{place / ARTIFACTS}/") for place in (workspace.store, workspace.root)):
+        return []
+    if urlsplit(uri).scheme in ("", "file"):
+        return [location]
+    repository = get_artifact_repository(uri)
+    paths = list(_artifact_paths(repository))
+    if all(map(layout.names, paths)):
+        repository.delete_artifacts()
+        return []
+    for path in filter(layout.names, paths):
+        repository.delete_artifacts(path)
+    return [f"{without_secrets(uri)}/{path}" for path in paths if not layout.names(path)]
+
+
+def _artifact_paths(repository: Any, folder: str | None = None) -> Iterator[str]:
+    for entry in repository.list_artifacts(folder):
+        yield from _artifact_paths(repository, entry.path) if entry.is_dir else [entry.path]
 
 
 def is_logged(workspace: Workspace, model_id: str) -> bool:

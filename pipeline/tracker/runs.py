@@ -19,8 +19,10 @@ from scenelab import models
 from scenelab.models.class_weights import loss_weights
 from scenelab.models.errors import InputError
 from scenelab.pipeline.data.datasets import Dataset
+from scenelab.pipeline.data.stored_files import MODEL, REPORT
 from scenelab.pipeline.scores.metrics import Scores
 from scenelab.pipeline.store.code_version import code_version
+from scenelab.pipeline.store.ownership import copy_stored
 from scenelab.pipeline.tracker.connection import (
     as_default_store,
     connect,
@@ -39,6 +41,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 KEY_TAG = "scenelab.key"
+WORKSPACE_TAG = "scenelab.workspace"
 PARENT_TAG = "mlflow.parentRunId"
 MODEL_PACKAGES = (
     "imagecodecs",
@@ -100,8 +103,12 @@ class Tracker:
             )
         if key and (found := client.search_runs([experiment_id], f"tags.`{KEY_TAG}` = '{key}'")):
             return cls(workspace, client, found[0].info.run_id)
-        own = {"scenelab.version": version("scenelab"), "scenelab.code": code_version()}
-        tags = {**own, **({KEY_TAG: key} if key else {}), **(tags or {})}
+        origin = {
+            "scenelab.version": version("scenelab"),
+            "scenelab.code": code_version(),
+            WORKSPACE_TAG: str(workspace.store),
+        }
+        tags = {**origin, **({KEY_TAG: key} if key else {}), **(tags or {})}
         return cls(workspace, client, client.create_run(experiment_id, run_name=name, tags=tags).info.run_id)
 
     @classmethod
@@ -194,7 +201,10 @@ class Tracker:
         self.log_folder(folder, f"evaluation/{prefix}")
 
     def log_folder(self, folder: Path, name: str) -> None:
-        self.client.log_artifacts(self.run_id, str(folder), name)
+        """Logs the report in a folder, and none of the files that a person has put beside it."""
+        with self.workspace.scratch() as report:
+            copy_stored(folder, report, REPORT)
+            self.client.log_artifacts(self.run_id, str(report), name)
 
     def log_model(self, folder: Path) -> str:
         """As a pyfunc defined by a source file, so that loading it unpickles nothing. Returns its URI.
@@ -217,10 +227,11 @@ class Tracker:
         ):
             ignore = shutil.ignore_patterns("__pycache__")
             shutil.copytree(Path(models.__file__).parent, code / "scenelab" / "models", ignore=ignore)
+            copy_stored(folder, code / "model", MODEL)
             logged = mlflow.pyfunc.log_model(
                 name="model",
                 python_model=str(Path(__file__).with_name("pyfunc.py")),
-                artifacts={"model": folder.as_uri()},
+                artifacts={"model": (code / "model").as_uri()},
                 signature=signature,
                 code_paths=[str(code / "scenelab")],
                 pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in MODEL_PACKAGES],

@@ -9,9 +9,9 @@ import sys
 import time
 import webbrowser
 from contextlib import suppress
-from urllib.parse import urlsplit
 
 from scenelab.models.errors import InputError
+from scenelab.pipeline.store.credentials import without_secrets
 from scenelab.pipeline.tracker.connection import SETTINGS, tracking_uri
 from scenelab.pipeline.workspace import Workspace
 
@@ -23,8 +23,8 @@ HOST = "127.0.0.1"
 def serve(workspace: Workspace, port: int, browser: bool) -> None:
     """Serves until it is interrupted. If MLFLOW_TRACKING_URI names a server, that one is opened instead."""
     store = tracking_uri(workspace)
-    if (parts := urlsplit(store)).scheme in ("http", "https"):
-        return _announce(parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl(), browser)
+    if store.lower().startswith(("http://", "https://")):
+        return _announce(without_secrets(store), browser)
     if "MLFLOW_TRACKING_URI" not in os.environ and not (workspace.root / "mlflow.db").exists():
         raise InputError(
             workspace.root, "this workspace has no runs.", "train first, or give another --workspace."

@@ -11,8 +11,9 @@ from torch import Tensor
 from scenelab.models.errors import ExplainedError, InputError
 from scenelab.models.stored import WEIGHTS_FILE, Document, NewerFormatError
 from scenelab.models.tensor_files import load_tensors, save_tensors
+from scenelab.pipeline.data.stored_files import CHECKPOINT, CHECKPOINT_NAME
 from scenelab.pipeline.store.buckets import Location
-from scenelab.pipeline.store.folders import remove_folder
+from scenelab.pipeline.store.ownership import remove_stored
 from scenelab.pipeline.training.learner import Learner
 from scenelab.pipeline.training.progress import Epoch, PartialEpoch
 
@@ -112,7 +113,7 @@ class Checkpoints:
         except OSError as error:
             if error.errno is None:  # a bucket's, which a restart may outlast
                 raise
-            remove_folder(new)
+            remove_stored(new, CHECKPOINT)
             raise ExplainedError(
                 new,
                 f"this checkpoint cannot be written ({error.strerror}).",
@@ -123,12 +124,14 @@ class Checkpoints:
         kept = [folder for folder in earlier if (folder / STATE_FILE).exists()][-KEPT:]
         for folder in earlier:
             if folder not in kept:
-                remove_folder(folder)
+                remove_stored(folder, CHECKPOINT)
 
     def position(self) -> str | None:
         """The name of the newest whole one."""
         return next((folder.name for folder in reversed(self._all()) if (folder / STATE_FILE).exists()), None)
 
     def _all(self) -> list[Location]:
-        folders: list[Location] = list(self.folder.glob("epoch-*"))
+        folders: list[Location] = [
+            path for path in self.folder.glob("epoch-*") if re.fullmatch(CHECKPOINT_NAME, path.name)
+        ]
         return sorted(folders, key=lambda folder: [int(n) for n in re.findall(r"\d+", folder.name)])

@@ -9,10 +9,11 @@ from pydantic import Field
 from scenelab.models.class_weights import ClassStatistics
 from scenelab.models.stored import CARD_FILE, Document
 from scenelab.pipeline.data.datasets import Dataset
+from scenelab.pipeline.data.stored_files import CHECKPOINTS
 from scenelab.pipeline.recipe import Choice, Recipe
 from scenelab.pipeline.store.buckets import Location
-from scenelab.pipeline.store.folders import remove_folder
 from scenelab.pipeline.store.locks import locked
+from scenelab.pipeline.store.ownership import remove_stored
 from scenelab.pipeline.training.progress import Epoch, Stage
 
 EDITION = 2
@@ -83,7 +84,7 @@ class RunFolder:
     def drop_checkpoints(self) -> None:
         """Once it has finished, its model holds all that is needed."""
         for folder in set(map(self.checkpoints_of, get_args(Stage))):
-            remove_folder(folder)
+            remove_stored(folder, CHECKPOINTS)
 
     def has_model(self) -> bool:
         return (self.model / CARD_FILE).exists()
