@@ -53,7 +53,8 @@ def agreement(network: LabelingNetwork, rough: LabelingNetwork, sample: Labelled
 if __name__ == "__main__":
     workspace = Workspace.at()
     model = Model.load(find_model(workspace, sys.argv[1]))
-    images = Dataset.open(workspace, model.card.dataset).images([sys.argv[2]])
+    dataset = Dataset.open(workspace, f"{model.card.dataset}@{model.card.dataset_version}")
+    images = dataset.images([sys.argv[2]])
     rough = torch.ao.quantization.quantize_dynamic(deepcopy(model.network), {torch.nn.Linear})
     rows = [
         agreement(model.network, rough, images[int(index)], model.card.recipe["data"]["scale"])

@@ -11,6 +11,7 @@ from scipy.sparse.csgraph import connected_components
 from scenelab.models.labels import VOID, LabelMap
 
 CANDIDATE_AREAS = np.unique((2 ** np.arange(0, 14, 0.5)).round().astype(int))
+SMALL_OBJECTS = 0.1  # the largest share of a class's true objects that may be as small as specks
 
 
 class Regions(NamedTuple):
@@ -79,6 +80,7 @@ class Matches(NamedTuple):
     found: np.ndarray
     true_classes: np.ndarray
     """Of the true regions."""
+    true_pixels: np.ndarray
 
     @classmethod
     def of(cls, truth: LabelMap, prediction: LabelMap) -> "Matches":
@@ -93,15 +95,20 @@ class Matches(NamedTuple):
         )
         own, true = np.divmod(pairs, len(true_areas))
         found = np.isin(np.arange(1, len(areas)), own[3 * shared > areas[own] + true_areas[true]])
-        return cls(classes, areas[1:], found, true_classes)
+        return cls(classes, areas[1:], found, true_classes, true_areas[1:])
 
 
 def least_areas(images: Sequence[Matches], classes: int) -> list[int]:
-    """For each class, the smallest threshold that gives the best F1 score of found regions."""
+    """For each class, the smallest threshold that gives the best F1 score of found regions.
+
+    A few examples can favour a threshold that most real objects would miss, so their sizes bound it.
+    """
     every, chosen = Matches(*map(np.concatenate, zip(*images, strict=True))), []
     for index in range(classes):
-        own = every.classes == index
-        kept = every.pixels[own] >= CANDIDATE_AREAS[:, None]
-        totals = kept.sum(1) + max(1, np.count_nonzero(every.true_classes == index))
-        chosen.append(int(CANDIDATE_AREAS[((kept & every.found[own]).sum(1) / totals).argmax()]))
+        predicted, true_areas = every.classes == index, every.true_pixels[every.true_classes == index]
+        bound = np.quantile(true_areas, SMALL_OBJECTS, method="lower") if len(true_areas) else 1
+        candidates = CANDIDATE_AREAS[bound >= CANDIDATE_AREAS]
+        kept = every.pixels[predicted] >= candidates[:, None]
+        totals = kept.sum(1) + max(1, len(true_areas))
+        chosen.append(int(candidates[((kept & every.found[predicted]).sum(1) / totals).argmax()]))
     return chosen

@@ -23,12 +23,13 @@ from scenelab.pipeline.compute.engine import are_many_images
 from scenelab.pipeline.compute.nodes import check_shared
 from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.data.pictures import paint, photo_suffix, shrunk
+from scenelab.pipeline.data.stored_files import replacing_report
 from scenelab.pipeline.drafts.base import Draft, DraftFormat
 from scenelab.pipeline.drafts.folder import Drafts
 from scenelab.pipeline.embed import embed, feature_bytes, feature_room
 from scenelab.pipeline.promotion.photos import photos_of
 from scenelab.pipeline.recipe import Recipe
-from scenelab.pipeline.reports.pages import css_colour, render, replacing
+from scenelab.pipeline.reports.pages import css_colour, render
 from scenelab.pipeline.reports.result import Result
 from scenelab.pipeline.reports.tables import Cell, Formatted, Table
 from scenelab.pipeline.training.autoconfig import Room, choose
@@ -247,7 +248,7 @@ def _write(
         legend=legend,
         folds=folds,
     )
-    with replacing(folder) as partial_folder:
+    with replacing_report(folder) as partial_folder:
         (partial_folder / "scores.csv").write_bytes(
             Table(["split", "id", "score", "cause", "detail"], [rows]).csv().encode()
         )

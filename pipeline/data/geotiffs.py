@@ -4,6 +4,7 @@ import hashlib
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from scenelab.models.labels import VOID, Colour, LabelMap
 from scenelab.pipeline.formats.windows import opened_raster
 
 STRIP_PIXELS = 4 << 20
+BLOCK = 256  # the side of GDAL's tiles
 
 
 @contextmanager
@@ -38,8 +40,10 @@ def new_geotiff(path: Path, like: Any, bands: int = 1, palette: list[Colour] | N
 
 
 def pixel_digest(file: Any) -> str:
+    """The same for a copy with other blocks or another compression."""
     total = hashlib.sha256()
-    for _, window in file.block_windows(1):
+    for top, left in product(range(0, file.height, BLOCK), range(0, file.width, BLOCK)):
+        window = (top, min(top + BLOCK, file.height)), (left, min(left + BLOCK, file.width))
         total.update(file.read(window=window).data)
     return total.hexdigest()[:24]
 

@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from scenelab.pipeline.data.draft_records import unchanged_drafts
+from scenelab.pipeline.data.draft_matching import unchanged_drafts
 from scenelab.pipeline.data.sample_reading import Summary
-from scenelab.pipeline.data.twins import Twins, settle_splits
+from scenelab.pipeline.data.twins import Twins
+from scenelab.pipeline.data.validation_split import settle_splits
 from scenelab.pipeline.formats.listing import Listed
 from scenelab.pipeline.formats.problems import UnchangedDraft
 from scenelab.pipeline.workspace import Workspace
@@ -30,7 +31,7 @@ def with_drafts_in_training(
 ) -> Settled:
     """`settle_splits`, where no draft is drawn for validation. One given as `val` or `test` is left out."""
     listing = listed.listing
-    drafts = unchanged_drafts(workspace, listed.inventory.unused, summaries, listing.classes)
+    drafts = unchanged_drafts(workspace, listed, summaries)
     free = ("train", "val") if listed.validation else ("train",)
     gone, trained = (
         {key for key in drafts if key[0] not in free},
@@ -39,7 +40,7 @@ def with_drafts_in_training(
     doubts = [
         UnchangedDraft(
             sample.image,
-            "its labels are a model's, and nobody has changed them, so it "
+            "its labels are a model's, and nobody has corrected them, so it "
             + (f"is left out of {sample.split}." if (sample.split, sample.id) in gone else "only trains."),
             "correct them in your labelling tool. A model's own labels would flatter it.",
         )
@@ -49,7 +50,7 @@ def with_drafts_in_training(
     samples = [sample for sample in listing.samples if (sample.split, sample.id) not in gone]
     listed = replace(listed, listing=replace(listing, samples=samples, problems=[*listing.problems, *doubts]))
     kept = [summary for summary in summaries if (summary.split, summary.id) not in gone]
-    listed, twins = settle_splits(listed, kept, {**(earlier or {}), **dict.fromkeys(trained, "train")})
+    listed, twins = settle_splits(listed, kept, earlier, only_train=trained)
     splits = {
         (old.split, old.id): new.split for old, new in zip(samples, listed.listing.samples, strict=True)
     }

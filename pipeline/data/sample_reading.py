@@ -158,7 +158,7 @@ def summarise(sample: Sample, decoded: Decoded, counts: np.ndarray) -> Summary:
         not looks and bool((values == values[0, 0]).all()),
         tuple(Remark.of(doubt, sample) for doubt in decoded.remarks),
         border_checksum(decoded.labels),
-        sample.opens_label and sample.label.suffix.lower() == ".png" and is_unedited(sample.label),
+        sample.opens_label and is_unedited(sample.label),
         measure_bands(decoded.raster, sample.measures_bands),
         decoded.raster.pixel_size,
     )

@@ -6,7 +6,6 @@ from zipfile import ZipFile
 import numpy as np
 from PIL import Image
 
-from scenelab.models.errors import InputError
 from scenelab.pipeline.drafts.base import BACKGROUND, Draft, Target, Written
 from scenelab.pipeline.drafts.masks import marked
 from scenelab.pipeline.drafts.regions import regions
@@ -14,13 +13,19 @@ from scenelab.pipeline.formats.layouts.voc import voc_colour
 
 UPLOAD = "upload-to-cvat.zip"
 MOST_OBJECTS = 255  # that its instance masks can tell apart
+ADVICE = (
+    "CVAT turns these masks into polygons, which wears thin objects away, unless you switch off "
+    '"Convert masks to polygons" as you upload them. '
+    'With --format coco, uploaded as "COCO 1.0", they stay exact'
+)
+
+
+def holds_name(name: str) -> bool:
+    """Whether labelmap.txt can, where a colon ends the name and `#` starts a comment."""
+    return name.splitlines() == [name] and ":" not in name and not name.startswith("#")
 
 
 def write(target: Target, drafts: Iterable[Draft]) -> Written:
-    for name in target.classes:
-        if ":" in name or name.startswith("#"):
-            fix = "choose --format coco, or rename the class under `merge` in dataset.yaml."
-            raise InputError("--format cvat", f"CVAT's labelmap.txt cannot hold the name {name!r}.", fix)
     colours = [(0, 0, 0), *target.palette[1:]]
     if len(set(colours)) < len(colours):
         colours = list(map(voc_colour, range(len(colours))))

@@ -6,11 +6,17 @@ from pathlib import PurePosixPath
 
 from scenelab.pipeline.drafts.base import BACKGROUND, MARK, Draft, Target, Written
 from scenelab.pipeline.drafts.regions import draw_polygons, stacked_polygons
+from scenelab.pipeline.formats.labels.name_lists import IGNORE
+
+
+def holds_name(name: str) -> bool:
+    """Whether labels.txt can, which has a line for each."""
+    return name.splitlines() == [name] and name != IGNORE
 
 
 def write(target: Target, drafts: Iterable[Draft]) -> Written:
     names = ["_background_", *target.classes[1:]]
-    target.add("labels.txt", "".join(f"{name}\n" for name in ("__ignore__", *names)))
+    target.add("labels.txt", "".join(f"{name}\n" for name in (IGNORE, *names)))
     for draft in drafts:
         polygons = stacked_polygons(draft.labels, BACKGROUND)
         common: dict[str, object] = {

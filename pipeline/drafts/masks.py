@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from scenelab.models.errors import InputError
+from scenelab.models.labels import VOID
 from scenelab.models.rasters import turn
 from scenelab.pipeline.data.mask_style import MaskStyle
 from scenelab.pipeline.data.prediction_files import Note, noted
@@ -20,8 +21,9 @@ def write(target: Target, drafts: Iterable[Draft], style: MaskStyle) -> Written:
     blank = next(value for value in values if value is not None)
     table = np.array([blank if value is None else value for value in values], style.dtype)
     for draft in drafts:
-        if lacking := [index for index in np.unique(draft.labels) if values[index] is None]:
-            cause = f"no mask shows {[*target.classes, 'void'][lacking[0]]!r}, so it has no value."
+        # Where no mask shows void, it comes from the photo's missing data, and is void under any value.
+        if lacking := [index for index in np.setdiff1d(draft.labels, [VOID]) if values[index] is None]:
+            cause = f"no mask shows {target.classes[lacking[0]]!r}, so it has no value."
             raise InputError("--format source", cause, "choose another --format.")
         labels, name = draft.labels, PurePosixPath(draft.name)
         if style.exif == "ignored":  # as the photo is stored, and not as it is shown

@@ -1,18 +1,14 @@
 """The table of a prediction's connected regions, for counting and measuring."""
 
-from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
-from PIL import Image
-
-from scenelab.models.model import ModelCard
-from scenelab.models.pixel_sizes import METRES, sidecar_pixel_size, usual_unit, zoom_between
+from scenelab.models.pixel_sizes import METRES, usual_unit
 from scenelab.models.regions import find_regions
 from scenelab.pipeline.data.geotiffs import label_strips
-from scenelab.pipeline.data.prediction_files import GEOTIFF, LABELS, Job
+from scenelab.pipeline.data.prediction_files import Remarks, read_labels
 from scenelab.pipeline.formats.labels.legend import is_background
-from scenelab.pipeline.formats.windows import opened_raster, tiff_header
+from scenelab.pipeline.formats.windows import opened_raster
+from scenelab.pipeline.predicting.rasters import stated_pixel_size
 from scenelab.pipeline.reports.tables import Cell
 
 OBJECT_COLUMNS = (
@@ -29,47 +25,39 @@ OBJECT_COLUMNS = (
     "bottom",
     "map x",
     "map y",
+    "speck",
 )
-
-
-def own_pixel_size(photo: Path) -> float | None:
-    """From a sidecar, or else from a TIFF's header."""
-    if found := sidecar_pixel_size(photo):
-        return found[0]
-    return header.pixel_size if (header := tiff_header(photo)) else None
+SPECK, NO_SPECK = "yes", "no"
 
 
 def object_rows(
-    job: Job, card: ModelCard, pixel_size: float | None, least_area: int | None
-) -> Iterator[list[Cell]]:
-    """From the labels as they were written, so a photo that was labelled before needs no pass."""
-    path, to_map = job.outputs.get(GEOTIFF, job.outputs[LABELS]), None
-    if path.suffix == ".tif":
-        with opened_raster(path) as file:
+    photo: str, labels: Path, classes: list[str], remarks: Remarks, least_area: int | None
+) -> list[list[Cell]]:
+    """A row for each region in this file of labels, or for each that has at least `least_area` pixels."""
+    to_map = None
+    if labels.suffix == ".tif":
+        with opened_raster(labels) as file:
             to_map = file.transform if file.crs else None
-        regions = find_regions(label_strips(path))
+        regions = find_regions(label_strips(labels))
     else:
-        regions = find_regions([np.asarray(Image.open(path)).astype(np.int16)])
-    size = pixel_size or own_pixel_size(job.photo.path)
-    zoom = zoom_between(size, card.pixel_size)
-    least = np.array(card.least_areas or [1] * len(card.classes)) / zoom**2
-    least[:] = least if least_area is None else least_area
-    least[list(map(is_background, card.classes))] = np.inf
-    unit = usual_unit(size) if size else None
-    for number in np.flatnonzero(regions.pixels >= least[regions.classes]):
-        index, pixels, centre, box = (own[number].tolist() for own in regions)
-        area = (
-            [float(f"{pixels * (size / METRES[unit]) ** 2:.6g}"), f"{unit}²"]
-            if size and unit
-            else [None, None]
-        )
+        regions = find_regions([read_labels(labels)])
+    # Labels of an earlier scenelab do not say at which pixel size they were made.
+    size = remarks.pixel_size if "pixel_size" in remarks.model_fields_set else stated_pixel_size(Path(photo))
+    speck_limits = None if least_area else remarks.least_areas
+    rows: list[list[Cell]] = []
+    for index, pixels, centre, box in zip(*(part.tolist() for part in regions), strict=True):
+        if index >= len(classes) or is_background(classes[index]) or pixels < (least_area or 0):
+            continue
         place = [round(value, 7) for value in to_map @ centre] if to_map else [None, None]
-        yield [
-            job.photo.address,
-            card.classes[index],
-            pixels,
-            *area,
-            *(round(v, 2) for v in centre),
-            *box,
-            *place,
-        ]
+        speck = SPECK if speck_limits and pixels < speck_limits[index] else NO_SPECK
+        centre = [round(value, 2) for value in centre]
+        rows.append([photo, classes[index], pixels, *_area(pixels, size), *centre, *box, *place, speck])
+    return rows
+
+
+def _area(pixels: int, pixel_size: float | None) -> list[Cell]:
+    """The area and its unit."""
+    if not pixel_size:
+        return [None, None]
+    unit = usual_unit(pixel_size)
+    return [float(f"{pixels * (pixel_size / METRES[unit]) ** 2:.6g}"), f"{unit}²"]

@@ -9,15 +9,28 @@ from pathlib import Path
 import numpy as np
 
 from scenelab.models.blending import blended_labels
+from scenelab.models.errors import InputError
 from scenelab.models.labels import VOID, Colour, LabelMap
 from scenelab.models.levels import Levels
-from scenelab.models.model import Model
-from scenelab.models.photos import most_whole_pixels, no_data_mask, photo_doubts, to_picture
+from scenelab.models.model import Model, ModelCard
+from scenelab.models.photos import most_whole_pixels, no_data_mask, photo_doubts, to_picture, zoom_for
+from scenelab.models.pictures import Picture
+from scenelab.models.pixel_sizes import sidecar_pixel_size
 from scenelab.models.rasters import Raster, decode_raster
 from scenelab.models.tiling import Window as Slices
 from scenelab.pipeline.data.geotiffs import new_geotiff
 from scenelab.pipeline.data.pictures import confidence_levels, overlay
-from scenelab.pipeline.data.prediction_files import CONFIDENCE, LABELS, OVERLAYS, Job, Note, Photo, Trust, tag
+from scenelab.pipeline.data.prediction_files import (
+    CONFIDENCE,
+    LABELS,
+    OVERLAYS,
+    Job,
+    Note,
+    Photo,
+    Remarks,
+    short_digest,
+    tag,
+)
 from scenelab.pipeline.formats.decoding import decoding
 from scenelab.pipeline.formats.windows import (
     Window,
@@ -29,6 +42,13 @@ from scenelab.pipeline.formats.windows import (
 )
 
 log = logging.getLogger(__name__)
+
+
+def stated_pixel_size(photo: Path) -> float | None:
+    """From a sidecar, or else from a TIFF's header."""
+    if found := sidecar_pixel_size(photo):
+        return found[0]
+    return header.pixel_size if (header := tiff_header(photo)) else None
 
 
 def with_kinds_of_files(photos: list[Photo], levels: Levels | None) -> list[Photo]:
@@ -46,19 +66,29 @@ def with_kinds_of_files(photos: list[Photo], levels: Levels | None) -> list[Phot
     return found
 
 
-def write_geotiff(
-    labels: LabelMap, raster: Raster, photo: Path, path: Path, palette: list[Colour], note: Note
-) -> None:
+def side_file_state(photo: Photo) -> str:
+    """What GDAL may take from files beside a TIFF: its place, its no-data value and its mask."""
+    if not (photo.is_large or photo.has_geotiff):
+        return ""
+    try:
+        with opened_raster(photo.path) as file:
+            points = [(point.row, point.col, point.x, point.y) for point in file.gcps[0]]
+            masks = [short_digest(Path(name).read_bytes()) for name in file.files if name.endswith(".msk")]
+            return repr([str(file.crs), tuple(file.transform), points, file.nodatavals, masks])
+    except (OSError, InputError):  # reported when it is labelled
+        return ""
+
+
+def write_geotiff(labels: LabelMap, photo: Path, path: Path, palette: list[Colour], note: Note) -> None:
     with opened_raster(photo) as source, new_geotiff(path, source, palette=palette) as file:
-        file.write(_without_no_data(labels, raster).astype(file.dtypes[0]), 1)
+        file.write(labels.astype(file.dtypes[0]), 1)
         tag(file, note)
 
 
-def label_by_windows(
-    model: Model, job: Job, note: Note, pixel_size: float | None, clear: int | None
-) -> list[str]:
+def label_by_windows(model: Model, job: Job, clear: int | None) -> list[str]:
     """Returns the doubts about its middle."""
     path, levels, palette = job.photo.path, model.card.levels, model.card.palette
+    note = Note.of_file(job.photo, job.settings)
     with ExitStack() as stack:
         with decoding(path):
             source = stack.enter_context(opened_raster(path))
@@ -72,7 +102,8 @@ def label_by_windows(
         with decoding(path):
             parts = windows(*source.shape)
             middle = read(parts[len(parts) // 2])
-            scale = model.scale_for(replace(to_picture(middle, levels), pixel_size=pixel_size))
+            picture = replace(to_picture(middle, levels), pixel_size=job.photo.pixel_size)
+            scale = model.scale_for(picture)
         files = {  # the labels come first, so that they appear last
             kind: stack.enter_context(
                 new_geotiff(
@@ -91,7 +122,7 @@ def label_by_windows(
         ):
             raster, place = read(part), tuple((span.start, span.stop) for span in part)
             confidence = model.calibration(probability, labels) if model.calibration else probability
-            labels = _without_no_data(labels, raster)
+            labels = without_no_data(labels, raster)
             summed, counted = (
                 summed + float(confidence[labels != VOID].sum()),
                 counted + int((labels != VOID).sum()),
@@ -102,11 +133,20 @@ def label_by_windows(
             if OVERLAYS in files:
                 painted = overlay(to_picture(raster, levels).shown(), labels, palette, clear)
                 files[OVERLAYS].write(np.moveaxis(np.asarray(painted), 2, 0), window=place)
+        remarks = scale_remarks(model.card, picture)
+        remarks.confidence = round(summed / counted, 4) if counted else None
         for file in files.values():
-            tag(file, note, Trust(confidence=round(summed / counted, 4) if counted else None))
+            tag(file, note, remarks)
     return photo_doubts(middle, levels)
 
 
-def _without_no_data(labels: LabelMap, raster: Raster) -> LabelMap:
+def scale_remarks(card: ModelCard, picture: Picture) -> Remarks:
+    """What the table of objects needs: the photo's pixel size, and the limits of specks in its pixels."""
+    zoom = zoom_for(picture, card.levels)
+    limits = [math.ceil(area / zoom**2) if area > 1 else 1 for area in card.least_areas or ()]
+    return Remarks(pixel_size=picture.pixel_size, least_areas=limits)
+
+
+def without_no_data(labels: LabelMap, raster: Raster) -> LabelMap:
     missing = no_data_mask(raster)
     return labels if missing is None else np.where(missing, np.int16(VOID), labels)

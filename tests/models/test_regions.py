@@ -26,3 +26,11 @@ def test_the_least_area_drops_specks_and_keeps_a_class_whose_objects_are_small()
     prediction = truth.copy()
     prediction[15, ::3], prediction[36:38, 4:6] = 1, 1
     assert least_areas([Matches.of(truth, prediction)], 4) == [1, 6, 1, 1]
+
+
+def test_a_few_examples_give_no_limit_that_real_objects_fall_under():
+    truth = np.zeros((200, 200), np.int16)
+    truth[:100, :100], truth[150:160, :10] = 1, 1
+    prediction = np.zeros_like(truth)
+    prediction[:100, :100], prediction[110:200, 110:200] = 1, 1
+    assert least_areas([Matches.of(truth, prediction)], 2)[1] <= 100

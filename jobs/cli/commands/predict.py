@@ -35,7 +35,8 @@ def predict(
         Option("--objects", help="Also write predicted-objects.csv: each region's class, area and place."),
     ] = False,
     least_area: Annotated[
-        int | None, Option(min=1, metavar="PIXELS", help="Of an object. Default: chosen on validation data.")
+        int | None,
+        Option(min=1, metavar="PIXELS", help="List only regions of this size or more. Default: all."),
     ] = None,
     pixel_size: Annotated[
         str | None, Option(metavar="LENGTH", help="Such as 0.1um. Default: what each photo states.")

@@ -98,10 +98,10 @@ def _legend(names: dict[MaskValue, str]) -> Legend:
 
 def _text_entries(path: Path) -> Iterator[Entry]:
     for line in files.read_lines(path):
-        if match := re.fullmatch(r"(\d+\s+\d+\s+\d+)\s+(.+)", line):
-            yield line, match[2], [parse_value(" ".join(match[1].split()))]
-        elif match := re.fullmatch(r"([^#].*?):\s*(\d+\s*,\s*\d+\s*,\s*\d+)\s*(:.*)?", line):
+        if match := re.fullmatch(r"([^#].*?):\s*(\d+\s*,\s*\d+\s*,\s*\d+)\s*(:.*)?", line):
             yield line, match[1].strip(), [parse_value(match[2])]
+        elif match := re.fullmatch(r"(\d+\s+\d+\s+\d+)\s+(.+)", line):
+            yield line, match[2], [parse_value(" ".join(match[1].split()))]
         elif not line.startswith("#"):
             yield line, "", [None]
 

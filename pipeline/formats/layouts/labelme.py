@@ -123,6 +123,13 @@ def _is_labelme(path: Path) -> bool:
     return has_keys(path, "shapes", "imagePath")
 
 
+def _listed_names(path: Path) -> list[str]:
+    """LabelMe takes each line for a name, whatever it holds. Other lists may have numbers and comments."""
+    lines = files.read_lines(path)
+    is_labelmes = lines[:2] == [IGNORE, "_background_"]
+    return lines if is_labelmes else list(numbered_names(path).values())
+
+
 def _list(root: Path, reading: Reading) -> Listing:
     if reading.description.class_of:
         reading.description.refuse_classes("shapes have names, and no values")
@@ -139,7 +146,7 @@ def _list(root: Path, reading: Reading) -> Listing:
     drawn = {label for summary in whole.values() for label in summary.labels}
     # A list fixes the classes' order, and catches a mistyped label.
     lists = [] if reading.description.names else [p for p in paths if p.name.lower() in _CLASS_LISTS]
-    listed = [name for path in lists for name in numbered_names(path).values()]
+    listed = [name for path in lists for name in _listed_names(path)]
     classes = after_background(
         name for name in reading.description.names or listed or sorted(drawn) if name != IGNORE
     )

@@ -12,6 +12,7 @@ from untrained import make_model, make_photo
 
 from scenelab import api
 from scenelab.models import Model
+from scenelab.models.model import ModelCard
 from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.drafts.base import Draft
 from scenelab.pipeline.drafts.folder import Drafts
@@ -123,7 +124,10 @@ def test_a_prediction_drops_into_its_source_and_judges_only_once_it_is_corrected
     coloured, tmp_path, varied, caplog
 ):
     own = {"workspace": Workspace.at(tmp_path / "ws"), "progress": False}
+    card = ModelCard.read(varied / "model.json")
     api.ingest(coloured, "scenes", **own)
+    card.mask_style = Dataset.open(own["workspace"], "scenes").manifest.mask_style.model_dump(mode="json")
+    card.write(varied / "model.json")
     (new := tmp_path / "new").mkdir()
     for name in ("a", "b", "c"):
         make_photo(30, 40, ord(name)).save(new / f"{name}.png")
@@ -132,7 +136,7 @@ def test_a_prediction_drops_into_its_source_and_judges_only_once_it_is_corrected
     for name, split in zip("abc", ("train", "test", "test"), strict=True):
         shutil.copy(new / f"{name}.png", coloured / split / "images")
         mask = np.array(Image.open(new / f"out/drafts-source/{name}_mask.png"))
-        mask[0, 0] *= name != "c"
+        mask[10:20, 10:20] *= name != "c"
         Image.fromarray(mask).save(coloured / split / f"masks/{name}_mask.png")  # unmarked, as by an editor
 
     checked = api.check(coloured, **own)
@@ -146,7 +150,7 @@ def test_a_prediction_drops_into_its_source_and_judges_only_once_it_is_corrected
     (id,) = dataset.manifest.model_labelled["train"]
     assert np.array_equal(back[id], np.array(CLASSES)[np.asarray(Image.open(new / "out/a.png"))])
     api.evaluate(varied, "back", split="train", **own)
-    assert "1 images of train are model-labelled" in caplog.text
+    assert "(1 model-labelled)" in caplog.text
 
 
 def test_a_mask_of_scenelabs_is_known_in_any_workspace_and_a_folder_of_drafts_is_passed_over(
