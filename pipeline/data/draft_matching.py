@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import PurePosixPath
+from functools import cache, partial
 
 import numpy as np
 
@@ -36,19 +36,19 @@ def unchanged_drafts(
         for draft in record.drafts:
             for key in (draft.photo, draft.name):
                 candidates[key].append((draft, record.classes))
-    classes, peoples = listed.listing.classes, _peoples_labels(workspace)
+    classes = listed.listing.classes
     samples = {(sample.split, sample.id): sample for sample in listed.listing.samples}
+    peoples_labels = cache(partial(_peoples_labels, workspace))  # read only if a sample is in doubt
     for summary in summaries:
-        place = summary.split, summary.id
-        if place in found or _identity(summary.photo.hex(), summary.borders, summary.pixels) in peoples:
-            continue
-        sample = samples[place]
-        drafts = (
-            candidates[summary.photo.hex()] or candidates[PurePosixPath(plain_text(sample.image.name)).stem]
-        )
+        sample, photo = samples[summary.split, summary.id], summary.photo.hex()
+        drafts = candidates.get(photo) or candidates.get(plain_text(sample.image.stem), [])
         is_exact = draft_mark(summary.photo, summary.borders, summary.pixels, classes) in marks
-        if is_exact or (drafts and summary.borders and _is_among(sample, summary, classes, drafts)):
-            found.add(place)
+        if summary.is_draft or not (is_exact or (drafts and summary.borders)):
+            continue
+        if _identity(photo, summary.borders, summary.pixels) in peoples_labels():
+            continue
+        if is_exact or _is_among(sample, summary, classes, drafts):
+            found.add((summary.split, summary.id))
     return found
 
 

@@ -11,9 +11,12 @@ from scenelab.models.errors import InputError
 from scenelab.models.labels import VOID
 from scenelab.models.rasters import turn
 from scenelab.pipeline.data.mask_style import MaskStyle
-from scenelab.pipeline.data.prediction_files import Note, noted
+from scenelab.pipeline.data.prediction_files import Note, noted, tag
 from scenelab.pipeline.drafts.base import MARK, Draft, Target, Written
 from scenelab.pipeline.formats.decoding import open_raster
+from scenelab.pipeline.formats.windows import TIFFS, has_rasterio
+
+DRAFT_NOTE = Note("draft", "draft", "draft")
 
 
 def write(target: Target, drafts: Iterable[Draft], style: MaskStyle) -> Written:
@@ -34,11 +37,20 @@ def write(target: Target, drafts: Iterable[Draft], style: MaskStyle) -> Written:
             picture.putpalette(style.palette)
         path = name.with_name(style.mask_name(name.name))
         target.add(str(path), marked(picture, path.suffix))
+        if path.suffix.lower() in TIFFS and has_rasterio():
+            _note_tiff(target.folder / path)
         yield draft
 
 
+def _note_tiff(path: Path) -> None:
+    import rasterio
+
+    with rasterio.open(path, "r+", driver="GTiff") as file:
+        tag(file, DRAFT_NOTE)
+
+
 def marked(picture: Image.Image, suffix: str) -> bytes:
-    text, encoded = noted(picture, Note("draft", "draft", "draft")), io.BytesIO()
+    text, encoded = noted(picture, DRAFT_NOTE), io.BytesIO()
     text.add_text("Comment", MARK)
     picture.save(encoded, Image.registered_extensions()[suffix.lower()], pnginfo=text, description=MARK)
     return encoded.getvalue()

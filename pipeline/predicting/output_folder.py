@@ -177,7 +177,8 @@ class OutputFolder:
 
     def _index_from_table(self) -> Index:
         """For a folder without one. Each file's note tells to which photo of the tables it belongs."""
-        index, addresses = Index(classes=self.classes), {}
+        index = Index(classes=self.classes)
+        addresses: dict[str, str] = {}  # by their digests
         for name, columns in COLUMNS.items():
             if (path := self.path / name).is_file():
                 header, *rows = _parsed(content := files.read_bytes(path)) or [[]]

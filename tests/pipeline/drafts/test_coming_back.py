@@ -160,6 +160,18 @@ def test_a_draft_is_known_in_the_tiles_of_its_photo(tmp_path, place):
     assert judges(source, place) == set()
 
 
+def test_a_drafts_tiff_is_known_in_any_workspace(tmp_path, place):
+    source = new_source(tmp_path / "source")
+    Image.open(mask := source / "labels/train/t.png").save(mask.with_suffix(".tif"))
+    mask.unlink()
+    api.ingest(source, "streets", workspace=(other := Workspace.at(tmp_path / "other")), progress=False)
+    add(source, "test/a", make_photo(90, 120, 0))
+    draft = Draft("a", (source / "images/test/a.png").read_bytes(), ".png", make_labels(0))
+    Drafts.checked(other, tmp_path, "source", CLASSES, distinct_colours(3), "streets").write([draft])
+    shutil.copy(tmp_path / "drafts-source/a.tif", source / "labels/test")
+    assert judges(source, place) == set()
+
+
 def test_a_released_record_of_drafts_still_knows_them(tmp_path, place):
     folder = write_drafts(tmp_path, {"workspace": Workspace.at(tmp_path / "other")}, {"a": make_labels(0)})
     released = {"format_version": 1, "marks": ["58324d631895b88b57d7ab2e"], "files": {}}
