@@ -1,12 +1,14 @@
 """`scenelab list`: what a workspace holds."""
 
 import logging
+import re
 from typing import Literal
 
 from pydantic import BaseModel, Field
 
 from scenelab.models.errors import ExplainedError
 from scenelab.pipeline.data.datasets import Dataset
+from scenelab.pipeline.data.stored_files import VERSION
 from scenelab.pipeline.reports.result import Result
 from scenelab.pipeline.reports.tables import Cell, Formatted, Table
 from scenelab.pipeline.tracker.connection import has_store, reachable
@@ -96,11 +98,12 @@ def take_inventory(workspace: Workspace) -> Inventory:
 def _add_dataset(found: Inventory, workspace: Workspace, name: str) -> None:
     if (workspace.dataset(name) / "latest.json").exists():
         dataset = Dataset.open(workspace, name)
+        manifests = (dataset.folder / "versions").glob("*.json")
         found.datasets.append(
             DatasetEntry(
                 name=name,
                 version=dataset.manifest.version,
-                versions=len(list((dataset.folder / "versions").glob("*.json"))),
+                versions=sum(bool(re.fullmatch(VERSION, path.stem)) for path in manifests),
                 classes=len(dataset.manifest.classes),
                 splits=dataset.sizes(),
             )

@@ -24,7 +24,7 @@ from scenelab.pipeline.formats.description import read_description
 from scenelab.pipeline.formats.exclusion import exclusion_lists
 from scenelab.pipeline.formats.tree.files import read_bytes
 from scenelab.pipeline.store.code_version import source_files
-from scenelab.pipeline.store.credentials import holds_secret, redacted
+from scenelab.pipeline.store.credentials import holds_secret, redacted, with_quoted_user
 from scenelab.pipeline.store.yaml_files import parse_yaml
 
 log = logging.getLogger(__name__)
@@ -67,7 +67,7 @@ def pack(command: Any, words: list[str], workspace: str | None = None) -> Bundle
     for origin, text in [*((word, word) for word in words), *environment.items()]:
         if holds_secret(text) or re.search(r"https?://\S*\?", text):  # any query may be a key
             raise InputError(
-                redacted(origin.partition("?")[0]),
+                redacted(with_quoted_user(origin)).partition("?")[0],
                 "it holds credentials, and Ray keeps a job's command and settings for all to see.",
                 "leave them out, and give the cluster's nodes their own.",
             )

@@ -17,7 +17,7 @@ from scenelab.jobs.submission import RESULT
 from scenelab.jobs.submission.bundle import Bundle
 from scenelab.models.errors import ExplainedError, InputError
 from scenelab.models.stored import write_whole
-from scenelab.pipeline.store.credentials import without_secrets
+from scenelab.pipeline.store.credentials import with_quoted_user, without_secrets
 from scenelab.pipeline.workspace import cache_folder, name_from
 
 log = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ class Jobs:
 
         for talkative in ("ray.dashboard.modules.dashboard_sdk", "ray._private.runtime_env.packaging"):
             logging.getLogger(talkative).setLevel(logging.WARNING)
-        self.address = address if "://" in address else f"http://{address}"
+        self.address = with_quoted_user(address if "://" in address else f"http://{address}")
         if not self.address.startswith(("http://", "https://")):
             raise InputError(
                 without_secrets(address),

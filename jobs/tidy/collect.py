@@ -16,6 +16,7 @@ from scenelab.jobs.tidy.removals import (
     of_versions,
     versions_of,
 )
+from scenelab.models.errors import InputError
 from scenelab.models.stored import PROVENANCE_FILE
 from scenelab.pipeline.data.datasets import SELF_LABELLED, Dataset
 from scenelab.pipeline.data.stored_files import WORKSPACE
@@ -36,6 +37,9 @@ def collect(
 ) -> RemovalResult:
     """Keeps `keep` earlier champions of each model and versions of each data set, and all that is recent."""
     since, busy, removals = time.time() - DAY * keep_days, list[str](), list[Removal]()
+    for folder in (workspace.root / "runs", workspace.root / "retraining"):  # they tell what is needed
+        if folder.is_symlink() and not folder.exists():
+            raise InputError(folder, "this link leads nowhere.", "mount its disk, or delete the link.")
     with ExitStack() as stack:
 
         def is_free(subject: Location) -> bool:

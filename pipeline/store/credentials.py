@@ -48,7 +48,7 @@ def holds_secret(text: str) -> bool:
 
 def redacted(text: str) -> str:
     """For what libraries say, which may quote an address or a key."""
-    for user in filter(None, map(user_info, [*os.environ.values(), *sys.argv])):  # these may hold spaces
+    for user in filter(None, map(user_info, [*os.environ.values(), *sys.argv])):  # which may hold spaces
         text = text.replace(f"://{user}", "://***@")
     for name, value in os.environ.items():
         if _VARIABLE.search(name) and len(value) >= SHORTEST_SECRET:

@@ -1,7 +1,6 @@
 """What differs between a folder and a bucket: opening, listing, copying and removing."""
 
 import os
-import shutil
 import stat
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -32,15 +31,6 @@ def move_into(folder: Location, files: Iterable[Path]) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         for file in files:
             file.replace(folder / file.name)
-
-
-def remove_folder(folder: Location) -> None:
-    """What cannot be removed now stays for the next time."""
-    if isinstance(folder, BucketPath):
-        with suppress(OSError):
-            folder.storage.delete_dir(str(folder.key))
-    else:
-        shutil.rmtree(folder, ignore_errors=True)
 
 
 def remove_empty_folders(folder: Location) -> None:

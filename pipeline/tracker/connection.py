@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import sqlite3
 import threading
 from collections.abc import Iterator
@@ -89,6 +90,8 @@ def connect(workspace: Workspace) -> "MlflowClient":
 def _separate_credentials() -> None:
     """Moves a user and a password from MLFLOW_TRACKING_URI, which MLflow prints, to their variables."""
     uri = os.environ.get("MLFLOW_TRACKING_URI", "")
+    if "://" not in uri and re.match(r"[^/]*:.*@", uri):
+        raise InputError("MLFLOW_TRACKING_URI", "it names no scheme.", "begin it with http:// or https://.")
     if not user_info(uri):
         return
     if uri.lower().startswith(("http://", "https://")):

@@ -1,6 +1,5 @@
 """Files that give the classes' names, and perhaps their numbers: classes.txt, id2label.json, data.yaml."""
 
-import json
 import re
 from pathlib import Path
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from scenelab.models.errors import InputError
 from scenelab.pipeline.formats.description import MaskValue, parse_value, read_text_yaml
 from scenelab.pipeline.formats.tree import files
+from scenelab.pipeline.formats.tree.json_files import parse_json
 
 IGNORE = "__ignore__"  # LabelMe's name for void
 _GAP = r"(?:\s*(?:[-=]>|[:=,;|])\s*|\s+[-\u2013]\s+|\s+)"
@@ -75,8 +75,8 @@ def structured_names(path: Path) -> Any:
     if path.suffix.lower() != ".json":
         return read_text_yaml(path).get("names")
     try:
-        content = json.loads(files.read_text(path))
-    except (ValueError, RecursionError) as error:
+        content = parse_json(files.read_text(path))
+    except ValueError as error:
         raise InputError(path, f"not valid JSON ({error}).", "correct it, or save it again.") from error
     for key in ("id2label", "label2id", "labels", "classes", "names"):
         if isinstance(content, dict) and isinstance(content.get(key), dict | list):

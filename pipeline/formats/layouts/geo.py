@@ -1,6 +1,5 @@
 """TIFFs with polygons in GeoJSON or GeoPackage files. Where the TIFFs lie on the map pairs the two."""
 
-import json
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -20,6 +19,7 @@ from scenelab.pipeline.formats.splitting import with_folder_splits
 from scenelab.pipeline.formats.tree import files
 from scenelab.pipeline.formats.tree.csv_files import plain_number
 from scenelab.pipeline.formats.tree.folders import Tree
+from scenelab.pipeline.formats.tree.json_files import parse_json
 from scenelab.pipeline.formats.windows import TIFFS, Window, current_window, opened_raster, require_geo
 
 DRIVERS = {".geojson": "GeoJSON", ".gpkg": "GPKG"}
@@ -179,7 +179,7 @@ def _class_name(cell: object) -> str:
     """QuPath writes an object that has a `name`."""
     if isinstance(cell, str) and cell.startswith("{"):
         with suppress(ValueError):
-            cell = json.loads(cell).get("name")
+            cell = parse_json(cell).get("name")
     return "" if cell is None or cell != cell else plain_number(str(cell).strip())
 
 

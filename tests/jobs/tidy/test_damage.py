@@ -1,5 +1,7 @@
 """Damage is noticed as a file is read, and the stage that made the file repairs it."""
 
+import json
+import re
 from contextlib import suppress
 
 import numpy as np
@@ -70,3 +72,41 @@ def test_a_repeated_training_repairs_its_features_and_its_model_and_keeps_no_che
         flip_a_bit(path)
     assert api.train("photos", "a", recipe="demo", settings=STORED, **team.place).losses == first.losses
     assert (weights.read_bytes() == whole, list(team.root.glob("runs/*/checkpoints"))) == (True, [])
+
+
+def change_a_digit(path):
+    text = path.read_text()
+    place = [digit.start() for digit in re.finditer("[1-8]", text)][-1]
+    path.write_text(text[:place] + str(int(text[place]) + 1) + text[place + 1 :])
+
+
+def test_verify_names_every_document_with_a_changed_digit(team):
+    api.evaluate(team.first.run, "photos", split="val", **team.place)
+    copies = {"class-weights.json", "decision.json"}  # which MLflow writes, for people to read
+    documents = [path for path in team.root.rglob("*.json") if path.name not in copies]
+    assert {"versions", "model", "streets", "stats", "attempts"} <= {path.parent.name for path in documents}
+    for path in documents:
+        whole = path.read_bytes()
+        change_a_digit(path)
+        assert [entry.file for entry in api.verify(**team.place).damaged] == [str(path)]
+        path.write_bytes(whole)
+
+
+@pytest.mark.parametrize("copy", ["runs/*/model", "mlflow-artifacts/models/*/artifacts/artifacts/model"])
+def test_a_changed_card_is_repaired_from_the_other_copy(team, copy):
+    whole = (card := next(team.root.glob(f"{copy}/model.json"))).read_bytes()
+    change_a_digit(card)
+    assert (api.verify(repair=True, **team.place).is_sound, card.read_bytes()) == (True, whole)
+
+
+@pytest.mark.parametrize("has_checksum", [True, False])
+@pytest.mark.parametrize("change", [{"images": 3}, {"file": f"{'0' * 24}.parquet"}])
+def test_a_changed_manifest_is_reported_and_costs_no_shard(team, change, has_checksum):
+    shards = set(team.root.glob("datasets/photos/shards/*"))
+    content = json.loads((manifest := next(team.root.glob("datasets/photos/versions/*"))).read_text())
+    content["splits"]["train"][0] |= change
+    manifest.write_text(json.dumps({k: v for k, v in content.items() if has_checksum or k != "checksum"}))
+    with suppress(api.InputError):
+        api.gc(keep=0, **team.place)
+    assert set(team.root.glob("datasets/photos/shards/*")) == shards
+    assert not api.verify(**team.place).is_sound

@@ -10,7 +10,6 @@ from scenelab.models import InputError, Model
 from scenelab.pipeline.data.datasets import Images, Shard
 from scenelab.pipeline.fetch.sources import open_files
 from scenelab.pipeline.store.buckets import BucketPath
-from scenelab.pipeline.store.credentials import holds_secret, redacted, without_secrets
 from scenelab.pipeline.store.folders import move_into
 from scenelab.pipeline.tracker.model_lookup import find_model
 from scenelab.pipeline.workspace import Workspace
@@ -71,20 +70,8 @@ def test_a_kept_download_fetches_only_what_has_changed(bucket):
     after = fetched()
     assert (set(after), after["same.txt"]) == ({"same.txt", "changed.txt"}, before["same.txt"])
     assert after["changed.txt"][0] == b"22"
-
-
-@pytest.mark.parametrize(
-    "uri",
-    ["s3://key:hid/den@bucket/a", "https://me:hidden@host:1/a", "https://host/a?X-Amz-Signature=hidden&b=1"],
-)
-def test_secrets_in_addresses_are_recognised(uri):
-    assert holds_secret(uri)
-    assert "hid" not in without_secrets(uri) + redacted(f"the request to {uri} failed")
-
-
-@pytest.mark.parametrize("uri", ["http://127.0.0.1:80/photo@2x.png", "s3://bucket/a@b?region=eu-west-1"])
-def test_other_addresses_are_left_alone(uri):
-    assert (holds_secret(uri), redacted(uri)) == (False, uri)
+    (mine := next(bucket.root.glob("downloads/*/source")) / "mine.txt").write_text("mine")
+    assert (set(fetched()), mine.read_text()) == (set(after), "mine")
 
 
 def test_a_bucket_path_shows_no_options():

@@ -1,10 +1,14 @@
+import sqlite3
 import threading
+from contextlib import closing
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
 from scenelab import api
+from scenelab.jobs.serve import Follower
 from scenelab.pipeline.tracker.connection import as_default_store
+from scenelab.pipeline.workspace import Workspace
 
 
 def test_an_address_from_the_environment_does_not_outlast_its_variable(workspace, tmp_path, monkeypatch):
@@ -46,3 +50,16 @@ def test_a_host_name_that_mlflow_does_not_allow_is_explained(mlflow_address, tmp
     )  # the same address
     with pytest.raises(api.ExplainedError, match="--allowed-hosts"):
         api.rollback("streets", workspace=tmp_path, progress=False)
+
+
+def test_a_server_follows_the_champion_after_the_database_is_restored(team):
+    follower, changes = Follower(Workspace.at(team.root), "models:/streets@champion"), []
+    (team.root / "mlflow.db").rename(team.root / "lost.db")
+    follower.look(lambda version, model: changes.append(version))
+    assert api.restore("streets", **team.place).outcome == "restored"
+    api.train("photos", "second", recipe="demo", settings={"train.epochs": 1}, **team.place)
+    api.promote("second", "streets", **team.place)
+    follower.look(lambda version, model: changes.append(version))
+    assert changes == ["models:/streets/2"]
+    with closing(sqlite3.connect(team.root / "mlflow.db")) as database:  # and not the file that was moved
+        assert database.execute("SELECT version FROM registered_model_aliases").fetchall() == [(2,)]
