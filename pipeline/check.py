@@ -18,33 +18,45 @@ from scenelab.models.rasters import Raster
 from scenelab.models.waiting import waiting
 from scenelab.pipeline.compute.task_pool import reading_map
 from scenelab.pipeline.data.band_statistics import usual_count
-from scenelab.pipeline.data.findings import Finding, class_pixels, data_levels, findings, pixel_sizes
+from scenelab.pipeline.data.findings import (
+    Finding,
+    class_images,
+    class_pixels,
+    data_levels,
+    findings,
+    pixel_sizes,
+)
 from scenelab.pipeline.data.pictures import overlay, shrunk
 from scenelab.pipeline.data.returned_drafts import with_drafts_in_training
 from scenelab.pipeline.data.sample_reading import Summary, decode_sample
 from scenelab.pipeline.data.sharding import Packed, cut_into_shards, inspect
+from scenelab.pipeline.data.stored_files import replacing_report
 from scenelab.pipeline.data.twins import Twins
 from scenelab.pipeline.fetch.sources import open_source, source_name
 from scenelab.pipeline.formats.base import EVERYTHING, Sample, Selection
 from scenelab.pipeline.formats.decoding import open_raster
+from scenelab.pipeline.formats.holdout import BUFFER
 from scenelab.pipeline.formats.labels.palette import distinct_colours
 from scenelab.pipeline.formats.listing import Listed, list_source
 from scenelab.pipeline.formats.problems import Problem
 from scenelab.pipeline.formats.tree.files import plain_text
 from scenelab.pipeline.recipe import Engine
-from scenelab.pipeline.reports.pages import render, replacing
+from scenelab.pipeline.reports.pages import render
 from scenelab.pipeline.reports.result import Result, split_sizes
-from scenelab.pipeline.reports.tables import Table
+from scenelab.pipeline.reports.tables import Cell, Table
 from scenelab.pipeline.workspace import Workspace
 
 PICTURES, PAIRS, REASONS = 24, 30, 8
 PAIR_SIDE = 240
+CLASS_ROWS = 40
 
 
 class ClassCount(BaseModel):
     name: str
     pixels: int
     images: int
+    splits: dict[str, int] = Field(default_factory=dict)
+    """The images that show it, by split."""
 
 
 class Unused(BaseModel):
@@ -110,7 +122,20 @@ class CheckResult(Result):
             for title, own in lines.items()
             for n, line in enumerate(own)
         )
-        return [*found, "\n".join(text)]
+        return [*found, *self._class_table(), "\n".join(text)]
+
+    def _class_table(self) -> list[str | Table]:
+        """Each class's images by split. Of very many classes, it has the rarest."""
+        if not self.splits:
+            return []
+        rarest = {entry.name for entry in sorted(self.classes, key=lambda entry: entry.images)[:CLASS_ROWS]}
+        rows: list[list[Cell]] = [
+            [entry.name, *(entry.splits.get(split, 0) for split in self.splits)]
+            for entry in self.classes
+            if entry.name in rarest
+        ]
+        which = "each class" if len(rows) == len(self.classes) else f"the {len(rows)} rarest classes"
+        return [f"Images that show {which}:", Table(["class", *self.splits], [rows])]
 
     def unused_by_reason(self) -> dict[str, list[str]]:
         by_reason = defaultdict(list)
@@ -158,12 +183,20 @@ def check(
         shown_twins = twins[:: max(1, len(twins) // PAIRS)][:PAIRS]
         twin_pictures = parallel_map(partial(_side_by_side, levels=levels), shown_twins)
     found, pixels = findings(listed, packed, opened.shown, twins), class_pixels(summaries)
-    images = Counter(index for summary in summaries for index in summary.pixels)
+    images = class_images(summaries)
     result = CheckResult(
         source=opened.shown(str(listed.root)),
         format=listed.format,
         splits=Counter(summary.split for summary in summaries),
-        classes=[ClassCount(name=name, pixels=pixels[i], images=images[i]) for i, name in enumerate(classes)],
+        classes=[
+            ClassCount(
+                name=name,
+                pixels=pixels[index],
+                images=sum(counts[index] for counts in images.values()),
+                splits={split: counts[index] for split, counts in images.items()},
+            )
+            for index, name in enumerate(classes)
+        ],
         errors=[finding for finding in found if finding.is_error],
         warnings=[finding for finding in found if not finding.is_error],
         page=str(workspace.stored(folder / "check.html")),
@@ -190,7 +223,7 @@ def check(
         examples=list(zip(chosen, pictures, strict=True)),
         twins=list(zip(shown_twins, twin_pictures, strict=True)),
     )
-    with replacing(folder) as partial_folder:
+    with replacing_report(folder) as partial_folder:
         (partial_folder / "check.html").write_text(page, encoding="utf-8")
     workspace.publish(folder)
     return result
@@ -228,12 +261,13 @@ def _choose(summaries: list[Summary]) -> list[Summary]:
 
 def _split_origins(listed: Listed) -> dict[str, str]:
     origins: dict[str, Counter[str]] = defaultdict(Counter)
+    made = {
+        "val": f"about {listed.validation:.0%} of train, drawn because no folder or list is named val",
+        BUFFER: "the tiles between train and val, which overlap both",
+    }
     for sample in listed.listing.samples:
-        is_drawn = listed.validation and sample.split == "val"
-        drawn = f"about {listed.validation:.0%} of train, drawn because no folder or list is named val"
-        origins[sample.split][
-            drawn if is_drawn else sample.origin or "the images that nothing puts elsewhere"
-        ] += 1
+        origin = made.get(sample.split) if listed.validation else None
+        origins[sample.split][origin or sample.origin or "the images that nothing puts elsewhere"] += 1
     return {
         split: plain_text(", ".join(text for text, _ in own.most_common(3)))
         + f", and {len(own) - 3} more" * (len(own) > 3)

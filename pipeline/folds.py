@@ -14,6 +14,7 @@ from scenelab.pipeline.data.datasets import (
     read_row,
     write_shard,
 )
+from scenelab.pipeline.formats.holdout import BUFFER
 from scenelab.pipeline.promotion.photos import photos_of
 from scenelab.pipeline.recipe import Engine
 from scenelab.pipeline.store.digests import digest
@@ -35,14 +36,15 @@ class _Part(NamedTuple):
 def fold_versions(
     workspace: Workspace, dataset: Dataset, count: int, engine: Engine = "auto"
 ) -> list[Dataset]:
-    """Of the images of all splits. A group, and near duplicates, stay in one fold.
+    """Of the images of all splits, stratified by class. A group, and near duplicates, stay in one fold.
 
     The versions share their shards, so the images are stored once more, whatever the `count`.
     """
     own = dataset.manifest
-    folds = folds_of(photos_of(dataset, list(own.splits), engine), count).tolist()
+    used = {split: shards for split, shards in own.splits.items() if split != BUFFER}
+    folds = folds_of(photos_of(dataset, list(used), engine), count).tolist()
     parts, remaining = defaultdict[int, list[_Part]](list), iter(folds)
-    for split, shards in own.splits.items():
+    for split, shards in used.items():
         drafts = set(own.model_labelled.get(split, ()))
         for shard in shards:
             rows = defaultdict[int, dict[int, str]](dict)

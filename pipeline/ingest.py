@@ -2,11 +2,12 @@
 
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from scenelab.models.errors import InputError
 from scenelab.models.waiting import waiting
@@ -18,13 +19,12 @@ from scenelab.pipeline.data.findings import Finding, findings
 from scenelab.pipeline.data.fingerprints import Known, KnownSamples
 from scenelab.pipeline.data.returned_drafts import with_drafts_in_training
 from scenelab.pipeline.data.sharding import Packed, cut_into_shards, pack
-from scenelab.pipeline.data.twins import redrawn
 from scenelab.pipeline.data.versions import publish
 from scenelab.pipeline.fetch.arrivals import check_quiet
 from scenelab.pipeline.fetch.downloads import is_uri
 from scenelab.pipeline.fetch.sources import open_source
 from scenelab.pipeline.formats.base import EVERYTHING, ParallelMap, Sample, Selection
-from scenelab.pipeline.formats.holdout import hold_out
+from scenelab.pipeline.formats.holdout import MADE_SPLITS, hold_out
 from scenelab.pipeline.formats.listing import Listed, list_source
 from scenelab.pipeline.recipe import Engine
 from scenelab.pipeline.reports.result import Result, split_sizes
@@ -96,8 +96,11 @@ def ingest(
         )
         read, earlier = _Reader(parallel, task, before), _earlier_splits(workspace, name, listed)
         if earlier:  # so that unchanged images are looked for in the split in which they were stored
-            listed = replace(listed, listing=replace(listing, samples=redrawn(listed, (), earlier)))
-        summaries = [summary for result in read(listed.listing.samples) for summary in result.summaries]
+            samples = hold_out(listing.samples, listed.validation, earlier)
+            listed = replace(listed, listing=replace(listing, samples=samples))
+        packed = read(listed.listing.samples)
+        reused = sum(result.reused for result in packed)
+        summaries = [summary for result in packed for summary in result.summaries]
         listed, twins, _, drafts = with_drafts_in_training(workspace, listed, summaries, earlier)
         packed = read(listed.listing.samples)
         if quiet_since is not None:
@@ -111,7 +114,7 @@ def ingest(
         needed = {result.shard.file for result in packed if result.shard}
         move_into(folder / "shards", [path for path in staging.iterdir() if path.name in needed])
         _remember(folder, before, packed)
-        if reused := sum(result.reused for result in packed):
+        if reused:
             log.info("New or changed images: %d. Unchanged: %d", len(listing.samples) - reused, reused)
         for finding in found:
             log.warning("%s%s", "left out: " if finding.is_error else "", finding.text())
@@ -132,8 +135,16 @@ def ingest(
     )
 
 
+class _Task(NamedTuple):
+    """The samples of one shard, and what is known of them, as `pack` takes it."""
+
+    samples: list[Sample]
+    known: dict[str, Known]
+    just_read: dict[str, Known]
+
+
 class _Reader:
-    """Packs samples into shards. A second call packs only the shards whose members have changed."""
+    """Packs samples into shards. A second call decodes only the samples whose split has changed."""
 
     def __init__(
         self, parallel: ParallelMap, task: Callable[..., Packed], before: dict[str, dict[str, Known]]
@@ -143,13 +154,25 @@ class _Reader:
 
     def __call__(self, samples: list[Sample]) -> list[Packed]:
         groups = {(group[0].split, *(s.id for s in group)): group for group in cut_into_shards(samples)}
+        read = _by_split(self.done.values())
         new = {
-            key: (group, {s.id: entry for s in group if (entry := self.before.get(s.split, {}).get(s.id))})
+            key: _Task(group, _entries(group, self.before), _entries(group, read))
             for key, group in groups.items()
             if key not in self.done
         }
         self.done |= zip(new, self.parallel(self.task, list(new.values())) if new else [], strict=True)
         return [self.done[key] for key in groups]
+
+
+def _by_split(packed: Iterable[Packed]) -> dict[str, dict[str, Known]]:
+    known: dict[str, dict[str, Known]] = {}
+    for result in packed:
+        known.setdefault(result.split, {}).update(result.known)
+    return known
+
+
+def _entries(samples: list[Sample], known: dict[str, dict[str, Known]]) -> dict[str, Known]:
+    return {s.id: entry for s in samples if (entry := known.get(s.split, {}).get(s.id))}
 
 
 def _earlier_splits(workspace: Workspace, name: str, listed: Listed) -> dict[str, str]:
@@ -158,9 +181,7 @@ def _earlier_splits(workspace: Workspace, name: str, listed: Listed) -> dict[str
         return {}
     try:
         last = Dataset.open(workspace, name)
-        shards = [
-            (split, shard) for split in ("train", "val") for shard in last.manifest.splits.get(split, [])
-        ]
+        shards = [(split, shard) for split in MADE_SPLITS for shard in last.manifest.splits.get(split, [])]
         earlier = {
             id: split for split, shard in shards for id in read_ids(last.folder / "shards" / shard.file)
         }
@@ -180,10 +201,8 @@ def _earlier_splits(workspace: Workspace, name: str, listed: Listed) -> dict[str
     return earlier if all(earlier.get(s.id, s.split) == s.split for s in drawn) else {}
 
 
-def _pack(
-    group: tuple[list[Sample], dict[str, Known]], classes: int, shards: Location, staging: Path, source: Path
-) -> Packed:
-    return pack(group[0], classes, shards, staging, group[1], source)
+def _pack(task: _Task, classes: int, shards: Location, staging: Path, source: Path) -> Packed:
+    return pack(task.samples, classes, shards, staging, task.known, source, task.just_read)
 
 
 def _known_samples(folder: Location) -> dict[str, dict[str, Known]]:
@@ -194,10 +213,7 @@ def _known_samples(folder: Location) -> dict[str, dict[str, Known]]:
 
 
 def _remember(folder: Location, before: dict[str, dict[str, Known]], packed: list[Packed]) -> None:
-    now: dict[str, dict[str, Known]] = {}
-    for result in packed:
-        now.setdefault(result.split, {}).update(result.known)
-    if now != before:
+    if (now := _by_split(packed)) != before:
         KnownSamples(code=code_version(), splits=now).write(folder / "files.json")
 
 

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 import torch
 import torch.nn.functional as F
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from scenelab.models.labels import VOID, LabelMap
 from scenelab.pipeline.data.near_duplicates import near_pairs
+from scenelab.pipeline.data.partition import connected, equal_keys, partition
+from scenelab.pipeline.formats.holdout import draw
 from scenelab.pipeline.promotion.photos import Photo
 
 MOST_CELLS = 200_000  # that the classifiers train on, which bounds the time and the memory
@@ -57,21 +57,20 @@ class Cells(NamedTuple):
 
 
 def folds_of(photos: Sequence[Photo], count: int) -> np.ndarray:
-    """Each photo's fold. A group, and near duplicates, stay in one. There are fewer folds if need be."""
-    firsts: dict[tuple[str, str], int] = {}
-    keys = [(n, key) for n, p in enumerate(photos) for key in (("group", p.group), ("pixels", p.digest))]
-    links = [(n, firsts.setdefault((kind, value), n)) for n, (kind, value) in keys if value]
-    links += near_pairs([bytes.fromhex(p.looks) for p in photos], ["all"] * len(photos), "all")[
-        :, :2
-    ].tolist()
-    graph = coo_array((np.ones(len(links)), np.transpose(links)), (len(photos),) * 2)
-    _, clusters = connected_components(graph, directed=False)
-    sizes, filled = np.bincount(clusters), np.zeros(count, int)
-    shuffled, folds = np.random.default_rng(0).permutation(len(sizes)), np.empty(len(sizes), int)
-    for cluster in sorted(shuffled, key=lambda cluster: -sizes[cluster]):
-        folds[cluster] = filled.argmin()
-        filled[folds[cluster]] += sizes[cluster]
-    return folds[clusters]
+    """Each photo's fold, stratified by class. There are fewer folds if need be.
+
+    A group, and near duplicates, stay in one.
+    """
+    near = near_pairs([bytes.fromhex(photo.looks) for photo in photos], ["all"] * len(photos), "all")
+    links = [
+        *equal_keys(p.group for p in photos),
+        *equal_keys(p.digest for p in photos),
+        *near[:, :2].tolist(),
+    ]
+    clusters = connected(len(photos), links)
+    count = min(count, clusters.max() + 1)
+    draws = np.array([draw(photo.digest) for photo in photos])
+    return partition(clusters, [photo.classes for photo in photos], draws, [1 / count] * count)
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,11 @@ from pydantic import BaseModel
 
 from scenelab.models.levels import Levels, range_text
 from scenelab.models.pixel_sizes import PixelSizeError, zoom_between
-from scenelab.pipeline.data.band_statistics import choose_bands
+from scenelab.pipeline.data.band_statistics import band_mismatch, choose_bands, with_tags
 from scenelab.pipeline.data.sample_reading import Summary
 from scenelab.pipeline.data.sharding import Packed
-from scenelab.pipeline.data.twins import Twins, settle_splits
+from scenelab.pipeline.data.twins import Relation, Twins
+from scenelab.pipeline.data.validation_split import settle_splits
 from scenelab.pipeline.formats.base import Sample
 from scenelab.pipeline.formats.listing import Listed
 from scenelab.pipeline.formats.problems import (
@@ -19,17 +20,19 @@ from scenelab.pipeline.formats.problems import (
     Doubt,
     EmptyClass,
     InTwoSplits,
+    MissingClass,
     NearDuplicate,
     NearlyBlack,
     OtherBands,
     OtherPixelSize,
     Problem,
+    SharedContent,
     UnusedBands,
     UnusedFile,
     WhollyVoid,
 )
 
-EXAMPLES = 3
+EXAMPLES, NAMED_CLASSES = 3, 10
 
 
 class Case(BaseModel):
@@ -69,7 +72,7 @@ def findings(
     """Errors first, and of those first the ones that cause others. `shown` words a path for the user."""
     problems = [*listed.listing.problems, *(problem for result in packed for problem in result.problems)]
     summaries = [summary for result in packed for summary in result.summaries]
-    problems += _doubts(listed, summaries)
+    problems += _doubts(listed, summaries) + _missing_classes(listed, summaries)
     problems += map(_in_two_splits, settle_splits(listed, summaries)[1] if twins is None else twins)
     by_kind: dict[type[Problem], dict[str, Case]] = defaultdict(dict)
     for problem in sorted(problems, key=lambda problem: (isinstance(problem, Doubt), problem.SKIPPABLE)):
@@ -92,6 +95,28 @@ def class_pixels(summaries: Sequence[Summary]) -> Counter[int]:
     for summary in summaries:
         pixels.update(summary.pixels)
     return pixels
+
+
+def class_images(summaries: Sequence[Summary]) -> dict[str, Counter[int]]:
+    """By split, the number of images that show each class."""
+    images: dict[str, Counter[int]] = defaultdict(Counter)
+    for summary in summaries:
+        images[summary.split].update(summary.pixels.keys())
+    return dict(images)
+
+
+def _missing_classes(listed: Listed, summaries: Sequence[Summary]) -> list[Problem]:
+    images, doubts = class_images(summaries), list[Problem]()
+    shown = set().union(*images.values())
+    for split in ("train", "val", "test"):
+        if split in images and (missing := sorted(shown - images[split].keys())):
+            names = ", ".join(repr(listed.listing.classes[index]) for index in missing[:NAMED_CLASSES])
+            names += f" and {len(missing) - NAMED_CLASSES} more" * (len(missing) > NAMED_CLASSES)
+            them = "them" if len(missing) > 1 else "it"
+            effect = "no model can learn" if split == "train" else f"scores on {split} say nothing about"
+            cause = f"no image in {split} shows {names}, so {effect} {them}."
+            doubts.append(MissingClass(listed.root, cause, f"add images of other scenes that show {them}."))
+    return doubts
 
 
 def _doubts(listed: Listed, summaries: list[Summary]) -> list[Problem]:
@@ -154,6 +179,10 @@ def unlike_the_others(
         problems.append(
             OtherBands(sample.image, cause, "save it with their bands, or leave it out with `exclude`.")
         )
+    elif cause := band_mismatch(own, levels):
+        problems.append(
+            OtherBands(sample.image, cause, "name its bands as theirs, or leave it out with `exclude`.")
+        )
     elif (
         levels.bands
         and own.count == levels.stored_bands
@@ -190,14 +219,14 @@ def data_levels(listed: Listed, summaries: Sequence[Summary]) -> Levels:
         levels.pixel_size = median_low(
             [s for (split, _), s in sizes.items() if split == "train"] or sizes.values()
         )
-    return levels
+    return with_tags(levels, [summary.bands for summary in summaries], listed.description)
 
 
 def _in_two_splits(twins: Twins) -> Doubt:
-    first, second, are_identical = twins
-    twin = "twin" if are_identical else "near twin"
-    return (InTwoSplits if are_identical else NearDuplicate)(
+    first, second, relation = twins
+    kind = {Relation.IDENTICAL: InTwoSplits, Relation.NEAR: NearDuplicate}.get(relation, SharedContent)
+    return kind(
         second.image,
-        f"it is in {second.split}, and its {twin} {first.image} is in {first.split}.",
+        f"it is in {second.split}, and its {relation.value} {first.image} is in {first.split}.",
         "keep both in one split, or remove one, or the scores will flatter the model.",
     )

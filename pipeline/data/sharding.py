@@ -71,23 +71,32 @@ def pack(
     staging: Path,
     known: Mapping[str, Known] | None = None,
     source: Path | None = None,
+    just_read: Mapping[str, Known] | None = None,
 ) -> Packed:
     """Writes the good samples to `staging` as a shard, unless `shards` has it already.
 
-    A sample that is `known` by its id, and has not changed, is taken from its earlier shard undecoded.
+    A sample that is `known` by its id, and has not changed, is taken from its earlier shard undecoded. So is
+    one that the same ingest has `just_read`, whose files are not even opened.
     """
-    packed, known = Packed(samples[0].split), known or {}
+    packed = Packed(samples[0].split)
+    just_read = just_read or {}
+    known = {id: entry for id, entry in (known or {}).items() if id not in just_read}
+    unread = [sample for sample in samples if sample.id not in just_read]
+    marks = dict(zip((sample.id for sample in unread), fingerprints(unread, classes, source), strict=True))
     sound = {name for name in {entry.shard for entry in known.values()} if is_sound(shards / name)}
     rows: list[dict[str, Any] | Known] = []
-    for sample, mark in zip(samples, fingerprints(samples, classes, source), strict=True):
-        entry = known.get(sample.id)
-        if entry and entry.fingerprint == mark and entry.shard in sound:
+    for sample in samples:
+        if entry := just_read.get(sample.id):
+            rows.append(entry)
+        elif (
+            (entry := known.get(sample.id)) and entry.fingerprint == marks[sample.id] and entry.shard in sound
+        ):
             rows.append(entry)
             packed.reused += 1
         elif decoded := decode_sample(sample, packed.problems):
             counts = class_counts(decoded.labels, classes)
             rows.append(_row(sample, decoded, counts))
-            entry = Known.of(summarise(sample, decoded, counts), mark, decoded)
+            entry = Known.of(summarise(sample, decoded, counts), marks[sample.id], decoded)
         else:
             continue
         packed.summaries.append(entry.summary(sample))
@@ -99,7 +108,9 @@ def pack(
     height, width = max(entry.height for entry in entries), max(entry.width for entry in entries)
     packed.shard = Shard(file=name, images=len(rows), height=height, width=width)
     if name not in sound and not is_sound(shards / name):
-        filled = [read_row(shards / row.shard, row.row) if isinstance(row, Known) else row for row in rows]
+        paths: dict[str, Location] = {row.shard: shards / row.shard for row in rows if isinstance(row, Known)}
+        paths |= {e.shard: staging / e.shard for e in just_read.values() if (staging / e.shard).exists()}
+        filled = [read_row(paths[row.shard], row.row) if isinstance(row, Known) else row for row in rows]
         write_shard(filled, staging / name)
     packed.known = {
         id: entry.model_copy(update={"shard": name, "row": row})

@@ -1,16 +1,33 @@
-"""Which of a source's images are near duplicates, and the validation split that keeps them together."""
+"""Which of a source's images show the same thing, so that a score on one is flattered by the other."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from enum import Enum
 from typing import NamedTuple
 
 from scenelab.pipeline.data.near_duplicates import near_pairs
+from scenelab.pipeline.data.overlaps import overlapping
 from scenelab.pipeline.data.sample_reading import Summary
 from scenelab.pipeline.formats.base import Sample
-from scenelab.pipeline.formats.holdout import hold_out
-from scenelab.pipeline.formats.listing import Listed
-from scenelab.pipeline.formats.problems import Assumption
+
+MOST_COPIES = 50  # more files than this from one name are different photos, such as many called image.jpg
+_ROBOFLOW_COPY = re.compile(r"(.+)\.rf\.[0-9a-z]{16,}", re.IGNORECASE)
+
+
+class Relation(Enum):
+    IDENTICAL = "twin"
+    NEAR = "near twin"
+    COPY = "Roboflow copy"
+    OVERLAP = "overlapping tile"
+
+
+class Link(NamedTuple):
+    """Two places in a list of images."""
+
+    first: int
+    second: int
+    relation: Relation
 
 
 class Twins(NamedTuple):
@@ -18,62 +35,53 @@ class Twins(NamedTuple):
 
     first: Sample
     second: Sample
-    are_identical: bool
+    relation: Relation
 
 
-def settle_splits(
-    listed: Listed, summaries: Sequence[Summary], earlier: Mapping[str, str] | None = None
-) -> tuple[Listed, list[Twins]]:
-    """Draws a made validation split anew, now that the photos are known. The samples keep their order.
+def find_links(
+    samples: Sequence[Sample], summaries: Sequence[Summary], splits: Sequence[str], within: str | None
+) -> list[Link]:
+    """The most alike come first. Near duplicates are sought across `splits`, and in the split `within`."""
+    photos = [None if summary.is_blank else summary.photo for summary in summaries]
+    near = near_pairs([summary.looks for summary in summaries], splits, within).tolist()
+    return [
+        *(Link(a, b, Relation.IDENTICAL) for a, b in _with_equal_keys(photos, splits)),
+        *(Link(a, b, Relation.NEAR) for a, b, _ in near if photos[a] != photos[b]),
+        *(Link(a, b, Relation.COPY) for a, b in _with_equal_keys(_originals(samples), splits)),
+        *(Link(a, b, Relation.OVERLAP) for a, b in overlapping([sample.footprint for sample in samples])),
+    ]
 
-    Also returns, for each image, its nearest twin in each other split.
-    """
-    samples, is_made = listed.listing.samples, bool(listed.validation)
-    places = {(sample.split, sample.id): place for place, sample in enumerate(samples)}
-    good = [places[summary.split, summary.id] for summary in summaries]
-    stated = ["train" if is_made and sample.split == "val" else sample.split for sample in samples]
-    pairs = [(good[a], good[b], same) for a, b, same in _pairs(summaries, [stated[p] for p in good], is_made)]
-    if is_made:
-        ids = [(samples[a].id, samples[b].id) for a, b, _ in pairs if stated[a] == stated[b] == "train"]
-        samples = redrawn(listed, ids, earlier)
-        problems = listed.listing.problems
-        if not any(sample.split == "val" for sample in samples) and (ids or any(s.group for s in samples)):
-            cause = "no validation split is made, as its near duplicates and groups cannot be parted."
-            fix = "add images of other scenes, or name a split in dataset.yaml: `splits: {val: FOLDER}`."
-            problems = [*problems, Assumption(listed.root, cause, fix)]
-        listed = replace(listed, listing=replace(listed.listing, samples=samples, problems=problems))
+
+def twins_across_splits(samples: Sequence[Sample], links: Sequence[Link]) -> list[Twins]:
+    """For each image, its first twin in each other split."""
     twins, met = [], set[tuple[int, str]]()
-    for a, b, are_identical in pairs:
+    for a, b, relation in links:
         ends = {(a, samples[b].split), (b, samples[a].split)}
         if samples[a].split != samples[b].split and not ends <= met:
             met |= ends
             first, second = sorted(
                 (samples[a], samples[b]), key=lambda s: (s.split != "train", s.split != "val")
             )
-            twins.append(Twins(first, second, are_identical))
-    return listed, twins
+            twins.append(Twins(first, second, relation))
+    return twins
 
 
-def redrawn(
-    listed: Listed, together: Sequence[tuple[str, str]], earlier: Mapping[str, str] | None
-) -> list[Sample]:
-    samples = [replace(s, split="train") if s.split == "val" else s for s in listed.listing.samples]
-    return hold_out(samples, listed.validation, together, earlier)
+def _originals(samples: Sequence[Sample]) -> list[str | None]:
+    """The photo of which each is an augmented copy. Roboflow calls those of a.jpg `a_jpg.rf.HASH.jpg`."""
+    names = [match[1] if (match := _ROBOFLOW_COPY.match(s.image.name)) else None for s in samples]
+    copies = Counter(names)
+    return [name if copies[name] <= MOST_COPIES else None for name in names]
 
 
-def _pairs(
-    summaries: Sequence[Summary], splits: list[str], within_train: bool
-) -> list[tuple[int, int, bool]]:
-    """Places in `summaries`, and whether their pixels are identical. The nearest come first."""
-    firsts: dict[bytes, dict[str, int]] = defaultdict(dict)
-    for place, summary in enumerate(summaries):
-        if not summary.is_blank:
-            firsts[summary.photo].setdefault(splits[place], place)
-    identical = [
-        (other, place, True)
-        for place, summary in enumerate(summaries)
-        for other in firsts.get(summary.photo, {}).values()
+def _with_equal_keys(keys: Sequence[bytes | str | None], splits: Sequence[str]) -> list[tuple[int, int]]:
+    """Pairs each image with the first one in each split that has its key."""
+    firsts: dict[bytes | str | None, dict[str, int]] = defaultdict(dict)
+    for place, key in enumerate(keys):
+        if key:
+            firsts[key].setdefault(splits[place], place)
+    return [
+        (other, place)
+        for place, key in enumerate(keys)
+        for other in firsts.get(key, {}).values()
         if other != place
     ]
-    near = near_pairs([summary.looks for summary in summaries], splits, "train" if within_train else None)
-    return identical + [(a, b, summaries[a].photo == summaries[b].photo) for a, b, _ in near.tolist()]

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from scenelab.models.labels import Colour, LabelMap
 from scenelab.pipeline.formats.description import Description
+from scenelab.pipeline.formats.footprints import Footprint
 from scenelab.pipeline.formats.problems import Problem
 from scenelab.pipeline.formats.tree.files import read_bytes
 from scenelab.pipeline.formats.windows import Window
@@ -43,6 +44,8 @@ class Sample:
     """The part of its files that it is, if it is a tile of a large image."""
     measures_bands: bool = False
     """Whether grey and RGB are measured band by band too, as dataset.yaml chooses among the bands."""
+    footprint: Footprint | None = None
+    """Where it lies on the map."""
 
 
 @dataclass(frozen=True)

@@ -26,17 +26,24 @@ from scenelab.pipeline.formats.windows import (
 )
 
 SMALLEST_TILE, STRIPS = 256, 5  # a lone image has this many strips of tiles, so that one can validate
+SHEET_RIM = 0.1  # neighbouring map sheets share a margin, which does not make them one group
 MOST_DRIFT = 0.5  # pixels between the corners of an image and of its mask
 
 
-def with_large_images_cut(listing: Listing, description: Description, validation: float) -> Listing:
-    """The tiles of an image form a group. If it alone trains, its last strips are for `validation`."""
+def with_large_images_cut(
+    listing: Listing, description: Description, validation: float, can_cut: bool = True
+) -> Listing:
+    """The tiles of an image form a group. If it alone trains, its last strips are for `validation`.
+
+    Each GeoTIFF also gets its footprint. Of one that is cut, the first tile has it, for its whole group.
+    """
     training = [sample for sample in listing.samples if sample.split in ("train", "val")]
     samples, problems = [], list(listing.problems)
     for sample in listing.samples:
         is_alone = len(training) == 1 and sample is training[0] and sample.split == "train"
-        if not (header := tiff_header(sample.image)) or not _is_cut(header, description.tile, is_alone):
-            samples.append(sample)
+        header = tiff_header(sample.image)
+        if not (header and can_cut and _is_cut(header, description.tile, is_alone)):
+            samples.append(replace(sample, footprint=header.footprint) if header else sample)
             continue
         size, sample = header.size, replace(sample, pixel_size=sample.pixel_size or header.pixel_size)
         require_geo(sample.image, "it is large enough to be cut into tiles")
@@ -49,6 +56,7 @@ def with_large_images_cut(listing: Listing, description: Description, validation
             problems.append(problem)
             continue
         tiles = [_tile(sample, window) for window in windows(*size, side)]
+        tiles[0] = replace(tiles[0], footprint=header.footprint and header.footprint.without_rim(SHEET_RIM))
         samples += _in_strips(tiles, int(size[1] > size[0]), validation) if is_alone else tiles
         if is_alone and validation:
             cause = "it is the only training image, so validation is a block at its lower or right edge."

@@ -51,7 +51,7 @@ class Listed:
     listing: Listing
     inventory: Inventory = field(default_factory=Inventory)
     validation: float = 0
-    """The share of `train` that was held out as `val`, so far by name and group alone."""
+    """The share of `train` that is held out as `val`. Until the splits are settled, it is drawn by name."""
     levels: Range | None = None
     """As in dataset.yaml."""
     merges: bool = False
@@ -134,8 +134,7 @@ def list_source(
     share = description.validation
     if share is None:
         share = VALIDATION_SHARE if listing.needs_validation else 0
-    if layout.has_masks or layout.reads_windows:
-        listing = with_large_images_cut(listing, description, share)
+    listing = with_large_images_cut(listing, description, share, layout.has_masks or layout.reads_windows)
     if any(sample.split == "val" for sample in listing.samples):
         share = 0
     samples = listing.samples

@@ -94,6 +94,10 @@ class EmptyClass(Doubt):
     KIND = "classes with no pixels"
 
 
+class MissingClass(Doubt):
+    KIND = "classes that a split lacks"
+
+
 class WhollyVoid(Doubt):
     KIND = "wholly void images"
 
@@ -108,6 +112,10 @@ class InTwoSplits(Doubt):
 
 class NearDuplicate(Doubt):
     KIND = "near duplicates in two splits"
+
+
+class SharedContent(Doubt):
+    KIND = "overlapping tiles and augmented copies in two splits"
 
 
 class UnusedFile(Doubt):

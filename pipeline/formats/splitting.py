@@ -64,7 +64,7 @@ def _repeats_others(path: Path) -> bool:
 
 def with_folder_splits(tree: Tree, samples: Sequence[Sample]) -> tuple[list[Sample], list[Problem]]:
     """Each in the split that its path names."""
-    splits, doubts = tree.splits([sample.image for sample in samples])
+    splits, doubts = tree.splits([s.image for s in samples], has_groups=any(s.group for s in samples))
     pairs = zip(samples, splits, strict=True)
     return [replace(s, split=split, origin=origin or s.origin) for s, (split, origin) in pairs], doubts
 

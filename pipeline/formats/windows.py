@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from scenelab.models.errors import InputError
 from scenelab.models.pixel_sizes import tiff_pixel_size
 from scenelab.models.rasters import MOST_PIXELS, UPRIGHT, ends_in_alpha
+from scenelab.pipeline.formats.footprints import Footprint, tiff_footprint
 
 TIFFS = (".tif", ".tiff")
 LARGE_PIXELS = 2048**2
@@ -70,6 +71,7 @@ class Header(NamedTuple):
     is_georeferenced: bool
     """And stored upright, as GDAL ignores an orientation."""
     pixel_size: float | None
+    footprint: Footprint | None = None
 
 
 def tiff_header(path: Path) -> Header | None:
@@ -91,6 +93,7 @@ def tiff_header(path: Path) -> Header | None:
                 is_upright and is_one_page and is_plain,
                 page.is_geotiff and is_upright,
                 tiff_pixel_size(page),
+                tiff_footprint(page),
             )
     except Exception:  # reading it will explain why
         return None
@@ -140,8 +143,12 @@ def window_as_tiff(source: Any, window: Window, **options: object) -> bytes:
         with memory.open(driver="GTiff", nodata=source.nodata, **shape, **place, **options) as tile:
             if kinds[0] == ColorInterp.palette:
                 tile.write_colormap(1, source.colormap(1))
-            if kinds[-1] == ColorInterp.alpha:
+            if ColorInterp.red in kinds[1:] or ColorInterp.blue in kinds[:2]:  # a stated order of bands
+                tile.colorinterp = kinds
+            elif kinds[-1] == ColorInterp.alpha:
                 tile.colorinterp = [*tile.colorinterp[:-1], ColorInterp.alpha]
+            if any(source.descriptions):
+                tile.descriptions = source.descriptions
             tile.write(values)
             if source.mask_flag_enums[0] == [MaskFlags.per_dataset]:
                 tile.write_mask(source.read_masks(1, window=window.spans()))

@@ -2,9 +2,11 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import takewhile
 from pathlib import Path
 
 from scenelab.pipeline.formats.problems import Problem, SameName, UnclearSplit
@@ -71,7 +73,9 @@ class Tree:
         first, second = max(attempts, key=lambda attempt: attempt[0])[1]
         return first, second
 
-    def splits(self, images: Sequence[Path]) -> tuple[list[tuple[str, str]], list[Problem]]:
+    def splits(
+        self, images: Sequence[Path], has_groups: bool = False
+    ) -> tuple[list[tuple[str, str]], list[Problem]]:
         """Each image's split and what gave it, with the names that may or may not be splits."""
         found = [self._splits.get(self._folders(path)) for path in images]
         doubts: list[Problem] = [
@@ -92,7 +96,31 @@ class Tree:
                 cause = f"the names of {by_name.count(split)} images speak of {split}, and they are in train."
                 fix = f'if they are a split, write `splits: {{{split}: "*{split}*"}}` in dataset.yaml.'
                 doubts.append(UnclearSplit(images[by_name.index(split)], cause, fix))
+        if not doubts and not has_groups:
+            doubts += self._unnamed_splits(Counter(map(self._folders, images)))
         return [("train", "")] * len(images), doubts
+
+    def _unnamed_splits(self, places: Counter[tuple[str, ...]]) -> list[Problem]:
+        """Two or three folders that share all images between them may be splits, unless they are numbered."""
+        depth = len(list(takewhile(lambda names: len(set(names)) == 1, zip(*places, strict=False))))
+        if any(len(place) == depth for place in places):
+            return []
+        sizes = Counter[tuple[str, ...]]()
+        for place, images in places.items():
+            sizes[place[: depth + 1]] += images
+        names = sorted(place[-1] for place in sizes)
+        are_numbered = len({re.sub(r"\d+", "", name) for name in names}) == 1
+        if len(names) not in (2, 3) or are_numbered or max(sizes.values()) == 1:
+            return []
+        smallest = min(sorted(sizes, reverse=True), key=sizes.__getitem__)
+        return [
+            UnclearSplit(
+                self.base.joinpath(*smallest),
+                f"the folders {', '.join(names[:-1])} and {names[-1]} may be splits, but no name is a "
+                "split's. All their images are in train.",
+                _settling("test", smallest[-1]),
+            )
+        ]
 
     def _beside_train(self, places: set[tuple[str, ...]]) -> list[Problem]:
         """A folder beside `train` is seldom meant for training, whatever its name."""
@@ -109,8 +137,7 @@ class Tree:
             UnclearSplit(
                 folder,
                 "it lies beside a folder for training, and its name is no split's. Its images are in train.",
-                f'in dataset.yaml, write `splits: {{test: "{folder.name}"}}`, '
-                f'or `splits: {{train: "{folder.name}"}}`.',
+                _settling("test", folder.name),
             )
             for folder in sorted(folders)
         ]
@@ -121,9 +148,12 @@ def _doubt(folder: Path, found: FolderSplit) -> UnclearSplit:
         folder,
         f"its name may mean the split {found.split}, or a place. "
         f"Its images are in {found.split if found.is_taken else 'train'}.",
-        f'in dataset.yaml, write `splits: {{{found.split}: "{folder.name}"}}`, '
-        f'or `splits: {{train: "{folder.name}"}}`.',
+        _settling(found.split, folder.name),
     )
+
+
+def _settling(split: str, folder: str) -> str:
+    return f'in dataset.yaml, write `splits: {{{split}: "{folder}"}}`, or `splits: {{train: "{folder}"}}`.'
 
 
 @lru_cache(4096)

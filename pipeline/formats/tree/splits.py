@@ -24,6 +24,14 @@ IMAGE_WORD = re.compile(r"(jpeg)?images?|imgs?|photos?|frames|inputs?")
 _SPLITS = SPLIT_WORDS | {"dev": "val", "eval": "val", "evaluation": "val", "trainval": "train"}
 _SPLITS |= {"validate": "val", "holdout": "test", "heldout": "test"}
 _SHORT = {"tr": "train", "ts": "test", "va": "val"}
+# A folder of such a name may be a split, or anything else: `tr` is also a country, and `va` a state.
+_HINTS = {
+    "train": "tr tra trn learn learning fit entrenamiento entrainement entraînement apprentissage treino "
+    "treinamento 训练 训练集",
+    "val": "va vl vld validacion validación validacao validação validierung 验证 验证集",
+    "test": "ts te tes tst prueba pruebas teste 测试 测试集",
+}
+_HINTED = {word: split for split, text in _HINTS.items() for word in text.split()}
 _FILLER = re.compile(r"(data|sub)?sets?|data|splits?|lists?|files?|(file)?names|ids|samples|dir|folder|\d+")
 _SPLIT_WORD = re.compile(
     rf"({'|'.join(_SPLITS)})(?:{_FILLER.pattern}|{LABEL_WORD.pattern}|{IMAGE_WORD.pattern})?\d*"
@@ -65,6 +73,13 @@ def split_in(name: str) -> SplitName | None:
     return SplitName(splits[0], tuple(rest))
 
 
+def _hinted_split(name: str) -> SplitName | None:
+    """Of a folder such as `ts` or `tr_images`. It has a `rest`, as the name may mean another thing."""
+    plain = words(unicodedata.normalize("NFC", name))
+    others = [word for word in plain if not (tells_role(word) or _FILLER.fullmatch(word))]
+    return SplitName(_HINTED[others[0]], ("?",)) if len(others) == 1 and others[0] in _HINTED else None
+
+
 def is_union(name: str) -> bool:
     """Of train and val, as in `trainval` or `train_val`."""
     return "".join(words(name)[:2]).startswith("trainval")
@@ -86,9 +101,14 @@ def folder_splits(folders: Collection[tuple[str, ...]]) -> dict[tuple[str, ...],
     """For each path of folders in which a name speaks of a split.
 
     A name that says more, such as `seg_test` or `test_site`, is a split only beside another split.
+    So is one that only hints at it, such as `ts`.
     """
     named = {
-        path: [(depth, found) for depth, name in enumerate(path) if (found := split_in(name))]
+        path: [
+            (depth, found)
+            for depth, name in enumerate(path)
+            if (found := split_in(name) or _hinted_split(name))
+        ]
         for path in folders
     }
     # `test/` outweighs `train_station/` below it, and `val/` outweighs `trainval/` above it.

@@ -61,11 +61,12 @@ def test_placed_images_stay_and_new_twins_join_them(tmp_path, caplog):
 
 
 def test_twins_that_an_older_scenelab_parted_stay_where_they_were(tmp_path, caplog):
-    source = write(tmp_path / "source", {f"0-{n}": texture(n) for n in range(20)})
+    """These names give four of the twenty images to val, so the draw by name needs no correction."""
+    source = write(tmp_path / "source", {f"10-{n}": texture(n) for n in range(20)})
     first, dataset = placed(source), ingested(source)
     path = dataset.folder / f"versions/{dataset.manifest.version}.json"
     path.write_text(json.dumps(dataset.manifest.model_dump(exclude={"levels", "validation"})))
-    assert placed(write(source, frames([0], range(20)))) == first
+    assert placed(write(source, frames([10], range(20)))) == first
     assert "near duplicates in two splits" in caplog.text
 
 

@@ -92,6 +92,10 @@ def test_folds_ask_which_to_use(tmp_path):
         ("TrainDataset/images", "TestDataset/images"),
         ("skin_training_data/images", "skin_test_data/images"),
         ("train/images", "holdout/images"),
+        ("tr/images", "ts/images"),
+        ("images/trn", "images/tst"),
+        ("tr_images", "te_images"),
+        ("entrenamiento/images", "prueba/images"),
     ],
 )
 def test_a_test_folder_is_not_trained_on(tmp_path, train, test):
@@ -107,6 +111,26 @@ def test_a_place_is_no_split_until_that_is_stated(tmp_path, place, split):
     assert set(splits_of(tmp_path).values()) == {"train"}
     save(tmp_path, "dataset.yaml", warnings_of(tmp_path).split("`")[1])
     assert (splits_of(tmp_path), warnings_of(tmp_path)) == ({"a": "train", "b": split}, "")
+
+
+@pytest.mark.parametrize(
+    "folders", [("seen", "unseen"), ("A", "B", "C"), ("opetus", "testaus"), ("tr", "de")]
+)
+def test_a_few_folders_of_unknown_names_never_all_train_in_silence(tmp_path, folders):
+    for number, folder in enumerate(folders):
+        names = [f"{folder}{n}" for n in range(4 - number)]
+        write_named(tmp_path, names, folder + "/images/{}.jpg", folder + "/masks/{}.png")
+    _, as_test, _, as_train, _ = warnings_of(tmp_path).split("`")
+    for line, split in ((as_test, "test"), (as_train, "train")):
+        save(tmp_path, "dataset.yaml", f"{line}\nvalidation: 0")
+        assert (splits_of(tmp_path)[names[0]], warnings_of(tmp_path)) == (split, "")
+
+
+@pytest.mark.parametrize("folders", [("day1", "day2"), ("ca", "ny", "tr", "tx")])
+def test_numbered_folders_and_many_folders_are_no_splits(tmp_path, folders):
+    for folder in folders:
+        write_named(tmp_path, [f"{folder}a", f"{folder}b"], folder + "/{}.jpg", folder + "/{}_mask.png")
+    assert (set(splits_of(tmp_path).values()), warnings_of(tmp_path)) == ({"train"}, "")
 
 
 def test_splits_in_the_files_names(tmp_path):

@@ -1,0 +1,138 @@
+"""Dividing images into parts, such as splits or folds, that keep groups whole and share out each class."""
+
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from itertools import chain
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.sparse import coo_array, csr_array
+from scipy.sparse.csgraph import connected_components
+
+FREE = -1  # in place of the part of an image that has none yet
+MOST_SWEEPS = 20
+LACKS_A_CLASS, IS_EMPTY = 1e6, 1e10  # a part's costs, which outweigh any imbalance
+
+
+def connected(count: int, links: ArrayLike) -> np.ndarray:
+    """The number of each image's cluster, where `links` holds pairs of images that belong together."""
+    first, second = np.asarray(links, np.int64).reshape(-1, 2).T
+    graph = coo_array((np.ones(len(first), bool), (first, second)), (count, count))
+    return connected_components(graph, directed=False)[1]
+
+
+def equal_keys(keys: Iterable[Hashable]) -> list[tuple[int, int]]:
+    """Links each image to the first one with its key. An empty key links nothing."""
+    firsts: dict[Hashable, int] = {}
+    links = [(firsts.setdefault(key, place), place) for place, key in enumerate(keys) if key]
+    return [(first, place) for first, place in links if first != place]
+
+
+def partition(
+    clusters: np.ndarray,
+    classes: Sequence[Collection[int]],
+    draws: np.ndarray,
+    shares: Sequence[float],
+    placed: np.ndarray | None = None,
+    priorities: Sequence[float] | None = None,
+    tolerance: float = 0,
+) -> np.ndarray:
+    """Each image's part, such that each part has about its share of all images and of those of each class.
+
+    All arguments up to `draws` have an entry for each image. A cluster starts in the part into which the draw
+    of its first image falls, between 0 and 1. Clusters then move only while that improves the balance, and
+    a count within `tolerance` of its target counts as balanced.
+
+    No part stays empty or lacks a class if a move can help it. Where not all can be helped, those of higher
+    `priorities` are. An image that is `placed` stays, and its cluster joins it, in the last of their parts.
+    """
+    placed = np.full(len(clusters), FREE) if placed is None else placed
+    _, firsts, clusters = np.unique(clusters, return_index=True, return_inverse=True)
+    joined = np.full(len(firsts), FREE)
+    np.maximum.at(joined, clusters, placed)
+    settled = np.where(placed == FREE, joined[clusters], placed)
+    if not (free := np.flatnonzero(joined == FREE)).size:
+        return settled
+    strata = _strata(classes)
+    bounds = np.cumsum(shares)[:-1]
+    search = _Search(
+        _sums(strata, clusters, len(firsts))[free],
+        _sums(strata, settled - FREE, len(shares) + 1).toarray()[1:],
+        draws[firsts[free]],
+        bounds,
+    )
+    search.aim_at(np.array(shares), tolerance)
+    # Balancing comes first, as it may have to empty a part on its way.
+    search.improve(np.zeros(len(shares)))
+    search.improve(np.array(priorities or [1] * len(shares)))
+    joined[free] = search.parts
+    return np.where(placed == FREE, joined[clusters], placed)
+
+
+def _strata(classes: Sequence[Collection[int]]) -> csr_array:
+    """[images, 1 + classes]: a column of ones, and then whether each image shows each class."""
+    columns = np.fromiter(chain.from_iterable((-1, *shown) for shown in classes), np.int64) + 1
+    starts = np.cumsum([0, *(1 + len(shown) for shown in classes)])
+    return csr_array((np.ones(len(columns)), columns, starts))
+
+
+def _sums(rows: csr_array, keys: np.ndarray, count: int) -> csr_array:
+    """The sum of the rows that have each key."""
+    return csr_array((np.ones(len(keys)), (keys, np.arange(len(keys)))), (count, len(keys))) @ rows
+
+
+class _Search:
+    """Moves clusters between parts, one at a time, to lower the parts' χ² distance from their targets."""
+
+    def __init__(self, sizes: csr_array, fixed: np.ndarray, draws: np.ndarray, bounds: np.ndarray) -> None:
+        """`sizes` is [clusters, strata], and `fixed` is [parts, strata] for the images that cannot move."""
+        self.sizes, self.fixed, self.draws = sizes, fixed, draws
+        self.parts = np.searchsorted(bounds, draws, side="right")
+        self.counts = fixed + _sums(sizes, self.parts, len(fixed)).toarray()
+        self.totals = self.counts.sum(axis=0)
+        self.middles = np.convolve([0, *bounds, 1], [0.5, 0.5], "valid")
+
+    def aim_at(self, shares: np.ndarray, tolerance: float) -> None:
+        """The free images make up for an imbalance of the fixed ones, but every part gets some of them."""
+        free, shares = self.sizes.sum(axis=0), shares[:, None]
+        least, most = self.fixed + free * shares / 2, self.fixed + free * (1 + shares) / 2
+        self.targets = np.clip(shares * self.totals, least, most)
+        self.slack = tolerance * shares.min() * free
+
+    def improve(self, priorities: np.ndarray) -> None:
+        self.lack_costs = np.outer(priorities, [IS_EMPTY] + [LACKS_A_CLASS] * (len(self.totals) - 1))
+        for _ in range(MOST_SWEEPS):
+            if not self._sweep():
+                break
+
+    def _sweep(self) -> bool:
+        """Tries the moves that gained at its start, the best first. Returns whether it made any."""
+        gains = np.column_stack([self._gains(part) for part in range(len(self.fixed))]).round(4)
+        clusters, parts = np.nonzero(gains > 0)
+        nearness = np.abs(self.draws[clusters] - self.middles[parts])
+        order = np.lexsort((nearness, -gains[clusters, parts]))
+        return sum(map(self._try_move, clusters[order].tolist(), parts[order].tolist())) > 0
+
+    def _gains(self, part: int) -> np.ndarray:
+        """By how much the cost falls if each cluster alone moves to `part`."""
+        starts, strata, sizes = self.sizes.indptr, self.sizes.indices, self.sizes.data
+        sources = np.repeat(self.parts, np.diff(starts))
+        gains = self._gain(sources, strata, -sizes) + self._gain(part, strata, sizes)
+        return np.add.reduceat(gains, starts[:-1]) * (self.parts != part)
+
+    def _try_move(self, cluster: int, part: int) -> bool:
+        entries = slice(*self.sizes.indptr[cluster : cluster + 2])
+        strata, sizes = self.sizes.indices[entries], self.sizes.data[entries]
+        source = self.parts[cluster]
+        gain = self._gain(source, strata, -sizes) + self._gain(part, strata, sizes)
+        if source == part or gain.sum().round(4) <= 0:
+            return False
+        self.counts[source, strata] -= sizes
+        self.counts[part, strata] += sizes
+        self.parts[cluster] = part
+        return True
+
+    def _gain(self, parts: np.ndarray | int, strata: np.ndarray, change: np.ndarray) -> np.ndarray:
+        counts = self.counts[parts, strata] + np.multiply.outer([0, 1], change)
+        excess = np.maximum(np.abs(counts - self.targets[parts, strata]) - self.slack[strata], 0)
+        imbalance, lacks = excess**2 / self.totals[strata], (counts == 0) * self.lack_costs[parts, strata]
+        return (imbalance[0] - imbalance[1]) + (lacks[0] - lacks[1])
