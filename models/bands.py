@@ -46,8 +46,9 @@ class Bands(BaseModel):
         names = max(self.names, self.aliases, key=lambda names: shared_names(names, stated))
         return match_bands(names, self.used, count, stated, is_strict)
 
-    def scaled(self, values: np.ndarray, places: dict[int, int]) -> np.ndarray:
+    def scaled(self, values: np.ndarray, places: dict[int, int] | None = None) -> np.ndarray:
         """From stored values [H, W, bands] to [H, W, channels]. 8 bits stay so, unless they need scaling."""
+        places = places or self.places(values.shape[2])
         chosen = values[..., [places[band] for band in self.channels]]
         if values.dtype == np.uint8 and set(self.ranges) == {(0, 255)}:
             return chosen

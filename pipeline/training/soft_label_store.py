@@ -18,6 +18,8 @@ class SoftLabelStore:
 
     folder: Location
     """Named by a digest of the teacher and the classes."""
+    band_names: str = ""
+    """Of the data set. The teacher finds its bands by them."""
 
     def has(self, photo: Picture) -> bool:
         return is_sound(self._path(photo))
@@ -34,7 +36,7 @@ class SoftLabelStore:
 
     def _path(self, photo: Picture) -> Location:
         """The file's name tells the photo's colours, and its folder's name all else that a teacher sees."""
-        others = hashlib.sha256(repr(photo.pixel_size).encode())
+        others = hashlib.sha256(f"{photo.pixel_size!r}{self.band_names}".encode())
         for plane in photo.planes[len(photo.colours().planes) :]:
             others.update(plane.tobytes())
         return self.folder / f"soft-{others.hexdigest()[:16]}" / file_name(photo)

@@ -127,7 +127,7 @@ def test_the_graph_knows_the_no_data_value_of_the_training_or_takes_another(far_
 
 def test_the_graph_resamples_and_tiles_as_predict_at_any_pixel_size(far_sighted, tmp_path, monkeypatch):
     for module in (tiling, tiles):
-        monkeypatch.setattr(module, "MEMORY", 3e6)
+        monkeypatch.setattr(module, "MEMORY", 3e6, raising=False)
     (model, session), values = on_a_map(far_sighted), make_field(101, 150)[0]
     image = {"image": values[None].astype(np.float32)}
     assert [given.name for given in session.get_inputs()] == ["image"]

@@ -129,8 +129,8 @@ def test_a_damaged_shard_is_named_and_ingest_repairs_it(place, source):
 
 def test_a_newer_manifest_is_refused(place, source):
     version = ingest(place, source, "a").version
-    (place.dataset("a") / f"versions/{version}.json").write_text(json.dumps({"format_version": 4}))
-    with pytest.raises(InputError, match="data set has format version 4"):
+    (place.dataset("a") / f"versions/{version}.json").write_text(json.dumps({"format_version": 99}))
+    with pytest.raises(InputError, match="data set has format version 99"):
         Dataset.open(place, "a")
 
 
