@@ -168,10 +168,12 @@ def seen_in(workspace: Workspace, trained: Iterable[tuple[str, str]], engine: En
     """The photos of these data sets' splits."""
     seen = Seen()
     for reference, split in trained:
-        try:
-            seen |= Seen.of(photos_of(_open_version(workspace, reference), [split], engine))
-        except InputError:
-            seen |= Seen(unknown=[reference])
+        found = Seen(unknown=[reference])
+        with suppress(InputError):
+            dataset = _open_version(workspace, reference)
+            if split in dataset.manifest.splits:
+                found = Seen.of(photos_of(dataset, [split], engine))
+        seen |= found
     return seen
 
 

@@ -2,10 +2,6 @@
 
 import base64
 import io
-import shutil
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
@@ -34,14 +30,3 @@ def embedded(picture: Image.Image | Figure, format: str = "png") -> str:
 
 def css_colour(colour: Colour) -> str:
     return "#{:02x}{:02x}{:02x}".format(*colour)
-
-
-@contextmanager
-def replacing(folder: Path) -> Iterator[Path]:
-    """A folder to fill, which takes the place of `folder` once it is whole."""
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.parent) as scratch:
-        (partial := Path(scratch, "content")).mkdir()
-        yield partial
-        shutil.rmtree(folder, ignore_errors=True)
-        partial.rename(folder)
