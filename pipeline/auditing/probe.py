@@ -18,6 +18,7 @@ from scenelab.pipeline.promotion.photos import Photo
 MOST_CELLS = 200_000  # that the classifiers train on, which bounds the time and the memory
 STEPS, BATCH, RATE, DECAY = 500, 1024, 0.01, 0.1
 SAMPLES = 4  # of a cell's labels, each way
+FOLD_TOLERANCE = 0.04  # of a fold's size, and of its number of images of each class
 
 
 class Cells(NamedTuple):
@@ -70,7 +71,9 @@ def folds_of(photos: Sequence[Photo], count: int) -> np.ndarray:
     clusters = connected(len(photos), links)
     count = min(count, clusters.max() + 1)
     draws = np.array([draw(photo.digest) for photo in photos])
-    return partition(clusters, [photo.classes for photo in photos], draws, [1 / count] * count)
+    return partition(
+        clusters, [photo.classes for photo in photos], draws, [1 / count] * count, tolerance=FOLD_TOLERANCE
+    )
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,10 @@
 
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.sparse import coo_array, csr_array
-from scipy.sparse.csgraph import connected_components
 
 FREE = -1  # in place of the part of an image that has none yet
 MOST_SWEEPS = 20
@@ -16,8 +15,12 @@ LACKS_A_CLASS, IS_EMPTY = 1e6, 1e10  # a part's costs, which outweigh any imbala
 def connected(count: int, links: ArrayLike) -> np.ndarray:
     """The number of each image's cluster, where `links` holds pairs of images that belong together."""
     first, second = np.asarray(links, np.int64).reshape(-1, 2).T
+    if not first.size:
+        return np.arange(count)
+    from scipy.sparse import coo_array, csgraph  # here, as it takes a sixth of a second
+
     graph = coo_array((np.ones(len(first), bool), (first, second)), (count, count))
-    return connected_components(graph, directed=False)[1]
+    return csgraph.connected_components(graph, directed=False)[1]
 
 
 def equal_keys(keys: Iterable[Hashable]) -> list[tuple[int, int]]:
@@ -52,15 +55,14 @@ def partition(
     settled = np.where(placed == FREE, joined[clusters], placed)
     if not (free := np.flatnonzero(joined == FREE)).size:
         return settled
-    strata = _strata(classes)
-    bounds = np.cumsum(shares)[:-1]
-    search = _Search(
-        _sums(strata, clusters, len(firsts))[free],
-        _sums(strata, settled - FREE, len(shares) + 1).toarray()[1:],
-        draws[firsts[free]],
-        bounds,
-    )
-    search.aim_at(np.array(shares), tolerance)
+    # A stratum is all images, or those that show one class.
+    strata = np.fromiter(chain.from_iterable((-1, *shown) for shown in classes), np.int64) + 1
+    images = np.repeat(np.arange(len(classes)), [1 + len(shown) for shown in classes])
+    is_free = settled[images] == FREE
+    fixed = np.zeros((len(shares), strata.max() + 1))
+    np.add.at(fixed, (settled[images[~is_free]], strata[~is_free]), 1)
+    tally = _Tally.of(np.searchsorted(free, clusters[images[is_free]]), strata[is_free])
+    search = _Search(tally, fixed, draws[firsts[free]], np.array(shares), tolerance)
     # Balancing comes first, as it may have to empty a part on its way.
     search.improve(np.zeros(len(shares)))
     search.improve(np.array(priorities or [1] * len(shares)))
@@ -68,34 +70,39 @@ def partition(
     return np.where(placed == FREE, joined[clusters], placed)
 
 
-def _strata(classes: Sequence[Collection[int]]) -> csr_array:
-    """[images, 1 + classes]: a column of ones, and then whether each image shows each class."""
-    columns = np.fromiter(chain.from_iterable((-1, *shown) for shown in classes), np.int64) + 1
-    starts = np.cumsum([0, *(1 + len(shown) for shown in classes)])
-    return csr_array((np.ones(len(columns)), columns, starts))
+class _Tally(NamedTuple):
+    """The number of images that each cluster has in each stratum, as entries in the order of the clusters."""
 
+    clusters: np.ndarray
+    strata: np.ndarray
+    sizes: np.ndarray
 
-def _sums(rows: csr_array, keys: np.ndarray, count: int) -> csr_array:
-    """The sum of the rows that have each key."""
-    return csr_array((np.ones(len(keys)), (keys, np.arange(len(keys)))), (count, len(keys))) @ rows
+    @classmethod
+    def of(cls, clusters: np.ndarray, strata: np.ndarray) -> "_Tally":
+        width = strata.max() + 1
+        codes, sizes = np.unique(clusters * width + strata, return_counts=True)
+        return cls(codes // width, codes % width, sizes)
 
 
 class _Search:
     """Moves clusters between parts, one at a time, to lower the parts' χ² distance from their targets."""
 
-    def __init__(self, sizes: csr_array, fixed: np.ndarray, draws: np.ndarray, bounds: np.ndarray) -> None:
-        """`sizes` is [clusters, strata], and `fixed` is [parts, strata] for the images that cannot move."""
-        self.sizes, self.fixed, self.draws = sizes, fixed, draws
-        self.parts = np.searchsorted(bounds, draws, side="right")
-        self.counts = fixed + _sums(sizes, self.parts, len(fixed)).toarray()
+    def __init__(
+        self, tally: _Tally, fixed: np.ndarray, draws: np.ndarray, shares: np.ndarray, tolerance: float
+    ) -> None:
+        """`fixed` is [parts, strata], and counts the images that cannot move."""
+        self.tally = tally
+        self.starts = np.searchsorted(tally.clusters, np.arange(len(draws) + 1))
+        ends = np.cumsum(shares)
+        self.parts = np.searchsorted(ends[:-1], draws, side="right")
+        self.remoteness = np.abs(draws[:, None] - (ends - shares / 2))
+        self.counts = fixed.copy()
+        np.add.at(self.counts, (self.parts[tally.clusters], tally.strata), tally.sizes)
         self.totals = self.counts.sum(axis=0)
-        self.middles = np.convolve([0, *bounds, 1], [0.5, 0.5], "valid")
-
-    def aim_at(self, shares: np.ndarray, tolerance: float) -> None:
-        """The free images make up for an imbalance of the fixed ones, but every part gets some of them."""
-        free, shares = self.sizes.sum(axis=0), shares[:, None]
-        least, most = self.fixed + free * shares / 2, self.fixed + free * (1 + shares) / 2
-        self.targets = np.clip(shares * self.totals, least, most)
+        # The free images make up for an imbalance of the fixed ones, but every part gets some of them.
+        free = self.totals - fixed.sum(axis=0)
+        least, most = (fixed + np.outer(share, free) for share in (shares / 2, (1 + shares) / 2))
+        self.targets = np.clip(np.outer(shares, self.totals), least, most)
         self.slack = tolerance * shares.min() * free
 
     def improve(self, priorities: np.ndarray) -> None:
@@ -106,22 +113,20 @@ class _Search:
 
     def _sweep(self) -> bool:
         """Tries the moves that gained at its start, the best first. Returns whether it made any."""
-        gains = np.column_stack([self._gains(part) for part in range(len(self.fixed))]).round(4)
+        gains = np.column_stack([self._gains(part) for part in range(len(self.counts))]).round(4)
         clusters, parts = np.nonzero(gains > 0)
-        nearness = np.abs(self.draws[clusters] - self.middles[parts])
-        order = np.lexsort((nearness, -gains[clusters, parts]))
+        order = np.lexsort((self.remoteness[clusters, parts], -gains[clusters, parts]))
         return sum(map(self._try_move, clusters[order].tolist(), parts[order].tolist())) > 0
 
     def _gains(self, part: int) -> np.ndarray:
         """By how much the cost falls if each cluster alone moves to `part`."""
-        starts, strata, sizes = self.sizes.indptr, self.sizes.indices, self.sizes.data
-        sources = np.repeat(self.parts, np.diff(starts))
-        gains = self._gain(sources, strata, -sizes) + self._gain(part, strata, sizes)
-        return np.add.reduceat(gains, starts[:-1]) * (self.parts != part)
+        clusters, strata, sizes = self.tally
+        gains = self._gain(self.parts[clusters], strata, -sizes) + self._gain(part, strata, sizes)
+        return np.bincount(clusters, gains) * (self.parts != part)
 
     def _try_move(self, cluster: int, part: int) -> bool:
-        entries = slice(*self.sizes.indptr[cluster : cluster + 2])
-        strata, sizes = self.sizes.indices[entries], self.sizes.data[entries]
+        entries = slice(*self.starts[cluster : cluster + 2])
+        strata, sizes = self.tally.strata[entries], self.tally.sizes[entries]
         source = self.parts[cluster]
         gain = self._gain(source, strata, -sizes) + self._gain(part, strata, sizes)
         if source == part or gain.sum().round(4) <= 0:

@@ -17,6 +17,7 @@ from scenelab.pipeline.formats.tree.splits import (
     SPLIT_WORDS,
     FolderSplit,
     folder_splits,
+    hinted_split,
     split_in,
     tells_role,
     words,
@@ -89,8 +90,10 @@ class Tree:
                 (f.split, f"the folder {f.folder}") if f and f.is_taken else ("train", "") for f in found
             ], doubts
         by_name = [own.split if (own := split_in(path.stem)) else "" for path in images]
-        if all(by_name) and "train" in by_name and len(set(by_name)) > 1:
-            return [(split, "a word in the files' names") for split in by_name], doubts
+        hints = (split_in(path.stem) or hinted_split(path.stem) for path in images)
+        hinted = [hint.split for hint in takewhile(bool, hints) if hint]
+        if len(hinted) == len(images) and "train" in hinted and len(set(hinted)) > 1:
+            return [(split, "a word in the files' names") for split in hinted], doubts
         for split in ("val", "test"):
             if 1 < by_name.count(split) < len(images):
                 cause = f"the names of {by_name.count(split)} images speak of {split}, and they are in train."

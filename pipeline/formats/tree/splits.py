@@ -24,7 +24,7 @@ IMAGE_WORD = re.compile(r"(jpeg)?images?|imgs?|photos?|frames|inputs?")
 _SPLITS = SPLIT_WORDS | {"dev": "val", "eval": "val", "evaluation": "val", "trainval": "train"}
 _SPLITS |= {"validate": "val", "holdout": "test", "heldout": "test"}
 _SHORT = {"tr": "train", "ts": "test", "va": "val"}
-# A folder of such a name may be a split, or anything else: `tr` is also a country, and `va` a state.
+# Such a name may mean a split, or anything else: `tr` is also a country, and `va` a state.
 _HINTS = {
     "train": "tr tra trn learn learning fit entrenamiento entrainement entraînement apprentissage treino "
     "treinamento 训练 训练集",
@@ -73,8 +73,8 @@ def split_in(name: str) -> SplitName | None:
     return SplitName(splits[0], tuple(rest))
 
 
-def _hinted_split(name: str) -> SplitName | None:
-    """Of a folder such as `ts` or `tr_images`. It has a `rest`, as the name may mean another thing."""
+def hinted_split(name: str) -> SplitName | None:
+    """Of a name such as `ts` or `tr_images`. It has a `rest`, as the name may mean another thing."""
     plain = words(unicodedata.normalize("NFC", name))
     others = [word for word in plain if not (tells_role(word) or _FILLER.fullmatch(word))]
     return SplitName(_HINTED[others[0]], ("?",)) if len(others) == 1 and others[0] in _HINTED else None
@@ -107,7 +107,7 @@ def folder_splits(folders: Collection[tuple[str, ...]]) -> dict[tuple[str, ...],
         path: [
             (depth, found)
             for depth, name in enumerate(path)
-            if (found := split_in(name) or _hinted_split(name))
+            if (found := split_in(name) or hinted_split(name))
         ]
         for path in folders
     }

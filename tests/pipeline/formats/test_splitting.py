@@ -133,6 +133,10 @@ def test_numbered_folders_and_many_folders_are_no_splits(tmp_path, folders):
     assert (set(splits_of(tmp_path).values()), warnings_of(tmp_path)) == ({"train"}, "")
 
 
+def test_short_names_of_splits_in_the_files_names(tmp_path):
+    assert splits_of(write_named(tmp_path, ["tr_1", "ts_1"])) == {"tr_1": "train", "ts_1": "test"}
+
+
 def test_splits_in_the_files_names(tmp_path):
     write_named(tmp_path, ["train_1", "testA_1", "testB_1"])
     assert list(splits_of(tmp_path).values()) == ["test", "test", "train"]
