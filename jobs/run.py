@@ -14,6 +14,7 @@ from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.evaluate import EvaluateResult, evaluate
 from scenelab.pipeline.fetch.sources import source_name
 from scenelab.pipeline.formats.base import EVERYTHING, Selection
+from scenelab.pipeline.formats.holdout import BUFFER
 from scenelab.pipeline.ingest import IngestResult, ingest
 from scenelab.pipeline.potentials import ShowResult, show_potentials
 from scenelab.pipeline.recipe import Recipe
@@ -138,7 +139,6 @@ def run_name(workspace: Workspace, dataset: Dataset, recipe: Recipe) -> str:
 
 def evaluation_split(dataset: Dataset, recipe: Recipe) -> str:
     """`test`, else the validation split, else any that was not trained on, else the training data."""
-    present = [
-        s for s in ("test", recipe.data.val_split, *dataset.manifest.splits) if s in dataset.manifest.splits
-    ]
+    splits = [split for split in dataset.manifest.splits if split != BUFFER]  # which overlaps training tiles
+    present = [split for split in ("test", recipe.data.val_split, *splits) if split in splits]
     return next((str(s) for s in present if s not in recipe.data.train_splits), str(present[0]))
