@@ -115,7 +115,7 @@ def predict(
     """Writes a PNG of class indices to `out` for each photo in these files, folders, archives or URIs.
 
     With a `format`, it also writes drafts for a labelling tool, or masks like those of the training data.
-    With `objects`, it lists the connected regions of at least `least_area` pixels, or of the model's own.
+    With `objects`, it lists every connected region, or those of at least `least_area` pixels.
     `pixel_size` is a text such as "0.1 um". Overlays leave the class `clear` unpainted.
     """
     with call(workspace, progress) as this:

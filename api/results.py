@@ -8,6 +8,7 @@ from scenelab.jobs.retrain.result import RetrainResult
 from scenelab.jobs.retrain.status import StatusResult
 from scenelab.jobs.run import RunResult
 from scenelab.jobs.serve import ServeResult
+from scenelab.jobs.studies.pooling import PooledResult
 from scenelab.jobs.tidy.removals import RemovalResult
 from scenelab.jobs.tidy.usage import UsageResult
 from scenelab.jobs.tidy.verify import VerifyResult
@@ -39,6 +40,7 @@ __all__ = [
     "Inventory",
     "ListedRuns",
     "Model",
+    "PooledResult",
     "PredictResult",
     "RemovalResult",
     "RetrainResult",

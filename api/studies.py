@@ -13,66 +13,79 @@ from scenelab.api.arguments import (
     checked_workers,
     listed,
 )
-from scenelab.api.call import Place, Progress, call, load_torch
+from scenelab.api.call import Call, Place, Progress, call, load_torch
 from scenelab.models.errors import InputError
 from scenelab.pipeline.recipe import Engine, flatten
 
 if TYPE_CHECKING:
     from scenelab.jobs.ablate import AblateResult, ListedRuns
     from scenelab.jobs.studies.plan import Study
+    from scenelab.jobs.studies.pooling import PooledResult
     from scenelab.pipeline.compare import ComparisonResult
+    from scenelab.pipeline.data.datasets import Dataset
 
 
 def ablate(
     study: str | Path,
-    data: str,
+    data: str | Sequence[str],
     *,
     settings: Settings = (),
     recipe: str | Path | None = None,
     only: str | Iterable[str] = (),
     seeds: Sequence[int] = (),
     split: str | None = None,
+    keep_seen: bool = False,
     workers: int | None = None,
     engine: Engine | None = None,
     workspace: Place = None,
     progress: Progress = True,
-) -> AblateResult:
+) -> AblateResult | PooledResult:
     """Trains a study's variants on an ingested data set, and compares them. The same call resumes it.
 
     A key of `settings` may start with a variant's name and a colon. A variant that fails raises nothing: its
-    `status` says so.
+    `status` says so. A list of data sets gives a `PooledResult`, with a comparison for each.
     """
     with call(workspace, progress) as this:
         planned, workers = _load(study, settings, recipe, only, seeds, engine), checked_workers(workers)
-        dataset = this.dataset(data)
+        datasets = _datasets(this, data)
         load_torch()
-        from scenelab.jobs.ablate import ablate
+        from scenelab.jobs.ablate import ablate, list_runs
+        from scenelab.jobs.studies.pooling import PooledResult
 
         def on_progress(done: int, total: int, detail: str) -> None:
             this.progress("Study", done, total, f"{done / total:.0%}  {detail}")
 
-        return ablate(this.workspace, planned, dataset, split, workers, on_progress)
+        for later in datasets[1:]:  # a mistake must not wait for the earlier ones' trainings
+            list_runs(this.workspace, planned, later, split, keep_seen)
+        results = [
+            ablate(this.workspace, planned, dataset, split, workers, on_progress, keep_seen)
+            for dataset in datasets
+        ]
+        return results[0] if isinstance(data, str) else PooledResult.of(list(results))
 
 
 def plan_study(
     study: str | Path,
-    data: str,
+    data: str | Sequence[str],
     *,
     settings: Settings = (),
     recipe: str | Path | None = None,
     only: str | Iterable[str] = (),
     seeds: Sequence[int] = (),
     split: str | None = None,
+    keep_seen: bool = False,
     workspace: Place = None,
     progress: Progress = True,
 ) -> ListedRuns:
     """Checks a study as `ablate` does, and lists its runs without training any."""
     with call(workspace, progress) as this:
-        planned, dataset = _load(study, settings, recipe, only, seeds), this.dataset(data)
+        planned = _load(study, settings, recipe, only, seeds)
+        datasets = _datasets(this, data)
         load_torch()
         from scenelab.jobs.ablate import ListedRuns, list_runs
 
-        return ListedRuns(runs=list_runs(this.workspace, planned, dataset, split))
+        runs = [list_runs(this.workspace, planned, dataset, split, keep_seen) for dataset in datasets]
+        return ListedRuns(runs=[run for some in runs for run in some])
 
 
 def compare(
@@ -108,6 +121,14 @@ def compare(
             engine,
             "always" if keep_seen else "never",
         )
+
+
+def _datasets(this: Call, data: str | Sequence[str]) -> list[Dataset]:
+    """Each version counts once, however often it is named."""
+    found = {dataset.manifest.version: dataset for dataset in map(this.dataset, listed(data))}
+    if not found:
+        raise InputError("data", "the list is empty.", "give the name of an ingested data set.")
+    return list(found.values())
 
 
 def _load(

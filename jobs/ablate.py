@@ -22,6 +22,7 @@ from scenelab.pipeline.compare import ComparisonResult, Entry, write_comparison
 from scenelab.pipeline.compute.placement import Workers
 from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.evaluate import is_evaluated
+from scenelab.pipeline.promotion.screening import KeepSeen
 from scenelab.pipeline.reports.result import Result
 from scenelab.pipeline.reports.tables import Cell, Table
 from scenelab.pipeline.stats import class_statistics
@@ -68,12 +69,12 @@ class ListedRuns(Result):
 
 
 def list_runs(
-    workspace: Workspace, study: Study, dataset: Dataset, split: str | None = None
+    workspace: Workspace, study: Study, dataset: Dataset, split: str | None = None, keep_seen: bool = False
 ) -> list[ListedRun]:
     """Checks the study as `ablate` does, and trains nothing."""
     title = study_title(study, dataset.name, dataset.manifest.version)
     runs = [run for run in planned_runs(study, title, workspace.names("runs")) if run.variant in study.chosen]
-    _chosen_split(runs, dataset, split)
+    _chosen_split(runs, dataset, split, keep_seen)
     skipped = _check(workspace, runs, dataset)
     return [
         ListedRun(
@@ -95,11 +96,12 @@ def ablate(
     split: str | None = None,
     workers: Workers | None = None,
     on_progress: Callable[[int, int, str], None] = lambda done, total, detail: None,
+    keep_seen: bool = False,
 ) -> AblateResult:
     """Trains what is missing. `workers` are those of each run, by default one."""
     title = study_title(study, dataset.name, dataset.manifest.version)
     planned, folder = planned_runs(study, title, workspace.names("runs")), workspace.store / "studies" / title
-    split = _chosen_split(planned, dataset, split)
+    split = _chosen_split(planned, dataset, split, keep_seen)
     runs = [run for run in planned if run.variant in study.chosen or _is_done(workspace, run, dataset, split)]
     skipped = _check(workspace, runs, dataset)
     with locked(folder, "another process is running this study.", "wait for it."):
@@ -128,17 +130,24 @@ def ablate(
                 if any(run.variant == variant for run in runs)
             ]
             output = workspace.root / "studies" / title / f"comparison-{name_from(split)}"
-            result = write_comparison(workspace, study.name, entries, study.baseline, dataset, split, output)
+            seen: KeepSeen = "always" if keep_seen else "never"
+            result = write_comparison(
+                workspace, study.name, entries, study.baseline, dataset, split, output, seen, engine=engine
+            )
             log_if_reachable(
                 workspace, parent.run_id, title, lambda run: run.log_folder(output, "comparison")
             )
     return AblateResult(**dict(result), study=title, mlflow_run_id=parent.run_id)
 
 
-def _chosen_split(runs: list[PlannedRun], dataset: Dataset, split: str | None) -> str:
+def _chosen_split(runs: list[PlannedRun], dataset: Dataset, split: str | None, keep_seen: bool) -> str:
     dataset.images([split := split or evaluation_split(dataset, runs[0].recipe)])
-    if any(split in run.recipe.data.train_splits for run in runs):
-        log.warning("Some variants train on %s, so their figures on it flatter them", split)
+    if not keep_seen and len({split in run.recipe.data.train_splits for run in runs}) > 1:
+        raise InputError(
+            dataset.name,
+            f"only some variants train on {split}, which would flatter them.",
+            "choose another --split, or give --keep-seen.",
+        )
     return split
 
 

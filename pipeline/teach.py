@@ -51,8 +51,9 @@ def teach(
     on_image: Callable[[int, int], None] = lambda done, total: None,
 ) -> SoftLabelStore:
     """Of the teacher with this `key`, which is needed only if some of its soft labels are missing."""
+    bands = dataset.manifest.levels.bands if dataset.manifest.levels else None
     store, images = (
-        SoftLabelStore(dataset.folder / "features" / key),
+        SoftLabelStore(dataset.folder / "features" / key, bands.listed() if bands else ""),
         dataset.images(recipe.data.train_splits),
     )
     with waiting("Looking for stored soft labels"):

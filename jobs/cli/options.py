@@ -91,6 +91,9 @@ ComparedSplitOption = Annotated[
     str | None,
     Option("--split", metavar="SPLIT", help="The split to compare on. Default: test, or else val."),
 ]
+KeepSeenOption = Annotated[
+    bool, Option("--keep-seen", help="Score the whole split, even photos that a model has trained on.")
+]
 REGISTERED_HELP = "The registered model, whose best version is models:/NAME@champion."
 RegisteredModelOption = Annotated[str, Option("--model", metavar="NAME", help=REGISTERED_HELP)]
 ModelArgument = Annotated[
@@ -100,7 +103,8 @@ RegisteredModelArgument = Annotated[str, Argument(metavar="NAME", help=REGISTERE
 DraftFormatOption = Annotated[
     DraftFormat | None,
     Option(
-        "--format", help="Also write drafts for a labelling tool. source is masks like the data set's own."
+        "--format",
+        help="Also write drafts for a labelling tool: coco for CVAT, or source for masks like the data's.",
     ),
 ]
 UnlabelledOption = Annotated[

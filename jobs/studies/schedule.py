@@ -232,7 +232,15 @@ def _train_and_evaluate(
         if not is_evaluated(workspace, run.name, dataset, split):
             workers, device = bounds(setting.workers)[0], run.recipe.execution.device
             evaluate(
-                workspace, run.name, dataset, split, workers, engine=engine, from_features=True, device=device
+                workspace,
+                run.name,
+                dataset,
+                split,
+                workers,
+                engine=engine,
+                from_features=True,
+                device=device,
+                keep_seen="if_no_others",
             )
     except ExplainedError as error:
         return redacted(f"{error.subject}: {error.cause} Fix: {error.fix}")

@@ -126,7 +126,7 @@ def summary_table(compared: Compared) -> Table:
 
 def difference_table(compared: Compared) -> Table:
     rows: list[list[Cell]] = [
-        [name, *(_interval(by_metric.get(metric)) for metric in TITLES)]
+        [name, *(interval(by_metric.get(metric)) for metric in TITLES)]
         for name, by_metric in compared.differences.items()
     ]
     seeds = " and seeds" if all(len(c.trials) != 1 for c in compared.contestants) else " only"
@@ -196,7 +196,7 @@ def _percent(value: float | None, spread: float | None = None) -> Cell:
     return Formatted(text if spread is None else f"{text} ± {100 * spread:.1f}")
 
 
-def _interval(difference: Difference | None) -> Cell:
+def interval(difference: Difference | None) -> Cell:
     """A star marks an interval that does not hold zero."""
     if difference is None:
         return None

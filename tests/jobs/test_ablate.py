@@ -6,12 +6,17 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from scenes import write_scenes
 from services import scenelab, start_scenelab, wait_until
 
+from scenelab import api
 from scenelab.jobs.ablate import ablate, list_runs
 from scenelab.jobs.studies.plan import load_study
+from scenelab.jobs.studies.pooling import mean_difference
+from scenelab.models.errors import InputError
 from scenelab.pipeline.compare import Entry, compare_models, write_comparison
 from scenelab.pipeline.recipe import Choice
+from scenelab.pipeline.scores.significance import Difference
 from scenelab.pipeline.tracker.connection import connect
 from scenelab.pipeline.training.run_folder import RunFolder, RunRecord
 
@@ -62,6 +67,34 @@ def test_a_grid_is_one_parent_and_two_children(workspace, dataset, grid):
         )
         assert child.metrics["test/mean_iou"] == pytest.approx(variant["mean_iou"])
         assert child.tags["scenelab.code"].startswith("0.1.0+")
+
+
+def test_a_study_on_two_data_sets_compares_on_each_and_pools_the_differences(workspace, dataset, tmp_path):
+    (tmp_path / "two.yaml").write_text(GRID)
+    api.ingest(
+        write_scenes(tmp_path / "other", {"train": 9, "test": 5}, seed=7), "other", workspace=workspace.root
+    )
+    result = api.ablate(tmp_path / "two.yaml", ["scenes", "other"], workspace=workspace.root).model_dump()
+    assert [study["dataset"].partition("@")[0] for study in result["studies"]] == ["scenes", "other"]
+    assert len({study["mlflow_run_id"] for study in result["studies"]}) == 2
+    each = [study["variants"][1]["difference"]["mean_iou"] for study in result["studies"]]
+    (pooled,) = (by_metric["mean_iou"] for by_metric in result["pooled"].values())
+    assert pooled["mean"] == pytest.approx((each[0]["mean"] + each[1]["mean"]) / 2)
+    assert 0 < pooled["high"] - pooled["low"] <= sum(one["high"] - one["low"] for one in each) / 2
+
+
+def test_four_like_data_sets_halve_the_interval():
+    pooled = mean_difference([Difference(mean=mean, low=mean - 2, high=mean + 4) for mean in (0, 1, 2, 5)])
+    assert pooled == Difference(mean=2, low=1, high=4)
+
+
+def test_a_study_that_would_flatter_only_some_variants_is_refused(workspace, dataset, tmp_path):
+    (path := tmp_path / "unfair.yaml").write_text(
+        "recipe: demo\ngrid: {data.train_splits: [[train], [train, val]]}"
+    )
+    with pytest.raises(InputError, match="only some variants train on val"):
+        list_runs(workspace, load_study(path), dataset, "val")
+    assert len(list_runs(workspace, load_study(path), dataset, "val", keep_seen=True)) == 2
 
 
 @pytest.fixture

@@ -12,7 +12,9 @@ from scenelab.jobs.studies.file import BUILT_IN
 
 def ablate(
     study: Annotated[str, Argument(metavar="STUDY", help=f"A YAML file, or one of {', '.join(BUILT_IN)}.")],
-    data: options.DatasetOption,
+    datasets: Annotated[
+        list[str], Option("--data", metavar="DATASET", help=f"{options.DATASET_HELP} Repeatable.")
+    ],
     overrides: Annotated[
         list[str] | None,
         Option(
@@ -32,6 +34,7 @@ def ablate(
         Option("--seed", min=0, metavar="N", help="In place of the study's seeds. Repeatable."),
     ] = None,
     split: options.ComparedSplitOption = None,
+    keep_seen: options.KeepSeenOption = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Check the study, and list its runs.")] = False,
     workers: Annotated[
         int | None, Option("--workers", min=1, metavar="N", help="Worker processes of each run. Default: 1.")
@@ -41,6 +44,7 @@ def ablate(
     engine: options.RecipeEngineOption = None,
 ) -> None:
     """Train a study's variants, and write their comparison. Repeat the command to resume."""
+    data = datasets if len(datasets) > 1 else datasets[0]
     with command(workspace, "ablate") as (place, terminal):
         if dry_run:
             runs = api.plan_study(
@@ -51,6 +55,7 @@ def ablate(
                 only=only or (),
                 seeds=seeds or (),
                 split=split,
+                keep_seen=keep_seen,
                 workspace=place,
                 progress=terminal.progress,
             )
@@ -63,10 +68,12 @@ def ablate(
             only=only or (),
             seeds=seeds or (),
             split=split,
+            keep_seen=keep_seen,
             workers=workers,
             engine=engine,
             workspace=place,
             progress=terminal.progress,
         )
         terminal.show(result, json)
-    raise Exit(1 if any(variant.status == "failed" for variant in result.variants) else 0)
+    studies = getattr(result, "studies", [result])
+    raise Exit(1 if any(variant.status == "failed" for each in studies for variant in each.variants) else 0)

@@ -19,9 +19,7 @@ def compare(
         Option("--data", metavar="DATASET", help="An ingested data set. Default: the first run's own."),
     ] = None,
     split: options.ComparedSplitOption = None,
-    keep_seen: Annotated[
-        bool, Option("--keep-seen", help="Score the whole split, even photos that a model has trained on.")
-    ] = False,
+    keep_seen: options.KeepSeenOption = False,
     workers: options.WorkersOption = None,
     workspace: options.WorkspaceOption = None,
     json: options.JsonOption = False,

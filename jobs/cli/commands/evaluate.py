@@ -17,9 +17,7 @@ def evaluate(
     ignore_unknown: Annotated[
         bool, Option("--ignore-unknown", help="Leave out the pixels of classes that the model lacks.")
     ] = False,
-    keep_seen: Annotated[
-        bool, Option("--keep-seen", help="Score the whole split, even photos that a model has trained on.")
-    ] = False,
+    keep_seen: options.KeepSeenOption = False,
     workers: options.WorkersOption = None,
     workspace: options.WorkspaceOption = None,
     json: options.JsonOption = False,
