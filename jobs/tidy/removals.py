@@ -45,7 +45,9 @@ class RemovalResult(Result):
             lines = self.foreign[:MOST_ROWS]
             if more := len(self.foreign) - len(lines):
                 lines.append(f"and {more:,} more, which --json lists")
-            notes.append("\n  ".join(["Left alone, as links or as not this workspace's own:", *lines]))
+            notes.append(
+                "\n  ".join(["Left alone, as scenelab did not write them in this workspace:", *lines])
+            )
         if not self.removed:
             return ["Nothing to remove.", *notes]
         heading = "Without --dry-run, this would be removed:" if self.dry_run else "Removed:"

@@ -114,7 +114,9 @@ def _check_of(file: StoredFile) -> tuple[Check, str] | None:
             return Decision.read_if_sound, Decision.FIX
         case (top, *_, name) if not WORKSPACE.names("/".join(file.parts)):
             is_stored = top in FOLDERS and top != "downloads" and name.endswith(".json")
-            return (is_intact, OTHER) if is_stored and is_document(file.path) else None
+            with suppress(OSError):  # a running job has removed it, or it is another user's
+                if is_stored and is_document(file.path):
+                    return is_intact, OTHER
         case ("datasets", _, "shards", _):
             return datasets.is_sound, INGEST
         case ("datasets", _, "versions", _):

@@ -27,13 +27,12 @@ class _CheckingComposer(yaml.composer.Composer):
         self._repeated_characters = 0
         return super().compose_document()
 
-    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
         event = self.peek_event()  # type: ignore[attr-defined]
         self._depth += 1
         if self._depth > MAX_DEPTH:
             raise _refusal(f"it nests more than {MAX_DEPTH} levels deep", event)
         node = super().compose_node(parent, index)
-        assert node is not None
         self._depth -= 1
         if isinstance(event, yaml.AliasEvent):
             self._check_alias(node, event)
