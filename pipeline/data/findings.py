@@ -179,9 +179,9 @@ def unlike_the_others(
         problems.append(
             OtherBands(sample.image, cause, "save it with their bands, or leave it out with `exclude`.")
         )
-    elif cause := band_mismatch(own, levels):
+    elif mismatch := band_mismatch(own, levels):
         problems.append(
-            OtherBands(sample.image, cause, "name its bands as theirs, or leave it out with `exclude`.")
+            OtherBands(sample.image, mismatch, "name its bands as theirs, or leave it out with `exclude`.")
         )
     elif (
         levels.bands

@@ -23,7 +23,9 @@ BITS = FREQUENCIES**2
 TEXTURE_BYTES = SIDE**2 // 8
 # Distances are in bits of BITS. Unrelated photos differ in about half of them.
 MOST_DISTANCE = 28  # between spectra
-MOST_TEXTURE_DISTANCE, SURE_TEXTURE_DISTANCE = 39, 18
+MOST_TEXTURE_DISTANCE = 36  # across sides, where a false pair takes an image out of a score
+MOST_GROUPED_DISTANCE = 43  # within a side, where a false pair only keeps two images together
+SURE_TEXTURE_DISTANCE = 18
 MOST_SHIFT = 2  # in pixels of the thumbnail
 MOST_SHOTS = 32  # more photos than this with a like texture share a backdrop, as under a fixed camera
 LEAST_DETAIL = 0.6  # the median coefficient, in grey levels. Below it, the signs are those of rounding
@@ -93,6 +95,8 @@ def near_pairs(hashes: Sequence[bytes], sides: Sequence[str], within: str | None
     spectra = [entry[: len(entry) % TEXTURE_BYTES] for entry in hashes]
     textures = [entry[len(entry) % TEXTURE_BYTES :] for entry in hashes]
     by_texture = _pairs(textures, sides, within, _alike_textures)
+    first, second = np.array(sides)[by_texture[:, :2].T]
+    by_texture = by_texture[(first == second) | (by_texture[:, 2] <= MOST_TEXTURE_DISTANCE)]
     clusters = connected(len(hashes), by_texture[:, :2])
     is_few = np.bincount(clusters)[clusters[by_texture[:, 0]]] <= np.clip(len(hashes) // 2, 8, MOST_SHOTS)
     is_sure = by_texture[:, 2] <= SURE_TEXTURE_DISTANCE
@@ -143,7 +147,7 @@ def _alike_textures(first: np.ndarray, second: np.ndarray) -> Iterator[_Matches]
         turned = _rows(bits[:, :: -1 if turn & 2 else 1, :: -1 if turn & 1 else 1])
         for batch in _batches(np.flatnonzero(turns == turn)):
             distances = _shifted_distances(turned[left[batch]], upright[right[batch]])
-            near = distances <= MOST_TEXTURE_DISTANCE
+            near = distances <= MOST_GROUPED_DISTANCE
             yield _Matches(left[batch][near], right[batch][near], distances[near])
 
 

@@ -10,7 +10,7 @@ from scenelab.models.pixel_sizes import parse_length
 from scenelab.pipeline.formats.base import SPLIT_LIST, Format, Listing, Reading, Sample
 from scenelab.pipeline.formats.labels.folder_legends import folder_legends
 from scenelab.pipeline.formats.problems import Assumption, Problem, SameName, Unpaired
-from scenelab.pipeline.formats.splitting import with_folder_splits
+from scenelab.pipeline.formats.splitting import parted_groups, with_folder_splits
 from scenelab.pipeline.formats.tree import files
 from scenelab.pipeline.formats.tree.csv_files import pairing_rows, plain_number
 from scenelab.pipeline.formats.tree.folders import Tree
@@ -78,13 +78,17 @@ def _list(root: Path, reading: Reading) -> Listing:
     if 0 < (lone := sum(sample.group is None for sample in samples)) < len(samples):
         cause = f"an image without a group is taken to belong with no other (rows: {lone})."
         problems.append(Assumption(table, cause, "give every row its group."))
-    subjects = [cells["subject"] for _, cells in found.values() if cells.get("subject")]
-    if lone == len(samples) and len(set(subjects)) < len(subjects):
-        cause = f"one of its columns seems to give groups, such as {subjects[0]!r}, and is not read."
-        problems.append(Assumption(table, cause, "call it `group`, to keep each group in one split."))
     if not has_splits:
         samples, doubts = with_folder_splits(Tree.of(list(found)), samples)
         problems += doubts
+    subjects = [plain_number(cells.get("subject", "")).casefold() for _, cells in found.values()]
+    if lone == len(samples) and any(count > 1 for subject, count in Counter(subjects).items() if subject):
+        grouped = [replace(s, group=subject or None) for s, subject in zip(samples, subjects, strict=True)]
+        if parted := parted_groups(grouped):
+            cause = f"one of its columns seems to give groups, and the splits part {len(parted)} of them."
+            problems.append(Assumption(table, cause, "call it `group`, to keep each group in one split."))
+        else:
+            samples = grouped
     listing = legends.with_samples(samples, problems, needs_validation=True)
     listing.other_files[table] = SPLIT_LIST
     return replace(listing, has_stated_splits=has_splits)

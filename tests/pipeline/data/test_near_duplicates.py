@@ -95,6 +95,13 @@ def test_the_comparisons_grow_with_the_images_and_not_with_their_square(monkeypa
     assert compared[1] < 4.5 * compared[0]
 
 
+def test_camvids_test_frames_have_no_twins_in_its_other_splits(real_data):
+    train, val, test = (sorted((real_data / "camvid" / s).iterdir()) for s in ("train", "val", "test"))
+    assert (
+        pairs_between(*([Image.open(path).copy() for path in some] for some in (train + val, test))) == set()
+    )
+
+
 def test_copies_of_real_frames_are_found(real_data):
     photos = [Image.open(path) for path in sorted((real_data / "camvid/train").iterdir())[::12]]
     for name, copy in COPIES.items():

@@ -103,6 +103,13 @@ def test_a_tables_other_columns(tmp_path):
     assert "call it `group`" in warnings_of(tmp_path)
 
 
+def test_a_column_of_patients_gives_the_groups(tmp_path):
+    rows = (f"images/{n}.jpg,masks/{n}.png,{patient}" for n, patient in zip("abc", "PPQ", strict=True))
+    save(write_named(tmp_path, "abc"), "pairs.csv", "\n".join(["photo,mask,patient", *rows]))
+    save(tmp_path, "dataset.yaml", "table: pairs.csv")
+    assert [sample.group for sample in listed(tmp_path).samples] == ["p", "p", "q"]
+
+
 @pytest.mark.parametrize(
     ("image", "masks", "proposed"),
     [
