@@ -121,6 +121,7 @@ def test_a_run_stored_without_the_optional_keys_is_resumed(workspace, dataset, t
 
     def bare(content):
         optional = {
+            "checksum",
             "key",
             "ancestry",
             "unsent",
