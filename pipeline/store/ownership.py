@@ -83,11 +83,10 @@ def remove_stored(folder: Location, layout: Layout) -> None:
 
 
 def copy_stored(source: Path, target: Path, layout: Layout) -> None:
-    """Copies the files of a folder that have the layout's paths."""
-    for file in entries_below(source.resolve()):
-        if layout.names("/".join(file.parts)):
-            (copy := target.joinpath(*file.parts)).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(source.joinpath(*file.parts), copy)
+    """Copies scenelab's files from a folder, and no others."""
+    for file in filter(layout.owns, entries_below(source.resolve())):
+        (copy := target.joinpath(*file.parts)).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source.joinpath(*file.parts), copy)
 
 
 @contextmanager

@@ -34,7 +34,7 @@ def test_gc_keeps_the_champion_its_rollback_and_the_last_challenger(aged):
     assert (done.removed, done.foreign) == (planned.removed, [])
     assert before - api.du(**team.place).bytes == pytest.approx(done.bytes, rel=0.02)
     assert team.runs() == {results[n].run for n in (1, 2, 4)}
-    assert team.versions() == {results[n].dataset for n in (2, 4)}
+    assert team.versions() == {results[n].dataset for n in (1, 2, 4)}
     assert [entry.version for entry in api.inventory(**team.place).models] == [2, 3]
     assert (api.verify(**team.place).damaged, api.gc(**team.place).removed) == ([], [])
     assert api.rollback("streets", **team.place).champion == 2
@@ -70,6 +70,7 @@ def test_rm_refuses_what_is_needed_and_removes_the_rest(aged):
     for name, reason in {
         results[2].run: "it is models:/streets@champion",
         results[1].run: "a rollback of streets returns to it",
+        results[2].dataset: "it holds a reference",
         results[4].dataset: "what the name photos stands for",
         "photos": "no run of this name",
         "../datasets": "no run of this name",
@@ -78,7 +79,7 @@ def test_rm_refuses_what_is_needed_and_removes_the_rest(aged):
             api.rm(name, **team.place)
     with in_use(team.root / "runs" / results[3].run), pytest.raises(api.InputError, match="a running job"):
         api.rm(results[3].run, **team.place)
-    for name in (results[3].run, results[2].dataset):
+    for name in (results[3].run, results[3].dataset):
         assert api.rm(name, **team.place).bytes > 0
     assert (len(team.runs()), len(team.versions()), api.verify(**team.place).damaged) == (4, 4, [])
 
