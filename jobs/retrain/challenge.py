@@ -1,36 +1,37 @@
 """One version of the data against one champion: its checks, the challenger's training and the decision."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 
 from scenelab.jobs.retrain.holds import ACCEPT_DATA, explained, held, promotion
 from scenelab.jobs.retrain.result import RetrainResult, published
-from scenelab.models.class_weights import ClassStatistics
 from scenelab.models.errors import ExplainedError
-from scenelab.models.labels import VOID
 from scenelab.models.model import Model
 from scenelab.pipeline.compute.placement import Workers, bounds
 from scenelab.pipeline.data.datasets import Dataset
-from scenelab.pipeline.promotion.common_classes import CommonClasses, listed
-from scenelab.pipeline.promotion.contest import Contest
+from scenelab.pipeline.promotion.common_classes import CommonClasses
+from scenelab.pipeline.promotion.contest import Contest, OtherPhotosError
 from scenelab.pipeline.promotion.data_checks import Accepted, Change, Limits
 from scenelab.pipeline.promotion.decisions import (
+    ACCEPTED_FILE,
     Decision,
     Decisions,
     challenger_name,
     champions,
     decisions_in,
     teacher_name,
+    winning_verdict,
 )
 from scenelab.pipeline.promotion.drift import Drift
-from scenelab.pipeline.promotion.entries import TooFewImagesError, entries, reserves
+from scenelab.pipeline.promotion.entries import Entry, TooFewImagesError, entries
+from scenelab.pipeline.promotion.gate import Baseline, Champion, Gate
 from scenelab.pipeline.promotion.history import EXAMPLES_FILE
-from scenelab.pipeline.promotion.photos import photos_of
-from scenelab.pipeline.promotion.provenance import Provenance, Seen, Snapshot, provenance
-from scenelab.pipeline.promotion.rule import Rule, Verdict, validation_split
+from scenelab.pipeline.promotion.photos import Photo, photos_of
+from scenelab.pipeline.promotion.provenance import Seen, Snapshot, provenance
+from scenelab.pipeline.promotion.rule import Rule, Verdict, judge, validation_split
 from scenelab.pipeline.recipe import Recipe
 from scenelab.pipeline.stats import class_statistics
 from scenelab.pipeline.store.digests import digest
@@ -41,12 +42,6 @@ from scenelab.pipeline.tracker.registry import Registry
 from scenelab.pipeline.training.run_folder import RunFolder, RunRecord
 
 log = logging.getLogger(__name__)
-
-
-class _Champion(NamedTuple):
-    version: int
-    model: Model
-    provenance: Provenance
 
 
 @dataclass(frozen=True)
@@ -91,86 +86,93 @@ class Challenge:
         self, limits: Limits, accept_data: bool, fit: Callable[..., object], workers: Workers | None
     ) -> RetrainResult:
         """`fit` is `train`, with all but its run's own arguments."""
-        workspace, dataset, recipe = self.registry.workspace, self.dataset, self.recipe
-        engine, split, champion = recipe.execution.engine, validation_split(recipe), self._champion()
-        statistics = class_statistics(dataset, recipe.data.train_splits, recipe.loss, engine)
-        classes, drift = CommonClasses.same(dataset.manifest.classes), None
-        hold = partial(held, self.registry, self.version, dataset=dataset.reference)
-        if champion:
-            classes, objections = self._check_data(champion, statistics, limits, accept_data)
-            drift = Drift.between(champion.model.card.statistics, statistics, classes.renamed())
-            log.info("%s", drift.summary())
-            if not classes:
-                reason = (
-                    "none of the champion's classes is recognised in this data, so no contest is possible."
-                )
-                return hold(reason, promotion(self.registry, "RUN"), drift=drift)
-            if objections:
-                return hold(f"{'; '.join(objections)}.", ACCEPT_DATA, drift=drift)
+        dataset, recipe, execution = self.dataset, self.recipe, self.recipe.execution
+        engine, split = execution.engine, validation_split(recipe)
+        contest = partial(
+            Contest, workers=bounds(workers)[0] if workers else None, engine=engine, device=execution.device
+        )
         inherited = self._seen_by_parents()
         seen = Seen.of(photos_of(dataset, recipe.data.train_splits, engine)) | inherited
-        seen |= champion.provenance.seen if champion else Seen()
-        try:
+        if (champion := self._champion()) is None:
+            classes = CommonClasses.same(dataset.manifest.classes)
             chosen = entries(dataset, split, seen, classes, engine)
-        except TooFewImagesError as error:
-            if champion is None:
-                raise
-            return hold(explained(error), promotion(self.registry, "RUN"), drift=drift)
-        if champion:
-            fewest = self.rule.min_class_images
-            chosen += reserves(workspace, champion.model.card, chosen, seen, classes, fewest, engine)
+            with self._trained(None, fit, len(chosen)) as (run, challenger):
+                counts = contest(None, classes).of_challenger(challenger, chosen)
+                return self._carry_out(run, judge(counts, None, classes.names(), self.rule), None)
 
+        statistics = class_statistics(dataset, recipe.data.train_splits, recipe.loss, engine)
+        now = Snapshot.of(dataset, recipe.data, statistics, engine)
+        photos = photos_of(dataset, list(dataset.manifest.splits), engine)
+        change = Change.between(champion.provenance.data, now, photos)
+        classes = change.classes
+        drift = Drift.between(champion.model.card.statistics, statistics, classes.renamed())
+        log.info("%s", drift.summary())
+        hold = partial(held, self.registry, self.version, dataset=dataset.reference, drift=drift)
+        gate = Gate(
+            self.registry.workspace, champion, dataset, split, change, contest(champion.model, classes)
+        )
+        seen |= champion.provenance.seen
+        chosen, obstacle = _contestable(gate, seen)
+        if accept_data:
+            accepted = Accepted(champion=champion.version, data=now, levels=dataset.manifest.levels)
+            accepted.write(self.registry.folder / ACCEPTED_FILE)
+        baseline, objections = self._baseline(gate, photos, chosen, limits)
+        if objections and classes:
+            return hold(f"{'; '.join(objections)}.", ACCEPT_DATA)
+        if obstacle:
+            return hold(obstacle, promotion(self.registry, "RUN"))
+
+        with self._trained(champion, fit, len(chosen)) as (run, challenger):
+            verdict = gate.verdict(challenger, seen, chosen, baseline, self.rule)
+            if changes := classes.changes():
+                verdict.reason += (
+                    f" Only the classes that both models know are compared: {'; '.join(changes)}."
+                )
+            if verdict.outcome == "promoted" and inherited.unknown:
+                verdict.outcome = "held"
+                verdict.reason += (
+                    f" But its parent was trained on {inherited.unknown[0]}, "
+                    "which is gone and may hold these images."
+                )
+            gate.contest.examples(challenger, chosen, run).write(self.registry.folder / EXAMPLES_FILE)
+            return self._carry_out(run, verdict, drift)
+
+    @contextmanager
+    def _trained(
+        self, champion: Champion | None, fit: Callable[..., object], then_evaluated: int
+    ) -> Iterator[tuple[str, Model]]:
+        """Trains the challenger, and gives its run and its model. `gc` spares them until the block ends."""
+        workspace = self.registry.workspace
         run, recipe = self._challenger(champion)
         teacher = teacher_name(self.registry.name, self.inputs)
         with in_use(workspace.run(run), *[workspace.run(teacher)] * bool(self.teacher)):
             if self.teacher:
                 recipe = recipe.changed({"train.teacher": teacher})
                 if RunFolder(workspace.run(run)).state() != "finished":
-                    fit(workspace, dataset, self.teacher, teacher)
-            fit(workspace, dataset, recipe, run, then_evaluated=len(chosen) * (2 if champion else 1))
-            challenger, least = (
-                Model.load(find_model(workspace, run)),
-                bounds(workers)[0] if workers else None,
-            )
-            contest = Contest(
-                challenger,
-                champion.model if champion else None,
-                chosen,
-                classes,
-                least,
-                engine,
-                recipe.execution.device,
-            )
-            verdict, examples = contest.decide(self.rule, run)
-            if changes := classes.changes():
-                verdict.reason += (
-                    f" Only the classes that both models know are compared: {'; '.join(changes)}."
-                )
-            if champion and verdict.outcome == "promoted" and (doubt := _doubt(inherited, classes, champion)):
-                verdict.outcome, verdict.reason = "held", f"{verdict.reason} {doubt}"
-            if examples:
-                examples.write(self.registry.folder / EXAMPLES_FILE)
-            return self._carry_out(run, verdict, drift)
+                    fit(workspace, self.dataset, self.teacher, teacher)
+            fit(workspace, self.dataset, recipe, run, then_evaluated=then_evaluated)
+            yield run, Model.load(find_model(workspace, run))
 
-    def _champion(self) -> _Champion | None:
+    def _champion(self) -> Champion | None:
         if self.version is None:
             return None
         folder = find_model(workspace := self.registry.workspace, self.registry.uri(self.version))
         known = provenance(workspace, folder, self.recipe.execution.engine)
-        return _Champion(self.version, Model.load(folder), known)
+        verdict = winning_verdict(decisions_in(self.registry.folder), self.registry.runs()[self.version])
+        return Champion(self.version, Model.load(folder), known, verdict)
 
-    def _check_data(
-        self, champion: _Champion, statistics: ClassStatistics, limits: Limits, accept: bool
-    ) -> tuple[CommonClasses, list[str]]:
-        engine, path = self.recipe.execution.engine, self.registry.folder / "notes/accepted.json"
-        now = Snapshot.of(self.dataset, self.recipe.data, statistics, engine)
-        photos = photos_of(self.dataset, list(self.dataset.manifest.splits), engine)
-        if accept:
-            Accepted(champion=champion.version, data=now).write(path)
-        change = checked = Change.between(champion.provenance.data, now, photos)
-        if (accepted := Accepted.read_if_sound(path)) and accepted.champion == champion.version:
-            checked = Change.between(accepted.data, now, photos)
-        return change.classes, checked.objections(limits) if change.objections(limits) else []
+    def _baseline(
+        self, gate: Gate, photos: list[Photo], chosen: list[Entry], limits: Limits
+    ) -> tuple[Baseline, list[str]]:
+        """The accepted data or else the champion's, whichever the new data resembles, and what differs."""
+        accepted, objections = Accepted.read_if_sound(self.registry.folder / ACCEPTED_FILE), list[str]()
+        if accepted and accepted.champion == self.version:
+            baseline = gate.accepted_baseline(accepted, photos)
+            if not (objections := gate.objections(baseline, chosen, limits)):
+                return baseline, []
+        baseline = gate.own_baseline()
+        found = gate.objections(baseline, chosen, limits)
+        return baseline, found and (objections or found)
 
     def _seen_by_parents(self) -> Seen:
         """By the models that the recipes name."""
@@ -179,7 +181,7 @@ class Challenge:
             seen |= provenance(workspace, find_model(workspace, name), self.recipe.execution.engine).seen
         return seen
 
-    def _with_start(self, champion: _Champion | None) -> Recipe:
+    def _with_start(self, champion: Champion | None) -> Recipe:
         """The champion, unless the recipe names its own start."""
         if champion is None or self.recipe.train.init_from or not self.warm_start:
             return self.recipe
@@ -194,7 +196,7 @@ class Challenge:
             return self.recipe
         return self.recipe.changed({"train.init_from": self.registry.uri(champion.version)})
 
-    def _challenger(self, champion: _Champion | None) -> tuple[str, Recipe]:
+    def _challenger(self, champion: Champion | None) -> tuple[str, Recipe]:
         """Its name follows from its inputs, so that a changed rule finds the finished run again."""
         recipe = self._with_start(champion)
         rival = champion.model.card.mlflow_run_id if champion and recipe != self.recipe else None
@@ -213,6 +215,7 @@ class Challenge:
         log.info(
             "The challenger %s", {"promoted": "wins", "rejected": "loses"}.get(verdict.outcome, "is held")
         )
+        override = ACCEPT_DATA if verdict.doubts_labels else promotion(registry, run)
         with reachable(registry.workspace), registry.moving():
             if registry.champion() != self.version:
                 raise ExplainedError(
@@ -231,7 +234,7 @@ class Challenge:
                 rule=self.rule,
                 verdict=verdict,
                 drift=drift,
-                override=promotion(registry, run) if verdict.outcome == "held" else None,
+                override=override if verdict.outcome == "held" else None,
             )
             tracked = registry.tracker(run).run_id
             for key, value in (("outcome", decision.outcome), ("reason", decision.reason)):
@@ -241,12 +244,15 @@ class Challenge:
         return published(registry, decision)
 
 
-def _doubt(inherited: Seen, classes: CommonClasses, champion: _Champion) -> str | None:
-    """Why a contest that the challenger has won may still mislead."""
-    if inherited.unknown:
-        return (
-            f"But its parent was trained on {inherited.unknown[0]}, which is gone and may hold these images."
-        )
-    if lost := [name for name in classes.members(VOID)[0] if champion.provenance.data.pixels[name]]:
-        return f"But it has lost {listed(lost)}, which the champion labels."
-    return None
+def _contestable(gate: Gate, seen: Seen) -> tuple[list[Entry], str | None]:
+    """The images of the contest, or else none and the reason why no contest is possible."""
+    if not (classes := gate.change.classes):
+        return [], "none of the champion's classes is recognised in this data, so no contest is possible."
+    try:
+        chosen = entries(gate.dataset, gate.split, seen, classes, gate.contest.engine)
+        gate.contest.of_champion(chosen)
+    except TooFewImagesError as error:
+        return [], explained(error)
+    except OtherPhotosError as error:
+        return [], f"the champion cannot label {error.subject}, so no contest is possible: {error.cause}"
+    return chosen, None

@@ -5,7 +5,16 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
 from scenelab.models.stored import PROVENANCE_FILE
-from scenelab.pipeline.promotion.decisions import challenger_name, champions, decisions_in, teacher_name
+from scenelab.pipeline.promotion.data_checks import Accepted
+from scenelab.pipeline.promotion.decisions import (
+    ACCEPTED_FILE,
+    Decision,
+    challenger_name,
+    champions,
+    decisions_in,
+    teacher_name,
+    winning_verdict,
+)
 from scenelab.pipeline.tracker.connection import has_store, reachable
 from scenelab.pipeline.tracker.removal import Registered, registered_versions
 from scenelab.pipeline.training.run_folder import RunFolder, RunRecord
@@ -80,7 +89,19 @@ def _add_reigns(needs: Needs, workspace: Workspace, model: str, rollbacks: int) 
                 reason = f"a rollback of {model} returns to it" if steps else f"it is the champion of {model}"
                 needs.runs.setdefault(run, reason)
                 needs.reigning.update([] if steps else [run])
+                for reference in _references(needs, history, run):
+                    needs.versions.setdefault(reference, f"it holds a reference of {run}, and {reason}")
             version = before.get(version)
+    if (path := workspace.model(model) / ACCEPTED_FILE).exists():
+        reason = f"it was accepted as the reference of {model}"
+        needs.versions.setdefault(Accepted.read(path).data.reference, reason)
+
+
+def _references(needs: Needs, history: list[Decision], run: str) -> list[str]:
+    """The versions on whose validation labels the gate compares a challenger with this champion."""
+    verdict = winning_verdict(history, run)
+    anchor = [verdict.references[-1].dataset] if verdict and verdict.references else []
+    return [*(data_of(needs.records[run]) if run in needs.records else []), *anchor]
 
 
 def _parents(needs: Needs, run: str) -> list[tuple[str, str]]:

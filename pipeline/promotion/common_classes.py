@@ -10,7 +10,6 @@ from scenelab.models.labels import VOID
 from scenelab.pipeline.promotion.photos import sketch_labels
 
 CLEAR_SHARE = 0.8  # of a class's pixels, for it to be recognised in another
-FEWEST_PIXELS = 10  # in the sketches, to tell what has become of a class
 
 
 def transitions(
@@ -87,13 +86,6 @@ class CommonClasses:
         """Of the pixels that had a label, those that now have another common class, or none."""
         stays = np.equal.outer(self.of_old, self.of_new)
         return float(1 - moved[:-1, :-1][stays].sum() / moved[:-1].sum()) if moved[:-1].any() else 0.0
-
-    def scattered(self, moved: np.ndarray, most: float) -> list[str]:
-        """The old classes of whose pixels more than this share now have another common class, or none."""
-        had, kept = moved[:-1].sum(1), (moved[:-1, :-1] * np.equal.outer(self.of_old, self.of_new)).sum(1)
-        return [
-            self.old[n] for n in np.flatnonzero((had >= FEWEST_PIXELS) & (kept < (1 - most) * had)).tolist()
-        ]
 
     def changes(self) -> list[str]:
         """In words."""

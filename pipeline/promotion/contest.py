@@ -1,15 +1,17 @@
 """Two models on the same images and the same classes."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
 from functools import partial
-from itertools import groupby
 
 import numpy as np
 from pydantic import BaseModel
 
+from scenelab.models.bands import OtherBandsError
+from scenelab.models.errors import InputError
 from scenelab.models.labels import VOID
 from scenelab.models.model import Model
+from scenelab.models.pixel_sizes import PixelSizeError
 from scenelab.models.stored import Document
 from scenelab.models.waiting import waiting
 from scenelab.pipeline.compute.actor_pool import engine_for_model, labels_on_cpus, map_with_model
@@ -18,7 +20,6 @@ from scenelab.pipeline.data.datasets import Images
 from scenelab.pipeline.data.pictures import paint, shrunk
 from scenelab.pipeline.promotion.common_classes import CommonClasses
 from scenelab.pipeline.promotion.entries import Entry
-from scenelab.pipeline.promotion.rule import Rule, Verdict, judge
 from scenelab.pipeline.recipe import Device, Engine
 from scenelab.pipeline.reports.pages import css_colour, embedded
 from scenelab.pipeline.scores.metrics import confusion_matrix
@@ -44,54 +45,40 @@ class Examples(Document):
     examples: list[Example]
 
 
+class OtherPhotosError(InputError):
+    """A model cannot take the photos of a contest."""
+
+
 @dataclass(frozen=True)
 class Contest:
-    challenger: Model
+    """Scores the models on the classes that they have in common. A model labels each image once."""
+
     champion: Model | None
-    entries: Sequence[Entry]
     classes: CommonClasses
     workers: int | None = None
     engine: Engine = "auto"
     device: Device = "auto"
+    _counted: dict[tuple[int, Hashable], Counts] = field(default_factory=dict)
 
-    def decide(self, rule: Rule, run: str) -> tuple[Verdict, Examples | None]:
-        ours, names = self._counts(self.challenger, self.classes.of_new), self.classes.names()
-        if self.champion is None:
-            return judge(ours, None, names, rule), None
-        theirs, statistics = self._counts(self.champion, self.classes.of_old), self.champion.card.statistics
-        learned = {own for own, c in zip(self.classes.of_old, statistics.classes, strict=True) if c.pixels}
-        verdict = judge(ours, theirs, names, rule, sorted(learned - {VOID}))
-        return verdict, self._examples(
-            self.champion, (ours.right - theirs.right).sum(1) / ours.truth.sum(1), run
-        )
+    def of_champion(self, entries: Sequence[Entry]) -> Counts:
+        assert self.champion
+        return self._counts(self.champion, self.classes.of_old, entries)
 
-    def _counts(self, model: Model, indices: Sequence[int]) -> Counts:
-        names = self.classes.names()
-        return Counts.joined(
-            [
-                count(
-                    model,
-                    images,
-                    [entry.index for entry in own],
-                    names,
-                    self.workers,
-                    self.engine,
-                    indices,
-                    self.device,
-                )
-                for images, own in groupby(self.entries, lambda entry: entry.images)
-            ]
-        )
+    def of_challenger(self, challenger: Model, entries: Sequence[Entry]) -> Counts:
+        return self._counts(challenger, self.classes.of_new, entries)
 
-    def _examples(self, champion: Model, changes: np.ndarray, run: str) -> Examples:
+    def examples(self, challenger: Model, entries: Sequence[Entry], run: str) -> Examples:
+        assert self.champion
+        ours, theirs = self.of_challenger(challenger, entries), self.of_champion(entries)
+        changes = (ours.right - theirs.right).sum(1) / ours.truth.sum(1)
         order, names, examples = np.argsort(-changes, kind="stable").tolist(), self.classes.names(), []
-        palette = [self.challenger.card.palette[self.classes.of_new.index(c)] for c in range(len(names))]
+        palette = [challenger.card.palette[self.classes.of_new.index(c)] for c in range(len(names))]
         gains, losses = (n for n in order[:EXAMPLES] if changes[n] > 0), order[: -EXAMPLES - 1 : -1]
         for place in (*gains, *(n for n in losses if changes[n] < 0)):
-            entry = self.entries[place]
+            entry = entries[place]
             sample = entry.images[entry.index]
             maps = [sample.labels]
-            for model, indices in ((champion, self.classes.of_old), (self.challenger, self.classes.of_new)):
+            for model, indices in ((self.champion, self.classes.of_old), (challenger, self.classes.of_new)):
                 photo = entry.images.seen_with(model.card.levels)[entry.index].picture
                 maps.append(np.array(indices)[model.predict(photo)])
             painted = [paint(shrunk(labels), palette) for labels in maps]
@@ -100,41 +87,31 @@ class Contest:
         colours = {name: css_colour(c) for name, c in zip(names, palette, strict=True)}
         return Examples(run=run, colours=colours, examples=examples)
 
-
-def count(
-    model: Model,
-    images: Images,
-    chosen: list[int],
-    classes: list[str],
-    workers: int | None,
-    engine: Engine = "auto",
-    indices: Sequence[int] | None = None,
-    device: Device = "auto",
-) -> Counts:
-    """By the images' `classes`, which the model's are matched with by name, or else by their `indices`.
-
-    A class that the model lacks, it never gets right, and a prediction of any other is wrong.
-    """
-    if indices is None:
-        places = {name.casefold(): i for i, name in enumerate(classes)} | {
-            n: i for i, n in enumerate(classes)
-        }
-        indices = [places.get(name, places.get(name.casefold(), VOID)) for name in model.classes]
-    table = np.array([len(classes) if index == VOID else index for index in indices])
-    task = partial(
-        _count_image, images=images.seen_with(model.card.levels), table=table, classes=len(classes)
-    )
-    settled = engine_for_model(engine, workers, lambda: are_many_images(images))
-    with waiting(f"Scoring a model on {len(chosen):,} validation images"):
-        by_image = dict(
-            map_with_model(model, task, chosen, workers, settled, labels_on_cpus(device, settled))
-        )
-    return Counts.joined([by_image[index] for index in chosen])
+    def _counts(self, model: Model, indices: Sequence[int], entries: Sequence[Entry]) -> Counts:
+        """`entries` are of one split. A prediction of a class that is not common is wrong."""
+        if missing := {e.index: e.key for e in entries if (id(model), e.key) not in self._counted}:
+            images, classes = entries[0].images.seen_with(model.card.levels), len(self.classes)
+            table = np.array([classes if index == VOID else index for index in indices])
+            task = partial(_count_image, images=images, table=table, classes=classes)
+            engine = engine_for_model(self.engine, self.workers, lambda: are_many_images(images))
+            on_cpus = labels_on_cpus(self.device, engine)
+            with waiting(f"Scoring a model on {len(missing):,} validation images"):
+                for index, counts in map_with_model(
+                    model, task, list(missing), self.workers, engine, on_cpus
+                ):
+                    self._counted[id(model), missing[index]] = counts
+        return Counts.joined([self._counted[id(model), entry.key] for entry in entries])
 
 
 def _count_image(
     model: Model, index: int, images: Images, table: np.ndarray, classes: int
 ) -> tuple[int, Counts]:
-    sample = images[index]
-    confusion = confusion_matrix(sample.labels, table[model.predict(sample.picture)], classes + 1)
+    try:
+        sample = images[index]
+        labels = model.predict(sample.picture)
+    except InputError as error:
+        if isinstance(error.__cause__, OtherBandsError | PixelSizeError):
+            raise OtherPhotosError(error.subject, error.cause, error.fix) from error
+        raise
+    confusion = confusion_matrix(sample.labels, table[labels], classes + 1)
     return index, Counts.from_confusions([confusion[:classes]])

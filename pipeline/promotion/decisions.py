@@ -1,5 +1,6 @@
 """The record of every decision about a registered model."""
 
+import re
 from datetime import UTC, datetime
 from typing import Literal
 
@@ -14,6 +15,8 @@ from scenelab.pipeline.tracker.registry import Registry
 
 MOVES = "promoted", "rolled back", "restored"
 """The outcomes that move the alias."""
+ACCEPTED_FILE = "notes/accepted.json"
+FILE_NAME = r"\d{8}-\d{6}-\d{6}\.json"
 
 
 class Decision(Document):
@@ -60,8 +63,13 @@ def champions(history: list[Decision]) -> dict[int, Decision]:
     return dict(sorted(made.items()))
 
 
+def winning_verdict(history: list[Decision], run: str | None) -> Verdict | None:
+    """That of the run's last promotion. None if a person made it the champion."""
+    return next((d.verdict for d in reversed(history) if (d.outcome, d.run) == ("promoted", run)), None)
+
+
 def _paths(folder: Location) -> list[Location]:
-    paths: list[Location] = list(folder.glob("[0-9]*.json"))
+    paths: list[Location] = [path for path in folder.glob("*.json") if re.fullmatch(FILE_NAME, path.name)]
     return sorted(paths, key=lambda path: path.name)
 
 
@@ -98,3 +106,6 @@ class Decisions:
             decision.model_copy(update={"pending": True}).write(path)
             self.registry.promote(decision.champion)
         decision.write(path)
+        accepted = self.registry.folder / ACCEPTED_FILE
+        if decision.outcome in ("promoted", "rolled back") and accepted.exists():
+            accepted.unlink()  # or a rollback would revive it, and let the withdrawn data through again

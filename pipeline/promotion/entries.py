@@ -1,20 +1,17 @@
 """The validation images that neither model has trained on."""
 
 import logging
-from collections import Counter
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from scenelab.models.errors import InputError
 from scenelab.models.labels import VOID
-from scenelab.models.model import ModelCard
 from scenelab.pipeline.data.datasets import Dataset, Images
 from scenelab.pipeline.promotion.common_classes import CommonClasses
 from scenelab.pipeline.promotion.photos import Photo, photos_of
 from scenelab.pipeline.promotion.provenance import Seen
 from scenelab.pipeline.recipe import Engine
-from scenelab.pipeline.workspace import Workspace
+from scenelab.pipeline.store.digests import digest
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +32,8 @@ class Entry:
     index: int
     photo: Photo
     classes: frozenset[int]
+    key: Hashable
+    """Equal for the same photo with the same labels, also in another version of the data."""
 
 
 def entries(
@@ -47,7 +46,7 @@ def entries(
             f"it has no split {split!r}, on which to decide.",
             "add one, or hold images out with `validation: 0.2` in the source's dataset.yaml.",
         )
-    found, leaked = _unseen(dataset, split, seen, classes.of_new, engine)
+    found, leaked = unseen_entries(dataset, split, seen, classes.of_new, engine)
     if leaked:
         log.warning(
             "%d images of %s are left out of the decision, as a model trains on them, on a near duplicate "
@@ -66,39 +65,17 @@ def entries(
     return found
 
 
-def reserves(
-    workspace: Workspace,
-    champion: ModelCard,
-    chosen: Sequence[Entry],
-    seen: Seen,
-    classes: CommonClasses,
-    fewest: int,
-    engine: Engine = "auto",
-) -> list[Entry]:
-    """The champion's own validation images that show a class which under `fewest` of the `chosen` show."""
-    shown = Counter(common for entry in chosen for common in entry.classes)
-    scarce = {common for common in range(len(classes)) if shown[common] < fewest}
-    split, found = champion.recipe["data"]["val_split"], list[Entry]()
-    with suppress(InputError):  # that version has been deleted
-        earlier = Dataset.open(workspace, f"{champion.dataset}@{champion.dataset_version}")
-        if scarce and split in earlier.manifest.splits and split.casefold() != "test":
-            taken = Seen(looks={entry.photo.digest: entry.photo.looks for entry in chosen})
-            found, _ = _unseen(earlier, split, seen | taken, classes.of_old, engine)
-    if found := [entry for entry in found if entry.classes & scarce]:
-        log.info(
-            "%d of the champion's own validation images join in, for classes that are scarce", len(found)
-        )
-    return found
-
-
-def _unseen(
+def unseen_entries(
     dataset: Dataset, split: str, seen: Seen, common: Sequence[int], engine: Engine
 ) -> tuple[list[Entry], int]:
-    """And how many were seen."""
-    photos, images = photos_of(dataset, [split], engine), dataset.images([split]).relabelled(common)
-    leaked = seen.recognises(photos)
+    """Returns the images that are not `seen` and show one of the `common` classes, and how many were seen."""
+    manifest, photos = dataset.manifest, photos_of(dataset, [split], engine)
+    images, leaked = dataset.images([split]).relabelled(common), seen.recognises(photos)
+    levels = manifest.levels and manifest.levels.model_dump_json(exclude={"dim"})
+    reading = digest([list(common), levels, manifest.pixel_sizes.get(split)])
+    keys = [(shard.file, row, reading) for shard in manifest.splits[split] for row in range(shard.images)]
     found = [
-        Entry(images, index, photo, frozenset(common[c] for c in photo.classes) - {VOID})
+        Entry(images, index, photo, frozenset(common[c] for c in photo.classes) - {VOID}, keys[index])
         for index, photo in enumerate(photos)
         if not leaked[index]
     ]

@@ -1,6 +1,6 @@
 """The rule by which a challenger wins. Needs no Ray."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -40,11 +40,43 @@ class Limits(Settings):
     max_lost_images: float = Field(0.2, ge=0, le=1)
     """The share of a split's images that may be gone."""
     max_lost_class: float = Field(0.5, ge=0, le=1)
-    """The share of a class's pixels that may be gone from training, or have changed class."""
+    """The share of a class's pixels that may be gone from training, or have changed class.
+
+    Also the share of its IoU in a class that the champion may lose on the new labels.
+    """
     max_relabelled: float = Field(0.1, ge=0, le=1)
-    """The share of labelled pixels that may have changed class, on unchanged photos."""
+    """The share of labelled pixels that may have changed class, on unchanged photos.
+
+    Also the share of its mean IoU that the champion may lose on the new labels.
+    """
     quiet_minutes: float = Field(0, ge=0)
     """How long before the retraining the source's files must have last changed."""
+
+
+class ReferenceScores(BaseModel):
+    """How a challenger compares with the champion on labels that were trusted before."""
+
+    dataset: str
+    split: str
+    images: int
+    gain: Difference
+    class_changes: dict[str, float]
+    shortfalls: dict[str, float]
+    """How far each class lies below the best of the champions that were scored on this reference."""
+
+    def doubt(self, rule: Rule) -> str | None:
+        """What the challenger loses here, if that is too much."""
+        where = f"on the {self.images} images of the reference {self.dataset}"
+        fallen = {name: self.shortfalls[name] for name, change in self.class_changes.items() if change < 0}
+        if fallen and fallen[worst := max(fallen, key=fallen.__getitem__)] > rule.max_class_drop:
+            since = " over several promotions" * (fallen[worst] > -self.class_changes[worst])
+            return (
+                f"{where}, {worst!r} falls by {100 * fallen[worst]:.1f} points{since}, "
+                f"where {100 * rule.max_class_drop:g} are allowed"
+            )
+        if self.gain.low < 0:
+            return f"{where}, its {NAMES[rule.metric]} may be {-100 * self.gain.low:.1f} points lower"
+        return None
 
 
 class Verdict(BaseModel):
@@ -58,6 +90,10 @@ class Verdict(BaseModel):
     class_changes: dict[str, float] = {}
     challenger_iou: dict[str, float] = {}
     champion_iou: dict[str, float] = {}
+    references: list[ReferenceScores] = []
+    """The oldest comes last. Empty if the challenger has lost on the new labels."""
+    doubts_labels: bool = False
+    """Whether it is held because the references do not bear out the new labels."""
 
 
 def validation_split(recipe: Recipe) -> str:
@@ -112,6 +148,27 @@ def judge(
         class_changes=_named(classes, changes),
         challenger_iou=iou,
         champion_iou=_named(classes, champion.by_class("mean_iou")),
+    )
+
+
+def on_reference(
+    challenger: Counts,
+    champion: Counts,
+    classes: list[str],
+    rule: Rule,
+    dataset: str,
+    split: str,
+    shortfalls: Mapping[str, float],
+) -> ReferenceScores:
+    """`shortfalls` are the champion's, so that small losses add up over several promotions."""
+    changes = _named(classes, challenger.by_class(rule.metric) - champion.by_class(rule.metric))
+    return ReferenceScores(
+        dataset=dataset,
+        split=split,
+        images=len(challenger.truth),
+        gain=paired_difference([challenger], [champion], rule.metric, confidence=0.9),
+        class_changes=changes,
+        shortfalls={name: max(0, shortfalls.get(name, 0) - change) for name, change in changes.items()},
     )
 
 

@@ -23,17 +23,17 @@ def test_a_renamed_class_is_recognised_and_is_no_gain(team):
     assert ("'=road' became 'street'" in result.reason, result.drift.distance) == (True, 0)
 
 
-def test_a_class_that_validation_has_lost_is_guarded_by_the_champions_own_images_or_else_held(team):
+def test_a_class_that_validation_has_lost_is_guarded_by_the_reference_or_else_held(team):
     for path in team.source.glob("labels/val/*"):
         shutil.copy(path, path.parents[2] / "images/val" / path.name)  # other photos, which show no trees
     relabel(team.source, [0, 255, 2], "val")
-    guarded = team.retrain(margin=0.99)
-    assert guarded.verdict.images > team.first.verdict.images
-    assert CLASSES[1] in guarded.verdict.class_changes
+    guarded = team.retrain(margin=0, max_class_drop=1, max_relabelled=1, max_lost_class=1)
+    assert CLASSES[1] not in guarded.verdict.class_changes
+    assert CLASSES[1] in guarded.verdict.references[0].class_changes
+    api.rollback("streets", to=1, **team.place)
 
-    (team.root / f"datasets/photos/versions/{team.first.dataset.partition('@')[2]}.json").unlink()
-    unguarded = team.retrain(margin=0, max_class_drop=1)
-    assert (unguarded.outcome, unguarded.champion, unguarded.run) == ("held", 1, guarded.run)
+    unguarded = team.retrain(7, margin=0, max_class_drop=1, accept_data=True)
+    assert (unguarded.outcome, unguarded.champion) == ("held", 1)
     assert f"too few of the images show {CLASSES[1]!r}" in unguarded.reason
     assert api.status("streets", **team.place).exit_status == 3
     assert shlex.split(unguarded.override)[1:5] == ["promote", unguarded.run, "--model", "streets"]
@@ -113,7 +113,7 @@ def test_a_champion_whose_data_is_unknown_is_challenged_afresh(team):
     for path in team.root.rglob("provenance.json"):
         path.unlink()
     team.add_photos(13)
-    result = team.retrain()
+    result = team.retrain(accept_data=True)
     assert result.outcome == "promoted"
     assert api.load_model(result.run, workspace=team.root).card.recipe["train"]["init_from"] is None
 

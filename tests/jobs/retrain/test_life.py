@@ -14,8 +14,10 @@ from scenelab.models import InputError
 from scenelab.pipeline import load_model
 from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.ingest import ingest
-from scenelab.pipeline.promotion.contest import unseen_images
+from scenelab.pipeline.promotion.common_classes import CommonClasses
 from scenelab.pipeline.promotion.decisions import Decision, Decisions
+from scenelab.pipeline.promotion.entries import entries
+from scenelab.pipeline.promotion.provenance import seen_in
 from scenelab.pipeline.tracker.model_lookup import trained_on
 from scenelab.pipeline.tracker.registry import Registry
 
@@ -101,8 +103,9 @@ def test_a_photo_that_an_ancestor_trained_on_does_not_decide_under_any_name(work
     dataset = Dataset.open(workspace, "moved")
     own = [(dataset.reference, "train")]
     labelled = [0, 1, 2, 3, 5, 6, 7, 8]
-    assert unseen_images(workspace, dataset, "val", own) == [*labelled, 10]
-    assert unseen_images(workspace, dataset, "val", [*own, (life.first.dataset, "train")]) == labelled
+    classes = CommonClasses.same(dataset.manifest.classes)
+    for trained, wanted in ((own, [*labelled, 10]), ([*own, (life.first.dataset, "train")], labelled)):
+        assert [e.index for e in entries(dataset, "val", seen_in(workspace, trained), classes)] == wanted
 
 
 @pytest.mark.parametrize(

@@ -69,4 +69,4 @@ def test_a_class_that_the_champion_lists_but_never_learned_is_not_common():
 def test_two_small_classes_that_are_swapped_are_objected_to():
     sky = [0] * 999
     (objection,) = change(sky + [1, 2] * 10, sky + [2, 1] * 10, [9, 9, 9]).objections(Limits())
-    assert "most pixels of 'car', 'bus' have changed class" in objection
+    assert "pixels of 'car', 'bus' are gone or have changed class" in objection
