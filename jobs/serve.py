@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from scenelab.models.errors import ExplainedError
+from scenelab.models.errors import ExplainedError, InputError
 from scenelab.models.model import Model
-from scenelab.pipeline.compute.ray_serve import Address, deployed
+from scenelab.pipeline.compute.ray_serve import Address, Deployment, deployed
+from scenelab.pipeline.promotion.interface import input_changes
 from scenelab.pipeline.recipe import Device
 from scenelab.pipeline.reports.result import Result
 from scenelab.pipeline.reports.tables import Table
@@ -46,9 +47,9 @@ def serve(
     """Only this process talks to MLflow and reads the model's files."""
     follower = Follower(workspace, str(model), crf)
     version, loaded = follower.first()
-    with deployed(version, loaded, address, replicas, limits, device) as change:
+    with deployed(version, loaded, address, replicas, limits, device) as deployment:
         ended = threading.Event()
-        thread = threading.Thread(target=follower.follow, args=(change, ended), daemon=True)
+        thread = threading.Thread(target=follower.follow, args=(deployment, ended), daemon=True)
         thread.start()
         try:
             yield ServeResult(url=address.url, version=version)
@@ -58,27 +59,34 @@ def serve(
 
 
 class Follower:
-    """While MLflow is away or the new model is unusable, the one that is being served stays."""
+    """The served model stays while MLflow is away, or the new one is unusable or takes other photos."""
 
     def __init__(self, workspace: Workspace, reference: str, crf: bool = True) -> None:
         self.workspace, self.reference, self.crf = workspace, reference, crf
         self.version, self._trouble = pinned(workspace, reference), ""
+        self._model = self._load(self.version)
 
     def first(self) -> tuple[str, Model]:
         if self.reference.startswith("models:/"):
-            return self.version, self._load(self.version)
-        return model_title(self.workspace, find_model(self.workspace, self.version)), self._load(self.version)
+            return self.version, self._model
+        return model_title(self.workspace, find_model(self.workspace, self.version)), self._model
 
-    def follow(self, change: Callable[[str, Model], None], ended: threading.Event) -> None:
+    def follow(self, deployment: Deployment, ended: threading.Event) -> None:
         is_alias = self.reference.startswith("models:/") and self.reference != self.version
         while is_alias and not ended.wait(RETRY_SECONDS if self._trouble else POLL_SECONDS):
-            self.look(change)
+            self.look(deployment.change)
+            deployment.mark_stale(bool(self._trouble))
 
     def look(self, change: Callable[[str, Model], None]) -> None:
         try:
             if (version := pinned(self.workspace, self.reference)) != self.version:
-                change(version, self._load(version))
+                model = self._load(version)
+                if changes := input_changes(self._model.card.levels, model.card.levels):
+                    cause = f"{version} takes other photos ({'; '.join(changes)}), so it needs a restart."
+                    raise InputError(self.reference, cause, "restart the server once its callers are ready.")
+                change(version, model)
                 log.info("Serving %s in place of %s", version, self.version)
+                self._model = model
             self.version, self._trouble = version, ""
         except Exception as error:
             trouble = error.cause if isinstance(error, ExplainedError) else repr(error)

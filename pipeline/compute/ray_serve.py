@@ -6,6 +6,7 @@ import socket
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from scenelab.models.errors import ExplainedError, InputError
 from scenelab.models.model import Model
@@ -34,11 +35,18 @@ class Address:
         return f"http://{host}:{self.port}{self.route.rstrip('/')}"
 
 
+class Deployment(NamedTuple):
+    change: Callable[[str, Model], None]
+    """Gives the replicas another version and its model."""
+    mark_stale: Callable[[bool], None]
+    """Tells the replicas whether their model may no longer be the one that the alias means."""
+
+
 @contextmanager
 def deployed(
     version: str, model: Model, address: Address, replicas: int | None, limits: RequestLimits, device: Device
-) -> Iterator[Callable[[str, Model], None]]:
-    """Gives a function that changes the model. At the end, it leaves other applications as they were."""
+) -> Iterator[Deployment]:
+    """Starts the replicas. At the end, it leaves other applications as they were."""
     connection.connect()
     import ray
     from ray import serve
@@ -72,7 +80,10 @@ def deployed(
             except RuntimeError as error:
                 cause = f"its replicas did not start ({str(error).strip().splitlines()[-1]})."
                 raise ExplainedError("the server", cause, "install scenelab[serve] on every node.") from error
-        yield lambda version, model: ray.get(shelf.put.remote(version, pickle.dumps(model)))
+        yield Deployment(
+            change=lambda version, model: ray.get(shelf.put.remote(version, pickle.dumps(model))),
+            mark_stale=lambda is_stale: shelf.mark_stale.remote(is_stale),
+        )
 
 
 def _count(capacity: Capacity, replicas: int | None, on_gpus: bool) -> int:

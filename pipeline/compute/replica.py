@@ -54,6 +54,7 @@ class Replica:
                 asyncio.run_coroutine_threadsafe(self._all_traffic(), self._loop).result()
                 if other := ray.get(self._shelf.other_than.remote(self._served.version)):
                     self._served, _ = _ready(*other)
+                self._served = self._served._replace(is_stale=ray.get(self._shelf.is_stale.remote()))
             except Exception:
                 log.exception("This replica stays with %s", self._served.version)
                 time.sleep(RETRY_SECONDS)

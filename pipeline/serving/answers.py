@@ -10,10 +10,18 @@ from PIL import Image
 from pydantic import BaseModel
 
 from scenelab.models.bands import OtherBandsError
+from scenelab.models.labels import VOID, LabelMap
 from scenelab.models.model import Model
-from scenelab.models.photos import BANDS_FIX, most_whole_pixels, no_data_mask, photo_doubts, to_picture
+from scenelab.models.photos import (
+    BANDS_FIX,
+    most_whole_pixels,
+    no_data_mask,
+    photo_doubts,
+    to_picture,
+    zoom_for,
+)
 from scenelab.models.pictures import Picture
-from scenelab.models.pixel_sizes import PixelSizeError, zoom_between
+from scenelab.models.pixel_sizes import PixelSizeError
 from scenelab.models.rasters import Raster, SeveralPicturesError, decode_raster
 from scenelab.pipeline.data.pictures import overlay
 from scenelab.pipeline.data.prediction_files import label_picture
@@ -25,6 +33,8 @@ LEAST_SIDE = 256  # that is counted against the limit, as a network pads a thin 
 class Served(NamedTuple):
     version: str
     model: Model
+    is_stale: bool = False
+    """Whether the server cannot follow its alias just now."""
 
 
 class Upload(NamedTuple):
@@ -60,10 +70,11 @@ def read_upload(content: bytes, model: Model, most_pixels: int) -> Upload:
         raise HTTPException(400, "The upload is no JPEG, PNG or TIFF file.")
     try:
         raster = decode_raster(content, most_pixels, BYTES_PER_PIXEL * most_pixels)
-        zoom = max(1, zoom_between(raster.pixel_size, model.card.pixel_size))
+        picture = to_picture(raster, model.card.levels)
+        zoom = max(1, zoom_for(picture, model.card.levels))
         if np.prod([max(LEAST_SIDE, zoom * side) for side in raster.size]) > most_pixels:
             raise Image.DecompressionBombError
-        return Upload(raster, to_picture(raster, model.card.levels))
+        return Upload(raster, picture)
     except Image.DecompressionBombError as error:
         raise too_large from error
     except OtherBandsError as error:
@@ -77,20 +88,18 @@ def read_upload(content: bytes, model: Model, most_pixels: int) -> Upload:
 
 
 def labels_png(served: Served, upload: Upload) -> bytes:
-    return _png(label_picture(served.model.predict(upload.picture), served.model.card.palette))
+    return _png(label_picture(_labels(served.model, upload), served.model.card.palette))
 
 
 def overlay_png(served: Served, upload: Upload) -> bytes:
-    labels = served.model.predict(upload.picture)
+    labels = _labels(served.model, upload)
     return _png(overlay(upload.picture.shown(), labels, served.model.card.palette))
 
 
 def areas_json(served: Served, upload: Upload) -> bytes:
     model, (raster, picture) = served.model, upload
-    labels, missing = model.predict(picture), no_data_mask(raster)
-    counts = np.bincount(
-        (labels if missing is None else labels[~missing]).ravel(), minlength=len(model.classes)
-    )
+    labels = _labels(model, upload)
+    counts = np.bincount(labels[labels != VOID], minlength=len(model.classes))
     classes = [
         ClassArea(
             index=index,
@@ -106,6 +115,12 @@ def areas_json(served: Served, upload: Upload) -> bytes:
         version=served.version, width=picture.width, height=picture.height, classes=classes, warnings=doubts
     )
     return areas.model_dump_json().encode()
+
+
+def _labels(model: Model, upload: Upload) -> LabelMap:
+    """Void where the photo has no data."""
+    labels, missing = model.predict(upload.picture), no_data_mask(upload.raster)
+    return labels if missing is None else np.where(missing, np.int16(VOID), labels)
 
 
 def _png(picture: Image.Image) -> bytes:

@@ -97,8 +97,9 @@ def build_app(
 
     @app.get("/health")
     async def health(request: Request) -> dict[str, str]:
-        """A replica answers only once its model has labelled a picture. This never waits in the queue."""
-        return {"status": "ok", "version": request.state.served.version}
+        """`ok`, or `stale` while the server cannot follow its alias. This never waits in the queue."""
+        served = request.state.served
+        return {"status": "stale" if served.is_stale else "ok", "version": served.version}
 
     @app.get("/metrics", response_class=Response)
     async def metrics() -> Response:

@@ -12,6 +12,13 @@ class Shelf:
 
     def put(self, version: str, model: bytes) -> None:
         self._version, self._model = version, model
+        self._is_stale = False
+
+    def mark_stale(self, is_stale: bool) -> None:
+        self._is_stale = is_stale
+
+    def is_stale(self) -> bool:
+        return self._is_stale
 
     def other_than(self, version: str | None) -> tuple[str, bytes] | None:
         return None if version == self._version else (self._version, self._model)

@@ -7,6 +7,7 @@ import httpx2
 import numpy as np
 import psutil
 import pytest
+import tifffile
 from PIL import Image
 from scenes import TINY
 
@@ -68,6 +69,14 @@ def test_no_request_fails_through_a_promotion_and_a_rollback(team, ray_address, 
         assert f"scenelab_request_seconds_count {len(answers)}" in metrics
         too_much = httpx2.post(f"{server.url}/labels", files={"image": bytes(33_000_000)}, trust_env=False)
         assert too_much.status_code == 413
+        assert httpx2.get(f"{server.url}/health", trust_env=False).json()["status"] == "ok"
+        Registry(Workspace.at(team.root), "streets").client.delete_registered_model_alias(
+            "streets", "champion"
+        )
+        deadline = time.monotonic() + 90
+        while httpx2.get(f"{server.url}/health", trust_env=False).json()["status"] != "stale":
+            assert time.monotonic() < deadline
+            time.sleep(0.2)
     with pytest.raises(httpx2.ConnectError):
         httpx2.get(f"{server.url}/health", trust_env=False)
     assert {answer.status_code for answer in answers} == {200}
@@ -105,3 +114,17 @@ def test_a_wrong_option_is_refused_before_any_work(wrong, tmp_path):
         api.serve("none", **wrong, workspace=tmp_path),
     ):
         pass
+
+
+def test_a_champion_of_other_bands_is_not_served_to_the_callers_of_an_rgb_model(team, caplog):
+    follower, changes = Follower(Workspace.at(team.root), CHAMPION), []
+    for path in list(team.source.glob("images/*/*")):
+        values = np.asarray(Image.open(path))[..., [0, 1, 2, 0, 1]]
+        tifffile.imwrite(path.with_suffix(".tif"), values, photometric="minisblack", planarconfig="contig")
+        path.unlink()
+    api.ingest(team.source, **team.place)
+    api.train("photos", "five", recipe="demo", settings={"train.epochs": 1}, **team.place)
+    api.promote("five", "streets", **team.place)
+    follower.look(lambda version, model: changes.append(version))
+    assert (changes, follower.version) == ([], "models:/streets/1")
+    assert "models:/streets/2 takes other photos (the bands are" in caplog.text

@@ -10,7 +10,7 @@ from scenelab.pipeline.compute.engine import are_many_files, are_many_images, ch
 from scenelab.pipeline.compute.task_pool import task_pool
 from scenelab.pipeline.data.datasets import Dataset, count_pixels
 from scenelab.pipeline.ingest import ingest
-from scenelab.pipeline.promotion.contest import unseen_images
+from scenelab.pipeline.promotion.photos import photos_of
 from scenelab.pipeline.stats import class_statistics
 from scenelab.pipeline.workspace import Workspace
 
@@ -47,8 +47,8 @@ def test_both_engines_store_the_same_version_and_find_the_same_in_it(ray_address
     for engine in ("local", "ray"):
         ingest(place := Workspace.at(tmp_path / engine), source, "a", engine=engine)
         dataset = Dataset.open(place, "a")
-        unseen = unseen_images(place, dataset, "val", [("a", "train")], engine)
-        found.append((dataset.manifest, class_statistics(dataset, engine=engine), unseen))
+        photos = photos_of(dataset, ["train", "val"], engine)
+        found.append((dataset.manifest, class_statistics(dataset, engine=engine), photos))
     assert found[0] == found[1]
 
 

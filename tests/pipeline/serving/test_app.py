@@ -82,6 +82,23 @@ def test_a_tiff_brings_its_bands_and_its_pixel_size():
     assert [send(small, "/labels", upload(microns)).status_code for microns in (4, 0.01)] == [413, 400]
 
 
+def test_pixels_without_data_get_no_class():
+    values = np.full((20, 30, 4), 900, np.uint16)
+    values[:5] = 9999
+    upload = tiff(
+        values, photometric="minisblack", planarconfig="contig", extratags=[(42113, "s", 0, "9999")]
+    )
+    client = TestClient(app_of([Served("a", make_model(levels=make_levels(4, 4095)))]))
+    labels = np.asarray(Image.open(io.BytesIO(send(client, "/labels", upload).content)))
+    assert np.array_equal(labels == 255, values[..., 0] == 9999)
+    assert send(client, "/overlay", upload).status_code == 200
+
+
+def test_health_tells_when_the_server_cannot_follow_its_alias():
+    answer = TestClient(app_of([Served("a", make_model(), is_stale=True)])).get("/health")
+    assert (answer.status_code, answer.json()) == (200, {"status": "stale", "version": "a"})
+
+
 @contextmanager
 def little_memory():
     soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
