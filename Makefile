@@ -20,6 +20,7 @@ drills: $(INSTALLED)
 	$(BIN)/python benchmarks/elastic_drill.py
 	$(BIN)/python benchmarks/kill_drill.py
 	$(BIN)/python benchmarks/year_drill.py
+	$(BIN)/python benchmarks/label_drill.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

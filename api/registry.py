@@ -64,9 +64,10 @@ def retrain(
     The best version of the registered `model` is then `models:/MODEL@champion`.
     With a `student` recipe, `recipe` trains a teacher, and the challenger is distilled from that.
 
-    The outcome is `held` if the data has changed past one of the limits, unless you `accept_data`, or if
-    under `min_class_images` of the contest show a class of the champion. Each outcome and each failure is
-    posted to the webhook `notify`, by default SCENELAB_NOTIFY.
+    The outcome is `held` if the classes, the bands or the pixel size have changed, if the data passes one of
+    the limits, or if the challenger loses on the champion's own validation labels. `accept_data` overrides
+    these holds. It is also held if under `min_class_images` images show a class of the champion.
+    Each outcome and each failure is posted to the webhook `notify`, by default SCENELAB_NOTIFY.
     """
     with (
         call(workspace, progress) as this,

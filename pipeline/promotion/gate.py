@@ -148,7 +148,7 @@ class Gate:
             verdict.doubts_labels = True
             verdict.reason += f" But {'; and '.join(doubts)}."
         elif verdict.references:
-            verdict.reason += " It loses nothing on the reference."
+            verdict.reason += " It passes on the reference too."
         return verdict
 
     def _learned(self) -> set[int]:

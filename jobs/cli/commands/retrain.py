@@ -51,16 +51,16 @@ def retrain(
     ] = 3,
     max_lost_images: Annotated[float, _share("Hold if more of a split's images are gone.")] = 0.2,
     max_lost_class: Annotated[
-        float, _share("Hold if more of a class's pixels are gone or relabelled.")
+        float, _share("Hold if more of a class's pixels, or of the champion's IoU in it, are lost.")
     ] = 0.5,
     max_relabelled: Annotated[
-        float, _share("Hold if more pixels of unchanged photos have changed class.")
+        float, _share("Hold if more pixels are relabelled, or the champion loses more of its mean IoU.")
     ] = 0.1,
     quiet_minutes: Annotated[
         float, Option(min=0, metavar="MINUTES", help="Hold if a file of the source has changed this lately.")
     ] = 0,
     accept_data: Annotated[
-        bool, Option("--accept-data", help="The data is as intended: pass its checks, this once.")
+        bool, Option("--accept-data", help="The data is as intended: make it the reference.")
     ] = False,
     warm_start: Annotated[
         bool, Option("--warm-start/--afresh", help="Start the challenger from the champion's weights.")
