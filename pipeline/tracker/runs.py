@@ -47,6 +47,7 @@ MODEL_PACKAGES = (
     "imagecodecs",
     "numba",
     "numpy",
+    "openvino",
     "pillow",
     "pydantic",
     "safetensors",
