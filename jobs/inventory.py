@@ -113,7 +113,7 @@ def _add_dataset(found: Inventory, workspace: Workspace, name: str) -> None:
 def _add_run(found: Inventory, workspace: Workspace, name: str) -> None:
     if (state := (folder := RunFolder(workspace.run(name))).state()) != "new":
         record = RunRecord.read(folder.record)
-        model = record.recipe.model
+        model = record.settled_recipe().model
         found.runs.append(
             RunEntry(
                 name=name,

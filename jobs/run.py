@@ -110,7 +110,8 @@ def run(
         device=recipe.execution.device,
         keep_seen="if_no_others",
     )
-    shown = None if recipe.model.crf == "none" else show_potentials(workspace, trained.model)
+    has_crf = RunRecord.read(RunFolder(workspace.run(name)).record).settled_recipe().model.crf != "none"
+    shown = show_potentials(workspace, trained.model) if has_crf else None
     return RunResult(ingest=ingested, stats=statistics, train=trained, evaluate=evaluated, potentials=shown)
 
 

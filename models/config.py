@@ -73,7 +73,11 @@ class ModelConfig(Settings):
     any_size: bool = False
     """Run a timm vision transformer on the image's own patches, in place of the image at its trained size."""
     stride: Literal[4, 8, 16, 32] = 8
-    """Pixels per cell of a timm backbone's feature map. DINOv2's, and with `any_size` all, have 16."""
+    """Pixels per cell of a timm backbone's feature map."""
+    token: Literal[8, 12, 16, 24, 32] = 16
+    """The same for DINOv2, and with `any_size`. Smaller tokens are more accurate, and slower."""
+    token_dropout: float = Field(0.0, ge=0, lt=1)
+    """The share of such tokens' channels that each step of training sets to zero."""
     features: int = Field(128, ge=1)
     """Channels of a timm backbone's feature map."""
     context: Context = "dag8"
@@ -85,8 +89,8 @@ class ModelConfig(Settings):
     """Keep ‖W‖₂ under 1 / predecessors, so that the state is bounded at any image size."""
     shortcut: bool = True
     """Add class scores read straight from the features to those of the context layer."""
-    upsampling: Literal["deconvolution", "skips"] = "deconvolution"
-    """`skips` joins finer feature maps on the way up, and leaves the deconvolution only the last step."""
+    upsampling: Literal["deconvolution", "skips", "guided"] = "deconvolution"
+    """`skips` joins finer feature maps on the way up. `guided` joins the detail path's, up to pixels."""
     finest: Literal[2, 4, 8] = 4
     """The stride of the finest of those maps."""
     skip_channels: int = Field(16, ge=1)
@@ -96,7 +100,7 @@ class ModelConfig(Settings):
     subpixel_levels: Literal["first", "all"] = "first"
     """Where it does so. `all` includes the class scores, which are then twice as fine as `finest`."""
     sweeps: bool = False
-    """Gated DAG sweeps at each skip's stride, which carry labels along thin structures and up to borders."""
+    """Gated DAG sweeps on the finer maps, which carry labels along thin structures and up to borders."""
     coarse_scores: bool = False
     """Add class scores read from the coarse map to those of the skips. Rare classes are learned sooner."""
     detail_backbone: str = "resnet18.a1_in1k"

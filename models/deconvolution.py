@@ -16,6 +16,7 @@ class Deconvolution(nn.Module):
     def __init__(self, classes: int, stride: int, dense: bool = False) -> None:
         super().__init__()
         self.stride, self.groups = stride, 1 if dense else classes
+        self.largest_step = stride // 2
         ramp = 1 - ((torch.arange(2 * stride) + 0.5) / stride - 1).abs()
         mixing = torch.eye(classes) if dense else torch.ones(classes, 1)
         self.weight = nn.Parameter(mixing[:, :, None, None] * torch.outer(ramp, ramp))
@@ -44,3 +45,12 @@ def _shuffled(blocks: Tensor, stride: int) -> Tensor:
     batch, _, height, width = blocks.shape  # onnxruntime is quick only at moving one axis
     rows = blocks.reshape(-1, stride, height * width).mT.reshape(-1, stride, height, width * stride)
     return rows.transpose(1, 2).reshape(batch, -1, height * stride, width * stride)
+
+
+class NoDeconvolution(nn.Module):
+    """Takes the place of `Deconvolution` behind a decoder that gives every pixel its scores."""
+
+    stride, largest_step = 1, 16
+
+    def forward(self, scores: Tensor, step: int = 1, start: Sequence[int] = (0, 0)) -> Tensor:
+        return scores[:, :, start[0] :: step, start[1] :: step]

@@ -7,13 +7,16 @@ from torch import Tensor, nn
 from scenelab.models.backbones import build_backbone
 from scenelab.models.backbones.base import FrozenMaps
 from scenelab.models.backbones.cnn65 import Cnn65
+from scenelab.models.backbones.transformer import Transformer
 from scenelab.models.band_path import BandPath
 from scenelab.models.bands import Bands
 from scenelab.models.config import ModelConfig
 from scenelab.models.context import DagRnn, build_context
 from scenelab.models.crf.layer import Crf
-from scenelab.models.deconvolution import Deconvolution
+from scenelab.models.decoder import GuidedDecoder
+from scenelab.models.deconvolution import Deconvolution, NoDeconvolution
 from scenelab.models.skips import Details, SkipUpsampling
+from scenelab.models.symmetry import IDENTITY
 
 
 class LabelingNetwork(nn.Module):
@@ -27,14 +30,20 @@ class LabelingNetwork(nn.Module):
         self.config, self.classes = config, classes
         self.backbone = build_backbone(config)
         channels = self.backbone.channels
-        has_skips, stride = config.upsampling == "skips", self.backbone.stride
-        self.context = build_context(config, channels, channels if has_skips else classes)
-        has_shortcut = config.shortcut and config.context != "none" and not has_skips
+        stride = self.backbone.stride
+        has_decoder = config.upsampling != "deconvolution"
+        self.context = build_context(config, channels, channels if has_decoder else classes)
+        has_shortcut = config.shortcut and config.context != "none" and not has_decoder
         self.shortcut = nn.Conv2d(channels, classes, 1) if has_shortcut else None
         self.details: Details | None = None
         self.skips: SkipUpsampling | None = None
+        self.decoder: GuidedDecoder | None = None
         fine: dict[int, int] = {}
-        if has_skips:
+        if config.upsampling == "guided":
+            self.details = Details(config, stride)
+            fine = self.details.channels
+            self.decoder = GuidedDecoder(channels, fine, classes, config.sweeps)
+        elif config.upsampling == "skips":
             fine = {s: c for s, c in self.backbone.fine.items() if s >= config.finest}
             if not fine and stride > config.finest:  # or its own map is as fine as is asked for
                 self.details = Details(config, stride)
@@ -52,15 +61,19 @@ class LabelingNetwork(nn.Module):
                 is_throughout,
             )
             stride = finest // 2 if is_throughout else finest
-        self.deconvolution = Deconvolution(classes, stride, config.deconvolution == "dense")
+        self.deconvolution = (
+            NoDeconvolution()
+            if self.decoder
+            else Deconvolution(classes, stride, config.deconvolution == "dense")
+        )
         self.crf = None if config.crf == "none" else Crf(classes, config.crf, config.potentials)
         self.band_path: BandPath | None = None
-        if (
-            bands and len(bands.channels) > 3
-        ):  # last, so that a seed gives the others an RGB network's weights
-            self.band_path = BandPath(len(bands.channels), fine | {self.backbone.stride: channels})
+        # Last, so that a seed gives the other parts an RGB network's weights.
+        if bands and len(bands.channels) > 3:
+            targets = fine if self.decoder else fine | {self.backbone.stride: channels}
+            self.band_path = BandPath(len(bands.channels), targets)
         self.normalise(bands)
-        for part in (self.backbone, self.details, self.skips, self.band_path):
+        for part in (self.backbone, self.details, self.skips, self.decoder, self.band_path):
             if part is not None:
                 part.to(memory_format=torch.channels_last)
 
@@ -71,6 +84,16 @@ class LabelingNetwork(nn.Module):
             self.register_buffer(name, torch.tensor(own).view(-1, 1, 1))
         if bands and self.band_path:
             self.band_path.colours = torch.tensor(bands.colours)
+
+    def drop_crf(self) -> None:
+        self.crf = None
+        self.config = self.config.model_copy(update={"crf": "none"})
+
+    def use_token(self, token: int) -> None:
+        """Changes `model.token`, on which no weights depend."""
+        self.config = self.config.model_copy(update={"token": token})
+        if isinstance(self.backbone, Transformer):
+            self.backbone.use_token(token)
 
     @property
     def channels(self) -> int:
@@ -96,7 +119,7 @@ class LabelingNetwork(nn.Module):
         """The class scores, and the backbone's features averaged over each image: [B, channels]."""
         (height, width), padded = images.shape[2:], self.padded(images)
         features, fine = self._pyramid(padded, frozen)
-        scores = self.deconvolution(self._head(padded, features, fine))[:, :, :height, :width]
+        scores = self.deconvolution(self._head(padded, features, fine, frozen))[:, :, :height, :width]
         if self.crf is not None:
             colours = self.band_path.as_colours(images) if self.band_path else images
             scores = self.crf(scores, colours, resolution)
@@ -114,25 +137,31 @@ class LabelingNetwork(nn.Module):
 
     def cell_scores(self, padded: Tensor, frozen: FrozenMaps | None = None) -> Tensor:
         """The same before the deconvolution: one for each square of its stride."""
-        return self._head(padded, *self._pyramid(padded, frozen))
+        return self._head(padded, *self._pyramid(padded, frozen), frozen)
 
     def _pyramid(self, padded: Tensor, frozen: FrozenMaps | None) -> tuple[Tensor, dict[int, Tensor]]:
         if frozen is not None:
             return self.backbone.pyramid_from(frozen)
         return self.backbone.pyramid(self._rgb(padded))
 
-    def _head(self, padded: Tensor, features: Tensor, fine: dict[int, Tensor]) -> Tensor:
+    def _head(
+        self, padded: Tensor, features: Tensor, fine: dict[int, Tensor], frozen: FrozenMaps | None
+    ) -> Tensor:
         if self.details is not None:
             fine = self.details(self._rgb(padded))
-        if self.band_path is not None:
+        if self.band_path is not None and self.decoder is not None:
+            fine = self.band_path(padded, fine)
+        elif self.band_path is not None:
             fine = self.band_path(padded, fine | {self.backbone.stride: features})
             features = fine.pop(self.backbone.stride)
-        scores = self.context(features)
-        if self.skips is not None:  # the context layer then gives features, and not yet scores
-            scores = self.skips(features + scores if self.config.shortcut else scores, fine)
-        elif self.shortcut is not None:
-            scores = scores + self.shortcut(features)
-        return scores
+        context = self.context(features)
+        if self.config.upsampling == "deconvolution":  # the context layer gives class scores
+            return context if self.shortcut is None else context + self.shortcut(features)
+        features = features + context if self.config.shortcut else context
+        if self.skips is not None:
+            return self.skips(features, fine)
+        assert self.decoder is not None
+        return self.decoder(features, fine, frozen.symmetry if frozen else IDENTITY)
 
     def classify_patches(self, patches: Tensor) -> Tensor:
         """The CNN-65 baseline of section 4.1: [B, 3, 65, 65] → the centres' scores [B, classes, 1, 1]."""

@@ -18,15 +18,22 @@ LIGHT_CHANNELS = {2: 16, 4: 24, 8: 48}
 class Details(nn.Module):
     """The first stages of a small CNN, beside a backbone that has no fine maps of its own."""
 
-    def __init__(self, config: ModelConfig, below: int) -> None:
+    def __init__(self, config: ModelConfig, backbone_stride: int) -> None:
         super().__init__()
         name = config.detail_backbone
+        finest, below = (2, 8) if config.upsampling == "guided" else (config.finest, backbone_stride)
         if config.has_own_details():
             every = PLAIN_CHANNELS if name == "plain" else LIGHT_CHANNELS
         else:
             info = create(name, config.offline(), "detail_", features_only=True).feature_info
             every = dict(zip(info.reduction(), info.channels(), strict=True))
-        self.channels = {stride: width for stride, width in every.items() if config.finest <= stride < below}
+        self.channels = {stride: width for stride, width in every.items() if finest <= stride < below}
+        if config.upsampling == "guided" and set(self.channels) != {2, 4}:
+            raise InputError(
+                "model.detail_backbone",
+                f"{name} lacks a stage at stride 2 or 4, which the guided decoder needs.",
+                "choose another, such as plain or resnet18.",
+            )
         if not self.channels:
             raise InputError(
                 "model.finest",

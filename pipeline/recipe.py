@@ -22,27 +22,36 @@ AUTO_BACKBONE = "dinov2-small"
 BackboneKey = Literal["train.backbone_lr_scale", "train.frozen_blocks", "train.freeze", "train.weight_decay"]
 DataKey = Literal[
     "data.scale",
+    "model.token",
     "train.frozen_features",
     "data.crop",
     "train.batch_size",
     "train.epochs",
     "train.head_epochs",
+    "train.crf_epochs",
     "train.lr",
     "train.validate_every",
 ]
 OpenKey = Literal["model.backbone", BackboneKey, DataKey]
 OPEN_KEYS: tuple[OpenKey, ...] = get_args(OpenKey)
 """The keys that may be `auto`."""
-LIGHT_HEAD = {
-    "features": 128,
-    "context": "conv",
-    "detail_backbone": "light",
-    "finest": 4,
-    "skip_channels": 6,
-    "subpixel": True,
-    "subpixel_levels": "all",
+GUIDED_HEAD = {
+    "context": "dag8",
+    "hidden": 32,
+    "upsampling": "guided",
+    "detail_backbone": "plain",
+    "sweeps": True,
 }
-"""The keys of `model` that make the head of `default` and `quick`."""
+"""The keys of `model` that `default` and `quick` set for their head."""
+HEAD_KEYS = {
+    *GUIDED_HEAD,
+    "features",
+    "finest",
+    "skip_channels",
+    "subpixel",
+    "subpixel_levels",
+    "coarse_scores",
+}
 
 Engine = Literal["auto", "local", "ray"]
 Device = Literal["auto", "cpu", "gpu"]
@@ -88,6 +97,8 @@ class TrainConfig(Settings):
     epochs: int = Field(24, ge=1)
     head_epochs: int = Field(0, ge=0)
     """Epochs before those, with the whole encoder frozen and a learning-rate schedule of their own."""
+    crf_epochs: int = Field(0, ge=0)
+    """Epochs after those, in which only the CRF trains. Without any, it trains with the rest."""
     effort: float = Field(1.0, gt=0, le=1000)
     """Multiplies the length of training, where `epochs` is `auto`."""
     max_minutes: float | None = Field(None, gt=0)
@@ -134,7 +145,7 @@ class TrainConfig(Settings):
         return [model for model in (self.init_from, self.teacher) if model]
 
     def all_epochs(self) -> int:
-        return self.head_epochs + self.epochs
+        return self.head_epochs + self.epochs + self.crf_epochs
 
 
 class ExecutionConfig(Settings):
@@ -253,14 +264,14 @@ class Recipe(Settings):
         model, train = self.model, self.train
         if self.data.patches and (model.backbone, model.context, model.crf) != ("cnn65", "none", "none"):
             raise ValueError("data.patches needs model.backbone=cnn65, model.context=none and model.crf=none")
-        if self.data.patches and model.upsampling == "skips":
+        if self.data.patches and model.upsampling != "deconvolution":
             raise ValueError("data.patches trains no upsampling, so it needs model.upsampling=deconvolution")
         if self.data.patches and train.teacher:
             raise ValueError("train.teacher teaches whole crops, so it needs data.patches=null")
-        if model.sweeps and model.upsampling != "skips":
-            raise ValueError(
-                "model.sweeps takes its gates from the skips, so it needs model.upsampling=skips"
-            )
+        if model.sweeps and model.upsampling == "deconvolution":
+            raise ValueError("model.sweeps works on finer maps, so it needs model.upsampling=guided or skips")
+        if model.token != 16 and model.upsampling != "guided":
+            raise ValueError("a model.token other than 16 needs model.upsampling=guided")
         if self.data.rare_crops and (self.data.patches or not self.data.crop):
             raise ValueError("data.rare_crops places crops, so it needs data.crop and no data.patches")
         if train.freeze == "network" and (model.crf == "none" or train.init_from is None):
@@ -298,22 +309,19 @@ class Recipe(Settings):
         return Recipe.model_validate(nested(self.flat() | dict(values)))
 
     def starting_from(self, model: ModelConfig) -> "Recipe":
-        """Settles an `auto` backbone as that of `model`. A network that stays frozen brings its head too.
-
-        So do other skips, in place of the light head, which would have to start from nothing.
-        """
+        """Settles an `auto` backbone as that of `model`. A network that stays frozen brings its head too."""
         follows, is_frozen = "model.backbone" in self.open_keys(), self.train.freeze == "network"
         taken = {"backbone", "any_size"} if follows else set()
         if follows and is_frozen:
             taken |= {"upsampling", "coarse_scores", "sweeps"}
-        has_other_skips = (model.upsampling, model.subpixel_levels) == ("skips", "first")
-        if self.model.subpixel_levels == "all" and (is_frozen or (follows and has_other_skips)):
-            taken |= {key for key, value in LIGHT_HEAD.items() if getattr(self.model, key) == value}
+        if is_frozen and self.model.upsampling == "guided":
+            preset = ModelConfig.model_validate(GUIDED_HEAD)
+            taken |= {key for key in HEAD_KEYS if getattr(self.model, key) == getattr(preset, key)}
         return self.changed(flatten({"model": model.model_dump(include=taken)})) if taken else self
 
     def frozen_part(self) -> dict[str, Any]:
         """The dotted keys that a CRF's training must share with the network that it is added to."""
-        free = {"pretrained", "weights", "detail_weights", "bounded", "crf", "potentials"}
+        free = {"pretrained", "weights", "detail_weights", "bounded", "token_dropout", "crf", "potentials"}
         seen = {"scale": self.data.scale, "fineness": self.data.fineness or 1}
         return flatten({"model": self.model.model_dump(exclude=free), "data": seen})
 

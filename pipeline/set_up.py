@@ -3,6 +3,8 @@
 from copy import deepcopy
 from functools import partial
 
+import torch
+
 from scenelab.models.bands import Bands
 from scenelab.models.model import Model
 from scenelab.models.network import LabelingNetwork
@@ -15,9 +17,9 @@ from scenelab.pipeline.recipe import Recipe
 from scenelab.pipeline.stats import class_statistics, warn_of_absent_classes
 from scenelab.pipeline.teach import Teacher
 from scenelab.pipeline.tracker.model_lookup import ancestry_from, find_model
-from scenelab.pipeline.training.autoconfig import Room, choose, kept_fineness
+from scenelab.pipeline.training.autoconfig import Room, choose, inherited_choices
 from scenelab.pipeline.training.checkpoint import Checkpoint, Checkpoints
-from scenelab.pipeline.training.initialization import initial_network, takes_head
+from scenelab.pipeline.training.initialization import initial_network, own_random_state, takes_head
 from scenelab.pipeline.training.loop import TrainingData
 from scenelab.pipeline.training.measures import measure_data, measure_footprint
 from scenelab.pipeline.training.phases import phases
@@ -35,8 +37,9 @@ def new_run(
     teacher = Teacher.of(workspace, asked.train.teacher, dataset) if asked.train.teacher else None
     recipe = asked.starting_from(start.network.config) if start else asked
     network = initial_network(recipe, data.classes, start, data.bands)
-    trained = start.card.recipe["data"] if start and takes_head(network, start, data.classes) else {}
-    choices = kept_fineness(recipe, trained.get("fineness"))
+    has_head = start is not None and takes_head(network, start, data.classes)
+    trained = Recipe.model_validate(start.card.recipe) if start and has_head else None
+    choices = inherited_choices(recipe, trained) if trained else {}
     if recipe.open_keys():
         room = Room(
             trainers.memory(),
@@ -45,11 +48,11 @@ def new_run(
             trainers.in_a_batch(),
             feature_room(dataset, recipe.execution) if "train.frozen_features" in recipe.open_keys() else 0,
             partial(_storing_seconds, network, dataset, data, trainers),
-            bool(trained),
+            has_head,
             trainers.on_gpus,
         )
         so_far = recipe.changed({key: choice.value for key, choice in choices.items()})
-        frozen_at = trained.get("scale") if recipe.train.freeze == "network" else None
+        frozen_at = trained.data.scale if trained and recipe.train.freeze == "network" else None
         choices |= choose(so_far, measure_data(data.train, data.validation), room, frozen_at)
     statistics = class_statistics(dataset, recipe.data.train_splits, recipe.loss, recipe.execution.engine)
     warn_of_absent_classes(statistics)
@@ -57,6 +60,7 @@ def new_run(
     record = first_record(
         recipe, choices, dataset, statistics, trainers.in_a_batch(), ancestry_from(workspace, parents)
     )
+    network.use_token(record.settled_recipe().model.token)
     record.teacher = teacher.key if teacher else None
     return record, network
 
@@ -67,7 +71,8 @@ def _storing_seconds(
     """On GPUs it counts as nothing."""
     if trainers.on_gpus:
         return 0
-    here = Rehearsal(deepcopy(network).eval(), dataset, data).storing_seconds(recipe)
+    (network := deepcopy(network).eval()).use_token(recipe.model.token)
+    here = Rehearsal(network, dataset, data).storing_seconds(recipe)
     return here * own_cores() / trainers.pool_size() if trainers.engine == "ray" else here
 
 
@@ -90,6 +95,8 @@ def resumed_network(
     """With a checkpoint, it needs neither published weights nor the model that the run once started from."""
     if not saved:
         return initial_network(recipe, classes, _starting_model(workspace, recipe), bands)
-    network = LabelingNetwork(recipe.model.offline(), len(classes), bands)
-    network.load_state_dict(next(iter(saved.values())).weights)
+    with own_random_state():
+        torch.manual_seed(recipe.train.seed)  # for a CRF whose phase has yet to begin
+        network = LabelingNetwork(recipe.model.offline(), len(classes), bands)
+    network.load_state_dict(network.state_dict() | next(iter(saved.values())).weights)
     return network

@@ -40,7 +40,7 @@ from scenelab.pipeline.training.data_wait import WaitWatch
 from scenelab.pipeline.training.estimate import Estimate
 from scenelab.pipeline.training.features import feature_store
 from scenelab.pipeline.training.loop import TrainingData
-from scenelab.pipeline.training.phases import Phase, continued, phases_left
+from scenelab.pipeline.training.phases import Phase, continued, crf_verdict, phases_left
 from scenelab.pipeline.training.progress import Epoch, Stage, Step, is_finished
 from scenelab.pipeline.training.run_folder import RunFolder, RunRecord
 from scenelab.pipeline.training.run_start import stored_record
@@ -110,7 +110,7 @@ def train(
                 record, network = new_run(workspace, dataset, data, recipe, trainers)
                 record.tags = dict(tags or {})
             else:
-                network = resumed_network(workspace, record.recipe, data.classes, saved, data.bands)
+                network = resumed_network(workspace, record.settled_recipe(), data.classes, saved, data.bands)
         for key, choice in (record.choices or {}).items():
             say = log.warning if choice.short_of_memory else log.info
             say("Chose %s=%s: %s", key, choice.text(), choice.reason)
@@ -137,9 +137,18 @@ def train(
                     job = Job(phase.after(history), own, weights)
                     estimate = None if is_forecast else Estimate(job.recipe.train, len(data.train))
                     report = partial(_report, phase.stage, history, estimate, watch, tracking, on_step)
-                    last = _fit(job, network, trainers, folder.checkpoints_of(phase.stage), report)
-                network.load_state_dict(last.weights)
-                history = continued(history, last.state.history)
+                    last = _fit(
+                        job, phase.part_of(network), trainers, folder.checkpoints_of(phase.stage), report
+                    )
+                if phase.stage == "Training the CRF" and (
+                    verdict := crf_verdict(history, last.state.history)
+                ):
+                    log.info("Chose model.crf=none: %s", verdict.reason)
+                    record.choices = (record.choices or {}) | {"model.crf": verdict}
+                    network.drop_crf()
+                else:
+                    network.load_state_dict(network.state_dict() | last.weights)
+                    history = continued(history, last.state.history)
             record.history, record.unsent = history, True
             local = workspace.root / "runs" / name / "model"
             model = Model(network.eval(), card := model_card(record, dataset, network))

@@ -16,6 +16,7 @@ SMALL_DEFAULT = {f"model.{key}": value for key, value in SMALL_VIT.items()} | {
     "model.pretrained": False,
     "model.detail_backbone": "resnet10t",
     "model.features": 16,
+    "model.crf": "none",
     "data.scale": 2,
     "data.crop": 32,
     "train.precision": "float32",

@@ -1,15 +1,17 @@
-# The most accurate: the head of `quick` on DINOv2-base. What is `auto` follows from the backbone and the data.
+# The most accurate: the network of `quick` on DINOv2-base. What is `auto` follows from the backbone and the data.
 model:
   backbone: dinov2-base  # `auto`, with train.init_from or model.weights
-  context: conv
-  upsampling: skips
-  detail_backbone: light
-  skip_channels: 6
-  subpixel: true
-  subpixel_levels: all
-  coarse_scores: true
-data: {scale: auto, crop: auto, zoom: [0.7, 1.45], rare_crops: 0.8, splice: 0.7}
-loss: {iou: 1, iou_over: batch, on_cells: true}
+  token: auto
+  token_dropout: 0.25
+  context: dag8
+  hidden: 32
+  upsampling: guided
+  detail_backbone: plain
+  sweeps: true
+  crf: discrete
+  potentials: {cell: 4, bilateral_dilation: 3, noise: 1.5}
+data: {scale: auto, crop: auto, zoom: [0.7, 1.45], views: 1, rare_crops: 0.8, splice: 0.7}
+loss: {iou: 1, iou_over: batch, pixel_step: 2}
 train:
   freeze: auto
   frozen_features: auto
@@ -19,6 +21,8 @@ train:
   weight_decay: auto
   detail_lr_scale: 1
   epochs: auto
+  effort: 2
+  crf_epochs: auto
   batch_size: auto
   validate_every: auto
   backbone_lr_scale: auto

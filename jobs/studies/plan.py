@@ -121,7 +121,9 @@ def _recipe(file: StudyFile, variant: Variant, base: str, overrides: list[str], 
 def _without_weights(recipe: Recipe) -> Recipe:
     """Where the backbone has none, so that what is set for VGG's weights does not rename these runs."""
     if recipe.model.backbone in ("cnn65", "tiny"):
-        pretrained = recipe.model.pretrained or recipe.model.upsampling != "skips"  # skips add a timm CNN
+        pretrained = (
+            recipe.model.pretrained or recipe.model.upsampling == "deconvolution"
+        )  # others may add a CNN
         model = recipe.model.model_copy(update={"pretrained": pretrained, "weights": None})
         return recipe.model_copy(update={"model": model})
     return recipe

@@ -34,8 +34,10 @@ class PooledResult(Result):
             for name, by_metric in self.pooled.items()
         ]
         title = f"against {self.studies[0].baseline} (95%)"
-        pooled = [f"The mean of {len(self.studies)} data sets", Table([title, *TITLES.values()], [rows])]
-        return [*(part for study in self.studies for part in study.parts()), *(pooled if rows else [])]
+        parts = [part for study in self.studies for part in study.parts()]
+        if rows:
+            parts += [f"The mean of {len(self.studies)} data sets", Table([title, *TITLES.values()], [rows])]
+        return parts
 
 
 def mean_difference(differences: list[Difference]) -> Difference:

@@ -19,7 +19,7 @@ from scenelab.jobs.tidy.removals import (
 from scenelab.models.errors import InputError
 from scenelab.models.stored import PROVENANCE_FILE
 from scenelab.pipeline.data.datasets import SELF_LABELLED, Dataset
-from scenelab.pipeline.data.stored_files import WORKSPACE
+from scenelab.pipeline.data.stored_files import CHECKPOINT_FOLDERS, WORKSPACE
 from scenelab.pipeline.promotion.decisions import decisions_in
 from scenelab.pipeline.store.buckets import Location
 from scenelab.pipeline.store.folders import StoredFile, files_below
@@ -110,7 +110,7 @@ def _old_logs(workspace: Workspace, before: float) -> list[StoredFile]:
 
 
 def _checkpoints(files: list[StoredFile]) -> list[StoredFile]:
-    return [file for file in files if file.parts[2:3] in (("checkpoints",), ("head-checkpoints",))]
+    return [file for file in files if set(file.parts[2:3]) & set(CHECKPOINT_FOLDERS)]
 
 
 def _needed_data(workspace: Workspace, needs: Needs, stale: list[str]) -> set[str]:

@@ -4,6 +4,7 @@ from collections import Counter
 
 from pydantic import BaseModel
 
+from scenelab.pipeline.data.stored_files import CHECKPOINT_FOLDERS
 from scenelab.pipeline.reports.result import Result
 from scenelab.pipeline.reports.tables import Cell, Formatted, Table
 from scenelab.pipeline.store.folders import files_below
@@ -55,7 +56,7 @@ def _kind(parts: tuple[str, ...]) -> tuple[str, str]:
             return "features", name
         case ("datasets", name, _, *_):
             return "data set", name
-        case ("runs", name, "checkpoints" | "head-checkpoints", *_):
+        case ("runs", name, folder, *_) if folder in CHECKPOINT_FOLDERS:
             return "checkpoints", name
         case ("runs" | "evaluations", name, _, *_):
             return "run", name

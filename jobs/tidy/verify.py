@@ -12,7 +12,7 @@ from scenelab.models import tensor_files
 from scenelab.models.model import ModelCard
 from scenelab.models.stored import CARD_FILE, PROVENANCE_FILE, WEIGHTS_FILE, is_intact
 from scenelab.pipeline.data import datasets
-from scenelab.pipeline.data.stored_files import WORKSPACE, is_document
+from scenelab.pipeline.data.stored_files import CHECKPOINT_FOLDERS, WORKSPACE, is_document
 from scenelab.pipeline.promotion.decisions import Decision
 from scenelab.pipeline.promotion.provenance import Provenance
 from scenelab.pipeline.reports.result import Result
@@ -127,7 +127,7 @@ def _check_of(file: StoredFile) -> tuple[Check, str] | None:
             return map_files.is_sound, REMADE
         case ("runs", _, "run.json"):
             return RunRecord.read_if_sound, BACKUP
-        case ("runs", _, "checkpoints" | "head-checkpoints", _, name):
+        case ("runs", _, folder, _, name) if folder in CHECKPOINT_FOLDERS:
             is_state = name.endswith(".json")
             return (CheckpointState.read_if_sound if is_state else tensor_files.is_sound), REMADE
         case ("runs" | "mlflow-artifacts", *_, "model", name) if name in MODEL_FILES:

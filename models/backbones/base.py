@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
+from scenelab.models.symmetry import IDENTITY, Symmetry
+
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
@@ -16,6 +18,8 @@ class FrozenMaps(NamedTuple):
     """Where it is cut: after this many of a transformer's blocks, or with None after its whole `body`."""
     maps: list[Tensor]
     """Each is [B, C, H / s, W / s] for some stride s, or [B, C, 1, 1] if it describes the whole image."""
+    symmetry: Symmetry = IDENTITY
+    """How the pixels beside them have since been mirrored and turned. Only the guided decoder takes one."""
 
 
 class Backbone(nn.Module):

@@ -4,6 +4,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, cat
 
+from scenelab.models.backbones.openvino_blocks import run_blocks, suits_openvino
 from scenelab.models.backbones.timm_models import create
 from scenelab.models.backbones.transformer import Transformer
 from scenelab.models.config import ModelConfig
@@ -24,6 +25,14 @@ RENAMED = {
 }
 
 
+class Dinov2(Transformer):
+    def _through(self, tokens: Tensor, done: int, wanted: list[int]) -> dict[int, Tensor]:
+        if not suits_openvino(tokens):
+            return super()._through(tokens, done, wanted)
+        found = run_blocks(self.encoder.blocks[done:], tokens, [number - done for number in wanted])
+        return dict(zip(wanted, found, strict=True))
+
+
 def dinov2(config: ModelConfig) -> Transformer:
     size, repository = config.backbone.removeprefix("dinov2-"), f"facebook/{config.backbone}"
     encoder = create(f"vit_{size}_patch14_dinov2", config.offline())
@@ -38,7 +47,7 @@ def dinov2(config: ModelConfig) -> Transformer:
                 f"give the file model.safetensors of huggingface.co/{repository} as model.weights, "
                 "or name their own network in model.backbone.",
             ) from error
-    return Transformer(encoder, config.features)
+    return Dinov2(encoder, config)
 
 
 def _download(repository: str) -> str:

@@ -1,5 +1,6 @@
 """Vision transformers on the image's own grid of patches, at any size."""
 
+import math
 from typing import Any
 
 import torch
@@ -15,19 +16,24 @@ from scenelab.models.errors import InputError
 class Transformer(Backbone):
     """The tokens after two thirds of the blocks and after all, projected to `model.features` and summed.
 
-    A token covers 16 pixels. For another size of patch, such as DINOv2's 14, the image is resized to match.
+    A token covers `model.token` pixels each way. The image is resized so that those make one of its patches.
     """
 
-    stride = multiple = 16
-
-    def __init__(self, encoder: Any, channels: int) -> None:
+    def __init__(self, encoder: Any, config: ModelConfig) -> None:
         super().__init__()
-        self.encoder, self.channels = encoder, channels
+        self.encoder = encoder
+        self.channels = channels = config.features
+        self.use_token(config.token)
         self.mean, self.std = encoder.pretrained_cfg["mean"], encoder.pretrained_cfg["std"]
         depth = len(encoder.blocks)
         self.taps = sorted({max(1, 2 * depth // 3), depth})
+        self.dropout = nn.Dropout(config.token_dropout)
         self.projections = nn.ModuleList(nn.Linear(encoder.embed_dim, channels) for _ in self.taps)
         self.norm = nn.BatchNorm2d(channels)
+
+    def use_token(self, pixels: int) -> None:
+        self.stride = pixels
+        self.multiple = math.lcm(pixels, 8)  # so that a decoder's maps line up with the tokens
 
     def body(self) -> nn.Module:
         return self.encoder
@@ -88,7 +94,7 @@ class Transformer(Backbone):
 
     def _summed(self, tokens: dict[int, Tensor], grid: tuple[int, int]) -> Tensor:
         first, *others = (
-            project(self.encoder.norm(tokens[tap][:, self.encoder.num_prefix_tokens :]))
+            project(self.dropout(self.encoder.norm(tokens[tap][:, self.encoder.num_prefix_tokens :])))
             for tap, project in zip(self.taps, self.projections, strict=True)
         )
         return self.norm(sum(others, first).unflatten(1, grid).permute(0, 3, 1, 2)).relu()
@@ -121,4 +127,4 @@ def timm_transformer(config: ModelConfig) -> Transformer:
             f"{config.backbone} is no plain vision transformer.",
             "leave model.any_size out, or choose one of timm's vit_ and deit3_ models.",
         )
-    return Transformer(encoder, config.features)
+    return Transformer(encoder, config)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping
-from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
 from time import monotonic
@@ -24,7 +23,7 @@ from scenelab.pipeline.training.initialization import own_random_state
 from scenelab.pipeline.training.learner import Learner
 from scenelab.pipeline.training.loop import TrainingData
 from scenelab.pipeline.training.optimizer import compute_dtype
-from scenelab.pipeline.training.phases import phases_left
+from scenelab.pipeline.training.phases import Phase, phases_left
 from scenelab.pipeline.training.progress import Epoch, Stage, is_finished
 
 CPU = torch.device("cpu")
@@ -63,11 +62,7 @@ class Rehearsal:
             is_stored = validated and config.frozen_features == "stored"
             validation = validated * (self._labelling_seconds(recipe, phase.cut) if is_stored else labelling)
             epochs = config.epochs - len(history)
-            left = (
-                epochs
-                * math.ceil(len(self.data.train) / config.batch_size)
-                * self._step_seconds(phase.recipe)
-            )
+            left = epochs * math.ceil(len(self.data.train) / config.batch_size) * self._step_seconds(phase)
             left += (epochs - 1) // config.validate_every * validation
             if config.max_minutes:
                 left = min(left, max(0, 60 * config.max_minutes - clock))
@@ -123,8 +118,9 @@ class Rehearsal:
         area = np.mean([sample.labels.size for sample in self._sample]) * recipe.data.scale**2
         return float(seconds * area / image[..., 0].size)
 
-    def _step_seconds(self, recipe: Recipe) -> float:
-        learner = Learner(deepcopy(self.network), recipe, [1] * len(self.data.classes), CPU)
+    def _step_seconds(self, phase: Phase) -> float:
+        recipe = phase.recipe
+        learner = Learner(phase.part_of(self.network), recipe, [1] * len(self.data.classes), CPU)
         size = min(recipe.train.batch_size, len(self.data.train))
         augmenter, started = Augmenter(self.data.train, recipe.data, 0, 0), monotonic()
         batch: list[Example] = [augmenter.onwards(number) for number in range(size)]

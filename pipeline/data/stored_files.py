@@ -48,6 +48,7 @@ DATASET = Layout(
     }
 )
 MODEL = Layout({r"model\.json|provenance\.json": is_document, r"model\.safetensors": is_tensors})
+CHECKPOINT_FOLDERS = "checkpoints", "head-checkpoints", "crf-checkpoints"
 CHECKPOINT_NAME = r"epoch-\d{4,}(?:-step-\d{7,})?"
 CHECKPOINT = Layout({r"checkpoint\.json": is_document, r"(?:model|optimizer)\.safetensors": is_tensors})
 CHECKPOINTS = Layout(CHECKPOINT.below(CHECKPOINT_NAME))
@@ -56,7 +57,7 @@ RUN = Layout(
     {
         r"run\.json": is_document,
         **MODEL.below("model"),
-        **CHECKPOINTS.below("checkpoints|head-checkpoints"),
+        **CHECKPOINTS.below("|".join(CHECKPOINT_FOLDERS)),
         **RAY_TRAIN.below(r"\.ray-train"),
     }
 )

@@ -4,9 +4,8 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from scenelab.models.backbones.transformer import Transformer
+from scenelab.models.config import ModelConfig
 from scenelab.models.labels import scaled_size
-from scenelab.models.tiling import LEAST_CROP, familiar_tile
 from scenelab.models.waiting import duration
 from scenelab.pipeline.recipe import Choice, Recipe
 from scenelab.pipeline.training.batches import BLOCK
@@ -17,9 +16,11 @@ from scenelab.pipeline.training.phases import HEAD_BATCH, HEAD_CROP
 SCENE_PIXELS = 640 * 480
 THINNEST = 6  # pixels; the finest skip and the class scores have one cell for two to four
 MOST_ENLARGEMENT = 1.5  # for a transformer, whose tokens are coarse; a CNN gains too little for the cost
-FINER = 1.25
+FINE_TOKEN, MOST_FINE_TOKENS = 12, 1600  # in a typical image, as attention costs their square
 SCALES = (1 / 16, 1 / 12, 1 / 8, 1 / 6, 1 / 4, 1 / 3, 1 / 2, 2 / 3, 1, 4 / 3, 1.5)
 CROP_STEP, SMALLEST_CROP, CROPS = 32, 64, (192, 384)
+CRF_SHARE = 0.1  # of the epochs
+GUIDED_CROP = 96  # a multiple of every size of token
 CROPS_PER_ROOT = 1000  # of the number of images
 CROPS_PER_SCENE = 5  # a larger image counts as several
 FINE_TUNING_SHARE = 0.3  # of the crops, where the head has been trained before
@@ -68,20 +69,22 @@ def choose(
             if trained_scale
             else _scale(recipe, data)
         ),
+        "model.token": lambda: _token(recipe, data),
         "train.frozen_features": lambda: _frozen_features(recipe, data, room),
         "data.crop": lambda: _crop(recipe, data, room),
         "train.batch_size": lambda: _batch_size(recipe, data, room),
         "train.epochs": lambda: _epochs(recipe, data),
         "train.head_epochs": lambda: _head_epochs(recipe, room),
+        "train.crf_epochs": lambda: _crf_epochs(recipe),
         "train.lr": lambda: _lr(recipe, room),
         "train.validate_every": lambda: _validate_every(recipe, data),
     }
     choices = {key: choice for key, choice in recipe.backbone_choices().items() if key in recipe.open_keys()}
     # Settled first, or an `auto` train.freeze would change once train.head_epochs is chosen to be 0.
     recipe = recipe.changed({key: choice.value for key, choice in choices.items()})
-    if "data.scale" in recipe.open_keys():
-        choices |= (with_scale := _ways_of_seeing(recipe, data, room))
-        recipe = recipe.changed({key: choice.value for key, choice in with_scale.items()})
+    if "data.scale" in recipe.open_keys() and recipe.data.turns is None and (turns := _turns(recipe, data)):
+        choices["data.turns"] = turns
+        recipe = recipe.changed({"data.turns": True})
     for key, rule in rules.items():
         if key in recipe.open_keys():
             choices[key] = rule()
@@ -89,33 +92,15 @@ def choose(
     return choices | _consequences(recipe, data, set(choices))
 
 
-def kept_fineness(recipe: Recipe, trained: float | None) -> dict[str, Choice]:
-    """For a run that takes over a head, which was `trained` with this fineness."""
+def inherited_choices(recipe: Recipe, trained: Recipe) -> dict[str, Choice]:
+    """Keeps the tokens of a head that the run takes over, which was trained with the recipe `trained`."""
+    reason, found = "the head has been trained with it", {}
     follows = recipe.train.freeze == "network" or "data.scale" in recipe.open_keys()
-    if trained and follows and recipe.data.fineness is None:
-        return {"data.fineness": Choice(value=trained, reason="the head has been trained with it")}
-    return {}
-
-
-def _ways_of_seeing(recipe: Recipe, data: DataMeasures, room: Room) -> dict[str, Choice]:
-    """For the keys that a recipe has left unset, and that the data decides along with an `auto` scale."""
-    found = {}
-    if data.has_no_up and recipe.data.turns is None:
-        reason = "no class prefers a side of the picture or a direction, and neither does the light"
-        found["data.turns"] = Choice(value=True, reason=reason)
-    if recipe.data.fineness is None and not room.has_trained_head and _gains_from_finer_tokens(recipe, data):
-        reason = "a class is narrower than a token of the frozen transformer"
-        found["data.fineness"] = Choice(value=FINER, reason=reason)
+    if trained.data.fineness and follows and recipe.data.fineness is None:
+        found["data.fineness"] = Choice(value=trained.data.fineness, reason=reason)
+    if "model.token" in recipe.open_keys():
+        found["model.token"] = Choice(value=trained.model.token, reason=reason)
     return found
-
-
-def _gains_from_finer_tokens(recipe: Recipe, data: DataMeasures) -> bool:
-    """Not if the images are so small that they are enlarged to the limit, or so large that they are tiled."""
-    if not (recipe.model.runs_on_own_patches() and recipe.train.freeze == "encoder" and data.thin):
-        return False
-    scale = float(_scale(recipe, data).value)
-    is_one_pass = data.height * data.width <= familiar_tile(LEAST_CROP, scale)
-    return scale < MOST_ENLARGEMENT and is_one_pass and data.thin * scale < Transformer.stride
 
 
 def _consequences(recipe: Recipe, data: DataMeasures, chosen: set[str]) -> dict[str, Choice]:
@@ -143,10 +128,22 @@ def _consequences(recipe: Recipe, data: DataMeasures, chosen: set[str]) -> dict[
     return found
 
 
+def _turns(recipe: Recipe, data: DataMeasures) -> Choice | None:
+    if data.has_no_up:
+        reason = "no class prefers a side of the picture or a direction, and neither does the light"
+        return Choice(value=True, reason=reason)
+    # On stored features only the guided decoder sees the turns, so the tokens still tell a class's direction.
+    if data.has_no_horizon and (recipe.model.upsampling, recipe.train.freeze) == ("guided", "encoder"):
+        return Choice(
+            value=True, reason="no class keeps to the top or the bottom, and neither does the light"
+        )
+    return None
+
+
 def _scale(recipe: Recipe, data: DataMeasures) -> Choice:
-    is_transformer = recipe.model.runs_on_own_patches()
+    has_coarse_tokens = recipe.model.runs_on_own_patches() and recipe.model.upsampling != "guided"
     wanted = min(
-        math.sqrt(SCENE_PIXELS / (data.height * data.width)), MOST_ENLARGEMENT if is_transformer else 1
+        math.sqrt(SCENE_PIXELS / (data.height * data.width)), MOST_ENLARGEMENT if has_coarse_tokens else 1
     )
     scale, why = min(SCALES, key=lambda step: abs(math.log(step / wanted))), ""
     if scale < 1 and data.thin and data.thin * scale < THINNEST:
@@ -159,6 +156,15 @@ def _scale(recipe: Recipe, data: DataMeasures) -> Choice:
     )
 
 
+def _token(recipe: Recipe, data: DataMeasures) -> Choice:
+    usual = recipe.model.token
+    if not recipe.model.runs_on_own_patches() or recipe.model.upsampling != "guided":
+        return Choice(value=usual, reason="only a transformer with the guided decoder has a choice")
+    pixels = math.prod(_seen(recipe, data))
+    token = FINE_TOKEN if pixels / FINE_TOKEN**2 <= MOST_FINE_TOKENS else usual
+    return Choice(value=token, reason=f"the typical image then has {pixels / token**2:,.0f} tokens")
+
+
 def _frozen_features(recipe: Recipe, data: DataMeasures, room: Room) -> Choice:
     if room.footprint.feature_bytes_per_pixel is None:
         return Choice(value="computed", reason="this network has no frozen part whose output could be stored")
@@ -166,7 +172,7 @@ def _frozen_features(recipe: Recipe, data: DataMeasures, room: Room) -> Choice:
         recipe.data.scale
     ] * data.validation_images
     embedded = (data.mean_area or data.height * data.width) * sum(scale**2 for scale in scales)
-    size = embedded * room.footprint.feature_bytes_per_pixel
+    size = embedded * room.footprint.feature_bytes_per_pixel * (ModelConfig().token / recipe.model.token) ** 2
     if size > room.feature_bytes:
         reason = f"they would take {size / 1e9:.1f} GB, and {room.feature_bytes / 1e9:.1f} are allowed"
         return Choice(value="computed", reason=reason, short_of_memory=True)
@@ -200,7 +206,8 @@ def _crop(recipe: Recipe, data: DataMeasures, room: Room) -> Choice:
     side = min(max(CROP_STEP * round(shorter / 2 / CROP_STEP), CROPS[0]), CROPS[1])
     reason = f"half of the shorter side, {shorter}, but from {CROPS[0]} to {CROPS[1]}"
     if _trains_a_head_alone(recipe):
-        side, reason = HEAD_CROP, "small, as the stored features have seen the whole image"
+        side = GUIDED_CROP if recipe.model.upsampling == "guided" else HEAD_CROP
+        reason = "small, as the stored features have seen the whole image"
     if side > shorter:
         side, reason = CROP_STEP * math.ceil(shorter / CROP_STEP), f"it covers the shorter side, {shorter}"
     batch = 1 if "train.batch_size" in recipe.open_keys() else recipe.train.batch_size
@@ -275,6 +282,13 @@ def _head_epochs(recipe: Recipe, room: Room) -> Choice:
         value=HEAD_EPOCHS_PER_EPOCH * recipe.train.epochs,
         reason="the head trains alone first, which is several times cheaper",
     )
+
+
+def _crf_epochs(recipe: Recipe) -> Choice:
+    if recipe.model.crf == "none" or recipe.train.freeze == "network":
+        return Choice(value=0, reason="no CRF follows a network that trains")
+    epochs = max(1, round(CRF_SHARE * recipe.train.epochs))
+    return Choice(value=epochs, reason="a tenth as many again, for the CRF on the finished network")
 
 
 def _lr(recipe: Recipe, room: Room) -> Choice:

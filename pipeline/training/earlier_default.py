@@ -26,7 +26,7 @@ DROPPED: dict[str, Any] = {
     "train.frozen_blocks": AUTO,
 }
 
-_NEW_KEYS = {"data.splice", "loss.iou_over", "loss.on_cells"}  # which only those two recipes set
+_NEW_KEYS = {"data.splice", "loss.iou_over"}  # which only those two recipes set
 _BOTH = {
     "model.context": ("conv", "dag8"),
     "model.subpixel_levels": ("all", "first"),
@@ -60,15 +60,43 @@ REVISED: dict[str, dict[str, tuple[Any, Any]]] = {
         "train.lr": (AUTO, 0.004),
     },
 }
-"""For each key of a recipe: its value today, and in the first edition."""
+"""For each key of a recipe: its value in the second edition, and in the first."""
+
+_BEFORE_GUIDED = {
+    "model.token": (AUTO, 16),
+    "model.token_dropout": (0.25, 0),
+    "model.context": ("dag8", "conv"),
+    "model.hidden": (32, 64),
+    "model.upsampling": ("guided", "skips"),
+    "model.detail_backbone": ("plain", "light"),
+    "model.sweeps": (True, False),
+    "model.skip_channels": (16, 6),
+    "model.subpixel": (False, True),
+    "model.subpixel_levels": ("first", "all"),
+    "model.coarse_scores": (False, True),
+    "model.crf": ("discrete", "none"),
+    "model.potentials.cell": (4, 1),
+    "model.potentials.bilateral_dilation": (3, 2),
+    "model.potentials.noise": (1.5, 0),
+    "data.views": (1, 2),
+    "loss.pixel_step": (2, 1),
+    "loss.on_cells": (False, True),
+    "train.crf_epochs": (AUTO, 0),
+    "train.weight_decay": (0.3, 0.5),
+    "train.effort": (2, 1),
+}
+"""Likewise for both recipes: today, and in the second edition."""
 
 
 def was_started_as(record: RunRecord, recipe: Recipe) -> bool:
     """Whether an earlier release stored this record when it was asked for `recipe`."""
     if record.edition == EDITION:
         return False
-    recipe = recipe.starting_from(record.recipe.model)
-    asked, stored = recipe.flat(), record.recipe.flat()
+    asked, stored = recipe.starting_from(record.recipe.model).flat(), record.recipe.flat()
+    if recipe.train.crf_epochs or "train.crf_epochs" in recipe.open_keys():  # as only those two recipes have
+        asked |= {key: old for key, (new, old) in _BEFORE_GUIDED.items() if asked[key] == new != stored[key]}
+    if record.edition == 2:
+        return record.recipe.changed(asked).defining() == record.recipe.defining()
     for revised in REVISED.values():
         # A key that the command sets has the same value in both.
         then = {key: old for key, (new, old) in revised.items() if asked[key] == new != stored[key]}

@@ -93,7 +93,7 @@ def takes_loss_on_cells(network: LabelingNetwork, recipe: Recipe) -> bool:
 def loss_pixel_step(network: LabelingNetwork, recipe: Recipe) -> int:
     """`loss.pixel_step`, as far as this network can skip pixels."""
     needs_all = network.crf is not None or recipe.train.teacher or recipe.data.patches
-    return 1 if needs_all else min(recipe.loss.pixel_step, network.deconvolution.stride // 2)
+    return 1 if needs_all else min(recipe.loss.pixel_step, network.deconvolution.largest_step)
 
 
 def takes_head(network: LabelingNetwork, start: Model, classes: list[str]) -> bool:

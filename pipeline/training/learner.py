@@ -17,12 +17,12 @@ from scenelab.models.loss.distillation import distillation_loss
 from scenelab.models.network import LabelingNetwork, overflow_advice
 from scenelab.models.soft_labels import is_taught
 from scenelab.pipeline.recipe import Recipe
+from scenelab.pipeline.training.batch_augmentation import Group, spliced, turned
 from scenelab.pipeline.training.batches import Example, RoughExample, features_of, soft_labels_of
 from scenelab.pipeline.training.features import as_frozen_maps, cut_of
 from scenelab.pipeline.training.finishing import as_row, finished
 from scenelab.pipeline.training.initialization import frozen_modules, loss_pixel_step, takes_loss_on_cells
 from scenelab.pipeline.training.optimizer import build_optimizer, compute_dtype
-from scenelab.pipeline.training.splicing import Group, spliced
 
 STEPS_BETWEEN_GPU_READS = 16
 
@@ -166,6 +166,8 @@ class Learner:
         groups = self._by_size(share)
         if (chance := self.recipe.data.splice) and not self.recipe.data.patches:
             groups = [spliced(group, chance, self.network.backbone.multiple) for group in groups]
+        if self.network.decoder is not None:
+            groups = [turned(group, self.recipe.data.flip, bool(self.recipe.data.turns)) for group in groups]
         with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
             loss = self._objective(groups, pixels.clamp(min=1), taught.clamp(min=1))
         self.optimizer.zero_grad()

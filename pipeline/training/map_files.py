@@ -14,6 +14,7 @@ from scenelab.models.stored import write_whole
 from scenelab.pipeline.store.buckets import Location
 
 FORMAT_VERSION = 1
+MAGIC_BYTES = 8  # before the stream in an Arrow file. The reader of whole files waits for another thread
 
 
 def write_maps(path: Location, maps: list[np.ndarray]) -> None:
@@ -54,15 +55,27 @@ _checked: set[Hashable] = set()
 def _read_maps(path: Location, stamp: Hashable = None) -> list[np.ndarray]:
     """On a disk the file is mapped, so no memory is held. With a `stamp`, it is checked only once."""
     try:
-        source = pa.memory_map(str(path)) if isinstance(path, Path) else pa.py_buffer(path.read_bytes())
-        (batch := pa.ipc.open_file(source).get_batch(0)).validate(full=True)
+        content = (
+            pa.memory_map(str(path)).read_buffer()
+            if isinstance(path, Path)
+            else pa.py_buffer(path.read_bytes())
+        )
+        (batch := pa.ipc.open_stream(content[MAGIC_BYTES:]).read_next_batch()).validate(full=True)
         about = batch.schema.metadata or {}
         shapes = zip(batch.columns, json.loads(about[b"shapes"]), strict=True)
         maps = [column.values.to_numpy().reshape(shape) for column, shape in shapes]
         if stamp not in _checked and _checksum(maps) != about[b"crc32"]:
             raise ValueError("its checksum does not match")
         _checked.update([stamp] if stamp else [])
-    except (OSError, pa.ArrowException, ValueError, LookupError, TypeError, AttributeError) as error:
+    except (
+        OSError,
+        pa.ArrowException,
+        StopIteration,
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+    ) as error:
         if "AWS Error" in str(error):  # the bucket is away, which says nothing about the file
             raise
         raise InputError(

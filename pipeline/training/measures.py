@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from scenelab.models.config import ModelConfig
 from scenelab.models.errors import InputError
 from scenelab.models.labels import VOID, LabelMap
 from scenelab.models.network import LabelingNetwork
@@ -16,7 +17,7 @@ from scenelab.pipeline.data.datasets import Images, evenly_spaced, read_pixel_co
 from scenelab.pipeline.recipe import Recipe
 from scenelab.pipeline.training.features import cut_of, map_layout
 from scenelab.pipeline.training.initialization import frozen_modules
-from scenelab.pipeline.training.orientation import Leanings, has_no_up, leanings
+from scenelab.pipeline.training.orientation import Leanings, has_no_horizon, has_no_up, leanings
 
 SAMPLE = 64  # images
 IMAGES_PER_CLASS = 3  # that the sample holds at least, however rare the class is
@@ -39,6 +40,7 @@ class DataMeasures:
     """The greatest height and the greatest width."""
     mean_area: float | None = None
     has_no_up: bool = False
+    has_no_horizon: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Footprint:
     fixed_bytes: float
     bytes_per_pixel: float
     feature_bytes_per_pixel: float | None = None
-    """Of stored features. None if this network and recipe cannot have any."""
+    """Of stored features, with tokens of the usual size. None if this network and recipe cannot have any."""
 
 
 def measure_data(images: Images, validation: Images | None = None) -> DataMeasures:
@@ -75,7 +77,8 @@ def measure_data(images: Images, validation: Images | None = None) -> DataMeasur
         validation_images=len(validation) if validation else 0,
         largest=images.largest,
         mean_area=float(np.prod(shapes, axis=1).mean()),
-        has_no_up=has_no_up(list(directions[: len(spaced)])),
+        has_no_up=has_no_up(directions[: len(spaced)]),
+        has_no_horizon=has_no_horizon(directions[: len(spaced)]),
     )
 
 
@@ -133,7 +136,8 @@ def _feature_bytes(network: LabelingNetwork, recipe: Recipe) -> float | None:
             sizes |= {len(layers): layout[group] for group, layers in network.backbone.frozen_sources(cut)}
     except InputError:
         return None
-    return sum(2 * channels / stride**2 for some in sizes.values() for channels, stride in some if stride)
+    size = sum(2 * channels / stride**2 for some in sizes.values() for channels, stride in some if stride)
+    return size * (recipe.model.token / ModelConfig().token) ** 2
 
 
 def _saved_bytes(network: LabelingNetwork, side: int) -> int:

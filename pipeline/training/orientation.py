@@ -43,6 +43,11 @@ def has_no_up(images: Sequence[Leanings]) -> bool:
     )
 
 
+def has_no_horizon(images: Sequence[Leanings]) -> bool:
+    """Whether no class keeps to the top or the bottom, and neither does the light."""
+    return has_no_up([{key: each[key] for key in each if key[0] in ("down", "light")} for each in images])
+
+
 def _leans(values: list[float], is_few: bool) -> bool:
     mean, error = abs(np.mean(values)), np.std(values, ddof=1) / np.sqrt(len(values))
     is_certain = mean > LEAST_T * error and (is_few or len(values) >= 10)

@@ -7,8 +7,9 @@ from pydantic import BaseModel
 
 from scenelab.models.calibration import Calibration
 
-Stage = Literal["Training", "Training the head", "Fine-tuning"]
+Stage = Literal["Training", "Training the head", "Fine-tuning", "Training the CRF"]
 HEAD_SHARE = 0.4  # of the time, where the head trains first
+CRF_TIME_SHARE = 0.15  # where the CRF trains last
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Step:
 
     def share(self) -> float:
         """Of the whole training that is done."""
+        if self.stage == "Training the CRF":
+            return 1
         start = HEAD_SHARE if self.stage == "Fine-tuning" else 0
         end = HEAD_SHARE if self.stage == "Training the head" else 1
         return start + (end - start) * self.done / self.total

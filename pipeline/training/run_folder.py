@@ -16,7 +16,7 @@ from scenelab.pipeline.store.locks import locked
 from scenelab.pipeline.store.ownership import remove_stored
 from scenelab.pipeline.training.progress import Epoch, Stage
 
-EDITION = 2
+EDITION = 3
 
 
 class RunRecord(Document):
@@ -79,7 +79,8 @@ class RunFolder:
         return self.path / "checkpoints"
 
     def checkpoints_of(self, stage: Stage) -> Location:
-        return self.path / "head-checkpoints" if stage == "Training the head" else self.checkpoints
+        names = {"Training the head": "head-checkpoints", "Training the CRF": "crf-checkpoints"}
+        return self.path / names[stage] if stage in names else self.checkpoints
 
     def drop_checkpoints(self) -> None:
         """Once it has finished, its model holds all that is needed."""

@@ -123,7 +123,7 @@ def test_built_in_recipes_keep_the_digest_that_names_their_released_runs(name, r
 
 def test_default_keeps_its_settings_for_any_dinov2_and_for_whole_images():
     assert (
-        load_recipe("default", ["model.backbone=dinov2-base", "model.weights=a"]).model.upsampling == "skips"
+        load_recipe("default", ["model.backbone=dinov2-base", "model.weights=a"]).model.upsampling == "guided"
     )
     assert load_recipe("default", ["data.crop=null"]).model == load_recipe("default").model
 

@@ -27,14 +27,22 @@ SETTINGS = {
         "crf": "gaussian",
         "potentials": {"grid": 1},
     },
-    "dinov2, light skips": {
-        "backbone": "dinov2-small",
+    "light skips": {
         "context": "conv",
         "upsampling": "skips",
         "detail_backbone": "light",
         "subpixel": True,
         "subpixel_levels": "all",
         "coarse_scores": True,
+    },
+    "dinov2, guided, tokens of 12": {
+        "backbone": "dinov2-small",
+        "token": 12,
+        "upsampling": "guided",
+        "detail_backbone": "plain",
+        "sweeps": True,
+        "crf": "discrete",
+        "potentials": {"cell": 4, "bilateral_dilation": 3},
     },
     "timm details": {"upsampling": "skips", "finest": 2, "coarse_scores": True},
     "plain details, subpixel, sweeps": {

@@ -217,7 +217,9 @@ def test_each_further_view_differs_from_those_before():
 
 @pytest.mark.parametrize("turns", [False, True])
 def test_a_smaller_second_view_pays_for_finer_tokens(turns):
-    data = load_recipe("quick", changes={"data.scale": 2, "data.fineness": 2, "data.turns": turns}).data
+    data = load_recipe(
+        "quick", changes={"data.scale": 2, "data.fineness": 2, "data.turns": turns, "data.views": 2}
+    ).data
     first, second = training_views(data)
     assert (first, second.scale) == (View(2), 0.5)
     assert second.as_turn() is not None

@@ -19,6 +19,8 @@ from scenelab.pipeline.training.run_folder import EDITION, RunFolder, RunRecord
 from scenelab.pipeline.training.run_start import stored_record
 from scenelab.pipeline.workspace import Workspace
 
+RELEASED = Path(__file__).parents[1] / "released"
+
 
 def test_the_real_default_configures_itself_and_trains_within_its_time(workspace, dataset, caplog):
     recipe = load_recipe("default", ["model.backbone=dinov2-small", "train.max_minutes=0.03"])
@@ -29,7 +31,8 @@ def test_the_real_default_configures_itself_and_trains_within_its_time(workspace
     assert record.history[-1].out_of_time
     assert f"mean IoU {record.history[-1].validation['mean_iou']:.1%}" in caplog.text
     card, network = (model := Model.load(result.model)).card, model.network
-    assert card.recipe["data"]["scale"] == record.choices["data.scale"].value > 1
+    assert card.recipe["data"]["scale"] == record.choices["data.scale"].value == 1
+    assert card.recipe["model"]["token"] == network.backbone.stride == 12
     assert len(result.losses) < card.recipe["train"]["epochs"]
     assert [point.loss for point in card.curve] == result.losses
     report = Path(evaluate(workspace, result.model, dataset, "val").report).read_text()
@@ -51,7 +54,7 @@ def test_another_backbone_trains_with_the_other_keys_of_default(workspace, datas
     )
     model = Model.load(train(workspace, dataset, recipe, f"on-{backbone}").model)
     trained = model.card.recipe
-    assert (model.network.skips is not None, trained["loss"]["iou"], trained["data"]["rare_crops"]) == (
+    assert (model.network.decoder is not None, trained["loss"]["iou"], trained["data"]["rare_crops"]) == (
         True,
         1,
         0.8,
@@ -77,7 +80,7 @@ def test_it_takes_only_the_backbone_from_the_model_that_it_starts_from(workspace
         train(workspace, dataset, load_recipe("default", [*settings, "model.backbone=cnn65"]), "mismatched")
     shutil.rmtree(start)
     again = train(workspace, dataset, load_recipe("default", settings), "on-start")
-    assert (again.mlflow_run_id, again.resumed_from_epoch) == (first.mlflow_run_id, 1)
+    assert (again.mlflow_run_id, again.resumed_from_epoch) == (first.mlflow_run_id, 2)
     with pytest.raises(InputError, match="other settings"):
         train(workspace, dataset, load_recipe("default", [*settings, "loss.k=3"]), "on-start")
 
@@ -173,19 +176,31 @@ def test_another_earlier_recipe_with_a_key_of_todays_default_is_another_run(earl
 
 @pytest.mark.parametrize("name", ["default", "quick"])
 @pytest.mark.parametrize(
-    "settings", [[], ["model.backbone=dinov2-small", "train.freeze=network", "model.crf=discrete"]]
+    "settings", [[], ["train.effort=3", "model.crf=gaussian", "model.backbone=resnet18"]]
 )
-def test_a_start_with_heavier_skips_keeps_its_head_but_for_the_keys_that_are_set(name, settings):
-    theirs = load_recipe("fine-tuned").model
-    recipe = load_recipe(name, ["train.init_from=old", *settings])
-    assert recipe.starting_from(theirs).model.model_copy(update={"crf": "none"}) == theirs
-    assert recipe.changed({"model.context": "enn"}).starting_from(theirs).model.context == "enn"
+def test_a_run_with_the_light_head_keeps_its_recipe_and_no_other(earlier, dataset, name, settings):
+    stored = load_recipe(RELEASED / f"{name}-0ae3026.yaml", settings)
+    own, folder = earlier(stored, code="0.1.0", edition=2)
+    assert run_name(own, dataset, load_recipe(name, settings)) == folder.path.name
+    assert stored_record(folder, load_recipe(name, settings), dataset).recipe == stored
+    for other in (load_recipe(name, [*settings, "model.hidden=8"]), load_recipe("fine-tuned", settings)):
+        with pytest.raises(InputError, match="other settings"):
+            stored_record(folder, other, dataset)
+
+
+@pytest.mark.parametrize("name", ["default", "quick"])
+@pytest.mark.parametrize("trained", ["fine-tuned", RELEASED / "quick-0ae3026.yaml"], ids=["heavy", "light"])
+def test_a_frozen_network_keeps_its_head_but_for_the_keys_that_are_set(name, trained):
+    theirs = load_recipe(trained)
+    recipe = load_recipe(name, ["train.init_from=old", "train.freeze=network"])
+    assert recipe.starting_from(theirs.model).lacks_of(theirs) == {}
+    assert recipe.changed({"model.context": "enn"}).starting_from(theirs.model).model.context == "enn"
 
 
 @pytest.mark.parametrize("on_cells", [True, False])
 def test_a_deconvolution_that_the_loss_passes_by_starts_bilinear(on_cells):
     changes = {"model.backbone": "tiny", "model.finest": 2, "loss.on_cells": on_cells}
-    recipe = load_recipe("quick", changes=changes)
+    recipe = load_recipe(RELEASED / "quick-0ae3026.yaml", changes=changes)
     start = make_model(**recipe.model.model_dump())
     start.network.deconvolution.weight.data *= 2
     taken = initial_network(recipe, start.classes, start).deconvolution.weight

@@ -40,7 +40,7 @@ def both(workspace, dataset):
 
 def test_the_top_blocks_change_only_in_the_second_phase(workspace, both):
     folder, first = RunFolder(workspace.run("phases")), initial_network(RECIPE, CLASSES).state_dict()
-    names = [f"backbone.encoder.blocks.{n}.mlp.fc1.weight" for n in range(6)] + ["skips.classifier.weight"]
+    names = [f"backbone.encoder.blocks.{n}.mlp.fc1.weight" for n in range(6)] + ["decoder.scores4.weight"]
     for stage, kept in (("Training the head", 6), ("Fine-tuning", 4)):
         weights = Checkpoints(folder.checkpoints_of(stage)).newest().weights
         assert [torch.equal(weights[name], first[name]) for name in names] == [True] * kept + [False] * (

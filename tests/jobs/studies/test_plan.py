@@ -99,8 +99,8 @@ def test_set_and_only_can_aim_at_some_variants(study):
         ("variants: {a: {recipe: gone.yaml}}", "gone.yaml"),
         ("variants: {off: , on: {loss.k: 3}}", "put the name in quotes"),
         (
-            "variants: {a: {model.hidden: 8}, b: {from: a, model.crf: discrete, train.freeze: network}}",
-            "give it model.hidden: 8 too",
+            "variants: {a: {model.shortcut: false}, b: {from: a, train.freeze: network}}",
+            "give it model.shortcut: False too",
         ),
         ("variants: {a: }\nseeds: 3", "list them"),
         ("variants: {a: }\nbaseline: c", "no variant 'c'"),
@@ -125,9 +125,9 @@ def test_variants_of_default_differ_only_in_what_they_set_and_in_what_follows_fr
 
 
 def test_a_crf_on_a_frozen_default_follows_its_scale():
-    arms = {arm.variant: arm.recipe for arm in load_study("parts", ["default:data.scale=0.5"]).arms}
+    arms = {arm.variant: arm.recipe for arm in load_study("crf", ["none:data.scale=0.5"]).arms}
     assert {recipe.model.backbone for recipe in arms.values()} == {"dinov2-base"}
-    assert "data.scale" in arms["crf"].open_keys()
+    assert "data.scale" in arms["on-cells"].open_keys()
 
 
 @pytest.mark.parametrize("name", BUILT_IN)

@@ -17,7 +17,9 @@ from scenelab.pipeline.training.initialization import initial_network
 from scenelab.pipeline.training.phases import phases
 from scenelab.pipeline.training.progress import Epoch
 
-RECIPE = load_recipe("default", changes=SMALL_DEFAULT | {"data.zoom": [1, 1], "train.seed": 11})
+RECIPE = load_recipe(
+    "default", changes=SMALL_DEFAULT | {"data.zoom": [1, 1], "data.views": 2, "train.seed": 11}
+)
 STEP = 1.5  # with half a second for its images
 SIZES = 0.1  # the timed image is this much larger than the mean one
 

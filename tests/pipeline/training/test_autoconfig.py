@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from scenelab.jobs.recipes import load_recipe
-from scenelab.pipeline.training.autoconfig import Room, choose, kept_fineness
+from scenelab.pipeline.training.autoconfig import Room, choose, inherited_choices
 from scenelab.pipeline.training.measures import DataMeasures, Footprint
 
 OPEN_KEYS = load_recipe("fine-tuned").open_keys()
@@ -52,48 +52,61 @@ def test_only_a_transformer_sees_small_images_enlarged():
 
 
 @pytest.mark.parametrize(
-    ("data", "settings", "fineness", "scale"),
+    ("data", "settings", "token", "scale"),
     [
-        (STREETS, [], 1.25, 1.6667),
-        (DataMeasures(468, 2880, 3840, 48), [], 1.25, 0.2083),
-        (replace(STREETS, thin=20), [], None, 1.3333),
-        (replace(STREETS, thin=None), [], None, 1.3333),
-        (DataMeasures(468, 256, 256, 6), [], None, 1.5),
-        (DataMeasures(468, 1024, 2048, 6), [], None, 1),
-        (STREETS, ["train.freeze=none"], None, 1.3333),
-        (STREETS, ["model.backbone=resnet50", "train.freeze=encoder"], None, 1),
-        (STREETS, ["data.scale=1.3333"], None, None),
-        (STREETS, ["data.fineness=1"], None, 1.3333),
-        (STREETS, ["data.fineness=1.5"], None, 2),
+        (STREETS, [], 12, 1),
+        (DataMeasures(468, 200, 200, 6), [], 12, 1),
+        (DataMeasures(468, 966, 1296, 13), [], 16, 0.5),
+        (DataMeasures(468, 1024, 2048, 6), [], 16, 1),
+        (STREETS, ["data.scale=2"], 16, None),
+        (STREETS, ["model.token=24"], None, 1),
+        (STREETS, ["model.backbone=resnet50"], 16, 1),
+        (STREETS, ["model.upsampling=skips"], 16, 1.3333),
     ],
 )
-def test_a_frozen_transformer_gets_finer_tokens_for_thin_classes_in_scenes_of_one_pass(
-    data, settings, fineness, scale
-):
+def test_a_small_image_gets_fine_tokens_and_keeps_its_pixels(data, settings, token, scale):
     found = chosen(data, *settings, recipe="default")
-    assert (found.get("data.fineness"), found.get("data.scale")) == (fineness, scale)
+    assert (found.get("model.token"), found.get("data.scale")) == (token, scale)
 
 
 @pytest.mark.parametrize(
-    ("trained", "settings", "scale"),
+    ("trained", "settings", "kept"),
     [
-        (None, [], 1.3333),
-        (1.25, [], 1.6667),
-        (1.25, ["train.freeze=none"], 1.6667),
-        (1.25, ["data.fineness=1"], 1.3333),
+        (["model.token=24"], [], {"model.token": 24}),
+        (["model.token=24"], ["model.token=12"], {}),
+        (["model.token=16", "data.fineness=1.25"], [], {"model.token": 16, "data.fineness": 1.25}),
+        (["model.token=16", "data.fineness=1.25"], ["data.fineness=1"], {"model.token": 16}),
     ],
 )
-def test_a_trained_head_keeps_its_tokens(trained, settings, scale):
-    recipe = load_recipe("default", settings)
-    recipe = recipe.changed({key: choice.value for key, choice in kept_fineness(recipe, trained).items()})
-    room = Room(16e9, 1, FOOTPRINT, has_trained_head=True)
-    assert choose(recipe, STREETS, room)["data.scale"].value == scale
+def test_a_trained_head_keeps_its_tokens(trained, settings, kept):
+    found = inherited_choices(load_recipe("default", settings), load_recipe("default", trained))
+    assert {key: choice.value for key, choice in found.items()} == kept
 
 
-def test_finer_tokens_do_not_lengthen_the_training():
-    room = Room(16e9, 1, Footprint(1e9, 4000, 6))
-    plain, finer = (choose(load_recipe("quick", [f"data.fineness={n}"]), STREETS, room) for n in (1, 1.5))
-    assert plain["train.epochs"].value == finer["train.epochs"].value == 90
+@pytest.mark.parametrize(
+    ("settings", "epochs"),
+    [
+        ([], 9),
+        (["train.epochs=2"], 1),
+        (["model.crf=none"], 0),
+        (["train.freeze=network", "train.init_from=a"], 0),
+    ],
+)
+def test_a_crf_gets_a_tenth_more_epochs(settings, epochs):
+    choices = choose(load_recipe("quick", settings), STREETS, Room(16e9, 1, Footprint(1e9, 4000, 6)))
+    assert choices["train.crf_epochs"].value == epochs
+
+
+def test_only_a_guided_decoder_on_frozen_features_turns_classes_that_have_a_direction():
+    strip = replace(STREETS, has_no_horizon=True)
+    assert chosen(strip, recipe="quick")["data.turns"] is True
+    assert "data.turns" not in chosen(strip, recipe="fast") | chosen(STREETS, recipe="quick")
+
+
+def test_finer_tokens_take_more_room():
+    room = Room(16e9, 1, Footprint(1e9, 4000, 6), feature_bytes=0.8e9)
+    ways = [choose(load_recipe("quick", [f"model.token={token}"]), STREETS, room) for token in (16, 12)]
+    assert [choices["train.frozen_features"].value for choices in ways] == ["stored", "computed"]
 
 
 def test_little_memory_takes_from_the_batch_first_and_then_from_the_crop():
@@ -134,11 +147,11 @@ def test_a_frozen_network_keeps_its_scale():
 @pytest.mark.parametrize(
     ("settings", "bytes_per_pixel", "room", "expected"),
     [
-        ([], 6, 50e9, ("stored", 128, 12)),
-        (["train.freeze=none", "train.frozen_blocks=8"], 3, 50e9, ("stored", 256, 4)),
-        ([], 6, 0.5e9, ("computed", 288, 4)),
-        (["train.epochs=2"], 6, 50e9, ("computed", 288, 4)),
-        ([], None, 50e9, ("computed", 288, 4)),
+        ([], 6, 50e9, ("stored", 96, 12)),
+        (["train.freeze=none", "train.frozen_blocks=8"], 3, 50e9, ("stored", 192, 4)),
+        ([], 6, 0.5e9, ("computed", 192, 4)),
+        (["train.epochs=2"], 6, 50e9, ("computed", 192, 4)),
+        ([], None, 50e9, ("computed", 192, 4)),
     ],
 )
 def test_features_are_stored_where_they_fit_and_repay_their_pass(settings, bytes_per_pixel, room, expected):
@@ -211,7 +224,7 @@ def test_a_few_large_photos_count_towards_the_size_of_the_features():
 )
 def test_gpus_get_larger_batches_and_rates_while_enough_updates_remain(images, gpus, batch, scale):
     data, room = replace(STREETS, images=images), Room(80e9, gpus, FOOTPRINT, gpus, on_gpus=True)
-    found = {key: choice.value for key, choice in choose(load_recipe("default"), data, room).items()}
+    found = {key: choice.value for key, choice in choose(load_recipe("fine-tuned"), data, room).items()}
     assert (found["train.batch_size"], found.get("train.lr_scale")) == (batch, scale)
     for own in ("train.lr_scale=1", "train.batch_size=32"):
         assert "train.lr_scale" not in choose(load_recipe("default", [own]), data, room)

@@ -40,5 +40,5 @@ def test_pretrained_layers_and_class_scores_keep_adamw():
         p for group in learner.optimizer.param_groups if group["orthogonal"] for p in group["params"]
     }
     names = {name for name, parameter in learner.network.named_parameters() if parameter in orthogonal}
-    assert {name.partition(".")[0] for name in names} == {"context", "details", "skips"}
-    assert not any("classifier" in name or "recurrent" in name for name in names)
+    assert {name.partition(".")[0] for name in names} == {"context", "details", "decoder"}
+    assert not any("token_scores" in name or "recurrent" in name for name in names)

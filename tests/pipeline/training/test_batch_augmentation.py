@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from scenelab.models.backbones.base import FrozenMaps
-from scenelab.pipeline.training.splicing import spliced
+from scenelab.pipeline.training.batch_augmentation import spliced, turned
 
 
 def group(width):
@@ -34,3 +34,21 @@ def test_it_happens_by_its_chance_and_needs_two_cells():
     wide, narrow = group(64), group(16)
     assert 50 < sum(spliced(wide, 0.7, 16) is not wide for _ in range(100)) < 90
     assert spliced(narrow, 1, 16) is narrow
+
+
+@pytest.mark.parametrize(("flip", "turns", "ways"), [(False, False, 1), (True, False, 2), (True, True, 8)])
+def test_pixels_labels_and_soft_labels_turn_alike_and_the_features_are_told(flip, turns, ways):
+    torch.manual_seed(0)
+    labels, seen = torch.arange(24).view(1, 4, 6), set()
+    group = (
+        labels[:, None].repeat(1, 3, 1, 1),
+        labels,
+        FrozenMaps(None, []),
+        labels[..., None].repeat(1, 1, 1, 2),
+    )
+    for _ in range(60):
+        images, turned_labels, frozen, soft = turned(group, flip, turns)
+        expected = frozen.symmetry(labels[:, None])[:, 0]
+        assert all(torch.equal(each, expected) for each in (images[:, 2], turned_labels, soft[..., 1]))
+        seen.add(tuple(expected.flatten().tolist()))
+    assert len(seen) == ways
