@@ -70,14 +70,19 @@ class DagRnn(nn.Module):
         with torch.autocast("cuda" if self.recurrent.is_cuda else "cpu", enabled=False):
             return excess(self.recurrent.detach(), limit)
 
+    def _exceeds(self, limit: float) -> bool:
+        return not self.recurrent.is_meta and bool(self._excess(limit).abs().max() > 1e-4)
+
     def _save_to_state_dict(self, destination: dict[str, Tensor], prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        if not keep_vars:
+        # Within the limit it stays the parameter's own memory, into which averages of weights are written.
+        if not keep_vars and self._exceeds(ROUNDING * self._largest_norm):
             destination[f"{prefix}recurrent"] = self.recurrent_weights().detach()
 
     def _load_from_state_dict(self, *arguments: Any) -> None:
         super()._load_from_state_dict(*arguments)
-        self._was_trained_free = bool(self._excess(ROUNDING * self._largest_norm).abs().max() > 1e-4)
+        # At a gain of 1, which clamped weights do not reach even when they are stored in 16 bits.
+        self._was_trained_free = self._exceeds(self._largest_norm / LARGEST_GAIN)
 
 
 class Enn(nn.Module):

@@ -88,6 +88,23 @@ def test_a_dag_rnn_stays_bounded_in_any_training_loop_and_once_it_is_stored(neig
     assert trained_to_amplify(loaded)(features).abs().max() < 1e4
 
 
+def test_a_dag_rnn_stays_bounded_after_it_was_stored_in_16_bits():
+    torch.manual_seed(0)
+    stored, loaded = trained_to_amplify(DagRnn(4, 8, 3)).state_dict(), DagRnn(4, 8, 3)
+    loaded.load_state_dict({name: tensor.bfloat16() for name, tensor in stored.items()})
+    assert trained_to_amplify(loaded)(torch.rand(1, 4, 80, 80)).abs().max() < 1e4
+
+
+def test_an_average_of_weights_can_be_written_into_a_dag_rnns_state():
+    torch.manual_seed(0)
+    layer, average, features = trained_to_amplify(DagRnn(4, 8, 3)), DagRnn(4, 8, 3), torch.rand(1, 4, 9, 9)
+    for _ in range(2):
+        for target, source in zip(average.state_dict().values(), layer.state_dict().values(), strict=True):
+            target.copy_(source)
+        torch.testing.assert_close(average(features), layer(features), rtol=1e-3, atol=1e-2)
+        trained_to_amplify(layer)
+
+
 def test_weights_that_were_trained_free_keep_their_scores():
     torch.manual_seed(0)
     free, loaded = trained_to_amplify(DagRnn(4, 8, 3, bounded=False)), DagRnn(4, 8, 3)
