@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
@@ -9,7 +10,13 @@ from scenelab.models.errors import InputError
 from scenelab.pipeline.formats.problems import Assumption, Problem
 from scenelab.pipeline.formats.tree import files
 from scenelab.pipeline.formats.tree.json_files import has_keys
-from scenelab.pipeline.formats.tree.splits import SPLIT_WORDS, named_split, split_in, split_names
+from scenelab.pipeline.formats.tree.splits import (
+    SPLIT_WORDS,
+    folder_splits,
+    named_split,
+    split_in,
+    split_names,
+)
 
 MOST_FILES = 8  # more JSON files in one folder are one for each image, and so not COCO's
 
@@ -25,10 +32,23 @@ def annotation_files(root: Path, kind: str) -> list[Path]:
     released = [path for path in paths if re.fullmatch(rf"{kind}_.+\.json", path.name, re.IGNORECASE)]
     if released or kind != "instances":
         return released
-    splits = [folder for folder in files.subfolders(root) if split_in(folder.name)]
-    groups = [
-        files.with_suffix(entries, ".json") for entries in (paths, *map(files.children, (root, *splits)))
-    ]
+    return _coco_files([paths, *map(files.children, (root, *_split_folders(root)))])
+
+
+def _split_folders(root: Path) -> dict[Path, str]:
+    """The split of each subfolder that is named as one."""
+    folders = files.subfolders(root)
+    found = folder_splits([(folder.name,) for folder in folders])
+    return {
+        folder: named.split
+        for folder in folders
+        if (named := found.get((folder.name,))) and (named.is_taken or split_in(folder.name))
+    }
+
+
+def _coco_files(folders: Iterable[list[Path]]) -> list[Path]:
+    """Picks them from the entries of some folders."""
+    groups = [files.with_suffix(entries, ".json") for entries in folders]
     candidates = [path for group in groups if len(group) <= MOST_FILES for path in group]
     return [p for p in candidates if has_keys(p, "images", "categories") and not has_keys(p, "segments_info")]
 
@@ -46,12 +66,12 @@ def _split_name(path: Path, root: Path, kind: str) -> str:
     if path.stem.lower().startswith(f"{kind}_"):
         return path.stem.partition("_")[2]
     found = [own.split for part in path.relative_to(root).with_suffix("").parts if (own := split_in(part))]
-    return found[0] if found else "default"
+    return found[0] if found else _split_folders(root).get(path.parent, "default")
 
 
 def _image_folder(path: Path, root: Path, name: str) -> Path | None:
     shared = files.place(root, "images")
-    if path.parent != root and split_in(path.parent.name):
+    if path.parent in _split_folders(root):
         return path.parent
     for folder in (*files.subfolders(root), *(files.subfolders(shared) if shared.is_dir() else ())):
         if SPLIT_WORDS.get(folder.name.lower(), folder.name.lower()) == SPLIT_WORDS.get(
@@ -108,6 +128,13 @@ def split_files(root: Path, kind: str) -> tuple[dict[str, SplitFiles], list[Prob
             "it has no annotations with a folder of their images.",
             f"for annotations/{kind}_train2017.json, unpack the images to train2017 or images/train2017.",
         )
+    if (splits := _split_folders(root)).keys() & {entry.annotations.parent for entry in found.values()}:
+        others = set(files.subfolders(root)) - {*splits, files.place(root, "annotations")}
+        cause = "it is left out, as its folder's name is no split's."
+        doubts += [
+            Assumption(path, cause, "put train, val or test in the folder's name, if it belongs.")
+            for path in _coco_files(map(files.children, sorted(others)))
+        ]
     short = [re.sub(r"(?<=\D)\d{4}$", "", name).lower().replace("default", "train") for name in found]
     # With two years at hand the splits keep them, as one year's train holds images of another's val.
     names = short if len(set(short)) == len(short) else list(found)

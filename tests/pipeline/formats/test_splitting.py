@@ -190,6 +190,18 @@ def test_a_coco_export_in_testset_is_the_test_split(tmp_path):
     assert listed(tmp_path).samples[0].read_label(tmp_path).tolist() == DRAWN.tolist()
 
 
+@pytest.mark.parametrize("train", ["train", "tr"])
+def test_a_coco_export_in_ts_is_the_test_split_and_one_in_another_folder_is_named(tmp_path, train):
+    for name in ("ts", "unseen", train):
+        layouts.coco(tmp_path)
+        (tmp_path / "train").rename(tmp_path / name)
+    listing = listed(tmp_path)
+    assert sorted(sample.split for sample in listing.samples) == ["test", "train"]
+    assert ["unseen" in problem.subject for problem in listing.problems if "left out" in problem.cause] == [
+        True
+    ]
+
+
 def test_one_coco_file_may_list_the_images_of_several_splits(tmp_path):
     images = [{"id": name, "file_name": f"{name}/{name}.jpg"} for name in ("train", "test")]
     save(tmp_path, "coco.json", json.dumps({"images": images, "annotations": [], "categories": []}))
