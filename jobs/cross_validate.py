@@ -11,7 +11,7 @@ from scenelab.models.errors import InputError
 from scenelab.pipeline.compute.placement import Workers, bounds
 from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.evaluate import EvaluateResult, evaluate
-from scenelab.pipeline.folds import fold_versions
+from scenelab.pipeline.folds import fold_versions, stored_folds
 from scenelab.pipeline.promotion.screening import screen
 from scenelab.pipeline.recipe import Recipe
 from scenelab.pipeline.reports.result import Result
@@ -21,6 +21,7 @@ from scenelab.pipeline.store.users import in_use
 from scenelab.pipeline.tracker.model_lookup import find_model
 from scenelab.pipeline.train import train
 from scenelab.pipeline.training.progress import Step
+from scenelab.pipeline.training.run_folder import RunFolder, RunRecord
 from scenelab.pipeline.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -73,7 +74,7 @@ def cross_validate(
     on_image: Callable[[int, int], None] = lambda done, total: None,
     on_embedded: Callable[[int, int], None] = lambda done, total: None,
 ) -> CrossValidationResult:
-    """The runs are NAME-fold1 and so on. The same call resumes them."""
+    """The runs are NAME-fold1 and so on. The same call resumes them, on the folds that they began with."""
     recipe, engine = (
         recipe.changed({"data.train_splits": ["train"], "data.val_split": None}),
         recipe.execution.engine,
@@ -81,6 +82,9 @@ def cross_validate(
     name, runs, results = name or f"{run_name(workspace, dataset, recipe)}-of{folds}", [], []
     with in_use(dataset.folder):
         versions = fold_versions(workspace, dataset, folds, engine)
+        first = RunRecord.read_if_sound(RunFolder(workspace.run(f"{name}-fold1")).record)
+        if first and first.dataset_version != versions[0].manifest.version:
+            versions = stored_folds(dataset, folds, first.dataset_version) or versions
         _check_parents(workspace, versions, recipe)
         for number, own in enumerate(versions, 1):
             log.info("Fold %d of %d", number, folds)

@@ -60,6 +60,30 @@ def fold_versions(
     return [_version(dataset, parts, fold, count) for fold in range(count)]
 
 
+def stored_folds(dataset: Dataset, count: int, first: str) -> list[Dataset] | None:
+    """The stored folds whose first has the version `first`, however they were drawn. None if any is gone."""
+    paths = (dataset.folder / "versions").glob("*.json")
+    folds = {
+        manifest.version: manifest
+        for manifest in filter(None, map(Manifest.read_if_sound, paths))
+        if manifest.version == _version_name(dataset, count, manifest.splits.get("test", []))
+    }
+    if first not in folds:
+        return None
+    order = _shard_files(folds[first])
+    drawn = [manifest for manifest in folds.values() if set(_shard_files(manifest)) == set(order)]
+    drawn.sort(key=lambda manifest: order.index(manifest.splits["test"][0].file))
+    return [Dataset(dataset.name, dataset.folder, m) for m in drawn] if len(drawn) == count else None
+
+
+def _shard_files(fold: Manifest) -> list[str]:
+    return [shard.file for split in ("test", "train") for shard in fold.splits[split]]
+
+
+def _version_name(dataset: Dataset, count: int, tested: list[Shard]) -> str:
+    return digest([dataset.manifest.version, count, [shard.file for shard in tested]])[:12]
+
+
 def _stored_part(
     workspace: Workspace, dataset: Dataset, split: str, shard: Shard, ids: dict[int, str]
 ) -> _Part:
@@ -95,7 +119,7 @@ def _version(dataset: Dataset, parts: dict[int, list[_Part]], tested: int, count
 
     drafts = [id for part in parts.get(ALWAYS_TRAINED, ()) for id in part.ids.values()]
     changes = {
-        "version": digest([own.version, count, [part.shard.file for part in parts[tested]]])[:12],
+        "version": _version_name(dataset, count, [part.shard for part in parts[tested]]),
         "splits": {split: [part.shard for part in some] for split, some in splits.items()},
         "groups": carried(own.groups),
         "pixel_sizes": carried(own.pixel_sizes),
