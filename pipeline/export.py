@@ -18,6 +18,7 @@ from scenelab.models.waiting import waiting
 from scenelab.pipeline.compute import this_computer
 from scenelab.pipeline.data.datasets import Dataset, Images, evenly_spaced
 from scenelab.pipeline.exporting.photos import Size, TrialData, middle, mosaic, resized, trial_photos
+from scenelab.pipeline.promotion.screening import screen
 from scenelab.pipeline.reports.result import Result
 from scenelab.pipeline.reports.tables import Table
 from scenelab.pipeline.tracker.model_lookup import find_model
@@ -41,6 +42,8 @@ class Validation(BaseModel):
     images: int
     mean_iou: float
     predict_mean_iou: float
+    notes: list[str] = []
+    """Of the images that were left out, or that flatter the model."""
 
 
 class Latency(BaseModel):
@@ -71,6 +74,7 @@ class ExportResult(Result):
                 f"{own.images} images of {own.split}",
             )
             lines.append(f"Mean IoU: {100 * own.mean_iou:.1f}, {change:+.2f} from predict, on {images}")
+            lines += own.notes
         if time := self.latency:
             threads = f"{time.threads} thread{'s' * (time.threads > 1)}"
             lines.append(
@@ -110,12 +114,15 @@ def export(
             "it is calibrated on training photos and judged on validation photos, and these are not at hand.",
             "give --data with a data set that has a validation split on which the model did not train.",
         )
+    screening = None
+    if data and data.split:
+        screening = screen(workspace, [folder], data.dataset, data.split, "if_no_others")
     with waiting("Exporting"):
         content = _serialised(loaded, model, size, data.train if data and int8 else None, probabilities)
     threads, most_pixels = this_computer.usable_threads(), MOST_SCORES // max(16, len(loaded.classes))
     with this_computer.torch_threads(threads), this_computer.memory_reused():
         trial, few = Trial(loaded, content, threads), list[np.ndarray]()
-        photos = trial_photos(data, levels, SCORED_INT8 if int8 else SCORED)
+        photos = trial_photos(data, screening, levels, SCORED_INT8 if int8 else SCORED)
         for count, read in enumerate(photos, 1):
             image, truth = read()
             image, truth = (resized(image, size), truth) if size else middle(image, truth, most_pixels)
@@ -144,13 +151,14 @@ def export(
             predict_milliseconds=own,
         ),
     )
-    if data and data.split and (scores := trial.mean_ious()):
+    if data and screening and (scores := trial.mean_ious()):
         result.validation = Validation(
-            dataset=data.reference,
-            split=data.split,
+            dataset=data.dataset.reference,
+            split=screening.split,
             images=len(photos),
             predict_mean_iou=scores[0],
             mean_iou=scores[1],
+            notes=screening.notes(),
         )
     _judge(result, model, int8, max_loss)
     write_whole(path, content)

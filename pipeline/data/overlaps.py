@@ -1,7 +1,7 @@
 """Map tiles that overlap, and the strip that parts a single sheet of them in two."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -9,26 +9,40 @@ from scenelab.pipeline.formats.footprints import Footprint
 
 NEIGHBOURS = 12  # of each size, that a tile is compared with. More would only repeat what these link
 MOST_AT_ONE_PLACE = 50
+HARMLESS_RIM = 0.05  # the share of a scored tile's side, at each end, that a training tile may cover
 
 
 def overlapping(footprints: Sequence[Footprint | None]) -> list[tuple[int, int]]:
-    """Pairs of places in `footprints`: enough of those that overlap to link all that do.
-
-    A footprint that all or very many tiles share is ignored. Their cutter has copied it from the whole image.
-    """
+    """Pairs of places in `footprints`: enough of those that overlap to link all that do."""
     places = defaultdict(list)
-    for place, footprint in enumerate(footprints):
+    for place, footprint in enumerate(_credible(footprints)):
         if footprint:
             places[footprint].append(place)
-    distinct = [f for f, at in places.items() if len(at) <= MOST_AT_ONE_PLACE] if len(places) > 1 else []
-    pairs = [(places[f][0], other) for f in distinct for other in places[f][1:]]
-    by_system = defaultdict(list)
-    for footprint in distinct:
-        by_system[footprint.system].append(footprint)
-    for members in by_system.values():
+    pairs = [(at[0], other) for at in places.values() for other in at[1:]]
+    for system in sorted({footprint.system for footprint in places}):
+        members = [footprint for footprint in places if footprint.system == system]
         firsts = np.array([places[footprint][0] for footprint in members])
-        pairs += map(tuple, firsts[_intersecting(_boxes(members))].tolist())
+        found = np.unique(np.sort(_intersecting(_boxes(members), _boxes(members)), axis=1), axis=0)
+        pairs += map(tuple, firsts[found[found[:, 0] != found[:, 1]]].tolist())
     return pairs
+
+
+def covered(footprints: Sequence[Footprint | None], by: Sequence[Footprint]) -> set[int]:
+    """The places in `footprints` that one of the others overlaps by more than a thin rim."""
+    others, found = list(filter(None, _credible(by))), set[int]()
+    for system in {other.system for other in others}:
+        inner = {n: f.without_rim(HARMLESS_RIM) for n, f in enumerate(footprints) if f and f.system == system}
+        if inner:
+            boxes = _boxes([other for other in others if other.system == system])
+            found.update(np.array(list(inner))[_intersecting(_boxes(inner.values()), boxes)[:, 0]].tolist())
+    return found
+
+
+def _credible(footprints: Sequence[Footprint | None]) -> list[Footprint | None]:
+    """Drops those whose origin all or very many tiles share. Their cutter copied it from the whole image."""
+    counts = Counter((footprint.system, footprint.origin) for footprint in footprints if footprint)
+    most = MOST_AT_ONE_PLACE if len(counts) > 1 else 0
+    return [f if f and counts[f.system, f.origin] <= most else None for f in footprints]
 
 
 def parting_strip(footprints: Sequence[Footprint], share: float) -> np.ndarray:
@@ -50,23 +64,22 @@ def parting_strip(footprints: Sequence[Footprint], share: float) -> np.ndarray:
     return strip
 
 
-def _boxes(footprints: Sequence[Footprint]) -> np.ndarray:
-    return np.array([footprint[1:] for footprint in footprints])
+def _boxes(footprints: Iterable[Footprint]) -> np.ndarray:
+    return np.array([(f.west, f.south, f.east, f.north) for f in footprints])
 
 
-def _intersecting(boxes: np.ndarray) -> np.ndarray:
-    """[pairs, 2]. Boxes of each size have a tree of their own, so that small ones do not hide a large one."""
+def _intersecting(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """[pairs, 2]. `others` of each size have a tree of their own, so that small ones hide no large one."""
     from scipy.spatial import KDTree
 
-    lows, highs = boxes[:, :2], boxes[:, 2:]
-    sides = highs - lows
-    centres = (lows + highs) / 2 / np.median(sides, axis=0)
+    sides = others[:, 2:] - others[:, :2]
+    centres, other_centres = ((b[:, :2] + b[:, 2:]) / 2 / np.median(sides, axis=0) for b in (boxes, others))
     octaves, found = np.log2(sides.max(axis=1)).round(), []
     for octave in np.unique(octaves):
         members = np.flatnonzero(octaves == octave)
-        _, nearest = KDTree(centres[members]).query(centres, min(NEIGHBOURS, len(members)))
+        _, nearest = KDTree(other_centres[members]).query(centres, min(NEIGHBOURS, len(members)))
         second = members[nearest.ravel()]
         first = np.repeat(np.arange(len(boxes)), len(second) // len(boxes))
-        meet = ((lows[first] < highs[second]) & (lows[second] < highs[first])).all(axis=1)
-        found.append(np.column_stack([first, second])[meet & (first != second)])
-    return np.unique(np.sort(np.concatenate(found), axis=1), axis=0)
+        meet = ((boxes[first, :2] < others[second, 2:]) & (others[second, :2] < boxes[first, 2:])).all(axis=1)
+        found.append(np.column_stack([first, second])[meet])
+    return np.concatenate(found)

@@ -43,10 +43,10 @@ def settle_splits(
         samples = [_in_split(sample, splits.get(place)) for place, sample in enumerate(samples)]
         problems += _doubts(listed, list(splits.values()), bool(earlier))
         links = [link for link in links if BUFFER not in (splits.get(link.first), splits.get(link.second))]
-    grouping = [
+    grouping = [  # across splits, a chain of overlaps would join tiles that lie far apart
         (a, b)
         for a, b, relation in links
-        if relation in (Relation.COPY, Relation.OVERLAP) and stated[a] == stated[b]
+        if relation == Relation.COPY or (relation == Relation.OVERLAP and stated[a] == stated[b])
     ]
     for place, sample in zip(readable, _with_groups(samples, summaries, grouping), strict=True):
         everything[place] = sample

@@ -17,6 +17,7 @@ from scenelab.models.pixel_sizes import pixel_size_of
 from scenelab.pipeline.data.datasets import Dataset, Images, evenly_spaced
 from scenelab.pipeline.recipe import DataConfig
 from scenelab.pipeline.scores.class_matching import model_indices
+from scenelab.pipeline.scores.coverage import Screening
 from scenelab.pipeline.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ Photo = tuple[np.ndarray, LabelMap | None]
 
 
 class TrialData(NamedTuple):
-    reference: str
+    dataset: Dataset
     train: Images
     tried: Images
     """Those of the validation `split`. Without one, those of `train`."""
@@ -49,22 +50,25 @@ class TrialData(NamedTuple):
         split = config.val_split if is_held_out else None
         train = dataset.images(trained or present[:1]).seen_with(card.levels)
         if not split:
-            return cls(dataset.reference, train, train, None)
+            return cls(dataset, train, train, None)
         indices = model_indices(dataset.manifest.classes, card.classes, dataset.name, ignore_unknown=True)
         tried = dataset.images([split]).seen_with(card.levels).relabelled(indices)
-        return cls(dataset.reference, train, tried, split)
+        return cls(dataset, train, tried, split)
 
     def no_data(self) -> float | None:
         """The no-data value of the first training photo."""
         return self.train.raster(self.train.row(0)[1]["image"]).stated_no_data
 
 
-def trial_photos(data: TrialData | None, levels: Levels, most: int) -> list[Callable[[], Photo]]:
-    """Each is read when it is called."""
+def trial_photos(
+    data: TrialData | None, screening: Screening | None, levels: Levels, most: int
+) -> list[Callable[[], Photo]]:
+    """Of those that `screening` has chosen. Each is read when it is called."""
     if data is None:
         return [partial(_synthetic, levels, size) for size in CHECKED_SIZES]
     most = math.ceil(most / max(1, math.prod(data.tried.largest) / USUAL_PIXELS))
-    return [partial(_stored, data, levels, index) for index in evenly_spaced(len(data.tried), most)]
+    indices = screening.indices if screening else range(len(data.tried))
+    return [partial(_stored, data, levels, indices[place]) for place in evenly_spaced(len(indices), most)]
 
 
 def _stored(data: TrialData, levels: Levels, index: int) -> Photo:

@@ -1,8 +1,10 @@
 """Where a GeoTIFF lies on the map."""
 
+import io
 from typing import Any, NamedTuple
 
 import numpy as np
+from imagecodecs import tiff_check
 
 RIM = 0.002  # the share of a side that is left out at each end, so that tiles which only touch stay apart
 
@@ -15,11 +17,16 @@ class Footprint(NamedTuple):
     south: float
     east: float
     north: float
+    origin: tuple[float, float]
+    """The place of its first pixel."""
 
     def without_rim(self, share: float) -> "Footprint":
         across, along = share * (self.east - self.west), share * (self.north - self.south)
-        return Footprint(
-            self.system, self.west + across, self.south + along, self.east - across, self.north - along
+        return self._replace(
+            west=self.west + across,
+            south=self.south + along,
+            east=self.east - across,
+            north=self.north - along,
         )
 
 
@@ -37,5 +44,16 @@ def tiff_footprint(page: Any) -> Footprint | None:
     if not np.isfinite(places).all() or not np.ptp(places, axis=0).all():
         return None
     system = keys.get("ProjectedCSTypeGeoKey") or keys.get("GeographicTypeGeoKey") or 0
-    bounds = [*places.min(axis=0).tolist(), *places.max(axis=0).tolist()]
-    return Footprint(str(int(system)), *bounds).without_rim(RIM)
+    (west, south), (east, north) = places.min(axis=0).tolist(), places.max(axis=0).tolist()
+    return Footprint(str(int(system)), west, south, east, north, tuple(places[0].tolist())).without_rim(RIM)
+
+
+def stored_footprint(encoded: bytes) -> Footprint | None:
+    """Of a sound photo's file, if that is a GeoTIFF with a reference system."""
+    if not tiff_check(encoded):
+        return None
+    import tifffile
+
+    with tifffile.TiffFile(io.BytesIO(encoded)) as file:
+        footprint = tiff_footprint(file.pages.first)
+    return footprint if footprint and footprint.system != "0" else None

@@ -20,6 +20,7 @@ from scenelab.pipeline.data.near_duplicates import perceptual_hash
 from scenelab.pipeline.data.pictures import decode_labels, encode_labels
 from scenelab.pipeline.data.sample_reading import at_full_contrast, stored_values
 from scenelab.pipeline.formats.decoding import open_raster
+from scenelab.pipeline.formats.footprints import Footprint, stored_footprint
 from scenelab.pipeline.recipe import Engine
 from scenelab.pipeline.store.buckets import Location
 
@@ -39,6 +40,8 @@ class ShardPhotos(Document):
     looks: list[str] = Field(default_factory=list)
     classes: list[list[int]] = Field(default_factory=list)
     sketches: list[str] = Field(default_factory=list)
+    footprints: dict[str, Footprint] = Field(default_factory=dict)
+    """By id, of the GeoTIFFs."""
 
 
 class Photo(NamedTuple):
@@ -50,6 +53,7 @@ class Photo(NamedTuple):
     """Those that its labels show."""
     sketch: str
     id: str = ""
+    footprint: Footprint | None = None
 
 
 def photos_of(dataset: Dataset, splits: Sequence[str], engine: Engine = "auto") -> list[Photo]:
@@ -61,8 +65,9 @@ def photos_of(dataset: Dataset, splits: Sequence[str], engine: Engine = "auto") 
     for place, photos in zip(missing, _read_all(list(missing.values()), engine), strict=True):
         photos.write(paths[place])
         known[place] = photos
+    groups = dataset.manifest.groups
     return [
-        Photo(digest, looks, dataset.manifest.groups.get(split, {}).get(id), classes, sketch, id)
+        Photo(digest, looks, groups.get(split, {}).get(id), classes, sketch, id, own.footprints.get(id))
         for (split, _), own in zip(shards, filter(None, known), strict=True)
         for id, digest, looks, classes, sketch in zip(
             own.ids, own.digests, own.looks, own.classes, own.sketches, strict=True
@@ -102,6 +107,8 @@ def _read(images: Images) -> ShardPhotos:
         photos.labelled.append(bool(shown))
         photos.classes.append(shown)
         photos.sketches.append(base64.b64encode(sketch).decode())
+        if raster.is_georeferenced and (footprint := stored_footprint(row["image"])):
+            photos.footprints[row["id"]] = footprint
     return photos
 
 

@@ -16,6 +16,8 @@ from scenelab.models.model import ModelCard
 from scenelab.models.stored import CARD_FILE, PROVENANCE_FILE, Document
 from scenelab.pipeline.data.datasets import SELF_LABELLED, Dataset, count_pixels
 from scenelab.pipeline.data.near_duplicates import near_pairs
+from scenelab.pipeline.data.overlaps import covered
+from scenelab.pipeline.formats.footprints import Footprint
 from scenelab.pipeline.promotion.photos import Photo, photos_of
 from scenelab.pipeline.recipe import DataConfig, Engine
 from scenelab.pipeline.scores.coverage import Reason
@@ -31,35 +33,44 @@ class Seen(BaseModel):
     looks: dict[str, str] = {}
     """Each one's perceptual hash, by its digest."""
     groups: list[str] = []
+    footprints: dict[str, Footprint] = {}
+    """Of the GeoTIFFs, by their digests."""
     unknown: list[str] = []
     """Data sets that were trained on too, and were deleted before their photos could be noted."""
 
     @classmethod
     def of(cls, photos: Sequence[Photo]) -> "Seen":
-        groups = sorted({photo.group for photo in photos if photo.group})
-        return cls(looks={photo.digest: photo.looks for photo in photos}, groups=groups)
+        return cls(
+            looks={photo.digest: photo.looks for photo in photos},
+            groups=sorted({photo.group for photo in photos if photo.group}),
+            footprints={photo.digest: photo.footprint for photo in photos if photo.footprint},
+        )
 
     def __or__(self, other: "Seen") -> "Seen":
         return Seen(
             looks=self.looks | other.looks,
             groups=sorted({*self.groups, *other.groups}),
+            footprints=self.footprints | other.footprints,
             unknown=sorted({*self.unknown, *other.unknown}),
         )
 
     def matches(self, photos: Sequence[Photo]) -> dict[int, Reason]:
-        """By index, the `photos` that are among these, near duplicates of one, or in the group of one."""
+        """By index, the `photos` that are among these, are like one, overlap one or are in its group."""
         hashes = [bytes.fromhex(looks) for looks in (*(p.looks for p in photos), *self.looks.values())]
         sides = ["asked"] * len(photos) + ["seen"] * len(self.looks)
         near = set(near_pairs(hashes, sides)[:, 0].tolist())
         # A group may have been named only after the training. A blank photo links nothing.
         trained = [photo for photo in photos if photo.looks and photo.digest in self.looks]
         groups = {*self.groups, *(photo.group for photo in trained if photo.group)}
+        overlaps = covered([photo.footprint for photo in photos], list(self.footprints.values()))
         found: dict[int, Reason] = {}
         for index, photo in enumerate(photos):
             if photo.digest in self.looks:
                 found[index] = "trained_on"
             elif index in near:
                 found[index] = "near_duplicate"
+            elif index in overlaps:
+                found[index] = "overlapping"
             elif photo.group in groups:
                 found[index] = "same_group"
         return found
@@ -97,7 +108,7 @@ class Snapshot(BaseModel):
 class Provenance(Document):
     KIND = "record of training data"
     format_version: int = 2
-    """Version 1 has shorter perceptual hashes."""
+    """Version 1 has shorter perceptual hashes, and no footprints."""
     seen: Seen
     """By this model, and by all that it descends from."""
     data: Snapshot
@@ -118,9 +129,11 @@ def provenance(workspace: Workspace, model: Path, engine: Engine = "auto") -> Pr
 
 def training_photos(workspace: Workspace, model: Path, engine: Engine = "auto") -> Seen:
     """What a model, its ancestors and its teachers trained on: from its folder, or else the data sets."""
-    if stored := Provenance.read_if_sound(model / PROVENANCE_FILE):
+    stored = Provenance.read_if_sound(model / PROVENANCE_FILE)
+    if stored and stored.format_version > 1:
         return stored.seen
-    return _trained(workspace, ModelCard.read(model / CARD_FILE), engine)
+    found = _trained(workspace, ModelCard.read(model / CARD_FILE), engine)
+    return stored.seen | found.model_copy(update={"unknown": []}) if stored else found
 
 
 def validation_photos(workspace: Workspace, model: Path, engine: Engine = "auto") -> Seen:

@@ -1,5 +1,6 @@
 """Finds the images of a split that would flatter a model, so that no score includes them unmarked."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,13 +11,16 @@ from scenelab.models.model import ModelCard
 from scenelab.models.stored import CARD_FILE
 from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.promotion.photos import photos_of
-from scenelab.pipeline.promotion.provenance import training_photos, validation_photos
+from scenelab.pipeline.promotion.provenance import Seen, training_photos, validation_photos
 from scenelab.pipeline.recipe import Engine
 from scenelab.pipeline.scores.coverage import Reason, Screening
+from scenelab.pipeline.tracker.model_lookup import trained_on
 from scenelab.pipeline.workspace import Workspace
 
 KeepSeen = Literal["never", "if_no_others", "always"]
 """When the images that would flatter a model are scored all the same."""
+
+NUMBERED = re.compile(r"\D*0*\d{1,3}")  # such as patient-07, which any data set may have
 
 
 class AllSeenError(InputError):
@@ -42,12 +46,17 @@ def screen(
     seen: dict[int, Reason] = {
         index: "model_labelled" for index, photo in enumerate(photos) if photo.id in model_labelled
     }
-    unchecked = set[str]()
+    unchecked, namesakes = set[str](), set[str]()
     for model in models:
         trained = training_photos(workspace, model, engine)
+        numbered = {p.group for p in photos if p.group and NUMBERED.fullmatch(p.group)} & set(trained.groups)
+        if numbered and not _is_related(workspace, model, trained, dataset, engine):
+            trained.groups = sorted(set(trained.groups) - numbered)
+            namesakes |= numbered
         seen = trained.matches(photos) | seen
         unchecked.update(trained.unknown)
-    screening = Screening(split, [photo.id for photo in photos], seen, sorted(unchecked))
+    ids = [photo.id for photo in photos]
+    screening = Screening(split, ids, seen, sorted(unchecked), namesakes=sorted(namesakes))
     has_others = any(photos[index].classes for index in screening.indices)
     if not seen or (has_others and keep_seen != "always"):
         return screening
@@ -59,6 +68,15 @@ def screen(
             "Or give --keep-seen, for figures that are marked as flattered.",
         )
     return replace(screening, is_flattered=True)
+
+
+def _is_related(workspace: Workspace, model: Path, trained: Seen, dataset: Dataset, engine: Engine) -> bool:
+    """Whether the model has trained on a version of this data set, or on any of its photos."""
+    references = (reference for reference, _ in trained_on(workspace, ModelCard.read(model / CARD_FILE)))
+    if dataset.name in {reference.partition("@")[0] for reference in references}:
+        return True
+    photos = photos_of(dataset, list(dataset.manifest.splits), engine)
+    return any(photo.looks and photo.digest in trained.looks for photo in photos)
 
 
 def is_training_split(model: Path, split: str) -> bool:

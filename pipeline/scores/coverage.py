@@ -7,12 +7,13 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-Reason = Literal["trained_on", "near_duplicate", "same_group", "model_labelled"]
+Reason = Literal["trained_on", "near_duplicate", "overlapping", "same_group", "model_labelled"]
 """Why an image would flatter a model."""
 
 REASONS: dict[Reason, str] = {
     "trained_on": "trained on",
     "near_duplicate": "nearly the same as a training photo",
+    "overlapping": "overlapping a training photo on the map",
     "same_group": "in the group of a training photo",
     "model_labelled": "model-labelled",
 }
@@ -31,6 +32,8 @@ class Screening:
     """Data sets that a model trained on, and whose photos are not known."""
     is_flattered: bool = False
     """Whether the `seen` images are scored all the same."""
+    namesakes: Sequence[str] = ()
+    """Groups that share only a number with a group of an unrelated training, and are scored."""
 
     @property
     def indices(self) -> list[int]:
@@ -60,6 +63,11 @@ class Screening:
             notes.append(
                 f"Possibly flattered: the training photos in {', '.join(self.unchecked)} are not known, "
                 "so they cannot be left out. Restore the model's provenance.json, or that data set."
+            )
+        if self.namesakes:
+            notes.append(
+                f"The training also had groups named {named(self.namesakes)}. These count as others, as the "
+                "data sets share no photo. If they are the same, the figures are flattered."
             )
         return notes
 

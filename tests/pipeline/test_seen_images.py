@@ -8,8 +8,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from rasterio.transform import from_origin
+from rasters import make_field, write_geotiff
 
 from scenelab import api
+from scenelab.pipeline import folds
 from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.evaluate import evaluate, is_evaluated
 from scenelab.pipeline.workspace import Workspace
@@ -81,6 +84,63 @@ def test_training_photos_their_near_duplicates_and_their_groups_are_left_out(pla
 def test_a_group_that_was_named_after_the_training_counts(place, tmp_path):
     data = add(place, tmp_path / "named", {"train": "k", "test": "a m n"}, groups={"a": "7", "m": "7"})
     assert scored(api.evaluate("old", data, **place)) == ["n"]
+
+
+def test_numbered_groups_of_unrelated_data_sets_are_not_the_same(place, tmp_path):
+    ward = add(place, tmp_path / "ward", {"train": "p q"}, groups={"p": "patient 1", "q": "A7731-x"})
+    api.train(ward, "ward", **TRAINING, **place)
+    groups = {"m": "patient 1", "n": "A7731-x"}
+    other = api.evaluate("ward", add(place, tmp_path / "other", {"test": "m n o"}, groups=groups), **place)
+    assert scored(other) == ["m", "o"]
+    assert "also had groups named 'patient 1'. These count as others" in str(other)
+    related = add(place, tmp_path / "related", {"train": "q", "test": "m n o"}, groups=groups)
+    assert scored(api.evaluate("ward", related, **place)) == ["o"]
+
+
+def test_map_tiles_that_overlap_a_training_tile_are_left_out(place, tmp_path):
+    corners = {"train/a": 0, "train/b": 500, "test/half": 32, "test/next": 64, "test/rim": 438}
+    for seed, (name, x) in enumerate(corners.items()):
+        for suffix, values in zip(("", "_mask"), make_field(seed=seed, bands=3, dtype="uint8"), strict=True):
+            write_geotiff(tmp_path / f"map/{name}{suffix}.tif", values, transform=from_origin(x, 900, 1, 1))
+    (tmp_path / "map/dataset.yaml").write_text("classes: [background, crop]\nvalidation: 0")
+    api.train(api.ingest(tmp_path / "map", **place).dataset, "map", **TRAINING, **place)
+    result = api.evaluate("map", "map", **place)
+    assert (scored(result), result.seen) == (["next", "rim"], {"overlapping": 1})
+
+    path = place["workspace"] / "runs/map/model/provenance.json"  # as a release wrote it
+    stored = json.loads(path.read_text())
+    del stored["checksum"], stored["seen"]["footprints"]
+    path.write_text(json.dumps(stored | {"format_version": 1}))
+    assert api.evaluate("map", "map", **place).seen == {"overlapping": 1}
+
+
+def test_a_roboflow_copy_of_a_training_photo_is_left_out(place, tmp_path):
+    first, second = (f"street_jpg.rf.{digit * 32}" for digit in "01")
+    data = add(place, tmp_path / "roboflow", {"train": f"{first} k", "test": f"{second} n"})
+    api.train(data, "roboflow", **TRAINING, **place)
+    assert scored(api.evaluate("roboflow", data, **place)) == ["n"]
+
+
+@pytest.mark.slow
+def test_an_export_is_scored_on_photos_that_the_model_has_not_seen(place, tmp_path):
+    data = add(place, tmp_path / "exported", {"train": "k", "val": "a b n o"})
+    result = api.export("old", tmp_path / "model.onnx", data=data, **place)
+    fair = api.evaluate("old", data, split="val", **place)
+    assert (result.validation.images, result.validation.predict_mean_iou) == (2, fair.mean_iou)
+    assert "Left out: 2 of the 4 images of val" in str(result)
+
+
+def test_a_cross_validation_resumes_on_the_folds_that_it_began_with(place, tmp_path, monkeypatch):
+    data = add(place, tmp_path / "begun", {"train": "k l m n o p"})
+    with monkeypatch.context() as patch:  # as a release with another draw would have begun it
+        patch.setattr(folds, "folds_of", lambda photos, count: np.array([2, 1, 1, 0, 0, 0]))
+        begun = folds.fold_versions(
+            workspace := Workspace.at(place["workspace"]), Dataset.open(workspace, data), 3
+        )
+    settings = TRAINING["settings"] | {"data.val_split": None}
+    api.train(begun[0].reference, "begun-fold1", recipe="demo", settings=settings, **place)
+    result = api.cross_validate(data, 3, "begun", **TRAINING, **place)
+    assert [fold.dataset for fold in result.folds] == [version.reference for version in begun]
 
 
 def test_model_labelled_images_are_left_out(place, tmp_path):

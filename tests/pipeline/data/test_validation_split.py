@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from layouts import save
 from PIL import Image
+from rasters import make_field, write_geotiff
 from readings import by_id, ingested, texture, tiff
 
 from scenelab.pipeline.check import check
@@ -125,6 +126,16 @@ def test_overlapping_tiles_are_a_group(tmp_path):
 @pytest.mark.parametrize("step", [0, 32], ids=["with one copied place", "that only touch"])
 def test_other_tiles_are_no_group(tmp_path, step):
     dataset = ingested(map_tiles(tmp_path / "source", [(step * n, 0) for n in range(10)]))
+    assert (dataset.sizes(), dataset.manifest.groups) == ({"train": 8, "val": 2}, {})
+
+
+def test_tiles_of_several_sizes_with_one_copied_place_are_no_group(tmp_path):
+    for number in range(10):
+        values, labels = make_field(width=64 if number % 4 else 40, seed=number)
+        write_geotiff(tmp_path / f"source/{number}.tif", values)
+        write_geotiff(tmp_path / f"source/{number}_mask.tif", labels)
+    save(tmp_path, "source/classes.txt", "soil\ncrop")
+    dataset = ingested(tmp_path / "source")
     assert (dataset.sizes(), dataset.manifest.groups) == ({"train": 8, "val": 2}, {})
 
 
