@@ -46,3 +46,25 @@ def test_its_schedule_finds_nothing_changed_and_its_champion_can_be_challenged(a
     )
     assert (same.outcome, same.dataset) == ("unchanged", answers["retrain"]["dataset"])
     assert longer.verdict.champion == pytest.approx(answers["retrain"]["verdict"]["challenger"])
+
+
+def test_it_is_sound_and_tidying_spares_its_champion(answers):
+    assert api.verify().damaged == []
+    with pytest.raises(api.InputError, match="it is needed"):
+        api.rm(answers["retrain"]["run"])
+    assert api.rm("interrupted").foreign == []
+    write_scenes(Path("scenes"), {"train": 10})
+    api.ingest("scenes")
+    assert api.gc(keep=0).foreign == []
+    assert api.verify().damaged == []
+    assert [run.name for run in api.inventory().runs] == [answers["retrain"]["run"]]
+    evaluation = api.evaluate("models:/streets@champion", answers["retrain"]["dataset"])
+    assert evaluation.confusion == answers["evaluate"]["confusion"]
+
+
+def test_a_pixel_size_that_is_stated_later_makes_a_new_version(answers):
+    (manifest,) = Path("workspace/datasets/scenes/versions").iterdir()
+    before = manifest.read_bytes()
+    Path("scenes/dataset.yaml").write_text("pixel_size: 5 um")
+    assert api.ingest("scenes").version != manifest.stem
+    assert manifest.read_bytes() == before

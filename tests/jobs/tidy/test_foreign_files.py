@@ -88,6 +88,7 @@ def test_no_command_removes_or_changes_a_planted_file(team, seed):
     before = state_of([*planted, *files_in(team.source)])
 
     train()
+    assert state_of(before) == before  # already here, as a command that follows links may never end
     api.evaluate(team.first.run, "photos", split="val", **team.place)
     api.check(team.source, **team.place)
     flip_a_bit(features[0])
