@@ -14,12 +14,12 @@ from scenelab.models.waiting import waiting
 from scenelab.pipeline.compute.engine import choose_engine
 from scenelab.pipeline.compute.nodes import check_shared
 from scenelab.pipeline.compute.task_pool import reading_map
-from scenelab.pipeline.data.datasets import Dataset, Skipped, read_ids
+from scenelab.pipeline.data.datasets import Dataset, Manifest, Skipped, read_ids
 from scenelab.pipeline.data.findings import Finding, findings
 from scenelab.pipeline.data.fingerprints import Known, KnownSamples
 from scenelab.pipeline.data.returned_drafts import with_drafts_in_training
 from scenelab.pipeline.data.sharding import Packed, cut_into_shards, pack
-from scenelab.pipeline.data.versions import publish
+from scenelab.pipeline.data.versions import manifests_by_age, publish
 from scenelab.pipeline.fetch.arrivals import check_quiet
 from scenelab.pipeline.fetch.downloads import is_uri
 from scenelab.pipeline.fetch.sources import open_source
@@ -176,19 +176,25 @@ def _entries(samples: list[Sample], known: dict[str, dict[str, Known]]) -> dict[
 
 
 def _earlier_splits(workspace: Workspace, name: str, listed: Listed) -> dict[str, str]:
-    """Where the last version put each image, if it made its validation split with the same share."""
+    """Where each image was put last, if the last version made its validation split with the same share.
+
+    Older versions tell it for images that the last one lacks, as after a half-finished upload.
+    """
     if not listed.validation:
         return {}
     try:
         last = Dataset.open(workspace, name)
-        shards = [(split, shard) for split in MADE_SPLITS for shard in last.manifest.splits.get(split, [])]
-        earlier = {
-            id: split for split, shard in shards for id in read_ids(last.folder / "shards" / shard.file)
-        }
+        earlier = _made_splits(last.folder, [last.manifest])
     except InputError:  # there is none, or this ingest is to repair it
         return {}
     if last.manifest.validation is not None:
-        return earlier if last.manifest.validation == listed.validation else {}
+        if last.manifest.validation != listed.validation:
+            return {}
+        if any(s.split in MADE_SPLITS and s.id not in earlier for s in listed.listing.samples):
+            alike = [m for m in manifests_by_age(last.folder) if m.validation == listed.validation]
+            with suppress(InputError):  # an older shard is damaged
+                return _made_splits(last.folder, alike) | earlier
+        return earlier
     # A manifest without the share is from a scenelab that drew by name alone.
     drawn = hold_out(
         [
@@ -199,6 +205,13 @@ def _earlier_splits(workspace: Workspace, name: str, listed: Listed) -> dict[str
         listed.validation,
     )
     return earlier if all(earlier.get(s.id, s.split) == s.split for s in drawn) else {}
+
+
+def _made_splits(folder: Location, manifests: list[Manifest]) -> dict[str, str]:
+    """Returns each image's made split, by the last of these manifests that has it."""
+    shards = [(s.file, split) for m in manifests for split in MADE_SPLITS for s in m.splits.get(split, [])]
+    ids = {file: read_ids(folder / "shards" / file) for file in {file for file, _ in shards}}
+    return {id: split for file, split in shards for id in ids[file]}
 
 
 def _pack(task: _Task, classes: int, shards: Location, staging: Path, source: Path) -> Packed:

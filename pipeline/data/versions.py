@@ -1,12 +1,15 @@
 """The version of a data set: a digest of its manifest, which is written once."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import suppress
 
 from pydantic import BaseModel
 
 from scenelab.models.labels import VOID
-from scenelab.models.levels import Levels
+from scenelab.models.levels import Levels, StoredLevels
 from scenelab.models.pixel_sizes import zoom_between
+from scenelab.models.stored import CARD_FILE
 from scenelab.pipeline.data.datasets import Latest, Manifest, Shard, Skipped
 from scenelab.pipeline.data.findings import data_levels, pixel_sizes
 from scenelab.pipeline.data.mask_style import mask_style
@@ -16,6 +19,7 @@ from scenelab.pipeline.formats.labels.palette import distinct_colours
 from scenelab.pipeline.formats.listing import Listed
 from scenelab.pipeline.store.buckets import Location
 from scenelab.pipeline.store.digests import digest
+from scenelab.pipeline.store.folders import files_below
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +45,13 @@ def publish(
             _explain_new_version(previous, manifest)
         Latest(version=manifest.version).write(folder / "latest.json")
     return manifest
+
+
+def manifests_by_age(folder: Location) -> list[Manifest]:
+    """Returns a data set's readable manifests, the oldest first."""
+    files = sorted(files_below(folder / "versions"), key=lambda file: file.time)
+    paths = (file.path for file in files if file.path.suffix == ".json")
+    return list(filter(None, map(Manifest.read_if_sound, paths)))
 
 
 def _path(folder: Location, version: str) -> Location:
@@ -115,12 +126,32 @@ def _earlier_name(folder: Location, manifest: Manifest, packed: list[Packed]) ->
     name = digest(covered)[:12]
     if not _path(folder, name).exists():
         return None
+    # Its models show what it meant, even if its manifest is unreadable or such a release has rewritten it.
+    if any(_differences(trained, levels) for trained in _levels_of_models(folder, name)):
+        return None
     stored = Manifest.read_if_sound(_path(folder, name))
     if stored is None:
         return name
     # The name covers the classes and the shards, so a difference in these is damage, which is to be repaired.
     is_same = set(_differences(stored, manifest)) <= {"classes", "splits"}
     return name if is_same and stored.format_version >= manifest.format_version else None
+
+
+class _TrainedOn(BaseModel):
+    """The part of a model's card that describes its data. Reading a whole card would import PyTorch."""
+
+    dataset: str
+    dataset_version: str
+    levels: StoredLevels = None
+
+
+def _levels_of_models(folder: Location, version: str) -> Iterator[Levels]:
+    """Yields the levels of each run's model that was trained on this version."""
+    for run in (folder.parent.parent / "runs").glob("*"):
+        with suppress(OSError, ValueError):  # it has no model, or a damaged one
+            card = _TrainedOn.model_validate_json((run / "model" / CARD_FILE).read_bytes())
+            if (card.dataset, card.dataset_version) == (folder.name, version) and card.levels:
+                yield card.levels
 
 
 def _differences(stored: BaseModel, new: BaseModel) -> list[str]:

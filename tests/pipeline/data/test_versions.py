@@ -1,17 +1,20 @@
 """A version covers all that its data means, and its manifest is written once."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
 from layouts import DRAWN, photo, save
 from PIL import Image
 from rasters import write_fields
-from readings import ABC, ingested, tiff
+from readings import ABC, ingested, texture, tiff
 from scenes import write_scenes
+from untrained import make_model
 
 from scenelab import api
-from scenelab.pipeline.data.datasets import Dataset
+from scenelab.models.levels import Levels
+from scenelab.pipeline.data.datasets import Dataset, read_ids
 from scenelab.pipeline.workspace import Workspace
 
 # What 0ae3026 called the data of `one_photo`.
@@ -38,7 +41,7 @@ def as_released(dataset, version, **levels):
     content["version"] = version
     known = ("deep", "dim", "full_depth", "bands", "pixel_size")
     content["levels"] = {key: content["levels"][key] for key in known} | levels
-    content["format_version"] = 2 if content["levels"]["deep"] else 1
+    content["format_version"] = Levels(**content["levels"]).format_version()
     manifest_path(dataset).unlink()
     (dataset.folder / "latest.json").write_text(json.dumps({"format_version": 1, "version": version}))
     (path := dataset.folder / f"versions/{version}.json").write_text(json.dumps(content))
@@ -112,6 +115,46 @@ def test_ingest_repairs_a_damaged_manifest(tmp_path, is_released, damage):
     path.write_text(path.read_text().replace(*damage))
     repaired = ingested(source)
     assert (repaired.manifest.version, repaired.sizes()) == (path.stem, {"train": 1})
+
+
+@pytest.mark.parametrize("is_readable", [False, True])
+@pytest.mark.parametrize("trained_at", [5e-6, 5e-7])
+def test_a_released_version_means_what_its_model_was_trained_on(tmp_path, is_readable, trained_at):
+    save(source := one_photo(tmp_path / "source"), "dataset.yaml", "pixel_size: 0.5 um")
+    path = as_released(dataset := ingested(source), RELEASED)  # which that release may have rewritten
+    model = make_model(levels=Levels(dim=dataset.manifest.levels.dim, pixel_size=trained_at))
+    model.card.dataset, model.card.dataset_version = dataset.name, RELEASED
+    model.save(dataset.folder.parents[1] / "runs/first/model")
+    if not is_readable:
+        path.write_text("")
+    assert (ingested(source).manifest.version == RELEASED) == (trained_at == 5e-7)
+
+
+def test_a_retraining_notices_a_corrected_pixel_size(team):
+    save(team.source, "dataset.yaml", "pixel_size: 5 um")
+    first = team.retrain(1, accept_data=True)
+    api.promote(first.run, "streets", **team.place)
+    save(team.source, "dataset.yaml", "pixel_size: 0.5 um")
+    corrected = team.retrain(1)
+    assert corrected.outcome == "held"
+    assert "the pixel size is 0.5 µm, and was 5 µm" in corrected.reason
+
+
+@pytest.mark.parametrize("between", [range(7), range(100, 110)], ids=["half an upload", "another source"])
+def test_images_keep_their_split_through_a_version_that_lacks_them(tmp_path, between):
+    def validation_images(numbers):
+        shutil.rmtree(source := tmp_path / "source", ignore_errors=True)
+        save(source, "classes.txt", ABC)
+        for number in numbers:
+            save(source, f"{number}.png", texture(number, (24, 32)))
+            save(source, f"{number}_mask.png", np.eye(24, 32, dtype=np.uint8) * (number % 3))
+        dataset = ingested(source)
+        shards = dataset.manifest.splits.get("val", [])
+        return {int(id) for shard in shards for id in read_ids(dataset.folder / "shards" / shard.file)}
+
+    first = validation_images(range(15))
+    validation_images(between)
+    assert validation_images(range(40)) & set(range(15)) == first
 
 
 def test_a_rounded_version_stays_rounded_and_is_followed_by_one_of_full_depth(tmp_path, caplog):
