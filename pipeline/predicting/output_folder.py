@@ -229,27 +229,32 @@ class OutputFolder:
 def remove_superseded(earlier: dict[str, list[Path]], jobs: Sequence[Job]) -> None:
     """Removes what these finished jobs have replaced under other names, unless someone has edited it.
 
-    That is the rest of a photo's `earlier` files, and those of the same photo in a folder that it has left.
+    That is the rest of a photo's `earlier` files, and those that it had before it was renamed or moved.
     """
-    addresses, current = {job.photo.address for job in jobs}, {path for job in jobs for path in job.files()}
-    gone = {photo for photo in earlier.keys() - addresses if _is_gone(photo)}
-    labelled = {_identity(job.photo.address, job.outputs[LABELS]) for job in jobs} if gone else set()
-    for photo, paths in earlier.items():
-        if photo in addresses or (photo in gone and _identity(photo, paths[0]) in labelled):
-            for path in set(paths) - current:
-                if not path.is_symlink() and is_unedited(path):
-                    path.unlink()
+    current = {path for job in jobs for path in job.files()}
+    for photo in [*(job.photo.address for job in jobs), *_former_addresses(earlier, jobs)]:
+        for path in set(earlier.get(photo, ())) - current:
+            if not path.is_symlink() and is_unedited(path):
+                path.unlink()
+
+
+def _former_addresses(earlier: dict[str, list[Path]], jobs: Sequence[Job]) -> Iterator[str]:
+    """Yields the photos that are gone, and whose bytes are now those of a new photo or one of their name."""
+    gone = defaultdict[str, list[str]](list)
+    for photo in filter(_is_gone, sorted(earlier.keys() - {job.photo.address for job in jobs})):
+        if note := Note.read(earlier[photo][0]):
+            gone[note.content].append(photo)
+    for job in jobs if gone else ():
+        twins = gone[note.content] if (note := Note.read(job.outputs[LABELS])) else []
+        namesakes = [photo for photo in twins if Path(photo).name == Path(job.photo.address).name]
+        if namesakes or (twins and job.photo.address not in earlier):
+            twins.remove(former := (namesakes or twins)[0])
+            yield former
 
 
 def _is_gone(photo: str) -> bool:
     """False where that cannot be seen, as for a URI or a member of an archive."""
     return not (is_uri(photo) or os.path.exists(photo) or any(map(os.path.isfile, Path(photo).parents)))
-
-
-def _identity(photo: str, labels: Path) -> tuple[str, str]:
-    """What a photo keeps when its folder is renamed: its file's name, and the digest of its bytes."""
-    note = Note.read(labels)
-    return Path(photo).name, note.content if note else photo
 
 
 @contextmanager

@@ -108,6 +108,17 @@ def test_a_renamed_folder_doubles_nothing(old, new):
     assert_tables_describe_the_labels(3)
 
 
+def test_a_renamed_photo_doubles_nothing_and_a_deleted_twin_keeps_its_labels():
+    shutil.copy("in/day1/b.png", "in/day1/twin.png")
+    label(objects=True)
+    Path("in/day1/twin.png").unlink()
+    Path("in/day1/b.png").rename("in/day1/c.png")
+    for _ in range(2):
+        label()
+        assert_tables_describe_the_labels(4)
+    assert Path("out/day1/c.png").exists()
+
+
 def test_new_photos_under_a_renamed_folders_name_replace_none_of_its_labels():
     label("in/day1", objects=True)
     Path("in/day1").rename("archive")
