@@ -10,7 +10,9 @@ from scenelab.models.errors import InputError
 # A password may hold any character, so a user and a password reach to the last @. An IP address is no user.
 _HOST = r"(?:localhost|\d+(?:\.\d+){3}|\[[\da-fA-F:]+\])(?::\d+)?[/?#]"
 _USER = re.compile(rf"(?<=://)(?!{_HOST})(?=[^/?#]*[:@]).*@", re.DOTALL)
-_SIGNED = re.compile(r"(?i)([?&][\w-]*(?:sig|signature|token|key|credential|password|secret)=)[^&\s]+")
+_SIGNED = re.compile(
+    r"(?i)([?&][\w-]*(?:sig|signature|token|key|credential|password|passwd|pwd|secret|odbc_connect)=)[^&\s]+"
+)
 _VARIABLE = re.compile(r"SECRET|TOKEN$|PASSWORD|ACCESS_KEY|^SCENELAB_NOTIFY$")
 SHORTEST_SECRET = 8  # a shorter one, such as `test`, would be struck from ordinary words
 

@@ -12,7 +12,13 @@ from scenelab.pipeline.store.credentials import holds_secret, redacted, without_
 
 @pytest.mark.parametrize(
     "uri",
-    ["s3://key:hid/den@bucket/a", "https://me:hidden@host:1/a", "https://host/a?X-Amz-Signature=hidden&b=1"],
+    [
+        "s3://key:hid/den@bucket/a",
+        "https://me:hidden@host:1/a",
+        "https://host/a?X-Amz-Signature=hidden&b=1",
+        "mysql://host/mlflow?passwd=hidden",
+        "mssql+pyodbc:///?odbc_connect=UID%3Dme%3BPWD%3Dhidden",
+    ],
 )
 def test_secrets_in_addresses_are_recognised(uri):
     assert holds_secret(uri)
