@@ -37,6 +37,9 @@ def as_released(path, pixel_size):
         (web_mercator(12, 1), 0.975),
         (AT_60_NORTH | {"crs": "ESRI:102100"}, 0.3),
         (AT_60_NORTH | {"crs": "EPSG:3395"}, 0.3),
+        (AT_60_NORTH | {"crs": "ESRI:54004"}, 0.3),
+        (AT_60_NORTH | {"crs": "+proj=merc +a=6378137 +b=6378137 +units=m"}, 0.3),
+        ({"crs": "+proj=tmerc +lon_0=9.5 +x_0=500000 +ellps=GRS80 +units=m"}, 0.5),
         # There, a degree of latitude is 111,412 m, and one of longitude 55,800 m.
         ({"crs": "EPSG:4326", "transform": from_origin(10, 60, 2e-5, 1e-5)}, 1.115),
     ],
