@@ -87,7 +87,7 @@ def _as_wkt(tags: tuple[Any, ...]) -> str | None:
     try:
         from rasterio import MemoryFile
 
-        placed = [*tags, (33550, "d", 3, (2, 2, 0)), (33922, "d", 6, (0, 0, 0, 1, 1, 0))]
+        placed: list[Any] = [*tags, (33550, "d", 3, (2, 2, 0)), (33922, "d", 6, (0, 0, 0, 1, 1, 0))]
         tifffile.imwrite(content := io.BytesIO(), np.zeros((1, 1), np.uint8), extratags=placed)
         with MemoryFile(content.getvalue()) as memory, memory.open(driver="GTiff") as file:
             return str(file.crs.to_wkt())

@@ -105,7 +105,8 @@ def test_map_tiles_that_overlap_a_training_tile_are_left_out(place, tmp_path):
     (tmp_path / "map/dataset.yaml").write_text("classes: [background, crop]\nvalidation: 0")
     api.train(api.ingest(tmp_path / "map", **place).dataset, "map", **TRAINING, **place)
     result = api.evaluate("map", "map", **place)
-    assert (scored(result), result.seen) == (["next", "rim"], {"overlapping": 1})
+    assert scored(result) == ["next", "rim"]
+    assert result.seen == {"overlapping": 1}
 
     path = place["workspace"] / "runs/map/model/provenance.json"  # as a release wrote it
     stored = json.loads(path.read_text())
