@@ -20,10 +20,11 @@ from scenelab.pipeline.compute.engine import are_many_images
 from scenelab.pipeline.compute.placement import Workers
 from scenelab.pipeline.compute.rehearsal import Rehearsal, is_worth_rehearsing
 from scenelab.pipeline.compute.trainers import Trainers
-from scenelab.pipeline.data.datasets import Dataset
+from scenelab.pipeline.data.datasets import Dataset, Images
 from scenelab.pipeline.embed import embed
 from scenelab.pipeline.labelling import choose_least_areas, summarise_photos
-from scenelab.pipeline.promotion.provenance import from_data_sets
+from scenelab.pipeline.promotion.photos import photos_of
+from scenelab.pipeline.promotion.provenance import from_data_sets, seen_in
 from scenelab.pipeline.recipe import Recipe
 from scenelab.pipeline.reports.result import Result
 from scenelab.pipeline.reports.tables import Table
@@ -120,6 +121,7 @@ def train(
                 open_run(workspace, folder, record, tags)
 
         settled, resumed = record.settled_recipe(), sum(len(last.state.history) for last in saved.values())
+        data = replace(data, validation=_unseen(workspace, dataset, record, data.validation))
         weights = loss_weights(record.statistics, settled.loss.weighting)
         if record.teacher:
             data = replace(
@@ -175,6 +177,23 @@ def training_data(dataset: Dataset, recipe: Recipe) -> TrainingData:
     if held_out is not None and held_out in dataset.manifest.splits and held_out not in splits:
         validation = dataset.images([held_out]).resampled()
     return TrainingData(dataset.manifest.classes, dataset.images(splits).resampled(), validation)
+
+
+def _unseen(
+    workspace: Workspace, dataset: Dataset, record: RunRecord, images: Images | None
+) -> Images | None:
+    """Leaves out the validation images that this run or its ancestors train on, or that resemble those."""
+    config, engine = record.recipe.data, record.recipe.execution.engine
+    if images is None or config.val_split is None:
+        return None
+    trained = [*record.ancestry, *((dataset.reference, split) for split in config.train_splits)]
+    seen = seen_in(workspace, trained, engine).matches(photos_of(dataset, [config.val_split], engine))
+    if len(seen) == len(images):
+        log.warning("The model sees all of %s in training, so its validation is flattered", config.val_split)
+        return images
+    if seen:
+        log.info("Validation leaves out %d images that the model sees in training", len(seen))
+    return images.without(seen)
 
 
 def _is_or_gets_sound(workspace: Workspace, folder: RunFolder) -> bool:

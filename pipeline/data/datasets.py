@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from copy import copy
@@ -140,11 +140,18 @@ class Images:
         self.largest = max(shard.height for shard in shards), max(shard.width for shard in shards)
         self._starts = [0, *accumulate(shard.images for shard in shards)]
         self._indices: LabelMap | None = None
+        self._rows: Sequence[int] = range(self._starts[-1])  # each image's place among those of the shards
 
     def held(self, contents: Callable[[int], pa.Buffer]) -> "Images":
         """The same images, from memory: `contents` gives the bytes of a shard, by its place in `paths`."""
         other = copy(self)
         other._contents = contents
+        return other
+
+    def without(self, indices: Collection[int]) -> "Images":
+        """The other images, numbered anew."""
+        other = copy(self)
+        other._rows = [row for index, row in enumerate(self._rows) if index not in indices]
         return other
 
     def relabelled(self, indices: Sequence[int]) -> "Images":
@@ -176,7 +183,7 @@ class Images:
         return sum(entry.size or 0 for entry in storages[0].get_file_info(list(paths)))
 
     def __len__(self) -> int:
-        return self._starts[-1]
+        return len(self._rows)
 
     def __getitem__(self, index: int) -> LabelledImage:
         path, row = self.row(index)
@@ -187,7 +194,7 @@ class Images:
         except (OSError, ValueError, RuntimeError) as error:  # of Pillow, tifffile and imagecodecs
             raise _damaged(path) from error
         if self._pixel_sizes:
-            stated = self._pixel_sizes[bisect_right(self._starts, index) - 1].get(row["id"], self._usual_size)
+            stated = self._pixel_sizes[self._shard_of(index)].get(row["id"], self._usual_size)
         else:
             stated = picture.pixel_size if self._stored_levels.uses_ground_sizes else None
         if self._is_resampled and (zoom := zoom_between(stated, self._usual_size)) != 1:
@@ -226,9 +233,14 @@ class Images:
 
     def row(self, index: int) -> tuple[Location, dict[str, Any]]:
         """An image's shard, and its id, photo and label as they are stored."""
-        shard = bisect_right(self._starts, index) - 1
+        shard = self._shard_of(index)
         path, content = self.paths[shard], self._contents(shard) if self._contents else None
-        return path, read_row(path, index - self._starts[shard], ["id", "image", "label"], content)
+        return path, read_row(
+            path, self._rows[index] - self._starts[shard], ["id", "image", "label"], content
+        )
+
+    def _shard_of(self, index: int) -> int:
+        return bisect_right(self._starts, self._rows[index]) - 1
 
 
 @dataclass(frozen=True)

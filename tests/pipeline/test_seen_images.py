@@ -245,3 +245,14 @@ def test_a_mean_that_lacks_a_class_says_so(place, tmp_path):
     assert result.absent_classes == ["<crack>"]
     assert "mean IoU of 2 of 3 classes" in pages[0]
     assert not any("<crack>" in page for page in pages)
+
+
+def test_a_trainings_own_validation_leaves_them_out_too(place, tmp_path):
+    data = add(place, tmp_path / "leaky", {"train": "e f g", "val": "e-small h i"})
+    trained = api.train(data, "leaky", **TRAINING, **place)
+    fair, whole = (
+        api.evaluate("leaky", data, split="val", keep_seen=keep, **place) for keep in (False, True)
+    )
+    (point,) = api.load_model(trained.model).card.curve
+    assert point.validation_mean_iou == pytest.approx(fair.mean_iou, abs=1e-9)
+    assert (fair.images, fair.mean_iou != whole.mean_iou) == (2, True)
