@@ -50,7 +50,7 @@ def publish(
 def manifests_by_age(folder: Location) -> list[Manifest]:
     """Returns a data set's readable manifests, the oldest first."""
     files = sorted(files_below(folder / "versions"), key=lambda file: file.time)
-    paths = (file.path for file in files if file.path.suffix == ".json")
+    paths = (file.path for file in files if file.path.name.endswith(".json"))
     return list(filter(None, map(Manifest.read_if_sound, paths)))
 
 

@@ -15,6 +15,7 @@ from untrained import make_model
 from scenelab import api
 from scenelab.models.levels import Levels
 from scenelab.pipeline.data.datasets import Dataset, read_ids
+from scenelab.pipeline.ingest import ingest
 from scenelab.pipeline.workspace import Workspace
 
 # What 0ae3026 called the data of `one_photo`.
@@ -140,15 +141,22 @@ def test_a_retraining_notices_a_corrected_pixel_size(team):
     assert "the pixel size is 0.5 µm, and was 5 µm" in corrected.reason
 
 
-@pytest.mark.parametrize("between", [range(7), range(100, 110)], ids=["half an upload", "another source"])
-def test_images_keep_their_split_through_a_version_that_lacks_them(tmp_path, between):
+@pytest.mark.parametrize(
+    ("between", "place"),
+    [(range(7), "workspace"), (range(100, 110), "bucket")],
+    ids=["half an upload", "another source"],
+)
+def test_images_keep_their_split_through_a_version_that_lacks_them(tmp_path, between, place, request):
+    workspace = request.getfixturevalue(place)
+
     def validation_images(numbers):
         shutil.rmtree(source := tmp_path / "source", ignore_errors=True)
         save(source, "classes.txt", ABC)
         for number in numbers:
             save(source, f"{number}.png", texture(number, (24, 32)))
             save(source, f"{number}_mask.png", np.eye(24, 32, dtype=np.uint8) * (number % 3))
-        dataset = ingested(source)
+        ingest(workspace, source, "data")
+        dataset = Dataset.open(workspace, "data")
         shards = dataset.manifest.splits.get("val", [])
         return {int(id) for shard in shards for id in read_ids(dataset.folder / "shards" / shard.file)}
 
