@@ -73,9 +73,8 @@ def tiff_pixel_size(page: Any) -> float | None:
     """From the tags of a GeoTIFF, of OME, of ImageJ, or from a microscope's density. Of a tifffile page."""
     if page.is_geotiff:
         return map_pixel(page).ground
-    if size := re.search(r'PhysicalSizeX="([^"]+)"', page.description):
-        unit = re.search(r'PhysicalSizeXUnit="([^"]+)"', page.description)
-        return parse_length(f"{size[1]} {unit[1] if unit else 'µm'}")
+    if 'PhysicalSizeX="' in page.description:
+        return _ome_length(page.description, "X")
     pixels, units = page.tags.valueof("XResolution", (0, 0))
     if not pixels or not units:
         return None
@@ -83,6 +82,31 @@ def tiff_pixel_size(page: Any) -> float | None:
         return parse_length(f"{units / pixels} {unit[1]}")
     length = units / pixels * {2: 0.0254, 3: 0.01}.get(page.resolutionunit, math.inf)
     return length if length <= LARGEST_FROM_DENSITY else None
+
+
+def tiff_pixel_aspect(page: Any) -> float:
+    """A pixel's area over the square of `tiff_pixel_size`. It is not 1 if the pixels are oblong."""
+    if page.is_geotiff:  # whose size is that of a square with the same area
+        return 1
+    if width := _ome_length(page.description, "X"):
+        return (_ome_length(page.description, "Y") or width) / width
+    (columns, width), (rows, height) = (page.tags.valueof(f"{axis}Resolution", (0, 0)) for axis in "XY")
+    return height * columns / (rows * width) if columns and width and rows and height else 1
+
+
+def _ome_length(description: str, axis: str) -> float | None:
+    size = re.search(f'PhysicalSize{axis}="([^"]+)"', description)
+    unit = re.search(f'PhysicalSize{axis}Unit="([^"]+)"', description)
+    return size and parse_length(f"{size[1]} {unit[1] if unit else 'µm'}")
+
+
+def sidecar_pixel_aspect(sidecar: Path) -> float:
+    """A pixel's height over its width, by a file that `sidecar_pixel_size` has found."""
+    try:
+        width, height = map(float, json.loads(sidecar.read_bytes())["PixelSize"][:2])
+    except (ValueError, TypeError):
+        return 1
+    return height / width if 0 < height < math.inf else 1
 
 
 def sidecar_pixel_size(photo: Path) -> tuple[float, Path] | None:

@@ -11,7 +11,7 @@ from PIL import ExifTags, Image, ImageOps
 
 from scenelab.models.band_names import tiff_band_names
 from scenelab.models.map_scale import MapPixel, map_pixel
-from scenelab.models.pixel_sizes import tiff_pixel_size
+from scenelab.models.pixel_sizes import tiff_pixel_aspect, tiff_pixel_size
 
 MOST_PIXELS = 178_956_970  # where Pillow refuses a picture, from its header
 MOST_BANDS_IN_ROWS = 15  # a wider page is a picture of its own
@@ -47,6 +47,8 @@ class Raster:
     """Of a GeoTIFF."""
     band_names: tuple[str, ...] = ()
     """Of every band, if the file names any."""
+    pixel_aspect: float = 1
+    """A pixel's area over the square of `pixel_size`."""
 
     @classmethod
     def of_picture(cls, picture: Image.Image, in_place: bool = False) -> "Raster":
@@ -225,6 +227,7 @@ def _interpret_tiff(values: np.ndarray, page: Any) -> Raster:
         no_data=_no_data(page.tags.valueof("GDAL_NODATA"), values.dtype),
         is_georeferenced=page.is_geotiff,
         pixel_size=on_map.ground if on_map else tiff_pixel_size(page),
+        pixel_aspect=tiff_pixel_aspect(page),
         map_pixel=on_map,
         band_names=() if palette is not None or mode else tiff_band_names(page, raster.bands),
     )

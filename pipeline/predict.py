@@ -60,8 +60,8 @@ from scenelab.pipeline.predicting.rasters import (
     label_by_windows,
     scale_remarks,
     side_file_state,
-    stated_pixel_size,
     with_kinds_of_files,
+    with_pixel_size,
     without_no_data,
     write_geotiff,
 )
@@ -145,8 +145,7 @@ def predict(
         photos = find_photos(workspace, list(map(str, inputs)), stack)
         loaded = Model.load(model_folder, crf, views)
         photos = [
-            replace(photo, pixel_size=pixel_size or stated_pixel_size(photo.path))
-            for photo in with_kinds_of_files(photos, loaded.card.levels)
+            with_pixel_size(photo, pixel_size) for photo in with_kinds_of_files(photos, loaded.card.levels)
         ]
         if format and (large := [photo.address for photo in photos if photo.is_large]):
             raise InputError(large[0], "it is too large for a labelling tool.", "leave --format out.")
@@ -212,7 +211,9 @@ def _settings(model: Model, folder: Path, clear: str | None) -> Callable[[Photo]
     """Returns a function that digests all that a photo's outputs depend on, apart from its bytes."""
     stored = [short_digest((folder / name).read_bytes()) for name in (CARD_FILE, WEIGHTS_FILE)]
     shared = [*stored, code_version(), model.network.crf is None, model.views.ending(), clear]
-    return lambda photo: short_digest(repr([*shared, photo.pixel_size, side_file_state(photo)]).encode())
+    return lambda photo: short_digest(
+        repr([*shared, photo.pixel_size, photo.pixel_aspect, side_file_state(photo)]).encode()
+    )
 
 
 @dataclass(frozen=True)
@@ -248,7 +249,7 @@ class _Task:
         assert result.confidence is not None
         labels, note = without_no_data(result.labels, raster), Note.of(job.photo, content, job.settings)
         has_data = labels != VOID
-        remarks = scale_remarks(model.card, picture)
+        remarks = scale_remarks(model.card, picture, job.photo.pixel_aspect)
         remarks.has_void = not has_data.all()
         remarks.mark = mark_labels(photo_digest(raster), labels, model.classes)
         sampled = result.confidence[::STEP, ::STEP] if CONFIDENCE in job.outputs else result.confidence

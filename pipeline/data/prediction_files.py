@@ -40,6 +40,8 @@ class Photo:
     has_geotiff: bool = False
     pixel_size: float | None = None
     """In metres."""
+    pixel_aspect: float = 1
+    """A pixel's area over the square of `pixel_size`."""
 
 
 class Note(NamedTuple):
@@ -95,6 +97,7 @@ class Remarks(Trust):
     """What a file of labels keeps for later commands, which may have neither its photo nor its model."""
 
     pixel_size: float | None = None
+    pixel_aspect: float = 1
     least_areas: list[int] = Field(default_factory=list)
     """For each class, in this photo's pixels: a smaller region is a speck."""
     has_void: bool = False

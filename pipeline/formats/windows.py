@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from scenelab.models.errors import InputError
-from scenelab.models.pixel_sizes import tiff_pixel_size
+from scenelab.models.pixel_sizes import tiff_pixel_aspect, tiff_pixel_size
 from scenelab.models.rasters import MOST_PIXELS, UPRIGHT, ends_in_alpha
 from scenelab.pipeline.formats.footprints import Footprint, tiff_footprint
 
@@ -72,6 +72,7 @@ class Header(NamedTuple):
     """And stored upright, as GDAL ignores an orientation."""
     pixel_size: float | None
     footprint: Footprint | None = None
+    pixel_aspect: float = 1
 
 
 def tiff_header(path: Path) -> Header | None:
@@ -94,6 +95,7 @@ def tiff_header(path: Path) -> Header | None:
                 page.is_geotiff and is_upright,
                 tiff_pixel_size(page),
                 tiff_footprint(page),
+                tiff_pixel_aspect(page),
             )
     except Exception:  # reading it will explain why
         return None

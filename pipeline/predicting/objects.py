@@ -1,14 +1,14 @@
 """The table of a prediction's connected regions, for counting and measuring."""
 
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from scenelab.models.pixel_sizes import METRES, usual_unit
 from scenelab.models.regions import find_regions
 from scenelab.pipeline.data.geotiffs import label_strips
-from scenelab.pipeline.data.prediction_files import Remarks, read_labels
+from scenelab.pipeline.data.prediction_files import Photo, Remarks, read_labels
 from scenelab.pipeline.formats.labels.legend import is_background
 from scenelab.pipeline.formats.windows import opened_raster
-from scenelab.pipeline.predicting.rasters import stated_pixel_size
+from scenelab.pipeline.predicting.rasters import with_pixel_size
 from scenelab.pipeline.reports.tables import Cell
 
 OBJECT_COLUMNS = (
@@ -41,8 +41,9 @@ def object_rows(
         regions = find_regions(label_strips(labels))
     else:
         regions = find_regions([read_labels(labels)])
-    # Labels of an earlier scenelab do not say at which pixel size they were made.
-    size = remarks.pixel_size if "pixel_size" in remarks.model_fields_set else stated_pixel_size(Path(photo))
+    scale: Remarks | Photo = remarks
+    if "pixel_size" not in remarks.model_fields_set:  # an earlier scenelab did not store it with the labels
+        scale = with_pixel_size(Photo(Path(photo), photo, PurePosixPath()))
     speck_limits = None if least_area else remarks.least_areas
     rows: list[list[Cell]] = []
     for index, pixels, centre, box in zip(*(part.tolist() for part in regions), strict=True):
@@ -51,11 +52,12 @@ def object_rows(
         place = [round(value, 7) for value in to_map @ centre] if to_map else [None, None]
         speck = SPECK if speck_limits and pixels < speck_limits[index] else NO_SPECK
         centre = [round(value, 2) for value in centre]
-        rows.append([photo, classes[index], pixels, *_area(pixels, size), *centre, *box, *place, speck])
+        area = _area(pixels * scale.pixel_aspect, scale.pixel_size)
+        rows.append([photo, classes[index], pixels, *area, *centre, *box, *place, speck])
     return rows
 
 
-def _area(pixels: int, pixel_size: float | None) -> list[Cell]:
+def _area(pixels: float, pixel_size: float | None) -> list[Cell]:
     """The area and its unit."""
     if not pixel_size:
         return [None, None]

@@ -15,7 +15,7 @@ from scenelab.models.levels import Levels
 from scenelab.models.model import Model, ModelCard
 from scenelab.models.photos import most_whole_pixels, no_data_mask, photo_doubts, to_picture, zoom_for
 from scenelab.models.pictures import Picture
-from scenelab.models.pixel_sizes import sidecar_pixel_size
+from scenelab.models.pixel_sizes import sidecar_pixel_aspect, sidecar_pixel_size
 from scenelab.models.rasters import Raster, decode_raster
 from scenelab.models.tiling import Window as Slices
 from scenelab.pipeline.data.geotiffs import new_geotiff
@@ -44,11 +44,15 @@ from scenelab.pipeline.formats.windows import (
 log = logging.getLogger(__name__)
 
 
-def stated_pixel_size(photo: Path) -> float | None:
-    """From a sidecar, or else from a TIFF's header."""
-    if found := sidecar_pixel_size(photo):
-        return found[0]
-    return header.pixel_size if (header := tiff_header(photo)) else None
+def with_pixel_size(photo: Photo, given: float | None = None) -> Photo:
+    """Adds the size of its pixels: the given one, or else the one that it states, which may be oblong."""
+    if given:
+        return replace(photo, pixel_size=given)
+    if found := sidecar_pixel_size(photo.path):
+        return replace(photo, pixel_size=found[0], pixel_aspect=sidecar_pixel_aspect(found[1]))
+    if header := tiff_header(photo.path):
+        return replace(photo, pixel_size=header.pixel_size, pixel_aspect=header.pixel_aspect)
+    return photo
 
 
 def with_kinds_of_files(photos: list[Photo], levels: Levels | None) -> list[Photo]:
@@ -133,18 +137,18 @@ def label_by_windows(model: Model, job: Job, clear: int | None) -> list[str]:
             if OVERLAYS in files:
                 painted = overlay(to_picture(raster, levels).shown(), labels, palette, clear)
                 files[OVERLAYS].write(np.moveaxis(np.asarray(painted), 2, 0), window=place)
-        remarks = scale_remarks(model.card, picture)
+        remarks = scale_remarks(model.card, picture, job.photo.pixel_aspect)
         remarks.confidence = round(summed / counted, 4) if counted else None
         for file in files.values():
             tag(file, note, remarks)
     return photo_doubts(middle, levels)
 
 
-def scale_remarks(card: ModelCard, picture: Picture) -> Remarks:
+def scale_remarks(card: ModelCard, picture: Picture, pixel_aspect: float) -> Remarks:
     """What the table of objects needs: the photo's pixel size, and the limits of specks in its pixels."""
     zoom = zoom_for(picture, card.levels)
     limits = [math.ceil(area / zoom**2) if area > 1 else 1 for area in card.least_areas or ()]
-    return Remarks(pixel_size=picture.pixel_size, least_areas=limits)
+    return Remarks(pixel_size=picture.pixel_size, pixel_aspect=pixel_aspect, least_areas=limits)
 
 
 def without_no_data(labels: LabelMap, raster: Raster) -> LabelMap:

@@ -106,7 +106,7 @@ def areas_json(served: Served, upload: Upload) -> bytes:
             name=name,
             pixels=pixels,
             share=pixels / max(1, counts.sum()),
-            square_metres=picture.pixel_size and pixels * picture.pixel_size**2,
+            square_metres=picture.pixel_size and pixels * raster.pixel_aspect * picture.pixel_size**2,
         )
         for index, (name, pixels) in enumerate(zip(model.classes, counts.tolist(), strict=True))
     ]

@@ -76,6 +76,20 @@ def test_a_corrected_sidecar_labels_its_photo_again():
     assert all(float(row["area"]) == int(row["pixels"]) for row in rows_of(OBJECTS) if row["area"])
 
 
+@pytest.mark.parametrize("stated_in", ["sidecar", "ome", "imagej"])
+def test_the_areas_of_oblong_pixels_are_true(stated_in):
+    tags = {
+        "sidecar": {},
+        "ome": {"ome": True, "metadata": {"PhysicalSizeX": 2, "PhysicalSizeY": 5}},
+        "imagej": {"imagej": True, "resolution": (1 / 2, 1 / 5), "metadata": {"unit": "um"}},
+    }
+    tifffile.imwrite("scan.tif", np.asarray(make_photo(30, 40)), photometric="rgb", **tags[stated_in])
+    if stated_in == "sidecar":
+        Path("scan.json").write_text(json.dumps({"PixelSize": [2, 5], "PixelSizeUnits": "um"}))
+    label("scan.tif", objects=True)
+    assert sum(float(row["area"]) for row in rows_of(OBJECTS)) == pytest.approx(30 * 2 * 40 * 5)
+
+
 def test_a_place_that_is_corrected_beside_a_map_moves_its_labels():
     write_map("map.tif", 10)
     label("map.tif")

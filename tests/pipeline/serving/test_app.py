@@ -82,6 +82,13 @@ def test_a_tiff_brings_its_bands_and_its_pixel_size():
     assert [send(small, "/labels", upload(microns)).status_code for microns in (4, 0.01)] == [413, 400]
 
 
+def test_the_areas_of_oblong_pixels_are_true():
+    sizes = {"PhysicalSizeX": 2, "PhysicalSizeY": 5}
+    upload = tiff(np.zeros((20, 30, 3), np.uint8), photometric="rgb", ome=True, metadata=sizes)
+    areas = send(TestClient(app_of([Served("a", make_model())])), "/areas", upload).json()["classes"]
+    assert sum(c["square_metres"] for c in areas) / 1e-12 == pytest.approx(600 * 2 * 5)
+
+
 def test_pixels_without_data_get_no_class():
     values = np.full((20, 30, 4), 900, np.uint16)
     values[:5] = 9999
