@@ -13,7 +13,7 @@ from scenelab.pipeline.compute.this_computer import own_cores
 from scenelab.pipeline.compute.trainers import Trainers
 from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.embed import feature_room
-from scenelab.pipeline.recipe import Recipe
+from scenelab.pipeline.recipe import Choice, Recipe
 from scenelab.pipeline.stats import class_statistics, warn_of_absent_classes
 from scenelab.pipeline.teach import Teacher
 from scenelab.pipeline.tracker.model_lookup import ancestry_from, find_model
@@ -22,6 +22,7 @@ from scenelab.pipeline.training.checkpoint import Checkpoint, Checkpoints
 from scenelab.pipeline.training.initialization import initial_network, own_random_state, takes_head
 from scenelab.pipeline.training.loop import TrainingData
 from scenelab.pipeline.training.measures import measure_data, measure_footprint
+from scenelab.pipeline.training.orientation import sided_pair
 from scenelab.pipeline.training.phases import phases
 from scenelab.pipeline.training.progress import Stage
 from scenelab.pipeline.training.run_folder import RunFolder, RunRecord
@@ -40,6 +41,8 @@ def new_run(
     has_head = start is not None and takes_head(network, start, data.classes)
     trained = Recipe.model_validate(start.card.recipe) if start and has_head else None
     choices = inherited_choices(recipe, trained) if trained else {}
+    if recipe.data.flip and (pair := sided_pair(data.classes)):
+        choices["data.flip"] = Choice(value=False, reason="a mirror would exchange {} and {}".format(*pair))
     if recipe.open_keys():
         room = Room(
             trainers.memory(),

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from scenelab.pipeline.store.buckets import Location
 from scenelab.pipeline.store.folders import for_arrow
-from scenelab.pipeline.store.ownership import Layout, any_content, head_matches, replacing_stored
+from scenelab.pipeline.store.ownership import Layout, Signature, any_content, head_matches, replacing_stored
 from scenelab.pipeline.workspace import name_from
 
 VERSION = "[0-9a-f]{12}"
@@ -17,11 +17,17 @@ SHARD = r"[0-9a-f]{24}\.parquet"
 NAME = "[^/]+"
 
 is_document = head_matches(rb'^\{.*("format_version"|"crc32:)')
-is_tensors = head_matches(rb'^.{8}\{"')
+has_tensor_checksum = head_matches(rb'^.{8}\{"__metadata__":\{"crc32"')
 is_arrow = head_matches(rb"^ARROW1")
 is_png = head_matches(rb"^\x89PNG")
 is_page = head_matches(rb"(?i)^<!doctype html>")
 is_module = head_matches(rb'^"""')
+
+
+def is_tensors(path: Location) -> bool:
+    """Weights without scenelab's checksum count only beside its card or its checkpoint's state."""
+    documents = (path.with_name(name) for name in ("model.json", "checkpoint.json"))
+    return has_tensor_checksum(path) or any(file.exists() and is_document(file) for file in documents)
 
 
 def is_shard(path: Location) -> bool:
@@ -34,6 +40,11 @@ def is_error_map(path: Location) -> bool:
     table = (path.parent.parent / "per-image.csv").read_bytes().decode()
     names = {name_from(row[0]) for row in csv.reader(io.StringIO(table, newline="")) if row}
     return path.stem.partition("-")[2] in names and is_png(path)
+
+
+def beside(page: str) -> Signature:
+    """Returns the signature of a file that only the report with this page has."""
+    return lambda path: path.with_name(page).exists()
 
 
 DATASET = Layout(
@@ -64,8 +75,10 @@ RUN = Layout(
 REPORT = Layout(
     {
         r"(?:report|comparison|check|audit|potentials)\.html": is_page,
-        r"(?:per-class|summary|differences)\.(?:csv|md|tex)|tables\.tex|time\.pdf": any_content,
-        r"(?:per-image|per-image-classes|seen-images|confusion|scores|gaussians)\.csv": any_content,
+        r"(?:summary|differences)\.(?:csv|md|tex)|tables\.tex|time\.pdf": beside("comparison.html"),
+        r"scores\.csv": beside("audit.html"),
+        r"per-class\.(?:csv|md|tex)": any_content,
+        r"(?:per-image|per-image-classes|seen-images|confusion|gaussians)\.csv": any_content,
         r"per-image-confusion\.json": is_document,
         r"(?:kernels|bilateral|relations)\.png": is_png,
         rf"errors/\d\d+-{NAME}\.png": is_error_map,

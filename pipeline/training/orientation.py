@@ -1,5 +1,6 @@
 """Whether a data set's pictures have an up. If not, they may be flipped and turned in training."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -12,6 +13,7 @@ SAMPLED_SIDE = 256
 FEWEST_IMAGES = 3
 LEAST_LEANING = 0.15  # street scenes have classes that lean by more than 0.5
 LEAST_T = 3  # standard errors. With few images, a leaning of twice the least counts whatever its error
+OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
 
 Leanings = dict[tuple[str, int], float]
 """Each lies between -1 and 1, and would be 0 on average if the picture were turned at random."""
@@ -52,3 +54,13 @@ def _leans(values: list[float], is_few: bool) -> bool:
     mean, error = abs(np.mean(values)), np.std(values, ddof=1) / np.sqrt(len(values))
     is_certain = mean > LEAST_T * error and (is_few or len(values) >= 10)
     return bool((mean > LEAST_LEANING and is_certain) or (is_few and mean > 2 * LEAST_LEANING))
+
+
+def sided_pair(classes: Sequence[str]) -> tuple[str, str] | None:
+    """Returns two classes whose names differ only in left and right. A mirror would exchange them."""
+    names = {tuple(map(str.lower, re.findall(r"[A-Z]?[a-z]+|[A-Z]+|\d+", name))): name for name in classes}
+    for words, name in names.items():
+        mirrored = tuple(OTHER_SIDE.get(word, word) for word in words)
+        if mirrored != words and mirrored in names:
+            return name, names[mirrored]
+    return None

@@ -8,7 +8,9 @@ import tarfile
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pytest
+from safetensors.numpy import save_file
 from scenes import flip_a_bit, write_scenes
 
 from scenelab import api
@@ -110,6 +112,25 @@ def test_no_command_removes_or_changes_a_planted_file(team, seed):
     assert state_of(before) == before
     tidied = [team.root / "datasets/photos", team.root / "runs" / team.first.run]
     assert {str(path) for path in planted if any(map(path.is_relative_to, tidied))} <= set(named)
+
+
+def test_a_users_file_with_the_name_of_another_reports_file_stays(team):
+    def evaluate():
+        return Path(api.evaluate(team.first.run, "photos", split="val", **team.place).report)
+
+    report = evaluate()
+    mine = [report.with_name(name) for name in ("summary.md", "scores.csv")]
+    for path in mine:
+        path.write_text("mine")
+    evaluate()
+    assert [path.read_text() for path in mine] == ["mine", "mine"]
+
+
+def test_another_programs_weights_among_the_runs_stay(tmp_path):
+    (weights := tmp_path / "runs/bert/model/model.safetensors").parent.mkdir(parents=True)
+    save_file({"weight": np.ones(3)}, weights, {"format": "pt"})
+    assert api.rm("bert", workspace=tmp_path, progress=False).foreign == [str(weights)]
+    assert weights.exists()
 
 
 def test_a_run_and_a_data_set_go_whole(team):
