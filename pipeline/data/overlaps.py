@@ -28,7 +28,12 @@ def overlapping(footprints: Sequence[Footprint | None]) -> list[tuple[int, int]]
 
 
 def covered(footprints: Sequence[Footprint | None], by: Sequence[Footprint]) -> set[int]:
-    """The places in `footprints` that one of the others overlaps by more than a thin rim."""
+    """The places in `footprints` that one of the others overlaps by more than a thin rim.
+
+    None does if all repeat the others exactly. They then share a placeholder, or show another date.
+    """
+    if set(filter(None, footprints)) <= set(by):
+        return set()
     others, found = list(filter(None, _credible(by))), set[int]()
     for system in {other.system for other in others}:
         inner = {n: f.without_rim(HARMLESS_RIM) for n, f in enumerate(footprints) if f and f.system == system}
