@@ -11,10 +11,11 @@ from typing import Any
 
 from scenelab.models.network import LabelingNetwork
 from scenelab.pipeline.recipe import Choice, Recipe
-from scenelab.pipeline.training.progress import CRF_TIME_SHARE, HEAD_SHARE, Epoch, Stage
+from scenelab.pipeline.training.progress import HEAD_SHARE, Epoch, Stage
 
 HEAD_CROP, HEAD_BATCH = 128, 12  # each stored cell has seen its whole image, so small crops lose no context
 CRF_RATE = 0.02
+CRF_TIME_SHARE = 0.15  # of a time budget
 
 
 @dataclass(frozen=True)

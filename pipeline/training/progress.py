@@ -9,7 +9,6 @@ from scenelab.models.calibration import Calibration
 
 Stage = Literal["Training", "Training the head", "Fine-tuning", "Training the CRF"]
 HEAD_SHARE = 0.4  # of the time, where the head trains first
-CRF_TIME_SHARE = 0.15  # where the CRF trains last
 
 
 @dataclass(frozen=True)
