@@ -18,7 +18,8 @@ from scenelab.pipeline.workspace import Workspace
 LABELLED, CROPS = 20, 4400
 # The first model and the second train on CROPS each. The longer control also spends the labelling's time.
 LONGER = 2.4
-SETTINGS = {"data.fineness": 1, "data.val_split": None, "train.frozen_features": "stored"}
+RECIPE = Path(__file__).with_name("heavy-quick.yaml")
+SETTINGS = {"data.val_split": None, "train.frozen_features": "stored"}
 
 
 def few_labelled(source: Path, draw: int, scratch: Path) -> str:
@@ -35,9 +36,7 @@ def few_labelled(source: Path, draw: int, scratch: Path) -> str:
 
 def scores(source: Path, split: str, draw: int) -> dict[str, float]:
     def recipe(crops: float, images: int) -> api.Recipe:
-        return api.load_recipe(
-            "quick", SETTINGS | {"train.seed": draw, "train.epochs": round(crops / images)}
-        )
+        return api.load_recipe(RECIPE, SETTINGS | {"train.seed": draw, "train.epochs": round(crops / images)})
 
     with tempfile.TemporaryDirectory() as scratch:
         data, name, workspace = few_labelled(source, draw, Path(scratch)), f"few-{draw}", Workspace.at()

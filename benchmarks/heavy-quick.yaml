@@ -1,4 +1,4 @@
-# A recipe: `quick` with a DAG-RNN and a heavier head, which some sections of docs/results.md measure.
+# A recipe: `quick` with skip connections and no CRF, which some sections of docs/results.md measure.
 model:
   backbone: auto  # dinov2-small, or that of train.init_from
   features: 192

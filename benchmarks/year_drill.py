@@ -29,7 +29,7 @@ from scenelab.pipeline.scores.metrics import Scores, confusion_matrix
 from scenelab.pipeline.workspace import Workspace
 
 WEEKS, FIRST_IMAGES, WEEKLY_IMAGES, VALIDATION_IMAGES = 52, 48, 2, 40
-MOST_SIZE = 3.5  # times that of one version and its model. The references keep up to three older versions
+MOST_SIZE = 4  # times that of one version and its model. The references keep up to three older versions
 
 
 def upload(scenes: Path, source: Path, week: int) -> None:

@@ -119,5 +119,5 @@ def crf_verdict(without: list[Epoch], with_crf: list[Epoch]) -> Choice | None:
     if before is None or after is None or after >= before:
         return None
     return Choice(
-        value="none", reason=f"the CRF lowered the validation's mean IoU from {before:.1%} to {after:.1%}"
+        value="none", reason=f"the CRF lowered the validation's mean IoU from {before:.2%} to {after:.2%}"
     )
