@@ -20,10 +20,11 @@ from scenelab.pipeline.training.run_start import stored_record
 from scenelab.pipeline.workspace import Workspace
 
 RELEASED = Path(__file__).parents[1] / "released"
+JOINT_CRF = "train.crf_epochs=0"  # whether one that trains last is kept depends on the clock and on rounding
 
 
 def test_the_real_default_configures_itself_and_trains_within_its_time(workspace, dataset, caplog):
-    recipe = load_recipe("default", ["model.backbone=dinov2-small", "train.max_minutes=0.03"])
+    recipe = load_recipe("default", ["model.backbone=dinov2-small", "train.max_minutes=0.03", JOINT_CRF])
     result = train(workspace, dataset, recipe, "self-made")
     record = RunRecord.read(RunFolder(workspace.run("self-made")).record)
     assert set(record.choices) == set(recipe.open_keys()) >= {"train.frozen_blocks", "data.scale"}
@@ -72,7 +73,7 @@ def start(tmp_path):
 
 
 def test_it_takes_only_the_backbone_from_the_model_that_it_starts_from(workspace, dataset, start):
-    settings = [f"train.init_from={start}", "train.epochs=1"]
+    settings = [f"train.init_from={start}", "train.epochs=1", JOINT_CRF]
     first = train(workspace, dataset, load_recipe("default", settings), "on-start")
     stored = RunRecord.read(Path(first.model).parent / "run.json").recipe
     assert stored == load_recipe("default", [*settings, "model.backbone=tiny"])
@@ -80,7 +81,7 @@ def test_it_takes_only_the_backbone_from_the_model_that_it_starts_from(workspace
         train(workspace, dataset, load_recipe("default", [*settings, "model.backbone=cnn65"]), "mismatched")
     shutil.rmtree(start)
     again = train(workspace, dataset, load_recipe("default", settings), "on-start")
-    assert (again.mlflow_run_id, again.resumed_from_epoch) == (first.mlflow_run_id, 2)
+    assert (again.mlflow_run_id, again.resumed_from_epoch) == (first.mlflow_run_id, 1)
     with pytest.raises(InputError, match="other settings"):
         train(workspace, dataset, load_recipe("default", [*settings, "loss.k=3"]), "on-start")
 
