@@ -28,11 +28,6 @@ OUTLIERS = 1e-4  # the share of a photo's values that may lie past each end of i
 BANDS_FIX = "give photos with the bands of the training photos, with the same names or in the same order."
 
 
-def rgb_pixels(photo: Photo, levels: Levels | None = None) -> np.ndarray:
-    """uint8 [H, W, 3]: how `read_picture` is shown."""
-    return np.asarray(read_picture(photo, levels).shown())
-
-
 def read_picture(photo: Photo, levels: Levels | None = None) -> Picture:
     """From a PIL image, an array, or a file's path or content. `levels` are those of the model."""
     return read_photo(photo, levels)[0]

@@ -5,15 +5,8 @@ from typing import Any, NamedTuple
 
 from scenelab.models.errors import InputError
 from scenelab.pipeline.auditing.probe import folds_of
-from scenelab.pipeline.data.datasets import (
-    Dataset,
-    Manifest,
-    Shard,
-    is_sound,
-    read_ids,
-    read_row,
-    write_shard,
-)
+from scenelab.pipeline.data.datasets import Dataset, Manifest, Shard
+from scenelab.pipeline.data.shard_files import is_sound, read_ids, read_row, write_shard
 from scenelab.pipeline.formats.holdout import BUFFER
 from scenelab.pipeline.promotion.photos import photos_of
 from scenelab.pipeline.recipe import Engine

@@ -14,10 +14,11 @@ from scenelab.models.waiting import waiting
 from scenelab.pipeline.compute.engine import choose_engine
 from scenelab.pipeline.compute.nodes import check_shared
 from scenelab.pipeline.compute.task_pool import reading_map
-from scenelab.pipeline.data.datasets import Dataset, Manifest, Skipped, read_ids
+from scenelab.pipeline.data.datasets import Dataset, Manifest, Skipped
 from scenelab.pipeline.data.findings import Finding, findings
 from scenelab.pipeline.data.fingerprints import Known, KnownSamples
 from scenelab.pipeline.data.returned_drafts import with_drafts_in_training
+from scenelab.pipeline.data.shard_files import read_ids
 from scenelab.pipeline.data.sharding import Packed, cut_into_shards, pack
 from scenelab.pipeline.data.versions import manifests_by_age, publish
 from scenelab.pipeline.fetch.arrivals import check_quiet

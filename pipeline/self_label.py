@@ -18,17 +18,11 @@ from scenelab.models.waiting import waiting
 from scenelab.pipeline.compute.actor_pool import engine_for_model, labels_on_cpus, map_with_model
 from scenelab.pipeline.compute.engine import are_many_images
 from scenelab.pipeline.compute.nodes import check_shared
-from scenelab.pipeline.data.datasets import (
-    Dataset,
-    Images,
-    Shard,
-    is_sound,
-    read_row,
-    write_shard,
-)
+from scenelab.pipeline.data.datasets import Dataset, Images, Shard
 from scenelab.pipeline.data.pictures import encode_labels
 from scenelab.pipeline.data.pseudo_labels import confident, probability_counts, thresholds
 from scenelab.pipeline.data.sample_reading import class_counts
+from scenelab.pipeline.data.shard_files import is_sound, read_row, write_shard
 from scenelab.pipeline.embed import feature_bytes, feature_room
 from scenelab.pipeline.labelling import evenly_spaced, stored_features, stored_maps
 from scenelab.pipeline.recipe import ExecutionConfig, Recipe

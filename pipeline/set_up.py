@@ -74,7 +74,8 @@ def _storing_seconds(
     """On GPUs it counts as nothing."""
     if trainers.on_gpus:
         return 0
-    (network := deepcopy(network).eval()).use_token(recipe.model.token)
+    network = deepcopy(network).eval()
+    network.use_token(recipe.model.token)
     here = Rehearsal(network, dataset, data).storing_seconds(recipe)
     return here * own_cores() / trainers.pool_size() if trainers.engine == "ray" else here
 

@@ -15,7 +15,8 @@ from scenelab.models.waiting import waiting
 from scenelab.pipeline.compute.engine import SettledEngine, are_many_images, choose_engine
 from scenelab.pipeline.compute.nodes import check_shared
 from scenelab.pipeline.compute.task_pool import task_pool
-from scenelab.pipeline.data.datasets import Dataset, Images, count_pixels
+from scenelab.pipeline.data.datasets import Dataset, Images
+from scenelab.pipeline.data.shard_files import count_pixels
 from scenelab.pipeline.recipe import Engine
 from scenelab.pipeline.reports.class_table import band_table, weight_table
 from scenelab.pipeline.reports.result import Result

@@ -18,9 +18,10 @@ from scenelab.models.pixel_sizes import sidecar_pixel_size
 from scenelab.models.waiting import waiting
 from scenelab.pipeline.compute.task_pool import reading_map
 from scenelab.pipeline.data.band_statistics import is_reordered
-from scenelab.pipeline.data.datasets import SELF_LABELLED, Dataset, Manifest, Shard, read_ids
+from scenelab.pipeline.data.datasets import SELF_LABELLED, Dataset, Manifest, Shard
 from scenelab.pipeline.data.findings import unlike_the_others
 from scenelab.pipeline.data.sample_reading import Summary
+from scenelab.pipeline.data.shard_files import read_ids
 from scenelab.pipeline.data.sharding import cut_into_shards, inspect, pack
 from scenelab.pipeline.formats.base import Sample
 from scenelab.pipeline.formats.decoding import photo_shape

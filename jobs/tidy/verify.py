@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from scenelab.models import tensor_files
 from scenelab.models.model import ModelCard
 from scenelab.models.stored import CARD_FILE, PROVENANCE_FILE, WEIGHTS_FILE, is_intact
-from scenelab.pipeline.data import datasets
+from scenelab.pipeline.data import datasets, shard_files
 from scenelab.pipeline.data.stored_files import CHECKPOINT_FOLDERS, WORKSPACE, is_document
 from scenelab.pipeline.promotion.decisions import Decision
 from scenelab.pipeline.promotion.provenance import Provenance
@@ -118,7 +118,7 @@ def _check_of(file: StoredFile) -> tuple[Check, str] | None:
                 if is_stored and is_document(file.path):
                     return is_intact, OTHER
         case ("datasets", _, "shards", _):
-            return datasets.is_sound, INGEST
+            return shard_files.is_sound, INGEST
         case ("datasets", _, "versions", _):
             return _is_sound_manifest, INGEST
         case ("datasets", _, "latest.json"):

@@ -2,19 +2,15 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
 from itertools import accumulate
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 from PIL import Image
 from pydantic import BaseModel, Field
 
@@ -29,22 +25,12 @@ from scenelab.models.rasters import Raster, decode_raster
 from scenelab.models.stored import Document
 from scenelab.pipeline.data.mask_style import MaskStyle
 from scenelab.pipeline.data.pictures import decode_labels, decode_photo
-from scenelab.pipeline.store.buckets import BucketPath, Location
+from scenelab.pipeline.data.shard_files import damaged_shard, is_whole, read_row
+from scenelab.pipeline.store.buckets import Location
 from scenelab.pipeline.store.folders import STREAMS, for_arrow
 from scenelab.pipeline.workspace import Workspace
 
 SELF_LABELLED = "self-labelled"  # the split that `--unlabelled` adds, in a version of its own
-SCHEMA = pa.schema(
-    {
-        "id": pa.string(),
-        "image": pa.large_binary(),  # the source file's own bytes
-        "label": pa.large_binary(),  # see pictures.encode_labels
-        "height": pa.int32(),
-        "width": pa.int32(),
-        "pixel_counts": pa.list_(pa.int64()),  # by class, without void
-    },
-    metadata={"format_version": "1"},
-)
 
 
 class Shard(BaseModel):
@@ -90,19 +76,6 @@ class Latest(Document):
 
     KIND = "data set"
     version: str
-
-
-def write_shard(rows: list[dict[str, Any]], path: Path) -> None:
-    """Each image is a row group, so that training can read images in any order."""
-    pq.write_table(
-        pa.Table.from_pylist(rows, SCHEMA),
-        path,
-        row_group_size=1,
-        compression="none",
-        use_dictionary=False,
-        write_statistics=False,
-        write_page_checksum=True,
-    )
 
 
 @dataclass(frozen=True)
@@ -192,7 +165,7 @@ class Images:
         except OtherBandsError as error:
             raise InputError(f"the image {row['id']}", str(error), BANDS_FIX) from error
         except (OSError, ValueError, RuntimeError) as error:  # of Pillow, tifffile and imagecodecs
-            raise _damaged(path) from error
+            raise damaged_shard(path) from error
         if self._pixel_sizes:
             stated = self._pixel_sizes[self._shard_of(index)].get(row["id"], self._usual_size)
         else:
@@ -312,106 +285,9 @@ class Dataset:
         with ThreadPoolExecutor(STREAMS) as pool:
             for path, whole in zip(images.paths, pool.map(is_whole, images.paths), strict=True):
                 if not whole:
-                    raise _damaged(path)
+                    raise damaged_shard(path)
         return images
 
 
 def evenly_spaced(count: int, most: int) -> list[int]:
     return sorted({number * count // most for number in range(most)})
-
-
-def read_row(
-    shard: Location, row: int, columns: list[str] | None = None, content: pa.Buffer | None = None
-) -> dict[str, Any]:
-    """From `content`, if the shard's bytes are at hand."""
-    with _opened(shard, content) as file:
-        rows = file.read_row_group(row, columns, use_threads=False).to_pylist()
-    if len(rows) != 1 or None in rows[0].values():
-        raise _damaged(shard)  # in a part that no checksum covers
-    return rows[0]
-
-
-def read_ids(shard: Location) -> list[str]:
-    with _opened(shard) as file:
-        return file.read(["id"], use_threads=False)["id"].to_pylist()
-
-
-def count_pixels(shard: Location) -> np.ndarray:
-    """Of each class, over the shard's images."""
-    return read_pixel_counts(shard).sum(axis=0)
-
-
-def read_pixel_counts(shard: Location) -> np.ndarray:
-    """[images, classes], without void."""
-    with _opened(shard) as file:
-        counts = file.read(["pixel_counts"], use_threads=False)["pixel_counts"].combine_chunks()
-        return counts.flatten().to_numpy().reshape(len(counts), -1)
-
-
-@contextmanager
-def _opened(shard: Location, content: pa.Buffer | None = None) -> Iterator[pq.ParquetFile]:
-    """A reader for one use, as threads that share a ParquetFile can crash the process."""
-    checked = partial(pq.ParquetFile, page_checksum_verification=True)
-    try:
-        if content is None and isinstance(shard, BucketPath):
-            source, footer = _open_in_bucket(shard)
-            file = checked(source, metadata=footer, pre_buffer=True)
-        else:
-            source = pa.OSFile(str(shard)) if content is None else pa.BufferReader(content)
-            file = checked(source, metadata=_footer(source))
-        if not file.schema_arrow.equals(SCHEMA):  # no checksum covers it
-            raise _damaged(shard)
-        yield file
-    except (OSError, pa.ArrowException, UnicodeError) as error:
-        if _is_outage(shard, error):
-            raise
-        raise _damaged(shard) from error
-
-
-def _footer(source: pa.NativeFile) -> pq.FileMetaData:
-    """A Parquet file ends with its footer, that footer's length, and a mark of four bytes."""
-    size = source.size()
-    length = min(size, 8 + int.from_bytes(source.read_at(4, max(0, size - 8)), "little"))
-    return _parsed_footer(source.read_at(length, size - length))
-
-
-@lru_cache(64)
-def _parsed_footer(ending: bytes) -> pq.FileMetaData:
-    """It is kept, as parsing takes five times as long as reading an image's row. One takes 0.35 MB."""
-    return pq.read_metadata(pa.BufferReader(ending))
-
-
-@lru_cache(1024)
-def _open_in_bucket(shard: BucketPath) -> tuple[pa.NativeFile, pq.FileMetaData]:
-    """A shard never changes, so its footer is kept, and an image then takes one request."""
-    source = shard.storage.open_input_file(str(shard.key))
-    return source, pq.read_metadata(source)
-
-
-def is_whole(shard: Location) -> bool:
-    path, storage = for_arrow(shard)
-    try:
-        return pq.read_metadata(path, filesystem=storage).num_rows > 0
-    except (OSError, pa.ArrowException) as error:
-        if _is_outage(shard, error):
-            raise
-        return False
-
-
-def is_sound(shard: Location) -> bool:
-    """Whether all of it can be read, and matches its checksums. `is_whole` reads only its end."""
-    try:
-        with _opened(shard, pa.py_buffer(shard.read_bytes())) as file:
-            return bool(0 < file.read(use_threads=False).num_rows == file.num_row_groups)
-    except (InputError, FileNotFoundError):
-        return False
-
-
-def _is_outage(shard: Location, error: Exception) -> bool:
-    return isinstance(shard, BucketPath) and "AWS Error" in str(error) and "NO_SUCH_KEY" not in str(error)
-
-
-def _damaged(shard: Location) -> InputError:
-    return InputError(
-        shard, "this shard is missing or damaged.", "ingest the source again, which repairs it."
-    )

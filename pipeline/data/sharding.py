@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from scenelab.pipeline.data.datasets import Shard, is_sound, read_row, write_shard
+from scenelab.pipeline.data.datasets import Shard
 from scenelab.pipeline.data.fingerprints import Known, fingerprints
 from scenelab.pipeline.data.pictures import encode_labels
 from scenelab.pipeline.data.sample_reading import Decoded, Summary, class_counts, decode_sample, summarise
+from scenelab.pipeline.data.shard_files import is_sound, read_row, write_shard
 from scenelab.pipeline.formats.base import Sample
 from scenelab.pipeline.formats.problems import Problem
 from scenelab.pipeline.store.buckets import Location

@@ -14,9 +14,10 @@ from scenelab.models.class_weights import ClassStatistics
 from scenelab.models.errors import InputError
 from scenelab.models.model import ModelCard
 from scenelab.models.stored import CARD_FILE, PROVENANCE_FILE, Document
-from scenelab.pipeline.data.datasets import SELF_LABELLED, Dataset, count_pixels
+from scenelab.pipeline.data.datasets import SELF_LABELLED, Dataset
 from scenelab.pipeline.data.near_duplicates import near_pairs
 from scenelab.pipeline.data.overlaps import covered
+from scenelab.pipeline.data.shard_files import count_pixels
 from scenelab.pipeline.formats.footprints import Footprint
 from scenelab.pipeline.promotion.photos import Photo, photos_of
 from scenelab.pipeline.recipe import DataConfig, Engine

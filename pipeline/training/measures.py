@@ -13,7 +13,8 @@ from scenelab.models.config import ModelConfig
 from scenelab.models.errors import InputError
 from scenelab.models.labels import VOID, LabelMap
 from scenelab.models.network import LabelingNetwork
-from scenelab.pipeline.data.datasets import Images, evenly_spaced, read_pixel_counts
+from scenelab.pipeline.data.datasets import Images, evenly_spaced
+from scenelab.pipeline.data.shard_files import read_pixel_counts
 from scenelab.pipeline.recipe import Recipe
 from scenelab.pipeline.training.features import cut_of, map_layout
 from scenelab.pipeline.training.initialization import frozen_modules

@@ -8,7 +8,8 @@ from scenelab.models import InputError
 from scenelab.pipeline.compute import engine as engines
 from scenelab.pipeline.compute.engine import are_many_files, are_many_images, choose_engine
 from scenelab.pipeline.compute.task_pool import task_pool
-from scenelab.pipeline.data.datasets import Dataset, count_pixels
+from scenelab.pipeline.data.datasets import Dataset
+from scenelab.pipeline.data.shard_files import count_pixels
 from scenelab.pipeline.ingest import ingest
 from scenelab.pipeline.promotion.photos import photos_of
 from scenelab.pipeline.stats import class_statistics

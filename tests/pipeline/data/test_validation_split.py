@@ -10,7 +10,7 @@ from readings import by_id, ingested, texture, tiff
 
 from scenelab.pipeline.check import check
 from scenelab.pipeline.data import sharding
-from scenelab.pipeline.data.datasets import read_ids
+from scenelab.pipeline.data.shard_files import read_ids
 from scenelab.pipeline.folds import fold_versions
 from scenelab.pipeline.workspace import Workspace
 

@@ -14,7 +14,8 @@ from untrained import make_model
 
 from scenelab import api
 from scenelab.models.levels import Levels
-from scenelab.pipeline.data.datasets import Dataset, read_ids
+from scenelab.pipeline.data.datasets import Dataset
+from scenelab.pipeline.data.shard_files import read_ids
 from scenelab.pipeline.ingest import ingest
 from scenelab.pipeline.workspace import Workspace
 
