@@ -12,7 +12,7 @@ from scenelab import api
 SMALL = {"model.hidden": 4, "train.freeze": "backbone"}
 
 
-@pytest.fixture(params=sorted(Path(__file__).parent.glob("*.tar.xz")), ids=lambda path: path.name)
+@pytest.fixture(params=sorted(Path(__file__).parent.glob("workspace-*.tar.xz")), ids=lambda path: path.name)
 def answers(request, tmp_path, monkeypatch):
     """What that commit answered. Its workspace is ./workspace."""
     with tarfile.open(request.param) as archive:
