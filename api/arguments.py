@@ -8,10 +8,11 @@ from typing import Any, Literal, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 
 from scenelab.models.errors import InputError
-from scenelab.pipeline.compute.placement import Workers
-from scenelab.pipeline.drafts.base import DraftFormat
+from scenelab.pipeline.compute.resources import Resources, Workers
 from scenelab.pipeline.formats.base import Selection
-from scenelab.pipeline.recipe import Device, Engine
+from scenelab.pipeline.ingest.options import SourceOptions
+from scenelab.pipeline.predict.drafts.base import DraftFormat
+from scenelab.pipeline.recipe import Device, Engine, Recipe
 
 Settings = Mapping[str, Any] | Sequence[str]
 """Recipe keys with their values, as {"train.epochs": 3} or as ["train.epochs=3"]."""
@@ -31,9 +32,24 @@ def optional_path(path: str | Path | None) -> Path | None:
     return None if path is None else Path(path).expanduser()
 
 
-def selection(categories: str | Iterable[str], containing: Containing | None) -> Selection:
+def source_options(
+    format: str | None,
+    dataset_yaml: str | Path | None,
+    categories: str | Iterable[str],
+    containing: Containing | None,
+    skip_bad: bool = False,
+) -> SourceOptions:
     _check_choice("containing", containing, (None, *get_args(Containing)))
-    return Selection(tuple(listed(categories)), containing)
+    selection = Selection(tuple(listed(categories)), containing)
+    return SourceOptions(format, selection, optional_path(dataset_yaml), skip_bad)
+
+
+def resources(engine: Engine = "auto", workers: int | None = None, device: Device = "auto") -> Resources:
+    return Resources(checked_engine(engine), checked_workers(workers), checked_device(device))
+
+
+def training_resources(recipe: Recipe, workers: Workers | None) -> Resources:
+    return Resources.of(recipe.execution, checked_workers(workers, may_be_range=True))
 
 
 def checked_engine(engine: Engine) -> Engine:

@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from importlib import import_module
@@ -10,19 +10,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from scenelab.api.process import left_as_found
-from scenelab.jobs.terminal import Terminal
+from scenelab.api.terminal import Terminal
 from scenelab.models.waiting import waiting
-from scenelab.pipeline.store.buckets import Location
-from scenelab.pipeline.store.users import in_use
-from scenelab.pipeline.training.progress import Step
-from scenelab.pipeline.workspace import Workspace
+from scenelab.pipeline.compute.resources import Resources
+from scenelab.pipeline.context import Context, OnProgress, silent
+from scenelab.pipeline.storage.buckets import Location
+from scenelab.pipeline.storage.users import in_use
+from scenelab.pipeline.storage.workspace import Workspace
 
 if TYPE_CHECKING:
     from scenelab.pipeline.data.datasets import Dataset
 
 Place = str | Path | Workspace | None
-OnProgress = Callable[[str, int, int, str], None]
-"""Takes the stage's name, the work done, the total and a line of detail."""
 Progress = bool | OnProgress
 
 
@@ -31,6 +30,9 @@ class Call:
     workspace: Workspace
     progress: OnProgress
     _stack: ExitStack
+
+    def context(self, resources: Resources | None = None) -> Context:
+        return Context(self.workspace, resources or Resources(), self.progress)
 
     def use(self, subject: Location) -> None:
         """Keeps `gc` and `rm` off a data set or a run until the call ends."""
@@ -43,21 +45,9 @@ class Call:
         self.use(Dataset.open(self.workspace, reference).folder)
         return Dataset.open(self.workspace, reference)  # which a removal may have come before
 
-    def on_step(self, step: Step) -> None:
-        self.progress(step.stage, step.done, step.total, str(step))
-
-    def on_embedded(self, done: int, total: int) -> None:
-        self.on_image(done, total, "Storing features")
-
-    def on_labelled(self, done: int, total: int) -> None:
-        self.on_image(done, total, "Labelling")
-
-    def on_image(self, done: int, total: int, stage: str = "Evaluating") -> None:
-        self.progress(stage, done, total, f"{done}/{total} images")
-
     def check_model(self, model: str | Path) -> None:
         """Refuses a run or a folder that is not there. Asking MLflow is left to the stage."""
-        from scenelab.pipeline.tracker.model_lookup import find_model
+        from scenelab.pipeline.tracking.model_lookup import find_model
 
         if not str(model).startswith("models:/"):
             folder = find_model(self.workspace, model)
@@ -72,7 +62,7 @@ def call(workspace: Place, progress: Progress) -> Iterator[Call]:
         if progress is True:
             progress = stack.enter_context(_on_stderr()).progress
         opened = workspace if isinstance(workspace, Workspace) else Workspace.at(workspace)
-        yield Call(opened, progress or (lambda stage, done, total, detail: None), stack)
+        yield Call(opened, progress or silent, stack)
 
 
 def load_torch() -> None:

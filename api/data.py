@@ -10,22 +10,22 @@ from scenelab.api.arguments import (
     Containing,
     Settings,
     checked_draft_format,
-    checked_engine,
     listed,
-    optional_path,
-    selection,
+    resources,
+    source_options,
+    training_resources,
 )
 from scenelab.api.call import Place, Progress, call, load_torch
 from scenelab.api.training import load_recipe
 from scenelab.models.errors import InputError
-from scenelab.pipeline.drafts.base import DraftFormat
+from scenelab.pipeline.predict.drafts.base import DraftFormat
 from scenelab.pipeline.recipe import Engine, Recipe
 
 if TYPE_CHECKING:
-    from scenelab.pipeline.audit import AuditResult
-    from scenelab.pipeline.check import CheckResult
-    from scenelab.pipeline.ingest import IngestResult
-    from scenelab.pipeline.stats import StatsResult
+    from scenelab.pipeline.ingest.check import CheckResult
+    from scenelab.pipeline.ingest.stage import IngestResult
+    from scenelab.pipeline.ingest.stats import StatsResult
+    from scenelab.pipeline.labels.audit.stage import AuditResult
 
 
 def check(
@@ -44,12 +44,10 @@ def check(
     Bad files raise nothing: they are the result's `errors`.
     """
     with call(workspace, progress) as this:
-        from scenelab.pipeline.check import check
+        from scenelab.pipeline.ingest.check import check
 
-        chosen = selection(categories, containing)
-        return check(
-            this.workspace, source, format, chosen, optional_path(dataset_yaml), checked_engine(engine)
-        )
+        options = source_options(format, dataset_yaml, categories, containing)
+        return check(this.context(resources(engine)), source, options)
 
 
 def ingest(
@@ -68,13 +66,11 @@ def ingest(
     """Stores labelled images as a version of the data set `name`, which is by default the source's."""
     with call(workspace, progress) as this:
         from scenelab.pipeline.fetch.sources import source_name
-        from scenelab.pipeline.ingest import ingest
+        from scenelab.pipeline.ingest.stage import ingest
 
         name = source_name(str(source)) if name is None else name
-        chosen, described = selection(categories, containing), optional_path(dataset_yaml)
-        return ingest(
-            this.workspace, source, name, format, chosen, described, skip_bad, engine=checked_engine(engine)
-        )
+        options = source_options(format, dataset_yaml, categories, containing, skip_bad)
+        return ingest(this.context(resources(engine)), source, name, options)
 
 
 def stats(
@@ -87,10 +83,10 @@ def stats(
 ) -> StatsResult:
     """The class frequencies of an ingested data set, the threshold η and the rare-class weights."""
     with call(workspace, progress) as this:
-        from scenelab.pipeline.stats import stats
+        from scenelab.pipeline.ingest.stats import stats
 
         dataset = this.dataset(data)
-        return stats(this.workspace, dataset, listed(splits) or ["train"], checked_engine(engine))
+        return stats(this.context(resources(engine)), dataset, listed(splits) or ["train"])
 
 
 def audit(
@@ -116,6 +112,7 @@ def audit(
         loaded, format = load_recipe(recipe, settings, engine=engine), checked_draft_format(format)
         dataset = this.dataset(data)
         load_torch()
-        from scenelab.pipeline.audit import audit
+        from scenelab.pipeline.labels.audit.stage import AuditOptions, audit
 
-        return audit(this.workspace, dataset, loaded, listed(splits), top, format, out, this.on_embedded)
+        options = AuditOptions(listed(splits), top, format, out)
+        return audit(this.context(training_resources(loaded, None)), dataset, loaded, options)

@@ -5,13 +5,13 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from scenelab.api.arguments import checked_engine
+from scenelab.api.arguments import resources
 from scenelab.api.call import Place, Progress, call, load_torch
 from scenelab.api.training import load_recipe
 from scenelab.pipeline.recipe import Engine, Recipe
 
 if TYPE_CHECKING:
-    from scenelab.pipeline.doctor import DoctorResult
+    from scenelab.pipeline.doctor.stage import DoctorResult
 
 
 def doctor(
@@ -26,8 +26,9 @@ def doctor(
     A failed check raises nothing: see the result's `is_healthy`.
     """
     with call(workspace, progress) as this:
-        loaded, engine = load_recipe(recipe), checked_engine(engine)
+        loaded = load_recipe(recipe)
+        context = this.context(resources(engine))
         load_torch()
-        from scenelab.pipeline.doctor import doctor
+        from scenelab.pipeline.doctor.stage import doctor
 
-        return doctor(this.workspace, loaded, engine)
+        return doctor(context, loaded)

@@ -4,31 +4,28 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from scenelab.api.arguments import (
-    checked_device,
     checked_draft_format,
-    checked_engine,
-    checked_workers,
     listed,
+    resources,
 )
 from scenelab.api.call import Place, Progress, call, load_torch
 from scenelab.api.process import left_as_found
 from scenelab.models.errors import InputError
-from scenelab.models.pixel_sizes import parse_length
-from scenelab.models.views import Views
-from scenelab.pipeline.drafts.base import DraftFormat
+from scenelab.models.images.pixel_sizes import parse_length
+from scenelab.models.inference.views import Views
+from scenelab.pipeline.predict.drafts.base import DraftFormat
 from scenelab.pipeline.recipe import Device, Engine
 
 if TYPE_CHECKING:
     from scenelab.models.model import Model
-    from scenelab.pipeline.evaluate import EvaluateResult
-    from scenelab.pipeline.export import ExportResult
-    from scenelab.pipeline.potentials import FitResult, ShowResult
-    from scenelab.pipeline.predict import PredictResult
+    from scenelab.pipeline.deploy.export.stage import ExportResult
+    from scenelab.pipeline.evaluate.stage import EvaluateResult
+    from scenelab.pipeline.potentials.stage import FitResult, ShowResult
+    from scenelab.pipeline.predict.stage import PredictResult
 
 
 def load_model(
@@ -41,7 +38,7 @@ def load_model(
 ) -> Model:
     """The model itself, whose `predict` labels PIL images, arrays, paths and lists of them."""
     with left_as_found():
-        from scenelab.pipeline.tracker.model_lookup import load_model
+        from scenelab.pipeline.tracking.model_lookup import load_model
 
         views, loaded = Views(flip, scales), load_model(model, workspace, crf)
         loaded.views = views
@@ -70,25 +67,13 @@ def evaluate(
     """
     with call(workspace, progress) as this:
         views, dataset = Views(flip, scales), this.dataset(data)
-        workers, engine, device = checked_workers(workers), checked_engine(engine), checked_device(device)
+        context = this.context(resources(engine, workers, device))
         this.check_model(model)
         load_torch()
-        from scenelab.pipeline.evaluate import evaluate
+        from scenelab.pipeline.evaluate.stage import EvaluateOptions, evaluate
 
-        return evaluate(
-            this.workspace,
-            model,
-            dataset,
-            split,
-            workers,
-            this.on_image,
-            crf,
-            ignore_unknown,
-            views,
-            engine,
-            device=device,
-            keep_seen="always" if keep_seen else "never",
-        )
+        options = EvaluateOptions(split, "always" if keep_seen else "never", crf, views, ignore_unknown)
+        return evaluate(context, model, dataset, options)
 
 
 def predict(
@@ -119,9 +104,10 @@ def predict(
     `pixel_size` is a text such as "0.1 um". Overlays leave the class `clear` unpainted.
     """
     with call(workspace, progress) as this:
-        views, workers, engine = Views(flip, scales), checked_workers(workers), checked_engine(engine)
+        views = Views(flip, scales)
+        context = this.context(resources(engine, workers, device))
         inputs: list[str | Path] = listed(images)
-        device, format = checked_device(device), checked_draft_format(format)
+        format = checked_draft_format(format)
         metres = None if pixel_size is None else parse_length(str(pixel_size))
         if pixel_size is not None and not metres:
             raise InputError(
@@ -131,27 +117,20 @@ def predict(
             raise InputError("images", "the list is empty.", "give photos, or folders or URIs of them.")
         this.check_model(model)
         load_torch()
-        from scenelab.pipeline.predict import predict
+        from scenelab.pipeline.predict.stage import PredictOptions, predict
 
-        return predict(
-            this.workspace,
-            model,
-            inputs,
-            out,
-            overlays or clear is not None,
-            confidence,
-            crf,
-            workers,
-            this.on_labelled,
-            views,
-            engine,
-            device,
-            format,
-            objects or least_area is not None,
-            least_area,
-            metres,
-            clear,
+        options = PredictOptions(
+            crf=crf,
+            views=views,
+            overlays=overlays or clear is not None,
+            clear=clear,
+            confidence=confidence,
+            format=format,
+            objects=objects or least_area is not None,
+            least_area=least_area,
+            pixel_size=metres,
         )
+        return predict(context, model, inputs, out, options)
 
 
 def export(
@@ -191,11 +170,10 @@ def export(
             (int(sides[2]), int(sides[1])) if sides else None,
             this.dataset(data) if data else None,
         )
-        from scenelab.pipeline.export import export
+        from scenelab.pipeline.deploy.export.stage import ExportOptions, export
 
-        on_image = partial(this.on_image, stage="Comparing with predict")
         return export(
-            this.workspace, model, out, crf, dataset, fixed, int8, max_loss, probabilities, on_image
+            this.context(), model, out, dataset, ExportOptions(crf, fixed, int8, max_loss, probabilities)
         )
 
 
@@ -204,9 +182,9 @@ def show_potentials(model: str | Path, *, workspace: Place = None, progress: Pro
     with call(workspace, progress) as this:
         this.check_model(model)
         load_torch()
-        from scenelab.pipeline.potentials import show_potentials
+        from scenelab.pipeline.potentials.stage import show_potentials
 
-        return show_potentials(this.workspace, model)
+        return show_potentials(this.context(), model)
 
 
 def fit_potential(
@@ -220,9 +198,6 @@ def fit_potential(
     """Fits the discrete and the continuous form of potential to "gaussian" or to an image file."""
     with call(workspace, progress) as this:
         load_torch()
-        from scenelab.pipeline.potentials import fit_potential
+        from scenelab.pipeline.potentials.stage import fit_potential
 
-        def on_step(done: int, limit: int) -> None:
-            this.progress("Fitting", done, limit, f"step {done}")
-
-        return fit_potential(this.workspace, target, window, steps, on_step)
+        return fit_potential(this.context(), target, window, steps)

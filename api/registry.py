@@ -10,22 +10,21 @@ from scenelab.api.arguments import (
     Containing,
     Settings,
     checked,
-    checked_workers,
-    optional_path,
-    selection,
+    source_options,
+    training_resources,
 )
 from scenelab.api.call import Place, Progress, call, load_torch
 from scenelab.api.training import load_recipe, recipe_for
 from scenelab.jobs.retrain.attempts import recorded
 from scenelab.jobs.retrain.webhook import webhook_address
-from scenelab.pipeline.compute.placement import Workers
+from scenelab.pipeline.compute.resources import Workers
 from scenelab.pipeline.recipe import Engine, Recipe
-from scenelab.pipeline.workspace import checked_model_name
+from scenelab.pipeline.storage.workspace import checked_model_name
 
 if TYPE_CHECKING:
-    from scenelab.jobs.inventory import Inventory
     from scenelab.jobs.retrain.result import RetrainResult
     from scenelab.jobs.retrain.status import StatusResult
+    from scenelab.jobs.tidy.inventory import Inventory
     from scenelab.pipeline.scores.significance import Metric
 
 
@@ -73,10 +72,11 @@ def retrain(
         call(workspace, progress) as this,
         recorded(this.workspace.model(model), webhook_address(notify)) as attempt,
     ):
-        from scenelab.pipeline.promotion.rule import Limits, Rule
+        from scenelab.jobs.retrain.gate.rule import Limits, Rule
 
         loaded = retraining_recipe(source, model, recipe, settings, engine)
-        workers, chosen = checked_workers(workers, True), selection(categories, containing)
+        context = this.context(training_resources(loaded, workers))
+        reading = source_options(format, dataset_yaml, categories, containing, skip_bad)
         taught = None if student is None else load_recipe(student)
         rule = checked(
             Rule,
@@ -93,27 +93,10 @@ def retrain(
             quiet_minutes=quiet_minutes,
         )
         load_torch()
-        from scenelab.jobs.retrain.once import retrain
+        from scenelab.jobs.retrain.once import RetrainOptions, retrain
 
-        result = retrain(
-            this.workspace,
-            source,
-            model,
-            loaded,
-            rule,
-            workers,
-            this.on_step,
-            format,
-            chosen,
-            optional_path(dataset_yaml),
-            skip_bad,
-            this.on_embedded,
-            limits,
-            accept_data,
-            warm_start,
-            taught,
-            this.on_labelled,
-        )
+        options = RetrainOptions(reading, rule, limits, accept_data, warm_start, taught)
+        result = retrain(context, source, model, loaded, options)
         for key in ("outcome", "reason", "champion", "run", "dataset", "override"):
             setattr(attempt, key, getattr(result, key))
         return result
@@ -127,7 +110,7 @@ def retraining_recipe(
     engine: Engine | None,
 ) -> Recipe:
     """Refuses whatever would stop every retraining of a schedule."""
-    from scenelab.pipeline.promotion.rule import validation_split
+    from scenelab.jobs.retrain.gate.rule import validation_split
 
     validation_split(loaded := recipe_for(source, recipe, settings, engine))
     checked_model_name(model)
@@ -179,6 +162,6 @@ def status(
 def inventory(*, workspace: Place = None, progress: Progress = True) -> Inventory:
     """The workspace's data sets, runs and registered models."""
     with call(workspace, progress) as this:
-        from scenelab.jobs.inventory import take_inventory
+        from scenelab.jobs.tidy.inventory import take_inventory
 
         return take_inventory(this.workspace)

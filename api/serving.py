@@ -8,14 +8,17 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from scenelab.api.arguments import checked, checked_device, checked_workers
+from scenelab.api.arguments import (
+    checked,
+    resources,
+)
 from scenelab.api.call import Place, Progress, call, load_torch
 from scenelab.models.errors import InputError, require_packages
+from scenelab.pipeline.deploy.serve.limits import RequestLimits
 from scenelab.pipeline.recipe import Device
-from scenelab.pipeline.serving.limits import RequestLimits
 
 if TYPE_CHECKING:
-    from scenelab.jobs.serve import ServeResult
+    from scenelab.pipeline.deploy.serve.stage import ServeResult
 
 
 @contextmanager
@@ -43,7 +46,7 @@ def serve(
         limits = checked(
             RequestLimits, max_megabytes=max_megabytes, max_megapixels=max_megapixels, max_queue=max_queue
         )
-        replicas, device = checked_workers(replicas), checked_device(device)
+        context = this.context(resources(workers=replicas, device=device))
         if type(port) is not int or not 0 < port < 65536:
             raise InputError("--port", f"it cannot be {port!r}.", "give a number from 1 to 65535.")
         if not host:
@@ -53,9 +56,9 @@ def serve(
         require_packages("serve", "serve", "python_multipart", "mmh3", "grpc_reflection")
         this.check_model(model)
         load_torch()
-        from scenelab.jobs.serve import serve
-        from scenelab.pipeline.compute.ray_serve import Address
+        from scenelab.pipeline.deploy.serve.ray_serve import Address
+        from scenelab.pipeline.deploy.serve.stage import serve
 
         address = Address(host, port, route.rstrip("/") or "/")
-        with serve(this.workspace, model, address, replicas, limits, crf, device) as server:
+        with serve(context, model, address, limits, crf) as server:
             yield server

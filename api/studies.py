@@ -10,19 +10,19 @@ from typing import TYPE_CHECKING
 from scenelab.api.arguments import (
     Settings,
     checked_engine,
-    checked_workers,
     listed,
+    resources,
 )
 from scenelab.api.call import Call, Place, Progress, call, load_torch
 from scenelab.models.errors import InputError
 from scenelab.pipeline.recipe import Engine, flatten
 
 if TYPE_CHECKING:
-    from scenelab.jobs.ablate import AblateResult, ListedRuns
+    from scenelab.jobs.studies.ablate import AblateResult, ListedRuns
     from scenelab.jobs.studies.plan import Study
     from scenelab.jobs.studies.pooling import PooledResult
-    from scenelab.pipeline.compare import ComparisonResult
     from scenelab.pipeline.data.datasets import Dataset
+    from scenelab.pipeline.evaluate.compare import ComparisonResult
 
 
 def ablate(
@@ -46,21 +46,16 @@ def ablate(
     `status` says so. A list of data sets gives a `PooledResult`, with a comparison for each.
     """
     with call(workspace, progress) as this:
-        planned, workers = _load(study, settings, recipe, only, seeds, engine), checked_workers(workers)
+        planned = _load(study, settings, recipe, only, seeds, engine)
+        context = this.context(resources(engine or "auto", workers))
         datasets = _datasets(this, data)
         load_torch()
-        from scenelab.jobs.ablate import ablate, list_runs
+        from scenelab.jobs.studies.ablate import ablate, list_runs
         from scenelab.jobs.studies.pooling import PooledResult
-
-        def on_progress(done: int, total: int, detail: str) -> None:
-            this.progress("Study", done, total, f"{done / total:.0%}  {detail}")
 
         for later in datasets[1:]:  # a mistake must not wait for the earlier ones' trainings
             list_runs(this.workspace, planned, later, split, keep_seen)
-        results = [
-            ablate(this.workspace, planned, dataset, split, workers, on_progress, keep_seen)
-            for dataset in datasets
-        ]
+        results = [ablate(context, planned, dataset, split, keep_seen) for dataset in datasets]
         return results[0] if isinstance(data, str) else PooledResult.of(list(results))
 
 
@@ -82,7 +77,7 @@ def plan_study(
         planned = _load(study, settings, recipe, only, seeds)
         datasets = _datasets(this, data)
         load_torch()
-        from scenelab.jobs.ablate import ListedRuns, list_runs
+        from scenelab.jobs.studies.ablate import ListedRuns, list_runs
 
         runs = [list_runs(this.workspace, planned, dataset, split, keep_seen) for dataset in datasets]
         return ListedRuns(runs=[run for some in runs for run in some])
@@ -106,21 +101,12 @@ def compare(
     with call(workspace, progress) as this:
         if not (names := list(map(str, listed(models)))):
             raise InputError("models", "the list is empty.", "give finished runs, with the baseline first.")
-        workers, engine = checked_workers(workers), checked_engine(engine)
+        context = this.context(resources(engine, workers))
         dataset = this.dataset(data) if data else None
         load_torch()
-        from scenelab.pipeline.compare import compare_models
+        from scenelab.pipeline.evaluate.compare import compare_models
 
-        return compare_models(
-            this.workspace,
-            names,
-            dataset,
-            split,
-            workers,
-            this.on_image,
-            engine,
-            "always" if keep_seen else "never",
-        )
+        return compare_models(context, names, dataset, split, "always" if keep_seen else "never")
 
 
 def _datasets(this: Call, data: str | Sequence[str]) -> list[Dataset]:

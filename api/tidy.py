@@ -62,8 +62,4 @@ def verify(*, repair: bool = False, workspace: Place = None, progress: Progress 
         load_torch()
         from scenelab.jobs.tidy.verify import verify
 
-        return verify(
-            this.workspace,
-            repair,
-            lambda done, total: this.progress("Verifying", done, total, f"{done}/{total} files"),
-        )
+        return verify(this.context(), repair)

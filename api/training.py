@@ -11,22 +11,21 @@ from scenelab.api.arguments import (
     Containing,
     Settings,
     checked_engine,
-    checked_workers,
     listed,
-    optional_path,
-    selection,
+    source_options,
+    training_resources,
 )
 from scenelab.api.call import Place, Progress, call, load_torch
 from scenelab.jobs import recipes
 from scenelab.models.errors import InputError
-from scenelab.pipeline.compute.placement import Workers
+from scenelab.pipeline.compute.resources import Workers
 from scenelab.pipeline.recipe import Engine, Recipe
 
 if TYPE_CHECKING:
-    from scenelab.jobs.cross_validate import CrossValidationResult
-    from scenelab.jobs.distill import DistillResult
-    from scenelab.jobs.run import RunResult
-    from scenelab.pipeline.train import TrainResult
+    from scenelab.jobs.runs.cross_validate import CrossValidationResult
+    from scenelab.jobs.runs.distill import DistillResult
+    from scenelab.jobs.runs.run import RunResult
+    from scenelab.pipeline.train.stage import TrainResult
 
 
 def load_recipe(
@@ -62,27 +61,16 @@ def train(
     `unlabelled` photos, the run NAME-first trains first and labels them, and `name` trains on those too.
     """
     with call(workspace, progress) as this:
-        loaded, workers = load_recipe(recipe, settings, engine=engine), checked_workers(workers, True)
+        loaded = load_recipe(recipe, settings, engine=engine)
+        context = this.context(training_resources(loaded, workers))
         dataset, photos = this.dataset(data), _unlabelled(unlabelled)
         load_torch()
-        from scenelab.jobs.self_training import with_self_labelled
-        from scenelab.pipeline.train import train
+        from scenelab.jobs.runs.self_training import with_self_labelled
+        from scenelab.pipeline.train.stage import train
 
         if photos:
-            reports = this.on_step, this.on_embedded, this.on_labelled
-            dataset, loaded = with_self_labelled(
-                this.workspace, dataset, loaded, name, photos, workers, *reports
-            )
-        return train(
-            this.workspace,
-            dataset,
-            loaded,
-            name,
-            workers,
-            this.on_step,
-            on_embedded=this.on_embedded,
-            on_taught=this.on_labelled,
-        )
+            dataset, loaded = with_self_labelled(context, dataset, loaded, name, photos)
+        return train(context, dataset, loaded, name)
 
 
 def run(
@@ -107,27 +95,14 @@ def run(
     The recipe is by default `demo` for the demo, and else `default`. `unlabelled` is as for `train`.
     """
     with call(workspace, progress) as this:
-        loaded, workers = recipe_for(source, recipe, settings, engine), checked_workers(workers, True)
-        chosen, photos = selection(categories, containing), _unlabelled(unlabelled)
+        loaded = recipe_for(source, recipe, settings, engine)
+        context = this.context(training_resources(loaded, workers))
+        options = source_options(format, dataset_yaml, categories, containing, skip_bad)
+        photos = _unlabelled(unlabelled)
         load_torch()
-        from scenelab.jobs.run import run
+        from scenelab.jobs.runs.run import run
 
-        return run(
-            this.workspace,
-            source,
-            loaded,
-            name,
-            workers,
-            format,
-            this.on_step,
-            this.on_image,
-            chosen,
-            optional_path(dataset_yaml),
-            skip_bad,
-            this.on_embedded,
-            photos,
-            this.on_labelled,
-        )
+        return run(context, source, loaded, name, options, photos)
 
 
 def distill(
@@ -148,14 +123,14 @@ def distill(
     The student also learns what the teacher sees in `unlabelled` photos. The same call resumes the run.
     """
     with call(workspace, progress) as this:
-        loaded, workers = load_recipe(recipe, settings, engine=engine), checked_workers(workers, True)
+        loaded = load_recipe(recipe, settings, engine=engine)
+        context = this.context(training_resources(loaded, workers))
         dataset, photos = this.dataset(data), _unlabelled(unlabelled)
         this.check_model(model)
         load_torch()
-        from scenelab.jobs.distill import distill
+        from scenelab.jobs.runs.distill import distill
 
-        reports = this.on_step, this.on_image, this.on_embedded, this.on_labelled
-        return distill(this.workspace, model, dataset, loaded, name, photos, workers, *reports)
+        return distill(context, model, dataset, loaded, name, photos)
 
 
 def cross_validate(
@@ -175,15 +150,15 @@ def cross_validate(
     The folds are made of the images of all its splits. The same call resumes the runs.
     """
     with call(workspace, progress) as this:
-        loaded, workers = load_recipe(recipe, settings, engine=engine), checked_workers(workers, True)
+        loaded = load_recipe(recipe, settings, engine=engine)
+        context = this.context(training_resources(loaded, workers))
         if type(folds) is not int or folds < 2:
             raise InputError("--folds", f"{folds!r} is no number of folds.", "give 2 or more.")
         dataset = this.dataset(data)
         load_torch()
-        from scenelab.jobs.cross_validate import cross_validate
+        from scenelab.jobs.runs.cross_validate import cross_validate
 
-        reports = this.on_step, this.on_image, this.on_embedded
-        return cross_validate(this.workspace, dataset, loaded, folds, name, workers, *reports)
+        return cross_validate(context, dataset, loaded, folds, name)
 
 
 def _unlabelled(source: str | Path | None) -> str | None:

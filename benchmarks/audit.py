@@ -15,14 +15,14 @@ from scipy import ndimage
 from sklearn.metrics import roc_auc_score
 
 from scenelab.jobs.recipes import load_recipe
-from scenelab.models.labels import VOID, LabelMap
-from scenelab.pipeline.audit import FOLDS, audited_features
-from scenelab.pipeline.auditing.cross_validation import CrossValidation, on_each
-from scenelab.pipeline.auditing.doubts import Cause, Evidence, Usual
-from scenelab.pipeline.auditing.probe import folds_of
+from scenelab.models.images.labels import VOID, LabelMap
 from scenelab.pipeline.data.datasets import Dataset, Images, LabelledImage
-from scenelab.pipeline.promotion.photos import photos_of
-from scenelab.pipeline.workspace import Workspace
+from scenelab.pipeline.data.photo_index import photos_of
+from scenelab.pipeline.labels.audit.cross_validation import CrossValidation, on_each
+from scenelab.pipeline.labels.audit.doubts import Cause, Evidence, Usual
+from scenelab.pipeline.labels.audit.probe import folds_of
+from scenelab.pipeline.labels.audit.stage import FOLDS, audited_features
+from scenelab.pipeline.storage.workspace import Workspace
 
 CAUSES: Sequence[Cause] = (
     "an object left out",

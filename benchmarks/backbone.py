@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from scenelab import api
-from scenelab.models.backbones import openvino_blocks
+from scenelab.models.nn.backbones import openvino_blocks
 
 ENGINES = {"OpenVINO": nullcontext, "PyTorch": lambda: patch.object(openvino_blocks, "FEWEST_TOKENS", np.inf)}
 

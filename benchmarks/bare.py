@@ -16,13 +16,13 @@ from sources import pairs
 from timing import seconds
 from torch.utils.data import DataLoader
 
-from scenelab.models import Model
-from scenelab.models.labels import VOID
+from scenelab.models.images.labels import VOID
+from scenelab.models.model import Model
 from scenelab.pipeline.data.datasets import Dataset, Images
 from scenelab.pipeline.recipe import Recipe
-from scenelab.pipeline.training.batches import Augmenter
-from scenelab.pipeline.training.initialization import initial_network
-from scenelab.pipeline.training.optimizer import compute_dtype
+from scenelab.pipeline.train.augmentation.batches import Augmenter
+from scenelab.pipeline.train.initialization import initial_network
+from scenelab.pipeline.train.optimizer import compute_dtype
 
 
 class _Crops(torch.utils.data.Dataset):

@@ -14,7 +14,8 @@ from step import SHAPES
 from timing import Row, at_least, in_new_process, milliseconds
 from torch import Tensor
 
-from scenelab.models import Crf, PotentialsConfig
+from scenelab.models import Crf
+from scenelab.models.nn.config import PotentialsConfig
 
 CLASSES, SIZE = 11, (360, 480)
 REPEATS = 11

@@ -15,17 +15,18 @@ import torch
 from step import ON_CELLS
 from torch import Tensor
 
-from scenelab.models import Model
-from scenelab.models.backbones.timm_models import resized
-from scenelab.models.labels import scaled_size
+from scenelab.models.images.labels import scaled_size
+from scenelab.models.model import Model
+from scenelab.models.nn.backbones.timm_models import resized
+from scenelab.pipeline.context import Context
 from scenelab.pipeline.data.datasets import Dataset, Images, LabelledImage, evenly_spaced
-from scenelab.pipeline.labelling import stored_features, stored_maps
+from scenelab.pipeline.features.labelling import stored_features, stored_maps
 from scenelab.pipeline.recipe import Recipe, flatten
 from scenelab.pipeline.scores.metrics import confusion_matrix, near_borders
 from scenelab.pipeline.scores.significance import Counts, paired_difference
-from scenelab.pipeline.tracker.model_lookup import find_model
-from scenelab.pipeline.train import train
-from scenelab.pipeline.workspace import Workspace
+from scenelab.pipeline.storage.workspace import Workspace
+from scenelab.pipeline.tracking.model_lookup import find_model
+from scenelab.pipeline.train.stage import train
 
 EQUAL_TIME = {"train.max_minutes": 1, "train.epochs": 100, "data.val_split": None}
 ADDED = {"train.freeze": "network", "train.lr": 0.02} | flatten({"model.potentials": ON_CELLS.model_dump()})
@@ -46,7 +47,9 @@ def further_runs(
     for name in names or variants:
         for seed in range(1, 1 + (seeds if name == "discrete" else 1)):
             own = recipe.changed(EQUAL_TIME | variants[name] | {"train.init_from": run, "train.seed": seed})
-            found[name].append(Model.load(train(workspace, dataset, own, f"{run}-{name}-{seed}").model))
+            found[name].append(
+                Model.load(train(Context(workspace), dataset, own, f"{run}-{name}-{seed}").model)
+            )
     return found
 
 

@@ -9,7 +9,8 @@ import torch
 import torch.nn.functional as F
 from timing import peak_megabytes
 
-from scenelab.models import Crf, PotentialsConfig
+from scenelab.models import Crf
+from scenelab.models.nn.config import PotentialsConfig
 
 CLASSES, SIDE = 170, 256
 

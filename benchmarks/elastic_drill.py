@@ -19,14 +19,14 @@ from scenes import CLASSES, TINY, write_scenes
 from services import free_port, mlflow_server, ray_cluster, scenelab, start_scenelab, wait_until
 
 from scenelab.jobs.recipes import load_recipe
-from scenelab.models import Model
-from scenelab.models.class_weights import loss_weights
+from scenelab.models.losses.class_weights import loss_weights
+from scenelab.models.model import Model
 from scenelab.pipeline.data.datasets import Dataset
-from scenelab.pipeline.train import training_data
-from scenelab.pipeline.training.initialization import initial_network
-from scenelab.pipeline.training.learner import Learner
-from scenelab.pipeline.training.loop import train_epochs
-from scenelab.pipeline.workspace import Workspace
+from scenelab.pipeline.storage.workspace import Workspace
+from scenelab.pipeline.train.initialization import initial_network
+from scenelab.pipeline.train.learner import Learner
+from scenelab.pipeline.train.loop import train_epochs
+from scenelab.pipeline.train.stage import training_data
 
 EPOCHS = 100
 SETTINGS = [*TINY, f"train.epochs={EPOCHS}", "train.lr=0.002", "execution.checkpoint_minutes=0"]

@@ -11,9 +11,10 @@ import sys
 import tempfile
 from pathlib import Path
 
+from scenelab.pipeline.context import Context
 from scenelab.pipeline.data.datasets import Dataset
-from scenelab.pipeline.ingest import ingest
-from scenelab.pipeline.workspace import Workspace
+from scenelab.pipeline.ingest.stage import ingest
+from scenelab.pipeline.storage.workspace import Workspace
 
 DRAWS = 5
 
@@ -35,7 +36,7 @@ def pooled(source: Path, folder: Path, seed: int) -> dict[str, str]:
 
 def measure(source: Path, scratch: Path, seed: int) -> str:
     objects, workspace = pooled(source, scratch / "source", seed), Workspace.at(scratch / "workspace")
-    ingest(workspace, scratch / "source", "pooled")
+    ingest(Context(workspace), scratch / "source", "pooled")
     dataset = Dataset.open(workspace, "pooled")
     train, val = (
         [images[n] for n in range(len(images))] for images in map(dataset.images, (["train"], ["val"]))

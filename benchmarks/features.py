@@ -13,10 +13,12 @@ from sources import copies
 from timing import Row, at_most, cap_object_store, in_new_process, peak_megabytes
 
 from scenelab.jobs.recipes import load_recipe
+from scenelab.pipeline.compute.resources import Resources
+from scenelab.pipeline.context import Context
 from scenelab.pipeline.data.datasets import Dataset
-from scenelab.pipeline.ingest import ingest
-from scenelab.pipeline.train import train
-from scenelab.pipeline.workspace import Workspace
+from scenelab.pipeline.ingest.stage import ingest
+from scenelab.pipeline.storage.workspace import Workspace
+from scenelab.pipeline.train.stage import TrainOptions, train
 
 SETTINGS = {"data.scale": 0.25, "data.views": 1, "train.epochs": 1, "train.batch_size": 32}
 SETTINGS |= {"train.freeze": "encoder", "train.frozen_features": "stored", "execution.engine": "ray"}
@@ -26,15 +28,17 @@ def measured(source: Path) -> tuple[dict[str, float], float]:
     """The seconds of each stage, with the start of its actors, and the driver's peak memory."""
     cap_object_store(OBJECT_STORE_BYTES)
     with tempfile.TemporaryDirectory() as folder:
-        ingest(workspace := Workspace.at(folder), source, "bench", engine="local")
+        ingest(Context(workspace := Workspace.at(folder), Resources(engine="local")), source, "bench")
         dataset, rates, times = Dataset.open(workspace, "bench"), [], []
         train(
-            workspace,
+            Context(workspace),
             dataset,
             load_recipe("demo", changes=SETTINGS),
             "bench",
-            on_step=lambda step: rates.append(step.images_per_second),
-            on_embedded=lambda done, total: times.append(time.perf_counter()),
+            TrainOptions(
+                on_step=lambda step: rates.append(step.images_per_second),
+                on_embedded=lambda done, total: times.append(time.perf_counter()),
+            ),
         )
         images = dataset.sizes()["train"]
         if len(list(dataset.folder.glob("features/*/*/*.arrow"))) != images:

@@ -25,15 +25,15 @@ from scenelab.jobs.recipes import load_recipe
 from scenelab.pipeline.compute import connection
 from scenelab.pipeline.compute.local_train import threaded_feed
 from scenelab.pipeline.compute.nodes import NODE_LABEL
+from scenelab.pipeline.compute.prefetch import PREFETCH_BYTES
 from scenelab.pipeline.compute.this_computer import own_cores
 from scenelab.pipeline.data.datasets import Dataset, Images
-from scenelab.pipeline.ingest import ingest
-from scenelab.pipeline.training.batches import Augmenter, Example, whole_image
-from scenelab.pipeline.training.initialization import initial_network
-from scenelab.pipeline.training.learner import Learner
-from scenelab.pipeline.training.loop import TrainingData, train_epochs
-from scenelab.pipeline.training.prefetch import PREFETCH_BYTES
-from scenelab.pipeline.workspace import Workspace
+from scenelab.pipeline.ingest.stage import ingest
+from scenelab.pipeline.storage.workspace import Workspace
+from scenelab.pipeline.train.augmentation.batches import Augmenter, Example, whole_image
+from scenelab.pipeline.train.initialization import initial_network
+from scenelab.pipeline.train.learner import Learner
+from scenelab.pipeline.train.loop import TrainingData, train_epochs
 
 RECIPE = load_recipe("resnet18", ["model.backbone=tiny", "train.batch_size=16", "train.epochs=1000"])
 STEP_SECONDS = 0.008  # a GPU that trains 2,000 crops a second

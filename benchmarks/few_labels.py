@@ -10,10 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from scenelab import api
-from scenelab.jobs.self_training import with_self_labelled
+from scenelab.jobs.runs.self_training import with_self_labelled
+from scenelab.pipeline.context import Context
 from scenelab.pipeline.data.datasets import Dataset
-from scenelab.pipeline.evaluate import evaluate
-from scenelab.pipeline.workspace import Workspace
+from scenelab.pipeline.evaluate.stage import EvaluateOptions, evaluate
+from scenelab.pipeline.storage.workspace import Workspace
 
 LABELLED, CROPS = 20, 4400
 # The first model and the second train on CROPS each. The longer control also spends the labelling's time.
@@ -41,7 +42,7 @@ def scores(source: Path, split: str, draw: int) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as scratch:
         data, name, workspace = few_labelled(source, draw, Path(scratch)), f"few-{draw}", Workspace.at()
     dataset, first = Dataset.open(workspace, data), recipe(CROPS, LABELLED)
-    extended, second = with_self_labelled(workspace, dataset, first, name, str(source / "train"))
+    extended, second = with_self_labelled(Context(workspace), dataset, first, name, str(source / "train"))
     images = sum(map(extended.sizes().get, second.data.train_splits))
     api.train(
         extended.reference,
@@ -52,7 +53,7 @@ def scores(source: Path, split: str, draw: int) -> dict[str, float]:
     api.train(data, f"{name}-longer", recipe=recipe(LONGER * CROPS, LABELLED), progress=False)
     runs = {"alone": f"{name}-first", "alone, as long as both": f"{name}-longer", "with unlabelled": name}
     return {
-        title: evaluate(workspace, run, dataset, split, from_features=True).mean_iou
+        title: evaluate(Context(workspace), run, dataset, EvaluateOptions(split, from_features=True)).mean_iou
         for title, run in runs.items()
     }
 

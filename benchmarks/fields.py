@@ -17,10 +17,10 @@ from pathlib import Path
 import torch
 from unet import Crops, score_unet, train_unet
 
-from scenelab.jobs.run import evaluation_split
+from scenelab.jobs.runs.run import evaluation_split
 from scenelab.pipeline.data.datasets import Dataset
-from scenelab.pipeline.training.run_folder import RunFolder, RunRecord
-from scenelab.pipeline.workspace import Workspace
+from scenelab.pipeline.storage.workspace import Workspace
+from scenelab.pipeline.tracking.run_folder import RunFolder, RunRecord
 
 
 def scenelab(workspace: Path, *words: str) -> tuple[dict, float]:

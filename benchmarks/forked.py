@@ -28,7 +28,7 @@ class Ended(NamedTuple):
 
 def start_warm_process() -> None:
     """Before anything else, as it keeps the environment of this moment."""
-    from scenelab.pipeline.tracker.connection import apply_settings
+    from scenelab.pipeline.tracking.connection import apply_settings
 
     for name in ("MLFLOW_TRACKING_URI", "SCENELAB_WORKSPACE", "SCENELAB_NOTIFY"):
         os.environ.pop(name, None)

@@ -13,12 +13,13 @@ from dataclasses import astuple
 import numpy as np
 from scipy.optimize import brentq
 
+from scenelab.jobs.retrain.gate.rule import Rule, judge
+from scenelab.pipeline.context import Context
 from scenelab.pipeline.data.datasets import Dataset
-from scenelab.pipeline.evaluate import stored_evaluation
-from scenelab.pipeline.promotion.rule import Rule, judge
+from scenelab.pipeline.evaluate.stage import stored_evaluation
 from scenelab.pipeline.scores.significance import Counts
-from scenelab.pipeline.tracker.model_lookup import find_model
-from scenelab.pipeline.workspace import Workspace
+from scenelab.pipeline.storage.workspace import Workspace
+from scenelab.pipeline.tracking.model_lookup import find_model
 
 CONTESTS = 500  # of each kind
 GAINS = -3, -1, 0, 1, 3  # in points of mean IoU
@@ -64,7 +65,7 @@ def main() -> None:
         Rule(margin=asked.margin, max_class_drop=asked.max_class_drop),
     )
     weak, *seeds = (
-        stored_evaluation(workspace, find_model(workspace, run), dataset, asked.split).counts()
+        stored_evaluation(Context(workspace), find_model(workspace, run), dataset, asked.split).counts()
         for run in (asked.weak, *asked.runs)
     )
     print("mean IoU:", *(f"{counts.score('mean_iou'):.1%}" for counts in (weak, *seeds)))

@@ -9,7 +9,7 @@ import torch
 from timing import Row, at_least, at_most, milliseconds, print_table
 
 from scenelab.models import dag_scan
-from scenelab.models.scan.wavefront import wavefront_scan
+from scenelab.models.ops.scan.wavefront import wavefront_scan
 
 BATCH = 16
 CALLS = 10  # between two waits for the GPU

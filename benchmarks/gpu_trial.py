@@ -13,19 +13,21 @@ from functools import partial
 from pathlib import Path
 
 from scenelab.jobs.recipes import load_recipe
-from scenelab.models import Model
+from scenelab.models.model import Model
 from scenelab.pipeline.compute.actor_pool import map_with_model
+from scenelab.pipeline.compute.resources import Resources
+from scenelab.pipeline.context import Context
 from scenelab.pipeline.data.datasets import Dataset, Images
 from scenelab.pipeline.scores.metrics import Scores, confusion_matrix
-from scenelab.pipeline.train import train
-from scenelab.pipeline.training.run_folder import RunFolder, RunRecord
-from scenelab.pipeline.workspace import Workspace
+from scenelab.pipeline.storage.workspace import Workspace
+from scenelab.pipeline.tracking.run_folder import RunFolder, RunRecord
+from scenelab.pipeline.train.stage import TrainOptions, train
 
 ROOT, RUN, UNFINISHED = Path(__file__).parents[1], "gpu-trial", 75
 TESTS = [
-    "tests/models/kernels/test_cuda.py",
-    "tests/models/test_scan.py",
-    "tests/pipeline/training/test_learner.py",
+    "tests/models/ops/test_cuda.py",
+    "tests/models/ops/test_scan.py",
+    "tests/pipeline/train/test_learner.py",
 ]
 
 
@@ -47,7 +49,13 @@ def training(workspace: Workspace, dataset: Dataset, settings: list[str], deadli
             raise OutOfTime
 
     recipe = load_recipe("default", ["execution.engine=local", "execution.checkpoint_minutes=0.5", *settings])
-    result = train(workspace, dataset, recipe, RUN, 1, stop_in_time, on_embedded=stop_in_time, tracked=False)
+    result = train(
+        Context(workspace, Resources(workers=1)),
+        dataset,
+        recipe,
+        RUN,
+        TrainOptions(on_step=stop_in_time, on_embedded=stop_in_time, tracked=False),
+    )
     record = RunRecord.read(RunFolder(workspace.run(RUN)).record)
     epochs = [
         epoch.model_dump_json(include={"number", "loss", "images_per_second", "data_wait"})

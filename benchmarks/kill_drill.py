@@ -30,10 +30,10 @@ from scenes import relabel, write_scenes
 from services import descendants, wait_until
 
 from scenelab import api
+from scenelab.jobs.retrain.gate.decisions import decisions_in
 from scenelab.pipeline.compute import connection
-from scenelab.pipeline.promotion.decisions import decisions_in
-from scenelab.pipeline.tracker.registry import Registry
-from scenelab.pipeline.training.checkpoint import Checkpoints
+from scenelab.pipeline.tracking.registry import Registry
+from scenelab.pipeline.train.checkpoint import Checkpoints
 
 SETTINGS = ["train.epochs=4", "train.batch_size=2", "train.lr=0.01", "execution.checkpoint_minutes=0"]
 COMMAND = ["retrain", "--data=source", "--model=drill", "--recipe=demo", "--json", "--accept-data"]

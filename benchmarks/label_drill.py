@@ -24,7 +24,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from damages import CLASSES, SETTINGS, SPLITS, Drill, is_worse
 
 from scenelab import api
-from scenelab.pipeline.promotion.rule import Rule, judge, on_reference
+from scenelab.jobs.retrain.gate.rule import Rule, judge, on_reference
 from scenelab.pipeline.scores.significance import Counts
 
 CHAMPION_EPOCHS = 3, 6

@@ -16,10 +16,10 @@ import rasterio
 from timing import in_new_process, peak_megabytes
 
 from scenelab import api
-from scenelab.models.labels import VOID
+from scenelab.models.images.labels import VOID
 from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.formats.windows import windows
-from scenelab.pipeline.workspace import Workspace
+from scenelab.pipeline.storage.workspace import Workspace
 
 SEAM = 64  # pixels from the line at which a window's part begins
 
@@ -74,7 +74,7 @@ def memory(side: str = "20000") -> None:
 
 def seams(run: str, data: str) -> None:
     """Accuracy depends on what lies at a seam, so the mosaic is shifted, and the same pixels are compared."""
-    from scenelab.models.blending import blended_labels
+    from scenelab.models.inference.blending import blended_labels
 
     model, images = api.load_model(run), Dataset.open(Workspace.at(), data).images(["test"])
     count, images = math.isqrt(len(images)), images.seen_with(model.card.levels)

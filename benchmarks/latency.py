@@ -19,9 +19,9 @@ from PIL import Image
 from timing import milliseconds
 
 from scenelab.jobs.recipes import BUILT_IN, load_recipe
-from scenelab.models import LabelingNetwork, Model
-from scenelab.models.export.network import to_onnx
-from scenelab.models.model import ModelCard
+from scenelab.models.model import Model, ModelCard
+from scenelab.models.nn.network import LabelingNetwork
+from scenelab.models.onnx.network import to_onnx
 
 CLASSES, REPEATS, UNET = 11, 5, "U-Net, ResNet-18"
 

@@ -9,12 +9,13 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from scenelab.models import Model
+from scenelab.models.model import Model
+from scenelab.pipeline.context import Context
 from scenelab.pipeline.data.datasets import Dataset
-from scenelab.pipeline.evaluate import stored_evaluation
+from scenelab.pipeline.evaluate.stage import stored_evaluation
 from scenelab.pipeline.scores.metrics import Scores
-from scenelab.pipeline.tracker.model_lookup import find_model
-from scenelab.pipeline.workspace import Workspace
+from scenelab.pipeline.storage.workspace import Workspace
+from scenelab.pipeline.tracking.model_lookup import find_model
 
 QUANTILES = {"lower quartile": 0.25, "median": 0.5, "upper quartile": 0.75}
 
@@ -24,7 +25,7 @@ if __name__ == "__main__":
     card, count = model.card, len(model.classes)
     dataset = Dataset.open(workspace, f"{card.dataset}@{card.dataset_version}")
     images, mean_ious = dataset.images(["test"]), []
-    for entry in stored_evaluation(workspace, folder, dataset, "test").images:
+    for entry in stored_evaluation(Context(workspace), folder, dataset, "test").images:
         confusion = np.bincount(entry.cells, entry.counts, count**2).astype(np.int64).reshape(count, count)
         mean_ious.append(Scores.from_confusion(confusion, card.classes).mean_iou or 0)
     order, colours = np.argsort(mean_ious), np.array([*card.palette, (0, 0, 0)], np.uint8)  # void is -1

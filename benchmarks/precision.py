@@ -11,13 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from scenelab.models import LabelingNetwork, Model
-from scenelab.models.backbones.base import FrozenMaps
-from scenelab.models.inference import label_image
-from scenelab.models.labels import scaled_size
+from scenelab.models.images.labels import scaled_size
+from scenelab.models.inference.predictor import label_image
+from scenelab.models.model import Model
+from scenelab.models.nn.backbones.base import FrozenMaps
+from scenelab.models.nn.network import LabelingNetwork
 from scenelab.pipeline.data.datasets import Dataset, LabelledImage
-from scenelab.pipeline.tracker.model_lookup import find_model
-from scenelab.pipeline.workspace import Workspace
+from scenelab.pipeline.storage.workspace import Workspace
+from scenelab.pipeline.tracking.model_lookup import find_model
 
 IMAGES = 5
 

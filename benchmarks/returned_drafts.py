@@ -17,8 +17,8 @@ from PIL import Image
 from pycocotools import mask as rle
 from scipy import ndimage
 
-from scenelab.models.labels import VOID, LabelMap
-from scenelab.pipeline.data.redrawing import is_redrawn
+from scenelab.models.images.labels import VOID, LabelMap
+from scenelab.pipeline.ingest.redrawing import is_redrawn
 
 CELL = 8
 PATCH = 10

@@ -15,12 +15,14 @@ from sources import barcelona_shaped, copies
 from timing import Row, at_most, cap_object_store, in_new_process, peak_megabytes, rate_after, seconds
 
 from scenelab.jobs.recipes import load_recipe
+from scenelab.pipeline.compute.resources import Resources
+from scenelab.pipeline.context import Context
 from scenelab.pipeline.data.datasets import Dataset
-from scenelab.pipeline.evaluate import evaluate
-from scenelab.pipeline.ingest import ingest
-from scenelab.pipeline.stats import class_statistics
-from scenelab.pipeline.train import train
-from scenelab.pipeline.workspace import Workspace
+from scenelab.pipeline.evaluate.stage import EvaluateOptions, evaluate
+from scenelab.pipeline.ingest.stage import ingest
+from scenelab.pipeline.ingest.stats import class_statistics
+from scenelab.pipeline.storage.workspace import Workspace
+from scenelab.pipeline.train.stage import TrainOptions, train
 
 TRAIN, TEST = 2488, 200
 OBJECT_STORE_BYTES = 400 << 20  # SIFT Flow is then held in it, and ten times that is streamed
@@ -42,21 +44,27 @@ def stages(source: Path, warming_up: Path) -> Measured:
     cap_object_store(OBJECT_STORE_BYTES)
     with tempfile.TemporaryDirectory() as folder:
         workspace, rates, ends = Workspace.at(folder), {}, {}
-        ingest(workspace, warming_up, "warm-up", engine="ray")
+        ingest(Context(workspace, Resources(engine="ray")), warming_up, "warm-up")
         class_statistics(Dataset.open(workspace, "warm-up"), engine="ray")
-        times = {"ingest": seconds(lambda: ingest(workspace, source, "bench", engine="ray"))}
+        times = {
+            "ingest": seconds(lambda: ingest(Context(workspace, Resources(engine="ray")), source, "bench"))
+        }
         dataset = Dataset.open(workspace, "bench")
         times["statistics"] = seconds(lambda: class_statistics(dataset, engine="ray"))
-        train(workspace, dataset, RECIPE, "bench", 1, lambda s: rates.update({s.epoch: s.images_per_second}))
+        train(
+            Context(workspace, Resources(workers=1)),
+            dataset,
+            RECIPE,
+            "bench",
+            TrainOptions(on_step=lambda s: rates.update({s.epoch: s.images_per_second})),
+        )
         images = dataset.sizes()["train"]
         times["an epoch"] = statistics.mean(images / rate for rate in rates.values())
         result = evaluate(
-            workspace,
+            Context(workspace, Resources(engine="ray")),
             "bench",
             dataset,
-            "train",
-            on_image=lambda n, _: ends.update({n: time.perf_counter()}),
-            engine="ray",
+            EvaluateOptions("train", on_image=lambda n, _: ends.update({n: time.perf_counter()})),
         )
         times["evaluation"] = images / rate_after(min(ends), ends)
         import ray

@@ -24,7 +24,7 @@ from urllib3 import encode_multipart_formdata
 
 from scenelab import api
 from scenelab.pipeline.compute import this_computer
-from scenelab.pipeline.exporting.photos import mosaic
+from scenelab.pipeline.deploy.export.photos import mosaic
 
 CLIENTS, SECONDS, ROUNDS, PORT, MODEL = 8, 12, 3, 8765, "models:/benchmark@champion"
 

@@ -25,7 +25,7 @@ from timing import Row, print_table
 from scenelab.pipeline.compute.connection import MALLOC_SETTINGS
 from scenelab.pipeline.fetch.sources import open_source
 from scenelab.pipeline.formats.layouts import recognise
-from scenelab.pipeline.workspace import Workspace
+from scenelab.pipeline.storage.workspace import Workspace
 
 PARTS: dict[str, Callable[[Path], Iterator[Row]]] = {
     "scan": lambda source: scan.rows(),

@@ -12,12 +12,14 @@ from timing import Row, at_least, in_new_process, medians, rate_after
 from turns import training_rates
 
 from scenelab.jobs.recipes import load_recipe
+from scenelab.pipeline.compute.resources import Resources
+from scenelab.pipeline.context import Context
 from scenelab.pipeline.data.datasets import Dataset
-from scenelab.pipeline.evaluate import evaluate
-from scenelab.pipeline.ingest import ingest
+from scenelab.pipeline.evaluate.stage import EvaluateOptions, evaluate
+from scenelab.pipeline.ingest.stage import ingest
 from scenelab.pipeline.recipe import Engine
-from scenelab.pipeline.train import train
-from scenelab.pipeline.workspace import Workspace
+from scenelab.pipeline.storage.workspace import Workspace
+from scenelab.pipeline.train.stage import train
 
 RECIPE = load_recipe("resnet18", ["model.pretrained=false", "train.epochs=4"])
 TRAIN, TEST = 192, 200
@@ -35,22 +37,21 @@ def evaluation(workspace: Workspace, dataset: Dataset, engine: Engine) -> float:
     """Up to the last image. The report takes the same few seconds for any number of them."""
     ends: dict[int, float] = {}
     evaluate(
-        workspace,
+        Context(workspace, Resources(engine=engine)),
         "bench",
         dataset,
-        on_image=lambda done, _: ends.update({done: time.perf_counter()}),
-        engine=engine,
+        EvaluateOptions(on_image=lambda done, _: ends.update({done: time.perf_counter()})),
     )
     return rate_after(WARMING_UP, ends)
 
 
 def ingestion(source: Path, small: Path, engine: Engine) -> float:
     with tempfile.TemporaryDirectory() as folder:
-        ingest(Workspace.at(folder), small, "warm-up", engine=engine)
+        ingest(Context(Workspace.at(folder), Resources(engine=engine)), small, "warm-up")
         started = time.perf_counter()
-        return sum(ingest(Workspace.at(folder), source, "bench", engine=engine).splits.values()) / (
-            time.perf_counter() - started
-        )
+        return sum(
+            ingest(Context(Workspace.at(folder), Resources(engine=engine)), source, "bench").splits.values()
+        ) / (time.perf_counter() - started)
 
 
 def _row(stage: str, engine: Engine, own: float, name: str, theirs: float) -> Row:

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from timing import Row, at_most, milliseconds
 
-from scenelab.models import ModelConfig, PotentialsConfig
+from scenelab.models.nn.config import ModelConfig, PotentialsConfig
 from scenelab.pipeline.recipe import Recipe
-from scenelab.pipeline.training.batches import Example
-from scenelab.pipeline.training.initialization import initial_network
-from scenelab.pipeline.training.learner import Learner
+from scenelab.pipeline.train.augmentation.batches import Example
+from scenelab.pipeline.train.initialization import initial_network
+from scenelab.pipeline.train.learner import Learner
 
 CLASSES, BATCH, SIDE = 11, 4, 256
 REPEATS = 51  # the difference is smaller than the spread of single steps

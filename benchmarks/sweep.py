@@ -8,7 +8,7 @@ from numba import njit, prange
 from timing import Row, at_most, milliseconds
 
 from scenelab.models import gated_sweep
-from scenelab.models.sweep.vectors import LANES, cell_products, mix_cell
+from scenelab.models.ops.sweep.vectors import LANES, cell_products, mix_cell
 
 SHAPES = [(12, 32, 32, 48), (12, 64, 64, 11), (2, 240, 320, 11)]  # two in training, and one on two frames
 REPEATS = 41

@@ -16,10 +16,12 @@ import bare
 import psutil
 from timing import cap_object_store
 
+from scenelab.pipeline.compute.resources import Resources
+from scenelab.pipeline.context import Context
 from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.recipe import Recipe
-from scenelab.pipeline.train import train
-from scenelab.pipeline.workspace import Workspace
+from scenelab.pipeline.storage.workspace import Workspace
+from scenelab.pipeline.train.stage import TrainOptions, train
 
 TURN = 6  # steps
 WARMING_UP = 6
@@ -58,7 +60,13 @@ def training_rates(workspace: Workspace, dataset: Dataset, recipe: Recipe) -> tu
 
 def _train(workspace: Workspace, dataset: Dataset, recipe: Recipe, reports: Connection) -> None:
     cap_object_store(OBJECT_STORE_BYTES)
-    train(workspace, dataset, recipe, recipe.execution.engine, 1, lambda step: reports.send(step.done))
+    train(
+        Context(workspace, Resources(workers=1)),
+        dataset,
+        recipe,
+        recipe.execution.engine,
+        TrainOptions(on_step=lambda step: reports.send(step.done)),
+    )
 
 
 def _wait(reports: Connection, step: int) -> int:

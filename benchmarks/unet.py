@@ -15,12 +15,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from scenelab.models.labels import VOID, resized_labels, scaled_size
-from scenelab.models.pixel_sizes import zoom_between
+from scenelab.models.images.labels import VOID, resized_labels, scaled_size
+from scenelab.models.images.pixel_sizes import zoom_between
 from scenelab.pipeline.data.datasets import Images
 from scenelab.pipeline.recipe import TrainConfig
 from scenelab.pipeline.scores.metrics import Scores, confusion_matrix
-from scenelab.pipeline.training.optimizer import compute_dtype
+from scenelab.pipeline.train.optimizer import compute_dtype
 
 CROP, BATCH, RATE, WARM_UP_STEPS = 128, 8, 2e-3, 15
 ZOOM = 0.8, 1.25

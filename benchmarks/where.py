@@ -10,10 +10,10 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from PIL import Image
 
-from scenelab.models import Model
+from scenelab.models.model import Model
 from scenelab.pipeline.data.datasets import Dataset
-from scenelab.pipeline.tracker.model_lookup import find_model
-from scenelab.pipeline.workspace import Workspace
+from scenelab.pipeline.storage.workspace import Workspace
+from scenelab.pipeline.tracking.model_lookup import find_model
 
 BACKBONES, PARTS = ("weak", "middling", "strong"), ("DAG-RNN", "class weights", "CRF")
 MENDED, BROKEN = (0.0, 0.4, 0.9), (0.95, 0.45, 0.0)

@@ -12,13 +12,15 @@ from sources import copies
 from timing import Row, in_new_process, medians
 
 from scenelab.jobs.recipes import load_recipe
-from scenelab.models import LabelingNetwork
+from scenelab.models.nn.network import LabelingNetwork
+from scenelab.pipeline.compute.resources import Resources
+from scenelab.pipeline.context import Context
 from scenelab.pipeline.data.datasets import Dataset
-from scenelab.pipeline.ingest import ingest
-from scenelab.pipeline.train import train
-from scenelab.pipeline.training.batches import Augmenter
-from scenelab.pipeline.training.progress import Step
-from scenelab.pipeline.workspace import Workspace
+from scenelab.pipeline.ingest.stage import ingest
+from scenelab.pipeline.storage.workspace import Workspace
+from scenelab.pipeline.tracking.history import Step
+from scenelab.pipeline.train.augmentation.batches import Augmenter
+from scenelab.pipeline.train.stage import TrainOptions, train
 
 RECIPE = load_recipe("resnet18", ["model.pretrained=false", "train.epochs=1", "execution.engine=ray"])
 IMAGES, WARMING_UP = 112, 4  # steps
@@ -33,8 +35,14 @@ def training(source: Path, workers: int) -> tuple[float, float]:
         marks[step.done] = time.perf_counter(), psutil.net_io_counters(pernic=True)["lo"].bytes_sent
 
     with tempfile.TemporaryDirectory() as folder:
-        ingest(workspace := Workspace.at(folder), source, "few")
-        train(workspace, Dataset.open(workspace, "few"), RECIPE, "bench", workers, mark)
+        ingest(Context(workspace := Workspace.at(folder)), source, "few")
+        train(
+            Context(workspace, Resources(workers=workers)),
+            Dataset.open(workspace, "few"),
+            RECIPE,
+            "bench",
+            TrainOptions(on_step=mark),
+        )
     first, last = min(done for done in marks if done >= WARMING_UP), max(marks)
     seconds, sent = (
         (end - start) / (last - first) for start, end in zip(marks[first], marks[last], strict=True)

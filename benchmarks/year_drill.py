@@ -26,7 +26,7 @@ from scenelab import api
 from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.fetch.demo import CLASSES, SUN, write_demo
 from scenelab.pipeline.scores.metrics import Scores, confusion_matrix
-from scenelab.pipeline.workspace import Workspace
+from scenelab.pipeline.storage.workspace import Workspace
 
 WEEKS, FIRST_IMAGES, WEEKLY_IMAGES, VALIDATION_IMAGES = 52, 48, 2, 40
 MOST_SIZE = 4  # times that of one version and its model. The references keep up to three older versions

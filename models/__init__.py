@@ -1,27 +1,19 @@
-"""Networks, the DAG scan, the CRF, the loss and the class weights.
+"""Networks, their operators and losses, and trained models.
 
-Names are exported lazily, so that checking a recipe does not import torch.
+The building blocks for other networks are exported lazily, so that checking a recipe does not import torch.
 """
 
 from importlib import import_module
 from typing import Any
 
 _EXPORTS = {
-    "Crf": "crf.layer",
-    "DagRnn": "context",
-    "InputError": "errors",
-    "LabelingNetwork": "network",
-    "Model": "model",
-    "ModelConfig": "config",
-    "PotentialsConfig": "config",
-    "Views": "views",
-    "dag_rnn": "scan.reference",
-    "dag_scan": "scan.op",
-    "frequency_threshold": "class_weights",
-    "gated_sweep": "sweep.op",
-    "project_simplex": "crf.simplex",
-    "rare_class_weights": "class_weights",
-    "weighted_cross_entropy": "loss.cross_entropy",
+    "Crf": "nn.crf.layer",
+    "DagRnn": "nn.context",
+    "Views": "inference.views",
+    "dag_rnn": "ops.scan.reference",
+    "dag_scan": "ops.scan.op",
+    "gated_sweep": "ops.sweep.op",
+    "project_simplex": "nn.crf.simplex",
 }
 __all__ = list(_EXPORTS)
 

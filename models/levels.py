@@ -8,7 +8,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, Field
 
-from scenelab.models.bands import Bands
+from scenelab.models.images.bands import Bands
 
 Range = tuple[float, float]
 """Black and white."""

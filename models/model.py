@@ -11,25 +11,25 @@ import numpy as np
 from pydantic import BaseModel, Field, model_validator
 from safetensors import SafetensorError
 
-from scenelab.models.backbones.base import FrozenMaps
-from scenelab.models.bands import Bands
-from scenelab.models.calibration import Calibration
-from scenelab.models.class_weights import ClassStatistics
-from scenelab.models.config import ModelConfig
 from scenelab.models.errors import InputError
-from scenelab.models.familiarity import TrainingPhotos
-from scenelab.models.inference import Labelling, label_image, tile_limit
-from scenelab.models.labels import Colour, LabelMap, no_data_label
+from scenelab.models.images.bands import Bands
+from scenelab.models.images.labels import Colour, LabelMap, no_data_label
+from scenelab.models.images.pictures import Picture
+from scenelab.models.images.pixel_sizes import pixel_size_of
+from scenelab.models.inference.calibration import Calibration
+from scenelab.models.inference.familiarity import TrainingPhotos
+from scenelab.models.inference.predictor import Labelling, label_image, tile_limit
+from scenelab.models.inference.shared_passes import THREADS_PER_GPU, passes_shared
+from scenelab.models.inference.tiling import familiar_crop
+from scenelab.models.inference.views import SINGLE_PASS, Views
 from scenelab.models.levels import StoredLevels
-from scenelab.models.network import LabelingNetwork
+from scenelab.models.losses.class_weights import ClassStatistics
+from scenelab.models.nn.backbones.base import FrozenMaps
+from scenelab.models.nn.config import ModelConfig
+from scenelab.models.nn.network import LabelingNetwork
 from scenelab.models.photos import Photo, read_photo, read_picture, zoom_for
-from scenelab.models.pictures import Picture
-from scenelab.models.pixel_sizes import pixel_size_of
-from scenelab.models.shared_passes import THREADS_PER_GPU, passes_shared
-from scenelab.models.stored import CARD_FILE, WEIGHTS_FILE, Document
-from scenelab.models.tensor_files import load_tensors, save_tensors
-from scenelab.models.tiling import familiar_crop
-from scenelab.models.views import SINGLE_PASS, Views
+from scenelab.models.saved.documents import CARD_FILE, WEIGHTS_FILE, Document
+from scenelab.models.saved.tensor_files import load_tensors, save_tensors
 
 
 class CurvePoint(BaseModel):

@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from scenelab.models.band_names import RGB, OtherBandsError, band_keys, match_bands
-from scenelab.models.bands import stretched
 from scenelab.models.errors import InputError
+from scenelab.models.images.band_names import RGB, OtherBandsError, band_keys, match_bands
+from scenelab.models.images.bands import stretched
+from scenelab.models.images.pictures import Picture
+from scenelab.models.images.pixel_sizes import converted, sidecar_pixel_size, zoom_between
+from scenelab.models.images.rasters import MOST_PIXELS, Raster, SeveralPicturesError, decode_raster
 from scenelab.models.levels import Extent, Levels, Range, range_text
-from scenelab.models.pictures import Picture
-from scenelab.models.pixel_sizes import converted, sidecar_pixel_size, zoom_between
-from scenelab.models.rasters import MOST_PIXELS, Raster, SeveralPicturesError, decode_raster
 
 log = logging.getLogger(__name__)
 

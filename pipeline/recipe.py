@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from scenelab.models.config import LossConfig, ModelConfig, Settings
+from scenelab.models.nn.config import LossConfig, ModelConfig, Settings
 
 AUTO = "auto"
 AUTO_BACKBONE = "dinov2-small"

@@ -9,12 +9,14 @@ from services import free_port, mlflow_server, s3_server
 from teams import Team
 
 from scenelab.jobs.recipes import load_recipe
-from scenelab.models import operators
+from scenelab.models.ops import operators
 from scenelab.pipeline.compute import connection
+from scenelab.pipeline.compute.resources import Resources
+from scenelab.pipeline.context import Context
 from scenelab.pipeline.data.datasets import Dataset
-from scenelab.pipeline.ingest import ingest
-from scenelab.pipeline.train import train
-from scenelab.pipeline.workspace import Workspace
+from scenelab.pipeline.ingest.stage import ingest
+from scenelab.pipeline.storage.workspace import Workspace
+from scenelab.pipeline.train.stage import train
 
 
 def uses_ray(item):
@@ -84,13 +86,13 @@ def workspace(tmp_path_factory):
 @pytest.fixture(scope="session")
 def dataset(workspace, tmp_path_factory):
     source = write_scenes(tmp_path_factory.mktemp("scenes"), {"train": 9, "val": 3, "test": 11})
-    ingest(workspace, source, "scenes")
+    ingest(Context(workspace), source, "scenes")
     return Dataset.open(workspace, "scenes")
 
 
 @pytest.fixture(scope="session")
 def trained(workspace, dataset):
-    return train(workspace, dataset, load_recipe("demo", TINY), "first", workers=1)
+    return train(Context(workspace, Resources(workers=1)), dataset, load_recipe("demo", TINY), "first")
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from scenelab import api
-from scenelab.pipeline.promotion.rule import Rule
+from scenelab.jobs.retrain.gate.rule import Rule
 from scenelab.pipeline.scores.metrics import confusion_matrix
 from scenelab.pipeline.scores.significance import Counts
 

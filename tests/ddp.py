@@ -9,9 +9,9 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from scenelab.pipeline.training.checkpoint import Checkpoints
-from scenelab.pipeline.training.initialization import initial_network
-from scenelab.pipeline.training.worker import work
+from scenelab.pipeline.train.checkpoint import Checkpoints
+from scenelab.pipeline.train.initialization import initial_network
+from scenelab.pipeline.train.worker import work
 
 
 def train_on_two_workers(jobs, folder):

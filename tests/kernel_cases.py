@@ -2,7 +2,7 @@
 
 import torch
 
-from scenelab.models.kernel_cases import crf_cases, scan_cases, sweep_cases
+from scenelab.models.ops.kernel_cases import crf_cases, scan_cases, sweep_cases
 
 
 def assert_matches(found, expected):

@@ -10,9 +10,11 @@ from layouts import DRAWN, photo, save
 from PIL import Image
 from scenes import found, listed
 
+from scenelab.pipeline.context import Context
 from scenelab.pipeline.data.datasets import Dataset
-from scenelab.pipeline.ingest import ingest
-from scenelab.pipeline.workspace import Workspace
+from scenelab.pipeline.ingest.options import SourceOptions
+from scenelab.pipeline.ingest.stage import ingest
+from scenelab.pipeline.storage.workspace import Workspace
 
 ABC = "a\nb\nc"
 
@@ -75,7 +77,7 @@ def splits_of(source):
 
 def ingested(source, name="data", **options):
     workspace = Workspace.at(source.parent / f"{source.name}-workspace")
-    ingest(workspace, source, name, **options)
+    ingest(Context(workspace), source, name, SourceOptions(**options))
     return Dataset.open(workspace, name)
 
 

@@ -6,12 +6,12 @@ from PIL import Image
 
 from scenelab.jobs.recipes import load_recipe
 from scenelab.pipeline.data.datasets import Images
-from scenelab.pipeline.data.findings import findings
-from scenelab.pipeline.data.sharding import cut_into_shards, inspect, pack
 from scenelab.pipeline.formats.listing import list_source
 from scenelab.pipeline.formats.problems import Doubt
-from scenelab.pipeline.training.initialization import initial_network
-from scenelab.pipeline.training.learner import Learner
+from scenelab.pipeline.ingest.findings import findings
+from scenelab.pipeline.ingest.sharding import cut_into_shards, inspect, pack
+from scenelab.pipeline.train.initialization import initial_network
+from scenelab.pipeline.train.learner import Learner
 
 CLASSES = ["sky", "tree, (old) & <b>", "=road"]
 COLOURS = np.array([(90, 140, 240), (30, 160, 40), (120, 110, 100)])

@@ -12,10 +12,11 @@ import torch
 from packaging.requirements import Requirement
 from untrained import SMALL_VIT
 
-from scenelab.models import InputError, ModelConfig
-from scenelab.models.backbones import build_backbone
+from scenelab.models.errors import InputError
+from scenelab.models.nn.backbones import build_backbone
+from scenelab.models.nn.config import ModelConfig
 from scenelab.pipeline.compute.task_errors import own_error
-from scenelab.pipeline.tracker.moved_store import ARTIFACTS, PATH_COLUMNS
+from scenelab.pipeline.tracking.moved_store import ARTIFACTS, PATH_COLUMNS
 
 
 def test_they_have_upper_bounds():

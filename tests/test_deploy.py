@@ -12,8 +12,8 @@ import yaml
 from typer.main import get_command
 
 from scenelab.jobs.cli import app
-from scenelab.jobs.cron import next_time
-from scenelab.jobs.submission.bundle import pack
+from scenelab.jobs.retrain.cron import next_time
+from scenelab.jobs.submit.bundle import pack
 from scenelab.pipeline.compute.capacity import GROUPS_VARIABLE, Capacity, declared_groups
 
 ROOT = Path(__file__).parents[1]

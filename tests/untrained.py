@@ -4,11 +4,12 @@ import numpy as np
 import torch
 from PIL import Image
 
-from scenelab.models import LabelingNetwork, Model, ModelConfig
-from scenelab.models.bands import Bands
-from scenelab.models.class_weights import ClassStatistics
+from scenelab.models.images.bands import Bands
 from scenelab.models.levels import Levels
-from scenelab.models.model import ModelCard
+from scenelab.models.losses.class_weights import ClassStatistics
+from scenelab.models.model import Model, ModelCard
+from scenelab.models.nn.config import ModelConfig
+from scenelab.models.nn.network import LabelingNetwork
 from scenelab.pipeline.formats.labels.palette import distinct_colours
 
 SMALL_VIT = {"backbone": "test_vit", "any_size": True}

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from typer import Argument, BadParameter, Option
 
 from scenelab.jobs.recipes import BUILT_IN
-from scenelab.pipeline.drafts.base import DraftFormat
+from scenelab.pipeline.predict.drafts.base import DraftFormat
 from scenelab.pipeline.recipe import Device, Engine
 
 RECIPE_HELP = f"A YAML file, or one of {', '.join(BUILT_IN)}."

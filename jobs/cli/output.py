@@ -13,10 +13,10 @@ from pathlib import Path
 
 import typer
 
-from scenelab.jobs.terminal import Terminal
+from scenelab.api.terminal import Terminal
 from scenelab.models.errors import ExplainedError, InputError, is_full_disk
-from scenelab.pipeline.store.credentials import redacted
-from scenelab.pipeline.workspace import Workspace
+from scenelab.pipeline.storage.credentials import redacted
+from scenelab.pipeline.storage.workspace import Workspace
 
 
 @contextmanager

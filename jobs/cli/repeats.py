@@ -7,7 +7,7 @@ from typing import Any
 
 from typer.core import TyperCommand, TyperOption
 
-from scenelab.pipeline.store.credentials import redacted
+from scenelab.pipeline.storage.credentials import redacted
 
 
 class StrictCommand(TyperCommand):

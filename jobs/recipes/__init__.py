@@ -8,10 +8,10 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from scenelab.models.config import OWN_DETAILS
 from scenelab.models.errors import InputError
+from scenelab.models.nn.config import OWN_DETAILS
 from scenelab.pipeline.recipe import AUTO, OPEN_KEYS, Recipe, nested
-from scenelab.pipeline.store.yaml_files import parse_yaml
+from scenelab.pipeline.storage.yaml_files import parse_yaml
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.yaml"))}
 

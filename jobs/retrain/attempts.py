@@ -9,10 +9,10 @@ from pydantic import Field
 
 from scenelab.jobs.retrain.webhook import deliver
 from scenelab.models.errors import ExplainedError
-from scenelab.models.stored import Document
-from scenelab.pipeline.store.buckets import Location
-from scenelab.pipeline.store.credentials import redacted
-from scenelab.pipeline.store.users import in_use
+from scenelab.models.saved.documents import Document
+from scenelab.pipeline.storage.buckets import Location
+from scenelab.pipeline.storage.credentials import redacted
+from scenelab.pipeline.storage.users import in_use
 
 KEPT = 20
 HELD_STATUS = 3

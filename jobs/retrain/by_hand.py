@@ -2,16 +2,16 @@
 
 from contextlib import suppress
 
+from scenelab.jobs.retrain.gate.decisions import Decision, Decisions
+from scenelab.jobs.retrain.gate.restoring import LostChampionError, mend_if_damaged, restore_if_lost
 from scenelab.jobs.retrain.result import RetrainResult, published
 from scenelab.models.errors import InputError
 from scenelab.models.model import Model
-from scenelab.pipeline.promotion.decisions import Decision, Decisions
-from scenelab.pipeline.promotion.restoring import LostChampionError, mend_if_damaged, restore_if_lost
-from scenelab.pipeline.store.users import in_use
-from scenelab.pipeline.tracker.connection import reachable
-from scenelab.pipeline.tracker.model_lookup import find_model
-from scenelab.pipeline.tracker.registry import Registry
-from scenelab.pipeline.workspace import Workspace
+from scenelab.pipeline.storage.users import in_use
+from scenelab.pipeline.storage.workspace import Workspace
+from scenelab.pipeline.tracking.connection import reachable
+from scenelab.pipeline.tracking.model_lookup import find_model
+from scenelab.pipeline.tracking.registry import Registry
 
 
 def promote(workspace: Workspace, run: str, model: str) -> RetrainResult:

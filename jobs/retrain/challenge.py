@@ -1,21 +1,15 @@
 """One version of the data against one champion: its checks, the challenger's training and the decision."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
-from scenelab.jobs.retrain.holds import ACCEPT_DATA, explained, held, promotion
-from scenelab.jobs.retrain.result import RetrainResult, published
-from scenelab.models.errors import ExplainedError
-from scenelab.models.model import Model
-from scenelab.pipeline.compute.placement import Workers, bounds
-from scenelab.pipeline.data.datasets import Dataset
-from scenelab.pipeline.promotion.common_classes import CommonClasses
-from scenelab.pipeline.promotion.contest import Contest, OtherPhotosError
-from scenelab.pipeline.promotion.data_checks import Accepted, Change, Limits
-from scenelab.pipeline.promotion.decisions import (
+from scenelab.jobs.retrain.gate.common_classes import CommonClasses
+from scenelab.jobs.retrain.gate.contest import Contest, OtherPhotosError
+from scenelab.jobs.retrain.gate.data_checks import Accepted, Change, Limits
+from scenelab.jobs.retrain.gate.decisions import (
     ACCEPTED_FILE,
     Decision,
     Decisions,
@@ -25,27 +19,35 @@ from scenelab.pipeline.promotion.decisions import (
     teacher_name,
     winning_verdict,
 )
-from scenelab.pipeline.promotion.drift import Drift
-from scenelab.pipeline.promotion.entries import Entry, TooFewImagesError, entries
-from scenelab.pipeline.promotion.gate import Baseline, Champion, Gate
-from scenelab.pipeline.promotion.history import EXAMPLES_FILE
-from scenelab.pipeline.promotion.photos import Photo, photos_of
-from scenelab.pipeline.promotion.provenance import Seen, Snapshot, provenance
-from scenelab.pipeline.promotion.rule import Rule, Verdict, judge, validation_split
+from scenelab.jobs.retrain.gate.drift import Drift
+from scenelab.jobs.retrain.gate.entries import Entry, TooFewImagesError, entries
+from scenelab.jobs.retrain.gate.gate import Baseline, Champion, Gate
+from scenelab.jobs.retrain.gate.history import EXAMPLES_FILE
+from scenelab.jobs.retrain.gate.rule import Rule, Verdict, judge, validation_split
+from scenelab.jobs.retrain.holds import ACCEPT_DATA, explained, held, promotion
+from scenelab.jobs.retrain.result import RetrainResult, published
+from scenelab.models.errors import ExplainedError
+from scenelab.models.model import Model
+from scenelab.pipeline.context import Context
+from scenelab.pipeline.data.class_counts import class_statistics
+from scenelab.pipeline.data.datasets import Dataset
+from scenelab.pipeline.data.photo_index import Photo, photos_of
+from scenelab.pipeline.provenance.record import Seen, Snapshot, provenance
 from scenelab.pipeline.recipe import Recipe
-from scenelab.pipeline.stats import class_statistics
-from scenelab.pipeline.store.digests import digest
-from scenelab.pipeline.store.users import in_use
-from scenelab.pipeline.tracker.connection import reachable
-from scenelab.pipeline.tracker.model_lookup import find_model
-from scenelab.pipeline.tracker.registry import Registry
-from scenelab.pipeline.training.run_folder import RunFolder, RunRecord
+from scenelab.pipeline.storage.digests import digest
+from scenelab.pipeline.storage.users import in_use
+from scenelab.pipeline.tracking.connection import reachable
+from scenelab.pipeline.tracking.model_lookup import find_model
+from scenelab.pipeline.tracking.registry import MODEL_TAG, Registry
+from scenelab.pipeline.tracking.run_folder import RunFolder, RunRecord
+from scenelab.pipeline.train.stage import TrainOptions, train
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Challenge:
+    context: Context
     registry: Registry
     version: int | None
     """The champion's."""
@@ -82,34 +84,34 @@ class Challenge:
             model=self.registry.name,
         )
 
-    def decide(
-        self, limits: Limits, accept_data: bool, fit: Callable[..., object], workers: Workers | None
-    ) -> RetrainResult:
-        """`fit` is `train`, with all but its run's own arguments."""
-        dataset, recipe, execution = self.dataset, self.recipe, self.recipe.execution
-        engine, split = execution.engine, validation_split(recipe)
-        contest = partial(
-            Contest, workers=bounds(workers)[0] if workers else None, engine=engine, device=execution.device
-        )
+    def decide(self, limits: Limits, accept_data: bool) -> RetrainResult:
+        """Checks the data, trains the challenger, holds the contest and records its outcome."""
+        context, dataset, recipe = self.context, self.dataset, self.recipe
+        split = validation_split(recipe)
         inherited = self._seen_by_parents()
-        seen = Seen.of(photos_of(dataset, recipe.data.train_splits, engine)) | inherited
+        seen = Seen.of(photos_of(context, dataset, recipe.data.train_splits)) | inherited
         if (champion := self._champion()) is None:
             classes = CommonClasses.same(dataset.manifest.classes)
-            chosen = entries(dataset, split, seen, classes, engine)
-            with self._trained(None, fit, len(chosen)) as (run, challenger):
-                counts = contest(None, classes).of_challenger(challenger, chosen)
+            chosen = entries(context, dataset, split, seen, classes)
+            with self._trained(None, len(chosen)) as (run, challenger):
+                counts = Contest(context, None, classes).of_challenger(challenger, chosen)
                 return self._carry_out(run, judge(counts, None, classes.names(), self.rule), None)
 
-        statistics = class_statistics(dataset, recipe.data.train_splits, recipe.loss, engine)
-        now = Snapshot.of(dataset, recipe.data, statistics, engine)
-        photos = photos_of(dataset, list(dataset.manifest.splits), engine)
+        statistics = class_statistics(context, dataset, recipe.data.train_splits, recipe.loss)
+        now = Snapshot.of(context, dataset, recipe.data, statistics)
+        photos = photos_of(context, dataset, list(dataset.manifest.splits))
         change = Change.between(champion.provenance.data, now, photos)
         classes = change.classes
         drift = Drift.between(champion.model.card.statistics, statistics, classes.renamed())
         log.info("%s", drift.summary())
         hold = partial(held, self.registry, self.version, dataset=dataset.reference, drift=drift)
         gate = Gate(
-            self.registry.workspace, champion, dataset, split, change, contest(champion.model, classes)
+            self.registry.workspace,
+            champion,
+            dataset,
+            split,
+            change,
+            Contest(context, champion.model, classes),
         )
         seen |= champion.provenance.seen
         chosen, obstacle = _contestable(gate, seen)
@@ -122,7 +124,7 @@ class Challenge:
         if obstacle:
             return hold(obstacle, promotion(self.registry, "RUN"))
 
-        with self._trained(champion, fit, len(chosen)) as (run, challenger):
+        with self._trained(champion, len(chosen)) as (run, challenger):
             verdict = gate.verdict(challenger, seen, chosen, baseline, self.rule)
             if changes := classes.changes():
                 verdict.reason += (
@@ -138,26 +140,25 @@ class Challenge:
             return self._carry_out(run, verdict, drift)
 
     @contextmanager
-    def _trained(
-        self, champion: Champion | None, fit: Callable[..., object], then_evaluated: int
-    ) -> Iterator[tuple[str, Model]]:
+    def _trained(self, champion: Champion | None, then_evaluated: int) -> Iterator[tuple[str, Model]]:
         """Trains the challenger, and gives its run and its model. `gc` spares them until the block ends."""
         workspace = self.registry.workspace
         run, recipe = self._challenger(champion)
         teacher = teacher_name(self.registry.name, self.inputs)
+        tags = {MODEL_TAG: self.registry.name}
         with in_use(workspace.run(run), *[workspace.run(teacher)] * bool(self.teacher)):
             if self.teacher:
                 recipe = recipe.changed({"train.teacher": teacher})
                 if RunFolder(workspace.run(run)).state() != "finished":
-                    fit(workspace, self.dataset, self.teacher, teacher)
-            fit(workspace, self.dataset, recipe, run, then_evaluated=then_evaluated)
+                    train(self.context, self.dataset, self.teacher, teacher, TrainOptions(tags))
+            train(self.context, self.dataset, recipe, run, TrainOptions(tags, then_evaluated))
             yield run, Model.load(find_model(workspace, run))
 
     def _champion(self) -> Champion | None:
         if self.version is None:
             return None
-        folder = find_model(workspace := self.registry.workspace, self.registry.uri(self.version))
-        known = provenance(workspace, folder, self.recipe.execution.engine)
+        folder = find_model(self.registry.workspace, self.registry.uri(self.version))
+        known = provenance(self.context, folder)
         verdict = winning_verdict(decisions_in(self.registry.folder), self.registry.runs()[self.version])
         return Champion(self.version, Model.load(folder), known, verdict)
 
@@ -178,7 +179,7 @@ class Challenge:
         """By the models that the recipes name."""
         workspace, seen = self.registry.workspace, Seen()
         for name in [name for own in (self.recipe, self.teacher) if own for name in own.train.parents()]:
-            seen |= provenance(workspace, find_model(workspace, name), self.recipe.execution.engine).seen
+            seen |= provenance(self.context, find_model(workspace, name)).seen
         return seen
 
     def _with_start(self, champion: Champion | None) -> Recipe:
@@ -249,7 +250,7 @@ def _contestable(gate: Gate, seen: Seen) -> tuple[list[Entry], str | None]:
     if not (classes := gate.change.classes):
         return [], "none of the champion's classes is recognised in this data, so no contest is possible."
     try:
-        chosen = entries(gate.dataset, gate.split, seen, classes, gate.contest.engine)
+        chosen = entries(gate.contest.context, gate.dataset, gate.split, seen, classes)
         gate.contest.of_champion(chosen)
     except TooFewImagesError as error:
         return [], explained(error)

@@ -2,11 +2,11 @@
 
 import shlex
 
+from scenelab.jobs.retrain.gate.decisions import Decision, Decisions
+from scenelab.jobs.retrain.gate.drift import Drift
 from scenelab.jobs.retrain.result import RetrainResult, published
 from scenelab.models.errors import ExplainedError
-from scenelab.pipeline.promotion.decisions import Decision, Decisions
-from scenelab.pipeline.promotion.drift import Drift
-from scenelab.pipeline.tracker.registry import Registry
+from scenelab.pipeline.tracking.registry import Registry
 
 ACCEPT_DATA = "the same `scenelab retrain`, once, with --accept-data"
 AFTER_THE_UPLOAD = "the same `scenelab retrain` when the upload has ended, with --quiet-minutes 0"

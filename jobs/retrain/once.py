@@ -1,63 +1,50 @@
 """`scenelab retrain`: the source is read, and the champion is challenged if anything has changed."""
 
 import time
-from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from scenelab.jobs.retrain.challenge import Challenge
+from scenelab.jobs.retrain.gate.data_checks import Limits
+from scenelab.jobs.retrain.gate.decisions import Decisions
+from scenelab.jobs.retrain.gate.restoring import LostChampionError, mend_if_damaged, restore_if_lost
+from scenelab.jobs.retrain.gate.rule import Rule, validation_split
 from scenelab.jobs.retrain.holds import AFTER_THE_UPLOAD, explained, held, promotion
 from scenelab.jobs.retrain.result import RetrainResult
-from scenelab.pipeline.compute.placement import Workers
-from scenelab.pipeline.compute.trainers import Trainers
-from scenelab.pipeline.data.datasets import Dataset
+from scenelab.jobs.runs.run import ingest_for_training
+from scenelab.pipeline.context import Context
 from scenelab.pipeline.fetch.arrivals import StillArrivingError
 from scenelab.pipeline.fetch.sources import source_name
-from scenelab.pipeline.formats.base import EVERYTHING, Selection
-from scenelab.pipeline.ingest import ingest
-from scenelab.pipeline.promotion.data_checks import Limits
-from scenelab.pipeline.promotion.decisions import Decisions
-from scenelab.pipeline.promotion.restoring import LostChampionError, mend_if_damaged, restore_if_lost
-from scenelab.pipeline.promotion.rule import Rule, validation_split
+from scenelab.pipeline.ingest.options import AS_FOUND, SourceOptions
 from scenelab.pipeline.recipe import Recipe
-from scenelab.pipeline.store.users import in_use
-from scenelab.pipeline.tracker.connection import reachable
-from scenelab.pipeline.tracker.model_lookup import pinned
-from scenelab.pipeline.tracker.registry import MODEL_TAG, Registry
-from scenelab.pipeline.train import train
-from scenelab.pipeline.training.progress import Step
-from scenelab.pipeline.workspace import Workspace
+from scenelab.pipeline.storage.users import in_use
+from scenelab.pipeline.tracking.connection import reachable
+from scenelab.pipeline.tracking.model_lookup import pinned
+from scenelab.pipeline.tracking.registry import Registry
+
+
+@dataclass(frozen=True)
+class RetrainOptions:
+    source: SourceOptions = AS_FOUND
+    rule: Rule = field(default_factory=Rule)
+    limits: Limits = field(default_factory=Limits)
+    accept_data: bool = False
+    """Go on despite changes in the data that would otherwise hold the retraining."""
+    warm_start: bool = True
+    student: Recipe | None = None
+    """If there is one, it is the challenger, and the retraining's recipe trains its teacher."""
 
 
 def retrain(
-    workspace: Workspace,
-    source: str | Path,
-    model: str,
-    recipe: Recipe,
-    rule: Rule | None = None,
-    workers: Workers | None = None,
-    on_step: Callable[[Step], None] = lambda step: None,
-    format: str | None = None,
-    selection: Selection = EVERYTHING,
-    dataset_yaml: Path | None = None,
-    skip_bad: bool = False,
-    on_embedded: Callable[[int, int], None] = lambda done, total: None,
-    limits: Limits | None = None,
-    accept_data: bool = False,
-    warm_start: bool = True,
-    student: Recipe | None = None,
-    on_taught: Callable[[int, int], None] = lambda done, total: None,
+    context: Context, source: str | Path, model: str, recipe: Recipe, options: RetrainOptions
 ) -> RetrainResult:
-    """One retraining. Repeated after a kill, it resumes the same challenger.
-
-    With a `student`, that is the challenger, and `recipe` trains its teacher.
-    """
+    """Runs one retraining. Repeated after a kill, it resumes the same challenger."""
     validation_split(recipe)
-    limits, name, engine = limits or Limits(), source_name(str(source)), recipe.execution.engine
-    quiet_since = None if accept_data else time.time() - 60 * limits.quiet_minutes
+    workspace, student = context.workspace, options.student
+    quiet_since = None if options.accept_data else time.time() - 60 * options.limits.quiet_minutes
     with reachable(workspace):
         registry = Registry(workspace, model)
-    with in_use(registry.folder, workspace.dataset(name)), registry.locked():
+    with in_use(registry.folder, workspace.dataset(source_name(str(source)))), registry.locked():
         try:
             with reachable(workspace), registry.moving():
                 restore_if_lost(registry)
@@ -66,13 +53,9 @@ def retrain(
                 version = registry.champion()
         except LostChampionError as error:
             return held(registry, None, explained(error), promotion(registry, "RUN"))
-        if workers or recipe.execution.device == "gpu":
-            Trainers.choose(workspace, recipe.execution, workers)  # to refuse them before any work
         try:
-            reading = format, selection, dataset_yaml, skip_bad
-            ingested = ingest(
-                workspace, source, name, *reading, keep_download=True, engine=engine, quiet_since=quiet_since
-            )
+            reading = replace(options.source, keep_download=True, quiet_since=quiet_since)
+            dataset, _ = ingest_for_training(context, source, reading)
         except StillArrivingError as error:
             return held(
                 registry,
@@ -80,20 +63,13 @@ def retrain(
                 f"the source is not quiet: {error.subject}: {error.cause}",
                 AFTER_THE_UPLOAD,
             )
-        dataset = Dataset.open(workspace, f"{name}@{ingested.version}")
-        fit = partial(
-            train,
-            workers=workers,
-            on_step=on_step,
-            tags={MODEL_TAG: model},
-            on_embedded=on_embedded,
-            on_taught=on_taught,
-        )
         if named := recipe.train.teacher:  # the contest must know which model it was
             recipe = recipe.changed({"train.teacher": pinned(workspace, named)})
         challenger, teacher = (_beside(student, recipe), recipe) if student else (recipe, None)
-        challenge = Challenge(registry, version, dataset, challenger, rule or Rule(), warm_start, teacher)
-        return challenge.unchanged() or challenge.decide(limits, accept_data, fit, workers)
+        challenge = Challenge(
+            context, registry, version, dataset, challenger, options.rule, options.warm_start, teacher
+        )
+        return challenge.unchanged() or challenge.decide(options.limits, options.accept_data)
 
 
 def _beside(student: Recipe, teacher: Recipe) -> Recipe:

@@ -2,13 +2,13 @@
 
 from typing import Literal
 
-from scenelab.pipeline.promotion.decisions import Decision
-from scenelab.pipeline.promotion.drift import Drift
-from scenelab.pipeline.promotion.history import write_history
-from scenelab.pipeline.promotion.rule import Verdict
+from scenelab.jobs.retrain.gate.decisions import Decision
+from scenelab.jobs.retrain.gate.drift import Drift
+from scenelab.jobs.retrain.gate.history import write_history
+from scenelab.jobs.retrain.gate.rule import Verdict
 from scenelab.pipeline.reports.result import Result
 from scenelab.pipeline.reports.tables import Table
-from scenelab.pipeline.tracker.registry import Registry
+from scenelab.pipeline.tracking.registry import Registry
 
 
 class RetrainResult(Result):

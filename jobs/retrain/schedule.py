@@ -7,10 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from scenelab.jobs.cron import CommandError, run_on_schedule
 from scenelab.jobs.retrain.attempts import HELD_STATUS, Attempt, attempts_in, finish, now
-from scenelab.models.stored import Document
-from scenelab.pipeline.store.buckets import Location
+from scenelab.jobs.retrain.cron import CommandError, run_on_schedule
+from scenelab.models.saved.documents import Document
+from scenelab.pipeline.storage.buckets import Location
 
 log = logging.getLogger(__name__)
 

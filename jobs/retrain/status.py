@@ -4,15 +4,15 @@ from datetime import datetime, timedelta
 from typing import Literal
 
 from scenelab.jobs.retrain.attempts import HELD_STATUS, Attempt, attempts_in, now
+from scenelab.jobs.retrain.gate.decisions import decisions_in
+from scenelab.jobs.retrain.gate.history import HISTORY_PAGE, write_history
 from scenelab.jobs.retrain.schedule import SCHEDULE_FILE, Appointment
 from scenelab.models.errors import InputError
-from scenelab.pipeline.promotion.decisions import decisions_in
-from scenelab.pipeline.promotion.history import HISTORY_PAGE, write_history
 from scenelab.pipeline.reports.result import Result
 from scenelab.pipeline.reports.tables import Table
-from scenelab.pipeline.store.buckets import Location
-from scenelab.pipeline.store.users import unused
-from scenelab.pipeline.workspace import Workspace
+from scenelab.pipeline.storage.buckets import Location
+from scenelab.pipeline.storage.users import unused
+from scenelab.pipeline.storage.workspace import Workspace
 
 GRACE = timedelta(minutes=10)
 State = Literal["ok", "running", "held", "failed", "overdue"]

@@ -10,7 +10,7 @@ from typing import Any
 from scenelab.jobs import recipes
 from scenelab.models.errors import InputError
 from scenelab.pipeline.recipe import flatten
-from scenelab.pipeline.store.yaml_files import parse_yaml
+from scenelab.pipeline.storage.yaml_files import parse_yaml
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.yaml"))}
 KEYS = ("recipe", "set", "grid", "variants", "seeds", "baseline")

@@ -14,9 +14,9 @@ from scenelab.jobs.recipes import load_recipe
 from scenelab.jobs.studies.file import StudyFile, Variant, read_study
 from scenelab.models.errors import InputError
 from scenelab.pipeline.recipe import Recipe
-from scenelab.pipeline.store.digests import digest
-from scenelab.pipeline.store.yaml_files import parse_yaml
-from scenelab.pipeline.workspace import name_from
+from scenelab.pipeline.storage.digests import digest
+from scenelab.pipeline.storage.workspace import name_from
+from scenelab.pipeline.storage.yaml_files import parse_yaml
 
 log = logging.getLogger(__name__)
 

@@ -3,8 +3,8 @@
 import numpy as np
 from pydantic import SerializeAsAny
 
-from scenelab.pipeline.compare import ComparisonResult
-from scenelab.pipeline.reports.comparison_tables import TITLES, interval
+from scenelab.pipeline.evaluate.compare import ComparisonResult
+from scenelab.pipeline.evaluate.comparison_tables import TITLES, interval
 from scenelab.pipeline.reports.result import Result
 from scenelab.pipeline.reports.tables import Cell, Table
 from scenelab.pipeline.scores.significance import Difference

@@ -11,20 +11,20 @@ from functools import partial
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
+from scenelab.jobs.runs.run import train_and_evaluate
 from scenelab.jobs.studies.plan import PlannedRun
 from scenelab.models.errors import ExplainedError
 from scenelab.pipeline.compute import connection, nodes
 from scenelab.pipeline.compute.capacity import Capacity
-from scenelab.pipeline.compute.engine import SettledEngine
-from scenelab.pipeline.compute.placement import Workers, bounds, uses_gpus
+from scenelab.pipeline.compute.choice import in_workspace, uses_ray
+from scenelab.pipeline.compute.placement import uses_gpus
+from scenelab.pipeline.compute.resources import Resources, Workers, bounds
 from scenelab.pipeline.compute.this_computer import own_cores, own_memory
-from scenelab.pipeline.compute.trainers import Trainers
+from scenelab.pipeline.context import Context
 from scenelab.pipeline.data.datasets import Dataset
-from scenelab.pipeline.evaluate import evaluate, is_evaluated
-from scenelab.pipeline.store.credentials import redacted
-from scenelab.pipeline.train import train
-from scenelab.pipeline.training.progress import Step
-from scenelab.pipeline.workspace import Workspace
+from scenelab.pipeline.evaluate.stage import EvaluateOptions
+from scenelab.pipeline.storage.credentials import redacted
+from scenelab.pipeline.storage.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
@@ -59,34 +59,34 @@ def slots(capacity: Capacity, on_gpus: bool, workers: int, driver_memory: float)
     return max(1, int(min(fitting)))
 
 
-def study_engine(
-    workspace: Workspace, dataset: Dataset, runs: list[PlannedRun], workers: Workers
-) -> SettledEngine:
-    """Ray, where several runs are long enough to gain from training side by side.
+def runs_side_by_side(setting: Setting, runs: list[PlannedRun]) -> bool:
+    """Whether the runs train on Ray, as they do if several are long enough to gain from it.
 
     It refuses workers or devices that cannot be had.
     """
+    dataset = setting.dataset
     seen = sum(
         math.inf
         if "train.epochs" in r.open_keys()
         else r.train.epochs * len(dataset.images(r.data.train_splits))
         for r in (run.recipe for run in runs)
     )
-    engines = {
-        Trainers.choose(workspace, execution, workers, lambda: len(runs) > 1 and seen > SMALL_STUDY).engine
-        for execution in {run.recipe.execution for run in runs}
-    }
-    return "ray" if "ray" in engines else "local"
+    executors = [
+        in_workspace(
+            setting.workspace, asked, uses_ray(asked, True, lambda: len(runs) > 1 and seen > SMALL_STUDY)
+        )
+        for asked in {Resources.of(run.recipe.execution, setting.workers) for run in runs}
+    ]
+    for executor in executors:
+        executor.check_workers()
+    return not all(executor.is_local for executor in executors)
 
 
 def run_all(
-    setting: Setting,
-    runs: list[PlannedRun],
-    on_progress: Callable[[float, str], None],
-    engine: SettledEngine = "ray",
+    setting: Setting, runs: list[PlannedRun], side_by_side: bool, on_progress: Callable[[float, str], None]
 ) -> dict[str, str]:
     """Trains and evaluates. Returns the cause of each run that failed. Progress is counted in runs."""
-    return (_side_by_side if engine == "ray" else _in_turn)(setting, runs, on_progress)
+    return (_side_by_side if side_by_side else _in_turn)(setting, runs, on_progress)
 
 
 def _in_turn(
@@ -100,7 +100,8 @@ def _in_turn(
         if run.after in failures:
             failures[run.name] = START_FAILED
         else:
-            _note(run, _train_and_evaluate(setting, run, 1, partial(on_status, done)), failures)
+            resources = Resources.of(run.recipe.execution, setting.workers)
+            _note(run, _attempt(setting, run, resources, partial(on_status, done)), failures)
     on_progress(len(runs), "")
     return failures
 
@@ -132,7 +133,7 @@ def _side_by_side(
     }
     access["OMP_NUM_THREADS"] = str(own_cores())
     # On one computer's CPUs, a task can train by itself. Elsewhere it drives workers on other nodes.
-    is_own_worker = connection.is_private() and not on_gpus and bounds(setting.workers)[1] == 1
+    trains_in_task = connection.is_private() and not on_gpus and bounds(setting.workers)[1] == 1
     task = ray.remote(max_retries=2, **here)(_as_task)
     waiting, statuses = list(runs), dict[str, Status]()
     running: dict[Any, PlannedRun] = {}
@@ -146,10 +147,14 @@ def _side_by_side(
                 if run.after in failures:
                     failures[run.name] = START_FAILED
                 else:
-                    # Alone now, it stays alone: whatever still waits, waits for it.
+                    # If it is alone, all pending runs depend on it, so it may take every core.
                     alone = not running and len(ready) == 1
                     together = 1 if alone else min(room, 1 + len(running) + len(waiting))
-                    running[task.remote(setting, run, together, events, access, is_own_worker)] = run
+                    asked = Resources.of(run.recipe.execution, setting.workers).preferring(
+                        local=trains_in_task
+                    )
+                    resources = replace(asked, concurrent_jobs=together)
+                    running[task.remote(setting, run, resources, events, access)] = run
             for finished in ray.wait(list(running), timeout=2)[0] if running else []:
                 run = running.pop(finished)
                 try:
@@ -184,64 +189,31 @@ class _Forward(logging.Handler):
 
 
 def _as_task(
-    setting: Setting,
-    run: PlannedRun,
-    side_by_side: int,
-    events: Any,
-    access: dict[str, str],
-    is_own_worker: bool,
+    setting: Setting, run: PlannedRun, resources: Resources, events: Any, access: dict[str, str]
 ) -> str | None:
-    if run.recipe.execution.engine == "auto":
-        run = replace(
-            run, recipe=run.recipe.changed({"execution.engine": "local" if is_own_worker else "ray"})
-        )
     logger = logging.getLogger("scenelab")
     logger.addHandler(handler := _Forward(lambda text: events.put((run.variant, text))))
     try:
         with patch.dict(os.environ, access):
-            return _train_and_evaluate(setting, run, side_by_side, lambda now: events.put((run.name, now)))
+            return _attempt(setting, run, resources, lambda now: events.put((run.name, now)))
     finally:
         logger.removeHandler(handler)
 
 
-def _train_and_evaluate(
-    setting: Setting, run: PlannedRun, side_by_side: int, on_status: Callable[[Status], None]
+def _attempt(
+    setting: Setting, run: PlannedRun, resources: Resources, on_status: Callable[[Status], None]
 ) -> str | None:
-    """Returns the cause of a failure."""
+    """Trains and evaluates one run. Returns the cause of its failure, if it fails."""
 
-    def on_step(step: Step) -> None:
-        on_status(Status(0.99 * step.share(), f"{run.variant} epoch {step.epoch}/{step.epochs}"))
+    def progress(stage: str, done: int, total: int, detail: str) -> None:
+        share = {"Training": done / total, "Training the CRF": 1, "Evaluating": 1}.get(stage, 0)
+        on_status(Status(0.99 * share, f"{run.variant}: {stage.lower()}, {detail.partition('  ')[0]}"))
 
-    def on_embedded(done: int, total: int) -> None:
-        on_status(Status(0, f"{run.variant} storing features {done}/{total}"))
-
-    workspace, dataset, split = setting.workspace, setting.dataset, setting.split
-    tags, engine = setting.tags | {"scenelab.variant": run.variant}, run.recipe.execution.engine
+    context = Context(setting.workspace, resources, progress)
+    evaluation = EvaluateOptions(setting.split, "if_no_others", from_features=True)
+    tags = setting.tags | {"scenelab.variant": run.variant}
     try:
-        train(
-            workspace,
-            dataset,
-            run.recipe,
-            run.name,
-            setting.workers,
-            on_step,
-            tags,
-            side_by_side,
-            on_embedded,
-        )
-        if not is_evaluated(workspace, run.name, dataset, split):
-            workers, device = bounds(setting.workers)[0], run.recipe.execution.device
-            evaluate(
-                workspace,
-                run.name,
-                dataset,
-                split,
-                workers,
-                engine=engine,
-                from_features=True,
-                device=device,
-                keep_seen="if_no_others",
-            )
+        train_and_evaluate(context, setting.dataset, run.recipe, run.name, evaluation, tags)
     except ExplainedError as error:
         return redacted(f"{error.subject}: {error.cause} Fix: {error.fix}")
     except Exception as error:

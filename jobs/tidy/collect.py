@@ -5,6 +5,7 @@ import time
 from contextlib import ExitStack
 from itertools import islice
 
+from scenelab.jobs.retrain.gate.decisions import decisions_in
 from scenelab.jobs.tidy.needs import Needs, data_of, find_needs
 from scenelab.jobs.tidy.removals import (
     Removal,
@@ -17,16 +18,15 @@ from scenelab.jobs.tidy.removals import (
     versions_of,
 )
 from scenelab.models.errors import InputError
-from scenelab.models.stored import PROVENANCE_FILE
+from scenelab.models.saved.documents import PROVENANCE_FILE
 from scenelab.pipeline.data.datasets import SELF_LABELLED, Dataset
-from scenelab.pipeline.data.stored_files import CHECKPOINT_FOLDERS, WORKSPACE
-from scenelab.pipeline.promotion.decisions import decisions_in
-from scenelab.pipeline.store.buckets import Location
-from scenelab.pipeline.store.folders import StoredFile, files_below
-from scenelab.pipeline.store.users import unused
-from scenelab.pipeline.tracker.registry import MODEL_TAG
-from scenelab.pipeline.training.run_folder import RunFolder, RunRecord
-from scenelab.pipeline.workspace import Workspace
+from scenelab.pipeline.storage.buckets import Location
+from scenelab.pipeline.storage.folders import StoredFile, files_below
+from scenelab.pipeline.storage.stored_files import CHECKPOINT_FOLDERS, WORKSPACE
+from scenelab.pipeline.storage.users import unused
+from scenelab.pipeline.storage.workspace import Workspace
+from scenelab.pipeline.tracking.registry import MODEL_TAG
+from scenelab.pipeline.tracking.run_folder import RunFolder, RunRecord
 
 DAY = 86_400
 LOG_DAYS = 30

@@ -4,9 +4,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
-from scenelab.models.stored import PROVENANCE_FILE
-from scenelab.pipeline.promotion.data_checks import Accepted
-from scenelab.pipeline.promotion.decisions import (
+from scenelab.jobs.retrain.gate.data_checks import Accepted
+from scenelab.jobs.retrain.gate.decisions import (
     ACCEPTED_FILE,
     Decision,
     challenger_name,
@@ -15,10 +14,11 @@ from scenelab.pipeline.promotion.decisions import (
     teacher_name,
     winning_verdict,
 )
-from scenelab.pipeline.tracker.connection import has_store, reachable
-from scenelab.pipeline.tracker.removal import Registered, registered_versions
-from scenelab.pipeline.training.run_folder import RunFolder, RunRecord
-from scenelab.pipeline.workspace import Workspace
+from scenelab.models.saved.documents import PROVENANCE_FILE
+from scenelab.pipeline.storage.workspace import Workspace
+from scenelab.pipeline.tracking.connection import has_store, reachable
+from scenelab.pipeline.tracking.removal import Registered, registered_versions
+from scenelab.pipeline.tracking.run_folder import RunFolder, RunRecord
 
 
 @dataclass

@@ -11,20 +11,20 @@ from pydantic import Field
 
 from scenelab.jobs.tidy.needs import Needs
 from scenelab.jobs.tidy.usage import MOST_ROWS, Part, parts_table
-from scenelab.models.stored import CARD_FILE
-from scenelab.pipeline.compute.task_pool import threaded_map
+from scenelab.models.saved.documents import CARD_FILE
+from scenelab.pipeline.compute.local_executor import threaded_map
 from scenelab.pipeline.data.datasets import Dataset, Images
-from scenelab.pipeline.data.stored_files import VERSION, WORKSPACE
+from scenelab.pipeline.features.cache import file_name
 from scenelab.pipeline.reports.result import Result
 from scenelab.pipeline.reports.tables import Table
-from scenelab.pipeline.store.buckets import Location
-from scenelab.pipeline.store.folders import StoredFile, entries_below, files_below, remove_empty_folders
-from scenelab.pipeline.tracker.connection import has_own_store, has_store, reachable
-from scenelab.pipeline.tracker.moved_store import ARTIFACTS
-from scenelab.pipeline.tracker.removal import is_logged, remove_model
-from scenelab.pipeline.training.features import file_name
-from scenelab.pipeline.training.run_folder import RunRecord
-from scenelab.pipeline.workspace import Workspace
+from scenelab.pipeline.storage.buckets import Location
+from scenelab.pipeline.storage.folders import StoredFile, entries_below, files_below, remove_empty_folders
+from scenelab.pipeline.storage.stored_files import VERSION, WORKSPACE
+from scenelab.pipeline.storage.workspace import Workspace
+from scenelab.pipeline.tracking.connection import has_own_store, has_store, reachable
+from scenelab.pipeline.tracking.moved_store import ARTIFACTS
+from scenelab.pipeline.tracking.removal import is_logged, remove_model
+from scenelab.pipeline.tracking.run_folder import RunRecord
 
 log = logging.getLogger(__name__)
 

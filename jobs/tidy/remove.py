@@ -12,8 +12,8 @@ from scenelab.jobs.tidy.removals import (
 )
 from scenelab.models.errors import InputError
 from scenelab.pipeline.data.datasets import Dataset
-from scenelab.pipeline.store.users import unused
-from scenelab.pipeline.workspace import Workspace
+from scenelab.pipeline.storage.users import unused
+from scenelab.pipeline.storage.workspace import Workspace
 
 
 def remove(workspace: Workspace, name: str, dry_run: bool = False) -> RemovalResult:

@@ -4,11 +4,11 @@ from collections import Counter
 
 from pydantic import BaseModel
 
-from scenelab.pipeline.data.stored_files import CHECKPOINT_FOLDERS
 from scenelab.pipeline.reports.result import Result
 from scenelab.pipeline.reports.tables import Cell, Formatted, Table
-from scenelab.pipeline.store.folders import files_below
-from scenelab.pipeline.workspace import Workspace
+from scenelab.pipeline.storage.folders import files_below
+from scenelab.pipeline.storage.stored_files import CHECKPOINT_FOLDERS
+from scenelab.pipeline.storage.workspace import Workspace
 
 MOST_ROWS = 20
 

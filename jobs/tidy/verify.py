@@ -8,24 +8,25 @@ from contextlib import closing, suppress
 import pyarrow.parquet as pq
 from pydantic import BaseModel
 
-from scenelab.models import tensor_files
+from scenelab.jobs.retrain.gate.decisions import Decision
 from scenelab.models.model import ModelCard
-from scenelab.models.stored import CARD_FILE, PROVENANCE_FILE, WEIGHTS_FILE, is_intact
+from scenelab.models.saved import tensor_files
+from scenelab.models.saved.documents import CARD_FILE, PROVENANCE_FILE, WEIGHTS_FILE, is_intact
+from scenelab.pipeline.context import Context
 from scenelab.pipeline.data import datasets, shard_files
-from scenelab.pipeline.data.stored_files import CHECKPOINT_FOLDERS, WORKSPACE, is_document
-from scenelab.pipeline.promotion.decisions import Decision
-from scenelab.pipeline.promotion.provenance import Provenance
+from scenelab.pipeline.features import map_files
+from scenelab.pipeline.provenance.record import Provenance
 from scenelab.pipeline.reports.result import Result
 from scenelab.pipeline.reports.tables import Table
-from scenelab.pipeline.store.buckets import Location
-from scenelab.pipeline.store.folders import StoredFile, files_below, for_arrow
-from scenelab.pipeline.tracker.connection import DAMAGED_DATABASE_FIX
-from scenelab.pipeline.tracker.model_copies import copy_model, is_sound_model, repair_from_mlflow
-from scenelab.pipeline.tracker.moved_store import ARTIFACTS
-from scenelab.pipeline.training import map_files
-from scenelab.pipeline.training.checkpoint import CheckpointState
-from scenelab.pipeline.training.run_folder import RunFolder, RunRecord
-from scenelab.pipeline.workspace import FOLDERS, Workspace
+from scenelab.pipeline.storage.buckets import Location
+from scenelab.pipeline.storage.folders import StoredFile, files_below, for_arrow
+from scenelab.pipeline.storage.stored_files import CHECKPOINT_FOLDERS, WORKSPACE, is_document
+from scenelab.pipeline.storage.workspace import FOLDERS, Workspace
+from scenelab.pipeline.tracking.connection import DAMAGED_DATABASE_FIX
+from scenelab.pipeline.tracking.model_copies import copy_model, is_sound_model, repair_from_mlflow
+from scenelab.pipeline.tracking.moved_store import ARTIFACTS
+from scenelab.pipeline.tracking.run_folder import RunFolder, RunRecord
+from scenelab.pipeline.train.checkpoint import CheckpointState
 
 INGEST = "ingest the source again, as it was for this version."
 MODEL = "run `scenelab verify --repair`, or repeat the run's command."
@@ -68,10 +69,9 @@ class VerifyResult(Result):
         ]
 
 
-def verify(
-    workspace: Workspace, repair: bool = False, on_file: Callable[[int, int], None] = lambda done, total: None
-) -> VerifyResult:
+def verify(context: Context, repair: bool = False) -> VerifyResult:
     """With `repair`, a model is mended from its other copy, and what a stage makes again is deleted."""
+    workspace = context.workspace
     present = [file for file in files_below(workspace.store) if not any(p[0] == "." for p in file.parts)]
     runs = _runs_by_logged_model(present)
     # A kill can leave half a model in MLflow, which no run then refers to.
@@ -82,7 +82,7 @@ def verify(
     for done, (path, (is_sound, fix)) in enumerate(checks.items(), 1):
         if not is_sound(path) and path.exists():  # a running job may have replaced a checkpoint meanwhile
             damaged[path] = fix
-        on_file(done, len(checks))
+        context.report("Verifying", done, len(checks), "files")
     files, damages = {file.path: file for file in present}, list[Damage]()
     for path, fix in damaged.items():
         is_repaired = False

@@ -1,1 +1,1 @@
-"""Where work runs: in the calling process or on Ray. No other package of the pipeline knows Ray."""
+"""Where work runs: the local and the Ray executor, and the choice between them."""

@@ -10,7 +10,7 @@ from scenelab.models.errors import InputError
 from scenelab.pipeline.compute import connection, this_computer
 from scenelab.pipeline.compute.gpu_driver import require_gpu
 from scenelab.pipeline.compute.task_errors import caught, result_of
-from scenelab.pipeline.store.yaml_files import parse_yaml
+from scenelab.pipeline.storage.yaml_files import parse_yaml
 
 log = logging.getLogger(__name__)
 
@@ -19,14 +19,14 @@ _AUTOSCALING = f"If an autoscaler can add nodes, list them in {GROUPS_VARIABLE}.
 WORK_SHARE = 0.7  # of the memory, as Ray gives its workers
 MOST_WORKERS_PER_CORE = 8  # each is a process with PyTorch in it
 
-Resources = dict[str, float]
+Node = dict[str, float]
 
 
 @dataclass(frozen=True)
 class Capacity:
-    nodes: list[Resources]
+    nodes: list[Node]
     """Those that are up."""
-    groups: list[tuple[Resources, float]]
+    groups: list[tuple[Node, float]]
     """The kinds of node that the autoscaler may start, each with their largest number."""
 
     @classmethod
@@ -86,7 +86,7 @@ class Capacity:
             )
 
 
-def declared_groups() -> list[tuple[Resources, float]]:
+def declared_groups() -> list[tuple[Node, float]]:
     """Ray does not say how far its autoscaler may go. Only `ray up` leaves a file that does."""
     if text := os.environ.get(GROUPS_VARIABLE):
         try:

@@ -30,6 +30,15 @@ def cluster_address() -> str | None:
     return address if address and address != "local" else None
 
 
+def has_cluster() -> bool:
+    """Whether the user has named a Ray, or has connected this process to one."""
+    return bool(cluster_address()) or (_is_connected() and not is_private())
+
+
+def _is_connected() -> bool:
+    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
+
+
 def connect() -> None:
     """Uses the Ray that is already connected, or the one at RAY_ADDRESS, or starts a private one."""
     address = cluster_address()
@@ -114,15 +123,11 @@ def _private_token() -> str:
 @contextmanager
 def disconnecting() -> Iterator[None]:
     """A Ray connection that is made in this block ends with it, and so does a private Ray."""
-
-    def is_connected() -> bool:
-        return "ray" in sys.modules and sys.modules["ray"].is_initialized()
-
-    was_connected = is_connected()
+    was_connected = _is_connected()
     try:
         yield
     finally:
-        if is_connected() and not was_connected:
+        if _is_connected() and not was_connected:
             sys.modules["ray"].shutdown()
 
 

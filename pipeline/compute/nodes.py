@@ -3,16 +3,17 @@
 import logging
 import os
 import uuid
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from scenelab.models.errors import InputError
-from scenelab.models.stored import write_whole
+from scenelab.models.saved.documents import write_whole
 from scenelab.pipeline.compute import connection
 from scenelab.pipeline.compute.capacity import Capacity
-from scenelab.pipeline.store.buckets import BucketPath
-from scenelab.pipeline.workspace import Workspace
+from scenelab.pipeline.storage.buckets import BucketPath
+from scenelab.pipeline.storage.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +56,7 @@ def check_shared(workspace: Workspace, waits: bool = True) -> None:
         )
 
 
-def is_seen_everywhere(workspace: Workspace, paths: list[Path]) -> bool:
+def is_seen_everywhere(workspace: Workspace, paths: Sequence[Path]) -> bool:
     """Whether a task may use these local paths on any node. With a bucket, no disk is taken to be shared."""
     connection.connect()
     if connection.is_private():

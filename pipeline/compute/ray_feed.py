@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 import ray
 
+from scenelab.pipeline.compute.executor import Images
 from scenelab.pipeline.compute.placement import FEED_CPUS
+from scenelab.pipeline.compute.prefetch import PREFETCH_BYTES, Item, Loaded, load_within, streamed
 from scenelab.pipeline.compute.task_errors import caught, result_of
-from scenelab.pipeline.data.datasets import Images
-from scenelab.pipeline.store.folders import STREAMS
-from scenelab.pipeline.training.prefetch import PREFETCH_BYTES, Item, Loaded, load_within, streamed
+from scenelab.pipeline.storage.folders import STREAMS
 
 HELD_SHARE = 0.25  # of the smallest node's object store, as each node that reads the shards keeps a copy
 PREFETCH_SHARE = 0.25  # of it, for examples that wait for a worker
@@ -41,11 +41,11 @@ class _HeldShards:
         return pa.py_buffer(ray.get(self.stored))
 
 
-def held_if_small(images: Images, side_by_side: int = 1) -> Images:
+def held_if_small(images: Images, concurrent_jobs: int = 1) -> Images:
     """Shards that fit in the object store are read once. They stay on this node, so they outlast others."""
     # The feed will explain a failure to read, or outlast it.
     with ThreadPoolExecutor(STREAMS // 4) as pool, suppress(OSError):
-        if images.stored_bytes() <= HELD_SHARE * _smallest_store() / side_by_side:
+        if images.stored_bytes() <= HELD_SHARE * _smallest_store() / concurrent_jobs:
             content, starts = bytearray(), [0]
             for shard in pool.map(lambda path: path.read_bytes(), images.paths):
                 content += shard

@@ -7,7 +7,6 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -19,58 +18,45 @@ from ray.util.queue import Queue
 
 from scenelab.models.device_errors import TRAINING_FIX
 from scenelab.models.errors import ExplainedError
-from scenelab.models.network import LabelingNetwork
 from scenelab.pipeline.compute import connection, nodes
 from scenelab.pipeline.compute.capacity import Capacity
-from scenelab.pipeline.compute.placement import Placement, Workers, place, uses_gpus
-from scenelab.pipeline.compute.ray_feed import feed_tasks, held_if_small, ray_feed
+from scenelab.pipeline.compute.executor import Notice, Training, relay
+from scenelab.pipeline.compute.failures import FailureCount
+from scenelab.pipeline.compute.placement import Placement
+from scenelab.pipeline.compute.ray_feed import feed_tasks, ray_feed
 from scenelab.pipeline.compute.rendezvous import FileStoreConfig
 from scenelab.pipeline.compute.task_errors import own_error
-from scenelab.pipeline.data.stored_files import RAY_TRAIN
-from scenelab.pipeline.store.buckets import Location
-from scenelab.pipeline.store.folders import for_arrow
-from scenelab.pipeline.store.ownership import remove_stored
-from scenelab.pipeline.training.checkpoint import Checkpoints
-from scenelab.pipeline.training.failures import FailureCount
-from scenelab.pipeline.training.progress import Epoch, Step
-from scenelab.pipeline.training.worker import Job, Notice, work
+from scenelab.pipeline.storage.folders import for_arrow
+from scenelab.pipeline.storage.ownership import remove_stored
+from scenelab.pipeline.storage.stored_files import RAY_TRAIN
 
 log = logging.getLogger(__name__)
 
 
 def fit(
-    job: Job,
-    network: LabelingNetwork,
-    workers: Workers,
-    folder: Location,
-    on_event: Callable[[Step | list[Epoch]], None],
-    side_by_side: int = 1,
-) -> Location:
-    """Trains from the last checkpoint in `folder`, or else from `network`. Returns the final checkpoint."""
-    execution, capacity = job.recipe.execution, Capacity.read()
-    placement = place(capacity, workers, uses_gpus(capacity, execution.device), side_by_side)
+    training: Training,
+    capacity: Capacity,
+    placement: Placement,
+    concurrent_jobs: int,
+    on_event: Callable[[Any], None],
+) -> None:
+    execution, checkpoints = training.execution, training.checkpoints
     if placement.on_gpus and capacity.now("GPU") < placement.least:
         log.info("Waiting for the autoscaler. GPUs needed: %d, up: %d", placement.least, capacity.now("GPU"))
     events = Queue(actor_options={"num_cpus": 0, "label_selector": nodes.this_node()})
 
-    def relay() -> None:
+    def listen() -> None:
         while (event := events.get()) is not None:
-            if isinstance(event, Notice):
-                log.log(event.level, "%s", event.text)
-            else:
-                on_event(event)
+            relay(event, on_event)
 
-    path, storage = for_arrow(own := folder.with_name(".ray-train"))
-    if job.recipe.train.epochs > 1:
-        job = replace(job, data=replace(job.data, train=held_if_small(job.data.train, side_by_side)))
+    ray_folder = checkpoints.folder.with_name(".ray-train")
+    path, storage = for_arrow(ray_folder)
     arguments = {
-        "job": job,
-        "network": ray.put(network),
+        "training": ray.put(training),
         "events": events,
         "placement": placement,
-        "checkpoints": Checkpoints(folder),
         "cores": capacity.most("CPU"),  # only the head knows how far the cluster may grow
-        "side_by_side": side_by_side,
+        "concurrent_jobs": concurrent_jobs,
     }
     with tempfile.TemporaryDirectory() as scratch:
         trainer = TorchTrainer(
@@ -79,14 +65,14 @@ def fit(
             torch_config=FileStoreConfig(folder=scratch if connection.is_private() else ""),
             scaling_config=_scaling(placement, 60 * execution.resize_minutes),
             run_config=ray.train.RunConfig(
-                name=folder.parent.name,
+                name=checkpoints.folder.parent.name,
                 storage_path=path,
                 storage_filesystem=storage,
                 failure_config=ray.train.FailureConfig(max_failures=-1),
-                callbacks=[_OnFailure(events, FailureCount(Checkpoints(folder), execution.max_failures))],
+                callbacks=[_OnFailure(events, FailureCount(checkpoints, execution.max_failures))],
             ),
         )
-        listener = threading.Thread(target=relay, daemon=True)
+        listener = threading.Thread(target=listen, daemon=True)
         listener.start()
         try:
             with _aborted_when_interrupted():
@@ -97,8 +83,7 @@ def fit(
             events.put(None)
             listener.join()
             events.shutdown(force=True)
-            remove_stored(own, RAY_TRAIN)
-    return folder / str(Checkpoints(folder).position())
+            remove_stored(ray_folder, RAY_TRAIN)
 
 
 @contextmanager
@@ -171,7 +156,6 @@ def _work(arguments: dict[str, Any]) -> None:
         tasks = math.ceil(torch.get_num_threads() / 2)
     else:
         cores = max(arguments["cores"], ray.cluster_resources().get("CPU", 0))  # more may have joined since
-        tasks = feed_tasks(cores / arguments["side_by_side"] / context.get_world_size() - placement.cpus)
+        tasks = feed_tasks(cores / arguments["concurrent_jobs"] / context.get_world_size() - placement.cpus)
     feed = partial(ray_feed, cpus=placement.feed_cpus, tasks=tasks)
-    network = ray.get(arguments["network"])
-    work(arguments["job"], network, device, arguments["checkpoints"], feed, arguments["events"].put)
+    ray.get(arguments["training"]).run(device, feed, arguments["events"].put)

@@ -3,12 +3,14 @@
 import ctypes
 import os
 import platform
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 # The settings of `mallopt`, from glibc's malloc.h.
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+_RANDOM_STATE = threading.RLock()
 
 
 def thread_policy() -> dict[str, str]:
@@ -60,6 +62,15 @@ def torch_threads(count: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+@contextmanager
+def own_random_state(gpus: Sequence[int] = ()) -> Iterator[None]:
+    """PyTorch has one generator for all threads, so seeded work takes turns, and then puts the state back."""
+    import torch
+
+    with _RANDOM_STATE, torch.random.fork_rng(gpus):
+        yield
 
 
 @contextmanager

@@ -1,1 +1,1 @@
-"""Stored data sets: shards, manifests, and what reading a source found."""
+"""Stored data sets: manifests, shards, the index of their photos, class counts and folds."""

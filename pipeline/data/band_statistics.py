@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scenelab.models.band_names import RGB, OtherBandsError, band_keys, match_bands
-from scenelab.models.bands import MOST_BANDS, Bands
 from scenelab.models.errors import InputError
+from scenelab.models.images.band_names import RGB, OtherBandsError, band_keys, match_bands
+from scenelab.models.images.bands import MOST_BANDS, Bands
+from scenelab.models.images.rasters import Raster
 from scenelab.models.levels import Levels, round_range
 from scenelab.models.photos import OUTLIERS, no_data_mask, rgb_places
-from scenelab.models.rasters import Raster
 from scenelab.pipeline.formats.description import Description
 
 SAMPLED_SIDE = 256

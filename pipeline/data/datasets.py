@@ -14,21 +14,21 @@ import pyarrow as pa
 from PIL import Image
 from pydantic import BaseModel, Field
 
-from scenelab.models.band_names import RGB, OtherBandsError, shared_names
 from scenelab.models.errors import InputError
-from scenelab.models.labels import VOID, Colour, LabelMap, resized_labels, scaled_size
+from scenelab.models.images.band_names import RGB, OtherBandsError, shared_names
+from scenelab.models.images.labels import VOID, Colour, LabelMap, resized_labels, scaled_size
+from scenelab.models.images.pictures import Picture
+from scenelab.models.images.pixel_sizes import converted, zoom_between
+from scenelab.models.images.rasters import Raster, decode_raster
 from scenelab.models.levels import Levels, StoredLevels
 from scenelab.models.photos import BANDS_FIX, band_places, to_picture
-from scenelab.models.pictures import Picture
-from scenelab.models.pixel_sizes import converted, zoom_between
-from scenelab.models.rasters import Raster, decode_raster
-from scenelab.models.stored import Document
+from scenelab.models.saved.documents import Document
 from scenelab.pipeline.data.mask_style import MaskStyle
 from scenelab.pipeline.data.pictures import decode_labels, decode_photo
 from scenelab.pipeline.data.shard_files import damaged_shard, is_whole, read_row
-from scenelab.pipeline.store.buckets import Location
-from scenelab.pipeline.store.folders import STREAMS, for_arrow
-from scenelab.pipeline.workspace import Workspace
+from scenelab.pipeline.storage.buckets import Location
+from scenelab.pipeline.storage.folders import STREAMS, for_arrow
+from scenelab.pipeline.storage.workspace import Workspace
 
 SELF_LABELLED = "self-labelled"  # the split that `--unlabelled` adds, in a version of its own
 
@@ -154,6 +154,11 @@ class Images:
     def stored_bytes(self) -> int:
         paths, storages = zip(*map(for_arrow, self.paths), strict=True)
         return sum(entry.size or 0 for entry in storages[0].get_file_info(list(paths)))
+
+    def estimate_pixels(self) -> float:
+        """Estimates the pixels of all images together, from 64 evenly spaced ones."""
+        sizes = [self[index].labels.size for index in evenly_spaced(len(self), 64)]
+        return len(self) * sum(sizes) / len(sizes)
 
     def __len__(self) -> int:
         return len(self._rows)

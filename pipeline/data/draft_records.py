@@ -8,10 +8,10 @@ import numpy as np
 from PIL import Image
 from pydantic import BaseModel, Field
 
-from scenelab.models.labels import LabelMap
+from scenelab.models.images.labels import LabelMap
+from scenelab.models.images.rasters import Raster
 from scenelab.models.photos import extent
-from scenelab.models.rasters import Raster
-from scenelab.models.stored import Document
+from scenelab.models.saved.documents import Document
 from scenelab.pipeline.data.pictures import decode_labels, encode_labels
 from scenelab.pipeline.data.sample_reading import (
     at_full_contrast,
@@ -21,8 +21,8 @@ from scenelab.pipeline.data.sample_reading import (
 )
 from scenelab.pipeline.formats.labels.legend import is_background
 from scenelab.pipeline.formats.tree.files import DRAFT_RECORD
-from scenelab.pipeline.store.digests import digest
-from scenelab.pipeline.workspace import Workspace
+from scenelab.pipeline.storage.digests import digest
+from scenelab.pipeline.storage.workspace import Workspace
 
 VOID_CLASS = "ignore"  # in a tool's format, which has no void
 THUMBNAIL_SIDE = 8

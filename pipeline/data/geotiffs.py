@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from scenelab.models.labels import VOID, Colour, LabelMap
+from scenelab.models.images.labels import VOID, Colour, LabelMap
 from scenelab.pipeline.formats.windows import opened_raster
 
 STRIP_PIXELS = 4 << 20

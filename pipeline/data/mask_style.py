@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 from pydantic import BaseModel
 
-from scenelab.models.labels import VOID
+from scenelab.models.images.labels import VOID
 from scenelab.pipeline.formats.base import Sample
 from scenelab.pipeline.formats.tree.name_patterns import Affixes, shared_pattern
 

@@ -6,10 +6,10 @@ import numpy as np
 from imagecodecs import PNG, png_decode, png_encode
 from PIL import Image
 
-from scenelab.models.labels import VOID, Colour, LabelMap
+from scenelab.models.images.labels import VOID, Colour, LabelMap
+from scenelab.models.images.rasters import Raster, decode_raster
 from scenelab.models.levels import Levels
 from scenelab.models.photos import as_shown, to_rgb
-from scenelab.models.rasters import Raster, decode_raster
 
 PREVIEW_SIDE = 480
 

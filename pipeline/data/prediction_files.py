@@ -18,8 +18,8 @@ from PIL.PngImagePlugin import PngInfo
 from pydantic import BaseModel, Field
 
 from scenelab.models.errors import InputError
-from scenelab.models.labels import VOID, Colour, LabelMap
-from scenelab.models.stored import write_whole
+from scenelab.models.images.labels import VOID, Colour, LabelMap
+from scenelab.models.saved.documents import write_whole
 from scenelab.pipeline.data.geotiffs import pixel_digest
 from scenelab.pipeline.formats.windows import TIFFS, has_rasterio, opened_raster
 

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from scenelab.models.labels import VOID, LabelMap
+from scenelab.models.images.labels import VOID, LabelMap
+from scenelab.models.images.rasters import UPRIGHT, Raster, turn
 from scenelab.models.levels import Extent, Levels
 from scenelab.models.photos import extent, no_data_mask, to_rgb, unused_bands
-from scenelab.models.rasters import UPRIGHT, Raster, turn
 from scenelab.pipeline.data.band_statistics import BandMeasures, measure_bands
 from scenelab.pipeline.data.near_duplicates import perceptual_hash
 from scenelab.pipeline.data.prediction_files import is_unedited
@@ -26,7 +26,7 @@ from scenelab.pipeline.formats.problems import (
     UnusedBands,
     collecting_remarks,
 )
-from scenelab.pipeline.store.digests import digest
+from scenelab.pipeline.storage.digests import digest
 
 
 class Remark(NamedTuple):

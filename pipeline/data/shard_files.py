@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from scenelab.models.errors import InputError
-from scenelab.pipeline.store.buckets import BucketPath, Location
-from scenelab.pipeline.store.folders import for_arrow
+from scenelab.pipeline.storage.buckets import BucketPath, Location
+from scenelab.pipeline.storage.folders import for_arrow
 
 SCHEMA = pa.schema(
     {

@@ -9,7 +9,7 @@ from scenelab.models.waiting import duration
 from scenelab.pipeline.fetch.downloads import is_uri
 from scenelab.pipeline.fetch.sources import Opened
 from scenelab.pipeline.formats.tree.files import walk
-from scenelab.pipeline.workspace import Workspace
+from scenelab.pipeline.storage.workspace import Workspace
 
 
 class StillArrivingError(InputError):

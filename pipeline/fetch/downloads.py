@@ -12,10 +12,10 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import quote, unquote
 
 from scenelab.models.errors import InputError
-from scenelab.models.stored import Document
+from scenelab.models.saved.documents import Document
 from scenelab.pipeline.fetch.archives import check_inside
-from scenelab.pipeline.store.credentials import redacted, user_info, with_quoted_user, without_secrets
-from scenelab.pipeline.store.folders import entries_below, remove_empty_folders
+from scenelab.pipeline.storage.credentials import redacted, user_info, with_quoted_user, without_secrets
+from scenelab.pipeline.storage.folders import entries_below, remove_empty_folders
 
 log = logging.getLogger(__name__)
 

@@ -17,8 +17,8 @@ from scenelab.pipeline.fetch.archives import SUFFIXES, is_archive, unpack
 from scenelab.pipeline.fetch.demo import write_demo
 from scenelab.pipeline.fetch.downloads import ForeignFileError, download, is_uri
 from scenelab.pipeline.formats.tree.files import is_picture, plain_text, walk
-from scenelab.pipeline.store.credentials import without_secrets
-from scenelab.pipeline.workspace import FOLDERS, Workspace, name_from
+from scenelab.pipeline.storage.credentials import without_secrets
+from scenelab.pipeline.storage.workspace import FOLDERS, Workspace, name_from
 
 log = logging.getLogger(__name__)
 

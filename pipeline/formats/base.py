@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from scenelab.models.labels import Colour, LabelMap
+from scenelab.models.images.labels import Colour, LabelMap
 from scenelab.pipeline.formats.description import Description
 from scenelab.pipeline.formats.footprints import Footprint
 from scenelab.pipeline.formats.problems import Problem

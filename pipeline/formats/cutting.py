@@ -6,8 +6,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from scenelab.models.labels import LabelMap
-from scenelab.models.rasters import MOST_PIXELS
+from scenelab.models.images.labels import LabelMap
+from scenelab.models.images.rasters import MOST_PIXELS
 from scenelab.pipeline.formats.base import Listing, Sample
 from scenelab.pipeline.formats.decoding import decoding, kept_label
 from scenelab.pipeline.formats.description import Description

@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
-from scenelab.models.bands import OtherBandsError
 from scenelab.models.errors import InputError
+from scenelab.models.images.bands import OtherBandsError
+from scenelab.models.images.pixel_sizes import PIXEL_SIZE_FIX, PixelSizeError
+from scenelab.models.images.rasters import MOST_PIXELS, UPRIGHT, Raster, SeveralPicturesError, decode_raster
 from scenelab.models.photos import BANDS_FIX, to_rgb
-from scenelab.models.pixel_sizes import PIXEL_SIZE_FIX, PixelSizeError
-from scenelab.models.rasters import MOST_PIXELS, UPRIGHT, Raster, SeveralPicturesError, decode_raster
 from scenelab.pipeline.formats.problems import (
     OtherBands,
     OtherPixelSize,

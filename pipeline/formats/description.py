@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from scenelab.models.errors import InputError
-from scenelab.models.labels import Colour
-from scenelab.models.pixel_sizes import parse_length
+from scenelab.models.images.labels import Colour
+from scenelab.models.images.pixel_sizes import parse_length
 from scenelab.pipeline.formats.tree import files
-from scenelab.pipeline.store.yaml_files import TextLoader, parse_yaml
+from scenelab.pipeline.storage.yaml_files import TextLoader, parse_yaml
 
 KEYS: tuple[str, ...] = (
     "classes",

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from scenelab.models.errors import InputError
-from scenelab.models.labels import VOID, LabelMap
+from scenelab.models.images.labels import VOID, LabelMap
+from scenelab.models.images.pixel_sizes import sidecar_pixel_size
 from scenelab.models.levels import Range
-from scenelab.models.pixel_sizes import sidecar_pixel_size
 from scenelab.pipeline.formats.base import (
     EVERYTHING,
     MOST_CLASSES,

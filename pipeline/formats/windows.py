@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from scenelab.models.errors import InputError
-from scenelab.models.pixel_sizes import tiff_pixel_aspect, tiff_pixel_size
-from scenelab.models.rasters import MOST_PIXELS, UPRIGHT, ends_in_alpha
+from scenelab.models.images.pixel_sizes import tiff_pixel_aspect, tiff_pixel_size
+from scenelab.models.images.rasters import MOST_PIXELS, UPRIGHT, ends_in_alpha
 from scenelab.pipeline.formats.footprints import Footprint, tiff_footprint
 
 TIFFS = (".tif", ".tiff")

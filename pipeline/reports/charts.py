@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from scenelab.models.class_weights import ClassStatistics
+from scenelab.models.losses.class_weights import ClassStatistics
 
 if TYPE_CHECKING:
     from scenelab.models.model import CurvePoint

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from scenelab.models.bands import Bands
-from scenelab.models.class_weights import ClassStatistics
+from scenelab.models.images.bands import Bands
+from scenelab.models.losses.class_weights import ClassStatistics
 from scenelab.pipeline.reports.tables import Cell, Formatted, Table
 from scenelab.pipeline.scores.coverage import REASONS, Screening
 from scenelab.pipeline.scores.metrics import ClassScore, Scores, mean_of_defined

@@ -8,7 +8,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from matplotlib.figure import Figure
 from PIL import Image
 
-from scenelab.models.labels import Colour
+from scenelab.models.images.labels import Colour
 from scenelab.pipeline.reports.tables import shown
 
 

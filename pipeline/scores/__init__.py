@@ -1,1 +1,1 @@
-"""From predictions to figures: metrics, their intervals, and the figures that the paper reports."""
+"""From predictions to figures: metrics and their intervals."""

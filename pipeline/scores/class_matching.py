@@ -4,7 +4,7 @@ import difflib
 import logging
 
 from scenelab.models.errors import InputError
-from scenelab.models.labels import VOID
+from scenelab.models.images.labels import VOID
 from scenelab.pipeline.scores.coverage import named
 
 log = logging.getLogger(__name__)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from pydantic import BaseModel
 
-from scenelab.models.labels import VOID, LabelMap
+from scenelab.models.images.labels import VOID, LabelMap
 
 BORDER = 3  # pixels
 

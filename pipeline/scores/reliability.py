@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from scenelab.models.labels import VOID, LabelMap
+from scenelab.models.images.labels import VOID, LabelMap
 
 BINS = 15
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from pydantic import BaseModel, Field
 
-from scenelab.models.labels import LabelMap
-from scenelab.models.stored import Document
+from scenelab.models.images.labels import LabelMap
+from scenelab.models.saved.documents import Document
 from scenelab.pipeline.data.pictures import shrunk
 from scenelab.pipeline.scores.metrics import ClassScore, Scores, confusion_matrix, near_borders
 from scenelab.pipeline.scores.reliability import BINS

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from scenes import write_scenes
 
-from scenelab.pipeline.store.code_version import PACKAGES, source_files
+from scenelab.pipeline.storage.code_version import PACKAGES, source_files
 
 ROOT = Path(__file__).parents[2]
 FOLDER_TO_ONNX = """

@@ -1,8 +1,8 @@
 import pytest
 
 from scenelab.jobs.recipes import BUILT_IN, load_recipe, recipe_yaml
-from scenelab.models import InputError
-from scenelab.pipeline.store.digests import digest
+from scenelab.models.errors import InputError
+from scenelab.pipeline.storage.digests import digest
 
 
 @pytest.mark.parametrize("name", BUILT_IN)

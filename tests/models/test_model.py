@@ -6,9 +6,9 @@ import torch
 from PIL import Image
 from untrained import make_model
 
-from scenelab.models import InputError, Model
-from scenelab.models.errors import NotFiniteError
-from scenelab.models.inference import best_classes
+from scenelab.models.errors import InputError, NotFiniteError
+from scenelab.models.inference.predictor import best_classes
+from scenelab.models.model import Model
 
 PHOTO = Image.fromarray(np.random.default_rng(0).integers(0, 256, (45, 70, 3), np.uint8))
 

@@ -6,9 +6,9 @@ from PIL import Image
 from rasters import write_geotiff
 from readings import deep_png, planar, tiff
 
+from scenelab.models.images.rasters import SeveralPicturesError, decode_raster
 from scenelab.models.levels import Extent, Levels
 from scenelab.models.photos import as_shown, extent, no_data_mask, photo_doubts, to_rgb
-from scenelab.models.rasters import SeveralPicturesError, decode_raster
 
 GREY = np.arange(256, dtype=np.uint8).reshape(8, 32)
 SAVED = {

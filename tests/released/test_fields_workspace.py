@@ -1,4 +1,4 @@
-"""Bands, stored features and Muon runs that 0ae3026 stored. `write_fields_workspace.py` says what they are."""
+"""Bands, stored features and Muon runs that 0ae3026 stored. `write_fields_workspace.py` made them."""
 
 import json
 import tarfile

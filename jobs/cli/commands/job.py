@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
+from scenelab.api.terminal import Terminal
 from scenelab.jobs.cli import options
 from scenelab.jobs.cli.output import plain_command
-from scenelab.jobs.terminal import Terminal
 
 if TYPE_CHECKING:
-    from scenelab.jobs.submission.client import Jobs
+    from scenelab.jobs.submit.client import Jobs
 
 
 DASHBOARD = "http://127.0.0.1:8265"
@@ -29,7 +29,7 @@ def status(
 ) -> None:
     """Whether a job is pending, running or has ended, and how."""
     with plain_command() as terminal:
-        from scenelab.jobs.submission.client import Jobs
+        from scenelab.jobs.submit.client import Jobs
 
         jobs = Jobs(address)
         states = [
@@ -50,7 +50,7 @@ def logs(
 ) -> None:
     """Print a job's progress and results."""
     with plain_command() as terminal:
-        from scenelab.jobs.submission.client import Jobs
+        from scenelab.jobs.submit.client import Jobs
 
         if follow:
             raise Exit(follow_job(terminal, Jobs(address), id))
@@ -66,7 +66,7 @@ def stop(
 ) -> None:
     """Stop a job. Submitting it again resumes it."""
     with plain_command() as terminal:
-        from scenelab.jobs.submission.client import Jobs
+        from scenelab.jobs.submit.client import Jobs
 
         state = Jobs(address).stop(id)
         terminal.json(state.model_dump()) if json else terminal.out.print(f"{id}: {state.status}")

@@ -9,11 +9,11 @@ from typer import Exit, Option
 
 from scenelab import api
 from scenelab.api.registry import retraining_recipe
+from scenelab.api.terminal import Terminal
 from scenelab.jobs.cli import options
 from scenelab.jobs.cli.output import command
 from scenelab.jobs.retrain.attempts import HELD_STATUS
 from scenelab.jobs.retrain.webhook import VARIABLE, webhook_address
-from scenelab.jobs.terminal import Terminal
 from scenelab.models.errors import InputError
 
 
@@ -144,7 +144,7 @@ def retrain(
 
 def _once(terminal: Terminal, webhook: str | None) -> Callable[[float], None]:
     """This very command without its --cron, and with the webhook out of other users' sight."""
-    from scenelab.jobs.cron import run_command
+    from scenelab.jobs.retrain.cron import run_command
 
     given = sys.argv[1:]
     words = [

@@ -29,8 +29,8 @@ def submit(
 ) -> None:
     """Run a command on a cluster, with this code."""
     with plain_command() as terminal:
-        from scenelab.jobs.submission.bundle import pack
-        from scenelab.jobs.submission.client import Jobs
+        from scenelab.jobs.submit.bundle import pack
+        from scenelab.jobs.submit.client import Jobs
 
         bundle = pack(
             context.find_root().command, [*words, *(["--json"] if json and wait else [])], workspace

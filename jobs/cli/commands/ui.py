@@ -14,7 +14,7 @@ def ui(
     workspace: options.WorkspaceOption = None,
 ) -> None:
     """Open MLflow on the workspace's runs."""
-    from scenelab.pipeline.tracker.ui import serve
+    from scenelab.pipeline.tracking.ui import serve
 
     with command(workspace, "ui") as (place, _):
         serve(place, port, browser)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from scenelab.models.labels import LabelMap
+from scenelab.models.images.labels import LabelMap
 from scenelab.pipeline.formats.labels.mask_values import Mask
 from scenelab.pipeline.formats.labels.masks import refuse_lossy
 from scenelab.pipeline.formats.problems import AmbiguousMask, OtherSize, TwoReadings, remark

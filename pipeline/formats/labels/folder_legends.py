@@ -7,7 +7,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from scenelab.models.errors import InputError
-from scenelab.models.labels import VOID, LabelMap
+from scenelab.models.images.labels import VOID, LabelMap
 from scenelab.pipeline.formats.base import CLASS_TABLE, Listing, Reading, Sample
 from scenelab.pipeline.formats.labels.class_tables import class_files, read_class_file
 from scenelab.pipeline.formats.labels.legend import Legend

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Literal
 
 from scenelab.models.errors import InputError
-from scenelab.models.labels import VOID, Colour
+from scenelab.models.images.labels import VOID, Colour
 from scenelab.pipeline.formats.description import Description, MaskValue, value_text
 from scenelab.pipeline.formats.labels.palette import distinct_colours
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from scenelab.models.labels import VOID, Colour, LabelMap
+from scenelab.models.images.labels import VOID, Colour, LabelMap
 from scenelab.pipeline.formats.description import TRANSPARENT, parse_value, value_text
 from scenelab.pipeline.formats.labels.legend import Legend
 from scenelab.pipeline.formats.labels.mask_values import DEEP, Mask

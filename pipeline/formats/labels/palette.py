@@ -2,7 +2,7 @@
 
 import colorsys
 
-from scenelab.models.labels import Colour
+from scenelab.models.images.labels import Colour
 
 
 def distinct_colours(count: int) -> list[Colour]:

@@ -8,8 +8,8 @@ import numpy as np
 from PIL import Image, ImageDraw
 from pycocotools import mask as rle
 
-from scenelab.models.labels import VOID, LabelMap
-from scenelab.models.rasters import MOST_PIXELS
+from scenelab.models.images.labels import VOID, LabelMap
+from scenelab.models.images.rasters import MOST_PIXELS
 from scenelab.pipeline.formats.decoding import too_large
 from scenelab.pipeline.formats.labels.mask_values import DEEP, Mask
 from scenelab.pipeline.formats.problems import BadAnnotation, TwoReadings, UnknownValue, remark

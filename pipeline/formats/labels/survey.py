@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from scenelab.models.labels import VOID, Colour
+from scenelab.models.images.labels import VOID, Colour
 from scenelab.pipeline.formats.base import MOST_CLASSES, Reading
 from scenelab.pipeline.formats.description import TRANSPARENT, Description, MaskValue, value_text
 from scenelab.pipeline.formats.labels.legend import USUAL_VOID, Legend

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, Field, StringConstraints
 
 from scenelab.models.errors import InputError
-from scenelab.models.labels import LabelMap
+from scenelab.models.images.labels import LabelMap
 from scenelab.pipeline.formats.base import ANNOTATION, Format, Listing, Reading, Sample
 from scenelab.pipeline.formats.decoding import photo_shape
 from scenelab.pipeline.formats.description import Description

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from scenelab.models.errors import InputError
-from scenelab.models.labels import LabelMap
+from scenelab.models.images.labels import LabelMap
 from scenelab.pipeline.formats.base import ANNOTATION, Format, Listing, Reading, Sample
 from scenelab.pipeline.formats.decoding import decoding
 from scenelab.pipeline.formats.description import Description

@@ -11,8 +11,8 @@ import numpy as np
 from PIL import Image, ImageDraw
 from pydantic import BaseModel, Field, StringConstraints
 
-from scenelab.models.labels import VOID, LabelMap
-from scenelab.models.rasters import MOST_PIXELS
+from scenelab.models.images.labels import VOID, LabelMap
+from scenelab.models.images.rasters import MOST_PIXELS
 from scenelab.pipeline.formats.base import CLASS_TABLE, Format, Listing, Reading, Sample
 from scenelab.pipeline.formats.decoding import decoding, photo_shape, too_large
 from scenelab.pipeline.formats.labels.legend import after_background, is_background

@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from scenelab.models.errors import InputError
-from scenelab.models.labels import VOID, LabelMap
+from scenelab.models.images.labels import VOID, LabelMap
 from scenelab.pipeline.formats.base import SPLIT_LIST, Format, Listing, Reading, Sample
 from scenelab.pipeline.formats.decoding import decoding
 from scenelab.pipeline.formats.problems import Problem, UnknownValue, Unreadable

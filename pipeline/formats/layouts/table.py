@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from scenelab.models.errors import InputError
-from scenelab.models.pixel_sizes import parse_length
+from scenelab.models.images.pixel_sizes import parse_length
 from scenelab.pipeline.formats.base import SPLIT_LIST, Format, Listing, Reading, Sample
 from scenelab.pipeline.formats.labels.folder_legends import folder_legends
 from scenelab.pipeline.formats.problems import Assumption, Problem, SameName, Unpaired

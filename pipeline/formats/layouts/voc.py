@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from scenelab.models.labels import VOID, Colour
+from scenelab.models.images.labels import VOID, Colour
 from scenelab.pipeline.formats.base import SPLIT_LIST, Format, Listing, Reading, Sample
 from scenelab.pipeline.formats.description import MaskValue
 from scenelab.pipeline.formats.labels.folder_legends import folder_legends

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from scenelab.models.errors import InputError
-from scenelab.models.labels import LabelMap
+from scenelab.models.images.labels import LabelMap
 from scenelab.pipeline.formats.base import CLASS_TABLE, SPLIT_LIST, Format, Listing, Reading, Sample
 from scenelab.pipeline.formats.decoding import photo_shape
 from scenelab.pipeline.formats.description import read_text_yaml

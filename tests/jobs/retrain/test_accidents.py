@@ -9,8 +9,8 @@ import pytest
 from scenes import CLASSES, relabel
 
 from scenelab import api
-from scenelab.pipeline.promotion.provenance import Provenance
-from scenelab.pipeline.training.run_folder import RunRecord
+from scenelab.pipeline.provenance.record import Provenance
+from scenelab.pipeline.tracking.run_folder import RunRecord
 
 RUINOUS = {"train.lr": 1e-9, "train.seed": 3}
 

@@ -6,20 +6,21 @@ from types import SimpleNamespace
 import pytest
 from scenes import relabel, write_scenes
 
-from scenelab.jobs.inventory import take_inventory
 from scenelab.jobs.recipes import load_recipe
 from scenelab.jobs.retrain.by_hand import promote, roll_back
+from scenelab.jobs.retrain.gate.common_classes import CommonClasses
+from scenelab.jobs.retrain.gate.decisions import Decision, Decisions
+from scenelab.jobs.retrain.gate.entries import entries
 from scenelab.jobs.retrain.once import retrain
-from scenelab.models import InputError
+from scenelab.jobs.tidy.inventory import take_inventory
+from scenelab.models.errors import InputError
 from scenelab.pipeline import load_model
+from scenelab.pipeline.context import Context
 from scenelab.pipeline.data.datasets import Dataset
-from scenelab.pipeline.ingest import ingest
-from scenelab.pipeline.promotion.common_classes import CommonClasses
-from scenelab.pipeline.promotion.decisions import Decision, Decisions
-from scenelab.pipeline.promotion.entries import entries
-from scenelab.pipeline.promotion.provenance import seen_in
-from scenelab.pipeline.tracker.model_lookup import trained_on
-from scenelab.pipeline.tracker.registry import Registry
+from scenelab.pipeline.ingest.stage import ingest
+from scenelab.pipeline.provenance.record import seen_in
+from scenelab.pipeline.tracking.model_lookup import trained_on
+from scenelab.pipeline.tracking.registry import Registry
 
 RECIPE = load_recipe(
     "demo", ["train.epochs=2", "train.batch_size=1", "model.hidden=8", "train.validate_every=9"]
@@ -99,7 +100,7 @@ def test_a_photo_that_an_ancestor_trained_on_does_not_decide_under_any_name(work
     source = shutil.copytree(life.source, tmp_path / "moved")
     for kind in ("images", "labels"):
         (source / kind / "train/00.png").rename(source / kind / "val/zz.png")
-    ingest(workspace, source, "moved")
+    ingest(Context(workspace), source, "moved")
     dataset = Dataset.open(workspace, "moved")
     own = [(dataset.reference, "train")]
     labelled = [0, 1, 2, 3, 5, 6, 7, 8]

@@ -7,11 +7,11 @@ from types import SimpleNamespace
 import pytest
 
 from scenelab import api
-from scenelab.jobs.cron import CommandError
 from scenelab.jobs.retrain import webhook
 from scenelab.jobs.retrain.attempts import Attempt, now
+from scenelab.jobs.retrain.cron import CommandError
 from scenelab.jobs.retrain.schedule import SCHEDULE_FILE, Appointment, Schedule
-from scenelab.pipeline.store.users import in_use
+from scenelab.pipeline.storage.users import in_use
 
 SECRET = "T0000-the-secret-part"
 

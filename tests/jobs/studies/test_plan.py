@@ -7,10 +7,11 @@ from untrained import SMALL_VIT, make_model
 
 from scenelab.jobs.studies.file import BUILT_IN
 from scenelab.jobs.studies.plan import load_study, planned_runs, study_title
-from scenelab.models import InputError, Model
-from scenelab.pipeline.training.initialization import initial_network
-from scenelab.pipeline.training.learner import Learner
-from scenelab.pipeline.training.loop import TrainingData, train_epochs
+from scenelab.models.errors import InputError
+from scenelab.models.model import Model
+from scenelab.pipeline.train.initialization import initial_network
+from scenelab.pipeline.train.learner import Learner
+from scenelab.pipeline.train.loop import TrainingData, train_epochs
 
 
 @pytest.fixture

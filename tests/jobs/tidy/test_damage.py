@@ -10,7 +10,7 @@ import torch
 from scenes import flip_a_bit
 
 from scenelab import api
-from scenelab.models.tensor_files import is_sound, load_tensors, save_tensors
+from scenelab.models.saved.tensor_files import is_sound, load_tensors, save_tensors
 from scenelab.pipeline.data.shard_files import read_row, write_shard
 
 STORED = {"train.freeze": "encoder", "train.frozen_features": "stored", "train.epochs": 1, "data.flip": False}

@@ -6,7 +6,7 @@ from scenes import TINY
 from teams import Team
 
 from scenelab import api
-from scenelab.pipeline.store.users import in_use, unused
+from scenelab.pipeline.storage.users import in_use, unused
 
 
 @pytest.fixture(scope="module")

@@ -4,16 +4,18 @@ from pathlib import Path
 import pytest
 from scenes import write_scenes
 
-from scenelab.models import InputError
+from scenelab.models.errors import InputError
 from scenelab.pipeline.compute import engine as engines
 from scenelab.pipeline.compute.engine import are_many_files, are_many_images, choose_engine
+from scenelab.pipeline.compute.resources import Resources
 from scenelab.pipeline.compute.task_pool import task_pool
+from scenelab.pipeline.context import Context
 from scenelab.pipeline.data.datasets import Dataset
+from scenelab.pipeline.data.photo_index import photos_of
 from scenelab.pipeline.data.shard_files import count_pixels
-from scenelab.pipeline.ingest import ingest
-from scenelab.pipeline.promotion.photos import photos_of
-from scenelab.pipeline.stats import class_statistics
-from scenelab.pipeline.workspace import Workspace
+from scenelab.pipeline.ingest.stage import ingest
+from scenelab.pipeline.ingest.stats import class_statistics
+from scenelab.pipeline.storage.workspace import Workspace
 
 
 @pytest.mark.parametrize(
@@ -46,7 +48,7 @@ def test_data_is_large_by_its_images_or_by_its_bytes(dataset, monkeypatch, tmp_p
 def test_both_engines_store_the_same_version_and_find_the_same_in_it(ray_address, tmp_path):
     source, found = write_scenes(tmp_path / "source", {"train": 70, "val": 6}), []
     for engine in ("local", "ray"):
-        ingest(place := Workspace.at(tmp_path / engine), source, "a", engine=engine)
+        ingest(Context(place := Workspace.at(tmp_path / engine), Resources(engine=engine)), source, "a")
         dataset = Dataset.open(place, "a")
         photos = photos_of(dataset, ["train", "val"], engine)
         found.append((dataset.manifest, class_statistics(dataset, engine=engine), photos))

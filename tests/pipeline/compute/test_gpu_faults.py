@@ -9,16 +9,17 @@ from scenes import TINY, write_scenes
 
 from scenelab import api
 from scenelab.jobs.recipes import load_recipe
-from scenelab.models import operators
 from scenelab.models.device_errors import device_errors_explained
 from scenelab.models.errors import ExplainedError
+from scenelab.models.ops import operators
 from scenelab.pipeline.compute import this_computer
+from scenelab.pipeline.compute.failures import FailureCount
 from scenelab.pipeline.compute.task_errors import own_error
-from scenelab.pipeline.tracker.connection import connect
-from scenelab.pipeline.train import train
-from scenelab.pipeline.training.checkpoint import Checkpoints
-from scenelab.pipeline.training.failures import FailureCount
-from scenelab.pipeline.training.learner import Learner
+from scenelab.pipeline.context import Context
+from scenelab.pipeline.tracking.connection import connect
+from scenelab.pipeline.train.checkpoint import Checkpoints
+from scenelab.pipeline.train.learner import Learner
+from scenelab.pipeline.train.stage import TrainOptions, train
 
 ADVICE = (
     "\nCUDA kernel errors might be asynchronously reported.\nCompile with `TORCH_USE_CUDA_DSA` to see more.\n"
@@ -39,8 +40,8 @@ def test_an_old_driver_is_named_with_the_install_line_that_suits_it(
     with pytest.raises(
         ExplainedError, match=r"(?s)driver 580 or later, and this is 550.54.15.*--torch-backend"
     ):
-        train(workspace, dataset, RECIPE.changed({"execution.device": "gpu"}), "old driver")
-    train(workspace, dataset, RECIPE, "old driver", tracked=False)
+        train(Context(workspace), dataset, RECIPE.changed({"execution.device": "gpu"}), "old driver")
+    train(Context(workspace), dataset, RECIPE, "old driver", TrainOptions(tracked=False))
     assert "GPU stays idle" in caplog.text
     checks = api.doctor(recipe="demo", workspace=tmp_path, progress=False).checks
     assert [check.name for check in checks if check.status == "failed"] == ["devices"]
@@ -68,7 +69,7 @@ def test_an_error_that_would_recur_keeps_its_cause_and_is_not_retried(
 
     monkeypatch.setattr(Learner, "step", fail)
     with pytest.raises(ExplainedError, match=message) as raised:
-        train(workspace, dataset, RECIPE, "faulty", tracked=False)
+        train(Context(workspace), dataset, RECIPE, "faulty", TrainOptions(tracked=False))
     assert own_error(raised.value) is raised.value
 
 
@@ -103,7 +104,7 @@ def test_a_preemption_is_no_failure_however_often_it_is_reported_and_lack_of_mem
 def test_a_kernel_that_gives_way_is_told_to_the_user_and_to_mlflow(workspace, dataset, caplog):
     with pytest.warns(UserWarning, match="differs"):
         operators.Guarded("twice", lambda x: x, lambda x: 2 * x)(torch.ones(1))
-    result = train(workspace, dataset, RECIPE, "fallen back")
+    result = train(Context(workspace), dataset, RECIPE, "fallen back")
     (text,) = result.warnings
     assert text.startswith("The GPU kernel twice differs")
     assert caplog.messages.count(text) == 1
@@ -132,6 +133,10 @@ def test_the_deterministic_mode_holds_while_it_trains_and_changes_only_rounding(
     def look(step):
         modes.add(torch.are_deterministic_algorithms_enabled())
 
-    losses = train(workspace, dataset, exact, "exact", on_step=look, tracked=False).losses
+    losses = train(
+        Context(workspace), dataset, exact, "exact", TrainOptions(on_step=look, tracked=False)
+    ).losses
     assert (modes, torch.are_deterministic_algorithms_enabled()) == ({True}, False)
-    assert losses == pytest.approx(train(workspace, dataset, RECIPE, "usual", tracked=False).losses, rel=1e-5)
+    assert losses == pytest.approx(
+        train(Context(workspace), dataset, RECIPE, "usual", TrainOptions(tracked=False)).losses, rel=1e-5
+    )

@@ -5,11 +5,11 @@ from scenes import CLASSES, TINY
 from scenelab.jobs.recipes import load_recipe
 from scenelab.models.errors import ExplainedError
 from scenelab.pipeline.compute import local_train
-from scenelab.pipeline.store.buckets import BucketPath
-from scenelab.pipeline.train import training_data
-from scenelab.pipeline.training.checkpoint import Checkpoint
-from scenelab.pipeline.training.initialization import initial_network
-from scenelab.pipeline.training.worker import Job
+from scenelab.pipeline.storage.buckets import BucketPath
+from scenelab.pipeline.train.checkpoint import Checkpoint
+from scenelab.pipeline.train.initialization import initial_network
+from scenelab.pipeline.train.stage import training_data
+from scenelab.pipeline.train.worker import Job
 
 
 @pytest.fixture

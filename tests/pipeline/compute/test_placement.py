@@ -3,7 +3,7 @@ import math
 import pytest
 
 from scenelab.jobs.studies.schedule import slots
-from scenelab.models import InputError
+from scenelab.models.errors import InputError
 from scenelab.pipeline.compute.actor_pool import pool_bounds
 from scenelab.pipeline.compute.capacity import Capacity
 from scenelab.pipeline.compute.placement import default_workers, place, uses_gpus

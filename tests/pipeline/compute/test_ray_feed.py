@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from scenes import stored, write_scenes
 
-from scenelab.models import InputError
+from scenelab.models.errors import InputError
 from scenelab.pipeline.compute import connection, task_pool
-from scenelab.pipeline.data import sharding
-from scenelab.pipeline.training.batches import whole_image
+from scenelab.pipeline.ingest import sharding
+from scenelab.pipeline.train.augmentation.batches import whole_image
 
 
 def test_images_that_fit_are_read_once_and_others_stay_in_storage(ray_address, tmp_path, monkeypatch):

@@ -5,9 +5,9 @@ from PIL import Image
 from rasters import make_field, write_fields, write_geotiff
 
 from scenelab import api
-from scenelab.models.labels import VOID
+from scenelab.models.images.labels import VOID
 from scenelab.pipeline.data.datasets import Dataset
-from scenelab.pipeline.workspace import Workspace
+from scenelab.pipeline.storage.workspace import Workspace
 
 
 def ingested(source):

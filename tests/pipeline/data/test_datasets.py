@@ -12,7 +12,7 @@ from readings import ABC, by_id, ingested, planar, tiff, warnings_of
 from scenelab.models.levels import Levels
 from scenelab.models.model import Model
 from scenelab.pipeline.data.datasets import Dataset
-from scenelab.pipeline.workspace import Workspace
+from scenelab.pipeline.storage.workspace import Workspace
 
 
 def write(root, **photos):

@@ -4,7 +4,7 @@ import pytest
 from layouts import DRAWN, photo, save
 from readings import ABC, by_id, errors_of, exif, ingested, planar, tiff, warnings_of
 
-from scenelab.models.rasters import turn
+from scenelab.models.images.rasters import turn
 
 SQUARE = DRAWN[:, :12]
 

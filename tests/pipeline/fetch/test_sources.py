@@ -9,10 +9,10 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import pytest
 from scenes import named_labels, write_scenes
 
-from scenelab.models import InputError
+from scenelab.models.errors import InputError
 from scenelab.pipeline.fetch import archives
 from scenelab.pipeline.fetch.sources import DOWNLOADS, open_source, source_name
-from scenelab.pipeline.workspace import Workspace
+from scenelab.pipeline.storage.workspace import Workspace
 
 
 @pytest.fixture(autouse=True)

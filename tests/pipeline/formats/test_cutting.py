@@ -12,11 +12,11 @@ from rasterio.warp import transform
 from rasters import CRS, NORTH, WEST, make_field, write_fields, write_geotiff
 
 from scenelab import api
-from scenelab.models.labels import VOID
-from scenelab.models.rasters import decode_raster
+from scenelab.models.images.labels import VOID
+from scenelab.models.images.rasters import decode_raster
 from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.formats import windows
-from scenelab.pipeline.workspace import Workspace
+from scenelab.pipeline.storage.workspace import Workspace
 
 
 def ingested(source):

@@ -1,7 +1,7 @@
 import pytest
 from scenes import found, listed, write_scenes
 
-from scenelab.models import InputError
+from scenelab.models.errors import InputError
 
 
 @pytest.fixture

@@ -4,7 +4,8 @@ import pytest
 from layouts import DRAWN, photo, save
 from readings import warnings_of, write_named
 
-from scenelab.pipeline.check import check
+from scenelab.pipeline.context import Context
+from scenelab.pipeline.ingest.check import check
 
 
 def test_every_file_is_read_or_listed_with_a_reason(workspace, tmp_path):
@@ -14,7 +15,7 @@ def test_every_file_is_read_or_listed_with_a_reason(workspace, tmp_path):
         save(tmp_path, name, b"x")
     save(tmp_path, "splits/test.txt", "tile_3")
     save(tmp_path, "dataset.yaml", "validation: 0")
-    result = check(workspace, tmp_path)
+    result = check(Context(workspace), tmp_path)
     read = {"photos": 3, "masks": 3, "class tables": 1, "split lists": 1, "settings": 1}
     assert {role: count for role, count in result.files.items() if count} == read
     assert {entry.file for entry in result.unused if entry.reason} == {

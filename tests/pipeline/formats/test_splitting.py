@@ -6,7 +6,7 @@ from layouts import DRAWN, photo, save
 from readings import errors_of, splits_of, warnings_of, write_named
 from scenes import listed
 
-from scenelab.models import InputError
+from scenelab.models.errors import InputError
 
 RIGHT = {"a 1": "train", "b": "train", "c": "val", "d": "test"}
 BY_SPLIT = {"train": ["a 1", "b"], "val": ["c"], "test": ["d"]}

@@ -10,7 +10,7 @@ from readings import ABC, deep_png, splits_of, tiff, warnings_of, write_named
 from scenes import listed
 
 from scenelab.models.errors import InputError
-from scenelab.models.rasters import decode_raster
+from scenelab.models.images.rasters import decode_raster
 from scenelab.pipeline.formats.labels.name_lists import read_names
 
 INDICES = (np.arange(24 * 32).reshape(24, 32) // 256).astype(np.uint8)

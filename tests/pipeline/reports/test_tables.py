@@ -4,7 +4,7 @@ import io
 import numpy as np
 from rich.console import Console
 
-from scenelab.models.class_weights import ClassStatistics
+from scenelab.models.losses.class_weights import ClassStatistics
 from scenelab.pipeline.reports.charts import confusion_chart, frequency_chart
 from scenelab.pipeline.reports.class_table import class_table
 from scenelab.pipeline.reports.tables import Table, WithInterval

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from scenelab.models.labels import VOID
+from scenelab.models.images.labels import VOID
 from scenelab.pipeline.scores.metrics import Scores, confusion_matrix, near_borders
 from scenelab.pipeline.scores.scoring import Tally, compare
 

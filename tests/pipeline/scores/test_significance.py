@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from scenelab.pipeline.promotion.rule import Rule, judge
+from scenelab.jobs.retrain.gate.rule import Rule, judge
 from scenelab.pipeline.scores.metrics import Scores
 from scenelab.pipeline.scores.significance import METRICS, Counts, paired_difference
 

@@ -5,7 +5,7 @@ from layouts import COLOURS, DRAWN, NAMES, names_of, photo, save, with_palette, 
 from PIL import Image
 from scenes import found, listed, named_labels
 
-from scenelab.models import InputError
+from scenelab.models.errors import InputError
 
 BINARY = np.where(DRAWN > 0, 255, 0).astype(np.uint8)
 TWO = "classes: {background: 0, no: 255}"

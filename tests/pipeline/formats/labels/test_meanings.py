@@ -10,7 +10,7 @@ from PIL import Image, ImageFilter
 from readings import ABC, deep_png, errors_of, tiff, warnings_of, write_named
 from scenes import listed, named_labels
 
-from scenelab.models import InputError
+from scenelab.models.errors import InputError
 
 NAMES = ["a", "b", "c"]
 RIGHT = names_of({"x": DRAWN}, NAMES)

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 from scenes import listed
 
-from scenelab.models import InputError
+from scenelab.models.errors import InputError
 from scenelab.pipeline.formats.layouts.camvid import standard_split
 
 

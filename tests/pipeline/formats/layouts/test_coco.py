@@ -7,8 +7,8 @@ from pycocotools import mask as rle
 from readings import warnings_of
 from scenes import listed, stored
 
-from scenelab.models import InputError
-from scenelab.models.labels import VOID
+from scenelab.models.errors import InputError
+from scenelab.models.images.labels import VOID
 from scenelab.pipeline.formats.base import Selection
 
 SIZE = (8, 10)

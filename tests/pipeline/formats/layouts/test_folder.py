@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 from scenes import CLASSES, listed, stored, write_scenes
 
-from scenelab.models import InputError
+from scenelab.models.errors import InputError
 
 IMAGE, LABEL = "images/train/01.png", "labels/train/01.png"
 

@@ -10,7 +10,7 @@ from layouts import DRAWN, MASK_LAYOUTS, SHAPE_LAYOUTS, labelme_file, names_of, 
 from PIL import Image
 from scenes import found, listed, named_labels
 
-from scenelab.models import InputError
+from scenelab.models.errors import InputError
 
 
 @pytest.mark.parametrize("write", MASK_LAYOUTS)

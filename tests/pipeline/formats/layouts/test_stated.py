@@ -7,8 +7,9 @@ from PIL import Image
 from readings import ABC, errors_of, npy, splits_of, texture, warnings_of, write_named
 from scenes import listed, named_labels
 
-from scenelab.models import InputError
-from scenelab.pipeline.check import check
+from scenelab.models.errors import InputError
+from scenelab.pipeline.context import Context
+from scenelab.pipeline.ingest.check import check
 
 PER_CLASS = 'photos: "{id}.png"\nmasks: "{id}_{class}.png"\n'
 
@@ -172,7 +173,7 @@ def test_real_micrographs_are_read_with_four_lines(real_data, tmp_path):
 
 
 def test_real_aerial_tiles_pair_by_themselves(real_data, workspace):
-    result = check(workspace, real_data / "naip")
+    result = check(Context(workspace), real_data / "naip")
     assert (result.errors, result.unused, result.pairing) == ([], [], ["tile_{id} with mask_{id}"])
     assert result.splits == {"train": 129, "val": 43, "test": 43}
     assert (result.bands, result.pixel_size) == (4, 0.6)

@@ -4,7 +4,7 @@ from PIL import Image
 from scenes import listed, named_labels
 from scipy.io import savemat
 
-from scenelab.models import InputError
+from scenelab.models.errors import InputError
 
 
 def add(root, name, values, names):

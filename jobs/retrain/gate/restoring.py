@@ -1,0 +1,94 @@
+"""Rebuilds a registered model in MLflow from the workspace's decisions and runs."""
+
+import logging
+from contextlib import suppress
+
+from scenelab.jobs.retrain.gate.decisions import MOVES, Decision, Decisions, champions, decisions_in
+from scenelab.models.errors import InputError
+from scenelab.pipeline.tracking.downloads import forget_downloads
+from scenelab.pipeline.tracking.model_copies import is_sound_model
+from scenelab.pipeline.tracking.model_lookup import find_model
+from scenelab.pipeline.tracking.registry import Registry
+from scenelab.pipeline.tracking.run_folder import RunFolder, RunRecord
+
+log = logging.getLogger(__name__)
+
+
+class LostChampionError(InputError):
+    """The workspace remembers a champion that can be neither found nor rebuilt."""
+
+
+def restore_if_lost(registry: Registry) -> Decision | None:
+    """It needs `Registry.moving`. Versions keep their numbers, unless MLflow has given one away."""
+    history = decisions_in(registry.folder)
+    champion = next((decision.champion for decision in reversed(history) if decision.champion), None)
+    made, known, present = champions(history), registry.runs(), registry.champion()
+    runs = {version: str(decision.run) for version, decision in made.items()}
+    last = next((decision for decision in reversed(history) if decision.outcome in MOVES), None)
+    if champion is None or last is None or (present and _has_heard_of(registry, last, known)):
+        return None
+    if present and known[present] not in runs.values():
+        raise LostChampionError(
+            registry.name,
+            "this MLflow store has another champion of that name, and has never seen the workspace's own.",
+            "check MLFLOW_TRACKING_URI.",
+        )
+    kept = {v: run for v, run in runs.items() if RunFolder(registry.workspace.run(run)).state() == "finished"}
+    if champion not in kept:
+        raise LostChampionError(
+            registry.name,
+            f"MLflow has lost its champion, version {champion}, and the workspace no longer has that run.",
+            "put back a copy of MLflow's database or of the run.",
+        )
+    log.warning("MLflow has lost the champion of %s. Rebuilding it from the workspace", registry.name)
+    numbers = {
+        version: registry.register(run, made[version].reason, version) for version, run in kept.items()
+    }
+    for version, number in numbers.items():
+        promotions = [d for d in history if (d.outcome, d.champion) == ("promoted", version)]
+        if promotions and (previous := promotions[-1].previous) in numbers and previous != version:
+            registry.note_replaced(number, numbers[previous])
+    registry.point_at(numbers[champion])
+    decision = Decision(
+        outcome="restored",
+        reason=f"MLflow had lost the champion. It has these versions again: {', '.join(map(str, kept))}.",
+        champion=numbers[champion],
+        previous=present,
+        run=kept[champion],
+    )
+    Decisions(registry).carry_out(decision)
+    return decision
+
+
+def mend_if_damaged(registry: Registry) -> Decision | None:
+    """If MLflow cannot give the champion's files, its run is registered anew. It needs `Registry.moving`."""
+    if (version := registry.champion()) is None:
+        return None
+    forget_downloads()
+    with suppress(InputError):
+        if is_sound_model(find_model(registry.workspace, registry.uri(version))):
+            return None
+    run = (known := registry.runs())[version]
+    if not (run and is_sound_model((folder := RunFolder(registry.workspace.run(run))).model)):
+        raise LostChampionError(
+            registry.name,
+            f"the files of its champion, version {version}, are missing or damaged, and so are its run's.",
+            "put back a copy of MLflow's artifacts or of the run.",
+        )
+    RunRecord.read(folder.record).model_copy(update={"logged_model": None}).write(folder.record)
+    reason = f"the files of version {version} were missing or damaged, so its run is registered anew."
+    log.warning("%s: %s", registry.name, reason)
+    number = registry.register(run, reason, at_least=max(known) + 1)
+    if replaced := registry.replaced(version):
+        registry.note_replaced(number, replaced)
+    registry.point_at(number)
+    decision = Decision(outcome="restored", reason=reason, champion=number, previous=version, run=run)
+    Decisions(registry).carry_out(decision)
+    return decision
+
+
+def _has_heard_of(registry: Registry, decision: Decision, known: dict[int, str | None]) -> bool:
+    """If so, MLflow's champion stands, as people may have moved the alias there since."""
+    if decision.format_version == 1:  # which left no note in MLflow
+        return decision.champion in known
+    return registry.knows_of(decision.time)

@@ -1,0 +1,176 @@
+"""The rule by which a challenger wins. Needs no Ray."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import BaseModel, Field, model_validator
+
+from scenelab.jobs.retrain.gate.common_classes import listed
+from scenelab.models.errors import InputError
+from scenelab.models.nn.config import Settings
+from scenelab.pipeline.recipe import Recipe
+from scenelab.pipeline.scores.significance import Counts, Difference, Metric, paired_difference
+
+NAMES = {"mean_iou": "mean IoU", "class_accuracy": "class accuracy", "global_accuracy": "global accuracy"}
+
+
+class Rule(Settings):
+    metric: Metric = "mean_iou"
+    margin: float = Field(0.002, ge=0, lt=1)
+    """The gain that must be exceeded with 95% confidence."""
+    error_share: float = Field(0.05, ge=0, lt=1)
+    """The margin is at least this share of the champion's error, as the luck of a seed grows with that."""
+    max_class_drop: float = Field(0.05, ge=0, le=1)
+    """In IoU if the metric is mean IoU, and else in accuracy."""
+    min_class_images: int = Field(3, ge=0)
+    """The contest's images that must show each class of the champion, or that class is not guarded."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_given_margin_stands(cls, values: dict[str, Any]) -> dict[str, Any]:
+        if values.get("margin") is None:
+            return {key: value for key, value in values.items() if key != "margin"}
+        return {"error_share": 0} | values
+
+
+class Limits(Settings):
+    """How far the data may have changed since the champion's, before a person has to look."""
+
+    max_lost_images: float = Field(0.2, ge=0, le=1)
+    """The share of a split's images that may be gone."""
+    max_lost_class: float = Field(0.5, ge=0, le=1)
+    """The share of a class's pixels that may be gone from training, or have changed class.
+
+    Also the share of its IoU in a class that the champion may lose on the new labels.
+    """
+    max_relabelled: float = Field(0.1, ge=0, le=1)
+    """The share of labelled pixels that may have changed class, on unchanged photos.
+
+    Also the share of its mean IoU that the champion may lose on the new labels.
+    """
+    quiet_minutes: float = Field(0, ge=0)
+    """How long before the retraining the source's files must have last changed."""
+
+
+class ReferenceScores(BaseModel):
+    """How a challenger compares with the champion on labels that were trusted before."""
+
+    dataset: str
+    split: str
+    images: int
+    gain: Difference
+    class_changes: dict[str, float]
+    shortfalls: dict[str, float]
+    """How far each class lies below the best of the champions that were scored on this reference."""
+
+    def doubt(self, rule: Rule) -> str | None:
+        """What the challenger loses here, if that is too much."""
+        where = f"on the {self.images} images of the reference {self.dataset}"
+        fallen = {name: self.shortfalls[name] for name, change in self.class_changes.items() if change < 0}
+        if fallen and fallen[worst := max(fallen, key=fallen.__getitem__)] > rule.max_class_drop:
+            since = " over several promotions" * (fallen[worst] > -self.class_changes[worst])
+            return (
+                f"{where}, {worst!r} falls by {100 * fallen[worst]:.1f} points{since}, "
+                f"where {100 * rule.max_class_drop:g} are allowed"
+            )
+        if self.gain.low < 0:
+            return f"{where}, its {NAMES[rule.metric]} may be {-100 * self.gain.low:.1f} points lower"
+        return None
+
+
+class Verdict(BaseModel):
+    outcome: Literal["promoted", "rejected", "held"]
+    reason: str
+    images: int
+    challenger: float
+    champion: float | None = None
+    gain: Difference | None = None
+    """Its `low` is the bound that the margin is held against."""
+    class_changes: dict[str, float] = {}
+    challenger_iou: dict[str, float] = {}
+    champion_iou: dict[str, float] = {}
+    references: list[ReferenceScores] = []
+    """The oldest comes last. Empty if the challenger has lost on the new labels."""
+    doubts_labels: bool = False
+    """Whether it is held because the references do not bear out the new labels."""
+
+
+def validation_split(recipe: Recipe) -> str:
+    split = recipe.data.val_split
+    if split is None or split.casefold() == "test" or split in recipe.data.train_splits:
+        cause = "is trained on" if split in recipe.data.train_splits else f"is {split or 'unset'}"
+        raise InputError(
+            "data.val_split",
+            f"it {cause}, and promotion is decided on held-out images other than the test split.",
+            "keep a split such as val out of data.train_splits, and name it in data.val_split.",
+        )
+    return split
+
+
+def judge(
+    challenger: Counts, champion: Counts | None, classes: list[str], rule: Rule, guarded: Sequence[int] = ()
+) -> Verdict:
+    """A challenger that would win is held if too few images show one of the `guarded` classes."""
+    score, images, metric = float(challenger.score(rule.metric)), len(challenger.truth), NAMES[rule.metric]
+    iou = _named(classes, challenger.by_class("mean_iou"))
+    if champion is None:
+        reason = f"it is the first model. Its {metric} is {score:.1%} on {images} images."
+        return Verdict(outcome="promoted", reason=reason, images=images, challenger=score, challenger_iou=iou)
+    gain = paired_difference([challenger], [champion], rule.metric, confidence=0.9)  # 5% lies below `low`
+    changes = challenger.by_class(rule.metric) - champion.by_class(rule.metric)
+    worst, before = int(np.nanargmin(changes)), float(champion.score(rule.metric))
+    faults, margin = [], max(rule.margin, round(rule.error_share * (1 - before), 3))
+    if gain.low <= margin:
+        faults.append(f"that does not exceed the margin of {100 * margin:g}")
+    if -changes[worst] > rule.max_class_drop:
+        faults.append(
+            f"{classes[worst]!r} falls by {-100 * changes[worst]:.1f} points, "
+            f"where {100 * rule.max_class_drop:g} are allowed"
+        )
+    ending = "; ".join(faults) or f"that exceeds the margin of {100 * margin:g}, and no class falls too far"
+    shown = np.count_nonzero(challenger.truth, axis=0)
+    if unguarded := [classes[index] for index in guarded if shown[index] < rule.min_class_images]:
+        ending += (
+            f". But too few of the images show {listed(unguarded)} to tell how it fares "
+            f"(--min-class-images {rule.min_class_images})"
+        )
+    elif unjudged := [name for name, count in zip(classes, shown, strict=True) if not count]:
+        ending += f". These images do not show {listed(unjudged)}"
+    return Verdict(
+        outcome="rejected" if faults else "held" if unguarded else "promoted",
+        reason=f"{metric} goes from {before:.1%} to {score:.1%} on {images} images. "
+        f"With 95% confidence the gain is at least {100 * gain.low:.1f} points; {ending}.",
+        images=images,
+        challenger=score,
+        champion=before,
+        gain=gain,
+        class_changes=_named(classes, changes),
+        challenger_iou=iou,
+        champion_iou=_named(classes, champion.by_class("mean_iou")),
+    )
+
+
+def on_reference(
+    challenger: Counts,
+    champion: Counts,
+    classes: list[str],
+    rule: Rule,
+    dataset: str,
+    split: str,
+    shortfalls: Mapping[str, float],
+) -> ReferenceScores:
+    """`shortfalls` are the champion's, so that small losses add up over several promotions."""
+    changes = _named(classes, challenger.by_class(rule.metric) - champion.by_class(rule.metric))
+    return ReferenceScores(
+        dataset=dataset,
+        split=split,
+        images=len(challenger.truth),
+        gain=paired_difference([challenger], [champion], rule.metric, confidence=0.9),
+        class_changes=changes,
+        shortfalls={name: max(0, shortfalls.get(name, 0) - change) for name, change in changes.items()},
+    )
+
+
+def _named(classes: list[str], values: np.ndarray) -> dict[str, float]:
+    return {name: float(value) for name, value in zip(classes, values, strict=True) if not np.isnan(value)}

@@ -1,0 +1,223 @@
+"""`scenelab ablate`: a study's runs are trained, tracked under one MLflow run, and compared."""
+
+import logging
+import re
+import shlex
+import uuid
+from collections import defaultdict
+from dataclasses import replace
+from functools import partial
+from operator import attrgetter
+from typing import Literal
+
+from pydantic import BaseModel
+
+from scenelab.jobs.runs.run import evaluation_split
+from scenelab.jobs.studies.plan import PlannedRun, Study, planned_runs, study_title
+from scenelab.jobs.studies.schedule import Setting, run_all, runs_side_by_side
+from scenelab.models.errors import InputError, NoWeightsError
+from scenelab.models.saved.documents import Document
+from scenelab.models.waiting import waiting
+from scenelab.pipeline.context import Context
+from scenelab.pipeline.data.class_counts import class_statistics
+from scenelab.pipeline.data.datasets import Dataset
+from scenelab.pipeline.evaluate.compare import ComparisonResult, Entry, Lineup, write_comparison
+from scenelab.pipeline.evaluate.stage import is_evaluated
+from scenelab.pipeline.provenance.screening import KeepSeen
+from scenelab.pipeline.reports.result import Result
+from scenelab.pipeline.reports.tables import Cell, Table
+from scenelab.pipeline.storage.locks import locked
+from scenelab.pipeline.storage.workspace import Workspace, name_from
+from scenelab.pipeline.tracking.connection import reachable
+from scenelab.pipeline.tracking.model_lookup import find_model
+from scenelab.pipeline.tracking.run_folder import RunFolder, RunRecord
+from scenelab.pipeline.tracking.runs import PARENT_TAG, Tracker, log_if_reachable
+from scenelab.pipeline.train.initialization import initial_network
+
+log = logging.getLogger(__name__)
+
+
+class StudyRecord(Document):
+    KIND = "study"
+    key: str
+    """A tag of its MLflow run."""
+
+
+class AblateResult(ComparisonResult):
+    study: str
+    mlflow_run_id: str
+
+    def parts(self) -> list[str | Table]:
+        return [*super().parts(), f"MLflow: {self.mlflow_run_id}"]
+
+
+class ListedRun(BaseModel):
+    name: str
+    variant: str
+    seed: int
+    epochs: int | Literal["auto"]
+    after: str | None
+    state: Literal["new", "unfinished", "finished", "skipped"]
+
+
+class ListedRuns(Result):
+    runs: list[ListedRun]
+
+    def parts(self) -> list[str | Table]:
+        rows: list[list[Cell]] = [[r.variant, r.seed, r.epochs, r.state, r.name] for r in self.runs]
+        return [Table(["variant", "seed", "epochs", "state", "run"], [rows])]
+
+
+def list_runs(
+    workspace: Workspace, study: Study, dataset: Dataset, split: str | None = None, keep_seen: bool = False
+) -> list[ListedRun]:
+    """Checks the study as `ablate` does, and trains nothing."""
+    title = study_title(study, dataset.name, dataset.manifest.version)
+    runs = [run for run in planned_runs(study, title, workspace.names("runs")) if run.variant in study.chosen]
+    _chosen_split(runs, dataset, split, keep_seen)
+    skipped = _check(workspace, runs, dataset)
+    return [
+        ListedRun(
+            name=run.name,
+            variant=run.variant,
+            seed=run.recipe.train.seed,
+            epochs="auto" if "train.epochs" in run.recipe.open_keys() else run.recipe.train.all_epochs(),
+            after=run.after,
+            state="skipped" if run.name in skipped else RunFolder(workspace.run(run.name)).state(),
+        )
+        for run in runs
+    ]
+
+
+def ablate(
+    context: Context, study: Study, dataset: Dataset, split: str | None = None, keep_seen: bool = False
+) -> AblateResult:
+    """Trains what is missing, and compares all. Each run gets the context's workers, by default one."""
+    workspace = context.workspace
+    title = study_title(study, dataset.name, dataset.manifest.version)
+    planned, folder = planned_runs(study, title, workspace.names("runs")), workspace.store / "studies" / title
+    split = _chosen_split(planned, dataset, split, keep_seen)
+    runs = [run for run in planned if run.variant in study.chosen or _is_done(context, run, dataset, split)]
+    skipped = _check(workspace, runs, dataset)
+    with locked(folder, "another process is running this study.", "wait for it."):
+        missing = [r for r in runs if r.name not in skipped and not _is_done(context, r, dataset, split)]
+        setting = Setting(workspace, dataset, split, context.resources.workers or 1, {})
+        side_by_side = runs_side_by_side(setting, missing)
+        for run in missing:
+            class_statistics(context, dataset, run.recipe.data.train_splits)
+        if not (folder / "study.json").exists():
+            StudyRecord(key=uuid.uuid4().hex).write(folder / "study.json")
+        with reachable(workspace):
+            tags = {"scenelab.study": study.name, "scenelab.dataset": dataset.reference}
+            parent = Tracker.create(workspace, title, tags, StudyRecord.read(folder / "study.json").key)
+        with parent.running():
+            failures: dict[str, str] = {}
+            if missing:
+                log.info("%d of the %d runs of %s are still to do", len(missing), len(runs), title)
+                setting = replace(setting, tags={PARENT_TAG: parent.run_id})
+                failures = run_all(setting, missing, side_by_side, partial(_report, context, len(missing)))
+            _warn_of_unequal_choices(workspace, runs)
+            entries = [
+                _entry(variant, runs, failures, skipped)
+                for variant in study.variants
+                if any(run.variant == variant for run in runs)
+            ]
+            output = workspace.root / "studies" / title / f"comparison-{name_from(split)}"
+            seen: KeepSeen = "always" if keep_seen else "never"
+            lineup = Lineup(study.name, entries, study.baseline)
+            result = write_comparison(context, lineup, dataset, split, output, seen)
+            log_if_reachable(
+                workspace, parent.run_id, title, lambda run: run.log_folder(output, "comparison")
+            )
+    return AblateResult(**dict(result), study=title, mlflow_run_id=parent.run_id)
+
+
+def _report(context: Context, runs: int, done: float, detail: str) -> None:
+    context.progress("Study", int(1000 * done), 1000 * runs, f"{done / runs:.0%}  {detail}")
+
+
+def _chosen_split(runs: list[PlannedRun], dataset: Dataset, split: str | None, keep_seen: bool) -> str:
+    dataset.images([split := split or evaluation_split(dataset, runs[0].recipe)])
+    if not keep_seen and len({split in run.recipe.data.train_splits for run in runs}) > 1:
+        raise InputError(
+            dataset.name,
+            f"only some variants train on {split}, which would flatter them.",
+            "choose another --split, or give --keep-seen.",
+        )
+    return split
+
+
+def _warn_of_unequal_choices(workspace: Workspace, runs: list[PlannedRun]) -> None:
+    """A variant's other keys, a smaller node or another release may each lead `auto` to another value."""
+    folders = [(run.variant, RunFolder(workspace.run(run.name))) for run in runs]
+    records = [(variant, RunRecord.read(folder.record)) for variant, folder in folders if folder.has_model()]
+    chosen = {key for _, record in records for key in record.choices or {}}
+    for key in sorted(chosen - {"train.validate_every"}):  # which changes no weights
+        by_value: dict[str, set[str]] = defaultdict(set)
+        for variant, record in records:
+            choice = (record.choices or {}).get(key)
+            is_only_a_crf = record.recipe.train.freeze == "network"
+            if not is_only_a_crf and (choice or attrgetter(key)(record.recipe) is None):
+                by_value[choice.text() if choice else "unset"].add(variant)
+        if len(by_value) > 1:
+            values = "; ".join(f"{value} for {', '.join(sorted(names))}" for value, names in by_value.items())
+            log.warning("The runs also differ in %s, which is %s", key, values)
+
+
+def _check(workspace: Workspace, runs: list[PlannedRun], dataset: Dataset) -> dict[str, str]:
+    """Raises for whatever would fail at a run's start. Returns those whose weights cannot be downloaded."""
+    skipped: dict[str, str] = {}
+    tried: dict[str, str | None] = {}
+    fixes: dict[str, str] = {}
+    for splits in {run.recipe.data.train_splits for run in runs}:
+        dataset.images(splits)
+    for run in runs:
+        model, start = run.recipe.model, run.recipe.train.init_from
+        if run.recipe.train.teacher and not RunFolder(workspace.run(run.name)).has_model():
+            find_model(workspace, run.recipe.train.teacher)
+        if run.after in skipped:
+            skipped[run.name] = skipped[run.after]
+        elif run.after or RunFolder(workspace.run(run.name)).has_model():
+            continue
+        elif start:
+            find_model(workspace, start)
+        else:
+            if (key := f"{model.model_dump_json()} {run.recipe.train.frozen_blocks}") not in tried:
+                try:
+                    with waiting(f"Checking the network of {run.variant}"):
+                        initial_network(run.recipe, dataset.manifest.classes)
+                    tried[key] = None
+                except NoWeightsError as error:
+                    tried[key] = missing = f"the weights of {error.subject} cannot be downloaded."
+                    fixes[missing] = error.fix
+            if cause := tried[key]:
+                skipped[run.name] = cause
+    for variant, cause in {run.variant: skipped[run.name] for run in runs if run.name in skipped}.items():
+        fix = re.sub(r"--set (\S+=\w[\w-]*)", partial(_aimed_at, variant), fixes[cause])
+        log.warning("%s is skipped: %s Fix: %s", variant, cause, fix)
+    if len(skipped) == len(runs):
+        raise InputError(
+            "model.backbone",
+            skipped[runs[0].name],
+            fixes[skipped[runs[0].name]],
+        )
+    return skipped
+
+
+def _aimed_at(variant: str, setting: re.Match[str]) -> str:
+    return f"--set {shlex.quote(f'{variant}:{setting[1]}')}"
+
+
+def _is_done(context: Context, run: PlannedRun, dataset: Dataset, split: str) -> bool:
+    folder = RunFolder(context.workspace.run(run.name))
+    if folder.state() != "finished" or RunRecord.read(folder.record).unsent:
+        return False
+    return is_evaluated(context, run.name, dataset, split)
+
+
+def _entry(variant: str, runs: list[PlannedRun], failures: dict[str, str], skipped: dict[str, str]) -> Entry:
+    names = [run.name for run in runs if run.variant == variant]
+    good = [name for name in names if name not in failures and name not in skipped]
+    if causes := [failures[name] for name in names if name in failures]:
+        return Entry(variant, good, "failed", causes[0])
+    return Entry(variant, good) if good else Entry(variant, [], "skipped", skipped[names[0]])

@@ -1,0 +1,30 @@
+"""What a submitted job runs: the command, with its results marked in the log."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+
+from scenelab.jobs.submit import RESULT
+
+
+def main() -> int:
+    # ./workspace would lie in the job's own folder, which Ray deletes.
+    environment = {"SCENELAB_WORKSPACE": "~/workspace", "COLUMNS": "120"} | dict(os.environ)
+    command = [sys.executable, "-m", "scenelab.jobs", *sys.argv[1:]]
+    signal.signal(signal.SIGTERM, lambda *_: None)  # a stop reaches the command too, which then says so
+    # It runs in a copy. A node that shares the head's disk would unpack the job's folder anew, from under it.
+    with tempfile.TemporaryDirectory(prefix="scenelab-job-") as copy:
+        shutil.copytree(".", copy, dirs_exist_ok=True)
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, [copy, os.environ.get("PYTHONPATH")]))
+        with subprocess.Popen(command, stdout=subprocess.PIPE, cwd=copy, env=environment) as process:
+            for line in process.stdout or ():
+                sys.stdout.buffer.write(RESULT.encode() + line)
+                sys.stdout.buffer.flush()
+    return process.returncode if process.returncode >= 0 else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,17 @@
+"""The training loss. A new term is a file here, a key in `LossConfig` and a line in `training_loss`."""
+
+from torch import Tensor
+
+from scenelab.models.losses.cross_entropy import weighted_cross_entropy
+from scenelab.models.losses.soft_iou import soft_iou_loss
+from scenelab.models.nn.config import LossConfig
+
+
+def training_loss(
+    config: LossConfig, scores: Tensor, labels: Tensor, class_weights: Tensor, pixels: Tensor, stride: int = 1
+) -> Tensor:
+    """For `labels` [B, H, W] and `scores` at this `stride`, in a global batch of `pixels` labelled pixels."""
+    loss = weighted_cross_entropy(scores, labels, class_weights, pixels, stride)
+    if config.iou:
+        loss = loss + config.iou * soft_iou_loss(scores, labels, pixels, stride, config.iou_over == "batch")
+    return loss

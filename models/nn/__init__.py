@@ -1,0 +1,1 @@
+"""The network and its layers: backbone, DAG-RNN, decoder and CRF. `network` puts them together."""

@@ -1,0 +1,78 @@
+"""The decoder that takes a backbone's coarse features to a class score for every pixel."""
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from scenelab.models.nn.skips import normalised_convolution
+from scenelab.models.nn.symmetry import Symmetry
+from scenelab.models.ops.sweep.layer import GatedSweeps
+
+WIDE, NARROW = 48, 16  # channels at strides 8 and 4, and at stride 2
+
+
+class GuidedDecoder(nn.Module):
+    """The backbone says what is there, and maps of the pixels at strides 4 and 2 say where exactly.
+
+    The features are resampled to meet those maps, so a token may cover any number of pixels. With `sweeps`,
+    gated DAG sweeps carry the features at stride 4, and the scores at stride 2, along thin structures.
+    """
+
+    def __init__(self, channels: int, pixel_channels: dict[int, int], classes: int, sweeps: bool) -> None:
+        super().__init__()
+        self.token_scores = nn.Conv2d(channels, classes, 1)
+        self.token_features = nn.Conv2d(channels, WIDE, 1)
+        self.token_quarters = _subpixel(channels, WIDE)
+
+        self.pixels8 = _block(pixel_channels[4], WIDE, 3, stride=2)
+        self.mix8 = _block(WIDE, WIDE, 3)
+
+        self.pixels4 = _block(pixel_channels[4], WIDE, 1)
+        self.mix4 = _block(WIDE, WIDE, 3)
+        self.sweeps4 = GatedSweeps(WIDE) if sweeps else None
+        self.scores4 = nn.Conv2d(WIDE, classes, 1)
+
+        self.pixels2 = _block(pixel_channels[2], NARROW, 1)
+        self.from4 = _subpixel(WIDE, NARROW)
+        self.mix2 = _block(NARROW, NARROW, 3)
+        self.sweeps2 = GatedSweeps(NARROW) if sweeps else None
+
+        self.scores1 = _subpixel(NARROW, classes)
+
+    def forward(self, features: Tensor, pixels: dict[int, Tensor], symmetry: Symmetry) -> Tensor:
+        """Returns [B, classes, H, W]. The `pixels` show the features' picture under `symmetry`."""
+        # A token's channels describe its parts as the backbone saw them, so they are read before the turn.
+        coarse_scores = symmetry(self.token_scores(features))
+        coarse = symmetry(self.token_features(features))
+        quarters = symmetry(self.token_quarters(features))
+
+        at8 = self.pixels8(pixels[4])
+        at8 = self.mix8(at8 + _resized(coarse, at8))
+
+        at4 = self.pixels4(pixels[4])
+        at4 = at4 + _resized(at8, at4) + _resized(quarters, at4)
+        at4 = at4 + self.mix4(at4)
+        if self.sweeps4 is not None:
+            at4 = at4 + self.sweeps4(at4, at4)
+        scores = self.scores4(at4) + _resized(coarse_scores, at4)
+
+        at2 = self.pixels2(pixels[2]) + self.from4(at4)
+        at2 = at2 + self.mix2(at2)
+        scores = _resized(scores, at2)
+        if self.sweeps2 is not None:
+            scores = self.sweeps2(scores, at2)
+
+        details = self.scores1(at2)
+        return details + _resized(scores, details)
+
+
+def _block(inputs: int, outputs: int, side: int, stride: int = 1) -> nn.Module:
+    return nn.Sequential(normalised_convolution(inputs, outputs, side, stride), nn.ReLU(inplace=True))
+
+
+def _subpixel(inputs: int, outputs: int) -> nn.Module:
+    """A learned deconvolution of stride 2: each cell predicts its four quarters."""
+    return nn.Sequential(nn.Conv2d(inputs, 4 * outputs, 1), nn.PixelShuffle(2))
+
+
+def _resized(maps: Tensor, like: Tensor) -> Tensor:
+    return F.interpolate(maps, like.shape[2:], mode="bilinear")

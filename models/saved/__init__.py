@@ -1,0 +1,1 @@
+"""The files of a saved model, and the versioned JSON documents that scenelab stores."""

@@ -1,0 +1,147 @@
+"""Versions of a data set for cross-validation: each has one fold as `test`, and the others as `train`."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from scenelab.models.errors import InputError
+from scenelab.pipeline.context import Context
+from scenelab.pipeline.data.datasets import Dataset, Manifest, Shard
+from scenelab.pipeline.data.near_duplicates import near_pairs
+from scenelab.pipeline.data.partition import connected, equal_keys, partition
+from scenelab.pipeline.data.photo_index import Photo, photos_of
+from scenelab.pipeline.data.shard_files import is_sound, read_ids, read_row, write_shard
+from scenelab.pipeline.formats.holdout import BUFFER, draw
+from scenelab.pipeline.storage.digests import digest
+from scenelab.pipeline.storage.folders import move_into
+from scenelab.pipeline.storage.workspace import Workspace
+
+FOLD_TOLERANCE = 0.04  # of a fold's size, and of its number of images of each class
+ALWAYS_TRAINED = -1  # the fold of model-labelled images
+
+
+class _Part(NamedTuple):
+    """The rows of a stored shard that fall into one fold."""
+
+    shard: Shard
+    split: str
+    ids: dict[str, str]
+    """Each one's id in the folds, by its own."""
+
+
+def folds_of(photos: Sequence[Photo], count: int) -> np.ndarray:
+    """Each photo's fold, stratified by class. There are fewer folds if need be.
+
+    A group, and near duplicates, stay in one.
+    """
+    near = near_pairs([bytes.fromhex(photo.looks) for photo in photos], ["all"] * len(photos), "all")
+    links = [
+        *equal_keys(p.group for p in photos),
+        *equal_keys(p.digest for p in photos),
+        *near[:, :2].tolist(),
+    ]
+    clusters = connected(len(photos), links)
+    count = min(count, clusters.max() + 1)
+    draws = np.array([draw(photo.digest) for photo in photos])
+    return partition(
+        clusters, [photo.classes for photo in photos], draws, [1 / count] * count, tolerance=FOLD_TOLERANCE
+    )
+
+
+def fold_versions(context: Context, dataset: Dataset, count: int) -> list[Dataset]:
+    """Of the images of all splits, stratified by class. A group, and near duplicates, stay in one fold.
+
+    The versions share their shards, so the images are stored once more, whatever the `count`.
+    """
+    own = dataset.manifest
+    used = {split: shards for split, shards in own.splits.items() if split != BUFFER}
+    folds = folds_of(photos_of(context, dataset, list(used)), count).tolist()
+    parts, remaining = defaultdict[int, list[_Part]](list), iter(folds)
+    for split, shards in used.items():
+        drafts = set(own.model_labelled.get(split, ()))
+        for shard in shards:
+            rows = defaultdict[int, dict[int, str]](dict)
+            for (row, id), fold in zip(
+                enumerate(read_ids(dataset.folder / "shards" / shard.file)), remaining, strict=False
+            ):
+                rows[ALWAYS_TRAINED if id in drafts else fold][row] = id
+            for fold, ids in rows.items():
+                parts[fold].append(_stored_part(context.workspace, dataset, split, shard, ids))
+    if (found := len(parts.keys() - {ALWAYS_TRAINED})) < count:
+        cause = f"{dataset.name} has too few groups and unlike images for {count} folds."
+        raise InputError("--folds", cause, f"give at most {found}." if found > 1 else "add images.")
+    return [_version(dataset, parts, fold, count) for fold in range(count)]
+
+
+def stored_folds(dataset: Dataset, count: int, first: str) -> list[Dataset] | None:
+    """The stored folds whose first has the version `first`, however they were drawn. None if any is gone."""
+    paths = (dataset.folder / "versions").glob("*.json")
+    folds = {
+        manifest.version: manifest
+        for manifest in filter(None, map(Manifest.read_if_sound, paths))
+        if manifest.version == _version_name(dataset, count, manifest.splits.get("test", []))
+    }
+    if first not in folds:
+        return None
+    order = _shard_files(folds[first])
+    drawn = [manifest for manifest in folds.values() if set(_shard_files(manifest)) == set(order)]
+    drawn.sort(key=lambda manifest: order.index(manifest.splits["test"][0].file))
+    return [Dataset(dataset.name, dataset.folder, m) for m in drawn] if len(drawn) == count else None
+
+
+def _shard_files(fold: Manifest) -> list[str]:
+    return [shard.file for split in ("test", "train") for shard in fold.splits[split]]
+
+
+def _version_name(dataset: Dataset, count: int, tested: list[Shard]) -> str:
+    return digest([dataset.manifest.version, count, [shard.file for shard in tested]])[:12]
+
+
+def _stored_part(
+    workspace: Workspace, dataset: Dataset, split: str, shard: Shard, ids: dict[int, str]
+) -> _Part:
+    folder, name = dataset.folder / "shards", f"{digest([shard.file, list(ids)])[:24]}.parquet"
+    renamed = {id: f"{split}/{id}" for id in ids.values()}  # as two splits may have one name
+    if not is_sound(folder / name):
+        with workspace.scratch() as staging:
+            write_shard(
+                [read_row(folder / shard.file, row) | {"id": renamed[id]} for row, id in ids.items()],
+                staging / name,
+            )
+            move_into(folder, [staging / name])
+    return _Part(shard.model_copy(update={"file": name, "images": len(ids)}), split, renamed)
+
+
+def _version(dataset: Dataset, parts: dict[int, list[_Part]], tested: int, count: int) -> Dataset:
+    own = dataset.manifest
+    splits = {
+        "train": [part for fold in sorted(parts) if fold != tested for part in parts[fold]],
+        "test": parts[tested],
+    }
+
+    def carried(by_split: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+        return {
+            split: {
+                new: known[id]
+                for p in some
+                for id, new in p.ids.items()
+                if id in (known := by_split.get(p.split, {}))
+            }
+            for split, some in splits.items()
+        }
+
+    drafts = [id for part in parts.get(ALWAYS_TRAINED, ()) for id in part.ids.values()]
+    changes = {
+        "version": _version_name(dataset, count, [part.shard for part in parts[tested]]),
+        "splits": {split: [part.shard for part in some] for split, some in splits.items()},
+        "groups": carried(own.groups),
+        "pixel_sizes": carried(own.pixel_sizes),
+        "model_labelled": {"train": drafts} if drafts else {},
+        "validation": None,
+    }
+    manifest = own.model_copy(update=changes)
+    if Manifest.read_if_sound(path := dataset.folder / "versions" / f"{manifest.version}.json") != manifest:
+        manifest.write(path)
+    return Dataset(dataset.name, dataset.folder, manifest)

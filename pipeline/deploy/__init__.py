@@ -1,0 +1,1 @@
+"""A trained model outside scenelab: as an ONNX file, or behind HTTP."""

@@ -1,0 +1,1 @@
+"""Writes a model as an ONNX file, once it has passed its trials."""

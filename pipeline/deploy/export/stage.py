@@ -1,0 +1,237 @@
+"""The export stage: a model becomes an ONNX file, once onnxruntime gives the labels of `predict` with it."""
+
+import logging
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from pydantic import BaseModel
+
+from scenelab.models.errors import ExplainedError, InputError, require_packages
+from scenelab.models.images.labels import scaled_size
+from scenelab.models.images.pixel_sizes import pixel_size_of
+from scenelab.models.levels import Levels, range_text
+from scenelab.models.saved.documents import write_whole
+from scenelab.models.waiting import waiting
+from scenelab.pipeline.compute import this_computer
+from scenelab.pipeline.context import Context
+from scenelab.pipeline.data.datasets import Dataset, Images, evenly_spaced
+from scenelab.pipeline.deploy.export.photos import Size, TrialData, middle, mosaic, resized, trial_photos
+from scenelab.pipeline.provenance.screening import screen
+from scenelab.pipeline.reports.result import Result
+from scenelab.pipeline.reports.tables import Table
+from scenelab.pipeline.storage.workspace import writable_folder
+from scenelab.pipeline.tracking.model_lookup import find_model
+
+if TYPE_CHECKING:
+    from scenelab.models.model import Model
+
+log = logging.getLogger(__name__)
+
+MOSAIC = 720, 1920
+MOST_SCORES = 1 << 26  # pixels times classes, of a picture that is tried
+LEAST_AGREEMENT = 0.999
+OTHER_ZOOMS = 0.7, 1.3  # of the pixel sizes that are tried beside the model's own
+SCORED, SCORED_INT8, CALIBRATING = 8, 200, 16  # photos. In float32, the agreement already bounds the loss
+
+
+class Validation(BaseModel):
+    dataset: str
+    split: str
+    images: int
+    mean_iou: float
+    predict_mean_iou: float
+    notes: list[str] = []
+    """Of the images that were left out, or that flatter the model."""
+
+
+class Latency(BaseModel):
+    size: str
+    threads: int
+    milliseconds: float
+    predict_milliseconds: float
+
+
+class ExportResult(Result):
+    file: str
+    classes: list[str]
+    agreement: dict[str, float]
+    """The share of pixels with the label of `predict`, by the size of the pictures."""
+    synthetic: bool = False
+    """Whether those were synthetic, as the model's data was not at hand."""
+    bytes: int = 0
+    latency: Latency | None = None
+    validation: Validation | None = None
+
+    def parts(self) -> list[str | Table]:
+        worst = sorted(self.agreement.items(), key=lambda pair: pair[1])[:3]
+        shares = ", ".join(f"{share:.2%} at {size}" for size, share in worst)
+        lines = [f"Same label as predict: {shares}{', on synthetic pictures' * self.synthetic}"]
+        if own := self.validation:
+            change, images = (
+                100 * (own.mean_iou - own.predict_mean_iou),
+                f"{own.images} images of {own.split}",
+            )
+            lines.append(f"Mean IoU: {100 * own.mean_iou:.1f}, {change:+.2f} from predict, on {images}")
+            lines += own.notes
+        if time := self.latency:
+            threads = f"{time.threads} thread{'s' * (time.threads > 1)}"
+            lines.append(
+                f"Latency:  {time.milliseconds:,.0f} ms at {time.size} on {threads}, "
+                f"where predict takes {time.predict_milliseconds:,.0f}"
+            )
+        return ["\n".join([*lines, f"ONNX:     {self.file} ({self.bytes / 1e6:.1f} MB)"])]
+
+
+@dataclass(frozen=True)
+class ExportOptions:
+    crf: bool = True
+    size: Size | None = None
+    """Fixes the input's height and width."""
+    int8: bool = False
+    max_loss: float = 0.01
+    """Of mean IoU, with `int8`."""
+    probabilities: bool = True
+
+
+def export(
+    context: Context, model: str | Path, out: str | Path, dataset: Dataset | None, options: ExportOptions
+) -> ExportResult:
+    """Writes an ONNX file, once it has passed its trial on `dataset`, by default the model's own."""
+    workspace = context.workspace
+    size, int8 = options.size, options.int8
+    path, folder = _checked_target(out), find_model(workspace, model)
+    with waiting("Loading PyTorch"):  # only now, so that a wrong argument is refused at once
+        from scenelab.models.model import Model
+        from scenelab.models.onnx.network import takes_no_data
+        from scenelab.pipeline.deploy.export.trial import Trial
+
+    loaded = Model.load(folder, options.crf)
+    data = TrialData.of(workspace, loaded.card, dataset)
+    levels = loaded.card.levels or Levels()
+    if data and levels.no_data is None and not levels.uses_band_names:  # an older card does not store it
+        levels.no_data = data.no_data()
+    if int8 and not (data and data.split):
+        raise InputError(
+            "--int8",
+            "it is calibrated on training photos and judged on validation photos, and these are not at hand.",
+            "give --data with a data set that has a validation split on which the model did not train.",
+        )
+    screening = None
+    if data and data.split:
+        screening = screen(context, [folder], data.dataset, data.split, "if_no_others")
+    with waiting("Exporting"):
+        content = _serialised(
+            loaded, model, size, data.train if data and int8 else None, options.probabilities
+        )
+    threads, most_pixels = this_computer.usable_threads(), MOST_SCORES // max(16, len(loaded.classes))
+    with this_computer.torch_threads(threads), this_computer.memory_reused():
+        trial, few = Trial(loaded, content, threads), list[np.ndarray]()
+        photos = trial_photos(data, screening, levels, SCORED_INT8 if int8 else SCORED)
+        for read in context.counted("Comparing with predict", photos, len(photos)):
+            image, truth = read()
+            image, truth = (resized(image, size), truth) if size else middle(image, truth, most_pixels)
+            trial.add(image, truth)
+            few += [image] * (len(few) < SCORED)
+        with waiting("Trying a large picture, and timing"):
+            if takes_no_data(levels):
+                trial.add_with_no_data(few[0])
+            if levels.pixel_size:
+                for zoom in OTHER_ZOOMS:
+                    trial.add_at_pixel_size(few[0], zoom * levels.pixel_size)
+            if not size:
+                trial.add(mosaic(few, _large_size(loaded, most_pixels)))
+            own, exported = trial.milliseconds(few[0])
+    result = ExportResult(
+        file=str(path),
+        classes=loaded.classes,
+        agreement=trial.agreement(),
+        synthetic=data is None,
+        bytes=len(content),
+        latency=Latency(
+            size=next(iter(trial.agreement())),
+            threads=threads,
+            milliseconds=exported,
+            predict_milliseconds=own,
+        ),
+    )
+    if data and screening and (scores := trial.mean_ious()):
+        result.validation = Validation(
+            dataset=data.dataset.reference,
+            split=screening.split,
+            images=len(photos),
+            predict_mean_iou=scores[0],
+            mean_iou=scores[1],
+            notes=screening.notes(),
+        )
+    _judge(result, model, int8, options.max_loss)
+    write_whole(path, content)
+    return result
+
+
+def _large_size(model: "Model", most_pixels: int) -> Size:
+    """It takes several tiles, if memory allows."""
+    pixels = min(most_pixels, max(math.prod(MOSAIC), 1.1 * model.tile_pixels()))
+    return scaled_size(MOSAIC, math.sqrt(pixels / math.prod(MOSAIC)))
+
+
+def _judge(result: ExportResult, model: str | Path, int8: bool, max_loss: float) -> None:
+    if not int8 and (least := min(result.agreement.values())) < LEAST_AGREEMENT:
+        raise ExplainedError(
+            model,
+            f"onnxruntime agrees on only {least:.2%} of pixels, so nothing was written.",
+            "install the versions of onnx, onnxscript and onnxruntime that constraints.txt names.",
+        )
+    if int8 and not result.validation:
+        raise InputError("--int8", "no validation photo has a label to judge it by.", "give other --data.")
+    if int8 and (own := result.validation) and (loss := own.predict_mean_iou - own.mean_iou) > max_loss:
+        raise ExplainedError(
+            model,
+            f"in 8 bits its mean IoU on {own.split} falls from {100 * own.predict_mean_iou:.1f} to "
+            f"{100 * own.mean_iou:.1f}, so nothing was written.",
+            f"leave --int8 out, or accept that with --max-loss {math.ceil(1000 * loss) / 1000}.",
+        )
+
+
+def _checked_target(out: str | Path) -> Path:
+    require_packages("export", "onnx", "onnx", "onnxscript", "onnxruntime")
+    path = Path(out).expanduser().resolve()
+    writable_folder(path.parent, "--out")
+    if path.suffix.lower() != ".onnx" or path.is_dir():
+        raise InputError(out, "not an .onnx file that can be written.", "give one, such as --out model.onnx.")
+    return path
+
+
+def _serialised(
+    model: "Model", reference: str | Path, size: Size | None, calibrating: Images | None, probabilities: bool
+) -> bytes:
+    from torch.onnx import OnnxExporterError
+
+    from scenelab.models.onnx.int8 import quantised
+    from scenelab.models.onnx.layers import traced_layers
+    from scenelab.models.onnx.network import to_onnx
+
+    refusal = ExplainedError(
+        reference,
+        f"PyTorch cannot export the backbone {model.network.config.backbone} with a free image size.",
+        "serve it with `scenelab serve`, or train with another model.backbone.",
+    )
+    # timm's ports from TensorFlow pad by the size, over which the exporter would ponder without end.
+    if any(type(layer).__name__.endswith("2dSame") for layer in model.network.modules()):
+        raise refusal
+    try:
+        layers = traced_layers(model.network)
+    except OnnxExporterError as error:
+        raise refusal from error
+    if calibrating:
+        photos = (calibrating[index].picture for index in evenly_spaced(len(calibrating), CALIBRATING))
+        with pixel_size_of("a training photo"):
+            layers = quantised(layers, model, photos)
+    levels = model.card.levels or Levels()
+    if levels.deep and not levels.full_depth:
+        log.warning(
+            "The ONNX model takes 8 bits: scale a photo's levels %s to 0 to 255", range_text(levels.deep)
+        )
+    return to_onnx(model, size, layers, probabilities).SerializeToString()

@@ -1,0 +1,1 @@
+"""A model behind HTTP, on Ray Serve. Needs the extra `serve`."""

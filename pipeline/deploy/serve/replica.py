@@ -1,0 +1,82 @@
+"""One replica of a server. It swaps its model in place, so a promotion needs no spare core or GPU."""
+
+import asyncio
+import logging
+import pickle
+import threading
+import time
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from copy import deepcopy
+from typing import Any
+
+import ray
+import torch
+from fastapi import FastAPI, HTTPException
+from ray.exceptions import RayError
+
+from scenelab.models.inference.shared_passes import share_passes
+from scenelab.pipeline.compute.model_threads import place_network
+from scenelab.pipeline.deploy.serve.answers import Served
+from scenelab.pipeline.deploy.serve.app import build_app
+from scenelab.pipeline.deploy.serve.limits import RequestLimits
+from scenelab.pipeline.deploy.serve.traffic import Traffic
+
+log = logging.getLogger(__name__)
+
+POLL_SECONDS, RETRY_SECONDS = 1, 30
+
+
+class Replica:
+    """`shelf` is the handle of a `Shelf` actor."""
+
+    def __init__(self, shelf: Any, limits: RequestLimits) -> None:
+        _keep_rays_port_on_the_nodes_address()
+        self._shelf, self._limits, self._name, self._traffic = shelf, limits, uuid.uuid4().hex, Traffic()
+        self._served, count = _ready(*ray.get(shelf.other_than.remote(None)))
+        self._threads = ThreadPoolExecutor(count, initializer=torch.set_num_threads, initargs=(1,))
+        self._loop = asyncio.get_event_loop()
+        threading.Thread(target=self._follow, daemon=True).start()
+
+    def __serve_build_asgi_app__(self) -> FastAPI:
+        return build_app(lambda: self._served, self._limits, self._threads, self._traffic, self._all_traffic)
+
+    async def _all_traffic(self) -> Traffic:
+        try:
+            return await self._shelf.report.remote(self._name, deepcopy(self._traffic))
+        except RayError as error:
+            raise HTTPException(503, "`scenelab serve` has ended. Start it again.") from error
+
+    def _follow(self) -> None:
+        while True:
+            time.sleep(POLL_SECONDS)
+            try:
+                asyncio.run_coroutine_threadsafe(self._all_traffic(), self._loop).result()
+                if other := ray.get(self._shelf.other_than.remote(self._served.version)):
+                    self._served, _ = _ready(*other)
+                self._served = self._served._replace(is_stale=ray.get(self._shelf.is_stale.remote()))
+            except Exception:
+                log.exception("This replica stays with %s", self._served.version)
+                time.sleep(RETRY_SECONDS)
+
+
+def _keep_rays_port_on_the_nodes_address() -> None:
+    """Ray Serve opens one on every interface, even where the rest of Ray listens only on loopback."""
+    from ray._common.network_utils import build_address
+    from ray.serve._private import replica
+
+    add_port, own = replica.add_port_to_grpc_server, build_address(ray.util.get_node_ip_address(), 0)
+    replica.add_port_to_grpc_server = lambda server, address: add_port(
+        server, own if address == "[::]:0" else address
+    )
+
+
+def _ready(version: str, content: bytes) -> tuple[Served, int]:
+    """With the number of threads for it. On a GPU, their pictures of one size share a pass."""
+    torch.set_num_threads(1)
+    model, on_gpu = pickle.loads(content), bool(ray.get_gpu_ids())
+    threads = place_network(model.network, on_gpu, 1)
+    if on_gpu:
+        share_passes(model.network)
+    model.warm_up()
+    return Served(version, model), threads

@@ -1,0 +1,96 @@
+"""`scenelab serve`: a model behind HTTP, which follows its alias through promotions and rollbacks."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from scenelab.models.errors import ExplainedError, InputError
+from scenelab.models.images.input_changes import input_changes
+from scenelab.models.model import Model
+from scenelab.pipeline.compute.resources import bounds
+from scenelab.pipeline.context import Context
+from scenelab.pipeline.deploy.serve.limits import RequestLimits
+from scenelab.pipeline.deploy.serve.ray_serve import Address, Deployment, deployed
+from scenelab.pipeline.reports.result import Result
+from scenelab.pipeline.reports.tables import Table
+from scenelab.pipeline.storage.workspace import Workspace
+from scenelab.pipeline.tracking.model_lookup import find_model, model_title, pinned
+
+log = logging.getLogger(__name__)
+
+POLL_SECONDS, RETRY_SECONDS = 2, 30
+
+
+class ServeResult(Result):
+    url: str
+    version: str
+    """That it started with."""
+
+    def parts(self) -> list[str | Table]:
+        return [
+            f"Serving {self.version}\nDocs:   {self.url}/docs\n"
+            f"Try:    curl -F image=@photo.jpg {self.url}/overlay -o overlay.png"
+        ]
+
+
+@contextmanager
+def serve(
+    context: Context, model: str | Path, address: Address, limits: RequestLimits, crf: bool = True
+) -> Iterator[ServeResult]:
+    """Only this process talks to MLflow and reads the model's files."""
+    follower = Follower(context.workspace, str(model), crf)
+    version, loaded = follower.first()
+    workers = context.resources.workers
+    replicas = bounds(workers)[0] if workers else None
+    with deployed(version, loaded, address, replicas, limits, context.resources.device) as deployment:
+        ended = threading.Event()
+        thread = threading.Thread(target=follower.follow, args=(deployment, ended), daemon=True)
+        thread.start()
+        try:
+            yield ServeResult(url=address.url, version=version)
+        finally:
+            ended.set()
+            thread.join()
+
+
+class Follower:
+    """The served model stays while MLflow is away, or the new one is unusable or takes other photos."""
+
+    def __init__(self, workspace: Workspace, reference: str, crf: bool = True) -> None:
+        self.workspace, self.reference, self.crf = workspace, reference, crf
+        self.version, self._trouble = pinned(workspace, reference), ""
+        self._model = self._load(self.version)
+
+    def first(self) -> tuple[str, Model]:
+        if self.reference.startswith("models:/"):
+            return self.version, self._model
+        return model_title(self.workspace, find_model(self.workspace, self.version)), self._model
+
+    def follow(self, deployment: Deployment, ended: threading.Event) -> None:
+        is_alias = self.reference.startswith("models:/") and self.reference != self.version
+        while is_alias and not ended.wait(RETRY_SECONDS if self._trouble else POLL_SECONDS):
+            self.look(deployment.change)
+            deployment.mark_stale(bool(self._trouble))
+
+    def look(self, change: Callable[[str, Model], None]) -> None:
+        try:
+            if (version := pinned(self.workspace, self.reference)) != self.version:
+                model = self._load(version)
+                if changes := input_changes(self._model.card.levels, model.card.levels):
+                    cause = f"{version} takes other photos ({'; '.join(changes)}), so it needs a restart."
+                    raise InputError(self.reference, cause, "restart the server once its callers are ready.")
+                change(version, model)
+                log.info("Serving %s in place of %s", version, self.version)
+                self._model = model
+            self.version, self._trouble = version, ""
+        except Exception as error:
+            trouble = error.cause if isinstance(error, ExplainedError) else repr(error)
+            if trouble != self._trouble:
+                log.warning("Still serving %s. %s: %s", self.version, self.reference, trouble)
+            self._trouble = trouble
+
+    def _load(self, version: str) -> Model:
+        (model := Model.load(find_model(self.workspace, version), self.crf)).warm_up()
+        return model

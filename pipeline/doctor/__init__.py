@@ -1,0 +1,1 @@
+"""Checks that a computer or a cluster can train."""

@@ -1,0 +1,1 @@
+"""Scores a model on a split, and compares several models."""

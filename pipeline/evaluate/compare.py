@@ -1,0 +1,211 @@
+"""The comparison stage: finished runs side by side, with intervals for their differences."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from scenelab.models.errors import InputError
+from scenelab.models.model import Model, ModelCard
+from scenelab.models.saved.documents import CARD_FILE
+from scenelab.models.waiting import waiting
+from scenelab.pipeline.context import Context
+from scenelab.pipeline.data.datasets import Dataset
+from scenelab.pipeline.evaluate.comparison_report import write_page
+from scenelab.pipeline.evaluate.comparison_tables import (
+    TITLES,
+    Compared,
+    Contestant,
+    Trial,
+    difference_table,
+    summary_table,
+)
+from scenelab.pipeline.evaluate.paper_results import recognise_benchmark
+from scenelab.pipeline.evaluate.stage import evaluation_on
+from scenelab.pipeline.provenance.screening import KeepSeen, screen
+from scenelab.pipeline.reports.result import Result
+from scenelab.pipeline.reports.tables import Table
+from scenelab.pipeline.scores.class_matching import model_indices
+from scenelab.pipeline.scores.coverage import Coverage
+from scenelab.pipeline.scores.scoring import ImageConfusions
+from scenelab.pipeline.scores.significance import Difference
+from scenelab.pipeline.storage.digests import digest
+from scenelab.pipeline.storage.workspace import is_name, name_from
+from scenelab.pipeline.tracking.model_lookup import find_model
+from scenelab.pipeline.tracking.run_folder import RunFolder, RunRecord
+
+Status = Literal["finished", "failed", "skipped"]
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    models: list[str]
+    """One for each seed that finished."""
+    status: Status = "finished"
+    cause: str | None = None
+
+
+@dataclass(frozen=True)
+class Lineup:
+    title: str
+    entries: list[Entry]
+    baseline: str
+    """The name of one of them."""
+
+
+class VariantResult(BaseModel):
+    name: str
+    status: Status
+    cause: str | None
+    runs: list[str]
+    global_accuracy: float | None
+    class_accuracy: float | None
+    mean_iou: float | None
+    boundary_iou: float | None = None
+    spread: dict[str, float]
+    """The standard deviation of each over seeds, if there are several."""
+    difference: dict[str, Difference]
+    """From the baseline, with its 95% interval."""
+
+
+class ComparisonResult(Coverage, Result):
+    dataset: str
+    split: str
+    baseline: str
+    variants: list[VariantResult]
+    page: str
+    """The tables lie beside it."""
+    tables: list[Table] = Field(exclude=True)
+
+    def parts(self) -> list[str | Table]:
+        star = ["A star marks an interval that does not hold zero."] if len(self.tables) > 1 else []
+        causes = [f"{v.name} ({v.status}): {v.cause}" for v in self.variants if v.cause]
+        return [
+            f"On {self.images:,} images of {self.split} in {self.dataset}, in percent",
+            *self.tables,
+            *star,
+            *causes,
+            *self.notes,
+            f"Page:   {self.page}",
+        ]
+
+
+def compare_models(
+    context: Context,
+    models: Sequence[str],
+    dataset: Dataset | None = None,
+    split: str | None = None,
+    keep_seen: KeepSeen = "never",
+) -> ComparisonResult:
+    """The first is the baseline. By default on its own data set, and on `test` or else `val`."""
+    folders = {model: find_model(context.workspace, model) for model in models}
+    cards = {model: ModelCard.read(folder / CARD_FILE) for model, folder in folders.items()}
+    first = cards[models[0]]
+    for model, card in cards.items():
+        if card.classes != first.classes:
+            raise InputError(
+                model,
+                f"its classes differ from those of {models[0]}.",
+                "compare models with the same classes.",
+            )
+    dataset = dataset or Dataset.open(context.workspace, f"{first.dataset}@{first.dataset_version}")
+    split = split or next((name for name in ("test", "val") if name in dataset.manifest.splits), "test")
+    name = f"{name_from(Path(models[0]).name)}-{digest([list(models), dataset.reference, split])[:6]}"
+    entries = [Entry(model, [model]) for model in folders]
+    output = context.workspace.root / "comparisons" / (name if keep_seen == "never" else f"{name}-whole")
+    return write_comparison(
+        context, Lineup("Comparison", entries, models[0]), dataset, split, output, keep_seen
+    )
+
+
+def write_comparison(
+    context: Context,
+    lineup: Lineup,
+    dataset: Dataset,
+    split: str,
+    output: Path,
+    keep_seen: KeepSeen = "never",
+) -> ComparisonResult:
+    """Scores all models on the images that none of them has seen, from stored evaluations where it can.
+
+    A baseline without any model gives way to the first entry with one.
+    """
+    entries = lineup.entries
+    folders = {model: find_model(context.workspace, model) for entry in entries for model in entry.models}
+    screening = screen(context, list(folders.values()), dataset, split, keep_seen)
+    trials = {}
+    for model, folder in folders.items():
+        evaluation = evaluation_on(context, folder, dataset, screening)
+        trials[model] = _trial(folder, evaluation, _training_seconds(context, model))
+    contestants = [Contestant(e.name, [trials[m] for m in e.models], e.status, e.cause) for e in entries]
+    usable = [contestant for contestant in contestants if contestant.trials]
+    if usable and not usable[0].trials[0].counts.truth.any():
+        raise InputError(dataset.name, f"every pixel of {split} is void.", "choose another --split.")
+    reference = next((c for c in usable if c.name == lineup.baseline), (usable or contestants)[0])
+    compared = Compared(
+        lineup.title,
+        dataset.reference,
+        screening,
+        contestants,
+        reference,
+        recognise_benchmark(dataset, split),
+    )
+    images = dataset.images([split])
+    if usable:
+        images = images.relabelled(
+            model_indices(dataset.manifest.classes, compared.card.classes, dataset.name)
+        )
+    with waiting("Writing the comparison"):
+        page = write_page(compared, images, lambda trial: Model.load(trial.folder), output)
+    context.workspace.publish(output)
+    variants = [
+        VariantResult(
+            name=entry.name,
+            status=entry.status,
+            cause=entry.cause,
+            runs=entry.models,
+            **{metric: contestant.mean(metric) for metric in TITLES},
+            spread={m: spread for m in TITLES if (spread := contestant.spread(m)) is not None},
+            difference=dict(compared.differences.get(entry.name, {}).items()),
+        )
+        for entry, contestant in zip(entries, contestants, strict=True)
+    ]
+    return ComparisonResult(
+        **dict(compared.coverage),
+        dataset=dataset.reference,
+        split=split,
+        baseline=reference.name,
+        variants=variants,
+        page=str(context.workspace.stored(page)),
+        tables=[summary_table(compared), *([difference_table(compared)] if compared.differences else [])],
+    )
+
+
+def _trial(folder: Path, evaluation: ImageConfusions, training_seconds: float | None) -> Trial:
+    return Trial(
+        folder=folder,
+        card=ModelCard.read(folder / CARD_FILE),
+        counts=evaluation.counts(),
+        seconds_per_image=evaluation.seconds_per_image,
+        training_seconds=training_seconds,
+        at_borders=evaluation.border_counts(),
+    )
+
+
+def _training_seconds(context: Context, run: str) -> float | None:
+    """With those of the runs that it started from. None if this workspace does not hold them."""
+    if not is_name(run) or not (path := RunFolder(context.workspace.run(run)).record).exists():
+        return None
+    record = RunRecord.read(path)
+    try:
+        sizes = Dataset.open(context.workspace, f"{record.dataset}@{record.dataset_version}").sizes()
+    except InputError:
+        return None
+    images = sum(sizes[split] for split in set(record.recipe.data.train_splits))
+    start = record.recipe.train.init_from
+    before = _training_seconds(context, start) if start and start != run else None
+    return float(np.sum([(e.images or images) / e.images_per_second for e in record.history])) + (before or 0)

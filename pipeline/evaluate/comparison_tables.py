@@ -1,0 +1,207 @@
+"""The tables of a comparison, after the paper's Tables 1 to 4."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from scenelab.models.model import ModelCard
+from scenelab.pipeline.evaluate.paper_results import Benchmark
+from scenelab.pipeline.reports.tables import Cell, Formatted, Table, WithInterval
+from scenelab.pipeline.scores.coverage import Coverage, Screening
+from scenelab.pipeline.scores.metrics import mean_of_defined
+from scenelab.pipeline.scores.significance import METRICS, Counts, Difference, Metric, paired_difference
+
+Column = Metric | Literal["boundary_iou"]
+TITLES: dict[Column, str] = {
+    "global_accuracy": "global",
+    "class_accuracy": "class",
+    "mean_iou": "mean IoU",
+    "boundary_iou": "boundary IoU",
+}
+RELIABLE_IMAGES = 20  # for a bootstrap over them
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One model's evaluation."""
+
+    folder: Path
+    card: ModelCard
+    counts: Counts
+    seconds_per_image: float
+    training_seconds: float | None
+    at_borders: Counts | None = None
+
+
+@dataclass(frozen=True)
+class Contestant:
+    name: str
+    trials: list[Trial]
+    """One for each seed."""
+    status: str = "finished"
+    cause: str | None = None
+
+    @property
+    def label(self) -> str:
+        if self.status == "finished":
+            return self.name
+        return f"{self.name} ({'a seed failed' if self.trials else self.status})"
+
+    def mean(self, metric: Column) -> float | None:
+        return mean_of_defined(self._scores(metric))
+
+    def spread(self, metric: Column) -> float | None:
+        return float(np.std(scores, ddof=1)) if len(scores := self._scores(metric)) > 1 else None
+
+    def difference(self, other: "Contestant", metric: Column) -> Difference | None:
+        (ours, formula), (theirs, _) = self._counts(metric), other._counts(metric)
+        return paired_difference(ours, theirs, formula) if ours and theirs else None
+
+    def _scores(self, metric: Column) -> list[float]:
+        seeds, formula = self._counts(metric)
+        return [float(counts.score(formula)) for counts in seeds]
+
+    def _counts(self, metric: Column) -> tuple[list[Counts], Metric]:
+        """Of every seed or of none, and the score of those that makes this column."""
+        if metric != "boundary_iou":
+            return [trial.counts for trial in self.trials], metric
+        known = [trial.at_borders for trial in self.trials if trial.at_borders]
+        return known if len(known) == len(self.trials) else [], "mean_iou"
+
+
+@dataclass(frozen=True)
+class Compared:
+    title: str
+    dataset: str
+    screening: Screening
+    contestants: list[Contestant]
+    baseline: Contestant
+    benchmark: Benchmark | None
+
+    @property
+    def card(self) -> ModelCard:
+        return self.baseline.trials[0].card
+
+    @cached_property
+    def coverage(self) -> Coverage:
+        if not self.baseline.trials:
+            return Coverage.of(self.screening, [], [])
+        pixels = self.baseline.trials[0].counts.truth.sum(axis=0)
+        coverage = Coverage.of(self.screening, self.card.classes, pixels.tolist())
+        if self.differences and coverage.images < RELIABLE_IMAGES:
+            coverage.notes.append(f"With fewer than {RELIABLE_IMAGES} images, the intervals are too narrow.")
+        return coverage
+
+    @cached_property
+    def differences(self) -> dict[str, dict[Column, Difference]]:
+        return {
+            c.name: {m: found for m in TITLES if (found := c.difference(self.baseline, m))}
+            for c in self.contestants
+            if c.trials and c is not self.baseline
+        }
+
+    def reported(self, contestant: Contestant) -> tuple[float, float] | None:
+        """The paper's figures, if these are on the same images."""
+        if not self.benchmark or not contestant.trials or self.coverage.left_out:
+            return None
+        return self.benchmark.reported(contestant.trials[0].card.recipe)
+
+
+def summary_table(compared: Compared) -> Table:
+    """Tables 1 to 3, for reading."""
+    with_paper = any(map(compared.reported, compared.contestants))
+    rows: list[list[Cell]] = []
+    for contestant in compared.contestants:
+        rows.append([contestant.label, *(_percent(contestant.mean(m), contestant.spread(m)) for m in TITLES)])
+        if with_paper:
+            rows[-1] += map(_percent, compared.reported(contestant) or (None, None))
+    first = "variant (flattered)" if compared.coverage.flattered else "variant"
+    return Table(
+        [first, *TITLES.values(), *(["paper: global", "paper: class"] if with_paper else [])], [rows]
+    )
+
+
+def difference_table(compared: Compared) -> Table:
+    rows: list[list[Cell]] = [
+        [name, *(interval(by_metric.get(metric)) for metric in TITLES)]
+        for name, by_metric in compared.differences.items()
+    ]
+    seeds = " and seeds" if all(len(c.trials) != 1 for c in compared.contestants) else " only"
+    return Table([f"against {compared.baseline.name} (95%, over images{seeds})", *TITLES.values()], [rows])
+
+
+def figures_table(compared: Compared) -> Table:
+    """Both tables above with one number in each cell, for a spreadsheet."""
+    parts = ("", " spread", " difference", " difference low", " difference high")
+
+    def columns(c: Contestant, metric: Column) -> dict[str, Cell]:
+        d = compared.differences.get(c.name, {}).get(metric)
+        cells = c.mean(metric), c.spread(metric), *((d.mean, d.low, d.high) if d else [None] * 3)
+        return {TITLES[metric] + part: cell for part, cell in zip(parts, cells, strict=True)}
+
+    rows: list[dict[str, Cell]] = []
+    for c in compared.contestants:
+        rows.append({"variant": c.name, "status": c.status, "seeds": len(c.trials)})
+        for metric in METRICS:
+            rows[-1] |= columns(c, metric)
+        rows[-1]["paper: global"], rows[-1]["paper: class"] = compared.reported(c) or (None, None)
+        rows[-1] |= {"training minutes": training_minutes(c), "ms per image": milliseconds(c)}
+        rows[-1] |= columns(c, "boundary_iou")
+        rows[-1] |= {"images": compared.coverage.images, "left out": compared.coverage.left_out}
+        rows[-1]["flattered"] = "yes" if compared.coverage.flattered else "no"
+    return Table(list(rows[0]), [[list(row.values()) for row in rows]])
+
+
+def per_class_table(compared: Compared) -> Table:
+    """Table 4: each class's accuracy. The frequent classes come first, each group by falling frequency."""
+    truth, training = compared.baseline.trials[0].counts.truth.sum(axis=0), compared.card.statistics.classes
+    order = sorted(np.flatnonzero(truth), key=lambda i: (training[i].rare, -truth[i]))
+    groups = [[i for i in order if training[i].rare == rare] for rare in (False, True)]
+    shares = truth / truth.sum()
+    frequency: list[Cell] = ["frequency", *shares[order].tolist(), *(float(shares[g].sum()) for g in groups)]
+    rows: list[list[Cell]] = []
+    for contestant in (contestant for contestant in compared.contestants if contestant.trials):
+        accuracy = np.mean([trial.counts.by_class("class_accuracy") for trial in contestant.trials], axis=0)
+        means = [mean_of_defined(accuracy[group].tolist()) for group in groups]
+        overall = [contestant.mean("global_accuracy"), contestant.mean("class_accuracy")]
+        rows.append([contestant.label, *accuracy[order].tolist(), *means, *overall])
+    header = ["variant", *(training[i].name for i in order), "frequent", "rare", "global", "class"]
+    return Table(header, [[[*frequency, None, None]], rows])
+
+
+def without_signs(table: Table) -> Table:
+    """Percentages without their %, as a wide table needs."""
+    sections = [
+        [[_percent(c) if isinstance(c, float) else c for c in row] for row in s] for s in table.sections
+    ]
+    return Table(table.header, sections)
+
+
+def training_minutes(contestant: Contestant) -> float | None:
+    seconds = mean_of_defined([trial.training_seconds for trial in contestant.trials])
+    return None if seconds is None else seconds / 60
+
+
+def milliseconds(contestant: Contestant) -> float | None:
+    return mean_of_defined([1000 * trial.seconds_per_image for trial in contestant.trials])
+
+
+def _percent(value: float | None, spread: float | None = None) -> Cell:
+    if value is None:
+        return None
+    text = f"{100 * value:.1g}" if 0 < value < 0.0005 else f"{100 * value:.1f}"
+    return Formatted(text if spread is None else f"{text} ± {100 * spread:.1f}")
+
+
+def interval(difference: Difference | None) -> Cell:
+    """A star marks an interval that does not hold zero."""
+    if difference is None:
+        return None
+    mean, low, high = (
+        f"{100 * x:+.1f}".replace("-", "−") for x in (difference.mean, difference.low, difference.high)
+    )
+    star = "*" if difference.low > 0 or difference.high < 0 else ""
+    return WithInterval(f"{mean}{star} ({low} to {high})")

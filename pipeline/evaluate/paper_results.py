@@ -1,0 +1,79 @@
+"""What Shuai, Zuo, Wang and Wang report in their Tables 1 to 3 and footnote 3, in percent."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from scenelab.models.nn.config import LossConfig
+from scenelab.pipeline.data.datasets import Dataset
+
+ROWS = (
+    ("cnn65", "none", "none"),
+    ("cnn65", "enn", "none"),
+    ("cnn65", "dag4", "none"),
+    ("cnn65", "dag8", "none"),
+    ("vgg-conv5", "enn", "none"),
+    ("vgg-conv5", "dag8", "none"),
+    ("cnn65", "dag8", "backbone"),
+)
+"""Backbone, context and what is frozen. A frozen VGG counts as the paper's, as a CPU cannot tune it."""
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    name: str
+    classes: int
+    train_images: int
+    test_images: int
+    global_accuracy: tuple[float, ...]
+    class_accuracy: tuple[float, ...]
+
+    def reported(self, recipe: dict[str, Any]) -> tuple[float, float] | None:
+        """Global and class accuracy as fractions, if the paper has a row for this network and loss."""
+        model, loss = recipe["model"], recipe["loss"]
+        is_vgg, is_baseline = model["backbone"] == "vgg-conv5", model["context"] == "none"
+        row = model["backbone"], model["context"], "none" if is_vgg else recipe["train"]["freeze"]
+        as_printed = (
+            model["crf"] == "none"
+            and model.get("recurrence", "shared") == "shared"
+            and model.get("upsampling", "deconvolution") == "deconvolution"
+            and not model["shortcut"]
+            and model["hidden"] == (128 if is_vgg else 64)
+            and (not is_vgg or model["pretrained"] or model["weights"])
+            and bool(recipe["data"]["patches"]) == is_baseline
+            and LossConfig(**loss | {"pixel_step": 1})
+            == LossConfig(weighting="none" if is_baseline else "rare")
+        )
+        if not as_printed or row not in ROWS[: len(self.class_accuracy)]:
+            return None
+        return self.global_accuracy[ROWS.index(row)] / 100, self.class_accuracy[ROWS.index(row)] / 100
+
+
+BENCHMARKS = (
+    Benchmark(
+        "SIFT Flow",
+        33,
+        2488,
+        200,
+        (76.1, 76.1, 80.5, 81.1, 84.0, 85.3, 80.1),
+        (32.5, 37.0, 42.6, 48.2, 48.8, 55.7, 42.7),
+    ),
+    Benchmark(
+        "CamVid", 11, 468, 233, (84.3, 84.1, 88.2, 88.7, 91.0, 91.6), (53.2, 58.1, 66.3, 68.3, 76.5, 78.1)
+    ),
+    Benchmark(
+        "Barcelona",
+        170,
+        14871,
+        279,
+        (69.0, 69.0, 71.3, 72.4, 73.3, 74.6),
+        (10.5, 11.0, 12.9, 14.5, 21.1, 24.6),
+    ),
+)
+
+
+def recognise_benchmark(dataset: Dataset, split: str) -> Benchmark | None:
+    """By its numbers of classes and of images, whatever its name and layout."""
+    sizes = dataset.sizes()
+    shape = len(dataset.manifest.classes), sum(sizes.values()), sizes[split]
+    known = (b for b in BENCHMARKS if shape == (b.classes, b.train_images + b.test_images, b.test_images))
+    return next(known, None)

@@ -1,0 +1,275 @@
+"""The evaluation stage: a model labels the images of a split that it has not seen, and is scored on them."""
+
+import io
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from pydantic import Field
+
+from scenelab.models.errors import InputError
+from scenelab.models.images.labels import VOID
+from scenelab.models.inference.calibration import STEP
+from scenelab.models.inference.shared_passes import THREADS_PER_GPU
+from scenelab.models.inference.views import SINGLE_PASS, Views
+from scenelab.models.levels import range_text
+from scenelab.models.model import Model
+from scenelab.models.ops.operators import kernel_warnings
+from scenelab.models.waiting import waiting
+from scenelab.pipeline.context import Context
+from scenelab.pipeline.data.datasets import Dataset, Images
+from scenelab.pipeline.data.pictures import error_map
+from scenelab.pipeline.evaluate.report import Evaluation, write_evaluation
+from scenelab.pipeline.features.cache import FeatureStore
+from scenelab.pipeline.features.labelling import stored_features, stored_maps
+from scenelab.pipeline.provenance.screening import (
+    AllSeenError,
+    KeepSeen,
+    calibration_images,
+    is_training_split,
+    screen,
+)
+from scenelab.pipeline.reports.class_table import class_table
+from scenelab.pipeline.reports.result import Result
+from scenelab.pipeline.reports.tables import Table, shown
+from scenelab.pipeline.scores.class_matching import model_indices
+from scenelab.pipeline.scores.coverage import Coverage, Screening, named
+from scenelab.pipeline.scores.metrics import Scores, mean_of_defined
+from scenelab.pipeline.scores.reliability import Confidence, calibration_error, reliability
+from scenelab.pipeline.scores.scoring import Comparison, ImageConfusions, Tally, compare
+from scenelab.pipeline.storage.workspace import name_from
+from scenelab.pipeline.tracking.model_lookup import find_model, model_title, weights_digest
+from scenelab.pipeline.tracking.runs import Tracker, log_if_reachable
+
+log = logging.getLogger(__name__)
+
+CONFUSIONS_FILE = "per-image-confusion.json"
+FLATTERED = "-flattered"  # ends the name of an evaluation that includes seen images
+TIMED_IMAGES = 5  # are labelled from their photos even where features are stored
+MOST_ERROR_MAPS, ERROR_MAP_SIDE = 50, 2048  # a split of more images has them only for its best and worst
+
+
+class EvaluateResult(Coverage, Scores, Result):
+    dataset: str
+    split: str
+    confusion: list[list[int]]
+    report: str
+    """The HTML page. The tables lie beside it."""
+    mlflow_run_id: str
+    table: Table = Field(exclude=True)
+    views: str | None = Field(None, exclude=True)
+    """In words, unless it was a single pass."""
+    calibration_error: float | None = None
+    """Of the confidence that `predict` gives, on the images that its calibration was not fitted on."""
+    softmax_error: float | None = None
+    """The same before calibration. On all images, if there is no `calibration_error`."""
+    warnings: list[str] = Field(default_factory=list)
+    """Of GPU kernels that gave way to their plain versions."""
+
+    def parts(self) -> list[str | Table]:
+        """A terminal has no room for the table's last column."""
+        seen = [f"Each image was seen at {self.views}."] if self.views else []
+        return [
+            f"{self.images} images of {self.split} in {self.dataset}",
+            Table(self.table.header[:-1], [[row[:-1] for row in rows] for rows in self.table.sections]),
+            f"Mean boundary IoU: {shown(mean_of_defined([entry.boundary_iou for entry in self.classes]))}",
+            *seen,
+            *self.notes,
+            f"Report: {self.report}",
+        ]
+
+
+@dataclass(frozen=True)
+class EvaluateOptions:
+    split: str = "test"
+    keep_seen: KeepSeen = "never"
+    crf: bool = True
+    views: Views = SINGLE_PASS
+    """Their results are stored and tracked apart from those of a single pass."""
+    ignore_unknown: bool = False
+    """Leave out the pixels of classes that the model lacks."""
+    from_features: bool = False
+    """Score a model that trained on stored features on such, so that a study's runs share them."""
+
+
+def evaluate(
+    context: Context, model: str | Path, dataset: Dataset, options: EvaluateOptions
+) -> EvaluateResult:
+    """Scores a model on the images that would not flatter it, and writes the tables and the report.
+
+    Classes are matched by name, and the results are in the model's order.
+    """
+    split, views = options.split, options.views
+    images, folder = dataset.images([split]), find_model(context.workspace, model)
+    loaded, title = Model.load(folder, options.crf, views), model_title(context.workspace, folder)
+    card, version = loaded.card, dataset.manifest.version
+    class_indices = model_indices(
+        dataset.manifest.classes, card.classes, dataset.name, options.ignore_unknown
+    )
+    images = images.seen_with(card.levels).relabelled(class_indices)
+    own = dataset.manifest.levels
+    if own and own.deep and not own.bands and own.deep != (card.levels and card.levels.deep):
+        log.warning(
+            "The photos' levels, %s, are not those of the model's training, and are scaled as those were",
+            range_text(own.deep),
+        )
+    screening = screen(context, [folder], dataset, split, options.keep_seen)
+    for note in screening.notes():
+        log.warning("%s", note)
+    indices = screening.indices
+    fitted = calibration_images(context, folder, dataset, split) if loaded.calibration else set()
+    held_out = set() if fitted is None else set(indices) - fitted
+
+    executor = context.executor(images)
+    store = stored_features(context, executor, loaded, dataset, images) if options.from_features else None
+    tally = Tally.empty(len(card.classes))
+    task = partial(_compare, images=images, store=store, timed=indices[:TIMED_IMAGES])
+    for comparison in context.counted(
+        "Evaluating", executor.map_with_model(loaded, task, indices), len(indices)
+    ):
+        counts_for_confidence = not held_out or comparison.score.index in held_out
+        tally.add(comparison if counts_for_confidence else replace(comparison, reliability=None))
+    if sorted(score.index for score in tally.images) != indices:
+        raise RuntimeError(f"not each of the {len(indices)} images was scored exactly once")
+
+    scores = Scores.from_confusion(tally.confusion, card.classes, tally.at_borders)
+    coverage = Coverage.of(screening, card.classes, [entry.pixels for entry in scores.classes])
+    if ignored := [n for n, i in zip(dataset.manifest.classes, class_indices, strict=True) if i == VOID]:
+        coverage.notes.append(f"The pixels of {named(ignored)} are not scored: the model has no such class.")
+    confidence = Confidence(
+        calibrated=tally.reliability[0] if loaded.calibration and held_out else None,
+        softmax=tally.reliability[1],
+        note=_calibration_note(fitted, indices),
+    )
+    coverage.notes += filter(None, [confidence.note])
+    crf_left_out = not options.crf and loaded.network.config.crf != "none"
+    is_training_data = is_training_split(folder, split) and len(screening.seen) == len(images)
+    is_marked = screening.is_flattered and not is_training_data  # whose split's name says enough
+    ending = "-no-crf" * crf_left_out + views.ending() + FLATTERED * is_marked
+    name = (split if card.dataset_version == version else f"{dataset.name}-{version}-{split}") + ending
+    output = _output(context, title, dataset, split, ending)
+    with waiting("Writing the report"):
+        evaluation = Evaluation(
+            model=title,
+            card=card,
+            dataset=dataset.reference,
+            images=images,
+            screening=screening,
+            coverage=coverage,
+            tally=tally,
+            scores=scores,
+            confidence=confidence,
+            crf_left_out=crf_left_out,
+            views=views,
+        )
+        report = write_evaluation(evaluation, output)
+    by_image = tally.by_image(weights_digest(folder), card.classes)
+
+    def track(tracker: Tracker) -> None:
+        tracker.log_evaluation(name, scores, output)
+        by_image.tracked = True
+
+    run_id = log_if_reachable(context.workspace, card.mlflow_run_id, f"evaluate {title}", track)
+    by_image.write(output / CONFUSIONS_FILE)
+    context.workspace.publish(output)
+    return EvaluateResult(
+        **dict(scores),
+        **dict(coverage),
+        dataset=dataset.reference,
+        split=split,
+        confusion=tally.confusion.tolist(),
+        report=str(context.workspace.stored(report)),
+        mlflow_run_id=run_id,
+        table=class_table(scores, card.statistics),
+        calibration_error=calibration_error(tally.reliability[0]) if held_out else None,
+        softmax_error=calibration_error(tally.reliability[1]),
+        warnings=list(kernel_warnings),
+        views=None if views == SINGLE_PASS else str(views),
+    )
+
+
+def stored_evaluation(
+    context: Context, model: Path, dataset: Dataset, split: str, screening: Screening | None = None
+) -> ImageConfusions | None:
+    """What `evaluate` last found with these very weights, on exactly the images that `screening` chooses.
+
+    By default those are the ones that `evaluate` scores.
+    """
+    try:
+        screening = screening or screen(context, [model], dataset, split)
+    except AllSeenError:
+        return None
+    for ending in ("", FLATTERED):
+        path = (
+            _output(context, model_title(context.workspace, model), dataset, split, ending) / CONFUSIONS_FILE
+        )
+        try:
+            stored = ImageConfusions.read(context.workspace.stored(path))
+        except InputError:
+            continue
+        if stored.weights == weights_digest(model) and (found := stored.restricted_to(screening.indices)):
+            return found
+    return None
+
+
+def evaluation_on(
+    context: Context,
+    model: Path,
+    dataset: Dataset,
+    screening: Screening,
+) -> ImageConfusions:
+    """One of several models, on the images that `screening` chose for all. It is evaluated if need be."""
+    split = screening.split
+    if stored := stored_evaluation(context, model, dataset, split, screening):
+        return stored
+    keep: KeepSeen = "always" if screening.is_flattered else "never"
+    evaluate(context, model, dataset, EvaluateOptions(split, keep))
+    if stored := stored_evaluation(context, model, dataset, split, screening):
+        return stored
+    raise InputError(model, "it changed while it was being scored.", "repeat the command.")
+
+
+def is_evaluated(context: Context, run: str, dataset: Dataset, split: str) -> bool:
+    """And MLflow knows of it."""
+    stored = stored_evaluation(context, find_model(context.workspace, run), dataset, split)
+    return stored is not None and stored.tracked
+
+
+def _calibration_note(fitted: set[int] | None, indices: Sequence[int]) -> str | None:
+    """Says why the calibration error covers fewer images than the other figures, or none."""
+    if fitted is None:
+        return "The calibration error is not measured, as the calibration's photos are not known."
+    count = len(fitted.intersection(indices))
+    if count == len(indices):
+        return "The calibration error is not measured, as the calibration was fitted on these images."
+    if count:
+        return f"The calibration was fitted on {count:,} of these images, which its error leaves out."
+    return None
+
+
+def _output(context: Context, title: str, dataset: Dataset, split: str, ending: str = "") -> Path:
+    name = f"{dataset.name}-{dataset.manifest.version}-{name_from(split)}{ending}"
+    return context.workspace.root / "evaluations" / title / name
+
+
+def _compare(
+    model: Model, index: int, images: Images, store: FeatureStore | None, timed: list[int]
+) -> Comparison:
+    sample, started = images[index], time.perf_counter()
+    frozen = stored_maps(store, model, sample.picture) if index not in timed else None
+    found = model.label(sample.picture, with_confidence=True, frozen=frozen, confidence_step=STEP)
+    sharing = THREADS_PER_GPU if model.network.mean.is_cuda else 1  # which have all waited for its passes
+    seconds = 0 if frozen else (time.perf_counter() - started) / sharing
+    counted = found.labels[::STEP, ::STEP], sample.labels[::STEP, ::STEP]
+    counts = [reliability(own, *counted) for own in (found.confidence, found.probability) if own is not None]
+    comparison = compare(index, sample.id, sample.labels, found.labels, model.classes)
+    errors = io.BytesIO()
+    if len(images) <= MOST_ERROR_MAPS:
+        picture = error_map(sample.image, sample.labels, found.labels, model.card.palette)
+        picture.thumbnail((ERROR_MAP_SIDE, ERROR_MAP_SIDE))
+        picture.save(errors, "PNG", compress_level=1)
+    return replace(comparison, seconds=seconds, reliability=np.array(counts), errors=errors.getvalue())

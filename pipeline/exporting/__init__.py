@@ -1,1 +1,0 @@
-"""The trials that an ONNX model passes before it is written."""

@@ -1,0 +1,1 @@
+"""Checks a source, stores it as a version of a data set, and reports its class statistics."""

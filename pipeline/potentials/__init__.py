@@ -1,0 +1,1 @@
+"""Shows what a CRF has learned, and fits a potential to a target."""

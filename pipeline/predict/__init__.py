@@ -1,0 +1,1 @@
+"""Labels photos and rasters, and writes masks, tables and drafts."""

@@ -1,0 +1,277 @@
+"""The tables in `predict`'s folder. They are made from its labels, whichever command wrote those."""
+
+import csv
+import fcntl
+import io
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote, unquote_to_bytes
+
+from pydantic import BaseModel, Field
+
+from scenelab.models.errors import InputError
+from scenelab.models.images.labels import Colour
+from scenelab.models.saved.documents import Document, write_whole
+from scenelab.pipeline.data.prediction_files import (
+    CONFIDENCE,
+    LABELS,
+    OVERLAYS,
+    Job,
+    Note,
+    Remarks,
+    is_unedited,
+    short_digest,
+)
+from scenelab.pipeline.fetch.downloads import is_uri
+from scenelab.pipeline.formats.tree import files
+from scenelab.pipeline.predict.objects import OBJECT_COLUMNS, SPECK, object_rows
+from scenelab.pipeline.reports.tables import Cell, Table
+
+LEGEND_FILE = "predicted-classes.csv"
+PHOTOS_FILE = "predicted-photos.csv"
+OBJECTS_FILE = "predicted-objects.csv"
+INDEX_FILE = ".predicted.json"
+COLUMNS = {PHOTOS_FILE: ("photo", "confidence", "distance", "unfamiliar"), OBJECTS_FILE: OBJECT_COLUMNS}
+
+Rows = list[list[str]]
+"""As a CSV file spells them."""
+
+
+class Entry(BaseModel):
+    files: list[str]
+    """One photo's outputs, the labels first. They are relative to the folder, and percent-encoded."""
+    measured: str = ""
+    """The state of its labels when its rows in the table of objects were made."""
+
+
+class Index(Document):
+    KIND = "list of predictions"
+    FIX = "delete it."
+    classes: list[str]
+    photos: dict[str, Entry] = Field(default_factory=dict)
+    """By each photo's address."""
+    tables: dict[str, list[str]] = Field(default_factory=dict)
+    """Each table's digest, after that of the table which it was about to replace."""
+    least_area: int | None = None
+
+
+@dataclass(frozen=True)
+class OutputFolder:
+    path: Path
+    classes: list[str]
+    legend: bytes
+
+    @classmethod
+    def checked(cls, path: Path, classes: list[str], palette: list[Colour]) -> "OutputFolder":
+        """Refuses a folder whose labels have other classes, or whose tables someone has changed."""
+        rows: list[list[Cell]] = [[i, name, *palette[i]] for i, name in enumerate(classes)]
+        legend = Table(["index", "name", "r", "g", "b"], [rows]).csv().encode()
+        if os.path.lexists(file := path / LEGEND_FILE) and files.read_bytes(file) != legend:
+            raise InputError(
+                file, "the labels here have other classes.", "choose another --out, or empty this one."
+            )
+        folder = cls(path, classes, legend)
+        folder._read_tables(folder._read_index())
+        return folder
+
+    def outputs(self) -> dict[str, list[Path]]:
+        """The files of each photo that has labels here, the labels first."""
+        known = {photo: self._paths(entry) for photo, entry in self._read_index().photos.items()}
+        return {photo: paths for photo, paths in known.items() if paths[0].exists()}
+
+    def withdraw(self, pending: Sequence[Job]) -> None:
+        """Takes these photos out of the tables, so that no row is wrong if the process is killed."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        with _locked(self.path):
+            index, stale = self._read_index(), {job.photo.address for job in pending}
+            tables = self._read_tables(index)
+            self._enter(index, pending)
+            for photo in stale:
+                index.photos[photo].measured = ""
+            kept = index.photos.keys() - stale
+            self._write(
+                index, {name: [row for row in rows if row[0] in kept] for name, rows in tables.items()}
+            )
+
+    def describe(self, jobs: Sequence[Job], objects: bool, least_area: int | None) -> dict[str, Rows]:
+        """Writes the tables, with these finished jobs among the photos, and returns each photo's objects.
+
+        A table of objects that is there already is kept up to date, also without `objects`.
+        """
+        with _locked(self.path):
+            index = self._read_index()
+            earlier = self._read_tables(index)
+            self._enter(index, jobs)
+            index.photos = {
+                photo: entry
+                for photo, entry in sorted(index.photos.items())
+                if Note.read(self._paths(entry)[0])
+            }
+            remarks = {photo: Remarks.read(self._paths(entry)[0]) for photo, entry in index.photos.items()}
+            tables = {
+                PHOTOS_FILE: _spelled(
+                    [[p, r.confidence, r.distance, r.unfamiliar] for p, r in remarks.items()]
+                )
+            }
+            found = {}
+            if objects:
+                index.least_area = least_area
+            if objects or OBJECTS_FILE in earlier:
+                found = self._objects(index, remarks, earlier.get(OBJECTS_FILE))
+                tables[OBJECTS_FILE] = [row for rows in found.values() for row in rows]
+            if index.photos and not (self.path / LEGEND_FILE).exists():
+                write_whole(self.path / LEGEND_FILE, self.legend)
+            self._write(index, tables if index.photos or earlier else {})
+        return found
+
+    def count(self, rows: Rows, only_specks: bool = False) -> dict[str, int]:
+        """Counts these objects by class."""
+        names = dict(zip(_spelled([[*self.classes]])[0], self.classes, strict=True))
+        return Counter(names[row[1]] for row in rows if not only_specks or row[-1] == SPECK)
+
+    def _objects(self, index: Index, remarks: dict[str, Remarks], earlier: Rows | None) -> dict[str, Rows]:
+        """Measures only the labels that have changed since their rows were made."""
+        known, found = defaultdict[str, Rows](list), {}
+        for row in earlier or ():
+            known[row[0]].append(row)
+        for photo, entry in index.photos.items():
+            labels, *others = self._paths(entry)
+            geotiff = labels.with_suffix(".tif")
+            path = geotiff if geotiff in others and Note.read(geotiff) else labels
+            state = f"{path.suffix} {path.stat().st_size} {path.stat().st_mtime_ns} {index.least_area}"
+            if earlier is not None and entry.measured == state:
+                found[photo] = known[photo]
+            else:
+                found[photo] = _spelled(
+                    object_rows(photo, path, self.classes, remarks[photo], index.least_area)
+                )
+            entry.measured = state
+        return found
+
+    def _enter(self, index: Index, jobs: Sequence[Job]) -> None:
+        """A file belongs to the photo that was labelled in it last."""
+        entries = {job.photo.address: self._entry(job.files()) for job in jobs}
+        taken = {entry.files[0] for entry in entries.values()}
+        for photo, entry in entries.items():
+            if (earlier := index.photos.get(photo)) and earlier.files == entry.files:
+                entry.measured = earlier.measured
+        index.photos = {
+            p: entry for p, entry in index.photos.items() if entry.files[0] not in taken
+        } | entries
+
+    def _entry(self, paths: list[Path]) -> Entry:
+        return Entry(files=[quote(os.fsencode(path.relative_to(self.path))) for path in paths])
+
+    def _paths(self, entry: Entry) -> list[Path]:
+        return [self.path / os.fsdecode(unquote_to_bytes(name)) for name in entry.files]
+
+    def _read_index(self) -> Index:
+        if not os.path.lexists(path := self.path / INDEX_FILE):
+            return self._index_from_table()
+        index = Index.read(path)
+        return index if index.classes == self.classes else Index(classes=self.classes, tables=index.tables)
+
+    def _index_from_table(self) -> Index:
+        """For a folder without one. Each file's note tells to which photo of the tables it belongs."""
+        index = Index(classes=self.classes)
+        addresses: dict[str, str] = {}  # by their digests
+        for name, columns in COLUMNS.items():
+            if (path := self.path / name).is_file():
+                header, *rows = _parsed(content := files.read_bytes(path)) or [[]]
+                if tuple(header) in (columns, tuple(column for column in columns if column != "speck")):
+                    index.tables[name] = [short_digest(content)]
+                    addresses |= {short_digest(row[0].encode()): row[0] for row in rows if row}
+        found = defaultdict[str, list[Path]](list)
+        for path in files.walk(self.path) if addresses else ():
+            if path.suffix in (".png", ".tif") and (note := Note.read(path)) and note.address in addresses:
+                found[addresses[note.address]].append(path)
+        for photo, paths in found.items():
+            paths.sort(
+                key=lambda path: (path.relative_to(self.path).parts[0] in (OVERLAYS, CONFIDENCE), path)
+            )
+            index.photos[photo] = self._entry(paths)
+        return index
+
+    def _read_tables(self, index: Index) -> dict[str, Rows]:
+        """Those that exist, without their headers. It refuses one that `predict` did not write."""
+        tables = {}
+        for name in COLUMNS:
+            if not os.path.lexists(path := self.path / name):
+                index.tables.pop(name, None)
+                continue
+            written = short_digest(content := files.read_bytes(path))
+            if path.is_symlink() or written not in index.tables.get(name, ()):
+                cause = "this file is not as scenelab wrote it, and a new table would replace it."
+                raise InputError(path, cause, "rename it, or choose another --out.")
+            if written != index.tables[name][-1]:  # the last command ended before it had written this table
+                for entry in index.photos.values():
+                    entry.measured = ""
+            index.tables[name] = [written]
+            header, *rows = _parsed(content)
+            tables[name] = [row + [""] * (len(COLUMNS[name]) - len(header)) for row in rows if row]
+        return tables
+
+    def _write(self, index: Index, tables: dict[str, Rows]) -> None:
+        contents = {}
+        for name, rows in tables.items():
+            csv.writer(text := io.StringIO()).writerows([COLUMNS[name], *rows])
+            contents[name] = text.getvalue().encode()
+            index.tables.setdefault(name, []).append(short_digest(contents[name]))
+        index.write(self.path / INDEX_FILE)
+        for name, content in contents.items():
+            write_whole(self.path / name, content)
+
+
+def remove_superseded(earlier: dict[str, list[Path]], jobs: Sequence[Job]) -> None:
+    """Removes what these finished jobs have replaced under other names, unless someone has edited it.
+
+    That is the rest of a photo's `earlier` files, and those that it had before it was renamed or moved.
+    """
+    current = {path for job in jobs for path in job.files()}
+    for photo in [*(job.photo.address for job in jobs), *_former_addresses(earlier, jobs)]:
+        for path in set(earlier.get(photo, ())) - current:
+            if not path.is_symlink() and is_unedited(path):
+                path.unlink()
+
+
+def _former_addresses(earlier: dict[str, list[Path]], jobs: Sequence[Job]) -> Iterator[str]:
+    """Yields the photos that are gone, and whose bytes are now those of a new photo or one of their name."""
+    gone = defaultdict[str, list[str]](list)
+    for photo in filter(_is_gone, sorted(earlier.keys() - {job.photo.address for job in jobs})):
+        if note := Note.read(earlier[photo][0]):
+            gone[note.content].append(photo)
+    for job in jobs if gone else ():
+        twins = gone[note.content] if (note := Note.read(job.outputs[LABELS])) else []
+        namesakes = [photo for photo in twins if Path(photo).name == Path(job.photo.address).name]
+        if namesakes or (twins and job.photo.address not in earlier):
+            twins.remove(former := (namesakes or twins)[0])
+            yield former
+
+
+def _is_gone(photo: str) -> bool:
+    """False where that cannot be seen, as for a URI or a member of an archive."""
+    return not (is_uri(photo) or os.path.exists(photo) or any(map(os.path.isfile, Path(photo).parents)))
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """Commands that share a folder write its tables in turn."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # some network file systems lock no folder
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _spelled(rows: list[list[Cell]]) -> Rows:
+    return _parsed(Table([], [rows]).csv().encode())[1:]
+
+
+def _parsed(content: bytes) -> Rows:
+    return list(csv.reader(io.StringIO(content.decode(errors="replace"), newline="")))

@@ -1,1 +1,0 @@
-"""What `predict` does beyond an index PNG: rasters, and tables of objects."""

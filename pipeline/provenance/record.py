@@ -1,0 +1,212 @@
+"""What a model carries of its training data, so that scoring it needs no old version of a data set."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import reduce
+from operator import or_
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel
+
+from scenelab.models.errors import InputError
+from scenelab.models.losses.class_weights import ClassStatistics
+from scenelab.models.model import ModelCard
+from scenelab.models.saved.documents import CARD_FILE, PROVENANCE_FILE, Document
+from scenelab.pipeline.context import Context
+from scenelab.pipeline.data.datasets import SELF_LABELLED, Dataset
+from scenelab.pipeline.data.near_duplicates import near_pairs
+from scenelab.pipeline.data.overlaps import covered
+from scenelab.pipeline.data.photo_index import Photo, photos_of
+from scenelab.pipeline.data.shard_files import count_pixels
+from scenelab.pipeline.formats.footprints import Footprint
+from scenelab.pipeline.recipe import DataConfig
+from scenelab.pipeline.scores.coverage import Reason
+from scenelab.pipeline.tracking.model_lookup import ancestry_from, find_model, trained_on
+
+SKETCHES_PER_CLASS = 32
+
+
+class Seen(BaseModel):
+    """Photos that were trained on."""
+
+    looks: dict[str, str] = {}
+    """Each one's perceptual hash, by its digest."""
+    groups: list[str] = []
+    footprints: dict[str, Footprint] = {}
+    """Of the GeoTIFFs, by their digests."""
+    unknown: list[str] = []
+    """Data sets that were trained on too, and were deleted before their photos could be noted."""
+
+    @classmethod
+    def of(cls, photos: Sequence[Photo]) -> "Seen":
+        return cls(
+            looks={photo.digest: photo.looks for photo in photos},
+            groups=sorted({photo.group for photo in photos if photo.group}),
+            footprints={photo.digest: photo.footprint for photo in photos if photo.footprint},
+        )
+
+    def __or__(self, other: "Seen") -> "Seen":
+        return Seen(
+            looks=self.looks | other.looks,
+            groups=sorted({*self.groups, *other.groups}),
+            footprints=self.footprints | other.footprints,
+            unknown=sorted({*self.unknown, *other.unknown}),
+        )
+
+    def matches(self, photos: Sequence[Photo]) -> dict[int, Reason]:
+        """By index, the `photos` that are among these, are like one, overlap one or are in its group."""
+        hashes = [bytes.fromhex(looks) for looks in (*(p.looks for p in photos), *self.looks.values())]
+        sides = ["asked"] * len(photos) + ["seen"] * len(self.looks)
+        near = set(near_pairs(hashes, sides)[:, 0].tolist())
+        # A group may have been named only after the training. A blank photo links nothing.
+        trained = [photo for photo in photos if photo.looks and photo.digest in self.looks]
+        groups = {*self.groups, *(photo.group for photo in trained if photo.group)}
+        overlaps = covered([photo.footprint for photo in photos], list(self.footprints.values()))
+        found: dict[int, Reason] = {}
+        for index, photo in enumerate(photos):
+            if photo.digest in self.looks:
+                found[index] = "trained_on"
+            elif index in near:
+                found[index] = "near_duplicate"
+            elif index in overlaps:
+                found[index] = "overlapping"
+            elif photo.group in groups:
+                found[index] = "same_group"
+        return found
+
+    def recognises(self, photos: Sequence[Photo]) -> list[bool]:
+        """Whether each is among the `matches`."""
+        found = self.matches(photos)
+        return [index in found for index in range(len(photos))]
+
+
+class Snapshot(BaseModel):
+    """One version of a data set, in as much detail as it takes to see what a later one has changed."""
+
+    reference: str
+    pixels: dict[str, int]
+    """Of each class in the training splits, in the order of the classes."""
+    images: dict[str, int] = {}
+    """In each split that trains or validates."""
+    sketches: dict[str, str] = {}
+    """Of the labels of some photos of each class, by the photo's digest."""
+
+    @classmethod
+    def of(
+        cls, context: Context, dataset: Dataset, config: DataConfig, statistics: ClassStatistics
+    ) -> "Snapshot":
+        images = {split: size for split, size in dataset.sizes().items() if split in used_splits(config)}
+        sketches, taken = {}, Counter[int]()
+        for photo in sorted(photos_of(context, dataset, list(images)), key=lambda photo: photo.digest):
+            if any(taken[index] < SKETCHES_PER_CLASS for index in photo.classes):
+                sketches[photo.digest] = photo.sketch
+                taken.update(photo.classes)
+        return cls(reference=dataset.reference, pixels=_pixels(statistics), images=images, sketches=sketches)
+
+
+class Provenance(Document):
+    KIND = "record of training data"
+    format_version: int = 2
+    """Version 1 has shorter perceptual hashes, and no footprints."""
+    seen: Seen
+    """By this model, and by all that it descends from."""
+    data: Snapshot
+    validated: Seen | None = None
+    """The photos of its validation split, on which its calibration was fitted. Optional."""
+
+
+def used_splits(config: DataConfig) -> list[str]:
+    return [*config.train_splits, *filter(None, [config.val_split])]
+
+
+def provenance(context: Context, model: Path) -> Provenance:
+    """For a model folder without that file, as much as the workspace's data sets still tell."""
+    if (model / PROVENANCE_FILE).exists():
+        return Provenance.read(model / PROVENANCE_FILE)
+    return from_data_sets(context, ModelCard.read(model / CARD_FILE))
+
+
+def training_photos(context: Context, model: Path) -> Seen:
+    """What a model, its ancestors and its teachers trained on: from its folder, or else the data sets."""
+    stored = Provenance.read_if_sound(model / PROVENANCE_FILE)
+    if stored and stored.format_version > 1:
+        return stored.seen
+    found = _trained(context, ModelCard.read(model / CARD_FILE))
+    return stored.seen | found.model_copy(update={"unknown": []}) if stored else found
+
+
+def validation_photos(context: Context, model: Path) -> Seen:
+    """What a model's calibration was fitted on: from its folder, or else its data set."""
+    if (stored := Provenance.read_if_sound(model / PROVENANCE_FILE)) and stored.validated:
+        return stored.validated
+    return _validated(context, ModelCard.read(model / CARD_FILE))
+
+
+def from_data_sets(context: Context, card: ModelCard) -> Provenance:
+    data = Snapshot(reference=_reference(card), pixels=_pixels(card.statistics))
+    with suppress(InputError):
+        config = DataConfig.model_validate(card.recipe["data"])
+        dataset, statistics = Dataset.open(context.workspace, data.reference), card.statistics
+        if SELF_LABELLED in config.train_splits:  # which the source never had, and has therefore not lost
+            given = tuple(split for split in config.train_splits if split != SELF_LABELLED)
+            config = config.model_copy(update={"train_splits": given})
+            counts = sum(map(count_pixels, dataset.images(given).paths), start=np.zeros(1, int))
+            statistics = ClassStatistics.from_counts(card.classes, counts.tolist())
+        data = Snapshot.of(context, dataset, config, statistics)
+    return Provenance(seen=_trained(context, card), data=data, validated=_validated(context, card))
+
+
+def _trained(context: Context, card: ModelCard) -> Seen:
+    seen = seen_in(context, trained_on(context.workspace, card))
+    if seen.unknown:
+        with suppress(InputError):  # the models that it learned from may know them
+            names = filter(None, map(card.recipe["train"].get, ("init_from", "teacher")))
+            parents = [find_model(context.workspace, name) for name in names]
+            if (
+                ancestry_from(context.workspace, [ModelCard.read(p / CARD_FILE) for p in parents])
+                == card.ancestry
+            ):
+                own = [(_reference(card), split) for split in card.recipe["data"]["train_splits"]]
+                known = (Provenance.read(parent / PROVENANCE_FILE).seen for parent in parents)
+                seen = reduce(or_, known, seen_in(context, own))
+    return seen
+
+
+def _validated(context: Context, card: ModelCard) -> Seen:
+    splits = [card.recipe["data"]["val_split"]] if card.calibration else []
+    return seen_in(context, [(_reference(card), split) for split in splits])
+
+
+def seen_in(context: Context, trained: Iterable[tuple[str, str]]) -> Seen:
+    """The photos of these data sets' splits."""
+    seen = Seen()
+    for reference, split in trained:
+        found = Seen(unknown=[reference])
+        with suppress(InputError):
+            dataset = _open_version(context, reference)
+            if split in dataset.manifest.splits:
+                found = Seen.of(photos_of(context, dataset, [split]))
+        seen |= found
+    return seen
+
+
+def _open_version(context: Context, reference: str) -> Dataset:
+    """A version follows from its content, so another workspace may hold it under another name."""
+    try:
+        return Dataset.open(context.workspace, reference)
+    except InputError:
+        if version := reference.partition("@")[2]:
+            for name in context.workspace.names("datasets"):
+                with suppress(InputError):
+                    return Dataset.open(context.workspace, f"{name}@{version}")
+        raise
+
+
+def _reference(card: ModelCard) -> str:
+    return f"{card.dataset}@{card.dataset_version}"
+
+
+def _pixels(statistics: ClassStatistics) -> dict[str, int]:
+    return {entry.name: entry.pixels for entry in statistics.classes}

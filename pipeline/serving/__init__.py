@@ -1,1 +1,0 @@
-"""A model behind HTTP, apart from Ray Serve, which runs it. Needs the extra `serve`."""

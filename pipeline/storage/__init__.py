@@ -1,0 +1,1 @@
+"""The workspace, in a folder or a bucket: paths, locks, digests and what may be deleted."""

@@ -1,0 +1,118 @@
+"""Removes a run's model from MLflow. Its settings and curves stay, as they are small."""
+
+import json
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+from urllib.parse import unquote, urlsplit
+
+from scenelab.pipeline.storage.credentials import without_secrets
+from scenelab.pipeline.storage.ownership import Layout
+from scenelab.pipeline.storage.stored_files import MLFLOW_MODEL, MLFLOW_RUN
+from scenelab.pipeline.storage.workspace import Workspace
+from scenelab.pipeline.tracking.connection import as_default_store, connect, has_own_store
+from scenelab.pipeline.tracking.moved_store import ARTIFACTS
+from scenelab.pipeline.tracking.registry import REPLACED_TAG, RUN_TAG
+from scenelab.pipeline.tracking.run_folder import RunRecord
+from scenelab.pipeline.tracking.runs import WORKSPACE_TAG, Tracker
+
+
+class Registered(NamedTuple):
+    model: str
+    version: int
+    run: str | None
+    mlflow_run_id: str
+    aliases: list[str]
+    replaced: int | None
+
+
+def registered_versions(workspace: Workspace) -> list[Registered]:
+    client = connect(workspace)
+    aliases = {model.name: model.aliases for model in _all(client.search_registered_models)}
+    return [
+        Registered(
+            entry.name,
+            int(entry.version),
+            entry.tags.get(RUN_TAG),
+            entry.run_id,
+            [alias for alias, version in aliases[entry.name].items() if str(version) == str(entry.version)],
+            int(entry.tags.get(REPLACED_TAG, 0)) or None,
+        )
+        for entry in _all(client.search_model_versions)
+    ]
+
+
+def remove_model(workspace: Workspace, record: RunRecord, registered: list[Registered]) -> list[str]:
+    """Removes a run's models, their registered versions and the artifacts that MLflow's server holds.
+
+    Returns what it leaves: artifacts in a folder outside the workspace, files that others have logged, and
+    all of a run that another workspace made, such as the one that this is a copy of.
+    """
+    if (tracker := Tracker.open(workspace, record.mlflow_run_id)) is None:
+        return []
+    client, run = tracker.client, tracker.client.get_run(tracker.run_id)
+    models = client.search_logged_models([run.info.experiment_id], f"source_run_id = '{tracker.run_id}'")
+    layouts = {model.artifact_location: MLFLOW_MODEL for model in models} | {
+        run.info.artifact_uri: MLFLOW_RUN
+    }
+    if not has_own_store(workspace) and not _was_made_by(workspace, run):
+        return list(map(without_secrets, layouts))
+    for entry in registered:
+        if entry.mlflow_run_id == tracker.run_id:
+            client.delete_model_version(entry.model, str(entry.version))
+    with as_default_store(workspace):
+        left = [path for uri, layout in layouts.items() for path in _remove_artifacts(workspace, uri, layout)]
+    for model in models:
+        client.delete_logged_model(model.model_id)
+    return left
+
+
+def _was_made_by(workspace: Workspace, run: Any) -> bool:
+    """A run without the tag tells its workspace by the folder of its data set."""
+    if WORKSPACE_TAG in run.data.tags:
+        return bool(run.data.tags[WORKSPACE_TAG] == str(workspace.store))
+    sources = {entry.dataset.source: entry.dataset.name for entry in run.inputs.dataset_inputs}
+    folder = workspace.store / "datasets"
+    return any(source == json.dumps({"uri": str(folder / name)}) for source, name in sources.items())
+
+
+def _remove_artifacts(workspace: Workspace, uri: str, layout: Layout) -> list[str]:
+    """Returns what it leaves. The artifacts in the workspace are for the caller, as its other files are."""
+    from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+    location = unquote(uri).removeprefix("file://")
+    if any(location.startswith(f"{place / ARTIFACTS}/") for place in (workspace.store, workspace.root)):
+        return []
+    if urlsplit(uri).scheme in ("", "file"):
+        return [location]
+    repository = get_artifact_repository(uri)
+    paths = list(_artifact_paths(repository))
+    if all(map(layout.names, paths)):
+        repository.delete_artifacts()
+        return []
+    for path in filter(layout.names, paths):
+        repository.delete_artifacts(path)
+    return [f"{without_secrets(uri)}/{path}" for path in paths if not layout.names(path)]
+
+
+def _artifact_paths(repository: Any, folder: str | None = None) -> Iterator[str]:
+    for entry in repository.list_artifacts(folder):
+        yield from _artifact_paths(repository, entry.path) if entry.is_dir else [entry.path]
+
+
+def is_logged(workspace: Workspace, model_id: str) -> bool:
+    client = connect(workspace)
+    from mlflow.exceptions import MlflowException
+
+    try:
+        client.get_logged_model(model_id)
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+            raise
+        return False
+    return True
+
+
+def _all(search: Callable[..., Any]) -> Iterator[Any]:
+    yield from (page := search())
+    while page.token:
+        yield from (page := search(page_token=page.token))

@@ -1,0 +1,245 @@
+"""Runs in MLflow: settings, curves, evaluations and the model."""
+
+import json
+import logging
+import os
+import re
+import shutil
+import time
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from filelock import FileLock
+
+from scenelab import models
+from scenelab.models.errors import InputError
+from scenelab.models.losses.class_weights import loss_weights
+from scenelab.pipeline.data.datasets import Dataset
+from scenelab.pipeline.scores.metrics import Scores
+from scenelab.pipeline.storage.code_version import code_version
+from scenelab.pipeline.storage.ownership import copy_stored
+from scenelab.pipeline.storage.stored_files import MODEL, REPORT
+from scenelab.pipeline.storage.workspace import Workspace
+from scenelab.pipeline.tracking.connection import (
+    as_default_store,
+    connect,
+    outage_errors,
+    tracking_uri,
+    unreachable,
+)
+from scenelab.pipeline.tracking.history import Epoch
+from scenelab.pipeline.tracking.moved_store import ARTIFACTS
+from scenelab.pipeline.tracking.run_folder import RunRecord
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+log = logging.getLogger(__name__)
+
+KEY_TAG = "scenelab.key"
+WORKSPACE_TAG = "scenelab.workspace"
+PARENT_TAG = "mlflow.parentRunId"
+MODEL_PACKAGES = (
+    "imagecodecs",
+    "numba",
+    "numpy",
+    "openvino",
+    "pillow",
+    "pydantic",
+    "safetensors",
+    "scipy",
+    "tifffile",
+    "timm",
+    "torch",
+)
+
+
+def log_if_reachable(
+    workspace: Workspace, run_id: str | None, name: str, write: Callable[["Tracker"], None]
+) -> str:
+    """Logs to the run that trained a model, or for one from elsewhere to a new run. Returns the run's id."""
+    try:
+        trained = Tracker.open(workspace, run_id)
+        tracker = trained or Tracker.create(workspace, name)
+        with nullcontext() if trained else tracker.running():
+            write(tracker)
+        return tracker.run_id
+    except outage_errors() as error:
+        failure = unreachable(workspace, error)
+        log.warning("%s: %s Repeat the command to send it this result", failure.subject, failure.cause)
+        return run_id or ""
+
+
+class Tracker:
+    """One MLflow run."""
+
+    def __init__(self, workspace: Workspace, client: "MlflowClient", run_id: str) -> None:
+        self.workspace, self.client, self.run_id = workspace, client, run_id
+
+    @classmethod
+    def create(
+        cls, workspace: Workspace, name: str, tags: Mapping[str, str] | None = None, key: str | None = None
+    ) -> "Tracker":
+        """If a run was already created with this `key`, it is that one."""
+        client, title = connect(workspace), os.environ.get("MLFLOW_EXPERIMENT_NAME") or "scenelab"
+        # A server stores artifacts where it was told to. A bare database would use the current folder.
+        is_database = tracking_uri(workspace).startswith(("sqlite", "postgresql", "mysql", "mssql"))
+        location = (workspace.root / ARTIFACTS).as_uri() if is_database else None
+        if is_database and workspace.bucket and os.environ.get("MLFLOW_TRACKING_URI"):
+            location = str(workspace.bucket / ARTIFACTS)
+        with FileLock(workspace.root / ".mlflow.lock"):
+            experiment = client.get_experiment_by_name(title)
+            experiment_id = (
+                experiment.experiment_id if experiment else client.create_experiment(title, location)
+            )
+        if experiment and experiment.lifecycle_stage == "deleted":
+            raise InputError(
+                f"the MLflow experiment {title}",
+                "it was deleted.",
+                "restore it with `mlflow experiments restore`, or name another in MLFLOW_EXPERIMENT_NAME.",
+            )
+        if key and (found := client.search_runs([experiment_id], f"tags.`{KEY_TAG}` = '{key}'")):
+            return cls(workspace, client, found[0].info.run_id)
+        origin = {
+            "scenelab.version": version("scenelab"),
+            "scenelab.code": code_version(),
+            WORKSPACE_TAG: str(workspace.store),
+        }
+        tags = {**origin, **({KEY_TAG: key} if key else {}), **(tags or {})}
+        return cls(workspace, client, client.create_run(experiment_id, run_name=name, tags=tags).info.run_id)
+
+    @classmethod
+    def open(cls, workspace: Workspace, run_id: str | None) -> "Tracker | None":
+        """None when this store has no such run, as with a model that was trained elsewhere."""
+        client = connect(workspace)
+        from mlflow.exceptions import MlflowException
+
+        try:
+            if run_id and client.get_run(run_id).info.lifecycle_stage == "active":
+                return cls(workspace, client, run_id)
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                raise
+        return None
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        self.client.update_run(self.run_id, "RUNNING")
+        try:
+            yield
+        except BaseException as error:
+            with suppress(*outage_errors()):
+                self.client.set_terminated(
+                    self.run_id, "FAILED" if isinstance(error, Exception) else "KILLED"
+                )
+            raise
+        with suppress(*outage_errors()):  # the work is done, and is not to fail for its status
+            self.client.set_terminated(self.run_id)
+
+    def log_settings(self, record: RunRecord) -> None:
+        from mlflow.entities import Param
+
+        statistics, recipe = record.statistics, record.settled_recipe()
+        logged = self.client.get_run(self.run_id).data.params
+        settings: dict[str, Any] = recipe.defining() | {
+            "dataset": record.dataset,
+            "dataset_version": record.dataset_version,
+            "eta": statistics.eta,
+            "class_weights": [float(f"{w:.4g}") for w in loss_weights(statistics, recipe.loss.weighting)],
+        }
+        fresh = [Param(key, str(value)) for key, value in settings.items() if key not in logged]
+        self.client.log_batch(self.run_id, params=fresh)
+
+    def log_setup(self, record: RunRecord, dataset: Dataset) -> None:
+        from mlflow.entities import Dataset as TrackedDataset
+        from mlflow.entities import DatasetInput
+
+        from scenelab.pipeline.reports.charts import frequency_chart
+
+        self.log_settings(record)
+        statistics, recipe = record.statistics, record.settled_recipe()
+        kind = "s3" if self.workspace.bucket else "local"
+        source = TrackedDataset(
+            record.dataset, record.dataset_version, kind, json.dumps({"uri": str(dataset.folder)})
+        )
+        self.client.log_inputs(self.run_id, [DatasetInput(source)])
+        self.client.log_dict(self.run_id, recipe.model_dump(mode="json"), "recipe.yaml")
+        self.client.log_dict(self.run_id, statistics.model_dump(), "class-weights.json")
+        self.client.log_figure(self.run_id, frequency_chart(statistics), "class-frequencies.png")
+
+    def log_epochs(self, history: list[Epoch]) -> None:
+        """Adds the epochs that the run lacks, so a resumed run has no point twice."""
+        logged = {point.step for point in self.client.get_metric_history(self.run_id, "train/loss")}
+        for epoch in history:
+            if epoch.number not in logged:
+                curves = epoch.model_dump(
+                    include={"loss", "lr", "images_per_second", "workers", "data_wait"}, exclude_none=True
+                )
+                values = {f"train/{key}": value for key, value in curves.items()}
+                values |= {f"validation/{key}": value for key, value in epoch.validation.items()}
+                self.log_metrics(values, epoch.number)
+                if epoch.kernel_warnings:
+                    self.client.set_tag(
+                        self.run_id, "scenelab.kernel_warnings", " ".join(epoch.kernel_warnings)
+                    )
+
+    def log_metrics(self, values: Mapping[str, float], step: int = 0) -> None:
+        from mlflow.entities import Metric
+
+        now = int(1000 * time.time())
+        self.client.log_batch(self.run_id, [Metric(key, value, now, step) for key, value in values.items()])
+
+    def log_evaluation(self, title: str, scores: Scores, folder: Path) -> None:
+        prefix, values = _key(title), scores.summary()
+        for index, entry in enumerate(scores.classes):
+            for metric, value in entry.model_dump(exclude={"name", "pixels"}, exclude_none=True).items():
+                values[f"{metric}/{index}-{_key(entry.name)}"] = value
+        self.log_metrics({f"{prefix}/{key}": value for key, value in values.items()})
+        self.log_folder(folder, f"evaluation/{prefix}")
+
+    def log_folder(self, folder: Path, name: str) -> None:
+        """Logs the report in a folder, and none of the files that a person has put beside it."""
+        with self.workspace.scratch() as report:
+            copy_stored(folder, report, REPORT)
+            self.client.log_artifacts(self.run_id, str(report), name)
+
+    def log_model(self, folder: Path) -> str:
+        """As a pyfunc defined by a source file, so that loading it unpickles nothing. Returns its URI.
+
+        It carries the networks' code, so a server needs only public packages.
+        """
+        import mlflow
+        import numpy as np
+        from mlflow.types import Schema, TensorSpec
+
+        # MLflow enforces a schema of the inputs, and none allows both arrays and base64.
+        signature = mlflow.models.ModelSignature(
+            outputs=Schema([TensorSpec(np.dtype("int16"), (-1, -1, -1))])
+        )
+        with (
+            self.workspace.scratch() as code,
+            as_default_store(self.workspace),
+            mlflow.start_run(self.run_id, nested=True),
+            warnings.catch_warnings(action="ignore", category=UserWarning),  # advice for the model's author
+        ):
+            ignore = shutil.ignore_patterns("__pycache__")
+            shutil.copytree(Path(models.__file__).parent, code / "scenelab" / "models", ignore=ignore)
+            copy_stored(folder, code / "model", MODEL)
+            logged = mlflow.pyfunc.log_model(
+                name="model",
+                python_model=str(Path(__file__).with_name("pyfunc.py")),
+                artifacts={"model": (code / "model").as_uri()},
+                signature=signature,
+                code_paths=[str(code / "scenelab")],
+                pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in MODEL_PACKAGES],
+            )
+        return str(logged.model_uri)
+
+
+def _key(text: str) -> str:
+    """MLflow refuses many characters in a key. The tables hold the names in full."""
+    return re.sub(r"[^A-Za-z0-9_-]+", "_", text)[:80]

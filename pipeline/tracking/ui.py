@@ -1,0 +1,67 @@
+"""`scenelab ui`: MLflow's web interface on the workspace's store."""
+
+import logging
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+import webbrowser
+from contextlib import suppress
+
+from scenelab.models.errors import InputError
+from scenelab.pipeline.storage.credentials import without_secrets
+from scenelab.pipeline.storage.workspace import Workspace
+from scenelab.pipeline.tracking.connection import SETTINGS, tracking_uri
+
+log = logging.getLogger(__name__)
+
+HOST = "127.0.0.1"
+
+
+def serve(workspace: Workspace, port: int, browser: bool) -> None:
+    """Serves until it is interrupted. If MLFLOW_TRACKING_URI names a server, that one is opened instead."""
+    store = tracking_uri(workspace)
+    if store.lower().startswith(("http://", "https://")):
+        return _announce(without_secrets(store), browser)
+    if "MLFLOW_TRACKING_URI" not in os.environ and not (workspace.root / "mlflow.db").exists():
+        raise InputError(
+            workspace.root, "this workspace has no runs.", "train first, or give another --workspace."
+        )
+    if _is_listening(port):
+        raise InputError(f"port {port}", "another program uses it.", "choose another with --port.")
+    server = subprocess.Popen(
+        [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port), "--workers", "1"],
+        cwd=workspace.root,
+        env=SETTINGS
+        | dict(os.environ)
+        | {"MLFLOW_BACKEND_STORE_URI": store, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"},
+        start_new_session=True,  # it has children of its own, which must end with it
+    )
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(ending, signal.default_int_handler)
+    try:
+        while server.poll() is None and not _is_listening(port):
+            time.sleep(0.2)
+        if server.poll() is None:
+            _announce(f"http://{HOST}:{port}", browser)
+            log.info("Press Ctrl-C to stop it")
+        raise RuntimeError(f"the MLflow server ended with status {server.wait()}")
+    except KeyboardInterrupt:
+        return None
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(server.pid, signal.SIGTERM)
+        server.wait()
+
+
+def _announce(address: str, browser: bool) -> None:
+    log.info("MLflow is at %s", address)
+    if browser:
+        webbrowser.open(address)
+
+
+def _is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((HOST, port)) == 0

@@ -1,0 +1,1 @@
+"""Trains a run: its settings, examples, updates and checkpoints."""

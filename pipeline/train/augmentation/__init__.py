@@ -1,0 +1,1 @@
+"""From stored images to training examples: order, crops, zoom, colour and turns."""

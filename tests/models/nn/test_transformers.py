@@ -1,0 +1,61 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from huggingface_hub import hf_hub_download
+from safetensors.torch import load_file
+from untrained import SMALL_VIT, make_model, make_photo
+
+from scenelab.models.errors import InputError
+from scenelab.models.model import Model
+from scenelab.models.nn.backbones import build_backbone
+from scenelab.models.nn.config import ModelConfig
+from scenelab.models.nn.network import LabelingNetwork
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        SMALL_VIT | {"finest": 2},
+        {"backbone": "resnet10t", "coarse_scores": True},
+        {"backbone": "tiny", "finest": 2},
+    ],
+)
+def test_skips_train_at_any_size_and_load_without_a_download(settings, tmp_path):
+    model = make_model(**settings, upsampling="skips", detail_backbone="resnet10t")
+    model.save(tmp_path / "model")
+    photo = make_photo(37, 70)
+    assert (Model.load(tmp_path / "model").predict(photo) == model.predict(photo)).all()
+    for size in [(1, 1), (37, 70)]:
+        scores = model.network.train()(255 * torch.rand(1, 3, *size))
+        assert scores.shape == (1, 3, *size)
+    scores.square().mean().backward()
+    assert all(parameter.grad.any() for parameter in model.network.skips.parameters())
+    assert model.network.context.recurrent.grad.any()
+
+
+def test_dinov2_attends_as_its_published_tensors_say():
+    attention = build_backbone(ModelConfig(backbone="dinov2-small")).encoder.blocks[5].attn
+    published = load_file(hf_hub_download("facebook/dinov2-small", "model.safetensors"))
+
+    def layer(name, x):
+        return F.linear(x, *(published[f"encoder.layer.5.attention.{name}.{n}"] for n in ("weight", "bias")))
+
+    tokens = torch.randn(1, 9, 384, generator=torch.Generator().manual_seed(0))
+    parts = ("query", "key", "value")
+    heads = [layer(f"attention.{name}", tokens).view(9, 6, 64).transpose(0, 1) for name in parts]
+    expected = layer("output.dense", F.scaled_dot_product_attention(*heads).transpose(0, 1).flatten(1))
+    torch.testing.assert_close(attention(tokens)[0], expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"backbone": "resnet10t", "any_size": True}, "no plain vision transformer"),
+        ({"backbone": "dinov2-small", "weights": __file__}, "not the weights of dinov2-small"),
+        ({"backbone": "dinov2-smal"}, "did you mean 'dinov2-small'"),
+        (SMALL_VIT | {"upsampling": "skips", "detail_backbone": "resnet19"}, r"model\.detail_backbone"),
+    ],
+)
+def test_what_cannot_be_built_is_explained(settings, message):
+    with pytest.raises(InputError, match=message):
+        LabelingNetwork(ModelConfig(**settings, pretrained=False), 3)

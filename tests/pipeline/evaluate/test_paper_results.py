@@ -1,0 +1,35 @@
+from pathlib import Path
+
+import pytest
+
+from scenelab.jobs.recipes import load_recipe
+from scenelab.jobs.studies.plan import load_study
+from scenelab.pipeline.data.datasets import Dataset, Manifest, Shard
+from scenelab.pipeline.evaluate.paper_results import recognise_benchmark
+
+
+def dataset(classes, **splits):
+    shards = {name: [Shard(file="", images=n, height=1, width=1)] for name, n in splits.items()}
+    return Dataset(
+        "mine", Path(), Manifest(version="", format="", classes=["c"] * classes, palette=[], splits=shards)
+    )
+
+
+def rows(benchmark, study):
+    return [benchmark.reported(arm.recipe.model_dump()) for arm in load_study(study).arms]
+
+
+def test_the_papers_rows_stand_beside_its_own_networks_on_its_own_test_images():
+    camvid = dataset(11, train=367, val=101, test=233)
+    assert recognise_benchmark(camvid, "val") is None
+    assert recognise_benchmark(dataset(11, train=300, test=233), "test") is None
+    benchmark = recognise_benchmark(camvid, "test")
+    assert [row[1] for row in rows(benchmark, "paper")] == pytest.approx(
+        [0.532, 0.581, 0.663, 0.683, 0.765, 0.781]
+    )
+    frozen = load_recipe("vgg-dag8", ["train.freeze=encoder", "loss.pixel_step=8"])
+    assert benchmark.reported(frozen.model_dump()) == pytest.approx((0.916, 0.781))
+    assert not any(rows(benchmark, "context"))
+    assert rows(benchmark, "joint")[1] is None
+    siftflow = recognise_benchmark(dataset(33, train=2488, test=200), "test")
+    assert rows(siftflow, "joint")[1] == pytest.approx((0.801, 0.427))

@@ -1,0 +1,44 @@
+import pytest
+import torch
+from scenes import learner_for
+
+from scenelab.pipeline.train.muon import Muon, orthogonalised
+
+
+@pytest.mark.parametrize("shape", [(16, 40), (40, 16)])
+def test_a_matrix_keeps_its_singular_vectors_and_gets_values_near_one(shape):
+    matrix = torch.randn(shape, generator=torch.Generator().manual_seed(0))
+    left, _, right = torch.linalg.svd(matrix, full_matrices=False)
+    values = left.T @ orthogonalised(matrix) @ right.T
+    torch.testing.assert_close(values, values.diag().diag(), atol=1e-4, rtol=0)
+    assert 0.6 < values.diag().min() <= values.diag().max() < 1.25
+
+
+@pytest.mark.parametrize("is_orthogonal", [True, False])
+def test_its_updates_are_those_of_pytorchs_optimisers(is_orthogonal):
+    torch.manual_seed(0)
+    ours, theirs = (torch.nn.Parameter(torch.full((16, 24), 0.1)) for _ in range(2))
+    own = Muon([{"params": [ours], "orthogonal": is_orthogonal, "weight_decay": 0.1}], 0.1, (0.9, 0.999))
+    peer = (
+        torch.optim.Muon([theirs], 0.1, weight_decay=0.1, adjust_lr_fn="match_rms_adamw")
+        if is_orthogonal
+        else torch.optim.AdamW([theirs], 0.1, weight_decay=0.1)
+    )
+    for _ in range(3):
+        ours.grad = torch.randn_like(ours)
+        theirs.grad = ours.grad.clone()
+        own.step()
+        peer.step()
+    torch.testing.assert_close(ours, theirs, atol=0.004 if is_orthogonal else 1e-6, rtol=0)  # its bfloat16
+
+
+def test_pretrained_layers_and_class_scores_keep_adamw():
+    learner = learner_for(
+        "quick", "model={backbone: tiny, finest: 2}", "train.freeze=none", "train.frozen_features=computed"
+    )
+    orthogonal = {
+        p for group in learner.optimizer.param_groups if group["orthogonal"] for p in group["params"]
+    }
+    names = {name for name, parameter in learner.network.named_parameters() if parameter in orthogonal}
+    assert {name.partition(".")[0] for name in names} == {"context", "details", "decoder"}
+    assert not any("token_scores" in name or "recurrent" in name for name in names)

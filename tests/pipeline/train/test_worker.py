@@ -1,0 +1,100 @@
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from ddp import train_on_two_workers
+from scenes import CLASSES, TINY
+
+from scenelab.jobs.recipes import load_recipe
+from scenelab.models.model import Model
+from scenelab.pipeline.context import Context
+from scenelab.pipeline.features.cache import FeatureStore
+from scenelab.pipeline.features.soft_label_store import SoftLabelStore
+from scenelab.pipeline.train.initialization import initial_network
+from scenelab.pipeline.train.stage import TrainOptions, train, training_data
+from scenelab.pipeline.train.teach import Teacher
+from scenelab.pipeline.train.worker import Job
+
+STORED = ["train.freeze=encoder", "train.frozen_features=stored", "data.crop=16"]
+ON_TIME = [
+    "model.backbone=test_vit",
+    "model.any_size=true",
+    "model.pretrained=false",
+    "train.frozen_blocks=2",
+]
+RECIPES = {
+    "discrete": load_recipe("demo", [*TINY, "model.crf=discrete", "loss.weighting=none"]),
+    "continuous": load_recipe("demo", [*TINY, "model.crf=continuous", "loss.weighting=none"]),
+    "stored": load_recipe("demo", [*TINY, *STORED, "loss.weighting=none"]),
+    "taught": load_recipe("demo", [*TINY, *STORED, "loss.weighting=none", "train.teacher=stored"]),
+    "on time": load_recipe("default", [*ON_TIME, "train.epochs=100000", "train.max_minutes=0.02"]),
+}
+
+
+@pytest.fixture(scope="module")
+def on_stored_features(workspace, dataset):
+    return train(Context(workspace), dataset, RECIPES["stored"], "stored")
+
+
+@pytest.fixture(scope="module")
+def taught(workspace, dataset, on_stored_features):
+    result = train(Context(workspace), dataset, RECIPES["taught"], "taught")
+    return result, SoftLabelStore(dataset.folder / "features" / Teacher.of(workspace, "stored", dataset).key)
+
+
+@pytest.fixture(scope="module")
+def on_two(dataset, taught, tmp_path_factory):
+    jobs = []
+    for name, recipe in RECIPES.items():
+        data = training_data(dataset, recipe)
+        if name in ("stored", "taught"):
+            store = FeatureStore.of(
+                dataset.folder / "features", initial_network(recipe, CLASSES), recipe, torch.float32
+            )
+            data = replace(data, features=store, teacher=taught[1] if name == "taught" else None)
+        jobs.append(Job(recipe, data, [1.0] * len(CLASSES)))
+    return dict(zip(RECIPES, train_on_two_workers(jobs, tmp_path_factory.mktemp("ddp")), strict=True))
+
+
+@pytest.mark.parametrize("form", ["discrete", "continuous"])
+def test_two_workers_train_a_crf_as_one_process_does_and_it_loads_again(workspace, dataset, on_two, form):
+    alone = train(Context(workspace), dataset, RECIPES[form], form)
+    assert alone.losses[-1] < alone.losses[0]
+    image = torch.tensor(np.array(dataset.images(["test"])[0].image)).permute(2, 0, 1)[None]
+    scores = (network := Model.load(alone.model).network)(image)
+    network.load_state_dict(on_two[form].weights)
+    torch.testing.assert_close(network(image), scores, atol=1e-4, rtol=0)
+    assert (scores - Model.load(alone.model, crf=False).network(image).log_softmax(1)).abs().max() > 0.01
+
+
+def test_two_workers_stop_together_when_the_time_is_up(on_two):
+    last = on_two["on time"].state.history[-1]
+    assert (last.workers, last.out_of_time, bool(last.validation)) == (2, True, True)
+
+
+def test_two_workers_train_on_stored_features_as_one_process_does(on_stored_features, on_two):
+    alone = dict(Model.load(on_stored_features.model).network.state_dict())
+    torch.testing.assert_close(on_two["stored"].weights, alone, atol=1e-6, rtol=0, check_stride=False)
+
+
+def test_two_workers_learn_from_a_teacher_as_one_process_does(on_stored_features, taught, on_two):
+    alone = dict(Model.load(taught[0].model).network.state_dict())
+    torch.testing.assert_close(on_two["taught"].weights, alone, atol=1e-6, rtol=0, check_stride=False)
+    assert taught[0].losses != on_stored_features.losses
+
+
+def test_a_training_on_stored_features_resumes_exactly_even_after_they_are_deleted(
+    workspace, dataset, on_stored_features, on_two
+):
+    def stop(step):
+        if step.epoch == 3:
+            raise KeyboardInterrupt
+
+    recipe = RECIPES["stored"].changed({"execution.checkpoint_minutes": 0})
+    with pytest.raises(KeyboardInterrupt):
+        train(Context(workspace), dataset, recipe, "stored and stopped", TrainOptions(on_step=stop))
+    shutil.rmtree(dataset.folder / "features")
+    resumed = train(Context(workspace), dataset, recipe, "stored and stopped")
+    assert (resumed.resumed_from_epoch, resumed.losses) == (2, on_stored_features.losses)
