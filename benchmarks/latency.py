@@ -19,9 +19,10 @@ from PIL import Image
 from timing import milliseconds
 
 from scenelab.jobs.recipes import BUILT_IN, load_recipe
-from scenelab.models.model import Model, ModelCard
+from scenelab.models.model import Model
 from scenelab.models.nn.network import LabelingNetwork
 from scenelab.models.onnx.network import to_onnx
+from scenelab.models.saved.card import ModelCard
 
 CLASSES, REPEATS, UNET = 11, 5, "U-Net, ResNet-18"
 

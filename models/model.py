@@ -5,84 +5,27 @@ from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self, overload
+from typing import Any, overload
 
 import numpy as np
-from pydantic import BaseModel, Field, model_validator
 from safetensors import SafetensorError
 
 from scenelab.models.errors import InputError
-from scenelab.models.images.bands import Bands
-from scenelab.models.images.labels import Colour, LabelMap, no_data_label
+from scenelab.models.images.labels import LabelMap, no_data_label
 from scenelab.models.images.pictures import Picture
 from scenelab.models.images.pixel_sizes import pixel_size_of
 from scenelab.models.inference.calibration import Calibration
-from scenelab.models.inference.familiarity import TrainingPhotos
 from scenelab.models.inference.predictor import Labelling, label_image, tile_limit
 from scenelab.models.inference.shared_passes import THREADS_PER_GPU, passes_shared
 from scenelab.models.inference.tiling import familiar_crop
 from scenelab.models.inference.views import SINGLE_PASS, Views
-from scenelab.models.levels import StoredLevels
-from scenelab.models.losses.class_weights import ClassStatistics
 from scenelab.models.nn.backbones.base import FrozenMaps
 from scenelab.models.nn.config import ModelConfig
 from scenelab.models.nn.network import LabelingNetwork
 from scenelab.models.photos import Photo, read_photo, read_picture, zoom_for
-from scenelab.models.saved.documents import CARD_FILE, WEIGHTS_FILE, Document
+from scenelab.models.saved.card import ModelCard
+from scenelab.models.saved.documents import CARD_FILE, WEIGHTS_FILE
 from scenelab.models.saved.tensor_files import load_tensors, save_tensors
-
-
-class CurvePoint(BaseModel):
-    epoch: int
-    loss: float
-    validation_mean_iou: float | None = None
-
-
-class ModelCard(Document):
-    """Everything about a model but its weights."""
-
-    KIND = "model"
-    format_version: int = 4
-    recipe: dict[str, Any]
-    classes: list[str]
-    palette: list[Colour]
-    normalisation: dict[str, list[float]]
-    """`mean` and `std` of RGB values in 0–1. The network applies them itself."""
-    statistics: ClassStatistics
-    """Of the training splits."""
-    dataset: str
-    dataset_version: str
-    mlflow_run_id: str | None = None
-    ancestry: list[tuple[str, str]] = Field(default_factory=list)
-    """The data set, as NAME@VERSION, and the split of every training before its own."""
-    levels: StoredLevels = None
-    """Of the training photos, if their data set stores them."""
-    curve: list[CurvePoint] = Field(default_factory=list)
-    out_of_time: bool = False
-    """Whether `train.max_minutes` shortened its training."""
-    calibration: Calibration | None = None
-    """Of a single pass, with its CRF if it has one. None if no split was held out for validation."""
-    training_photos: TrainingPhotos | None = None
-    least_areas: list[int] | None = None
-    """For each class, in the training photos' pixels: a smaller region is a speck. Chosen on validation."""
-    tile_pixels: int | None = None
-    """A larger picture is labelled in tiles. For a single pass at its own scale, with any CRF."""
-    mask_style: dict[str, Any] | None = None
-    """How the masks of its data set spell each class, for drafts in the format `source`."""
-
-    @property
-    def bands(self) -> Bands | None:
-        return self.levels.bands if self.levels else None
-
-    @property
-    def pixel_size(self) -> float | None:
-        return self.levels.pixel_size if self.levels else None
-
-    @model_validator(mode="after")
-    def _oldest_format(self) -> Self:
-        """An older scenelab reads it, unless that would show the network other pictures."""
-        self.format_version = self.levels.format_version() if self.levels else 1
-        return self
 
 
 @dataclass

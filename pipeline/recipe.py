@@ -342,6 +342,10 @@ class Recipe(Settings):
         return self.model_copy(update={"auto": tuple(key for key in self.auto if key in get_args(DataKey))})
 
 
+SettledRecipe = Recipe
+"""A recipe in which no key is `auto`."""
+
+
 def flatten(sections: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in sections.items():

@@ -7,9 +7,10 @@ from PIL import Image
 from scenelab.models.images.bands import Bands
 from scenelab.models.levels import Levels
 from scenelab.models.losses.class_weights import ClassStatistics
-from scenelab.models.model import Model, ModelCard
+from scenelab.models.model import Model
 from scenelab.models.nn.config import ModelConfig
 from scenelab.models.nn.network import LabelingNetwork
+from scenelab.models.saved.card import ModelCard
 from scenelab.pipeline.formats.labels.palette import distinct_colours
 
 SMALL_VIT = {"backbone": "test_vit", "any_size": True}

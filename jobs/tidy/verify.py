@@ -9,8 +9,8 @@ import pyarrow.parquet as pq
 from pydantic import BaseModel
 
 from scenelab.jobs.retrain.gate.decisions import Decision
-from scenelab.models.model import ModelCard
 from scenelab.models.saved import tensor_files
+from scenelab.models.saved.card import ModelCard
 from scenelab.models.saved.documents import CARD_FILE, PROVENANCE_FILE, WEIGHTS_FILE, is_intact
 from scenelab.pipeline.context import Context
 from scenelab.pipeline.data import datasets, shard_files

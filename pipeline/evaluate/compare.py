@@ -9,7 +9,8 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from scenelab.models.errors import InputError
-from scenelab.models.model import Model, ModelCard
+from scenelab.models.model import Model
+from scenelab.models.saved.card import ModelCard
 from scenelab.models.saved.documents import CARD_FILE
 from scenelab.models.waiting import waiting
 from scenelab.pipeline.context import Context

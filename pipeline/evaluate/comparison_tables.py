@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from scenelab.models.model import ModelCard
+from scenelab.models.saved.card import ModelCard
 from scenelab.pipeline.evaluate.paper_results import Benchmark
 from scenelab.pipeline.reports.tables import Cell, Formatted, Table, WithInterval
 from scenelab.pipeline.scores.coverage import Coverage, Screening

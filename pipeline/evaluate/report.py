@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from scenelab.models.inference.views import SINGLE_PASS, Views
-from scenelab.models.model import ModelCard
+from scenelab.models.saved.card import ModelCard
 from scenelab.models.saved.documents import write_whole
 from scenelab.pipeline.data.datasets import Images
 from scenelab.pipeline.data.pictures import error_map, paint, shrunk

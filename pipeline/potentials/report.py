@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from scenelab.models.model import ModelCard
 from scenelab.models.nn.crf.diagnosis import Diagnosis, Relation
+from scenelab.models.saved.card import ModelCard
 from scenelab.pipeline.potentials.charts import bilateral_chart, kernel_chart, relation_chart
 from scenelab.pipeline.reports.pages import render
 from scenelab.pipeline.reports.tables import Cell, Table

@@ -16,8 +16,9 @@ from scenelab.models.images.rasters import Raster, decode_raster
 from scenelab.models.inference.blending import blended_labels
 from scenelab.models.inference.tiling import Window as Slices
 from scenelab.models.levels import Levels
-from scenelab.models.model import Model, ModelCard
+from scenelab.models.model import Model
 from scenelab.models.photos import most_whole_pixels, no_data_mask, photo_doubts, to_picture, zoom_for
+from scenelab.models.saved.card import ModelCard
 from scenelab.pipeline.data.geotiffs import new_geotiff
 from scenelab.pipeline.data.pictures import confidence_levels, overlay
 from scenelab.pipeline.data.prediction_files import (

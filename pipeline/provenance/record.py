@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from scenelab.models.errors import InputError
 from scenelab.models.losses.class_weights import ClassStatistics
-from scenelab.models.model import ModelCard
+from scenelab.models.saved.card import ModelCard
 from scenelab.models.saved.documents import CARD_FILE, PROVENANCE_FILE, Document
 from scenelab.pipeline.context import Context
 from scenelab.pipeline.data.datasets import SELF_LABELLED, Dataset

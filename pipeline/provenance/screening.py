@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from scenelab.models.errors import InputError
-from scenelab.models.model import ModelCard
+from scenelab.models.saved.card import ModelCard
 from scenelab.models.saved.documents import CARD_FILE
 from scenelab.pipeline.context import Context
 from scenelab.pipeline.data.datasets import Dataset

@@ -10,7 +10,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from scenelab.models.losses.class_weights import ClassStatistics
 
 if TYPE_CHECKING:
-    from scenelab.models.model import CurvePoint
+    from scenelab.models.saved.card import CurvePoint
 
 FREQUENT, RARE = "#3b6ea5", "#e08a2e"
 MOST_NAMED_CLASSES = 200

@@ -1,7 +1,7 @@
 """A model lies both in its run and in MLflow, so either copy can repair the other."""
 
 from scenelab.models.errors import ExplainedError
-from scenelab.models.model import ModelCard
+from scenelab.models.saved.card import ModelCard
 from scenelab.models.saved.documents import CARD_FILE, PROVENANCE_FILE, WEIGHTS_FILE, is_intact, write_whole
 from scenelab.models.saved.tensor_files import is_sound
 from scenelab.pipeline.storage.buckets import Location

@@ -14,7 +14,8 @@ from scenelab.pipeline.tracking.downloads import download_model, registered_vers
 from scenelab.pipeline.tracking.run_folder import RunFolder
 
 if TYPE_CHECKING:
-    from scenelab.models.model import Model, ModelCard
+    from scenelab.models.model import Model
+    from scenelab.models.saved.card import ModelCard
 
 log = logging.getLogger(__name__)
 
@@ -87,7 +88,7 @@ def load_model(reference: str | Path, workspace: str | Path | None = None, crf: 
 
 def trained_on(workspace: Workspace, card: "ModelCard") -> list[tuple[str, str]]:
     """The data sets and splits that a model, or any that it descends from, has seen."""
-    from scenelab.models.model import ModelCard
+    from scenelab.models.saved.card import ModelCard
 
     start, earlier = card.recipe["train"]["init_from"], card.ancestry
     if start and not earlier:  # a card from before they were recorded

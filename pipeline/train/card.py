@@ -1,7 +1,7 @@
 """The card that a trained model is saved with."""
 
-from scenelab.models.model import CurvePoint, ModelCard
 from scenelab.models.nn.network import LabelingNetwork
+from scenelab.models.saved.card import CurvePoint, ModelCard
 from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.tracking.run_folder import RunRecord
 

@@ -21,7 +21,7 @@ from scenelab.pipeline.scores.coverage import Screening
 from scenelab.pipeline.storage.workspace import Workspace
 
 if TYPE_CHECKING:
-    from scenelab.models.model import ModelCard
+    from scenelab.models.saved.card import ModelCard
 
 CHECKED_SIZES = (211, 301), (360, 173)  # of the synthetic pictures
 USUAL_PIXELS = 1 << 20  # a larger photo counts as several

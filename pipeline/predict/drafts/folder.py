@@ -14,8 +14,8 @@ import numpy as np
 
 from scenelab.models.errors import InputError
 from scenelab.models.images.labels import VOID, Colour
-from scenelab.models.model import ModelCard
 from scenelab.models.photos import to_rgb
+from scenelab.models.saved.card import ModelCard
 from scenelab.pipeline.data.datasets import Dataset, Manifest
 from scenelab.pipeline.data.draft_records import VOID_CLASS, DraftRecord, RecordedDraft, mark_labels
 from scenelab.pipeline.data.mask_style import MaskStyle

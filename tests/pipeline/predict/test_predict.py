@@ -14,7 +14,7 @@ from untrained import make_model, make_photo
 from scenelab.models import Views
 from scenelab.models.errors import InputError
 from scenelab.models.levels import Levels
-from scenelab.models.model import ModelCard
+from scenelab.models.saved.card import ModelCard
 from scenelab.pipeline import load_model
 from scenelab.pipeline.context import Context
 from scenelab.pipeline.data.prediction_files import NOTE

@@ -11,7 +11,8 @@ from scipy import ndimage
 from untrained import make_model, make_photo
 
 from scenelab import api
-from scenelab.models.model import Model, ModelCard
+from scenelab.models.model import Model
+from scenelab.models.saved.card import ModelCard
 from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.predict.drafts.base import Draft
 from scenelab.pipeline.predict.drafts.folder import Drafts

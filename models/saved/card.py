@@ -1,0 +1,66 @@
+"""The card of a saved model: everything about it but its weights."""
+
+from typing import Any, Self
+
+from pydantic import BaseModel, Field, model_validator
+
+from scenelab.models.images.bands import Bands
+from scenelab.models.images.labels import Colour
+from scenelab.models.inference.calibration import Calibration
+from scenelab.models.inference.familiarity import TrainingPhotos
+from scenelab.models.levels import StoredLevels
+from scenelab.models.losses.class_weights import ClassStatistics
+from scenelab.models.saved.documents import Document
+
+
+class CurvePoint(BaseModel):
+    epoch: int
+    loss: float
+    validation_mean_iou: float | None = None
+
+
+class ModelCard(Document):
+    """Everything about a model but its weights."""
+
+    KIND = "model"
+    format_version: int = 4
+    recipe: dict[str, Any]
+    classes: list[str]
+    palette: list[Colour]
+    normalisation: dict[str, list[float]]
+    """`mean` and `std` of RGB values in 0–1. The network applies them itself."""
+    statistics: ClassStatistics
+    """Of the training splits."""
+    dataset: str
+    dataset_version: str
+    mlflow_run_id: str | None = None
+    ancestry: list[tuple[str, str]] = Field(default_factory=list)
+    """The data set, as NAME@VERSION, and the split of every training before its own."""
+    levels: StoredLevels = None
+    """Of the training photos, if their data set stores them."""
+    curve: list[CurvePoint] = Field(default_factory=list)
+    out_of_time: bool = False
+    """Whether `train.max_minutes` shortened its training."""
+    calibration: Calibration | None = None
+    """Of a single pass, with its CRF if it has one. None if no split was held out for validation."""
+    training_photos: TrainingPhotos | None = None
+    least_areas: list[int] | None = None
+    """For each class, in the training photos' pixels: a smaller region is a speck. Chosen on validation."""
+    tile_pixels: int | None = None
+    """A larger picture is labelled in tiles. For a single pass at its own scale, with any CRF."""
+    mask_style: dict[str, Any] | None = None
+    """How the masks of its data set spell each class, for drafts in the format `source`."""
+
+    @property
+    def bands(self) -> Bands | None:
+        return self.levels.bands if self.levels else None
+
+    @property
+    def pixel_size(self) -> float | None:
+        return self.levels.pixel_size if self.levels else None
+
+    @model_validator(mode="after")
+    def _oldest_format(self) -> Self:
+        """An older scenelab reads it, unless that would show the network other pictures."""
+        self.format_version = self.levels.format_version() if self.levels else 1
+        return self
