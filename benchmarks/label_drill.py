@@ -24,7 +24,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from damages import CLASSES, SETTINGS, SPLITS, Drill, is_worse
 
 from scenelab import api
-from scenelab.jobs.retrain.gate.rule import Rule, judge, on_reference
+from scenelab.jobs.retrain.gate.rule import ReferenceSplit, Rule, judge, on_reference
 from scenelab.pipeline.scores.significance import Counts
 
 CHAMPION_EPOCHS = 3, 6
@@ -71,7 +71,7 @@ def promoted_share(pairs: list[tuple[Counts, Counts]], has_new_images: bool) -> 
             for images in (drawn[0], drawn[int(has_new_images)])
         )
         has_won = judge(*new, CLASSES, rule, range(len(CLASSES))).outcome == "promoted"
-        wins += has_won and not on_reference(*reference, CLASSES, rule, "", "val", {}).doubt(rule)
+        wins += has_won and not on_reference(*reference, CLASSES, rule, ReferenceSplit("", "val"), {}).doubt(rule)
     return wins / CONTESTS
 
 

@@ -171,7 +171,7 @@ class Challenge:
             baseline = gate.accepted_baseline(accepted, photos)
             if not (objections := gate.objections(baseline, chosen, limits)):
                 return baseline, []
-        baseline = gate.own_baseline()
+        baseline = gate.champions_baseline()
         found = gate.objections(baseline, chosen, limits)
         return baseline, found and (objections or found)
 

@@ -31,18 +31,23 @@ class _Part(NamedTuple):
     """Each one's id in the folds, by its own."""
 
 
-def folds_of(photos: Sequence[Photo], count: int) -> np.ndarray:
-    """Each photo's fold, stratified by class. There are fewer folds if need be.
-
-    A group, and near duplicates, stay in one.
-    """
+def clusters_of(photos: Sequence[Photo]) -> np.ndarray:
+    """Numbers the photos from 0, so that those of one group, and near duplicates, share a number."""
     near = near_pairs([bytes.fromhex(photo.looks) for photo in photos], ["all"] * len(photos), "all")
     links = [
         *equal_keys(p.group for p in photos),
         *equal_keys(p.digest for p in photos),
         *near[:, :2].tolist(),
     ]
-    clusters = connected(len(photos), links)
+    return connected(len(photos), links)
+
+
+def folds_of(photos: Sequence[Photo], count: int) -> np.ndarray:
+    """Each photo's fold, stratified by class. There are fewer folds if need be.
+
+    A group, and near duplicates, stay in one.
+    """
+    clusters = clusters_of(photos)
     count = min(count, clusters.max() + 1)
     draws = np.array([draw(photo.digest) for photo in photos])
     return partition(

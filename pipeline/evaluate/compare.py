@@ -15,6 +15,8 @@ from scenelab.models.saved.documents import CARD_FILE
 from scenelab.models.waiting import waiting
 from scenelab.pipeline.context import Context
 from scenelab.pipeline.data.datasets import Dataset
+from scenelab.pipeline.data.folds import clusters_of
+from scenelab.pipeline.data.photo_index import photos_of
 from scenelab.pipeline.evaluate.comparison_report import write_page
 from scenelab.pipeline.evaluate.comparison_tables import (
     TITLES,
@@ -147,6 +149,8 @@ def write_comparison(
     if usable and not usable[0].trials[0].counts.truth.any():
         raise InputError(dataset.name, f"every pixel of {split} is void.", "choose another --split.")
     reference = next((c for c in usable if c.name == lineup.baseline), (usable or contestants)[0])
+    photos = photos_of(context, dataset, [split])
+    groups = clusters_of([photos[index] for index in screening.indices]).tolist()
     compared = Compared(
         lineup.title,
         dataset.reference,
@@ -154,6 +158,7 @@ def write_comparison(
         contestants,
         reference,
         recognise_benchmark(dataset, split),
+        groups,
     )
     images = dataset.images([split])
     if usable:

@@ -12,7 +12,14 @@ from scenelab.pipeline.evaluate.paper_results import Benchmark
 from scenelab.pipeline.reports.tables import Cell, Formatted, Table, WithInterval
 from scenelab.pipeline.scores.coverage import Coverage, Screening
 from scenelab.pipeline.scores.metrics import mean_of_defined
-from scenelab.pipeline.scores.significance import METRICS, Counts, Difference, Metric, paired_difference
+from scenelab.pipeline.scores.significance import (
+    METRICS,
+    Counts,
+    Difference,
+    Metric,
+    grouping_note,
+    paired_difference,
+)
 
 Column = Metric | Literal["boundary_iou"]
 TITLES: dict[Column, str] = {
@@ -21,7 +28,6 @@ TITLES: dict[Column, str] = {
     "mean_iou": "mean IoU",
     "boundary_iou": "boundary IoU",
 }
-RELIABLE_IMAGES = 20  # for a bootstrap over them
 
 
 @dataclass(frozen=True)
@@ -56,9 +62,9 @@ class Contestant:
     def spread(self, metric: Column) -> float | None:
         return float(np.std(scores, ddof=1)) if len(scores := self._scores(metric)) > 1 else None
 
-    def difference(self, other: "Contestant", metric: Column) -> Difference | None:
+    def difference(self, other: "Contestant", metric: Column, groups: list[int]) -> Difference | None:
         (ours, formula), (theirs, _) = self._counts(metric), other._counts(metric)
-        return paired_difference(ours, theirs, formula) if ours and theirs else None
+        return paired_difference(ours, theirs, formula, groups=groups) if ours and theirs else None
 
     def _scores(self, metric: Column) -> list[float]:
         seeds, formula = self._counts(metric)
@@ -80,6 +86,8 @@ class Compared:
     contestants: list[Contestant]
     baseline: Contestant
     benchmark: Benchmark | None
+    groups: list[int]
+    """Of the scored images. An interval draws the images of a group together."""
 
     @property
     def card(self) -> ModelCard:
@@ -91,14 +99,14 @@ class Compared:
             return Coverage.of(self.screening, [], [])
         pixels = self.baseline.trials[0].counts.truth.sum(axis=0)
         coverage = Coverage.of(self.screening, self.card.classes, pixels.tolist())
-        if self.differences and coverage.images < RELIABLE_IMAGES:
-            coverage.notes.append(f"With fewer than {RELIABLE_IMAGES} images, the intervals are too narrow.")
+        if self.differences and (note := grouping_note(self.groups)):
+            coverage.notes.append(note)
         return coverage
 
     @cached_property
     def differences(self) -> dict[str, dict[Column, Difference]]:
         return {
-            c.name: {m: found for m in TITLES if (found := c.difference(self.baseline, m))}
+            c.name: {m: found for m in TITLES if (found := c.difference(self.baseline, m, self.groups))}
             for c in self.contestants
             if c.trials and c is not self.baseline
         }
@@ -130,7 +138,8 @@ def difference_table(compared: Compared) -> Table:
         for name, by_metric in compared.differences.items()
     ]
     seeds = " and seeds" if all(len(c.trials) != 1 for c in compared.contestants) else " only"
-    return Table([f"against {compared.baseline.name} (95%, over images{seeds})", *TITLES.values()], [rows])
+    units = "groups" if grouping_note(compared.groups) else "images"
+    return Table([f"against {compared.baseline.name} (95%, over {units}{seeds})", *TITLES.values()], [rows])
 
 
 def figures_table(compared: Compared) -> Table:

@@ -1,4 +1,4 @@
-"""Whether a difference between two models is more than the luck of the images and seeds. Needs no Ray."""
+"""Whether a difference between two models is more than the luck of the images and seeds."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
@@ -10,6 +10,8 @@ from pydantic import BaseModel
 Metric = Literal["global_accuracy", "class_accuracy", "mean_iou"]
 METRICS: tuple[Metric, ...] = get_args(Metric)
 RESAMPLES = 2000
+FEWEST_GROUPS = 1.5  # in effect; with fewer, one group holds about four fifths of the images
+STRETCHES = 5  # into which such a group is cut
 
 
 @dataclass(frozen=True)
@@ -52,29 +54,81 @@ class Difference(BaseModel):
 
 
 def paired_difference(
-    ours: Sequence[Counts], theirs: Sequence[Counts], metric: Metric, confidence: float = 0.95
+    ours: Sequence[Counts],
+    theirs: Sequence[Counts],
+    metric: Metric,
+    confidence: float = 0.95,
+    groups: Sequence[int] | None = None,
 ) -> Difference:
-    """`ours` − `theirs`, each a model's counts for each of its seeds.
+    """Returns `ours` − `theirs`, each a model's counts for each of its seeds.
 
     The interval joins two, in quadrature. One is a percentile bootstrap that scores both sides on the same
-    resampled images. The other is Welch's over the seeds: a bootstrap over so few would be far too narrow.
+    resampled images. The images of one of the `groups`, such as the frames of a video, succeed and fail
+    together, so they are drawn together. The other is Welch's interval over the seeds.
     """
-    labelled, tail = ours[0].truth.any(axis=1), (1 - confidence) / 2
-    draws = np.random.default_rng(0).multinomial(labelled.sum(), labelled / labelled.sum(), RESAMPLES)
-    resampled = [
-        np.mean([c.score(metric, draws.astype(float)) for c in side], axis=0) for side in (ours, theirs)
-    ]
+    tail = (1 - confidence) / 2
     scores = [np.array([counts.score(metric) for counts in side]) for side in (ours, theirs)]
-    mean, seeds = scores[0].mean() - scores[1].mean(), _welch_half_width(scores, 1 - tail)
-    below, above = np.hypot(np.quantile(resampled[0] - resampled[1], [tail, 1 - tail]) - mean, seeds)
+    mean = scores[0].mean() - scores[1].mean()
+
+    is_labelled = ours[0].truth.any(axis=1)
+    units = _sampling_units(np.arange(len(is_labelled)) if groups is None else np.array(groups), is_labelled)
+    repeats = np.zeros((RESAMPLES, len(is_labelled)))
+    repeats[:, is_labelled] = _draws(units.max() + 1)[:, units]
+    resampled = [np.mean([c.score(metric, repeats) for c in side], axis=0) for side in (ours, theirs)]
+    arms = np.quantile(resampled[0] - resampled[1], [tail, 1 - tail]) - mean
+    arms *= _small_sample_factor(effective_count(units), 1 - tail)
+
+    below, above = np.hypot(arms, _welch_half_width(scores, 1 - tail))
     return Difference(mean=float(mean), low=float(mean - below), high=float(mean + above))
 
 
-def _welch_half_width(samples: list[np.ndarray], quantile: float) -> float:
-    parts = [(sample.var(ddof=1) / len(sample), len(sample) - 1) for sample in samples if len(sample) > 1]
-    if not (variance := sum(part for part, _ in parts)):
-        return 0.0
-    from scipy.special import stdtrit  # a fifth of a second, and one seed does without
+def effective_count(groups: Sequence[int] | np.ndarray) -> float:
+    """Returns the number of equal groups that would tell as much as these, given each image's group."""
+    sizes = np.unique(groups, return_counts=True)[1]
+    return float(sizes.sum() ** 2 / (sizes**2).sum())
 
+
+def grouping_note(groups: Sequence[int]) -> str | None:
+    """Says how these images' groups limit an interval, if they do."""
+    count = len(set(groups))
+    if count == len(groups):
+        return None
+    if effective_count(groups) < FEWEST_GROUPS:
+        return (
+            "All or most of the images are of one group or nearly the same, so the interval is over "
+            f"{STRETCHES} stretches of that group, and says nothing of other groups."
+        )
+    return f"The images form {count:,} groups, and the interval is over those."
+
+
+def _sampling_units(groups: np.ndarray, is_labelled: np.ndarray) -> np.ndarray:
+    """Numbers the labelled images' groups from 0. One that stands nearly alone is cut into stretches."""
+    units = np.unique(groups[is_labelled], return_inverse=True)[1]
+    if effective_count(units) < FEWEST_GROUPS:
+        members = np.flatnonzero(units == np.bincount(units).argmax())
+        units[members] = len(units) + STRETCHES * np.arange(len(members)) // len(members)
+    return np.unique(units, return_inverse=True)[1]
+
+
+def _draws(units: int) -> np.ndarray:
+    """Returns how often each unit is drawn, as [resamples, units]."""
+    return np.random.default_rng(0).multinomial(units, np.full(units, 1 / units), RESAMPLES)
+
+
+def _small_sample_factor(units: float, quantile: float) -> float:
+    """A bootstrap over few units is too narrow. This widens it to Student's interval."""
+    from scipy.special import ndtri, stdtrit
+
+    units = max(units, 2)
+    return float(np.sqrt(units / (units - 1)) * stdtrit(units - 1, quantile) / ndtri(quantile))
+
+
+def _welch_half_width(samples: list[np.ndarray], quantile: float) -> float:
+    from scipy.special import stdtrit
+
+    parts = [(sample.var(ddof=1) / len(sample), len(sample) - 1) for sample in samples if len(sample) > 1]
+    variance = sum(part for part, _ in parts)
+    if not variance:
+        return 0.0
     freedom = variance**2 / sum(part**2 / degrees for part, degrees in parts)
     return float(stdtrit(freedom, quantile) * np.sqrt(variance))

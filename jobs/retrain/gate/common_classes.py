@@ -70,8 +70,8 @@ class CommonClasses:
     def members(self, common: int) -> tuple[list[str], list[str]]:
         """Its old classes and its new ones. For VOID, those that have vanished and those that are new."""
         return (
-            [name for name, own in zip(self.old, self.of_old, strict=True) if own == common],
-            [name for name, own in zip(self.new, self.of_new, strict=True) if own == common],
+            [name for name, index in zip(self.old, self.of_old, strict=True) if index == common],
+            [name for name, index in zip(self.new, self.of_new, strict=True) if index == common],
         )
 
     def names(self) -> list[str]:

@@ -9,6 +9,7 @@ from scenelab.models.errors import InputError
 from scenelab.models.images.labels import VOID
 from scenelab.pipeline.context import Context
 from scenelab.pipeline.data.datasets import Dataset, Images
+from scenelab.pipeline.data.folds import clusters_of
 from scenelab.pipeline.data.photo_index import Photo, photos_of
 from scenelab.pipeline.provenance.record import Seen
 from scenelab.pipeline.storage.digests import digest
@@ -60,9 +61,15 @@ def entries(
             f"only {len(found)} labelled images of {split} are new to both models.",
             f"add images to {split} that no training has seen; {ADVISED_IMAGES} or more.",
         )
-    if len(found) < ADVISED_IMAGES:
-        log.warning("Only %d images decide, too few for a reliable interval", len(found))
+    if (groups := len(set(groups_of(found)))) < ADVISED_IMAGES:
+        units = "images" if groups == len(found) else "groups of images"
+        log.warning("Only %d %s decide, so only a large gain can be told from luck", groups, units)
     return found
+
+
+def groups_of(entries: Sequence[Entry]) -> list[int]:
+    """Numbers the entries so that those which are no independent evidence share a number."""
+    return clusters_of([entry.photo for entry in entries]).tolist()
 
 
 def unseen_entries(

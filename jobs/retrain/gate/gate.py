@@ -13,9 +13,9 @@ from typing import NamedTuple
 from scenelab.jobs.retrain.gate.common_classes import listed
 from scenelab.jobs.retrain.gate.contest import Contest, OtherPhotosError
 from scenelab.jobs.retrain.gate.data_checks import Accepted, Change, falls
-from scenelab.jobs.retrain.gate.entries import Entry, unseen_entries
+from scenelab.jobs.retrain.gate.entries import Entry, groups_of, unseen_entries
 from scenelab.jobs.retrain.gate.interface import class_changes
-from scenelab.jobs.retrain.gate.rule import Limits, Rule, Verdict, judge, on_reference
+from scenelab.jobs.retrain.gate.rule import Limits, ReferenceSplit, Rule, Verdict, judge, on_reference
 from scenelab.models.errors import InputError
 from scenelab.models.images.input_changes import input_changes
 from scenelab.models.images.labels import VOID
@@ -68,10 +68,12 @@ class Gate:
     """From the champion's data to `dataset`."""
     contest: Contest
 
-    def own_baseline(self) -> Baseline:
-        card, indices = self.champion.model.card, self.change.classes.of_old
+    def champions_baseline(self) -> Baseline:
+        card = self.champion.model.card
+        indices = self.change.classes.of_old
         splits = [card.recipe["data"]["val_split"], self.split]
-        reference, anchor = self._reference(self.change.before.reference, splits, indices), None
+        reference = self._reference(self.change.before.reference, splits, indices)
+        anchor = None
         if (verdict := self.champion.verdict) and verdict.references:
             oldest = verdict.references[-1]
             if oldest.dataset != self.change.before.reference:  # its classes have kept their indices since
@@ -106,7 +108,8 @@ class Gate:
         self, challenger: Model, seen: Seen, entries: Sequence[Entry], baseline: Baseline, rule: Rule
     ) -> Verdict:
         """`seen` holds the photos that the challenger has trained on."""
-        classes, contest = self.change.classes, self.contest
+        classes = self.change.classes
+        contest = self.contest
         fair = [_without(seen, other) for other in (baseline.reference, baseline.anchor) if other]
         fair = [reference for reference in fair if reference.entries]
         guarded = {index for reference in fair for index in _well_shown(reference.entries, rule)}
@@ -116,6 +119,7 @@ class Gate:
             classes.names(),
             rule,
             sorted(self._learned() - guarded),
+            groups_of(entries),
         )
         if verdict.outcome == "rejected":
             return verdict
@@ -126,15 +130,14 @@ class Gate:
                     contest.of_champion(reference.entries),
                     classes.names(),
                     rule,
-                    reference.dataset,
-                    reference.split,
+                    ReferenceSplit(reference.dataset, reference.split, groups_of(reference.entries)),
                     self._shortfalls(reference),
                 )
             )
         doubts = [doubt for scores in verdict.references if (doubt := scores.doubt(rule))]
         if baseline.reference:
-            own = self._learned() & _well_shown(baseline.reference.entries, rule)
-            if unguarded := [classes.names()[index] for index in sorted(own - guarded)]:
+            guardable = self._learned() & _well_shown(baseline.reference.entries, rule)
+            if unguarded := [classes.names()[index] for index in sorted(guardable - guarded)]:
                 doubts.append(
                     f"it has trained on photos of the reference {baseline.reference.dataset}, "
                     f"and too few of the others show {listed(unguarded)}"

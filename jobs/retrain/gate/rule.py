@@ -1,7 +1,7 @@
-"""The rule by which a challenger wins. Needs no Ray."""
+"""The rule by which a challenger wins."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, Field, model_validator
@@ -10,8 +10,9 @@ from scenelab.jobs.retrain.gate.common_classes import listed
 from scenelab.models.errors import InputError
 from scenelab.models.nn.config import Settings
 from scenelab.pipeline.recipe import Recipe
-from scenelab.pipeline.scores.significance import Counts, Difference, Metric, paired_difference
+from scenelab.pipeline.scores.significance import Counts, Difference, Metric, grouping_note, paired_difference
 
+CONFIDENCE = 0.9  # of the interval, so that 5% lies below its lower end
 NAMES = {"mean_iou": "mean IoU", "class_accuracy": "class accuracy", "global_accuracy": "global accuracy"}
 
 
@@ -51,6 +52,13 @@ class Limits(Settings):
     """
     quiet_minutes: float = Field(0, ge=0)
     """How long before the retraining the source's files must have last changed."""
+
+
+class ReferenceSplit(NamedTuple):
+    dataset: str
+    split: str
+    groups: Sequence[int] | None = None
+    """Of its images."""
 
 
 class ReferenceScores(BaseModel):
@@ -109,18 +117,30 @@ def validation_split(recipe: Recipe) -> str:
 
 
 def judge(
-    challenger: Counts, champion: Counts | None, classes: list[str], rule: Rule, guarded: Sequence[int] = ()
+    challenger: Counts,
+    champion: Counts | None,
+    classes: list[str],
+    rule: Rule,
+    guarded: Sequence[int] = (),
+    groups: Sequence[int] | None = None,
 ) -> Verdict:
-    """A challenger that would win is held if too few images show one of the `guarded` classes."""
-    score, images, metric = float(challenger.score(rule.metric)), len(challenger.truth), NAMES[rule.metric]
+    """Applies the rule to two models' counts on the same images, each of which is in one of the `groups`.
+
+    A challenger that would win is held if too few images show one of the `guarded` classes.
+    """
+    score = float(challenger.score(rule.metric))
+    images = len(challenger.truth)
+    metric = NAMES[rule.metric]
     iou = _named(classes, challenger.by_class("mean_iou"))
     if champion is None:
         reason = f"it is the first model. Its {metric} is {score:.1%} on {images} images."
         return Verdict(outcome="promoted", reason=reason, images=images, challenger=score, challenger_iou=iou)
-    gain = paired_difference([challenger], [champion], rule.metric, confidence=0.9)  # 5% lies below `low`
+    gain = paired_difference([challenger], [champion], rule.metric, CONFIDENCE, groups)
     changes = challenger.by_class(rule.metric) - champion.by_class(rule.metric)
-    worst, before = int(np.nanargmin(changes)), float(champion.score(rule.metric))
-    faults, margin = [], max(rule.margin, round(rule.error_share * (1 - before), 3))
+    worst = int(np.nanargmin(changes))
+    before = float(champion.score(rule.metric))
+    faults = []
+    margin = max(rule.margin, round(rule.error_share * (1 - before), 3))
     if gain.low <= margin:
         faults.append(f"that does not exceed the margin of {100 * margin:g}")
     if -changes[worst] > rule.max_class_drop:
@@ -137,10 +157,15 @@ def judge(
         )
     elif unjudged := [name for name, count in zip(classes, shown, strict=True) if not count]:
         ending += f". These images do not show {listed(unjudged)}"
+    reason = (
+        f"{metric} goes from {before:.1%} to {score:.1%} on {images} images. "
+        f"With 95% confidence the gain is at least {100 * gain.low:.1f} points; {ending}."
+    )
+    if groups and (note := grouping_note(groups)):
+        reason += f" {note}"
     return Verdict(
         outcome="rejected" if faults else "held" if unguarded else "promoted",
-        reason=f"{metric} goes from {before:.1%} to {score:.1%} on {images} images. "
-        f"With 95% confidence the gain is at least {100 * gain.low:.1f} points; {ending}.",
+        reason=reason,
         images=images,
         challenger=score,
         champion=before,
@@ -156,17 +181,16 @@ def on_reference(
     champion: Counts,
     classes: list[str],
     rule: Rule,
-    dataset: str,
-    split: str,
+    reference: ReferenceSplit,
     shortfalls: Mapping[str, float],
 ) -> ReferenceScores:
-    """`shortfalls` are the champion's, so that small losses add up over several promotions."""
+    """Compares two models on a reference. The champion's `shortfalls` let small losses add up over time."""
     changes = _named(classes, challenger.by_class(rule.metric) - champion.by_class(rule.metric))
     return ReferenceScores(
-        dataset=dataset,
-        split=split,
+        dataset=reference.dataset,
+        split=reference.split,
         images=len(challenger.truth),
-        gain=paired_difference([challenger], [champion], rule.metric, confidence=0.9),
+        gain=paired_difference([challenger], [champion], rule.metric, CONFIDENCE, reference.groups),
         class_changes=changes,
         shortfalls={name: max(0, shortfalls.get(name, 0) - change) for name, change in changes.items()},
     )

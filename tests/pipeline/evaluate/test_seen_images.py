@@ -168,7 +168,6 @@ def test_a_comparison_uses_the_photos_that_no_model_has_seen(place):
     assert (alone.images, result.images, result.left_out) == (6, 3, 3)
     for text in (str(result), Path(result.page).read_text()):
         assert "Left out: 3 of the 6 images of test" in text
-        assert "the intervals are too narrow" in text
 
     whole = api.compare(["new", "old"], keep_seen=True, **place)
     assert (whole.variants[0].mean_iou, whole.flattered) == (pytest.approx(alone.mean_iou), True)
@@ -180,10 +179,10 @@ def test_a_study_scores_a_run_again_whose_stored_evaluation_is_flattered(place):
     workspace = Workspace.at(place["workspace"])
     dataset = Dataset.open(workspace, "redrawn")
     fair = Path(api.evaluate("old", "redrawn", **place).report).parent
-    assert is_evaluated(workspace, "old", dataset, "test")
+    assert is_evaluated(Context(workspace), "old", dataset, "test")
     shutil.rmtree(fair)
     Path(api.evaluate("old", "redrawn", keep_seen=True, **place).report).parent.rename(fair)
-    assert not is_evaluated(workspace, "old", dataset, "test")
+    assert not is_evaluated(Context(workspace), "old", dataset, "test")
 
 
 def test_a_split_that_is_wholly_seen_is_scored_only_on_purpose(place, tmp_path):

@@ -61,6 +61,30 @@ def test_the_luck_of_seeds_is_seldom_taken_for_a_gain(seeds):
     assert sum(not one.low < 0 < one.high for one in found) <= 14
 
 
+def videos(rng, sizes, gain=0.0):
+    """A model's counts on videos with these numbers of frames. Its luck is the same throughout a video."""
+    accuracy = np.repeat(rng.normal(0.6 + gain, 0.03, len(sizes)), sizes) + rng.normal(0, 0.003, sum(sizes))
+    right = 1000 * np.tile(accuracy[:, None], 3)
+    return Counts(right, np.full_like(right, 1000), np.full_like(right, 1000))
+
+
+@pytest.mark.parametrize("sizes", [[10] * 3, [10] * 8, [40, 10, 10, 5, 5, 1, 1], [1] * 4])
+def test_luck_on_a_few_videos_is_seldom_taken_for_a_gain(sizes):
+    rng, groups = np.random.default_rng(0), np.repeat(range(len(sizes)), sizes).tolist()
+    rule = Rule(margin=0, max_class_drop=1)
+    verdicts = [judge(videos(rng, sizes), videos(rng, sizes), CLASSES, rule, (), groups) for _ in range(100)]
+    assert sum(verdict.outcome == "promoted" for verdict in verdicts) <= 9
+
+
+def test_a_real_gain_on_videos_is_found_and_one_video_is_named_as_a_limit():
+    rng, groups = np.random.default_rng(0), np.repeat(range(8), 10).tolist()
+    verdict = judge(videos(rng, [10] * 8, 0.1), videos(rng, [10] * 8), CLASSES, Rule(), (), groups)
+    assert (verdict.outcome, "form 8 groups" in verdict.reason) == ("promoted", True)
+    verdict = judge(videos(rng, [80], 0.2), videos(rng, [80]), CLASSES, Rule(), (), [0] * 80)
+    assert verdict.gain.low < verdict.gain.mean
+    assert "says nothing of other groups" in verdict.reason
+
+
 @pytest.mark.parametrize(
     ("challenger", "margin", "outcome", "reason"),
     [

@@ -2,11 +2,11 @@ import numpy as np
 from PIL import Image
 
 from scenelab.jobs.retrain.gate.common_classes import CommonClasses
-from scenelab.jobs.retrain.gate.entries import entries
+from scenelab.jobs.retrain.gate.entries import entries, groups_of
 from scenelab.pipeline.context import Context
 from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.ingest.stage import ingest
-from scenelab.pipeline.provenance.record import seen_in
+from scenelab.pipeline.provenance.record import Seen, seen_in
 from scenelab.pipeline.storage.workspace import Workspace
 
 
@@ -33,6 +33,10 @@ def test_near_duplicates_and_group_mates_of_training_photos_do_not_decide(tmp_pa
     for name, own in (("before", rows[1:3]), ("days", rows[3:])):
         (source / "list.csv").write_text("\n".join([rows[0], *own]))
         ingest(Context(workspace), source, name)
-    dataset, seen = Dataset.open(workspace, "days"), seen_in(workspace, [("before", "train")])
-    chosen = entries(dataset, "val", seen, CommonClasses.same(dataset.manifest.classes))
+    dataset, seen = Dataset.open(workspace, "days"), seen_in(Context(workspace), [("before", "train")])
+    chosen = entries(Context(workspace), dataset, "val", seen, CommonClasses.same(dataset.manifest.classes))
     assert [entry.images[entry.index].id for entry in chosen] == ["new1", "new2"]
+    every = entries(Context(workspace), dataset, "val", Seen(), CommonClasses.same(dataset.manifest.classes))
+    groups = dict(zip((entry.images[entry.index].id for entry in every), groups_of(every), strict=True))
+    assert groups["copy"] == groups["new1"]
+    assert len(set(groups.values())) == 3

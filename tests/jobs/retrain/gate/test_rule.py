@@ -1,6 +1,6 @@
 import numpy as np
 
-from scenelab.jobs.retrain.gate.rule import Rule, on_reference
+from scenelab.jobs.retrain.gate.rule import ReferenceSplit, Rule, on_reference
 from scenelab.pipeline.scores.significance import Counts
 
 
@@ -11,7 +11,9 @@ def counts(*ious):
 
 
 def compared(challenger, champion, shortfalls):
-    return on_reference(challenger, champion, ["road", "person"], Rule(), "a@1", "val", shortfalls)
+    return on_reference(
+        challenger, champion, ["road", "person"], Rule(), ReferenceSplit("a@1", "val"), shortfalls
+    )
 
 
 def test_small_losses_of_a_class_add_up_over_promotions():
