@@ -6,14 +6,8 @@
     labels = api.load_model(result.train.model).predict("street.jpg")
 
 The functions take strings and paths, and return typed results. They raise `InputError` for wrong input, and
-`ExplainedError` for other failures that have a known fix. These arguments mean the same everywhere:
-
-- `workspace`: a folder or an s3:// URI. By default SCENELAB_WORKSPACE, or else ./workspace.
-- `engine`: "local" works in this process, and "ray" on Ray. "auto" takes Ray for several workers, for a
-  cluster and for large data.
-- `progress`: True prints to stderr, and False does not. A function is called with the stage's name, the work
-  done, the total and a line of detail.
-- `recipe` is a built-in name, a YAML file or a `Recipe`. `settings` go on top, as {"train.epochs": 3}.
+`ExplainedError` for other failures that have a known fix. Their signatures say what each argument means.
+`progress` is True for stderr, False, or a function of the stage, the work done, the total and a detail.
 
 Importing this module loads neither PyTorch, Ray nor MLflow.
 """
@@ -23,14 +17,13 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 from scenelab.api.data import audit, check, ingest, stats
-from scenelab.api.health import doctor
-from scenelab.api.models import evaluate, export, fit_potential, load_model, predict, show_potentials
+from scenelab.api.models import evaluate, export, fit_potential, load_model, predict, serve, show_potentials
 from scenelab.api.process import left_as_found
-from scenelab.api.registry import inventory, promote, restore, retrain, rollback, status
-from scenelab.api.serving import serve
+from scenelab.api.recipes import load_recipe
+from scenelab.api.registry import promote, restore, retrain, rollback, status
 from scenelab.api.studies import ablate, compare, plan_study
-from scenelab.api.tidy import du, gc, rm, verify
-from scenelab.api.training import cross_validate, distill, load_recipe, run, train
+from scenelab.api.training import cross_validate, distill, run, train
+from scenelab.api.workspace import doctor, du, gc, inventory, rm, verify
 from scenelab.models.errors import ExplainedError, InputError, NotFiniteError, NoWeightsError
 from scenelab.pipeline.recipe import Recipe
 

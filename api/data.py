@@ -1,118 +1,127 @@
 """Checking, storing and auditing labelled images."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
-from scenelab.api.arguments import (
-    Containing,
-    Settings,
-    checked_draft_format,
-    listed,
-    resources,
-    source_options,
-    training_resources,
-)
-from scenelab.api.call import Place, Progress, call, load_torch
-from scenelab.api.training import load_recipe
-from scenelab.models.errors import InputError
-from scenelab.pipeline.predict.drafts.base import DraftFormat
-from scenelab.pipeline.recipe import Engine, Recipe
+from pydantic import Field
+
+from scenelab.api import options
+from scenelab.api.declarations import Option, checked
+from scenelab.api.recipes import load_recipe
+from scenelab.api.session import load_torch, open_session
+from scenelab.pipeline.compute.resources import Resources
 
 if TYPE_CHECKING:
-    from scenelab.pipeline.ingest.check import CheckResult
-    from scenelab.pipeline.ingest.stage import IngestResult
-    from scenelab.pipeline.ingest.stats import StatsResult
-    from scenelab.pipeline.labels.audit.stage import AuditResult
+    from scenelab.api import results
+    from scenelab.pipeline.ingest.options import SourceOptions
 
 
+@checked
 def check(
-    source: str | Path,
+    source: options.SourceArgument,
     *,
-    format: str | None = None,
-    dataset_yaml: str | Path | None = None,
-    categories: str | Iterable[str] = (),
-    containing: Containing | None = None,
-    engine: Engine = "auto",
-    workspace: Place = None,
-    progress: Progress = True,
-) -> CheckResult:
-    """Finds every problem in a folder, archive or URI of labelled images, and draws the labels on a page.
+    format: options.Layout = None,
+    dataset_yaml: options.DatasetYaml = None,
+    categories: options.Categories = (),
+    containing: options.Containing = None,
+    engine: options.Engine = "auto",
+    workspace: options.Workspace = None,
+    progress: options.Progress = True,
+) -> "results.CheckResult":
+    """Finds every problem in labelled images, and draws the labels on a page.
 
     Bad files raise nothing: they are the result's `errors`.
     """
-    with call(workspace, progress) as this:
+    with open_session(workspace, progress) as session:
         from scenelab.pipeline.ingest.check import check
 
-        options = source_options(format, dataset_yaml, categories, containing)
-        return check(this.context(resources(engine)), source, options)
+        reading = source_options(format, dataset_yaml, categories, containing)
+        return check(session.context(Resources(engine)), source, reading)
 
 
+@checked
 def ingest(
-    source: str | Path,
-    name: str | None = None,
+    source: options.SourceArgument,
+    name: Annotated[str | None, Option("The data set's name. Default: the source's.", "DATASET")] = None,
     *,
-    format: str | None = None,
-    dataset_yaml: str | Path | None = None,
-    categories: str | Iterable[str] = (),
-    containing: Containing | None = None,
-    skip_bad: bool = False,
-    engine: Engine = "auto",
-    workspace: Place = None,
-    progress: Progress = True,
-) -> IngestResult:
-    """Stores labelled images as a version of the data set `name`, which is by default the source's."""
-    with call(workspace, progress) as this:
+    format: options.Layout = None,
+    dataset_yaml: options.DatasetYaml = None,
+    categories: options.Categories = (),
+    containing: options.Containing = None,
+    skip_bad: options.SkipBad = False,
+    engine: options.Engine = "auto",
+    workspace: options.Workspace = None,
+    progress: options.Progress = True,
+) -> "results.IngestResult":
+    """Stores labelled images as a version of a data set."""
+    with open_session(workspace, progress) as session:
         from scenelab.pipeline.fetch.sources import source_name
         from scenelab.pipeline.ingest.stage import ingest
 
         name = source_name(str(source)) if name is None else name
-        options = source_options(format, dataset_yaml, categories, containing, skip_bad)
-        return ingest(this.context(resources(engine)), source, name, options)
+        reading = source_options(format, dataset_yaml, categories, containing, skip_bad)
+        return ingest(session.context(Resources(engine)), source, name, reading)
 
 
+@checked
 def stats(
-    data: str,
+    data: options.DatasetArgument,
     *,
-    splits: str | Iterable[str] = "train",
-    engine: Engine = "auto",
-    workspace: Place = None,
-    progress: Progress = True,
-) -> StatsResult:
-    """The class frequencies of an ingested data set, the threshold η and the rare-class weights."""
-    with call(workspace, progress) as this:
+    splits: Annotated[
+        str | Iterable[str], options.LISTED, Option("Count this split.", "SPLIT", "--split")
+    ] = "train",
+    engine: options.Engine = "auto",
+    workspace: options.Workspace = None,
+    progress: options.Progress = True,
+) -> "results.StatsResult":
+    """Charts the class frequencies, the rare-class threshold η and the weights."""
+    with open_session(workspace, progress) as session:
         from scenelab.pipeline.ingest.stats import stats
 
-        dataset = this.dataset(data)
-        return stats(this.context(resources(engine)), dataset, listed(splits) or ["train"])
+        dataset = session.dataset(data)
+        return stats(session.context(Resources(engine)), dataset, options.listed(splits) or ["train"])
 
 
+@checked
 def audit(
-    data: str,
+    data: options.DatasetArgument,
     *,
-    splits: str | Iterable[str] = (),
-    top: int = 30,
-    format: DraftFormat | None = None,
-    out: str | Path = ".",
-    recipe: str | Path | Recipe = "quick",
-    settings: Settings = (),
-    engine: Engine | None = None,
-    workspace: Place = None,
-    progress: Progress = True,
-) -> AuditResult:
-    """Ranks an ingested data set's images by how surely their labels are wrong. A page shows the `top`.
-
-    With a `format`, those also go to the folder `out` as drafts. `recipe` gives the backbone and its scale.
-    """
-    if type(top) is not int or top < 1:
-        raise InputError("top", f"it cannot be {top!r}.", "give a whole number from 1.")
-    with call(workspace, progress) as this:
-        loaded, format = load_recipe(recipe, settings, engine=engine), checked_draft_format(format)
-        dataset = this.dataset(data)
+    splits: Annotated[
+        str | Iterable[str], options.LISTED, Option("Audit this split. Default: all.", "SPLIT", "--split")
+    ] = (),
+    top: Annotated[int, Field(ge=1), Option("The images to show, and to write drafts of.", "N")] = 30,
+    format: options.Drafts = None,
+    out: Annotated[str | Path, Option("Where to write drafts-FORMAT/.", "FOLDER")] = ".",
+    recipe: Annotated[
+        options.RecipeReference, Option("The recipe whose backbone and scale give the features.", "RECIPE")
+    ] = "quick",
+    settings: options.Settings = (),
+    engine: options.RecipeEngine = None,
+    workspace: options.Workspace = None,
+    progress: options.Progress = True,
+) -> "results.AuditResult":
+    """Ranks the images by how surely their labels are wrong. It changes no label."""
+    with open_session(workspace, progress) as session:
+        loaded = load_recipe(recipe, settings, engine=engine)
+        context = session.context(Resources.of(loaded.execution))
+        dataset = session.dataset(data)
         load_torch()
         from scenelab.pipeline.labels.audit.stage import AuditOptions, audit
 
-        options = AuditOptions(listed(splits), top, format, out)
-        return audit(this.context(training_resources(loaded, None)), dataset, loaded, options)
+        return audit(context, dataset, loaded, AuditOptions(list(splits), top, format, out))
+
+
+def source_options(
+    format: options.Layout,
+    dataset_yaml: options.DatasetYaml,
+    categories: options.Categories,
+    containing: options.Containing,
+    skip_bad: options.SkipBad = False,
+) -> "SourceOptions":
+    """Gathers the arguments that say how a source is read."""
+    from scenelab.pipeline.formats.base import Selection
+    from scenelab.pipeline.ingest.options import SourceOptions
+
+    description = None if dataset_yaml is None else Path(dataset_yaml).expanduser()
+    return SourceOptions(format, Selection(tuple(categories), containing), description, skip_bad)

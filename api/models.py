@@ -1,125 +1,123 @@
-"""Using a trained model. `model` is a run's name, a model folder or `models:/NAME@ALIAS`."""
-
-from __future__ import annotations
+"""Using a trained model."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
-from scenelab.api.arguments import (
-    checked_draft_format,
-    listed,
-    resources,
-)
-from scenelab.api.call import Place, Progress, call, load_torch
+from pydantic import Field
+
+from scenelab.api import options
+from scenelab.api.declarations import Argument, Option, checked
 from scenelab.api.process import left_as_found
-from scenelab.models.errors import InputError
+from scenelab.api.session import load_torch, open_session
+from scenelab.models.errors import InputError, require_packages
 from scenelab.models.images.pixel_sizes import parse_length
 from scenelab.models.inference.views import Views
-from scenelab.pipeline.predict.drafts.base import DraftFormat
-from scenelab.pipeline.recipe import Device, Engine
+from scenelab.pipeline.compute.resources import Resources
 
 if TYPE_CHECKING:
-    from scenelab.models.model import Model
-    from scenelab.pipeline.deploy.export.stage import ExportResult
-    from scenelab.pipeline.evaluate.stage import EvaluateResult
-    from scenelab.pipeline.potentials.stage import FitResult, ShowResult
-    from scenelab.pipeline.predict.stage import PredictResult
+    from scenelab.api import results
 
 
+@checked
 def load_model(
-    model: str | Path,
+    model: options.Model,
     *,
-    crf: bool = True,
-    flip: bool = False,
-    scales: Iterable[float] = (),
-    workspace: str | Path | None = None,
-) -> Model:
-    """The model itself, whose `predict` labels PIL images, arrays, paths and lists of them."""
+    crf: options.Crf = True,
+    flip: options.Flip = False,
+    scales: options.Scales = (),
+    workspace: options.WorkspaceLocation = None,
+) -> "results.Model":
+    """Returns the model itself, whose `predict` labels PIL images, arrays, paths and lists of them."""
     with left_as_found():
+        views = Views(flip, scales)
         from scenelab.pipeline.tracking.model_lookup import load_model
 
-        views, loaded = Views(flip, scales), load_model(model, workspace, crf)
+        loaded = load_model(model, workspace, crf)
         loaded.views = views
         return loaded
 
 
+@checked
 def evaluate(
-    model: str | Path,
-    data: str,
+    model: options.Model,
+    data: options.Dataset,
     *,
-    split: str = "test",
-    crf: bool = True,
-    flip: bool = False,
-    scales: Iterable[float] = (),
-    ignore_unknown: bool = False,
-    keep_seen: bool = False,
-    workers: int | None = None,
-    engine: Engine = "auto",
-    device: Device = "auto",
-    workspace: Place = None,
-    progress: Progress = True,
-) -> EvaluateResult:
-    """Scores a model on a split of an ingested data set, and writes the per-class tables and the report.
-
-    Images that the model has seen in training are left out, unless `keep_seen` asks for the whole split.
-    """
-    with call(workspace, progress) as this:
-        views, dataset = Views(flip, scales), this.dataset(data)
-        context = this.context(resources(engine, workers, device))
-        this.check_model(model)
+    split: Annotated[str, Option("The split to evaluate on.", "SPLIT")] = "test",
+    crf: options.Crf = True,
+    flip: options.Flip = False,
+    scales: options.Scales = (),
+    ignore_unknown: Annotated[bool, Option("Leave out the pixels of classes that the model lacks.")] = False,
+    keep_seen: options.KeepSeen = False,
+    workers: options.Workers = None,
+    engine: options.Engine = "auto",
+    device: options.Device = "auto",
+    workspace: options.Workspace = None,
+    progress: options.Progress = True,
+) -> "results.EvaluateResult":
+    """Scores a model on a split, and writes its tables and report."""
+    with open_session(workspace, progress) as session:
+        views = Views(flip, scales)
+        dataset = session.dataset(data)
+        context = session.context(Resources(engine, workers, device))
+        session.check_model(model)
         load_torch()
         from scenelab.pipeline.evaluate.stage import EvaluateOptions, evaluate
 
-        options = EvaluateOptions(split, "always" if keep_seen else "never", crf, views, ignore_unknown)
-        return evaluate(context, model, dataset, options)
+        scoring = EvaluateOptions(split, "always" if keep_seen else "never", crf, views, ignore_unknown)
+        return evaluate(context, model, dataset, scoring)
 
 
+@checked
 def predict(
-    model: str | Path,
-    images: str | Path | Iterable[str | Path],
-    out: str | Path,
+    model: options.Model,
+    images: Annotated[
+        str | Path | Iterable[str | Path],
+        options.LISTED,
+        Argument("Photos, or folders, archives or URIs of them.", "IMAGES..."),
+    ],
+    out: Annotated[str | Path, Option("Where to write NAME.png, whose values are classes.", "FOLDER")],
     *,
-    overlays: bool = False,
-    confidence: bool = False,
-    crf: bool = True,
-    flip: bool = False,
-    scales: Iterable[float] = (),
-    workers: int | None = None,
-    engine: Engine = "auto",
-    device: Device = "auto",
-    format: DraftFormat | None = None,
-    objects: bool = False,
-    least_area: int | None = None,
-    pixel_size: str | None = None,
-    clear: str | None = None,
-    workspace: Place = None,
-    progress: Progress = True,
-) -> PredictResult:
-    """Writes a PNG of class indices to `out` for each photo in these files, folders, archives or URIs.
-
-    With a `format`, it also writes drafts for a labelling tool, or masks like those of the training data.
-    With `objects`, it lists every connected region, or those of at least `least_area` pixels.
-    `pixel_size` is a text such as "0.1 um". Overlays leave the class `clear` unpainted.
-    """
-    with call(workspace, progress) as this:
+    overlays: Annotated[
+        bool, Option("Also write overlays/NAME.png: the labels over the photo.", flag="--overlay")
+    ] = False,
+    confidence: Annotated[
+        bool, Option("Also write confidence/NAME.png: each label's confidence × 255.")
+    ] = False,
+    crf: options.Crf = True,
+    flip: options.Flip = False,
+    scales: options.Scales = (),
+    workers: options.Workers = None,
+    engine: options.Engine = "auto",
+    device: options.Device = "auto",
+    format: options.Drafts = None,
+    objects: Annotated[
+        bool, Option("Also write predicted-objects.csv: each region's class, area and place.")
+    ] = False,
+    least_area: Annotated[
+        int | None, Field(ge=1), Option("List only regions of this size or more.", "PIXELS")
+    ] = None,
+    pixel_size: Annotated[
+        str | None, Option("Such as 0.1um. Default: what each photo states.", "LENGTH")
+    ] = None,
+    clear: Annotated[str | None, Option("Write overlays that leave this class unpainted.", "CLASS")] = None,
+    workspace: options.Workspace = None,
+    progress: options.Progress = True,
+) -> "results.PredictResult":
+    """Labels photos. Repeat it to resume."""
+    with open_session(workspace, progress) as session:
         views = Views(flip, scales)
-        context = this.context(resources(engine, workers, device))
-        inputs: list[str | Path] = listed(images)
-        format = checked_draft_format(format)
-        metres = None if pixel_size is None else parse_length(str(pixel_size))
-        if pixel_size is not None and not metres:
-            raise InputError(
-                "--pixel-size", f"{pixel_size!r} is no length.", "give its unit too, as in 0.1um or 0.6m."
-            )
-        if not inputs:
+        context = session.context(Resources(engine, workers, device))
+        metres = None if pixel_size is None else _parse_pixel_size(pixel_size)
+        if not images:
             raise InputError("images", "the list is empty.", "give photos, or folders or URIs of them.")
-        this.check_model(model)
+        session.check_model(model)
         load_torch()
         from scenelab.pipeline.predict.stage import PredictOptions, predict
 
-        options = PredictOptions(
+        outputs = PredictOptions(
             crf=crf,
             views=views,
             overlays=overlays or clear is not None,
@@ -130,74 +128,132 @@ def predict(
             least_area=least_area,
             pixel_size=metres,
         )
-        return predict(context, model, inputs, out, options)
+        return predict(context, model, options.listed(images), out, outputs)
 
 
+@checked
 def export(
-    model: str | Path,
-    out: str | Path,
+    model: options.Model,
+    out: Annotated[str | Path, Option("The file to write.", "FILE.onnx")],
     *,
-    crf: bool = True,
-    data: str | None = None,
-    size: str | None = None,
-    int8: bool = False,
-    max_loss: float = 0.01,
-    probabilities: bool = True,
-    workspace: Place = None,
-    progress: Progress = True,
-) -> ExportResult:
-    """Writes a model as an ONNX file, once onnxruntime has given the labels of `predict` with it.
-
-    It is tried on the ingested data set `data`, by default the model's own. A `size` such as "480x360" fixes
-    the input's width and height. With `int8`, it may lose `max_loss` of mean IoU on the validation split.
-    Without `probabilities`, its only output is `labels`.
-    """
-    with call(workspace, progress) as this:
-        sides = (
-            None
-            if size is None
-            else re.fullmatch(r"\s*([1-9]\d{0,3})\s*[x×X]\s*([1-9]\d{0,3})\s*", str(size))
-        )
-        if size is not None and not sides:
-            raise InputError(
-                "--size", f"{size!r} is no size.", "give the width and the height, as in 480x360."
-            )
-        if not 0 <= max_loss < 1:
-            raise InputError(
-                "--max-loss", f"it cannot be {max_loss!r}.", "give a fraction: 0.01 is one point."
-            )
-        fixed, dataset = (
-            (int(sides[2]), int(sides[1])) if sides else None,
-            this.dataset(data) if data else None,
-        )
+    crf: options.Crf = True,
+    data: Annotated[
+        str | None, Option("The data set to try it on. Default: the one that it trained on.", "DATASET")
+    ] = None,
+    size: Annotated[
+        str | None, Option("Take one image of this size. Default: any images.", "WIDTHxHEIGHT")
+    ] = None,
+    int8: Annotated[bool, Option("Compute in 8 bits, calibrated on training photos.")] = False,
+    max_loss: Annotated[
+        float,
+        Field(ge=0, lt=1),
+        Option("The most mean IoU that --int8 may lose on validation data.", "FRACTION"),
+    ] = 0.01,
+    probabilities: Annotated[
+        bool, Option("Labels alone take less time and memory.", flag="--probabilities/--labels-only")
+    ] = True,
+    workspace: options.Workspace = None,
+    progress: options.Progress = True,
+) -> "results.ExportResult":
+    """Writes a model as ONNX, and checks it against predict."""
+    with open_session(workspace, progress) as session:
+        shape = None if size is None else _parse_size(size)
+        dataset = session.dataset(data) if data else None
         from scenelab.pipeline.deploy.export.stage import ExportOptions, export
 
-        return export(
-            this.context(), model, out, dataset, ExportOptions(crf, fixed, int8, max_loss, probabilities)
+        exporting = ExportOptions(crf, shape, int8, max_loss, probabilities)
+        return export(session.context(), model, out, dataset, exporting)
+
+
+@contextmanager
+@checked
+def serve(
+    model: options.Model,
+    *,
+    host: Annotated[
+        str,
+        Field(min_length=1),
+        Option("To listen on. 0.0.0.0 lets in anyone who can reach the computer.", "ADDRESS"),
+    ] = "127.0.0.1",
+    port: Annotated[int, Field(ge=1, le=65535), Option("To listen on.", "N")] = 8000,
+    route: Annotated[str, Option("Put before each route, as on a shared cluster.", "PATH")] = "/",
+    replicas: Annotated[
+        int | None, Field(ge=1), Option("Default: one for each GPU, or else each core, up to 4.", "N")
+    ] = None,
+    max_megabytes: Annotated[float, Field(gt=0, le=2000), Option("A larger upload gets 413.", "MB")] = 32,
+    max_megapixels: Annotated[float, Field(ge=0.1, le=178), Option("A larger picture gets 413.", "MP")] = 25,
+    max_queue: Annotated[
+        int, Field(ge=1, le=1000), Option("Requests that a replica holds. More get 503.", "N")
+    ] = 16,
+    crf: options.Crf = True,
+    device: options.Device = "auto",
+    workspace: options.Workspace = None,
+    progress: options.Progress = True,
+) -> Iterator["results.ServeResult"]:
+    """Labels uploaded photos over HTTP. It follows an alias as that moves.
+
+    It serves until the block ends: `with api.serve(model) as server: ...`.
+    """
+    with open_session(workspace, progress) as session:
+        context = session.context(Resources(workers=replicas, device=device))
+        if not re.fullmatch(r"/|(/[\w-]+)+/?", route, re.ASCII):
+            raise InputError("--route", f"it cannot be {route!r}.", "give a path such as /streets.")
+        require_packages("serve", "serve", "python_multipart", "mmh3", "grpc_reflection")
+        session.check_model(model)
+        load_torch()
+        from scenelab.pipeline.deploy.serve.limits import RequestLimits
+        from scenelab.pipeline.deploy.serve.ray_serve import Address
+        from scenelab.pipeline.deploy.serve.stage import serve
+
+        address = Address(host, port, route.rstrip("/") or "/")
+        limits = RequestLimits(
+            max_megabytes=max_megabytes, max_megapixels=max_megapixels, max_queue=max_queue
         )
+        with serve(context, model, address, limits, crf) as server:
+            yield server
 
 
-def show_potentials(model: str | Path, *, workspace: Place = None, progress: Progress = True) -> ShowResult:
+@checked
+def show_potentials(
+    model: options.Model, *, workspace: options.Workspace = None, progress: options.Progress = True
+) -> "results.ShowResult":
     """Writes a page of what a model's CRF has learned."""
-    with call(workspace, progress) as this:
-        this.check_model(model)
+    with open_session(workspace, progress) as session:
+        session.check_model(model)
         load_torch()
         from scenelab.pipeline.potentials.stage import show_potentials
 
-        return show_potentials(this.context(), model)
+        return show_potentials(session.context(), model)
 
 
+@checked
 def fit_potential(
-    target: str | Path,
+    target: Annotated[str | Path, Argument("gaussian, or an image file.", "TARGET")],
     *,
-    window: int = 7,
-    steps: int = 4000,
-    workspace: Place = None,
-    progress: Progress = True,
-) -> FitResult:
-    """Fits the discrete and the continuous form of potential to "gaussian" or to an image file."""
-    with call(workspace, progress) as this:
+    window: Annotated[int, Field(ge=1, le=32), Option("Side of the discrete table.", "N")] = 7,
+    steps: Annotated[int, Field(ge=1), Option("The most steps of the continuous fit.", "N")] = 4000,
+    workspace: options.Workspace = None,
+    progress: options.Progress = True,
+) -> "results.FitResult":
+    """Fits the discrete and the continuous form to a known potential."""
+    with open_session(workspace, progress) as session:
         load_torch()
         from scenelab.pipeline.potentials.stage import fit_potential
 
-        return fit_potential(this.context(), target, window, steps)
+        return fit_potential(session.context(), target, window, steps)
+
+
+def _parse_pixel_size(text: str) -> float:
+    """Returns the length in metres."""
+    metres = parse_length(text)
+    if not metres:
+        raise InputError("--pixel-size", f"{text!r} is no length.", "give its unit too, as in 0.1um or 0.6m.")
+    return metres
+
+
+def _parse_size(text: str) -> tuple[int, int]:
+    """Returns the height and the width of WIDTHxHEIGHT."""
+    match = re.fullmatch(r"\s*([1-9]\d{0,3})\s*[x×X]\s*([1-9]\d{0,3})\s*", text)
+    if not match:
+        raise InputError("--size", f"{text!r} is no size.", "give the width and the height, as in 480x360.")
+    return int(match[2]), int(match[1])

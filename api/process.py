@@ -11,12 +11,14 @@ from contextlib import ExitStack, contextmanager
 from scenelab.pipeline.compute.connection import disconnecting
 from scenelab.pipeline.compute.this_computer import thread_policy
 
-_lock, _shared, _calls = threading.Lock(), ExitStack(), 0
+_lock = threading.Lock()
+_shared = ExitStack()
+_calls = 0
 
 
 @contextmanager
 def left_as_found() -> Iterator[None]:
-    """Calls from several threads share one state, which is put back when the last of them ends."""
+    """Restores the process after a call. If calls from several threads overlap, the last to end does so."""
     global _calls
     with _signals_kept():
         with _lock:
@@ -48,7 +50,7 @@ def _environment_kept() -> Iterator[None]:
 
 @contextmanager
 def _logging_kept() -> Iterator[None]:
-    """Of the loggers that exist. A library that is first imported meanwhile keeps its own."""
+    """Restores the loggers that exist now. A library that is first imported meanwhile keeps its settings."""
     loggers = [logging.root, *logging.root.manager.loggerDict.values()]
     before = [
         (logger, logger.level, logger.handlers[:], logger.propagate, logger.disabled)

@@ -1,92 +1,111 @@
-"""Registered models: retraining, moving the champion, and what a workspace holds."""
+"""Registered models: retraining them, and moving their champion."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
-from scenelab.api.arguments import (
-    Containing,
-    Settings,
-    checked,
-    source_options,
-    training_resources,
-)
-from scenelab.api.call import Place, Progress, call, load_torch
-from scenelab.api.training import load_recipe, recipe_for
-from scenelab.jobs.retrain.attempts import recorded
-from scenelab.jobs.retrain.webhook import webhook_address
-from scenelab.pipeline.compute.resources import Workers
-from scenelab.pipeline.recipe import Engine, Recipe
+from pydantic import Field
+
+from scenelab.api import options
+from scenelab.api.data import source_options
+from scenelab.api.declarations import Argument, Option, checked
+from scenelab.api.recipes import load_recipe, recipe_for_source
+from scenelab.api.session import load_torch, open_session
+from scenelab.pipeline.compute.resources import Resources
+from scenelab.pipeline.recipe import Recipe
+from scenelab.pipeline.scores.significance import Metric
 from scenelab.pipeline.storage.workspace import checked_model_name
 
 if TYPE_CHECKING:
-    from scenelab.jobs.retrain.result import RetrainResult
-    from scenelab.jobs.retrain.status import StatusResult
-    from scenelab.jobs.tidy.inventory import Inventory
-    from scenelab.pipeline.scores.significance import Metric
+    from scenelab.api import results
+
+_MODEL_HELP = "A registered model. Its version in use is models:/NAME@champion."
+RegisteredModel = Annotated[str, Option(_MODEL_HELP, "NAME")]
+RegisteredModelArgument = Annotated[str, Argument(_MODEL_HELP, "NAME")]
+SHARE = Field(ge=0, le=1)
 
 
+@checked
 def retrain(
-    source: str | Path,
-    model: str,
+    source: options.Source,
+    model: RegisteredModel,
     *,
-    recipe: str | Path | Recipe | None = None,
-    settings: Settings = (),
-    metric: Metric = "mean_iou",
-    margin: float | None = None,
-    max_class_drop: float = 0.05,
-    min_class_images: int = 3,
-    max_lost_images: float = 0.2,
-    max_lost_class: float = 0.5,
-    max_relabelled: float = 0.1,
-    quiet_minutes: float = 0,
-    accept_data: bool = False,
-    warm_start: bool = True,
-    student: str | Path | Recipe | None = None,
-    notify: str | None = None,
-    workers: Workers | None = None,
-    format: str | None = None,
-    dataset_yaml: str | Path | None = None,
-    categories: str | Iterable[str] = (),
-    containing: Containing | None = None,
-    skip_bad: bool = False,
-    engine: Engine | None = None,
-    workspace: Place = None,
-    progress: Progress = True,
-) -> RetrainResult:
+    recipe: Annotated[
+        options.RecipeReference | None, Option("Default: demo for the demo, and else default.", "RECIPE")
+    ] = None,
+    settings: options.Settings = (),
+    metric: Annotated[Metric, Option("What the challenger must win in.")] = "mean_iou",
+    margin: Annotated[
+        float | None,
+        Field(ge=0, lt=1),
+        Option(
+            "The gain to exceed with 95% confidence. Default: 5% of the champion's error, at least 0.002.",
+            "FRACTION",
+        ),
+    ] = None,
+    max_class_drop: Annotated[float, SHARE, Option("The most that any class may lose.", "FRACTION")] = 0.05,
+    min_class_images: Annotated[
+        int, Field(ge=0), Option("Hold if fewer images of the contest show a class of the champion.", "N")
+    ] = 3,
+    max_lost_images: Annotated[
+        float, SHARE, Option("Hold if more of a split's images are gone.", "FRACTION")
+    ] = 0.2,
+    max_lost_class: Annotated[
+        float,
+        SHARE,
+        Option("Hold if more of a class's pixels, or of the champion's IoU in it, are lost.", "FRACTION"),
+    ] = 0.5,
+    max_relabelled: Annotated[
+        float,
+        SHARE,
+        Option("Hold if more pixels are relabelled, or the champion loses more of its mean IoU.", "FRACTION"),
+    ] = 0.1,
+    quiet_minutes: Annotated[
+        float,
+        Field(ge=0, allow_inf_nan=False),
+        Option("Hold if a file of the source has changed this lately.", "MINUTES"),
+    ] = 0,
+    accept_data: Annotated[bool, Option("The data is as intended: make it the reference.")] = False,
+    warm_start: Annotated[
+        bool, Option("Start the challenger from the champion's weights.", flag="--warm-start/--afresh")
+    ] = True,
+    student: Annotated[
+        options.RecipeReference | None,
+        Option("Distil the challenger with this recipe, such as student. --recipe teaches.", "RECIPE"),
+    ] = None,
+    notify: Annotated[
+        str | None, Option("Post each outcome and failure to this webhook. Default: SCENELAB_NOTIFY.", "URL")
+    ] = None,
+    workers: options.TrainingWorkers = None,
+    format: options.Layout = None,
+    dataset_yaml: options.DatasetYaml = None,
+    categories: options.Categories = (),
+    containing: options.Containing = None,
+    skip_bad: options.SkipBad = False,
+    engine: options.RecipeEngine = None,
+    workspace: options.Workspace = None,
+    progress: options.Progress = True,
+) -> "results.RetrainResult":
     """Trains a challenger if the data or the recipe has changed, and promotes it if it is better.
 
-    It must gain more than `margin` in `metric` with 95% confidence, and no class may lose `max_class_drop`.
-    By default the margin is 5% of the champion's error, and at least 0.002.
-    The best version of the registered `model` is then `models:/MODEL@champion`.
-    With a `student` recipe, `recipe` trains a teacher, and the challenger is distilled from that.
-
-    The outcome is `held` if the classes, the bands or the pixel size have changed, if the data passes one of
-    the limits, or if the challenger loses on the champion's own validation labels. `accept_data` overrides
-    these holds. It is also held if under `min_class_images` images show a class of the champion.
-    Each outcome and each failure is posted to the webhook `notify`, by default SCENELAB_NOTIFY.
+    It retrains once, so call it from your scheduler. A hold raises nothing: its `outcome` is "held".
     """
+    from scenelab.jobs.retrain.attempts import recorded
+    from scenelab.jobs.retrain.webhook import webhook_address
+
     with (
-        call(workspace, progress) as this,
-        recorded(this.workspace.model(model), webhook_address(notify)) as attempt,
+        open_session(workspace, progress) as session,
+        recorded(session.workspace.model(model), webhook_address(notify)) as attempt,
     ):
         from scenelab.jobs.retrain.gate.rule import Limits, Rule
 
         loaded = retraining_recipe(source, model, recipe, settings, engine)
-        context = this.context(training_resources(loaded, workers))
+        context = session.context(Resources.of(loaded.execution, workers))
         reading = source_options(format, dataset_yaml, categories, containing, skip_bad)
-        taught = None if student is None else load_recipe(student)
-        rule = checked(
-            Rule,
-            metric=metric,
-            margin=margin,
-            max_class_drop=max_class_drop,
-            min_class_images=min_class_images,
+        student_recipe = None if student is None else load_recipe(student)
+        rule = Rule(
+            metric=metric, margin=margin, max_class_drop=max_class_drop, min_class_images=min_class_images
         )
-        limits = checked(
-            Limits,
+        limits = Limits(
             max_lost_images=max_lost_images,
             max_lost_class=max_lost_class,
             max_relabelled=max_relabelled,
@@ -95,8 +114,8 @@ def retrain(
         load_torch()
         from scenelab.jobs.retrain.once import RetrainOptions, retrain
 
-        options = RetrainOptions(reading, rule, limits, accept_data, warm_start, taught)
-        result = retrain(context, source, model, loaded, options)
+        retraining = RetrainOptions(reading, rule, limits, accept_data, warm_start, student_recipe)
+        result = retrain(context, source, model, loaded, retraining)
         for key in ("outcome", "reason", "champion", "run", "dataset", "override"):
             setattr(attempt, key, getattr(result, key))
         return result
@@ -105,63 +124,79 @@ def retrain(
 def retraining_recipe(
     source: str | Path,
     model: str,
-    recipe: str | Path | Recipe | None,
-    settings: Settings,
-    engine: Engine | None,
+    recipe: options.RecipeReference | None,
+    settings: options.Settings,
+    engine: options.RecipeEngine,
 ) -> Recipe:
-    """Refuses whatever would stop every retraining of a schedule."""
+    """Loads the recipe, and refuses whatever would stop every retraining of a schedule."""
     from scenelab.jobs.retrain.gate.rule import validation_split
 
-    validation_split(loaded := recipe_for(source, recipe, settings, engine))
+    loaded = recipe_for_source(source, recipe, settings, engine)
+    validation_split(loaded)
     checked_model_name(model)
     return loaded
 
 
-def promote(run: str, model: str, *, workspace: Place = None, progress: Progress = True) -> RetrainResult:
-    """Makes a finished run the champion of the registered `model`, with no contest."""
-    with call(workspace, progress) as this:
+@checked
+def promote(
+    run: Annotated[str, Argument("The name of a training and its results.", "RUN")],
+    model: RegisteredModel,
+    *,
+    workspace: options.Workspace = None,
+    progress: options.Progress = True,
+) -> "results.RetrainResult":
+    """Makes a finished run the champion, with no contest."""
+    with open_session(workspace, progress) as session:
         load_torch()
         from scenelab.jobs.retrain.by_hand import promote
 
-        return promote(this.workspace, run, model)
+        return promote(session.workspace, run, model)
 
 
+@checked
 def rollback(
-    model: str, *, to: int | None = None, workspace: Place = None, progress: Progress = True
-) -> RetrainResult:
-    """Makes the version `to` the champion again, or by default the one that the champion replaced."""
-    with call(workspace, progress) as this:
+    model: RegisteredModelArgument,
+    *,
+    to: Annotated[
+        int | None, Field(ge=1), Option("Default: the one that the champion replaced.", "VERSION")
+    ] = None,
+    workspace: options.Workspace = None,
+    progress: options.Progress = True,
+) -> "results.RetrainResult":
+    """Makes an earlier version the champion again."""
+    with open_session(workspace, progress) as session:
         load_torch()
         from scenelab.jobs.retrain.by_hand import roll_back
 
-        return roll_back(this.workspace, model, to)
+        return roll_back(session.workspace, model, to)
 
 
-def restore(model: str, *, workspace: Place = None, progress: Progress = True) -> RetrainResult:
-    """Rebuilds the registered `model` and its champion from the workspace, if MLflow has lost them."""
-    with call(workspace, progress) as this:
+@checked
+def restore(
+    model: RegisteredModelArgument, *, workspace: options.Workspace = None, progress: options.Progress = True
+) -> "results.RetrainResult":
+    """Rebuilds a registered model that MLflow has lost, from the workspace."""
+    with open_session(workspace, progress) as session:
         load_torch()
         from scenelab.jobs.retrain.by_hand import restore
 
-        return restore(this.workspace, model)
+        return restore(session.workspace, model)
 
 
+@checked
 def status(
-    model: str, *, max_days: float | None = None, workspace: Place = None, progress: Progress = True
-) -> StatusResult:
-    """When `model` was last retrained, what came of it, and when it runs next.
-
-    Its state is `overdue` if its schedule has died, or if no retraining has ended in `max_days`.
-    """
-    with call(workspace, progress) as this:
+    model: RegisteredModelArgument,
+    *,
+    max_days: Annotated[
+        float | None,
+        Field(ge=0, le=9999),
+        Option("Call it overdue if no retraining has ended in this time.", "DAYS"),
+    ] = None,
+    workspace: options.Workspace = None,
+    progress: options.Progress = True,
+) -> "results.StatusResult":
+    """Tells how a model's last retraining went, and when the next is due."""
+    with open_session(workspace, progress) as session:
         from scenelab.jobs.retrain.status import status
 
-        return status(this.workspace, model, max_days)
-
-
-def inventory(*, workspace: Place = None, progress: Progress = True) -> Inventory:
-    """The workspace's data sets, runs and registered models."""
-    with call(workspace, progress) as this:
-        from scenelab.jobs.tidy.inventory import take_inventory
-
-        return take_inventory(this.workspace)
+        return status(session.workspace, model, max_days)

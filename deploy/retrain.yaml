@@ -21,7 +21,7 @@ spec:
           spec:
             containers:
               - name: ray-head
-                image: &image REGISTRY/scenelab:0.1.0
+                image: &image REGISTRY/scenelab:0.2.0
                 envFrom: &settings
                   - configMapRef: {name: scenelab-settings}
                   - secretRef: {name: scenelab-credentials, optional: true}

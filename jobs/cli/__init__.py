@@ -1,103 +1,90 @@
-"""The command line. A new command is a file in `commands/` and an entry in `COMMANDS`."""
+"""The command line. A new command is a function of `scenelab.api` and a line in `COMMANDS`."""
 
 import atexit
-import gc as garbage
-from collections.abc import Callable
+import gc
 from typing import Annotated
 
-from typer import Exit, Option, Typer
+import typer
 
 from scenelab import api
-from scenelab.jobs.cli.commands import job, potentials
-from scenelab.jobs.cli.commands.ablate import ablate
-from scenelab.jobs.cli.commands.audit import audit
-from scenelab.jobs.cli.commands.check import check
-from scenelab.jobs.cli.commands.compare import compare
-from scenelab.jobs.cli.commands.distill import distill
-from scenelab.jobs.cli.commands.doctor import doctor
-from scenelab.jobs.cli.commands.du import du
-from scenelab.jobs.cli.commands.evaluate import evaluate
-from scenelab.jobs.cli.commands.export import export
-from scenelab.jobs.cli.commands.gc import gc
-from scenelab.jobs.cli.commands.ingest import ingest
-from scenelab.jobs.cli.commands.list import list_contents
-from scenelab.jobs.cli.commands.predict import predict
-from scenelab.jobs.cli.commands.promote import promote
-from scenelab.jobs.cli.commands.recipe import recipe
-from scenelab.jobs.cli.commands.restore import restore
-from scenelab.jobs.cli.commands.retrain import retrain
-from scenelab.jobs.cli.commands.rm import rm
-from scenelab.jobs.cli.commands.rollback import rollback
-from scenelab.jobs.cli.commands.run import run
-from scenelab.jobs.cli.commands.serve import serve
-from scenelab.jobs.cli.commands.stats import stats
-from scenelab.jobs.cli.commands.status import status
-from scenelab.jobs.cli.commands.submit import submit
-from scenelab.jobs.cli.commands.train import train
-from scenelab.jobs.cli.commands.ui import ui
-from scenelab.jobs.cli.commands.verify import verify
+from scenelab.jobs.cli import cluster, handlers
+from scenelab.jobs.cli.command import ApiCommand, Command
 from scenelab.jobs.cli.repeats import StrictCommand
 
-COMMANDS: dict[str, Callable[..., None]] = {
-    "run": run,
-    "check": check,
-    "ingest": ingest,
-    "stats": stats,
-    "audit": audit,
-    "train": train,
-    "distill": distill,
-    "evaluate": evaluate,
-    "predict": predict,
-    "export": export,
-    "serve": serve,
-    "ablate": ablate,
-    "compare": compare,
-    "retrain": retrain,
-    "promote": promote,
-    "rollback": rollback,
-    "restore": restore,
-    "status": status,
-    "submit": submit,
-    "list": list_contents,
-    "du": du,
-    "rm": rm,
-    "gc": gc,
-    "verify": verify,
-    "doctor": doctor,
-    "recipe": recipe,
-    "ui": ui,
+COMMANDS: dict[str, Command] = {
+    "run": ApiCommand(api.run, handlers.run),
+    "check": ApiCommand(api.check, handlers.check),
+    "ingest": ApiCommand(api.ingest),
+    "stats": ApiCommand(api.stats),
+    "audit": ApiCommand(api.audit),
+    "train": ApiCommand(api.train),
+    "distill": ApiCommand(api.distill),
+    "evaluate": ApiCommand(api.evaluate),
+    "predict": ApiCommand(api.predict),
+    "export": ApiCommand(api.export),
+    "serve": ApiCommand(api.serve, handlers.serve),
+    "potentials show": ApiCommand(api.show_potentials),
+    "potentials fit": ApiCommand(api.fit_potential),
+    "ablate": ApiCommand(api.ablate, handlers.ablate),
+    "compare": ApiCommand(api.compare),
+    "retrain": ApiCommand(api.retrain, handlers.retrain),
+    "promote": ApiCommand(api.promote),
+    "rollback": ApiCommand(api.rollback),
+    "restore": ApiCommand(api.restore),
+    "status": ApiCommand(api.status, handlers.status),
+    "submit": Command(cluster.submit),
+    "job status": Command(cluster.status),
+    "job logs": Command(cluster.logs),
+    "job stop": Command(cluster.stop),
+    "list": ApiCommand(api.inventory),
+    "du": ApiCommand(api.du),
+    "rm": ApiCommand(api.rm),
+    "gc": ApiCommand(api.gc),
+    "verify": ApiCommand(api.verify, handlers.verify),
+    "doctor": ApiCommand(api.doctor, handlers.doctor),
+    "recipe": Command(handlers.recipe),
+    "ui": Command(handlers.ui),
 }
-GROUPS: dict[str, tuple[str, list[Callable[..., None]]]] = {
-    "job": ("Look at submitted jobs, or stop one.", [job.status, job.logs, job.stop]),
-    "potentials": ("Look at a CRF's potentials.", [potentials.show, potentials.fit]),
-}
-
-app = Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for name, function in COMMANDS.items():
-    app.command(name, cls=StrictCommand)(function)
-for name, (summary, functions) in GROUPS.items():
-    app.add_typer(group := Typer(help=summary, no_args_is_help=True, rich_markup_mode=None), name=name)
-    for function in functions:
-        group.command(cls=StrictCommand)(function)
+GROUPS = {"job": "Looks at submitted jobs, or stops one.", "potentials": "Looks at a CRF's potentials."}
 
 
 def _print_version(is_asked: bool) -> None:
     if is_asked:
         print(f"scenelab {api.__version__}")
-        raise Exit
+        raise typer.Exit
 
 
-@app.callback()
-def _options(
+def _root(
     version: Annotated[
-        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
     """Turns labelled images into a scene-labeling model and its per-class tables."""
 
 
+def _build_app() -> typer.Typer:
+    root = typer.Typer(
+        callback=_root,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    groups = {"": root}
+    for name, summary in GROUPS.items():
+        groups[name] = typer.Typer(help=summary, no_args_is_help=True, rich_markup_mode=None)
+        root.add_typer(groups[name], name=name)
+    for words, command in COMMANDS.items():
+        group, _, name = words.rpartition(" ")
+        groups[group].command(name, cls=StrictCommand, help=command.help())(command.for_typer())
+    return root
+
+
+app = _build_app()
+
+
 def main() -> None:
     # Python would search the many objects of the imports for garbage, again and again, and once more at exit.
-    garbage.set_threshold(10_000)
-    atexit.register(garbage.freeze)
+    gc.set_threshold(10_000)
+    atexit.register(gc.freeze)
     app(prog_name="scenelab")

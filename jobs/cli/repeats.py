@@ -11,12 +11,12 @@ from scenelab.pipeline.storage.credentials import redacted
 
 
 class StrictCommand(TyperCommand):
-    """Refuses two values for an option that takes one, and tells when one `--set` overrides another."""
+    """Refuses two values for an option that takes one, and warns when one `--set` overrides another."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         for option, values in self._given_values(ctx, args).items():
             if "--set" in option.opts:
-                _tell_of_overrides(values)
+                _warn_of_overrides(values)
             elif len(values) > 1 and not option.multiple:
                 name = "/".join([*option.opts, *option.secondary_opts])
                 listed = redacted(" and ".join(map(repr, dict.fromkeys(values))))
@@ -24,7 +24,7 @@ class StrictCommand(TyperCommand):
         return super().parse_args(ctx, args)
 
     def _given_values(self, ctx: Any, args: list[str]) -> dict[TyperOption, list[Any]]:
-        """Each option's values in their order, without immediate repeats."""
+        """Returns each option's values in their order, without immediate repeats."""
         parser = self.make_parser(ctx)
         options = [option for option in self.params if isinstance(option, TyperOption)]
         for option in options:
@@ -37,7 +37,7 @@ class StrictCommand(TyperCommand):
         }
 
 
-def _tell_of_overrides(settings: list[str]) -> None:
+def _warn_of_overrides(settings: list[str]) -> None:
     """Scripts append a setting to shared ones on purpose, so that is no error."""
     latest: dict[str, str] = {}
     for setting in settings:

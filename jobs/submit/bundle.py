@@ -30,6 +30,7 @@ from scenelab.pipeline.storage.yaml_files import parse_yaml
 log = logging.getLogger(__name__)
 
 SETTINGS = ("SCENELAB_WORKSPACE", "MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME", *STORAGE_SETTINGS)
+LOCAL_COMMANDS = {"submit", "job", "ui"}
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Bundle:
         return shlex.join([python, "-m", "scenelab.jobs.submit.entry", *self.arguments])
 
     def name(self) -> str:
-        """The same for the same command, files and settings."""
+        """Returns a name that is the same for the same command, files and settings."""
         total = hashlib.sha256(json.dumps([self.arguments, self.environment]).encode())
         for name, content in self.files.items():
             total.update(name.encode() + hashlib.sha256(content).digest())
@@ -53,11 +54,25 @@ class Bundle:
             write_whole(folder / name, content)
 
 
-def pack(command: Any, words: list[str], workspace: str | None = None) -> Bundle:
-    """`command` is the command line's own parser. It checks `words` here, before anything is sent."""
+def pack(root: Any, words: list[str], workspace: str | Path | None = None) -> Bundle:
+    """Checks the command `words` with the command line's parser `root`, and packs it for a cluster."""
     environment = {name: os.environ[name] for name in SETTINGS if os.environ.get(name)}
-    if place := workspace or environment.get("SCENELAB_WORKSPACE"):
-        environment["SCENELAB_WORKSPACE"] = _absolute(place)
+    location = workspace or environment.get("SCENELAB_WORKSPACE")
+    if location:
+        environment["SCENELAB_WORKSPACE"] = _absolute(str(location))
+    _refuse_secrets(words, environment)
+
+    names, command = _find_command(root, words)
+    arguments = words[len(names) :]
+    context = command.make_context(f"scenelab {' '.join(names)}", list(arguments))
+    _check_recipe(context.params)
+
+    files = _code_files()
+    given = command.make_parser(context).parse_args(list(arguments))[0]
+    return Bundle([*names, *_rewrite_arguments(command, given, files)], files, environment)
+
+
+def _refuse_secrets(words: list[str], environment: dict[str, str]) -> None:
     if any(word.partition("=")[0] == "--notify" for word in words):
         raise InputError(
             "--notify",
@@ -71,83 +86,94 @@ def pack(command: Any, words: list[str], workspace: str | None = None) -> Bundle
                 "it holds credentials, and Ray keeps a job's command and settings for all to see.",
                 "leave them out, and give the cluster's nodes their own.",
             )
+
+
+def _find_command(root: Any, words: list[str]) -> tuple[list[str], Any]:
+    """Returns the first words, which name a command, and that command."""
     names: list[str] = []
+    command = root
     while hasattr(command, "commands"):
+        known = sorted(set(command.commands) - LOCAL_COMMANDS)
         name = words[len(names)] if len(names) < len(words) else ""
-        if name not in command.commands or name in ("submit", "job", "ui"):
-            known = sorted(set(command.commands) - {"submit", "job", "ui"})
+        names.append(name)
+        if name not in known:
             raise InputError(
-                f"submit -- {' '.join([*names, name])}".strip(),
+                f"submit -- {' '.join(names)}".strip(),
                 "this is no command that a cluster can run.",
                 f"follow it with one of {', '.join(known)}, without the word scenelab.",
             )
-        command, names = command.commands[name], [*names, name]
-    context = command.make_context(f"scenelab {' '.join(names)}", words[len(names) :])
-    given = command.make_parser(context).parse_args(words[len(names) :])[0]
+        command = command.commands[name]
+    return names, command
 
+
+def _check_recipe(given: dict[str, Any]) -> None:
+    """Refuses a wrong study, recipe or setting here, before anything is sent."""
+    settings = given.get("settings") or ()
+    if "study" in given:
+        load_study(given["study"], settings, given["recipe"], given["only"] or (), given["seeds"] or ())
+    elif "settings" in given:
+        recipes.load_recipe(given["recipe"] or "default", settings)
+
+
+def _code_files() -> dict[str, bytes]:
     files = {name: path.read_bytes() for name, path in source_files().items()}
     metadata = f"Metadata-Version: 2.1\nName: scenelab\nVersion: {version('scenelab')}\n"
     files[f"scenelab-{version('scenelab')}.dist-info/METADATA"] = metadata.encode()
-    _check_settings(names[0], context.params)
+    return files
+
+
+def _rewrite_arguments(command: Any, given: dict[str, Any], files: dict[str, bytes]) -> list[str]:
+    """Returns the words that the job gets in place of those `given`, and adds to `files` what they name."""
     options, positional = [], []
     for parameter in command.params:
-        if (value := given.get(parameter.name)) is None or not isinstance(value, str | bool | list | tuple):
-            continue
+        value = given.get(parameter.name)
         if isinstance(value, bool):
             options.append((parameter.opts if value else parameter.secondary_opts)[0])
-            continue
-        for text in [value] if isinstance(value, str) else value:
-            text = _for_cluster(names[0], parameter.name, text, files)
+        elif isinstance(value, str | list | tuple):
+            values = [value] if isinstance(value, str) else value
+            texts = [_for_cluster(parameter.name, text, files) for text in values]
             if parameter.param_type_name == "argument":
-                positional.append(text)
+                positional += texts
             else:
-                options.append(f"{parameter.opts[0]}={text}")
-    return Bundle([*names, *options, *(["--", *positional] if positional else [])], files, environment)
+                options += [f"{parameter.opts[0]}={text}" for text in texts]
+    return [*options, "--", *positional] if positional else options
 
 
-def _check_settings(command: str, given: dict[str, Any]) -> None:
-    if command == "ablate":
-        load_study(
-            given["study"],
-            given["overrides"] or (),
-            given["recipe"],
-            given["only"] or (),
-            given["seeds"] or (),
-        )
-    elif command in ("run", "train", "distill", "retrain", "audit"):
-        recipes.load_recipe(given["recipe"] or "default", given["overrides"] or ())
-
-
-def _for_cluster(command: str, parameter: str, text: str, files: dict[str, bytes]) -> str:
+def _for_cluster(parameter: str, text: str, files: dict[str, bytes]) -> str:
     """Small files are added to `files`. Other paths become absolute, as the job starts elsewhere."""
-    path, is_source = Path(text).expanduser(), parameter in ("source", "images", "unlabelled")
-    if parameter in ("recipe", "student") or (command, parameter) == ("recipe", "name"):
-        return text if text in recipes.BUILT_IN else _add(path, read_bytes(path), files)
-    if parameter == "dataset_yaml":
-        lists = {own: read_bytes(own) for own in exclusion_lists(read_description(path))}
-        if outside := [own for own in lists if not own.resolve().is_relative_to(path.parent.resolve())]:
-            raise InputError(outside[0], "it cannot be sent along.", f"put it beside {path.name}.")
-        sent = _add(path, read_bytes(path), files)
-        for own, content in lists.items():
-            files[posixpath.normpath(f"{sent}/../{os.path.relpath(own, path.parent)}")] = content
-        return sent
-    if parameter == "target" and text != "gaussian":
-        return _add(path, read_bytes(path), files)
-    if parameter == "study":
-        return text if text in studies.BUILT_IN else _add_study(path, files)
-    if parameter in ("workspace", "out"):
-        return _absolute(text)
-    if is_source or (parameter == "data" and command in ("run", "retrain")):
-        if "://" not in text and text and path.exists():
+    path = Path(text).expanduser()
+    match parameter:
+        case "recipe" | "student" if text not in recipes.BUILT_IN:
+            return _add(path, read_bytes(path), files)
+        case "target" if text != "gaussian":
+            return _add(path, read_bytes(path), files)
+        case "study" if text not in studies.BUILT_IN:
+            return _add_study(path, files)
+        case "dataset_yaml":
+            return _add_description(path, files)
+        case "workspace" | "out":
+            return _absolute(text)
+        case "source" | "images" | "unlabelled" if text and "://" not in text and path.exists():
             log.info("%s is not sent along: the cluster's head must see it at %s", text, path.absolute())
             return _absolute(text)
-    elif parameter in ("model", "models") and "/" in text and ":" not in text and path.exists():
-        return _absolute(text)
+        case "model" | "models" if "/" in text and ":" not in text and path.exists():
+            return _absolute(text)
     return text
 
 
+def _add_description(path: Path, files: dict[str, bytes]) -> str:
+    """Adds a dataset.yaml, with the lists of excluded images that it names."""
+    lists = {file: read_bytes(file) for file in exclusion_lists(read_description(path))}
+    sent = _add(path, read_bytes(path), files)
+    for file, content in lists.items():
+        if not file.resolve().is_relative_to(path.parent.resolve()):
+            raise InputError(file, "it cannot be sent along.", f"put it beside {path.name}.")
+        files[posixpath.normpath(f"{sent}/../{os.path.relpath(file, path.parent)}")] = content
+    return sent
+
+
 def _add_study(path: Path, files: dict[str, bytes]) -> str:
-    """With the recipe files that it names, which then lie beside it."""
+    """Adds a study, with the recipe files that it names."""
     content = parse_yaml(path.read_bytes(), path)
     for entry in (content, *(content.get("variants") or {}).values()):
         if entry and entry.get("recipe") not in (None, *recipes.BUILT_IN):
@@ -157,7 +183,8 @@ def _add_study(path: Path, files: dict[str, bytes]) -> str:
 
 
 def _add(path: Path, content: bytes, files: dict[str, bytes]) -> str:
-    files[name := f"sent/{hashlib.sha256(content).hexdigest()[:8]}/{path.name}"] = content
+    name = f"sent/{hashlib.sha256(content).hexdigest()[:8]}/{path.name}"
+    files[name] = content
     return name
 
 

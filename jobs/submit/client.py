@@ -23,7 +23,7 @@ from scenelab.pipeline.storage.workspace import cache_folder, name_from
 log = logging.getLogger(__name__)
 
 SECONDS_BETWEEN_POLLS = 1.0
-PATIENCE_SECONDS = 120.0
+RETRY_SECONDS = 120.0
 ACTIVE = ("PENDING", "RUNNING")
 
 Answer = TypeVar("Answer")
@@ -38,12 +38,22 @@ class JobState(BaseModel):
     message: str
 
 
+def _exit_status(status: str, driver_exit_code: int | None) -> int | None:
+    if status in ACTIVE:
+        return None
+    if status == "FAILED" and driver_exit_code and driver_exit_code > 0:
+        return driver_exit_code
+    return 0 if status == "SUCCEEDED" else 1
+
+
 class Jobs:
+    """The jobs of the cluster whose dashboard is at `address`."""
+
     def __init__(self, address: str) -> None:
         from ray.job_submission import JobSubmissionClient
 
-        for talkative in ("ray.dashboard.modules.dashboard_sdk", "ray._private.runtime_env.packaging"):
-            logging.getLogger(talkative).setLevel(logging.WARNING)
+        for logger in ("ray.dashboard.modules.dashboard_sdk", "ray._private.runtime_env.packaging"):
+            logging.getLogger(logger).setLevel(logging.WARNING)
         self.address = with_quoted_user(address if "://" in address else f"http://{address}")
         if not self.address.startswith(("http://", "https://")):
             raise InputError(
@@ -59,18 +69,20 @@ class Jobs:
     def submit(self, bundle: Bundle, id: str | None = None, python: str = "python") -> tuple[str, bool]:
         """Returns the job's id, and whether it is new. Ray takes an id once, so no retry starts a second.
 
-        Without an `id`, an equal submission is the same job while that is active, and until it is `settled`.
+        Without an `id`, an equal submission is the same job while that is active, and until `mark_reported`.
         """
-        known, name = {job.submission_id: job for job in self.all()}, bundle.name()
+        known = {job.submission_id: job for job in self.all()}
+        name = bundle.name()
         if id in known and (known[id].metadata or {}).get("scenelab") != name:
             raise InputError(f"--id {id}", "a job with another command has this id.", "choose another.")
         if id is None:
-            open_id = self._note(bundle).read_text() if self._note(bundle).exists() else None
+            note = self._unreported_note(bundle)
+            unreported = note.read_text() if note.exists() else None
             numbered = (f"{name}-{n}" for n in count(1))
             id = next(
-                n for n in numbered if n == open_id or n not in known or known[n].status.value in ACTIVE
+                n for n in numbered if n == unreported or n not in known or known[n].status.value in ACTIVE
             )
-            write_whole(self._note(bundle), id.encode())
+            write_whole(note, id.encode())
         if id in known:
             return id, False
         with tempfile.TemporaryDirectory() as folder:
@@ -88,31 +100,30 @@ class Jobs:
                     if "already exists" not in str(error):
                         raise
 
-            self._patiently(send)
+            self._retrying(send)
         return id, True
 
-    def settled(self, bundle: Bundle) -> None:
-        """The user has been told the outcome, so the same command again is no retry."""
-        self._note(bundle).unlink(missing_ok=True)
+    def mark_reported(self, bundle: Bundle) -> None:
+        """Records that the user has the outcome, so that the same command starts a new job."""
+        self._unreported_note(bundle).unlink(missing_ok=True)
 
-    def _note(self, bundle: Bundle) -> Path:
+    def _unreported_note(self, bundle: Bundle) -> Path:
+        """The file that holds the id of a submission until its outcome is reported."""
         return cache_folder() / "submissions" / f"{name_from(without_secrets(self.address))}-{bundle.name()}"
 
     def state(self, id: str) -> JobState:
-        job = self._patiently(lambda: self.client.get_job_info(id), id)
-        status, code = job.status.value, job.driver_exit_code
-        ended = 0 if status == "SUCCEEDED" else code if code and code > 0 and status == "FAILED" else 1
+        job = self._retrying(lambda: self.client.get_job_info(id), id)
+        status = job.status.value
         message = (job.message or "").partition(", last available logs")[0].strip()
-        return JobState(
-            id=id, status=status, exit_status=None if status in ACTIVE else ended, message=message
-        )
+        exit_status = _exit_status(status, job.driver_exit_code)
+        return JobState(id=id, status=status, exit_status=exit_status, message=message)
 
     def lines(self, id: str, follow: bool) -> Iterator[tuple[bool, str]]:
-        """Each line of the log, and whether the command wrote it to stdout."""
+        """Yields each line of the log, and whether the command wrote it to stdout."""
         shown = 0
         while True:
             is_last = not follow or self.state(id).status not in ACTIVE
-            *whole, rest = self._patiently(lambda: self.client.get_job_logs(id), id).split("\n")
+            *whole, rest = self._retrying(lambda: self.client.get_job_logs(id), id).split("\n")
             for line in [*whole[shown:], *([rest] if is_last and rest else [])]:
                 yield line.startswith(RESULT), line.removeprefix(RESULT)
             shown = max(shown, len(whole))
@@ -121,19 +132,19 @@ class Jobs:
             time.sleep(SECONDS_BETWEEN_POLLS)
 
     def stop(self, id: str) -> JobState:
-        self._patiently(lambda: self.client.stop_job(id), id)
+        self._retrying(lambda: self.client.stop_job(id), id)
         while (state := self.state(id)).status in ACTIVE:
             time.sleep(SECONDS_BETWEEN_POLLS)
         return state
 
     def all(self) -> list[Any]:
-        """Oldest first."""
-        jobs = [job for job in self._patiently(self.client.list_jobs) if job.submission_id]
+        """Returns the submitted jobs, oldest first."""
+        jobs = [job for job in self._retrying(self.client.list_jobs) if job.submission_id]
         return sorted(jobs, key=lambda job: job.start_time or 0)
 
-    def _patiently(self, call: Callable[[], Answer], id: str | None = None) -> Answer:
-        """Outlasts a dropped connection or tunnel."""
-        deadline = time.monotonic() + PATIENCE_SECONDS
+    def _retrying(self, call: Callable[[], Answer], id: str | None = None) -> Answer:
+        """Repeats a call while the connection or its tunnel is down."""
+        deadline = time.monotonic() + RETRY_SECONDS
         while True:
             try:
                 with self._explained(id, connection=False):

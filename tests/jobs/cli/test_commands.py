@@ -113,13 +113,13 @@ def test_ui_serves_the_workspaces_runs_until_it_is_stopped(workspace, trained, p
 def test_an_interruption_that_falls_into_a_finaliser_still_stops_the_command(tmp_path):
     script = """
 import signal, time
-from scenelab.jobs.cli.output import command
+from scenelab.jobs.cli.output import logged_command
 
 class Garbage:
     def __del__(self):
         signal.raise_signal(signal.SIGTERM)
 
-with command(None, "test"):
+with logged_command(None, "test"):
     Garbage()
     time.sleep(60)
 """

@@ -9,6 +9,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from scenelab.api import options
 from scenelab.api.process import left_as_found
 from scenelab.api.terminal import Terminal
 from scenelab.models.waiting import waiting
@@ -21,12 +22,11 @@ from scenelab.pipeline.storage.workspace import Workspace
 if TYPE_CHECKING:
     from scenelab.pipeline.data.datasets import Dataset
 
-Place = str | Path | Workspace | None
-Progress = bool | OnProgress
-
 
 @dataclass(frozen=True)
-class Call:
+class Session:
+    """One call of the API. `gc` and `rm` leave the data sets and runs that it opens alone until it ends."""
+
     workspace: Workspace
     progress: OnProgress
     _stack: ExitStack
@@ -34,16 +34,12 @@ class Call:
     def context(self, resources: Resources | None = None) -> Context:
         return Context(self.workspace, resources or Resources(), self.progress)
 
-    def use(self, subject: Location) -> None:
-        """Keeps `gc` and `rm` off a data set or a run until the call ends."""
-        with suppress(OSError):  # a workspace may be read-only to this user
-            self._stack.enter_context(in_use(subject))
-
     def dataset(self, reference: str) -> "Dataset":
+        """Opens the ingested data set NAME or NAME@VERSION."""
         from scenelab.pipeline.data.datasets import Dataset
 
-        self.use(Dataset.open(self.workspace, reference).folder)
-        return Dataset.open(self.workspace, reference)  # which a removal may have come before
+        self._protect(Dataset.open(self.workspace, reference).folder)
+        return Dataset.open(self.workspace, reference)  # again, as it may have been removed in between
 
     def check_model(self, model: str | Path) -> None:
         """Refuses a run or a folder that is not there. Asking MLflow is left to the stage."""
@@ -52,29 +48,34 @@ class Call:
         if not str(model).startswith("models:/"):
             folder = find_model(self.workspace, model)
             if folder.parent.parent == self.workspace.root / "runs":
-                self.use(self.workspace.run(folder.parent.name))
+                self._protect(self.workspace.run(folder.parent.name))
+
+    def _protect(self, folder: Location) -> None:
+        with suppress(OSError):  # a workspace may be read-only to this user
+            self._stack.enter_context(in_use(folder))
 
 
 @contextmanager
-def call(workspace: Place, progress: Progress) -> Iterator[Call]:
-    """Stages are imported inside this block, as PyTorch reads its thread policy when it is imported."""
+def open_session(workspace: options.Workspace, progress: options.Progress) -> Iterator[Session]:
+    """Opens the workspace. Import stages inside the block: PyTorch reads its thread policy on import."""
     with left_as_found(), ExitStack() as stack:
         if progress is True:
-            progress = stack.enter_context(_on_stderr()).progress
+            progress = stack.enter_context(_stderr_terminal()).progress
         opened = workspace if isinstance(workspace, Workspace) else Workspace.at(workspace)
-        yield Call(opened, progress or silent, stack)
+        yield Session(opened, progress or silent, stack)
 
 
 def load_torch() -> None:
-    """Before a stage that needs it is imported, so that the wait has a name. Check the arguments first."""
+    """Imports PyTorch, and tells the user of the wait. Refuse wrong arguments before calling it."""
     with waiting("Loading PyTorch"):
         import_module("scenelab.models.model")
 
 
 @contextmanager
-def _on_stderr() -> Iterator[Terminal]:
-    """A program that has configured logging gets the messages there, and only the progress here."""
-    terminal, logger = Terminal(sys.stdout, sys.stderr), logging.getLogger("scenelab")
+def _stderr_terminal() -> Iterator[Terminal]:
+    """Shows the progress, and also the messages unless the program has configured logging."""
+    terminal = Terminal(sys.stdout, sys.stderr)
+    logger = logging.getLogger("scenelab")
     level = logger.level
     if not logger.hasHandlers():
         logger.addHandler(terminal)
