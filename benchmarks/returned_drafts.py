@@ -18,7 +18,7 @@ from pycocotools import mask as rle
 from scipy import ndimage
 
 from scenelab.models.images.labels import VOID, LabelMap
-from scenelab.pipeline.ingest.redrawing import is_redrawn
+from scenelab.pipeline.ingest.returned_drafts import is_redrawn
 
 CELL = 8
 PATCH = 10

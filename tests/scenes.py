@@ -8,8 +8,10 @@ from scenelab.jobs.recipes import load_recipe
 from scenelab.pipeline.data.datasets import Images
 from scenelab.pipeline.formats.listing import list_source
 from scenelab.pipeline.formats.problems import Doubt
+from scenelab.pipeline.ingest.contents import Contents
 from scenelab.pipeline.ingest.findings import findings
-from scenelab.pipeline.ingest.sharding import cut_into_shards, inspect, pack
+from scenelab.pipeline.ingest.sharding import ShardWriter, inspect_samples
+from scenelab.pipeline.ingest.validation_split import settle_splits
 from scenelab.pipeline.train.initialization import initial_network
 from scenelab.pipeline.train.learner import Learner
 
@@ -72,16 +74,17 @@ def named_labels(source, **options):
 def found(source):
     """What `check` finds, by kind."""
     result = list_source(source, one_by_one)
-    groups, classes = cut_into_shards(result.listing.samples), len(result.listing.classes)
-    return {f.kind: f for f in findings(result, [inspect(group, classes) for group in groups], str)}
+    packed = inspect_samples(one_by_one, result.listing.samples, len(result.listing.classes))
+    _, twins = settle_splits(result, Contents(result, packed).summaries)
+    return {f.kind: f for f in findings(Contents(result, packed, twins), str)}
 
 
 def stored(source, folder, split="train"):
     """One split as training reads it. Raises the first problem, as ingest does."""
     listing = listed(source)
     folder.mkdir(exist_ok=True)
-    groups = cut_into_shards([sample for sample in listing.samples if sample.split == split])
-    packed = [pack(group, len(listing.classes), folder, folder) for group in groups]
+    samples = [sample for sample in listing.samples if sample.split == split]
+    packed = ShardWriter(one_by_one, len(listing.classes), folder, folder).write(samples)
     for result in packed:
         if result.problems:
             raise result.problems[0]

@@ -13,8 +13,7 @@ from scenelab.jobs.retrain.holds import AFTER_THE_UPLOAD, explained, held, promo
 from scenelab.jobs.retrain.result import RetrainResult
 from scenelab.jobs.runs.run import ingest_for_training
 from scenelab.pipeline.context import Context
-from scenelab.pipeline.fetch.arrivals import StillArrivingError
-from scenelab.pipeline.fetch.sources import source_name
+from scenelab.pipeline.fetch.sources import StillArrivingError, source_name
 from scenelab.pipeline.ingest.options import AS_FOUND, SourceOptions
 from scenelab.pipeline.recipe import Recipe
 from scenelab.pipeline.storage.users import in_use

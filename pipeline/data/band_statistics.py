@@ -34,6 +34,10 @@ class BandMeasures(NamedTuple):
     is_stretched: bool = False
     """Whether its pixels have another size on the ground than in its map's units."""
 
+    def has_count(self, count: int) -> bool:
+        """Whether it has that many bands, with or without a last one of transparency."""
+        return count in (self.count, self.count - self.ends_in_transparency)
+
 
 def measure_bands(raster: Raster, always: bool = False) -> BandMeasures:
     """Grey and RGB need no statistics, unless the file names them or dataset.yaml chooses among them."""
@@ -78,17 +82,13 @@ def usual_count(measures: Sequence[BandMeasures]) -> int:
 
 def _usual_names(measures: Sequence[BandMeasures], count: int) -> list[str]:
     """The names of the bands in their commonest order, if most of the photos that name them agree."""
-    named = [photo.names[:count] for photo in measures if photo.names and _has_bands(photo, count)]
+    named = [photo.names[:count] for photo in measures if photo.names and photo.has_count(count)]
     if not named:
         return []
     keys, photos = Counter(frozenset(band_keys(names)) for names in named).most_common(1)[0]
     if 2 * photos < len(named) or (photos == 1 and len(named) > 1) or not any(keys):
         return []
     return list(Counter(names for names in named if set(band_keys(names)) == keys).most_common(1)[0][0])
-
-
-def _has_bands(photo: BandMeasures, count: int) -> bool:
-    return count in (photo.count, photo.count - photo.ends_in_transparency)
 
 
 def _are_rgb(names: Sequence[str]) -> bool:
@@ -104,7 +104,7 @@ def choose_bands(
     is_plain = count == 1 or (count == 3 and (not in_files or _are_rgb(in_files)))
     if not every or (is_plain and not stated.chooses_bands()):
         return None
-    if not any(_has_bands(photo, count) for photo in every):
+    if not any(photo.has_count(count) for photo in every):
         cause = f"`bands` names {count}, and the photos have {usual_count(every)}."
         raise InputError(stated.path, cause, "name them all in their order, and choose with `use_bands`.")
     names = stated.bands or in_files or [f"band {number + 1}" for number in range(count)]
@@ -158,7 +158,7 @@ def _places(photo: BandMeasures, bands: Bands) -> dict[int, int]:
     return bands.places(count, photo.names[:count])
 
 
-def is_reordered(photo: BandMeasures, levels: Levels) -> bool:
+def _is_reordered(photo: BandMeasures, levels: Levels) -> bool:
     """Whether its file has the bands in another order than the data set. Raises if they are other bands."""
     if not photo.names:
         return False
@@ -170,7 +170,7 @@ def is_reordered(photo: BandMeasures, levels: Levels) -> bool:
 def band_mismatch(photo: BandMeasures, levels: Levels) -> str | None:
     """Why the names of its bands keep the photo out of a data set with these levels, if they do."""
     try:
-        if not is_reordered(photo, levels) or levels.uses_band_names:
+        if not _is_reordered(photo, levels) or levels.uses_band_names:
             return None
     except OtherBandsError:
         pass
@@ -187,7 +187,7 @@ def with_tags(levels: Levels, measures: Sequence[BandMeasures], stated: Descript
     )
     levels.needs_tags = any(
         (photo.is_stretched and levels.pixel_size)
-        or (not band_mismatch(photo, levels) and is_reordered(photo, levels))
+        or (not band_mismatch(photo, levels) and _is_reordered(photo, levels))
         for photo in measures
     )
     return levels

@@ -30,6 +30,7 @@ from scenelab.pipeline.storage.buckets import Location
 from scenelab.pipeline.storage.folders import STREAMS, for_arrow
 from scenelab.pipeline.storage.workspace import Workspace
 
+MANIFEST_FORMAT = 4
 SELF_LABELLED = "self-labelled"  # the split that `--unlabelled` adds, in a version of its own
 
 
@@ -50,8 +51,7 @@ class Skipped(BaseModel):
 
 class Manifest(Document):
     KIND = "data set"
-    format_version: int = 4
-    """It is written as the oldest whose readers decode every photo rightly."""
+    format_version: int = MANIFEST_FORMAT
     version: str
     format: str
     classes: list[str]
@@ -243,7 +243,7 @@ class Dataset:
             )
         folder = workspace.dataset(name)
         version = version or Latest.read(folder / "latest.json").version
-        path = folder / "versions" / f"{version}.json"
+        path = manifest_path(folder, version)
         if not re.fullmatch("[0-9a-f]+", version) or not path.exists():
             versions = ", ".join(sorted(other.stem for other in path.parent.glob("*.json")))
             raise InputError(reference, "the data set has no such version.", f"choose from {versions}.")
@@ -252,6 +252,15 @@ class Dataset:
     @property
     def reference(self) -> str:
         return f"{self.name}@{self.manifest.version}"
+
+    def derive(self, **changes: Any) -> "Dataset":
+        """Stores a version whose manifest differs by these fields. It does not become the latest."""
+        manifest = self.manifest.model_copy(update=changes | {"format_version": MANIFEST_FORMAT})
+        path = manifest_path(self.folder, manifest.version)
+        stored = Manifest.read_if_sound(path)
+        if not stored or stored.model_copy(update={"format_version": MANIFEST_FORMAT}) != manifest:
+            manifest.write(path)
+        return Dataset(self.name, self.folder, manifest)
 
     def model_levels(self) -> Levels | None:
         """The levels of a model that trains on it.
@@ -294,5 +303,10 @@ class Dataset:
         return images
 
 
+def manifest_path(folder: Location, version: str) -> Location:
+    return folder / "versions" / f"{version}.json"
+
+
 def evenly_spaced(count: int, most: int) -> list[int]:
+    """Returns up to `most` indices below `count`."""
     return sorted({number * count // most for number in range(most)})

@@ -10,15 +10,10 @@ from pydantic import BaseModel, Field
 
 from scenelab.models.images.labels import LabelMap
 from scenelab.models.images.rasters import Raster
-from scenelab.models.photos import extent
 from scenelab.models.saved.documents import Document
+from scenelab.pipeline.data.photo_index import PhotoValues
 from scenelab.pipeline.data.pictures import decode_labels, encode_labels
-from scenelab.pipeline.data.sample_reading import (
-    at_full_contrast,
-    border_checksum,
-    class_counts,
-    stored_values,
-)
+from scenelab.pipeline.data.sample_reading import border_checksum, shown_classes
 from scenelab.pipeline.formats.labels.legend import is_background
 from scenelab.pipeline.formats.tree.files import DRAFT_RECORD
 from scenelab.pipeline.storage.digests import digest
@@ -33,17 +28,17 @@ class RecordedDraft(BaseModel):
     name: str
     """Of its photo, without folders and suffix."""
     photo: str
-    """The digest of the photo's pixels."""
+    """The photo's `long_digest`."""
     thumbnail: str
-    """It knows the photo after a tool has saved it again."""
+    """Recognises the photo after a tool has saved it again."""
     labels: str
     """A PNG in base 64."""
 
     @classmethod
-    def of(cls, name: str, raster: Raster, photo: bytes, labels: LabelMap, classes: int) -> "RecordedDraft":
+    def of(cls, name: str, raster: Raster, photo: str, labels: LabelMap, classes: int) -> "RecordedDraft":
         return cls(
             name=PurePosixPath(name).name,
-            photo=photo.hex(),
+            photo=photo,
             thumbnail=_thumbnail(raster).hex(),
             labels=base64.b64encode(encode_labels(labels, classes)).decode(),
         )
@@ -58,7 +53,7 @@ class RecordedDraft(BaseModel):
 
 
 class DraftRecord(Document):
-    """The workspace keeps it, and the drafts' folder has a copy for other workspaces."""
+    """What one command drafted. The workspace keeps it, and the drafts' folder has a copy for others."""
 
     KIND = "record of drafts"
     FIX = "delete it. Those drafts are then no longer recognised."
@@ -68,7 +63,7 @@ class DraftRecord(Document):
     """The digest of each file of the folder, as it was written."""
     classes: list[str] = Field(default_factory=list)
     drafts: list[RecordedDraft] = Field(default_factory=list)
-    """To recognise them within a tolerance."""
+    """The labels themselves, to recognise them within a tolerance."""
 
     def keep_in(self, workspace: Workspace) -> None:
         if self.marks:
@@ -76,7 +71,7 @@ class DraftRecord(Document):
 
 
 def read_records(workspace: Workspace, paths: Iterable[Path]) -> list[DraftRecord]:
-    """Those of the workspace, and those among these files of a source."""
+    """Reads the workspace's records of drafts, and those among these files of a source."""
     found = [*(workspace.store / "drafts").glob("*.json"), *(p for p in paths if p.name == DRAFT_RECORD)]
     return [DraftRecord.read(path) for path in found]
 
@@ -86,20 +81,19 @@ def is_undrawn(name: str) -> bool:
     return is_background(name) or name == VOID_CLASS
 
 
-def draft_mark(photo: bytes, borders: int, pixels: Mapping[int, int], classes: Sequence[str]) -> str:
-    """From the fields of a `Summary`. It does not depend on the order of the classes."""
+def draft_mark(photo: str, borders: int, pixels: Mapping[int, int], classes: Sequence[str]) -> str:
+    """Returns a digest of a photo and its labels, which does not depend on the order of the classes."""
     drawn = sorted((classes[index], n) for index, n in pixels.items() if not is_undrawn(classes[index]))
-    return digest([photo.hex(), borders, drawn])[:24]
+    return digest([photo, borders, drawn])[:24]
 
 
-def mark_labels(photo: bytes, labels: LabelMap, classes: Sequence[str]) -> str | None:
-    """None for labels without a border, such as all background, which a person would give too."""
+def mark_labels(photo: str, labels: LabelMap, classes: Sequence[str]) -> str | None:
+    """Returns their `draft_mark`, or None for labels without a border, which a person might give too."""
     if not (borders := border_checksum(labels)):
         return None
-    pixels = {index: int(count) for index, count in enumerate(class_counts(labels, len(classes))) if count}
-    return draft_mark(photo, borders, pixels, classes)
+    return draft_mark(photo, borders, shown_classes(labels, len(classes)), classes)
 
 
 def _thumbnail(raster: Raster) -> bytes:
-    photo = at_full_contrast(raster, extent(raster, stored_values(raster)))
+    photo = PhotoValues.of(raster).at_full_contrast()
     return photo.resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BOX).convert("L").tobytes()

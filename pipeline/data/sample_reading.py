@@ -1,20 +1,19 @@
-"""One sample's photo and label, decoded and checked against each other."""
+"""Decodes a sample's photo and label, checks them against each other, and summarises them."""
 
 import hashlib
 import zlib
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from scenelab.models.images.labels import VOID, LabelMap
 from scenelab.models.images.rasters import UPRIGHT, Raster, turn
-from scenelab.models.levels import Extent, Levels
-from scenelab.models.photos import extent, no_data_mask, to_rgb, unused_bands
+from scenelab.models.levels import Extent
+from scenelab.models.photos import no_data_mask, unused_bands
 from scenelab.pipeline.data.band_statistics import BandMeasures, measure_bands
-from scenelab.pipeline.data.near_duplicates import perceptual_hash
+from scenelab.pipeline.data.photo_index import PhotoIdentity, PhotoValues
+from scenelab.pipeline.data.pictures import suits_pillow
 from scenelab.pipeline.data.prediction_files import is_unedited
 from scenelab.pipeline.formats.base import Sample
 from scenelab.pipeline.formats.decoding import decoding, open_raster, turned
@@ -28,59 +27,57 @@ from scenelab.pipeline.formats.problems import (
 )
 from scenelab.pipeline.storage.digests import digest
 
+QUARTER_TURNS = (5, 6, 7, 8)  # the EXIF orientations that swap height and width
+
 
 class Remark(NamedTuple):
     """A doubt about a sample, without its paths, so that a later ingest can repeat it."""
 
     kind: str
     file: int
-    """Its place among the sample's files."""
+    """An index into the sample's `files`."""
     cause: str
     fix: str
 
     @classmethod
     def of(cls, doubt: Doubt, sample: Sample) -> "Remark":
-        return cls(doubt.KIND, list(map(str, _files(sample))).index(doubt.subject), doubt.cause, doubt.fix)
+        return cls(doubt.KIND, list(map(str, sample.files)).index(doubt.subject), doubt.cause, doubt.fix)
 
     def doubt(self, sample: Sample) -> Doubt:
         kind = next(kind for kind in Doubt.__subclasses__() if self.kind == kind.KIND)
-        return kind(_files(sample)[self.file], self.cause, self.fix)
-
-
-def _files(sample: Sample) -> tuple[Path, ...]:
-    return sample.image, sample.label, *sample.more_labels
+        return kind(sample.files[self.file], self.cause, self.fix)
 
 
 @dataclass(frozen=True)
 class Summary:
-    """What is kept of a good sample, for the checks that compare samples."""
+    """What is kept of a good sample, for the checks that compare samples and for the next ingest."""
 
     split: str
     id: str
     digest: str
-    photo: bytes
-    """A digest of its pixels, whatever file holds them."""
+    """Covers the split, the id, the photo's file and the labels. Shards are named after these digests."""
+    photo: PhotoIdentity
+    height: int
+    width: int
     pixels: dict[int, int]
-    """Of each class that it shows."""
-    brightest: float
-    darkest: float = 0
-    is_deep: bool = False
-    looks: bytes = b""
-    """Its perceptual hash."""
+    """The number of pixels of each class that it shows."""
+    extent: Extent
     is_blank: bool = False
     """Whether the photo has one colour."""
     remarks: tuple[Remark, ...] = ()
     borders: int = 0
-    """A checksum of where its labels change."""
+    """The `border_checksum` of its labels."""
     is_draft: bool = False
     """Whether its mask says that scenelab wrote these very pixels."""
     bands: BandMeasures = BandMeasures(3)  # noqa: RUF009
     pixel_size: float | None = None
     """As its file states it."""
+    suits_pillow: bool = True
+    """Whether Pillow alone decodes it rightly. The versions that earlier releases named depend on this."""
 
     @property
-    def extent(self) -> Extent:
-        return Extent(self.darkest, self.brightest, self.is_deep)
+    def key(self) -> tuple[str, str]:
+        return self.split, self.id
 
 
 @dataclass(frozen=True)
@@ -93,7 +90,7 @@ class Decoded:
 
 
 def decode_sample(sample: Sample, problems: list[Problem]) -> Decoded | None:
-    """A bad image does not hide a bad label: both are added to `problems`."""
+    """Returns None for a bad sample, and adds the faults of both its photo and its label to `problems`."""
     raster = labels = None
     try:
         encoded = sample.read_image(sample.image)
@@ -107,18 +104,7 @@ def decode_sample(sample: Sample, problems: list[Problem]) -> Decoded | None:
             problems.append(problem)
     if raster is None or labels is None:
         return None
-    turns = [remark for remark in remarks if isinstance(remark, Turned)]
-    remarks = [remark for remark in remarks if remark not in turns]
-    own = turned(sample.image, raster.orientation)
-    if not any(
-        other.cause == own.cause and other.subject != own.subject for other in turns
-    ):  # as its mask is
-        # Unless the photo is square, the label's size shows whether a quarter turn is right.
-        is_unclear = raster.orientation > UPRIGHT and (raster.orientation < 5 or len(set(raster.size)) == 1)
-        if sample.exif is None:
-            remarks += [own] if is_unclear else [t for t in turns if _is_unclear(t, sample, raster)]
-        elif sample.exif == "ignored":
-            labels = np.ascontiguousarray(turn(labels, raster.orientation))
+    labels, remarks = _oriented_like_photo(sample, raster, labels, remarks)
     if labels.shape != raster.size[::-1]:
         problems.append(_other_size(sample, raster, labels.shape))
         return None
@@ -132,75 +118,85 @@ def decode_sample(sample: Sample, problems: list[Problem]) -> Decoded | None:
     return Decoded(encoded, raster, labels, remarks)
 
 
-def _is_unclear(other: Turned, sample: Sample, raster: Raster) -> bool:
-    """Of a turn that the label's reader remarked: the photo's, if that gave the size, or the mask's own."""
-    quarters = [turned(sample.label, orientation).cause for orientation in (5, 6, 7, 8)]
-    return other.subject == str(sample.image) or other.cause not in quarters or len(set(raster.size)) == 1
-
-
-def summarise(sample: Sample, decoded: Decoded, counts: np.ndarray) -> Summary:
+def summarise(sample: Sample, decoded: Decoded, classes: int) -> Summary:
+    """Measures all that later steps need of a sample, so that it is decoded only once."""
     with decoding(sample.image):
-        values = stored_values(decoded.raster)
-        own = extent(decoded.raster, values)
-        looks = perceptual_hash(at_full_contrast(decoded.raster, own))
+        photo = PhotoValues.of(decoded.raster)
+        identity = photo.identity()
     # The label's values count, not its bytes, which depend on the program that saved it.
-    parts = [hashlib.sha256(p).hexdigest() for p in (decoded.encoded, decoded.labels.astype("<i2").tobytes())]
+    contents = decoded.encoded, decoded.labels.astype("<i2").tobytes()
+    height, width = decoded.labels.shape
     return Summary(
-        sample.split,
-        sample.id,
-        digest([sample.split, sample.id, *parts]),
-        hashlib.sha256(values.data).digest(),
-        {int(index): int(counts[index]) for index in np.flatnonzero(counts)},
-        own.high,
-        own.low,
-        own.is_deep,
-        looks,
-        not looks and bool((values == values[0, 0]).all()),
-        tuple(Remark.of(doubt, sample) for doubt in decoded.remarks),
-        border_checksum(decoded.labels),
-        sample.opens_label and is_unedited(sample.label),
-        measure_bands(decoded.raster, sample.measures_bands),
-        decoded.raster.pixel_size,
+        split=sample.split,
+        id=sample.id,
+        digest=digest([sample.split, sample.id, *(hashlib.sha256(part).hexdigest() for part in contents)]),
+        photo=identity,
+        height=height,
+        width=width,
+        pixels=shown_classes(decoded.labels, classes),
+        extent=photo.extent,
+        is_blank=not identity.perceptual_hash and bool((photo.values == photo.values[0, 0]).all()),
+        remarks=tuple(Remark.of(doubt, sample) for doubt in decoded.remarks),
+        borders=border_checksum(decoded.labels),
+        is_draft=sample.opens_label and is_unedited(sample.label),
+        bands=measure_bands(decoded.raster, sample.measures_bands),
+        pixel_size=decoded.raster.pixel_size,
+        suits_pillow=suits_pillow(decoded.encoded, decoded.raster),
     )
 
 
 def border_checksum(labels: LabelMap) -> int:
-    """It is 0 if there is no border."""
+    """Returns a checksum of where the labels change along the rows, or 0 if they never do."""
     changes = np.diff(labels.ravel()) != 0
     return zlib.crc32(np.packbits(changes).data) if changes.any() else 0
 
 
-def photo_digest(raster: Raster) -> bytes:
-    """As in its `Summary`."""
-    return hashlib.sha256(stored_values(raster).data).digest()
-
-
-def stored_values(raster: Raster) -> np.ndarray:
-    """RGB, or a deep photo's own values, which no range has changed."""
-    is_deep = isinstance(raster.content, np.ndarray)
-    return np.ascontiguousarray(raster.content if is_deep else to_rgb(raster, None))
-
-
-def at_full_contrast(raster: Raster, own: Extent) -> Image.Image:
-    """Only to recognise a photo by, before the data set's range is known."""
-    return to_rgb(raster, Levels(deep=(own.low, own.high if own.high > own.low else np.inf)))
-
-
 def class_counts(labels: LabelMap, classes: int) -> np.ndarray:
-    """By runs of equal pixels, which are long."""
+    """Counts the pixels of each class. It adds up runs of equal pixels, which is faster as they are long."""
     flat = labels.ravel()
     ends = np.append(np.flatnonzero(flat[1:] != flat[:-1]), flat.size - 1)
     return np.bincount(flat[ends] - VOID, np.diff(ends, prepend=-1), 1 + classes)[1:].astype(np.int64)
 
 
+def shown_classes(labels: LabelMap, classes: int) -> dict[int, int]:
+    """Returns the number of pixels of each class that has any."""
+    counts = class_counts(labels, classes)
+    return {int(index): int(counts[index]) for index in np.flatnonzero(counts)}
+
+
+def _oriented_like_photo(
+    sample: Sample, raster: Raster, labels: LabelMap, remarks: list[Doubt]
+) -> tuple[LabelMap, list[Doubt]]:
+    """Applies `exif` of dataset.yaml. Of the remarks on turns, it keeps those that nothing settles."""
+    turns = [remark for remark in remarks if isinstance(remark, Turned)]
+    others = [remark for remark in remarks if remark not in turns]
+    photo_turn = turned(sample.image, raster.orientation)
+    if any(other.cause == photo_turn.cause and other.subject != photo_turn.subject for other in turns):
+        return labels, others  # the mask has the same orientation
+    if sample.exif == "ignored":
+        return np.ascontiguousarray(turn(labels, raster.orientation)), others
+    if sample.exif is not None:
+        return labels, others
+    # Unless the photo is square, the label's size shows whether a quarter turn is right.
+    is_square = raster.size[0] == raster.size[1]
+    if raster.orientation > UPRIGHT and (raster.orientation < QUARTER_TURNS[0] or is_square):
+        return labels, [*others, photo_turn]
+    # A label that took its size from the photo remarks the photo's turn, and its size confirms nothing.
+    quarter_turns = [turned(sample.label, orientation).cause for orientation in QUARTER_TURNS]
+    unconfirmed = [
+        other
+        for other in turns
+        if other.subject == str(sample.image) or other.cause not in quarter_turns or is_square
+    ]
+    return labels, [*others, *unconfirmed]
+
+
 def _other_size(sample: Sample, raster: Raster, shape: tuple[int, ...]) -> OtherSize:
-    size, fix = raster.size, "export the label again at the size at which the image is shown."
-    if is_turned := shape == size and raster.orientation > 4:
+    width, height = raster.size
+    cause = f"the label is {shape[1]}×{shape[0]}, but its image {sample.image.name} is {width}×{height}"
+    if shape == raster.size and raster.orientation >= QUARTER_TURNS[0]:
         exif = "applied" if sample.exif == "ignored" else "ignored"
         fix = f"if the labelling tool {exif} the photos' orientation, write `exif: {exif}` in dataset.yaml."
-    return OtherSize(
-        sample.label,
-        f"the label is {shape[1]}×{shape[0]}, but its image {sample.image.name} is {size[0]}×{size[1]}"
-        f"{' once its EXIF orientation is applied' * is_turned}.",
-        fix,
-    )
+        return OtherSize(sample.label, f"{cause} once its EXIF orientation is applied.", fix)
+    fix = "export the label again at the size at which the image is shown."
+    return OtherSize(sample.label, f"{cause}.", fix)

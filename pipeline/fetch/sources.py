@@ -3,7 +3,8 @@
 import hashlib
 import logging
 import os
-from collections.abc import Iterator
+import time
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +13,7 @@ from urllib.parse import unquote
 from filelock import FileLock
 
 from scenelab.models.errors import InputError
-from scenelab.models.waiting import waiting
+from scenelab.models.waiting import duration, waiting
 from scenelab.pipeline.fetch.archives import SUFFIXES, is_archive, unpack
 from scenelab.pipeline.fetch.demo import write_demo
 from scenelab.pipeline.fetch.downloads import ForeignFileError, download, is_uri
@@ -31,13 +32,13 @@ DOWNLOADS = {
 @dataclass(frozen=True)
 class Opened:
     folder: Path
-    """Or a file, for `predict`."""
+    """A folder, or for `predict` perhaps a file."""
     address: str
     """Where the user has it."""
     is_unpacked: bool = False
 
     def shown(self, text: str) -> str:
-        """With paths as the user knows them, and not those of a temporary copy."""
+        """Rewrites the paths of a temporary copy in `text` as the user knows them."""
         return plain_text(text.replace(str(self.folder), self.address))
 
 
@@ -51,7 +52,7 @@ def is_built_in(source: str) -> bool:
 
 
 def source_name(source: str) -> str:
-    """A name for its data set."""
+    """Returns the default name of a source's data set."""
     name = Path(unquote(without_secrets(source)) if is_uri(source) else source).resolve().name
     return name_from(next((name[: -len(s)] for s in SUFFIXES if name.lower().endswith(s)), plain_text(name)))
 
@@ -93,7 +94,7 @@ def check_photos_exist(reference: str) -> str:
 
 @contextmanager
 def open_source(workspace: Workspace, source: str, keep_download: bool = False) -> Iterator[Opened]:
-    """A file is taken for an archive, whatever its name."""
+    """Yields the source as a folder on this computer. A file is taken for an archive, whatever its name."""
     check_exists(source)
     if is_built_in(source):
         if Path(source).exists():
@@ -116,21 +117,7 @@ def open_files(
         reference = unquote(reference.removeprefix("file://"))
     with ExitStack() as stack:
         if is_uri(reference):
-            address = without_secrets(reference)
-            if keep_download:
-                folder = workspace.root / "downloads" / hashlib.sha256(address.encode()).hexdigest()[:12]
-                stack.enter_context(FileLock(folder.with_suffix(".lock")))
-            else:
-                folder = stack.enter_context(workspace.scratch())
-            with waiting(f"Downloading {address}"):
-                try:
-                    copy = download(reference, folder)
-                except ForeignFileError as error:
-                    log.warning(
-                        "%s is not in the bucket. Until you move it, all is downloaded", error.subject
-                    )
-                    copy = download(reference, stack.enter_context(workspace.scratch()))
-                opened = Opened(copy, address)
+            opened = Opened(_download(workspace, reference, keep_download, stack), without_secrets(reference))
         else:
             path = Path(reference).expanduser().absolute()
             path = path.resolve() if path.is_dir() else path
@@ -147,8 +134,49 @@ def open_files(
             raise
 
 
+class StillArrivingError(InputError):
+    """Files of the source have changed too lately for it to be whole."""
+
+
+def check_quiet(workspace: Workspace, opened: Opened, suffixes: Collection[str], since: float) -> None:
+    """Raises if a file with one of these suffixes changed after `since`. An archive that opens is whole."""
+    if opened.is_unpacked or Path(opened.address).parent == workspace.root / "downloads":  # a built-in one
+        return
+    workspaces = () if opened.folder.is_relative_to(workspace.root) else (workspace.root,)
+    # A copy keeps the time of its original, so on a disk only its inode says when it arrived.
+    field = "st_mtime" if is_uri(opened.address) else "st_ctime"
+    arrivals = {
+        path: getattr(path.stat(), field)
+        for path in walk(opened.folder)
+        if path.suffix in suffixes and path.exists() and not any(map(path.is_relative_to, workspaces))
+    }
+    if late := [path for path, arrival in arrivals.items() if arrival > since]:
+        newest = max(late, key=arrivals.__getitem__)
+        age = duration(max(1, time.time() - arrivals[newest]))
+        raise StillArrivingError(
+            newest,
+            f"it changed {age} ago, so files may still be arriving.",
+            "repeat the command when the upload has ended.",
+        )
+
+
+def _download(workspace: Workspace, uri: str, keep: bool, stack: ExitStack) -> Path:
+    address = without_secrets(uri)
+    if keep:
+        folder = workspace.root / "downloads" / hashlib.sha256(address.encode()).hexdigest()[:12]
+        stack.enter_context(FileLock(folder.with_suffix(".lock")))
+    else:
+        folder = stack.enter_context(workspace.scratch())
+    with waiting(f"Downloading {address}"):
+        try:
+            return download(uri, folder)
+        except ForeignFileError as error:
+            log.warning("%s is not in the bucket. Until you move it, all is downloaded", error.subject)
+            return download(uri, stack.enter_context(workspace.scratch()))
+
+
 def _fetch(workspace: Workspace, name: str) -> Path:
-    """The folder appears only when it is whole."""
+    """Returns the folder of a built-in data set, which appears only when it is whole."""
     folder = workspace.root / "downloads" / name
     if not folder.exists():
         with workspace.scratch() as scratch, waiting(f"Getting the data set {name}"):

@@ -47,6 +47,14 @@ class Sample:
     footprint: Footprint | None = None
     """Where it lies on the map."""
 
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.split, self.id
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return self.image, self.label, *self.more_labels
+
 
 @dataclass(frozen=True)
 class Listing:

@@ -6,13 +6,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from scenelab.models.errors import InputError
 from scenelab.models.images.labels import VOID, LabelMap
 from scenelab.models.images.pixel_sizes import sidecar_pixel_size
-from scenelab.models.levels import Range
 from scenelab.pipeline.formats.base import (
     EVERYTHING,
     MOST_CLASSES,
@@ -52,11 +52,13 @@ class Listed:
     inventory: Inventory = field(default_factory=Inventory)
     validation: float = 0
     """The share of `train` that is held out as `val`. Until the splits are settled, it is drawn by name."""
-    levels: Range | None = None
-    """As in dataset.yaml."""
     merges: bool = False
     """Whether dataset.yaml makes one class, or void, of several values."""
     description: Description = field(default_factory=lambda: Description(Path("dataset.yaml")))
+
+    def changed(self, **fields: Any) -> "Listed":
+        """Returns a copy whose `listing` has these fields."""
+        return replace(self, listing=replace(self.listing, **fields))
 
 
 def list_source(
@@ -146,7 +148,7 @@ def list_source(
     merges = bool(description.merge or description.void[1:]) or len(description.class_of) > len(
         description.names
     )
-    return Listed(format, root, listing, inventory, share, description.levels, merges, description)
+    return Listed(format, root, listing, inventory, share, merges, description)
 
 
 def _with_sidecars(listing: Listing, paths: list[Path]) -> Listing:

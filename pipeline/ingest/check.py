@@ -2,14 +2,14 @@
 
 import os
 from collections import Counter, defaultdict
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from PIL import Image, ImageOps
 from pydantic import BaseModel, Field
 
-from scenelab.models.images.bands import OtherBandsError
+from scenelab.models.images.band_names import OtherBandsError
 from scenelab.models.images.labels import Colour
 from scenelab.models.images.pixel_sizes import length_text
 from scenelab.models.images.rasters import Raster
@@ -21,33 +21,29 @@ from scenelab.pipeline.context import Context
 from scenelab.pipeline.data.band_statistics import usual_count
 from scenelab.pipeline.data.pictures import overlay, shrunk
 from scenelab.pipeline.data.sample_reading import Summary, decode_sample
-from scenelab.pipeline.fetch.sources import open_source, source_name
-from scenelab.pipeline.formats.base import Sample
+from scenelab.pipeline.fetch.sources import Opened, open_source, source_name
+from scenelab.pipeline.formats.base import ParallelMap, Sample
 from scenelab.pipeline.formats.decoding import open_raster
 from scenelab.pipeline.formats.holdout import BUFFER
-from scenelab.pipeline.formats.labels.palette import distinct_colours
-from scenelab.pipeline.formats.listing import Listed, list_source
+from scenelab.pipeline.formats.listing import Listed
 from scenelab.pipeline.formats.problems import Problem
 from scenelab.pipeline.formats.tree.files import plain_text
-from scenelab.pipeline.ingest.findings import (
-    Finding,
-    class_images,
-    class_pixels,
-    data_levels,
-    findings,
-    pixel_sizes,
-)
+from scenelab.pipeline.ingest.contents import Contents, list_samples, settle
+from scenelab.pipeline.ingest.findings import Finding, findings
 from scenelab.pipeline.ingest.options import AS_FOUND, SourceOptions
-from scenelab.pipeline.ingest.returned_drafts import with_drafts_in_training
-from scenelab.pipeline.ingest.sharding import Packed, cut_into_shards, inspect
+from scenelab.pipeline.ingest.sharding import inspect_samples
 from scenelab.pipeline.ingest.twins import Twins
 from scenelab.pipeline.reports.pages import render
 from scenelab.pipeline.reports.result import Result, split_sizes
 from scenelab.pipeline.reports.tables import Cell, Table
 from scenelab.pipeline.storage.stored_files import replacing_report
 
-PICTURES, PAIRS, REASONS = 24, 30, 8
+# The most that the page shows:
+EXAMPLES = 24
+PAIRS = 30
 PAIR_SIDE = 240
+# The most that are printed:
+REASONS = 8
 CLASS_ROWS = 40
 
 
@@ -97,10 +93,6 @@ class CheckResult(Result):
             f"{'Error' if f.is_error else 'Warning'}: {f.text()}\n" for f in (*self.errors, *self.warnings)
         ]
         errors, warnings = (sum(f.count for f in kind) for kind in (self.errors, self.warnings))
-        unused = [
-            f"{len(files)} × {reason}: {files[0]}{', …' * (len(files) > 1)}"
-            for reason, files in self.unused_by_reason().items()
-        ]
         lines = {
             "Layout": [f"{self.format}, {len(self.classes)} classes"],
             "Pairs": self.pairing,
@@ -113,19 +105,27 @@ class CheckResult(Result):
             "Read": [
                 ", ".join(f"{role} {count}" for role, count in self.files.items() if count) or "nothing"
             ],
-            "Unused": unused[:REASONS] + ["others, which the page lists"] * (len(unused) > REASONS)
-            or ["nothing"],
+            "Unused": self._unused_lines(),
             "Page": [self.page],
         }
         text = (
             f"{'' if n else title + ':':8}{line}"
-            for title, own in lines.items()
-            for n, line in enumerate(own)
+            for title, entries in lines.items()
+            for n, line in enumerate(entries)
         )
         return [*found, *self._class_table(), "\n".join(text)]
 
+    def _unused_lines(self) -> list[str]:
+        lines = [
+            f"{len(files)} × {reason}: {files[0]}{', …' if len(files) > 1 else ''}"
+            for reason, files in self.unused_by_reason().items()
+        ]
+        if len(lines) > REASONS:
+            return [*lines[:REASONS], "others, which the page lists"]
+        return lines or ["nothing"]
+
     def _class_table(self) -> list[str | Table]:
-        """Each class's images by split. Of very many classes, it has the rarest."""
+        """Tabulates each class's images by split. Of very many classes, it has the rarest."""
         if not self.splits:
             return []
         rarest = {entry.name for entry in sorted(self.classes, key=lambda entry: entry.images)[:CLASS_ROWS]}
@@ -144,89 +144,96 @@ class CheckResult(Result):
         return by_reason
 
 
+class _Pictures(NamedTuple):
+    examples: list[tuple[Summary, Image.Image]]
+    """Labels over their photos."""
+    twins: list[tuple[Twins, Image.Image]]
+
+
 def check(context: Context, source: str | Path, options: SourceOptions = AS_FOUND) -> CheckResult:
     """Reads the source as `ingest` would, and stores only the page."""
     workspace = context.workspace
     folder = workspace.root / "checks" / source_name(str(source))
     with open_source(workspace, str(source)) as opened:
-        parallel_map = context.file_executor(Files.labelled(opened.folder), [opened.folder]).map
-        with waiting("Finding the images and their labels"):
-            listed = list_source(
-                opened.folder, parallel_map, options.format, options.selection, options.dataset_yaml
-            )
-        classes, samples = listed.listing.classes, listed.listing.samples
-        with waiting(f"Reading {len(samples):,} images"):
-            packed: list[Packed] = parallel_map(
-                partial(inspect, classes=len(classes)), list(cut_into_shards(samples))
-            )
-        summaries = [summary for result in packed for summary in result.summaries]
-        listed, twins, splits, _ = with_drafts_in_training(workspace, listed, summaries)
-        for part in packed:
-            part.summaries = [
-                replace(s, split=splits[s.split, s.id]) for s in part.summaries if (s.split, s.id) in splits
-            ]
-        summaries = [summary for result in packed for summary in result.summaries]
-        palette, levels = (
-            listed.listing.palette or distinct_colours(len(classes)),
-            data_levels(listed, summaries),
-        )
-        by_id, chosen = (
-            {(sample.split, sample.id): sample for sample in listed.listing.samples},
-            _choose(summaries),
-        )
-        preview = partial(_preview, palette=palette, levels=levels)
-        pictures = parallel_map(preview, [by_id[s.split, s.id] for s in chosen])
-        shown_twins = twins[:: max(1, len(twins) // PAIRS)][:PAIRS]
-        twin_pictures = parallel_map(partial(_side_by_side, levels=levels), shown_twins)
-    found, pixels = findings(listed, packed, opened.shown, twins), class_pixels(summaries)
-    images = class_images(summaries)
-    result = CheckResult(
-        source=opened.shown(str(listed.root)),
-        format=listed.format,
-        splits=Counter(summary.split for summary in summaries),
-        classes=[
-            ClassCount(
-                name=name,
-                pixels=pixels[index],
-                images=sum(counts[index] for counts in images.values()),
-                splits={split: counts[index] for split, counts in images.items()},
-            )
-            for index, name in enumerate(classes)
-        ],
-        errors=[finding for finding in found if finding.is_error],
-        warnings=[finding for finding in found if not finding.is_error],
-        page=str(workspace.stored(folder / "check.html")),
-        files=listed.inventory.read,
-        unused=[
-            Unused(file=opened.shown(str(path)), reason=opened.shown(why))
-            for path, why in listed.inventory.unused.items()
-        ],
-        split_origins=_split_origins(listed),
-        pairing=listed.inventory.pairing,
-        levels=None if levels.bands else levels.deep,
-        bands=len(levels.bands.used) if levels.bands else usual_count([s.bands for s in summaries]),
-        band_choice=_band_choice(levels),
-        pixel_size=levels.pixel_size,
-        resampling=_resampling(levels, list(pixel_sizes(listed, summaries).values())),
-        near_duplicates=[(opened.shown(str(a.image)), opened.shown(str(b.image))) for a, b, _ in twins],
-    )
-    page = render(
-        "check.html",
-        name=folder.name,
-        result=result,
-        palette=palette,
-        pixels=pixels.total(),
-        examples=list(zip(chosen, pictures, strict=True)),
-        twins=list(zip(shown_twins, twin_pictures, strict=True)),
-    )
-    with replacing_report(folder) as partial_folder:
-        (partial_folder / "check.html").write_text(page, encoding="utf-8")
+        parallel = context.file_executor(Files.labelled(opened.folder), [opened.folder]).map
+        listed = list_samples(opened.folder, parallel, options)
+        with waiting(f"Reading {len(listed.listing.samples):,} images"):
+            packed = inspect_samples(parallel, listed.listing.samples, len(listed.listing.classes))
+        contents = settle(workspace, listed, packed)
+        pictures = _draw_pictures(parallel, contents)
+    result = _result(contents, opened, page=str(workspace.stored(folder / "check.html")))
+    _write_page(folder, result, contents, pictures)
     workspace.publish(folder)
     return result
 
 
+def _draw_pictures(parallel: ParallelMap, contents: Contents) -> _Pictures:
+    examples = _choose_examples(contents)
+    preview = partial(_preview, palette=contents.palette, levels=contents.levels)
+    previews = parallel(preview, [contents.samples[summary.key] for summary in examples])
+    twins = contents.twins[:: max(1, len(contents.twins) // PAIRS)][:PAIRS]
+    pairs = parallel(partial(_side_by_side, levels=contents.levels), twins)
+    return _Pictures(list(zip(examples, previews, strict=True)), list(zip(twins, pairs, strict=True)))
+
+
+def _result(contents: Contents, opened: Opened, page: str) -> CheckResult:
+    def shown(path: Path) -> str:
+        return opened.shown(str(path))
+
+    listed = contents.listed
+    levels = contents.levels
+    found = findings(contents, opened.shown)
+    return CheckResult(
+        source=shown(listed.root),
+        format=listed.format,
+        splits=Counter(summary.split for summary in contents.summaries),
+        classes=[_class_count(contents, index) for index in range(len(contents.classes))],
+        errors=[finding for finding in found if finding.is_error],
+        warnings=[finding for finding in found if not finding.is_error],
+        page=page,
+        files=listed.inventory.read,
+        unused=[
+            Unused(file=shown(path), reason=opened.shown(reason))
+            for path, reason in listed.inventory.unused.items()
+        ],
+        split_origins=_split_origins(listed),
+        pairing=listed.inventory.pairing,
+        levels=None if levels.bands else levels.deep,
+        bands=len(levels.bands.used) if levels.bands else usual_count([s.bands for s in contents.summaries]),
+        band_choice=_band_choice(levels),
+        pixel_size=levels.pixel_size,
+        resampling=_resampling(levels, list(contents.pixel_sizes.values())),
+        near_duplicates=[(shown(first.image), shown(second.image)) for first, second, _ in contents.twins],
+    )
+
+
+def _write_page(folder: Path, result: CheckResult, contents: Contents, pictures: _Pictures) -> None:
+    page = render(
+        "check.html",
+        name=folder.name,
+        result=result,
+        palette=contents.palette,
+        pixels=contents.class_pixels.total(),
+        examples=pictures.examples,
+        twins=pictures.twins,
+    )
+    with replacing_report(folder) as partial_folder:
+        (partial_folder / "check.html").write_text(page, encoding="utf-8")
+
+
+def _class_count(contents: Contents, index: int) -> ClassCount:
+    by_split = {split: images[index] for split, images in contents.class_images.items()}
+    return ClassCount(
+        name=contents.classes[index],
+        pixels=contents.class_pixels[index],
+        images=sum(by_split.values()),
+        splits=by_split,
+    )
+
+
 def _band_choice(levels: Levels) -> list[str]:
-    if (bands := levels.bands) is None:
+    bands = levels.bands
+    if bands is None:
         return []
     shown = list(dict.fromkeys(bands.channels[:3]))
     lines = [
@@ -240,19 +247,20 @@ def _band_choice(levels: Levels) -> list[str]:
 def _resampling(levels: Levels, sizes: list[float]) -> list[str]:
     if not levels.pixel_size:
         return []
-    ends, usual = [length_text(min(sizes)), length_text(max(sizes))], length_text(levels.pixel_size)
-    return [usual if ends[0] == ends[1] else f"{ends[0]} to {ends[1]}, resampled to {usual}"]
+    smallest, largest, usual = map(length_text, (min(sizes), max(sizes), levels.pixel_size))
+    return [usual if smallest == largest else f"{smallest} to {largest}, resampled to {usual}"]
 
 
-def _choose(summaries: list[Summary]) -> list[Summary]:
-    """Images that show as many classes as they can between them, then some from all over the source."""
+def _choose_examples(contents: Contents) -> list[Summary]:
+    """Chooses images that show as many classes as they can between them, then others from all over."""
     chosen: list[Summary] = []
-    unseen = set(class_pixels(summaries))
-    while unseen and len(chosen) < PICTURES // 2:
-        chosen.append(max(summaries, key=lambda summary: len(unseen & summary.pixels.keys())))
+    unseen = set(contents.class_pixels)
+    while unseen and len(chosen) < EXAMPLES // 2:
+        chosen.append(max(contents.summaries, key=lambda summary: len(unseen & summary.pixels.keys())))
         unseen -= chosen[-1].pixels.keys()
-    others, room = [summary for summary in summaries if summary not in chosen], PICTURES - len(chosen)
-    return chosen + others[:: max(1, len(others) // room)][:room]
+    others = [summary for summary in contents.summaries if summary not in chosen]
+    wanted = EXAMPLES - len(chosen)
+    return chosen + others[:: max(1, len(others) // wanted)][:wanted]
 
 
 def _split_origins(listed: Listed) -> dict[str, str]:
@@ -264,11 +272,12 @@ def _split_origins(listed: Listed) -> dict[str, str]:
     for sample in listed.listing.samples:
         origin = made.get(sample.split) if listed.validation else None
         origins[sample.split][origin or sample.origin or "the images that nothing puts elsewhere"] += 1
-    return {
-        split: plain_text(", ".join(text for text, _ in own.most_common(3)))
-        + f", and {len(own) - 3} more" * (len(own) > 3)
-        for split, own in origins.items()
-    }
+    return {split: _commonest(counts) for split, counts in origins.items()}
+
+
+def _commonest(origins: Counter[str]) -> str:
+    text = plain_text(", ".join(origin for origin, _ in origins.most_common(3)))
+    return f"{text}, and {len(origins) - 3} more" if len(origins) > 3 else text
 
 
 def _shown(raster: Raster, levels: Levels) -> Image.Image:
@@ -281,12 +290,13 @@ def _shown(raster: Raster, levels: Levels) -> Image.Image:
 
 def _preview(sample: Sample, palette: list[Colour], levels: Levels) -> Image.Image:
     problems: list[Problem] = []
-    if (decoded := decode_sample(sample, problems)) is None:  # it has changed since it was read
+    decoded = decode_sample(sample, problems)
+    if decoded is None:  # it has changed since it was read
         raise problems[0]
-    labels, photo = shrunk(decoded.labels), _shown(decoded.raster, levels)
-    return overlay(
-        photo.resize((labels.shape[1], labels.shape[0]), Image.Resampling.BILINEAR), labels, palette
-    )
+    labels = shrunk(decoded.labels)
+    height, width = labels.shape
+    photo = _shown(decoded.raster, levels).resize((width, height), Image.Resampling.BILINEAR)
+    return overlay(photo, labels, palette)
 
 
 def _side_by_side(twins: Twins, levels: Levels) -> Image.Image:

@@ -4,119 +4,115 @@ import hashlib
 import io
 import pickle
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from pydantic import BaseModel
+from pydantic import model_validator
 
+from scenelab.models.errors import InputError
 from scenelab.models.saved.documents import Document
-from scenelab.pipeline.data.band_statistics import BandMeasures
-from scenelab.pipeline.data.pictures import suits_pillow
-from scenelab.pipeline.data.sample_reading import Decoded, Remark, Summary
+from scenelab.pipeline.data.photo_index import DIGEST_DIGITS
+from scenelab.pipeline.data.sample_reading import Summary
 from scenelab.pipeline.formats.base import Sample
+from scenelab.pipeline.storage.buckets import Location
+from scenelab.pipeline.storage.code_version import code_version
+
+KNOWN_FILE = "files.json"
 
 
-class Known(BaseModel):
-    """What reading a sample gave, and where its row is."""
+class Known(NamedTuple):
+    """What reading a sample gave, and where its row is stored."""
 
-    fingerprint: str
+    summary: Summary
+    fingerprint: str | None
     shard: str
     row: int
-    height: int
-    width: int
-    digest: str
-    photo: str
-    pixels: dict[int, int]
-    brightest: float
-    darkest: float = 0
-    is_deep: bool = False
-    looks: str = ""
-    is_blank: bool = False
-    remarks: tuple[Remark, ...] = ()
-    borders: int = 0
-    is_draft: bool = False
-    bands: BandMeasures = BandMeasures(3)
-    pixel_size: float | None = None
-    suits_pillow: bool = True
-    """Whether Pillow alone gives the same photo, as format version 1 assumes."""
-
-    @classmethod
-    def of(cls, summary: Summary, fingerprint: str | None, decoded: Decoded) -> "Known":
-        """Still without its place in a shard."""
-        own = {key: value for key, value in vars(summary).items() if key in cls.model_fields}
-        height, width = decoded.labels.shape
-        return cls(
-            **own | {"photo": summary.photo.hex(), "looks": summary.looks.hex()},
-            fingerprint=fingerprint or "",
-            shard="",
-            row=0,
-            height=height,
-            width=width,
-            suits_pillow=suits_pillow(decoded.encoded, decoded.raster),
-        )
-
-    def summary(self, sample: Sample) -> Summary:
-        own = {key: value for key, value in self if key in Summary.__dataclass_fields__}
-        own["photo"], own["looks"] = bytes.fromhex(self.photo), bytes.fromhex(self.looks)
-        return Summary(sample.split, sample.id, **own)
 
 
 class KnownSamples(Document):
-    """Of the version that was ingested last. It is a cache, and may be deleted."""
+    """The samples of the version that was ingested last. It is a cache, and may be deleted."""
 
     KIND = "list of ingested files"
+    format_version: int = 2
     code: str
-    """Another scenelab may read the same files otherwise."""
-    splits: dict[str, dict[str, Known]]
-    """By split and id."""
+    """The scenelab that read them. Another may read the same files otherwise."""
+    samples: list[Known]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_version_1(cls, content: dict[str, Any]) -> dict[str, Any]:
+        """Its flat entries spare no decoding, as other code wrote them, but they tell labels from drafts."""
+        if content.get("format_version") != 1:
+            return content
+        samples = []
+        for split, entries in content["splits"].items():
+            for id, entry in entries.items():
+                photo = entry["photo"][:DIGEST_DIGITS], entry.get("looks", ""), entry["photo"]
+                extent = entry.get("darkest", 0), entry["brightest"], entry.get("is_deep", False)
+                summary = entry | {"split": split, "id": id, "photo": photo, "extent": extent}
+                samples.append((summary, entry["fingerprint"], entry["shard"], entry["row"]))
+        return content | {"samples": samples}
 
 
-def fingerprint(sample: Sample, classes: int, source: Path) -> str | None:
-    """A digest of the sample's bytes and of how they are read, wherever the source lies."""
-    return _with_files(_readers(sample, classes, source), sample)
+def known_samples(folder: Location) -> list[Known]:
+    """Returns what this very scenelab last stored in a data set's folder."""
+    with suppress(InputError):  # without it, every file is read
+        known = KnownSamples.read(folder / KNOWN_FILE)
+        if known.code == code_version():
+            return known.samples
+    return []
+
+
+def remember_samples(folder: Location, samples: list[Known]) -> None:
+    KnownSamples(code=code_version(), samples=samples).write(folder / KNOWN_FILE)
 
 
 def fingerprints(samples: Sequence[Sample], classes: int, source: Path | None) -> list[str | None]:
-    """Of each. Most layouts have one reader for all samples, which is then described once."""
+    """Returns a digest of each sample's files and of how they are read, wherever the `source` lies.
+
+    It is None for a tile, as a digest of the whole file would take longer than reading the tile.
+    """
+    # Most layouts have one reader for all samples, which is then pickled once.
     readers: dict[tuple[int, int, Path], bytes] = {}
-    marks: list[str | None] = []
+    digests: list[str | None] = []
     for sample in samples:
-        if sample.window:  # a digest of its whole file would take longer than reading the tile
-            marks.append(None)
+        if sample.window:
+            digests.append(None)
             continue
-        key = id(sample.read_image), id(sample.read_label), source or sample.image.parent
+        root = source or sample.image.parent
+        key = id(sample.read_image), id(sample.read_label), root
         if key not in readers:
-            readers[key] = _readers(sample, classes, key[2])
-        marks.append(_with_files(readers[key], sample))
-    return marks
+            readers[key] = _pickled_readers(sample, classes, root)
+        digests.append(_digest_with_files(readers[key], sample))
+    return digests
 
 
-def _readers(sample: Sample, classes: int, source: Path) -> bytes:
+def _pickled_readers(sample: Sample, classes: int, source: Path) -> bytes:
     encoded = io.BytesIO()
-    _Portable(encoded, source).dump(
+    _PortablePickler(encoded, source).dump(
         (classes, sample.read_image, sample.read_label, sample.exif, sample.measures_bands)
     )
     return encoded.getvalue()
 
 
-def _with_files(readers: bytes, sample: Sample) -> str | None:
+def _digest_with_files(readers: bytes, sample: Sample) -> str | None:
     total = hashlib.sha256(readers)
     try:
-        for path in (
-            (sample.image, sample.label, *sample.more_labels) if sample.opens_label else (sample.image,)
-        ):
+        for path in sample.files if sample.opens_label else (sample.image,):
             total.update(hashlib.sha256(path.read_bytes()).digest())
     except OSError:  # reading the sample will explain it
         return None
     return total.hexdigest()[:32]
 
 
-class _Portable(pickle.Pickler):
-    """The same bytes for equal readers, in any process."""
+class _PortablePickler(pickle.Pickler):
+    """Gives the same bytes for equal readers, in any process and for any place of the source."""
 
     def __init__(self, file: io.BytesIO, source: Path) -> None:
         super().__init__(file)
-        self.fast, self.source = True, str(source)  # `fast` does not note which objects are one and the same
+        self.fast = True  # so that it does not note which objects are one and the same
+        self.source = str(source)
 
     def persistent_id(self, value: Any) -> str | None:
         if isinstance(value, Path) or (isinstance(value, str) and self.source in value):

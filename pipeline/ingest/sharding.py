@@ -1,22 +1,24 @@
-"""The work of one ingest task: samples are decoded, checked and written as a shard."""
+"""Decodes and checks samples in parallel, a shard's worth in each task, and writes the shards."""
 
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from scenelab.pipeline.data.datasets import Shard
 from scenelab.pipeline.data.pictures import encode_labels
-from scenelab.pipeline.data.sample_reading import Decoded, Summary, class_counts, decode_sample, summarise
+from scenelab.pipeline.data.sample_reading import Decoded, Summary, decode_sample, summarise
 from scenelab.pipeline.data.shard_files import is_sound, read_row, write_shard
-from scenelab.pipeline.formats.base import Sample
+from scenelab.pipeline.formats.base import ParallelMap, Sample
 from scenelab.pipeline.formats.problems import Problem
 from scenelab.pipeline.ingest.fingerprints import Known, fingerprints
 from scenelab.pipeline.storage.buckets import Location
 from scenelab.pipeline.storage.digests import digest
+from scenelab.pipeline.storage.folders import move_into
 
 MEAN_SHARD_IMAGES = 64
 LARGEST_SHARD_BYTES = 128 << 20
@@ -25,28 +27,96 @@ TILE_BYTES_PER_PIXEL = 16
 
 @dataclass
 class Packed:
+    """What reading the samples of one shard gave."""
+
     split: str
-    shard: Shard | None = None
     summaries: list[Summary] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
-    known: dict[str, Known] = field(default_factory=dict)
-    """By id, for the next ingest."""
+    shard: Shard | None = None
+    """None if no sample is good, or if they were only inspected."""
+    known: list[Known] = field(default_factory=list)
+    """The shard's rows, for the next ingest."""
     reused: int = 0
-    """Samples that were not decoded again."""
+    """The number of samples that an earlier ingest had decoded."""
 
 
-def cut_into_shards(samples: Sequence[Sample]) -> Iterator[list[Sample]]:
-    """Cuts fall after ids with a certain hash, so adding an image changes only the shard that it joins."""
+def inspect_samples(parallel: ParallelMap, samples: Sequence[Sample], classes: int) -> list[Packed]:
+    """Decodes and checks the samples, and writes nothing."""
+    return parallel(partial(_inspect, classes=classes), list(_shard_groups(samples)))
+
+
+class ShardWriter:
+    """Writes samples as shards to `staging`, from where `commit` moves them to the folder `shards`."""
+
+    def __init__(
+        self,
+        parallel: ParallelMap,
+        classes: int,
+        shards: Location,
+        staging: Path,
+        known: Iterable[Known] = (),
+        source: Path | None = None,
+    ) -> None:
+        """Samples that are `known` from an ingest of `source`, and have not changed, are not decoded."""
+        self._parallel = parallel
+        self._target = _Target(classes, shards, staging, source)
+        self._known = {entry.summary.key: entry for entry in known}
+        self._written: dict[tuple[tuple[str, str], ...], Packed] = {}
+
+    def write(self, samples: Sequence[Sample]) -> list[Packed]:
+        """Returns a result for each shard. A second call decodes only the samples whose split has changed."""
+        groups = {tuple(sample.key for sample in group): group for group in _shard_groups(samples)}
+        just_read = {entry.summary.key: entry for part in self._written.values() for entry in part.known}
+        tasks = {
+            keys: _Task(
+                group,
+                known={id: self._known[split, id] for split, id in keys if (split, id) in self._known},
+                just_read={id: just_read[split, id] for split, id in keys if (split, id) in just_read},
+            )
+            for keys, group in groups.items()
+            if keys not in self._written
+        }
+        if tasks:
+            results = self._parallel(partial(_pack, self._target), list(tasks.values()))
+            self._written.update(zip(tasks, results, strict=True))
+        return [self._written[keys] for keys in groups]
+
+    def commit(self, packed: Iterable[Packed]) -> None:
+        """Moves the new ones among these shards into place."""
+        needed = {part.shard.file for part in packed if part.shard}
+        move_into(self._target.shards, [p for p in self._target.staging.iterdir() if p.name in needed])
+
+
+class _Target(NamedTuple):
+    classes: int
+    shards: Location
+    staging: Path
+    source: Path | None
+
+
+class _Task(NamedTuple):
+    """The samples of one shard, and by id what earlier readings found."""
+
+    samples: list[Sample]
+    known: dict[str, Known]
+    """From the last ingest. These count if the fingerprint is the same, and the shard is sound."""
+    just_read: dict[str, Known]
+    """From this ingest. Their files are not even opened."""
+
+
+def _shard_groups(samples: Sequence[Sample]) -> Iterator[list[Sample]]:
+    """A shard ends after an id with a certain hash, so adding an image changes only the one that it joins."""
     group: list[Sample] = []
     size = 0
-    for sample in sorted(samples, key=lambda sample: (sample.split, sample.id)):
+    for sample in sorted(samples, key=lambda sample: sample.key):
         if group and (
             sample.split != group[-1].split
             or size >= LARGEST_SHARD_BYTES
             or zlib.crc32(group[-1].id.encode()) % MEAN_SHARD_IMAGES == 0
         ):
             yield group
-            group, size = [], 0
+            group = []
+            size = 0
         group.append(sample)
         if sample.window:
             size += TILE_BYTES_PER_PIXEL * sample.window.height * sample.window.width
@@ -56,77 +126,74 @@ def cut_into_shards(samples: Sequence[Sample]) -> Iterator[list[Sample]]:
         yield group
 
 
-def inspect(samples: Sequence[Sample], classes: int) -> Packed:
-    """As `pack`, without writing."""
+def _inspect(samples: Sequence[Sample], classes: int) -> Packed:
     packed = Packed(samples[0].split)
     for sample in samples:
         if decoded := decode_sample(sample, packed.problems):
-            packed.summaries.append(summarise(sample, decoded, class_counts(decoded.labels, classes)))
+            packed.summaries.append(summarise(sample, decoded, classes))
     return packed
 
 
-def pack(
-    samples: Sequence[Sample],
-    classes: int,
-    shards: Location,
-    staging: Path,
-    known: Mapping[str, Known] | None = None,
-    source: Path | None = None,
-    just_read: Mapping[str, Known] | None = None,
-) -> Packed:
-    """Writes the good samples to `staging` as a shard, unless `shards` has it already.
+def _pack(target: _Target, task: _Task) -> Packed:
+    """Writes the good samples as a shard, unless the data set has that shard already."""
+    packed = Packed(task.samples[0].split)
+    unread = [sample for sample in task.samples if sample.id not in task.just_read]
+    digests = fingerprints(unread, target.classes, target.source)
+    fingerprint_of = {sample.id: value for sample, value in zip(unread, digests, strict=True)}
+    known = {id: entry for id, entry in task.known.items() if id in fingerprint_of}
+    sound = {name for name in {entry.shard for entry in known.values()} if is_sound(target.shards / name)}
+    unchanged = {
+        id: entry
+        for id, entry in known.items()
+        if entry.fingerprint and entry.fingerprint == fingerprint_of[id] and entry.shard in sound
+    }
+    packed.reused = len(unchanged)
 
-    A sample that is `known` by its id, and has not changed, is taken from its earlier shard undecoded. So is
-    one that the same ingest has `just_read`, whose files are not even opened.
-    """
-    packed = Packed(samples[0].split)
-    just_read = just_read or {}
-    known = {id: entry for id, entry in (known or {}).items() if id not in just_read}
-    unread = [sample for sample in samples if sample.id not in just_read]
-    marks = dict(zip((sample.id for sample in unread), fingerprints(unread, classes, source), strict=True))
-    sound = {name for name in {entry.shard for entry in known.values()} if is_sound(shards / name)}
     rows: list[dict[str, Any] | Known] = []
-    for sample in samples:
-        if entry := just_read.get(sample.id):
+    for sample in task.samples:
+        if entry := task.just_read.get(sample.id) or unchanged.get(sample.id):
+            fingerprint_of[sample.id] = entry.fingerprint
+            packed.summaries.append(entry.summary)
             rows.append(entry)
-        elif (
-            (entry := known.get(sample.id)) and entry.fingerprint == marks[sample.id] and entry.shard in sound
-        ):
-            rows.append(entry)
-            packed.reused += 1
         elif decoded := decode_sample(sample, packed.problems):
-            counts = class_counts(decoded.labels, classes)
-            rows.append(_row(sample, decoded, counts))
-            entry = Known.of(summarise(sample, decoded, counts), marks[sample.id], decoded)
-        else:
-            continue
-        packed.summaries.append(entry.summary(sample))
-        packed.known[sample.id] = entry
+            packed.summaries.append(summarise(sample, decoded, target.classes))
+            rows.append(_new_row(packed.summaries[-1], decoded, target.classes))
     if not rows:
         return packed
-    name = f"{digest([classes, [summary.digest for summary in packed.summaries]])[:24]}.parquet"
-    entries = packed.known.values()
-    height, width = max(entry.height for entry in entries), max(entry.width for entry in entries)
-    packed.shard = Shard(file=name, images=len(rows), height=height, width=width)
-    if name not in sound and not is_sound(shards / name):
-        paths: dict[str, Location] = {row.shard: shards / row.shard for row in rows if isinstance(row, Known)}
-        paths |= {e.shard: staging / e.shard for e in just_read.values() if (staging / e.shard).exists()}
-        filled = [read_row(paths[row.shard], row.row) if isinstance(row, Known) else row for row in rows]
-        write_shard(filled, staging / name)
-    packed.known = {
-        id: entry.model_copy(update={"shard": name, "row": row})
-        for row, (id, entry) in enumerate(packed.known.items())
-    }
+
+    packed.shard = _shard_of(packed.summaries, target.classes)
+    name = packed.shard.file
+    if name not in sound and not is_sound(target.shards / name):
+        filled = [_stored_row(row, target) if isinstance(row, Known) else row for row in rows]
+        write_shard(filled, target.staging / name)
+    packed.known = [
+        Known(summary, fingerprint_of[summary.id], name, row) for row, summary in enumerate(packed.summaries)
+    ]
     return packed
 
 
-def _row(sample: Sample, decoded: Decoded, counts: np.ndarray) -> dict[str, Any]:
-    height, width = decoded.labels.shape
+def _shard_of(summaries: Sequence[Summary], classes: int) -> Shard:
+    return Shard(
+        file=f"{digest([classes, [summary.digest for summary in summaries]])[:24]}.parquet",
+        images=len(summaries),
+        height=max(summary.height for summary in summaries),
+        width=max(summary.width for summary in summaries),
+    )
+
+
+def _new_row(summary: Summary, decoded: Decoded, classes: int) -> dict[str, Any]:
+    counts = np.zeros(classes, np.int64)
+    counts[list(summary.pixels)] = list(summary.pixels.values())
     return {
-        "id": sample.id,
+        "id": summary.id,
         "image": decoded.encoded,
-        "label": encode_labels(decoded.labels, len(counts)),
-        "height": height,
-        "width": width,
+        "label": encode_labels(decoded.labels, classes),
+        "height": summary.height,
+        "width": summary.width,
         "pixel_counts": counts,
     }
+
+
+def _stored_row(entry: Known, target: _Target) -> dict[str, Any]:
+    staged = target.staging / entry.shard
+    return read_row(staged if staged.exists() else target.shards / entry.shard, entry.row)

@@ -2,39 +2,31 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 from scenelab.models.errors import InputError
-from scenelab.models.waiting import waiting
 from scenelab.pipeline.compute.choice import Files
 from scenelab.pipeline.context import Context
-from scenelab.pipeline.data.datasets import Dataset, Manifest, Skipped
-from scenelab.pipeline.data.shard_files import read_ids
-from scenelab.pipeline.fetch.arrivals import check_quiet
-from scenelab.pipeline.fetch.sources import open_source
-from scenelab.pipeline.formats.base import ParallelMap, Sample
-from scenelab.pipeline.formats.holdout import MADE_SPLITS, hold_out
-from scenelab.pipeline.formats.listing import Listed, list_source
+from scenelab.pipeline.data.datasets import Dataset, Skipped
+from scenelab.pipeline.fetch.sources import Opened, check_quiet, open_source
+from scenelab.pipeline.formats.holdout import hold_out
+from scenelab.pipeline.formats.listing import Listed
+from scenelab.pipeline.ingest.contents import Contents, list_samples, settle
 from scenelab.pipeline.ingest.findings import Finding, findings
-from scenelab.pipeline.ingest.fingerprints import Known, KnownSamples
+from scenelab.pipeline.ingest.fingerprints import known_samples, remember_samples
 from scenelab.pipeline.ingest.options import AS_FOUND, SourceOptions
-from scenelab.pipeline.ingest.returned_drafts import with_drafts_in_training
-from scenelab.pipeline.ingest.sharding import Packed, cut_into_shards, pack
-from scenelab.pipeline.ingest.versions import manifests_by_age, publish
+from scenelab.pipeline.ingest.sharding import ShardWriter
+from scenelab.pipeline.ingest.validation_split import earlier_splits
+from scenelab.pipeline.ingest.versions import publish
 from scenelab.pipeline.reports.result import Result, split_sizes
 from scenelab.pipeline.reports.tables import Table
-from scenelab.pipeline.storage.buckets import Location
-from scenelab.pipeline.storage.code_version import code_version
-from scenelab.pipeline.storage.folders import move_into
 from scenelab.pipeline.storage.users import in_use
 from scenelab.pipeline.storage.workspace import Workspace
 
 log = logging.getLogger(__name__)
+
+LISTED_FILES = 5  # in the message that refuses a source
 
 
 class IngestResult(Result):
@@ -63,167 +55,76 @@ def ingest(
         in_use(folder),
     ):
         parallel = context.file_executor(Files.labelled(opened.folder), [opened.folder, staging]).map
-        with waiting("Finding the images and their labels"):
-            listed = list_source(
-                opened.folder, parallel, options.format, options.selection, options.dataset_yaml
-            )
-        listing = listed.listing
-        log.info(
-            "Ingesting %s: %d images in the layout %s",
-            opened.shown(str(listed.root)),
-            len(listing.samples),
-            listed.format,
-        )
-        before = _known_samples(folder)
-        task = partial(
-            _pack,
-            classes=len(listing.classes),
-            shards=folder / "shards",
-            staging=staging,
-            source=opened.folder,
-        )
-        read, earlier = _Reader(parallel, task, before), _earlier_splits(workspace, name, listed)
-        if earlier:  # so that unchanged images are looked for in the split in which they were stored
-            samples = hold_out(listing.samples, listed.validation, earlier)
-            listed = replace(listed, listing=replace(listing, samples=samples))
-        packed = read(listed.listing.samples)
-        reused = sum(result.reused for result in packed)
-        summaries = [summary for result in packed for summary in result.summaries]
-        listed, twins, _, drafts = with_drafts_in_training(workspace, listed, summaries, earlier)
-        packed = read(listed.listing.samples)
+        listed = list_samples(opened.folder, parallel, options)
+        samples = listed.listing.samples
+        root = opened.shown(str(listed.root))
+        log.info("Ingesting %s: %d images in the layout %s", root, len(samples), listed.format)
+
+        known = known_samples(folder)
+        classes = len(listed.listing.classes)
+        writer = ShardWriter(parallel, classes, folder / "shards", staging, known, opened.folder)
+        contents, unchanged = _write_shards(workspace, name, listed, writer)
+
         if options.quiet_since is not None:
-            suffixes = {path.suffix for sample in listing.samples for path in (sample.image, sample.label)}
+            suffixes = {path.suffix for sample in samples for path in (sample.image, sample.label)}
             check_quiet(workspace, opened, suffixes, options.quiet_since)
-        found = findings(listed, packed, opened.shown, twins)
+        found = findings(contents, opened.shown)
         errors = [finding for finding in found if finding.is_error]
-        can_skip = all(error.skippable for error in errors) and any(result.shard for result in packed)
-        if errors and not (options.skip_bad and can_skip):
-            raise _refusal(errors, can_skip)
-        needed = {result.shard.file for result in packed if result.shard}
-        move_into(folder / "shards", [path for path in staging.iterdir() if path.name in needed])
-        _remember(folder, before, packed)
-        if reused:
-            log.info("New or changed images: %d. Unchanged: %d", len(listing.samples) - reused, reused)
+        _refuse_bad_files(errors, contents, options.skip_bad)
+
+        writer.commit(contents.packed)
+        if (stored := [entry for part in contents.packed for entry in part.known]) != known:
+            remember_samples(folder, stored)
+        if unchanged:
+            log.info("New or changed images: %d. Unchanged: %d", len(samples) - unchanged, unchanged)
         for finding in found:
             log.warning("%s%s", "left out: " if finding.is_error else "", finding.text())
-        inside = opened.shown(str(opened.folder)) + os.sep
-        skipped = [
-            Skipped(file=case.file.removeprefix(inside), cause=case.cause)
-            for error in errors
-            for case in error.cases
-        ]
-        manifest = publish(folder, listed, packed, skipped, drafts)
+        skipped = _skipped_files(errors, opened)
+        manifest = publish(folder, contents, skipped)
     return IngestResult(
         dataset=name,
         version=manifest.version,
         format=listed.format,
-        classes=listing.classes,
+        classes=contents.classes,
         splits=Dataset(name, folder, manifest).sizes(),
         skipped=skipped,
     )
 
 
-class _Task(NamedTuple):
-    """The samples of one shard, and what is known of them, as `pack` takes it."""
+def _write_shards(
+    workspace: Workspace, name: str, listed: Listed, writer: ShardWriter
+) -> tuple[Contents, int]:
+    """Returns the source's contents, and the number of samples that the last ingest had decoded.
 
-    samples: list[Sample]
-    known: dict[str, Known]
-    just_read: dict[str, Known]
-
-
-class _Reader:
-    """Packs samples into shards. A second call decodes only the samples whose split has changed."""
-
-    def __init__(
-        self, parallel: ParallelMap, task: Callable[..., Packed], before: dict[str, dict[str, Known]]
-    ) -> None:
-        self.parallel, self.task, self.before = parallel, task, before
-        self.done: dict[tuple[str, ...], Packed] = {}
-
-    def __call__(self, samples: list[Sample]) -> list[Packed]:
-        groups = {(group[0].split, *(s.id for s in group)): group for group in cut_into_shards(samples)}
-        read = _by_split(self.done.values())
-        new = {
-            key: _Task(group, _entries(group, self.before), _entries(group, read))
-            for key, group in groups.items()
-            if key not in self.done
-        }
-        self.done |= zip(new, self.parallel(self.task, list(new.values())) if new else [], strict=True)
-        return [self.done[key] for key in groups]
-
-
-def _by_split(packed: Iterable[Packed]) -> dict[str, dict[str, Known]]:
-    known: dict[str, dict[str, Known]] = {}
-    for result in packed:
-        known.setdefault(result.split, {}).update(result.known)
-    return known
-
-
-def _entries(samples: list[Sample], known: dict[str, dict[str, Known]]) -> dict[str, Known]:
-    return {s.id: entry for s in samples if (entry := known.get(s.split, {}).get(s.id))}
-
-
-def _earlier_splits(workspace: Workspace, name: str, listed: Listed) -> dict[str, str]:
-    """Where each image was put last, if the last version made its validation split with the same share.
-
-    Older versions tell it for images that the last one lacks, as after a half-finished upload.
+    The final splits depend on the photos, so the samples are written in a guessed split first. Then only
+    the shards that the guess got wrong are written again.
     """
-    if not listed.validation:
-        return {}
-    try:
-        last = Dataset.open(workspace, name)
-        earlier = _made_splits(last.folder, [last.manifest])
-    except InputError:  # there is none, or this ingest is to repair it
-        return {}
-    if last.manifest.validation is not None:
-        if last.manifest.validation != listed.validation:
-            return {}
-        if any(s.split in MADE_SPLITS and s.id not in earlier for s in listed.listing.samples):
-            alike = [m for m in manifests_by_age(last.folder) if m.validation == listed.validation]
-            with suppress(InputError):  # an older shard is damaged
-                return _made_splits(last.folder, alike) | earlier
-        return earlier
-    # A manifest without the share is from a scenelab that drew by name alone.
-    drawn = hold_out(
-        [
-            replace(s, split="train", group=None)
-            for s in listed.listing.samples
-            if s.split in ("train", "val")
-        ],
-        listed.validation,
-    )
-    return earlier if all(earlier.get(s.id, s.split) == s.split for s in drawn) else {}
+    earlier = earlier_splits(workspace, name, listed)
+    if earlier:  # so that unchanged images are looked for in the split in which they were stored
+        listed = listed.changed(samples=hold_out(listed.listing.samples, listed.validation, earlier))
+    guessed = writer.write(listed.listing.samples)
+    contents = settle(workspace, listed, guessed, earlier)
+    contents = replace(contents, packed=writer.write(contents.listed.listing.samples))
+    return contents, sum(part.reused for part in guessed)
 
 
-def _made_splits(folder: Location, manifests: list[Manifest]) -> dict[str, str]:
-    """Returns each image's made split, by the last of these manifests that has it."""
-    shards = [(s.file, split) for m in manifests for split in MADE_SPLITS for s in m.splits.get(split, [])]
-    ids = {file: read_ids(folder / "shards" / file) for file in {file for file, _ in shards}}
-    return {id: split for file, split in shards for id in ids[file]}
-
-
-def _pack(task: _Task, classes: int, shards: Location, staging: Path, source: Path) -> Packed:
-    return pack(task.samples, classes, shards, staging, task.known, source, task.just_read)
-
-
-def _known_samples(folder: Location) -> dict[str, dict[str, Known]]:
-    with suppress(InputError):  # without it, every file is read
-        if (known := KnownSamples.read(folder / "files.json")).code == code_version():
-            return known.splits
-    return {}
-
-
-def _remember(folder: Location, before: dict[str, dict[str, Known]], packed: list[Packed]) -> None:
-    if (now := _by_split(packed)) != before:
-        KnownSamples(code=code_version(), splits=now).write(folder / "files.json")
-
-
-def _refusal(errors: list[Finding], can_skip: bool) -> InputError:
+def _refuse_bad_files(errors: list[Finding], contents: Contents, skip_bad: bool) -> None:
+    can_skip = bool(contents.summaries) and all(error.skippable for error in errors)
+    if not errors or (skip_bad and can_skip):
+        return
     first, *others = [case for error in errors for case in error.cases]
-    fix = first.fix
+    lines = [first.fix]
     if others:
-        listed = "".join(f"\n  {case.file}" for case in others[:5]) + ("\n  …" if len(others) > 5 else "")
-        fix += f"\nOther bad files ({len(others)}), which `scenelab check` explains:{listed}"
+        lines.append(f"Other bad files ({len(others)}), which `scenelab check` explains:")
+        lines += [f"  {case.file}" for case in others[:LISTED_FILES]]
+    if len(others) > LISTED_FILES:
+        lines.append("  …")
     if can_skip:
-        fix += "\nWith --skip-bad, the good files are stored without them."
-    return InputError(first.file, first.cause, fix)
+        lines.append("With --skip-bad, the good files are stored without them.")
+    raise InputError(first.file, first.cause, "\n".join(lines))
+
+
+def _skipped_files(errors: list[Finding], opened: Opened) -> list[Skipped]:
+    prefix = opened.shown(str(opened.folder)) + os.sep
+    cases = (case for error in errors for case in error.cases)
+    return [Skipped(file=case.file.removeprefix(prefix), cause=case.cause) for case in cases]

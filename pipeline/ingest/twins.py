@@ -23,7 +23,7 @@ class Relation(Enum):
 
 
 class Link(NamedTuple):
-    """Two places in a list of images."""
+    """Two related images, by their indices."""
 
     first: int
     second: int
@@ -41,9 +41,13 @@ class Twins(NamedTuple):
 def find_links(
     samples: Sequence[Sample], summaries: Sequence[Summary], splits: Sequence[str], within: str | None
 ) -> list[Link]:
-    """The most alike come first. Near duplicates are sought across `splits`, and in the split `within`."""
-    photos = [None if summary.is_blank else summary.photo for summary in summaries]
-    near = near_pairs([summary.looks for summary in summaries], splits, within).tolist()
+    """Returns the related pairs, the most alike first.
+
+    Near duplicates are sought across `splits`, and inside the split `within`.
+    """
+    photos = [None if summary.is_blank else summary.photo.digest for summary in summaries]
+    hashes = [bytes.fromhex(summary.photo.perceptual_hash) for summary in summaries]
+    near = near_pairs(hashes, splits, within).tolist()
     return [
         *(Link(a, b, Relation.IDENTICAL) for a, b in _with_equal_keys(photos, splits)),
         *(Link(a, b, Relation.NEAR) for a, b, _ in near if photos[a] != photos[b]),
@@ -53,8 +57,9 @@ def find_links(
 
 
 def twins_across_splits(samples: Sequence[Sample], links: Sequence[Link]) -> list[Twins]:
-    """For each image, its first twin in each other split."""
-    twins, met = [], set[tuple[int, str]]()
+    """Returns, for each image, its first twin in each other split."""
+    twins = []
+    met: set[tuple[int, str]] = set()
     for a, b, relation in links:
         ends = {(a, samples[b].split), (b, samples[a].split)}
         if samples[a].split != samples[b].split and not ends <= met:
@@ -67,21 +72,21 @@ def twins_across_splits(samples: Sequence[Sample], links: Sequence[Link]) -> lis
 
 
 def _originals(samples: Sequence[Sample]) -> list[str | None]:
-    """The photo of which each is an augmented copy. Roboflow calls those of a.jpg `a_jpg.rf.HASH.jpg`."""
+    """Names each augmented copy's original. Roboflow calls the copies of a.jpg `a_jpg.rf.HASH.jpg`."""
     names = [match[1] if (match := _ROBOFLOW_COPY.match(s.image.name)) else None for s in samples]
     copies = Counter(names)
     return [name if copies[name] <= MOST_COPIES else None for name in names]
 
 
-def _with_equal_keys(keys: Sequence[bytes | str | None], splits: Sequence[str]) -> list[tuple[int, int]]:
+def _with_equal_keys(keys: Sequence[str | None], splits: Sequence[str]) -> list[tuple[int, int]]:
     """Pairs each image with the first one in each split that has its key."""
-    firsts: dict[bytes | str | None, dict[str, int]] = defaultdict(dict)
-    for place, key in enumerate(keys):
+    firsts: dict[str | None, dict[str, int]] = defaultdict(dict)
+    for index, key in enumerate(keys):
         if key:
-            firsts[key].setdefault(splits[place], place)
+            firsts[key].setdefault(splits[index], index)
     return [
-        (other, place)
-        for place, key in enumerate(keys)
+        (other, index)
+        for index, key in enumerate(keys)
         for other in firsts.get(key, {}).values()
-        if other != place
+        if other != index
     ]

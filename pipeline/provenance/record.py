@@ -18,7 +18,7 @@ from scenelab.pipeline.context import Context
 from scenelab.pipeline.data.datasets import SELF_LABELLED, Dataset
 from scenelab.pipeline.data.near_duplicates import near_pairs
 from scenelab.pipeline.data.overlaps import covered
-from scenelab.pipeline.data.photo_index import Photo, photos_of
+from scenelab.pipeline.data.photo_index import IndexedPhoto, photos_of
 from scenelab.pipeline.data.shard_files import count_pixels
 from scenelab.pipeline.formats.footprints import Footprint
 from scenelab.pipeline.recipe import DataConfig
@@ -40,11 +40,11 @@ class Seen(BaseModel):
     """Data sets that were trained on too, and were deleted before their photos could be noted."""
 
     @classmethod
-    def of(cls, photos: Sequence[Photo]) -> "Seen":
+    def of(cls, photos: Sequence[IndexedPhoto]) -> "Seen":
         return cls(
-            looks={photo.digest: photo.looks for photo in photos},
+            looks={photo.identity.digest: photo.identity.perceptual_hash for photo in photos},
             groups=sorted({photo.group for photo in photos if photo.group}),
-            footprints={photo.digest: photo.footprint for photo in photos if photo.footprint},
+            footprints={photo.identity.digest: photo.footprint for photo in photos if photo.footprint},
         )
 
     def __or__(self, other: "Seen") -> "Seen":
@@ -55,18 +55,17 @@ class Seen(BaseModel):
             unknown=sorted({*self.unknown, *other.unknown}),
         )
 
-    def matches(self, photos: Sequence[Photo]) -> dict[int, Reason]:
+    def matches(self, photos: Sequence[IndexedPhoto]) -> dict[int, Reason]:
         """By index, the `photos` that are among these, are like one, overlap one or are in its group."""
-        hashes = [bytes.fromhex(looks) for looks in (*(p.looks for p in photos), *self.looks.values())]
+        hashes = [*(photo.identity.perceptual_hash for photo in photos), *self.looks.values()]
         sides = ["asked"] * len(photos) + ["seen"] * len(self.looks)
-        near = set(near_pairs(hashes, sides)[:, 0].tolist())
-        # A group may have been named only after the training. A blank photo links nothing.
-        trained = [photo for photo in photos if photo.looks and photo.digest in self.looks]
-        groups = {*self.groups, *(photo.group for photo in trained if photo.group)}
+        near = set(near_pairs(list(map(bytes.fromhex, hashes)), sides)[:, 0].tolist())
+        # A group may have been named only after the training.
+        groups = {*self.groups, *(photo.group for photo in photos if photo.group and self.shares(photo))}
         overlaps = covered([photo.footprint for photo in photos], list(self.footprints.values()))
         found: dict[int, Reason] = {}
         for index, photo in enumerate(photos):
-            if photo.digest in self.looks:
+            if photo.identity.digest in self.looks:
                 found[index] = "trained_on"
             elif index in near:
                 found[index] = "near_duplicate"
@@ -76,7 +75,11 @@ class Seen(BaseModel):
                 found[index] = "same_group"
         return found
 
-    def recognises(self, photos: Sequence[Photo]) -> list[bool]:
+    def shares(self, photo: IndexedPhoto) -> bool:
+        """Whether this very photo was seen. A blank one does not count, as any data set may have it."""
+        return bool(photo.identity.perceptual_hash) and photo.identity.digest in self.looks
+
+    def recognises(self, photos: Sequence[IndexedPhoto]) -> list[bool]:
         """Whether each is among the `matches`."""
         found = self.matches(photos)
         return [index in found for index in range(len(photos))]
@@ -99,9 +102,11 @@ class Snapshot(BaseModel):
     ) -> "Snapshot":
         images = {split: size for split, size in dataset.sizes().items() if split in used_splits(config)}
         sketches, taken = {}, Counter[int]()
-        for photo in sorted(photos_of(context, dataset, list(images)), key=lambda photo: photo.digest):
+        for photo in sorted(
+            photos_of(context, dataset, list(images)), key=lambda photo: photo.identity.digest
+        ):
             if any(taken[index] < SKETCHES_PER_CLASS for index in photo.classes):
-                sketches[photo.digest] = photo.sketch
+                sketches[photo.identity.digest] = photo.sketch
                 taken.update(photo.classes)
         return cls(reference=dataset.reference, pixels=_pixels(statistics), images=images, sketches=sketches)
 

@@ -1,7 +1,8 @@
 """Finds the images of a split that would flatter a model, so that no score includes them unmarked."""
 
+import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
@@ -10,11 +11,13 @@ from scenelab.models.errors import InputError
 from scenelab.models.saved.card import ModelCard
 from scenelab.models.saved.documents import CARD_FILE
 from scenelab.pipeline.context import Context
-from scenelab.pipeline.data.datasets import Dataset
+from scenelab.pipeline.data.datasets import Dataset, Images
 from scenelab.pipeline.data.photo_index import photos_of
-from scenelab.pipeline.provenance.record import Seen, training_photos, validation_photos
+from scenelab.pipeline.provenance.record import Seen, seen_in, training_photos, validation_photos
 from scenelab.pipeline.scores.coverage import Reason, Screening
 from scenelab.pipeline.tracking.model_lookup import trained_on
+
+log = logging.getLogger(__name__)
 
 KeepSeen = Literal["never", "if_no_others", "always"]
 """When the images that would flatter a model are scored all the same."""
@@ -76,7 +79,7 @@ def _is_related(context: Context, model: Path, trained: Seen, dataset: Dataset) 
     if dataset.name in {reference.partition("@")[0] for reference in references}:
         return True
     photos = photos_of(context, dataset, list(dataset.manifest.splits))
-    return any(photo.looks and photo.digest in trained.looks for photo in photos)
+    return any(map(trained.shares, photos))
 
 
 def is_training_split(model: Path, split: str) -> bool:
@@ -87,3 +90,20 @@ def calibration_images(context: Context, model: Path, dataset: Dataset, split: s
     """The indices of the images of `split` that the model's calibration was fitted on. None if unknown."""
     validated = validation_photos(context, model)
     return None if validated.unknown else set(validated.matches(photos_of(context, dataset, [split])))
+
+
+def fair_validation_images(
+    context: Context, dataset: Dataset, split: str, trained: Iterable[tuple[str, str]]
+) -> Images:
+    """Returns the images of `split`, without those that are or resemble a photo of the `trained` splits.
+
+    `trained` holds pairs of a data set's reference and a split. If no image would be left, all are kept.
+    """
+    images = dataset.images([split])
+    seen = seen_in(context, trained).matches(photos_of(context, dataset, [split]))
+    if len(seen) == len(images):
+        log.warning("The model sees all of %s in training, so its validation is flattered", split)
+        return images
+    if seen:
+        log.info("Validation leaves out %d images that the model sees in training", len(seen))
+    return images.without(seen)

@@ -76,7 +76,8 @@ def test_one_source_may_have_two_orders(tmp_path, yaml):
     mixed = ingested(rewrite(source, [2, 1, 0, 3], BGRN, "0"))
     assert np.array_equal(mixed.images(["train"])[0].picture, VALUES)
     assert mixed.manifest.levels.bands == usual.levels.bands
-    assert (usual.levels.bands.names, usual.format_version, mixed.manifest.format_version) == (RGBN, 3, 4)
+    assert usual.levels.bands.names == RGBN
+    assert (usual.levels.needs_tags, mixed.manifest.levels.needs_tags) == (False, True)
 
 
 @pytest.mark.parametrize("count", [3, 4])

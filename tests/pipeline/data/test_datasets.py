@@ -30,7 +30,7 @@ def shown(dataset, name):
 def test_one_stored_level_looks_alike_in_all_photos(tmp_path):
     dim, bright = (tiff(np.int16([200, 220, peak])[DRAWN]) for peak in (250, 4000))
     dataset = ingested(source := write(tmp_path / "source", dim=dim, bright=bright))
-    assert (dataset.manifest.levels.deep, dataset.manifest.format_version) == ((0, 4095), 3)
+    assert (dataset.manifest.levels.deep, dataset.manifest.format_version) == ((0, 4095), 4)
     assert shown(dataset, "dim")[0, 0, 0] == shown(dataset, "bright")[0, 0, 0] == 12
     assert "dim.tif: its levels, 200 to 250, hardly show in the range 0 to 4095" in warnings_of(source)
     save(source, "dataset.yaml", "levels: [0, 255]")
@@ -44,12 +44,6 @@ def test_a_model_sees_other_data_in_its_own_range(tmp_path):
     assert np.max(images[0].image) == 249
     models = Levels(deep=(0, 4095)), Levels(), None
     assert [np.max(images.seen_with(levels)[0].image) for levels in models] == [62, 4, 4]
-
-
-def test_an_ordinary_tiff_keeps_the_first_format(tmp_path):
-    source = write(tmp_path / "source", a=b"")
-    Image.fromarray(photo(0)).save(source / "images/train/a.tif")
-    assert ingested(source).manifest.format_version == 1
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,7 @@
+import json
 import pickle
+import tarfile
+from pathlib import Path
 
 import layouts
 import pytest
@@ -6,7 +9,7 @@ from layouts import DRAWN, MASK_LAYOUTS, SHAPE_LAYOUTS, random_maps, save
 from readings import by_id, ingested
 from scenes import listed
 
-from scenelab.pipeline.ingest.fingerprints import fingerprints
+from scenelab.pipeline.ingest.fingerprints import KNOWN_FILE, KnownSamples, fingerprints
 
 
 @pytest.mark.parametrize("write", MASK_LAYOUTS + SHAPE_LAYOUTS)
@@ -47,3 +50,19 @@ def test_what_another_scenelab_read_is_read_again(tmp_path, caplog):
     path.write_text(path.read_text().replace('"code": "', '"code": "other'))
     ingested(source)
     assert "Unchanged" not in caplog.text
+
+
+@pytest.mark.parametrize("release", ["2ed16f9", "0ae3026"])
+def test_what_a_release_remembered_still_tells_labels_from_drafts(release):
+    with tarfile.open(Path(__file__).parents[2] / f"released/workspace-{release}.tar.xz") as archive:
+        stored = archive.extractfile(next(n for n in archive.getnames() if n.endswith(KNOWN_FILE))).read()
+    entries = json.loads(stored)["splits"]
+    samples = KnownSamples.parse(stored, KNOWN_FILE).samples
+    assert len(samples) == sum(map(len, entries.values())) > 0
+    for summary, _, shard, _ in samples:
+        entry = entries[summary.split][summary.id]
+        assert (summary.photo.long_digest, shard) == (entry["photo"], entry["shard"])
+        assert (summary.borders, sum(summary.pixels.values())) == (
+            entry.get("borders", 0),
+            sum(entry["pixels"].values()),
+        )

@@ -7,7 +7,7 @@ from PIL import Image
 from scenes import CLASSES, write_scenes
 
 from scenelab.models.errors import InputError
-from scenelab.pipeline.compute import task_pool
+from scenelab.pipeline.compute import choice, local_executor, this_computer
 from scenelab.pipeline.context import Context
 from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.ingest.options import SourceOptions
@@ -45,9 +45,9 @@ def test_the_same_content_is_the_same_version_and_is_not_written_again(place, so
 
 def test_processes_give_the_version_and_the_errors_that_threads_give(place, source, monkeypatch):
     version = ingest(Context(place), source, "a").version
-    monkeypatch.setattr(task_pool, "FILES_FOR_PROCESSES", 1)
-    monkeypatch.setattr(task_pool, "usable_threads", lambda: 2)
-    monkeypatch.setattr(task_pool, "threaded_map", None)
+    monkeypatch.setattr(choice, "IMAGES_FOR_PROCESSES", 1)
+    monkeypatch.setattr(this_computer, "usable_threads", lambda: 2)
+    monkeypatch.setattr(local_executor, "threaded_map", None)
     (source / "images/train/broken.png").write_text("no picture")
     shutil.copy(source / "labels/train/00.png", source / "labels/train/broken.png")
     result = ingest(Context(place), source, "b", SourceOptions(skip_bad=True))

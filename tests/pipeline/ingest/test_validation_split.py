@@ -40,7 +40,7 @@ def held_out(source, classes):
 
 def folds_of(source, count):
     dataset = ingested(source)
-    versions = fold_versions(Workspace.at(source.parent / "source-workspace"), dataset, count)
+    versions = fold_versions(Context(Workspace.at(source.parent / "source-workspace")), dataset, count)
     return [
         [id.rpartition("/")[2] for id, split in placed(version).items() if split == "test"]
         for version in versions

@@ -17,6 +17,7 @@ from scenelab.models.levels import Levels
 from scenelab.pipeline.context import Context
 from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.data.shard_files import read_ids
+from scenelab.pipeline.ingest import validation_split
 from scenelab.pipeline.ingest.stage import ingest
 from scenelab.pipeline.storage.workspace import Workspace
 
@@ -44,7 +45,10 @@ def as_released(dataset, version, **levels):
     content["version"] = version
     known = ("deep", "dim", "full_depth", "bands", "pixel_size")
     content["levels"] = {key: content["levels"][key] for key in known} | levels
-    content["format_version"] = Levels(**content["levels"]).format_version()
+    stored = content["levels"]
+    content["format_version"] = (
+        3 if stored["full_depth"] or stored["pixel_size"] else 2 if stored["deep"] else 1
+    )
     manifest_path(dataset).unlink()
     (dataset.folder / "latest.json").write_text(json.dumps({"format_version": 1, "version": version}))
     (path := dataset.folder / f"versions/{version}.json").write_text(json.dumps(content))
@@ -165,6 +169,22 @@ def test_images_keep_their_split_through_a_version_that_lacks_them(tmp_path, bet
     first = validation_images(range(15))
     validation_images(between)
     assert validation_images(range(40)) & set(range(15)) == first
+
+
+def test_adding_images_reads_the_shards_of_an_older_version_only_once(tmp_path, monkeypatch):
+    read = []
+    monkeypatch.setattr(validation_split, "read_ids", lambda path: read.append(path.name) or read_ids(path))
+    save(source := tmp_path / "source", "classes.txt", ABC)
+    shards = []
+    for count in (5, 6, 7, 8):
+        for number in range(count):
+            save(source, f"{number}.png", texture(number, (24, 32)))
+            save(source, f"{number}_mask.png", np.eye(24, 32, dtype=np.uint8))
+        read.clear()
+        splits = ingested(source).manifest.splits
+        shards.append({shard.file for split in splits.values() for shard in split})
+    assert shards[0] - shards[2]
+    assert set(read) == shards[2]
 
 
 def test_a_rounded_version_stays_rounded_and_is_followed_by_one_of_full_depth(tmp_path, caplog):

@@ -9,9 +9,10 @@ from scenes import CLASSES, COLOURS
 from scipy import ndimage
 
 from scenelab import api
-from scenelab.pipeline.data.photo_index import Photo
+from scenelab.pipeline.data.folds import folds_of
+from scenelab.pipeline.data.photo_index import IndexedPhoto, PhotoIdentity
 from scenelab.pipeline.labels.audit.doubts import Evidence, Usual
-from scenelab.pipeline.labels.audit.probe import Cells, Probe, folds_of
+from scenelab.pipeline.labels.audit.probe import Cells, Probe
 
 FAULTS = {
     "00": "an object left out",
@@ -102,7 +103,9 @@ def test_a_fold_never_trains_on_its_own_images():
 
 def test_groups_and_near_duplicates_stay_in_one_fold():
     looks = [np.random.default_rng(n).bytes(18).hex() for n in (*range(19), 18)]
-    photos = [Photo(str(n), looks[n], "site" if n < 4 else None, [], "") for n in range(20)]
+    photos = [
+        IndexedPhoto(PhotoIdentity(str(n), looks[n]), group="site" if n < 4 else None) for n in range(20)
+    ]
     folds = folds_of(photos, 5)
     assert (len(set(folds[:4])), folds[18], np.bincount(folds).tolist()) == (1, folds[19], [4] * 5)
 
