@@ -50,9 +50,12 @@ Workspace = Annotated[str | Path | InstanceOf[workspace.Workspace] | None, _WORK
 WorkspaceLocation = Annotated[str | Path | None, _WORKSPACE]
 Progress = bool | OnProgress
 
-_ENGINE_HELP = "local works in this process. auto takes Ray for several workers, a cluster or large data."
-Engine = Annotated[recipe.Engine, Option(_ENGINE_HELP)]
-RecipeEngine = Annotated[recipe.Engine | None, Option(f"{_ENGINE_HELP} It sets execution.engine.")]
+_WHERE = Option(
+    "local works in this process. auto takes Ray for several workers, a cluster or large data. "
+    "Default: the recipe's execution.engine, or else auto."
+)
+Engine = Annotated[recipe.Engine, _WHERE]
+RecipeEngine = Annotated[recipe.Engine | None, _WHERE]
 Device = Annotated[recipe.Device, Option("auto takes GPUs, if there are any.")]
 Workers = Annotated[
     int | None, Field(ge=1), Option("Worker processes. Default: one for each GPU, if any.", "N")

@@ -52,7 +52,7 @@ def ablate(
 ) -> "results.AblateResult | results.PooledResult":
     """Trains a study's variants, and compares them. Repeat it to resume.
 
-    A list of data sets gives a `PooledResult`. A variant that fails raises nothing: its `status` is "failed".
+    A list of data sets is pooled. A variant that fails raises nothing: its `status` is "failed".
     """
     with open_session(workspace, progress) as session:
         planned = _load_study(study, settings, recipe, only, seeds, engine)

@@ -138,7 +138,7 @@ def doctor(terminal: Terminal, **given: Any) -> int:
 
 def recipe(
     recipe: Annotated[
-        str, Argument(f"A YAML file, or one of {', '.join(sorted(BUILT_IN))}.", "RECIPE")
+        str, Argument(f"A YAML file, or one of {', '.join(sorted(BUILT_IN))}.", "[RECIPE]")
     ] = "default",
     settings: options.Settings = (),
     workspace: options.WorkspaceLocation = None,
