@@ -74,8 +74,6 @@ def memory(side: str = "20000") -> None:
 
 def seams(run: str, data: str) -> None:
     """Accuracy depends on what lies at a seam, so the mosaic is shifted, and the same pixels are compared."""
-    from scenelab.models.inference.blending import blended_labels
-
     model, images = api.load_model(run), Dataset.open(Workspace.at(), data).images(["test"])
     count, images = math.isqrt(len(images)), images.seen_with(model.card.levels)
     samples = [[images[count * row + column] for column in range(count)] for row in range(count)]
@@ -83,9 +81,8 @@ def seams(run: str, data: str) -> None:
     truth, passes = np.block([[own.labels for own in row] for row in samples]), []
     for shift in (0, 160):
         shown, right, near = mosaic[shift:, shift:], np.zeros(truth.shape), np.zeros(truth.shape, bool)
-        for part, labels, _ in blended_labels(
-            model, shown.__getitem__, shown.shape[:2], model.card.recipe["data"]["scale"]
-        ):
+        predictor = model.predictor(model.training_scale)
+        for part, labels, *_ in predictor.label_tiles(shown.__getitem__, shown.shape):
             right[shift:, shift:][part] = labels == truth[shift:, shift:][part]
             for axis, span in enumerate(part):
                 np.moveaxis(near, axis, 0)[shift + span.start :][: SEAM * bool(span.start)] = True

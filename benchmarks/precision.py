@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from scenelab.models.images.labels import scaled_size
-from scenelab.models.inference.predictor import label_image
+from scenelab.models.inference.predictor import Predictor
 from scenelab.models.model import Model
 from scenelab.models.nn.backbones.base import FrozenMaps
 from scenelab.models.nn.network import LabelingNetwork
@@ -44,9 +44,9 @@ def agreement(network: LabelingNetwork, rough: LabelingNetwork, sample: Labelled
     maps = network.backbone.frozen_maps(padded, None).maps
     ways = {f"stored in {name}": list(map(rounded, maps)) for name, rounded in STORED.items()}
     ways["computed in int8"] = rough.backbone.frozen_maps(padded, None).maps
-    exact = label_image(network, photo, scale).labels
+    exact = Predictor(network, scale).label(photo).labels
     return {
-        name: (label_image(network, photo, scale, frozen=FrozenMaps(None, own)).labels == exact).mean()
+        name: (Predictor(network, scale).label(photo, FrozenMaps(None, own)).labels == exact).mean()
         for name, own in ways.items()
     }
 

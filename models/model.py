@@ -15,14 +15,14 @@ from scenelab.models.images.labels import LabelMap, no_data_label
 from scenelab.models.images.pictures import Picture
 from scenelab.models.images.pixel_sizes import pixel_size_of
 from scenelab.models.inference.calibration import Calibration
-from scenelab.models.inference.predictor import Labelling, label_image, tile_limit
+from scenelab.models.inference.predictor import Labelling, Predictor
 from scenelab.models.inference.shared_passes import THREADS_PER_GPU, passes_shared
-from scenelab.models.inference.tiling import familiar_crop
+from scenelab.models.inference.tiling import vit_crop
 from scenelab.models.inference.views import SINGLE_PASS, Views
 from scenelab.models.nn.backbones.base import FrozenMaps
 from scenelab.models.nn.config import ModelConfig
 from scenelab.models.nn.network import LabelingNetwork
-from scenelab.models.photos import Photo, read_photo, read_picture, zoom_for
+from scenelab.models.photos import Photo, most_whole_pixels, read_photo, read_picture, zoom_for
 from scenelab.models.saved.card import ModelCard
 from scenelab.models.saved.documents import CARD_FILE, WEIGHTS_FILE
 from scenelab.models.saved.tensor_files import load_tensors, save_tensors
@@ -37,7 +37,7 @@ class Model:
 
     @classmethod
     def load(cls, folder: str | Path, crf: bool = True, views: Views = SINGLE_PASS) -> "Model":
-        """Needs no network connection, and runs no pickled code. Without `crf`, a CRF is left out."""
+        """Reads a model's folder, offline and without pickles. Without `crf`, a CRF is left out."""
         folder = Path(folder)
         card = ModelCard.read(folder / CARD_FILE)
         try:
@@ -72,7 +72,7 @@ class Model:
         return f"<Model {parts}, trained on {data}, classes: {', '.join(self.classes)}>"
 
     def save(self, folder: Path) -> None:
-        """The card is written last: a folder that has one is whole."""
+        """Writes the weights and then the card, so that a folder with a card is whole."""
         save_tensors(self.network.state_dict(), folder / WEIGHTS_FILE)
         self.card.write(folder / CARD_FILE)
 
@@ -83,7 +83,7 @@ class Model:
     def predict(self, image: list[Any] | tuple[Photo, ...], resolution: float = 1.0) -> list[LabelMap]: ...
 
     def predict(self, image: Any, resolution: float = 1.0) -> Any:
-        """Class indices [H, W] at the picture's own size, once its EXIF orientation is applied.
+        """Returns class indices [H, W] at the picture's size, once its EXIF orientation is applied.
 
         `image` is a PIL image, a uint8 array [H, W, 3] or a file's path or bytes. A list gives a list.
         A model that was trained on more bands or bits takes arrays [H, W, bands] of their stored values.
@@ -96,22 +96,6 @@ class Model:
             return [self._predict_one(one, resolution) for one in image]
         return self._in_batches(image, resolution)
 
-    def _in_batches(self, images: Sequence[Photo], resolution: float) -> list[LabelMap]:
-        own = replace(
-            self, network=copy(self.network)
-        )  # with the same weights, as other threads may use this
-        with passes_shared(own.network), ThreadPoolExecutor(THREADS_PER_GPU) as pool:
-            return list(pool.map(lambda image: own._predict_one(image, resolution), images))
-
-    def _predict_one(self, image: Photo, resolution: float) -> LabelMap:
-        picture, missing = read_photo(image, self.card.levels)
-        with pixel_size_of(_name_of(image)):
-            self.scale_for(picture)  # so that a refusal names the file
-        labels = self.label(picture, resolution).labels
-        if missing is not None:
-            labels[missing] = np.array(no_data_label(len(self.classes))).astype(np.int16)
-        return labels
-
     def label(
         self,
         image: Photo,
@@ -121,40 +105,56 @@ class Model:
         frozen: FrozenMaps | None = None,
         confidence_step: int = 1,
     ) -> Labelling:
-        """As `predict`. A picture is tiled past `tile_pixels`, or by default past the model's own."""
-        picture, data = read_picture(image, self.card.levels), self.card.recipe["data"]
+        """Labels one picture, also where it has no data. `tile_pixels` overrides the model's largest tile.
+
+        `frozen` holds the picture's stored features at the scale of the training.
+        """
+        picture = read_picture(image, self.card.levels)
         with pixel_size_of(_name_of(image)):
             scale = self.scale_for(picture)
-        step = confidence_step
-        found = label_image(
-            self.network,
+        return self.predictor(scale, resolution, tile_pixels).label(
             np.asarray(picture),
-            scale,
-            resolution,
-            with_confidence,
-            tile_pixels or self.tile_pixels(scale),
-            self.views,
-            frozen=frozen if scale == data["scale"] else None,
-            confidence_step=step,
+            frozen if scale == self.training_scale else None,
+            confidence_step if with_confidence else None,
         )
-        if found.probability is None or self.calibration is None:
-            return found
-        return replace(found, confidence=self.calibration(found.probability, found.labels[::step, ::step]))
+
+    def predictor(self, scale: float, resolution: float = 1.0, tile_pixels: int | None = None) -> Predictor:
+        """Returns the predictor for pictures whose `scale_for` is `scale`."""
+        tile_pixels = tile_pixels or self.tile_pixels(scale)
+        return Predictor(
+            self.network, scale, self.crop, self.views, resolution, tile_pixels, self.calibration
+        )
 
     def warm_up(self) -> None:
-        """Loads its kernels, and raises if it cannot label."""
+        """Loads the kernels, and raises if the model cannot label."""
         self.predict(Picture.of(np.zeros((64, 64, self.network.channels), np.uint8)))
 
+    @property
+    def training_scale(self) -> float:
+        """The factor by which the training resized its photos."""
+        return self.card.recipe["data"]["scale"]
+
+    @property
+    def crop(self) -> int | None:
+        """The crop that limits a transformer's tiles."""
+        data = self.card.recipe["data"]
+        return vit_crop(data.get("crop"), data.get("fineness"))
+
     def scale_for(self, picture: Picture) -> float:
-        """By which the network sees it resized: that of the training, at the training photos' pixel size."""
-        return self.card.recipe["data"]["scale"] * zoom_for(picture, self.card.levels)
+        """Returns the resizing that shows the network this picture at the pixel size of its training."""
+        return self.training_scale * zoom_for(picture, self.card.levels)
 
     def tile_pixels(self, scale: float | None = None) -> int:
-        """The most that it takes in one pass, of a picture that it sees at `scale`, or else at its own."""
-        data = self.card.recipe["data"]
-        if self.card.tile_pixels and self._is_as_trained() and scale in (None, data["scale"]):
-            return self.card.tile_pixels
-        return tile_limit(self.network, scale or data["scale"], self.views, familiar_crop(data))
+        """Returns the most pixels that one pass takes of a picture at `scale`, or at the training's.
+
+        A tile is never larger than the largest photo that is decoded at once.
+        """
+        scale = scale or self.training_scale
+        if self.card.tile_pixels and self._is_as_trained() and scale == self.training_scale:
+            pixels = self.card.tile_pixels
+        else:
+            pixels = Predictor(self.network, scale, self.crop, self.views).max_tile_pixels()
+        return min(pixels, most_whole_pixels(self.card.levels))
 
     @property
     def calibration(self) -> Calibration | None:
@@ -163,6 +163,20 @@ class Model:
 
     def _is_as_trained(self) -> bool:
         return (self.network.crf is None) == (self.network.config.crf == "none") and self.views == SINGLE_PASS
+
+    def _predict_one(self, image: Photo, resolution: float) -> LabelMap:
+        picture, missing = read_photo(image, self.card.levels)
+        with pixel_size_of(_name_of(image)):
+            scale = self.scale_for(picture)
+        labels = self.predictor(scale, resolution).label(np.asarray(picture)).labels
+        if missing is not None:
+            labels[missing] = np.array(no_data_label(len(self.classes))).astype(np.int16)
+        return labels
+
+    def _in_batches(self, images: Sequence[Photo], resolution: float) -> list[LabelMap]:
+        model = replace(self, network=copy(self.network))  # shares the weights; other threads may use `self`
+        with passes_shared(model.network), ThreadPoolExecutor(THREADS_PER_GPU) as pool:
+            return list(pool.map(lambda image: model._predict_one(image, resolution), images))
 
 
 def _name_of(image: Photo) -> str | Path:

@@ -1,7 +1,8 @@
-"""A network's labels for one picture of any size."""
+"""Labels a picture of any size, tile by tile. Everything that labels with PyTorch does it here."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,140 +12,165 @@ from torch import Tensor
 from scenelab.models.errors import NotFiniteError
 from scenelab.models.images.labels import LabelMap, scaled_size
 from scenelab.models.images.pictures import Picture
-from scenelab.models.inference.tiling import Window, familiar_tile, largest_tile, tiles
+from scenelab.models.inference.calibration import Calibration
+from scenelab.models.inference.tiling import Window, max_memory_tile, max_vit_tile, tiles
 from scenelab.models.inference.views import SINGLE_PASS, Views
 from scenelab.models.nn.backbones.base import FrozenMaps
 from scenelab.models.nn.backbones.transformer import Transformer
 from scenelab.models.nn.network import LabelingNetwork, overflow_advice
 
+Reader = Callable[[Window], np.ndarray]
+"""Returns a window of a picture as [H, W, channels]."""
+
 
 @dataclass(frozen=True)
 class Labelling:
     labels: LabelMap
-    confidence: np.ndarray | None
-    """The probability of each pixel's label, where it was asked for. A `Model` calibrates it."""
+    confidence: np.ndarray | None = None
+    """The calibrated probability of the labels `[::confidence_step, ::confidence_step]`, if asked for."""
     probability: np.ndarray | None = None
     """The same, straight from the softmax."""
     features: np.ndarray | None = None
     """The backbone's, averaged over the picture."""
+    confidence_step: int = 1
+
+    def sampled(self, values: np.ndarray) -> np.ndarray:
+        """Returns those of the picture's `values` whose pixels have a confidence."""
+        return values[:: self.confidence_step, :: self.confidence_step]
 
 
-@torch.inference_mode()
-def label_image(
-    network: LabelingNetwork,
-    image: np.ndarray,
-    scale: float,
-    resolution: float = 1.0,
-    with_confidence: bool = False,
-    tile_pixels: int | None = None,
-    views: Views = SINGLE_PASS,
-    crop: int | None = None,
-    frozen: FrozenMaps | None = None,
-    confidence_step: int = 1,
-) -> Labelling:
-    """Labels an array [H, W, channels], in tiles of at most `tile_pixels`.
-
-    By default a tile is what fits in memory, and for a transformer no more than a few of its training `crop`.
-    The `frozen` maps of the image at this scale save time where it takes one pass. The confidence is that of
-    the pixels `[::confidence_step, ::confidence_step]`.
-    """
-    size = image.shape[:2]
-    labels, features, step = np.empty(size, np.int16), [], confidence_step
-    confidence = np.empty(labels[::step, ::step].shape, np.float32) if with_confidence else None
-    tile_pixels = tile_pixels or tile_limit(network, scale, views, crop)
-    for window, scores, described in tile_scores(
-        network, image, scale, tile_pixels, frozen, resolution, views
-    ):
-        features.append(described.cpu().numpy())
-        highest, indices = best_classes(scores)
-        if not highest.isfinite().all():  # a NaN is the highest
-            raise NotFiniteError(
-                f"a {size[1]}×{size[0]} image",
-                "the class scores are not finite.",
-                overflow_advice(network.config),
-            )
-        labels[window] = indices.cpu().numpy()
-        if confidence is not None:
-            own = tuple(slice(-span.start % step, None, step) for span in window)
-            place = tuple(slice(-(-span.start // step), -(-span.stop // step)) for span in window)
-            confidence[place] = (
-                scores[:, *own].sub_(highest[own]).exp_().sum(dim=0).reciprocal().cpu().numpy()
-            )
-        del scores  # or the next tile's pass would run beside it
-    return Labelling(labels, confidence, confidence, np.mean(features, axis=0))
+class LabelledTile(NamedTuple):
+    window: Window
+    labels: LabelMap
+    probability: np.ndarray | None
+    features: np.ndarray
 
 
-def tile_scores(
-    network: LabelingNetwork,
-    image: np.ndarray,
-    scale: float,
-    tile_pixels: int,
-    frozen: FrozenMaps | None = None,
-    resolution: float = 1.0,
-    views: Views = SINGLE_PASS,
-) -> Iterator[tuple[Window, Tensor, Tensor]]:
-    """Windows that cover the image once, each with its class scores [classes, H, W] and its features."""
-    parts = tiles(image.shape[0], image.shape[1], tile_pixels, scale)
-    frozen = frozen if len(parts) == 1 else None
-    for tile in parts:
-        scores, described = mean_scores(network, image[tile.seen], scale, resolution, views, frozen)
-        yield tile.labelled, scores[:, *tile.inner()], described
-        del scores  # or the next tile's pass would run beside it
+@dataclass(frozen=True)
+class Predictor:
+    network: LabelingNetwork
+    scale: float = 1
+    """The network sees the picture resized by this, and its scores are resized back."""
+    crop: int | None = None
+    """The training's `vit_crop`, which limits a transformer's tiles."""
+    views: Views = SINGLE_PASS
+    resolution: float = 1
+    """How many times larger than in training the scene appears, for the CRF."""
+    tile_pixels: int | None = None
+    """Overrides `max_tile_pixels`."""
+    calibration: Calibration | None = None
+
+    def label(
+        self, image: np.ndarray, frozen: FrozenMaps | None = None, confidence_step: int | None = None
+    ) -> Labelling:
+        """Labels an array [H, W, channels], and gives the confidence of every `confidence_step`-th pixel.
+
+        The image's `frozen` maps at this scale save time where it takes a single pass.
+        """
+        size, step = image.shape[:2], confidence_step or 1
+        labels = np.empty(size, np.int16)
+        probability = np.empty(labels[::step, ::step].shape, np.float32)
+        features = []
+        for tile in self.label_tiles(image.__getitem__, size, frozen, confidence_step):
+            labels[tile.window] = tile.labels
+            features.append(tile.features)
+            if confidence_step:
+                probability[_on_grid(tile.window, step)] = tile.probability
+        mean_features = np.mean(features, axis=0)
+        if not confidence_step:
+            return Labelling(labels, features=mean_features)
+        confidence = self.calibrated(probability, labels[::step, ::step])
+        return Labelling(labels, confidence, probability, mean_features, step)
+
+    @torch.inference_mode()
+    def label_tiles(
+        self,
+        read: Reader,
+        size: tuple[int, ...],
+        frozen: FrozenMaps | None = None,
+        confidence_step: int | None = None,
+    ) -> Iterator[LabelledTile]:
+        """Yields what `label` joins. Only one tile is in memory, so the picture need not fit there."""
+        for window, scores, features in self.score_tiles(read, size, frozen):
+            highest, labels = best_classes(scores)
+            if not highest.isfinite().all():  # a NaN is the highest
+                raise NotFiniteError(
+                    f"a {size[1]}×{size[0]} image",
+                    "the class scores are not finite.",
+                    overflow_advice(self.network.config),
+                )
+            probability = None
+            if confidence_step:
+                sampled = tuple(
+                    slice(-span.start % confidence_step, None, confidence_step) for span in window
+                )
+                odds = scores[:, *sampled].sub_(highest[sampled]).exp_()
+                probability = odds.sum(dim=0).reciprocal().cpu().numpy()
+                del odds
+            del scores  # or the next tile's pass would run beside it
+            yield LabelledTile(window, labels.short().cpu().numpy(), probability, features.cpu().numpy())
+
+    def score_tiles(
+        self, read: Reader, size: tuple[int, ...], frozen: FrozenMaps | None = None
+    ) -> Iterator[tuple[Window, Tensor, Tensor]]:
+        """Yields windows that cover the picture once, with their scores [classes, H, W] and mean features."""
+        parts = tiles(size[0], size[1], self.tile_pixels or self.max_tile_pixels(), self.scale)
+        for tile in parts:
+            scores, features = self._average_views(read(tile.seen), frozen if len(parts) == 1 else None)
+            yield tile.labelled, scores[:, *tile.inner()], features
+            del scores  # or the next tile's pass would run beside it
+
+    def max_tile_pixels(self) -> int:
+        """Returns what fits in memory, and for a transformer no more than a few of its training crops."""
+        network, largest_scale = self.network, self.scale * max(self.views.scales)
+        is_averaged = self.views != SINGLE_PASS
+        fitting = max_memory_tile(network.classes, network.crf is not None, largest_scale, is_averaged)
+        if self.crop and isinstance(network.backbone, Transformer):
+            return min(fitting, max_vit_tile(self.crop, largest_scale))
+        return fitting
+
+    def calibrated(self, probability: np.ndarray, labels: LabelMap) -> np.ndarray:
+        """Returns the confidence in labels that have this softmax probability."""
+        return self.calibration(probability, labels) if self.calibration else probability
+
+    @torch.inference_mode()
+    def _average_views(self, image: np.ndarray, frozen: FrozenMaps | None) -> tuple[Tensor, Tensor]:
+        """Returns scores whose softmax is the mean of the views' probabilities, and their mean features."""
+        if self.views == SINGLE_PASS:
+            return self._run(image, 1, frozen)
+        total = torch.zeros(self.network.classes, *image.shape[:2], device=self.network.mean.device)
+        all_features = []
+        for zoom, mirrored in self.views.passes():
+            scores, features = self._run(image[:, ::-1].copy() if mirrored else image, zoom)
+            scores = scores.softmax(0)
+            total += scores.flip(2) if mirrored else scores
+            all_features.append(features)
+            del scores  # or the next pass would run beside it
+        return total.log_(), torch.stack(all_features).mean(0)
+
+    def _run(self, image: np.ndarray, zoom: float, frozen: FrozenMaps | None = None) -> tuple[Tensor, Tensor]:
+        """Returns the scores of one pass, at the image's size, and its mean features."""
+        size, scale = image.shape[:2], self.scale * zoom
+        if scale != 1:
+            image = np.asarray(Picture.of(image).resized(scaled_size(size, scale)))
+        batch = torch.tensor(image, device=self.network.mean.device).permute(2, 0, 1)[None]
+        scores, features = self.network(batch, self.resolution * zoom, frozen, return_features=True)
+        if scale != 1:
+            scores = F.interpolate(scores, size, mode="bilinear")
+        return scores[0], features[0]
 
 
 def best_classes(scores: Tensor) -> tuple[Tensor, Tensor]:
-    """`scores.max(0)`. On a CPU that is not vectorised, and takes twice as long as this."""
+    """Returns `scores.max(0)`, which on a CPU is not vectorised, and takes twice as long as this."""
     if scores.is_cuda or len(scores) > 255:
         return scores.max(0)
-    values, ranks = scores.numpy(), np.arange(len(scores), 0, -1, dtype=np.uint8)[:, None, None]
-    are_highest = (values == (highest := values.max(0))).view(np.uint8)
-    are_highest *= ranks
-    return torch.from_numpy(highest), torch.from_numpy(len(scores) - are_highest.max(0))
+    values = scores.numpy()
+    highest = values.max(0)
+    ranks = (values == highest).view(np.uint8)
+    ranks *= np.arange(len(scores), 0, -1, dtype=np.uint8)[:, None, None]  # the first class wins a tie
+    return torch.from_numpy(highest), torch.from_numpy(len(scores) - ranks.max(0))
 
 
-def tile_limit(network: LabelingNetwork, scale: float, views: Views, crop: int | None) -> int:
-    """The most pixels of a picture that the network takes in one pass."""
-    largest, is_averaged = scale * max(views.scales), views != SINGLE_PASS
-    fitting = largest_tile(network.classes, network.crf is not None, largest, is_averaged)
-    if crop and isinstance(network.backbone, Transformer):
-        return min(fitting, familiar_tile(crop, largest))
-    return fitting
-
-
-def mean_scores(
-    network: LabelingNetwork,
-    image: np.ndarray,
-    scale: float,
-    resolution: float,
-    views: Views,
-    frozen: FrozenMaps | None,
-) -> tuple[Tensor, Tensor]:
-    """Scores whose softmax is the mean of the views' probabilities, and the mean of their features."""
-    if views == SINGLE_PASS:
-        return _scores(network, image, scale, resolution, frozen)
-    total, features = torch.zeros(network.classes, *image.shape[:2], device=network.mean.device), []
-    for zoom, mirrored in views.passes():
-        seen = image[:, ::-1].copy() if mirrored else image
-        probabilities, described = _scores(network, seen, scale * zoom, resolution * zoom)
-        probabilities = probabilities.softmax(0)
-        features.append(described)
-        total += probabilities.flip(2) if mirrored else probabilities
-        del probabilities  # or the next pass would run beside it
-    return total.log_(), torch.stack(features).mean(0)
-
-
-def _scores(
-    network: LabelingNetwork,
-    image: np.ndarray,
-    scale: float,
-    resolution: float,
-    frozen: FrozenMaps | None = None,
-) -> tuple[Tensor, Tensor]:
-    """The network sees the image resized by `scale`, and its scores are resized back."""
-    size = image.shape[:2]
-    if scale != 1:
-        image = np.asarray(Picture.of(image).resized(scaled_size(size, scale)))
-    scores, features = network.described(
-        torch.tensor(image, device=network.mean.device).permute(2, 0, 1)[None], resolution, frozen
-    )
-    return (scores if scale == 1 else F.interpolate(scores, size, mode="bilinear"))[0], features[0]
+def _on_grid(window: Window, step: int) -> tuple[slice, ...]:
+    """Returns where a window of a picture lies in `picture[::step, ::step]`."""
+    return tuple(slice(-(-span.start // step), -(-span.stop // step)) for span in window)

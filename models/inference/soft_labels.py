@@ -10,7 +10,6 @@ from torch import Tensor
 from scenelab.models.errors import NotFiniteError
 from scenelab.models.images.labels import VOID, LabelMap, scaled_size
 from scenelab.models.images.pictures import Picture
-from scenelab.models.inference.predictor import tile_scores
 from scenelab.models.model import Model
 from scenelab.models.nn.backbones.base import FrozenMaps
 from scenelab.models.nn.network import overflow_advice
@@ -27,30 +26,34 @@ SoftLabels = NDArray[np.integer]
 def soft_labels(
     teacher: Model, picture: Picture, classes: Sequence[int], frozen: FrozenMaps | None = None
 ) -> SoftLabels:
-    """Over those of the teacher's `classes`, numbered in that order.
+    """Returns the teacher's likeliest of these `classes`, which are numbered in the given order.
 
-    They cover the picture, at the size at which the teacher sees it if that is smaller.
+    The result has the picture's size, or the size at which the teacher sees it if that is smaller.
     """
-    network, data, scale = teacher.network, teacher.card.recipe["data"], teacher.scale_for(picture)
-    frozen = frozen if scale == data["scale"] else None
+    scale = teacher.scale_for(picture)
+    if scale != teacher.training_scale:
+        frozen = None
     if scale < 1:
-        picture, scale = picture.resized(scaled_size((picture.height, picture.width), scale)), 1
-    kept, most = min(KEPT, len(classes)), teacher.tile_pixels(scale)
-    soft = np.empty((picture.height, picture.width, 2 * kept), _kind(len(classes)))
-    for window, scores, _ in tile_scores(network, np.asarray(picture), scale, most, frozen):
+        picture = picture.resized(scaled_size((picture.height, picture.width), scale))
+    image = np.asarray(picture)
+    predictor = teacher.predictor(max(1, scale))
+    kept = min(KEPT, len(classes))
+    soft = np.empty((picture.height, picture.width, 2 * kept), _dtype(len(classes)))
+    for window, scores, _ in predictor.score_tiles(image.__getitem__, image.shape, frozen):
         highest, indices = scores[list(classes)].permute(1, 2, 0).topk(kept)
         if not highest.isfinite().all():
-            raise NotFiniteError("the teacher", "its scores are not finite.", overflow_advice(network.config))
+            advice = overflow_advice(teacher.network.config)
+            raise NotFiniteError("the teacher", "its scores are not finite.", advice)
         codes = (TOP + STEPS * (highest - highest[..., :1])).round().clamp(min=0)
         soft[window] = torch.cat([indices, codes.long()], 2).cpu().numpy()
     return soft
 
 
 def bytes_per_pixel(classes: int) -> int:
-    return 2 * min(KEPT, classes) * _kind(classes).itemsize
+    return 2 * min(KEPT, classes) * _dtype(classes).itemsize
 
 
-def _kind(classes: int) -> np.dtype:
+def _dtype(classes: int) -> np.dtype:
     return np.dtype(np.uint8 if classes <= 256 else np.int16)
 
 
@@ -61,12 +64,12 @@ def decoded(soft: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def is_taught(soft: SoftLabels | Tensor) -> np.ndarray | Tensor:
-    """For each pixel, whether it is no padding."""
+    """Returns for each pixel whether it has a soft label, which padding has not."""
     return soft[..., soft.shape[-1] // 2] == TOP
 
 
 def sure_labels(soft: SoftLabels) -> LabelMap:
-    """The likeliest class, and VOID where the next is close."""
+    """Returns the likeliest class, and VOID where the next is close."""
     kept = soft.shape[2] // 2
     is_close = (soft[..., kept + 1 :] > TOP - SURE * STEPS).any(2)
     return np.where(is_close, VOID, soft[..., 0].astype(np.int16))

@@ -34,13 +34,15 @@ class BandPath(nn.Module):
             )
             for inputs, width in pairwise([channels, *widths])
         )
-        self.outputs = nn.ModuleDict({str(s): nn.Conv2d(WIDTHS[s], own, 1) for s, own in targets.items()})
+        self.outputs = nn.ModuleDict(
+            {str(stride): nn.Conv2d(WIDTHS[stride], width, 1) for stride, width in targets.items()}
+        )
         for parameter in self.outputs.parameters():
             nn.init.zeros_(parameter)
         self.register_buffer("colours", torch.eye(3, channels))
 
     def forward(self, images: Tensor, maps: Mapping[int, Tensor]) -> dict[int, Tensor]:
-        """From normalised images [B, channels, H, W], and maps by stride."""
+        """Adds what it sees in normalised images [B, channels, H, W] to the maps of each stride."""
         joined = dict(maps)
         for stride, stage in zip(WIDTHS, self.stages, strict=False):
             images = stage(images)
@@ -49,6 +51,6 @@ class BandPath(nn.Module):
         return joined
 
     def as_colours(self, images: Tensor) -> Tensor:
-        """[B, 3, H, W], for the CRF."""
+        """Projects all bands on the three colours that the CRF compares: [B, 3, H, W]."""
         with torch.autocast(images.device.type, enabled=False):
             return F.conv2d(images.float(), self.colours[:, :, None, None]).contiguous()

@@ -37,7 +37,8 @@ class DagRnn(nn.Module):
         bounded: bool = True,
     ) -> None:
         super().__init__()
-        self.neighborhood, self.bounded = neighborhood, bounded
+        self.neighborhood = neighborhood
+        self.bounded = bounded
         self._was_trained_free = False
         # P states have at most P times the norm when summed, and √P times when side by side.
         self._largest_norm = LARGEST_GAIN / PREDECESSORS[neighborhood] ** (1 if shared else 0.5)

@@ -15,7 +15,8 @@ class Deconvolution(nn.Module):
 
     def __init__(self, classes: int, stride: int, dense: bool = False) -> None:
         super().__init__()
-        self.stride, self.groups = stride, 1 if dense else classes
+        self.stride = stride
+        self.groups = 1 if dense else classes
         self.largest_step = stride // 2
         ramp = 1 - ((torch.arange(2 * stride) + 0.5) / stride - 1).abs()
         mixing = torch.eye(classes) if dense else torch.ones(classes, 1)
@@ -29,7 +30,8 @@ class Deconvolution(nn.Module):
         # An output pixel depends on 2×2 cells, through taps that follow from its place between them. So
         # this is a 2×2 convolution to stride² channels a class: the same sums as `conv_transpose2d`,
         # whose large kernels are slower on a CPU, in bfloat16 several times so.
-        stride, half = self.stride, self.stride // 2 // step
+        stride = self.stride
+        half = stride // 2 // step
         filters = self.weight.transpose(0, 1) if self.groups == 1 else self.weight
         taps = filters.unflatten(3, (2, stride)).unflatten(2, (2, stride)).flip(2, 4)
         taps = taps.permute(0, 3, 5, 1, 2, 4)[:, start[0] :: step, start[1] :: step].flatten(0, 2)
@@ -50,7 +52,8 @@ def _shuffled(blocks: Tensor, stride: int) -> Tensor:
 class NoDeconvolution(nn.Module):
     """Takes the place of `Deconvolution` behind a decoder that gives every pixel its scores."""
 
-    stride, largest_step = 1, 16
+    stride = 1
+    largest_step = 16
 
     def forward(self, scores: Tensor, step: int = 1, start: Sequence[int] = (0, 0)) -> Tensor:
         return scores[:, :, start[0] :: step, start[1] :: step]

@@ -23,11 +23,11 @@ class Details(nn.Module):
         name = config.detail_backbone
         finest, below = (2, 8) if config.upsampling == "guided" else (config.finest, backbone_stride)
         if config.has_own_details():
-            every = PLAIN_CHANNELS if name == "plain" else LIGHT_CHANNELS
+            all_channels = PLAIN_CHANNELS if name == "plain" else LIGHT_CHANNELS
         else:
             info = create(name, config.offline(), "detail_", features_only=True).feature_info
-            every = dict(zip(info.reduction(), info.channels(), strict=True))
-        self.channels = {stride: width for stride, width in every.items() if finest <= stride < below}
+            all_channels = dict(zip(info.reduction(), info.channels(), strict=True))
+        self.channels = {stride: width for stride, width in all_channels.items() if finest <= stride < below}
         if config.upsampling == "guided" and set(self.channels) != {2, 4}:
             raise InputError(
                 "model.detail_backbone",
@@ -40,25 +40,26 @@ class Details(nn.Module):
                 f"{name} has no stage from stride {config.finest} to under {below}.",
                 "lower model.finest, or set model.upsampling=deconvolution.",
             )
-        stages = [number for number, stride in enumerate(every) if stride in self.channels]
+        stages = [number for number, stride in enumerate(all_channels) if stride in self.channels]
         source = config.model_copy(update={"weights": config.detail_weights})
         self.encoder = (
-            _Plain(stages, list(every.values()), is_doubled=name == "plain")
+            _Plain(stages, list(all_channels.values()), is_doubled=name == "plain")
             if config.has_own_details()
             else create(name, source, "detail_", features_only=True, out_indices=stages)
         )
 
     def forward(self, images: Tensor) -> dict[int, Tensor]:
-        """By stride."""
+        """Returns the maps by stride."""
         return dict(zip(self.channels, self.encoder(images), strict=True))
 
 
 class _Plain(nn.Module):
-    """One or two convolutions for each stride, from nothing, at under a tenth of the cost of ResNet-18's."""
+    """One or two untrained convolutions for each stride, at under a tenth of the cost of ResNet-18's."""
 
     def __init__(self, wanted: list[int], channels: list[int], is_doubled: bool) -> None:
         super().__init__()
-        self.wanted, widths = wanted, [3, *channels][: wanted[-1] + 2]
+        self.wanted = wanted
+        widths = [3, *channels][: wanted[-1] + 2]
         self.stages = nn.ModuleList(
             nn.Sequential(
                 normalised_convolution(inputs, width, 3, 2),
@@ -76,37 +77,37 @@ class _Plain(nn.Module):
 
 
 class SkipUpsampling(nn.Module):
-    """From coarse features to class scores at the finest skip's stride. `skips` holds channels by stride.
+    """From coarse features to class scores at `output_stride`. `skips` holds the channels by stride.
 
-    With `subpixel_from`, the features' own stride, the first level also has a sub-pixel convolution. With
-    `subpixel_throughout` all have one, and so do the scores, whose stride it halves. With `sweeps`, each skip
-    guides gated sweeps: over the class scores at the last level, and the features before.
+    With `model.subpixel` the first level also has a sub-pixel convolution. With `model.subpixel_levels: all`
+    every level has one, and so do the scores, whose stride it halves. With `model.sweeps`, each skip guides
+    gated sweeps: over the class scores at the last level, and the features before.
     """
 
     def __init__(
-        self,
-        channels: int,
-        skips: dict[int, int],
-        classes: int,
-        coarse_scores: bool = False,
-        channels_per_stride: int = 16,
-        subpixel_from: int | None = None,
-        sweeps: bool = False,
-        subpixel_throughout: bool = False,
+        self, config: ModelConfig, channels: int, coarse_stride: int, skips: dict[int, int], classes: int
     ) -> None:
         super().__init__()
-        self.strides, self.levels = sorted(skips, reverse=True), nn.ModuleList()
-        self.coarse_classifier = nn.Conv2d(channels, classes, 1) if coarse_scores else None
+        self.strides = sorted(skips, reverse=True)
+        finest = min(skips, default=coarse_stride)
+        # The deconvolution that follows needs two pixels for each cell.
+        is_subpixel_throughout = config.subpixel and config.subpixel_levels == "all" and finest > 2
+        self.output_stride = finest // 2 if is_subpixel_throughout else finest
+
+        self.levels = nn.ModuleList()
+        self.coarse_classifier = nn.Conv2d(channels, classes, 1) if config.coarse_scores else None
+        subpixel_from = coarse_stride if config.subpixel else None
         for stride in self.strides:
             # With many classes, a narrow last level could not tell them all apart.
-            width = min(MOST_CHANNELS, max(channels_per_stride * stride, 16 * -(-classes // 16)))
+            width = min(MOST_CHANNELS, max(config.skip_channels * stride, 16 * -(-classes // 16)))
             factor = subpixel_from // stride if subpixel_from else 1
             self.levels.append(_Level(channels, skips[stride], width, factor))
-            channels, subpixel_from = width, stride if subpixel_throughout else None
+            channels = width
+            subpixel_from = stride if is_subpixel_throughout else None
         self.classifier = nn.Conv2d(channels, classes, 1)
-        self.sweeps = nn.ModuleList(GatedSweeps(skips[stride]) for stride in self.strides if sweeps)
+        self.sweeps = nn.ModuleList(GatedSweeps(skips[stride]) for stride in self.strides if config.sweeps)
         self.finer: nn.Module | None = None
-        if subpixel_throughout:
+        if is_subpixel_throughout:
             self.finer = nn.Sequential(nn.Conv2d(channels, 4 * classes, 1), nn.PixelShuffle(2))
 
     def forward(self, features: Tensor, skips: dict[int, Tensor]) -> Tensor:
@@ -130,10 +131,8 @@ class SkipUpsampling(nn.Module):
 class _Level(nn.Module):
     def __init__(self, coarse: int, fine: int, width: int, factor: int) -> None:
         super().__init__()
-        self.coarse, self.fine = (
-            normalised_convolution(coarse, width, 1),
-            normalised_convolution(fine, width, 1),
-        )
+        self.coarse = normalised_convolution(coarse, width, 1)
+        self.fine = normalised_convolution(fine, width, 1)
         self.mix = normalised_convolution(width, width, 3)
         self.subpixel: nn.Module | None = None
         if factor > 1:

@@ -37,7 +37,7 @@ def _network_input(model: Model, photo: Picture) -> np.ndarray:
 
 
 def quantised(layers: onnx.ModelProto, model: Model, photos: Iterable[Picture]) -> onnx.ModelProto:
-    """The `traced_layers` of `model`, with the ranges that their inputs have for these photos."""
+    """Rounds the `traced_layers` of `model`, in the ranges that their inputs have for these photos."""
     weights = {tensor.name: math.prod(tensor.dims) for tensor in layers.graph.initializer}
     chosen = [
         node
@@ -66,4 +66,4 @@ def quantised(layers: onnx.ModelProto, model: Model, photos: Iterable[Picture]) 
 
 
 def _is_dense(node: onnx.NodeProto) -> bool:
-    return node.op_type in DENSE and all(own.i == 1 for own in node.attribute if own.name == "group")
+    return node.op_type in DENSE and all(entry.i == 1 for entry in node.attribute if entry.name == "group")

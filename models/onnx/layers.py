@@ -21,12 +21,12 @@ class _Layers(nn.Module):
         self.network = network
 
     def forward(self, padded: Tensor) -> Tensor:
-        return self.network.class_scores(padded)
+        return self.network.deconvolution(self.network.cell_scores(padded))
 
 
 @torch.no_grad()
 def traced_layers(network: LabelingNetwork) -> onnx.ModelProto:
-    """`LabelingNetwork.class_scores`, with free batch, height and width."""
+    """Traces the network from padded images to the scores before the CRF, at any batch and size."""
     multiple = network.backbone.multiple
     example = torch.zeros(2, network.channels, *(multiple * cells for cells in TRACED_CELLS))
     rows, columns = (multiple * torch.export.Dim(name, min=2) for name in ("rows", "columns"))
@@ -39,7 +39,8 @@ def traced_layers(network: LabelingNetwork) -> onnx.ModelProto:
         verbose=False,
     )
     assert program is not None
-    traced, g = program.model_proto.graph, Graph(prefix="recurrence")
+    traced = program.model_proto.graph
+    g = Graph(prefix="recurrence")
     for node in traced.node:
         if node.domain == ONNX_DOMAIN:
             settings = {attribute.name: attribute.i for attribute in node.attribute}

@@ -48,11 +48,11 @@ def to_onnx(
         inputs.append(
             g.optional_input("no_data", np.float32(np.nan if levels.no_data is None else levels.no_data))
         )
-    scale = g.constant(np.float64(model.card.recipe["data"]["scale"]))
+    scale = g.constant(np.float64(model.training_scale))
     if levels.pixel_size:
         inputs.append(g.optional_input("pixel_size", np.float64(levels.pixel_size)))
         scale = g("Mul", scale, _zoom(g, levels.pixel_size))
-    is_resized = levels.pixel_size or model.card.recipe["data"]["scale"] != 1
+    is_resized = levels.pixel_size or model.training_scale != 1
 
     def maps_of(g: Graph, tile: Value) -> Value:
         scores = _scores(g, tile, model, traced, scale if is_resized else None)

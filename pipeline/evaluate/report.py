@@ -12,6 +12,7 @@ from scenelab.models.saved.card import ModelCard
 from scenelab.models.saved.documents import write_whole
 from scenelab.pipeline.data.datasets import Images
 from scenelab.pipeline.data.pictures import error_map, paint, shrunk
+from scenelab.pipeline.evaluate.tally import ScoredImage, Tally
 from scenelab.pipeline.reports.charts import (
     confusion_chart,
     frequency_chart,
@@ -20,13 +21,27 @@ from scenelab.pipeline.reports.charts import (
 )
 from scenelab.pipeline.reports.class_table import class_order, class_table, image_table, write_seen_images
 from scenelab.pipeline.reports.pages import css_colour, render
-from scenelab.pipeline.reports.tables import Table
+from scenelab.pipeline.reports.tables import Cell, Table
 from scenelab.pipeline.scores.coverage import Coverage, Screening
-from scenelab.pipeline.scores.metrics import Scores
-from scenelab.pipeline.scores.reliability import Confidence, calibration_error
-from scenelab.pipeline.scores.scoring import Comparison, Tally
+from scenelab.pipeline.scores.metrics import Scores, calibration_error
 from scenelab.pipeline.storage.stored_files import replacing_report
 from scenelab.pipeline.storage.workspace import name_from
+
+
+@dataclass(frozen=True)
+class Confidence:
+    """The summed `reliability` of an evaluation's images."""
+
+    softmax: np.ndarray
+    calibrated: np.ndarray | None
+    """None without a calibration, or without an image on which it was not fitted."""
+    note: str | None = None
+    """Says which images are left out, if any."""
+
+    def curves(self) -> dict[str, np.ndarray]:
+        if self.calibrated is None:
+            return {"softmax": self.softmax}
+        return {"softmax": self.softmax, "calibrated": self.calibrated}
 
 
 @dataclass(frozen=True)
@@ -45,14 +60,40 @@ class Evaluation:
 
 
 def write_evaluation(evaluation: Evaluation, folder: Path) -> Path:
-    """Returns the report's path."""
-    card, tally, scores = evaluation.card, evaluation.tally, evaluation.scores
-    table, order = class_table(scores, card.statistics), class_order(scores, card.statistics)
+    """Writes the tables, the error maps and the HTML page, and returns the page's path."""
+    table = class_table(evaluation.scores, evaluation.card.statistics)
+    page = _page(evaluation, table)
+    with replacing_report(folder) as partial:
+        table.write(partial / "per-class")
+        for name, content in _csv_tables(evaluation).items():
+            (partial / name).write_bytes(content.csv().encode())
+        write_seen_images(evaluation.screening, partial)
+        for index, png in evaluation.tally.error_maps.items():
+            name = name_from(evaluation.screening.ids[index])
+            write_whole(partial / "errors" / f"{index + 1:02}-{name}.png", png)
+        (partial / "report.html").write_text(page, encoding="utf-8")
+    return folder / "report.html"
+
+
+def _csv_tables(evaluation: Evaluation) -> dict[str, Table]:
+    classes, tally = evaluation.card.classes, evaluation.tally
     images = sorted(tally.images, key=lambda score: score.index)
-    by_image = [[s.id, s.pixels, s.accuracy, s.mean_iou] for s in images]
-    by_truth = [[name, *row] for name, row in zip(card.classes, tally.confusion.tolist(), strict=True)]
+    by_image: list[list[Cell]] = [
+        [image.id, image.pixels, image.accuracy, image.mean_iou] for image in images
+    ]
+    by_truth = [[name, *tally.confusion[row].tolist()] for row, name in enumerate(classes)]
+    return {
+        "per-image.csv": Table(["image", "pixels", "accuracy", "mean IoU"], [by_image]),
+        "confusion.csv": Table(["truth", *classes], [by_truth]),
+        "per-image-classes.csv": image_table(images),
+    }
+
+
+def _page(evaluation: Evaluation, table: Table) -> str:
+    card, tally = evaluation.card, evaluation.tally
+    order = class_order(evaluation.scores, card.statistics)
     curves = evaluation.confidence.curves()
-    page = render(
+    return render(
         "evaluation.html",
         evaluation=evaluation,
         table=table,
@@ -63,33 +104,22 @@ def write_evaluation(evaluation: Evaluation, folder: Path) -> Path:
         reliability=reliability_chart(curves) if tally.reliability.any() else None,
         errors={name: calibration_error(counts) for name, counts in curves.items()},
         galleries={
-            "Best images": [_example(evaluation, comparison) for comparison in tally.best()],
-            "Worst images": [_example(evaluation, comparison) for comparison in tally.worst()],
+            "Best images": [_example(evaluation, image) for image in tally.best()],
+            "Worst images": [_example(evaluation, image) for image in tally.worst()],
         },
     )
-    with replacing_report(folder) as partial:
-        table.write(partial / "per-class")
-        (partial / "per-image.csv").write_bytes(
-            Table(["image", "pixels", "accuracy", "mean IoU"], [by_image]).csv().encode()
-        )
-        (partial / "confusion.csv").write_bytes(Table(["truth", *card.classes], [by_truth]).csv().encode())
-        (partial / "per-image-classes.csv").write_bytes(image_table(images).csv().encode())
-        write_seen_images(evaluation.screening, partial)
-        for index, content in tally.error_maps.items():
-            name = name_from(evaluation.screening.ids[index])
-            write_whole(partial / "errors" / f"{index + 1:02}-{name}.png", content)
-        (partial / "report.html").write_text(page, encoding="utf-8")
-    return folder / "report.html"
 
 
-def _example(evaluation: Evaluation, comparison: Comparison) -> dict[str, Any]:
-    sample, palette = evaluation.images[comparison.score.index], evaluation.card.palette
-    prediction = paint(comparison.preview, palette)
-    photo, truth = sample.image.resize(prediction.size, Image.Resampling.BILINEAR), shrunk(sample.labels)
+def _example(evaluation: Evaluation, image: ScoredImage) -> dict[str, Any]:
+    sample = evaluation.images[image.score.index]
+    palette = evaluation.card.palette
+    prediction = paint(image.preview, palette)
+    photo = sample.image.resize(prediction.size, Image.Resampling.BILINEAR)
+    truth = shrunk(sample.labels)
     return {
-        "score": comparison.score,
+        "score": image.score,
         "image": photo,
         "truth": paint(truth, palette),
         "prediction": prediction,
-        "errors": error_map(photo, truth, comparison.preview, palette),
+        "errors": error_map(photo, truth, image.preview, palette),
     }

@@ -3,16 +3,15 @@
 import io
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 from pydantic import Field
 
 from scenelab.models.errors import InputError
-from scenelab.models.images.labels import VOID
+from scenelab.models.images.labels import VOID, Colour, LabelMap
 from scenelab.models.inference.calibration import STEP
 from scenelab.models.inference.shared_passes import THREADS_PER_GPU
 from scenelab.models.inference.views import SINGLE_PASS, Views
@@ -21,9 +20,10 @@ from scenelab.models.model import Model
 from scenelab.models.ops.operators import kernel_warnings
 from scenelab.models.waiting import waiting
 from scenelab.pipeline.context import Context
-from scenelab.pipeline.data.datasets import Dataset, Images
+from scenelab.pipeline.data.datasets import Dataset, Images, LabelledImage
 from scenelab.pipeline.data.pictures import error_map
-from scenelab.pipeline.evaluate.report import Evaluation, write_evaluation
+from scenelab.pipeline.evaluate.report import Confidence, Evaluation, write_evaluation
+from scenelab.pipeline.evaluate.tally import ScoredImage, Tally
 from scenelab.pipeline.features.cache import FeatureStore
 from scenelab.pipeline.features.labelling import stored_features, stored_maps
 from scenelab.pipeline.provenance.screening import (
@@ -38,9 +38,8 @@ from scenelab.pipeline.reports.result import Result
 from scenelab.pipeline.reports.tables import Table, shown
 from scenelab.pipeline.scores.class_matching import model_indices
 from scenelab.pipeline.scores.coverage import Coverage, Screening, named
-from scenelab.pipeline.scores.metrics import Scores, mean_of_defined
-from scenelab.pipeline.scores.reliability import Confidence, calibration_error, reliability
-from scenelab.pipeline.scores.scoring import Comparison, ImageConfusions, Tally, compare
+from scenelab.pipeline.scores.metrics import Scores, calibration_error, mean_of_defined
+from scenelab.pipeline.scores.scoring import ImageConfusions
 from scenelab.pipeline.storage.workspace import name_from
 from scenelab.pipeline.tracking.model_lookup import find_model, model_title, weights_digest
 from scenelab.pipeline.tracking.runs import Tracker, log_if_reachable
@@ -71,7 +70,7 @@ class EvaluateResult(Coverage, Scores, Result):
     """Of GPU kernels that gave way to their plain versions."""
 
     def parts(self) -> list[str | Table]:
-        """A terminal has no room for the table's last column."""
+        """Leaves out the table's last column, which is too wide for a terminal."""
         seen = [f"Each image was seen at {self.views}."] if self.views else []
         return [
             f"{self.images} images of {self.split} in {self.dataset}",
@@ -103,79 +102,49 @@ def evaluate(
 
     Classes are matched by name, and the results are in the model's order.
     """
-    split, views = options.split, options.views
-    images, folder = dataset.images([split]), find_model(context.workspace, model)
-    loaded, title = Model.load(folder, options.crf, views), model_title(context.workspace, folder)
-    card, version = loaded.card, dataset.manifest.version
+    split = options.split
+    images = dataset.images([split])
+    folder = find_model(context.workspace, model)
+    loaded = Model.load(folder, options.crf, options.views)
     class_indices = model_indices(
-        dataset.manifest.classes, card.classes, dataset.name, options.ignore_unknown
+        dataset.manifest.classes, loaded.classes, dataset.name, options.ignore_unknown
     )
-    images = images.seen_with(card.levels).relabelled(class_indices)
-    own = dataset.manifest.levels
-    if own and own.deep and not own.bands and own.deep != (card.levels and card.levels.deep):
-        log.warning(
-            "The photos' levels, %s, are not those of the model's training, and are scaled as those were",
-            range_text(own.deep),
-        )
+    images = images.seen_with(loaded.card.levels).relabelled(class_indices)
+    _warn_of_other_levels(dataset, loaded)
     screening = screen(context, [folder], dataset, split, options.keep_seen)
     for note in screening.notes():
         log.warning("%s", note)
-    indices = screening.indices
     fitted = calibration_images(context, folder, dataset, split) if loaded.calibration else set()
-    held_out = set() if fitted is None else set(indices) - fitted
+    held_out = set() if fitted is None else set(screening.indices) - fitted
 
-    executor = context.executor(images)
-    store = stored_features(context, executor, loaded, dataset, images) if options.from_features else None
-    tally = Tally.empty(len(card.classes))
-    task = partial(_compare, images=images, store=store, timed=indices[:TIMED_IMAGES])
-    for comparison in context.counted(
-        "Evaluating", executor.map_with_model(loaded, task, indices), len(indices)
-    ):
-        counts_for_confidence = not held_out or comparison.score.index in held_out
-        tally.add(comparison if counts_for_confidence else replace(comparison, reliability=None))
-    if sorted(score.index for score in tally.images) != indices:
-        raise RuntimeError(f"not each of the {len(indices)} images was scored exactly once")
+    tally = Tally(len(loaded.classes))
+    for image in _score_images(context, loaded, dataset, images, screening.indices, options.from_features):
+        tally.add(image, with_reliability=not held_out or image.score.index in held_out)
+    if sorted(score.index for score in tally.images) != screening.indices:
+        raise RuntimeError(f"not each of the {len(screening.indices)} images was scored exactly once")
 
-    scores = Scores.from_confusion(tally.confusion, card.classes, tally.at_borders)
-    coverage = Coverage.of(screening, card.classes, [entry.pixels for entry in scores.classes])
-    if ignored := [n for n, i in zip(dataset.manifest.classes, class_indices, strict=True) if i == VOID]:
-        coverage.notes.append(f"The pixels of {named(ignored)} are not scored: the model has no such class.")
+    scores = Scores.from_confusion(tally.confusion, loaded.classes, tally.at_borders)
     confidence = Confidence(
         calibrated=tally.reliability[0] if loaded.calibration and held_out else None,
         softmax=tally.reliability[1],
-        note=_calibration_note(fitted, indices),
+        note=_calibration_note(fitted, screening.indices),
     )
-    coverage.notes += filter(None, [confidence.note])
-    crf_left_out = not options.crf and loaded.network.config.crf != "none"
-    is_training_data = is_training_split(folder, split) and len(screening.seen) == len(images)
-    is_marked = screening.is_flattered and not is_training_data  # whose split's name says enough
-    ending = "-no-crf" * crf_left_out + views.ending() + FLATTERED * is_marked
-    name = (split if card.dataset_version == version else f"{dataset.name}-{version}-{split}") + ending
-    output = _output(context, title, dataset, split, ending)
-    with waiting("Writing the report"):
-        evaluation = Evaluation(
-            model=title,
-            card=card,
-            dataset=dataset.reference,
-            images=images,
-            screening=screening,
-            coverage=coverage,
-            tally=tally,
-            scores=scores,
-            confidence=confidence,
-            crf_left_out=crf_left_out,
-            views=views,
-        )
-        report = write_evaluation(evaluation, output)
-    by_image = tally.by_image(weights_digest(folder), card.classes)
-
-    def track(tracker: Tracker) -> None:
-        tracker.log_evaluation(name, scores, output)
-        by_image.tracked = True
-
-    run_id = log_if_reachable(context.workspace, card.mlflow_run_id, f"evaluate {title}", track)
-    by_image.write(output / CONFUSIONS_FILE)
-    context.workspace.publish(output)
+    coverage = Coverage.of(screening, loaded.classes, [entry.pixels for entry in scores.classes])
+    coverage.notes += filter(None, [_ignored_note(dataset, class_indices), confidence.note])
+    evaluation = Evaluation(
+        model=model_title(context.workspace, folder),
+        card=loaded.card,
+        dataset=dataset.reference,
+        images=images,
+        screening=screening,
+        coverage=coverage,
+        tally=tally,
+        scores=scores,
+        confidence=confidence,
+        crf_left_out=not options.crf and loaded.network.config.crf != "none",
+        views=options.views,
+    )
+    report, mlflow_run_id = _publish(context, evaluation, folder, dataset)
     return EvaluateResult(
         **dict(scores),
         **dict(coverage),
@@ -183,19 +152,19 @@ def evaluate(
         split=split,
         confusion=tally.confusion.tolist(),
         report=str(context.workspace.stored(report)),
-        mlflow_run_id=run_id,
-        table=class_table(scores, card.statistics),
+        mlflow_run_id=mlflow_run_id,
+        table=class_table(scores, loaded.card.statistics),
         calibration_error=calibration_error(tally.reliability[0]) if held_out else None,
         softmax_error=calibration_error(tally.reliability[1]),
         warnings=list(kernel_warnings),
-        views=None if views == SINGLE_PASS else str(views),
+        views=None if options.views == SINGLE_PASS else str(options.views),
     )
 
 
 def stored_evaluation(
     context: Context, model: Path, dataset: Dataset, split: str, screening: Screening | None = None
 ) -> ImageConfusions | None:
-    """What `evaluate` last found with these very weights, on exactly the images that `screening` chooses.
+    """Returns what `evaluate` last found with these weights, on exactly the images that `screening` chooses.
 
     By default those are the ones that `evaluate` scores.
     """
@@ -203,26 +172,21 @@ def stored_evaluation(
         screening = screening or screen(context, [model], dataset, split)
     except AllSeenError:
         return None
+    title = model_title(context.workspace, model)
     for ending in ("", FLATTERED):
-        path = (
-            _output(context, model_title(context.workspace, model), dataset, split, ending) / CONFUSIONS_FILE
-        )
+        path = _output(context, title, dataset, split, ending) / CONFUSIONS_FILE
         try:
             stored = ImageConfusions.read(context.workspace.stored(path))
         except InputError:
             continue
-        if stored.weights == weights_digest(model) and (found := stored.restricted_to(screening.indices)):
-            return found
+        restricted = stored.restricted_to(screening.indices)
+        if restricted and stored.weights == weights_digest(model):
+            return restricted
     return None
 
 
-def evaluation_on(
-    context: Context,
-    model: Path,
-    dataset: Dataset,
-    screening: Screening,
-) -> ImageConfusions:
-    """One of several models, on the images that `screening` chose for all. It is evaluated if need be."""
+def evaluation_on(context: Context, model: Path, dataset: Dataset, screening: Screening) -> ImageConfusions:
+    """Returns a model's counts on the images that `screening` chose for several. Evaluates it if need be."""
     split = screening.split
     if stored := stored_evaluation(context, model, dataset, split, screening):
         return stored
@@ -234,9 +198,87 @@ def evaluation_on(
 
 
 def is_evaluated(context: Context, run: str, dataset: Dataset, split: str) -> bool:
-    """And MLflow knows of it."""
+    """Whether an evaluation of the run is stored, and MLflow has it."""
     stored = stored_evaluation(context, find_model(context.workspace, run), dataset, split)
     return stored is not None and stored.tracked
+
+
+def _score_images(
+    context: Context, model: Model, dataset: Dataset, images: Images, indices: list[int], from_features: bool
+) -> Iterator[ScoredImage]:
+    executor = context.executor(images)
+    store = stored_features(context, executor, model, dataset, images) if from_features else None
+    task = partial(_score_image, images=images, store=store, timed=indices[:TIMED_IMAGES])
+    return context.counted("Evaluating", executor.map_with_model(model, task, indices), len(indices))
+
+
+def _score_image(
+    model: Model, index: int, images: Images, store: FeatureStore | None, timed: list[int]
+) -> ScoredImage:
+    sample = images[index]
+    started = time.perf_counter()
+    frozen = stored_maps(store, model, sample.picture) if index not in timed else None
+    labelling = model.label(sample.picture, with_confidence=True, frozen=frozen, confidence_step=STEP)
+    threads = THREADS_PER_GPU if model.network.mean.is_cuda else 1  # which have all waited for its passes
+    seconds = None if frozen else (time.perf_counter() - started) / threads
+    errors = None
+    if len(images) <= MOST_ERROR_MAPS:
+        errors = _error_png(sample, labelling.labels, model.card.palette)
+    scored = ScoredImage.of(index, sample.id, sample.labels, labelling, model.classes)
+    return replace(scored, seconds=seconds, error_map=errors)
+
+
+def _error_png(sample: LabelledImage, labels: LabelMap, palette: list[Colour]) -> bytes:
+    picture = error_map(sample.image, sample.labels, labels, palette)
+    picture.thumbnail((ERROR_MAP_SIDE, ERROR_MAP_SIDE))
+    png = io.BytesIO()
+    picture.save(png, "PNG", compress_level=1)
+    return png.getvalue()
+
+
+def _publish(context: Context, evaluation: Evaluation, model: Path, dataset: Dataset) -> tuple[Path, str]:
+    """Stores and tracks the evaluation. Returns its report, and the id of its MLflow run."""
+    card, split = evaluation.card, evaluation.screening.split
+    ending = _name_ending(evaluation, model)
+    output = _output(context, evaluation.model, dataset, split, ending)
+    with waiting("Writing the report"):
+        report = write_evaluation(evaluation, output)
+    by_image = evaluation.tally.by_image(weights_digest(model), card.classes)
+    version = dataset.manifest.version
+    name = split if card.dataset_version == version else f"{dataset.name}-{version}-{split}"
+
+    def track(tracker: Tracker) -> None:
+        tracker.log_evaluation(name + ending, evaluation.scores, output)
+        by_image.tracked = True
+
+    run_id = log_if_reachable(context.workspace, card.mlflow_run_id, f"evaluate {evaluation.model}", track)
+    by_image.write(output / CONFUSIONS_FILE)
+    context.workspace.publish(output)
+    return report, run_id
+
+
+def _name_ending(evaluation: Evaluation, model: Path) -> str:
+    """Returns what keeps an unusual evaluation apart from the plain one of its split."""
+    screening = evaluation.screening
+    ending = ("-no-crf" if evaluation.crf_left_out else "") + evaluation.views.ending()
+    is_all_seen = len(screening.seen) == len(evaluation.images)
+    is_training_data = is_all_seen and is_training_split(model, screening.split)  # its name says enough
+    return ending + FLATTERED if screening.is_flattered and not is_training_data else ending
+
+
+def _warn_of_other_levels(dataset: Dataset, model: Model) -> None:
+    levels, trained = dataset.manifest.levels, model.card.levels
+    if levels and levels.deep and not levels.bands and levels.deep != (trained and trained.deep):
+        log.warning(
+            "The photos' levels, %s, are not those of the model's training, and are scaled as those were",
+            range_text(levels.deep),
+        )
+
+
+def _ignored_note(dataset: Dataset, class_indices: Sequence[int]) -> str | None:
+    pairs = zip(dataset.manifest.classes, class_indices, strict=True)
+    ignored = [name for name, index in pairs if index == VOID]
+    return f"The pixels of {named(ignored)} are not scored: the model has no such class." if ignored else None
 
 
 def _calibration_note(fitted: set[int] | None, indices: Sequence[int]) -> str | None:
@@ -254,22 +296,3 @@ def _calibration_note(fitted: set[int] | None, indices: Sequence[int]) -> str | 
 def _output(context: Context, title: str, dataset: Dataset, split: str, ending: str = "") -> Path:
     name = f"{dataset.name}-{dataset.manifest.version}-{name_from(split)}{ending}"
     return context.workspace.root / "evaluations" / title / name
-
-
-def _compare(
-    model: Model, index: int, images: Images, store: FeatureStore | None, timed: list[int]
-) -> Comparison:
-    sample, started = images[index], time.perf_counter()
-    frozen = stored_maps(store, model, sample.picture) if index not in timed else None
-    found = model.label(sample.picture, with_confidence=True, frozen=frozen, confidence_step=STEP)
-    sharing = THREADS_PER_GPU if model.network.mean.is_cuda else 1  # which have all waited for its passes
-    seconds = 0 if frozen else (time.perf_counter() - started) / sharing
-    counted = found.labels[::STEP, ::STEP], sample.labels[::STEP, ::STEP]
-    counts = [reliability(own, *counted) for own in (found.confidence, found.probability) if own is not None]
-    comparison = compare(index, sample.id, sample.labels, found.labels, model.classes)
-    errors = io.BytesIO()
-    if len(images) <= MOST_ERROR_MAPS:
-        picture = error_map(sample.image, sample.labels, found.labels, model.card.palette)
-        picture.thumbnail((ERROR_MAP_SIDE, ERROR_MAP_SIDE))
-        picture.save(errors, "PNG", compress_level=1)
-    return replace(comparison, seconds=seconds, reliability=np.array(counts), errors=errors.getvalue())

@@ -30,13 +30,17 @@ class Window(NamedTuple):
     height: int
     width: int
 
+    @classmethod
+    def from_slices(cls, rows: slice, columns: slice) -> "Window":
+        return cls(rows.start, columns.start, rows.stop - rows.start, columns.stop - columns.start)
+
     def spans(self) -> tuple[tuple[int, int], tuple[int, int]]:
-        """As rasterio takes it."""
+        """Returns it as rasterio takes it."""
         return (self.top, self.top + self.height), (self.left, self.left + self.width)
 
 
 def windows(height: int, width: int, side: int = TILE) -> list[Window]:
-    """Of nearly one size, so that none is a sliver."""
+    """Returns the parts in which a large raster is stored. They are of nearly one size, without overlap."""
     rows, columns = (
         pairwise([length * part // count for part in range(count + 1)])
         for length, count in ((height, math.ceil(height / side)), (width, math.ceil(width / side)))
@@ -49,7 +53,7 @@ _window: ContextVar[Window | None] = ContextVar("window", default=None)
 
 @contextmanager
 def within(window: Window) -> Iterator[None]:
-    """Labels that this thread reads are this part of their files, whichever layout's reader opens them."""
+    """Makes this thread read only this part of label files, whichever layout's reader opens them."""
     token = _window.set(window)
     try:
         yield
@@ -67,16 +71,16 @@ class Header(NamedTuple):
     bands: int
     """Without alpha."""
     has_windows: bool
-    """Whether GDAL's windows are parts of what decoding it whole gives. They are not of a stack, say."""
+    """Whether GDAL's windows are parts of what decoding it whole gives. A stack's are not."""
     is_georeferenced: bool
-    """And stored upright, as GDAL ignores an orientation."""
+    """False for one that is not stored upright, as GDAL ignores an orientation."""
     pixel_size: float | None
     footprint: Footprint | None = None
     pixel_aspect: float = 1
 
 
 def tiff_header(path: Path) -> Header | None:
-    """None for any other file, or a damaged one."""
+    """Reads a TIFF's header. Returns None for any other file, or a damaged one."""
     if path.suffix.lower() not in TIFFS:
         return None
     import tifffile
@@ -113,7 +117,7 @@ def require_geo(path: Path, why: str, packages: tuple[str, ...] = ("rasterio",))
 
 @contextmanager
 def opened_raster(path: Path) -> Iterator[Any]:
-    """The driver is named, as GDAL would otherwise follow a file that only points to others."""
+    """Opens a TIFF. The driver is named, as GDAL would otherwise follow a file that points to others."""
     require_geo(path, "it is read in tiles")
     import rasterio
 
@@ -130,11 +134,12 @@ def read_window(path: Path, window: Window) -> bytes:
 
 
 def window_as_tiff(source: Any, window: Window, **options: object) -> bytes:
-    """A file of its own, with the values, the no-data, the palette and the place that it has in `source`."""
+    """Returns the window as a TIFF, with the values, no-data, palette and place that it has in `source`."""
     from rasterio import MemoryFile
     from rasterio.enums import ColorInterp, MaskFlags
 
-    values, kinds = source.read(window=window.spans()), source.colorinterp
+    values = source.read(window=window.spans())
+    kinds = source.colorinterp
     options["alpha"] = "unspecified"
     options["photometric"] = (
         "rgb" if len(kinds) > 2 else "palette" if kinds[0] == ColorInterp.palette else "minisblack"

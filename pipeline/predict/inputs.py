@@ -1,27 +1,47 @@
-"""Finds photos without labels, in files, folders, archives and URIs."""
+"""Finds photos without labels, in files, folders, archives and URIs, and reads their headers."""
 
+import logging
+import math
 from contextlib import ExitStack
-from dataclasses import replace
-from pathlib import PurePosixPath
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
 
 from scenelab.models.errors import InputError
-from scenelab.pipeline.data.prediction_files import (
-    Note,
-    Photo,
-    short_digest,
-)
+from scenelab.models.images.pixel_sizes import sidecar_pixel_aspect, sidecar_pixel_size
+from scenelab.models.levels import Levels
+from scenelab.models.photos import most_whole_pixels
+from scenelab.pipeline.data.prediction_files import Note, short_digest
 from scenelab.pipeline.fetch.downloads import is_uri
 from scenelab.pipeline.fetch.sources import Opened, check_photos_exist, open_files
 from scenelab.pipeline.formats.tree import files
+from scenelab.pipeline.formats.windows import has_rasterio, opened_raster, tiff_header
 from scenelab.pipeline.storage.credentials import without_secrets
 from scenelab.pipeline.storage.workspace import Workspace
 
+log = logging.getLogger(__name__)
 
-def find_photos(workspace: Workspace, inputs: list[str], stack: ExitStack) -> list[Photo]:
-    """Each photo once. Earlier predictions among them are no photos."""
-    photos: dict[str, Photo] = {}
+
+@dataclass(frozen=True)
+class PhotoFile:
+    path: Path
+    address: str
+    """Where the user has it. `path` may be a temporary copy."""
+    name: PurePosixPath
+    """Below the folder that was given, without its suffix."""
+    is_large: bool = False
+    """It is then read tile by tile, and its outputs are TIFFs."""
+    has_geotiff: bool = False
+    pixel_size: float | None = None
+    """In metres."""
+    pixel_aspect: float = 1
+    """A pixel's area over the square of `pixel_size`."""
+
+
+def find_photos(workspace: Workspace, inputs: list[str], stack: ExitStack) -> list[PhotoFile]:
+    """Returns each photo once, and leaves out earlier predictions. `stack` keeps temporary copies."""
+    photos: dict[str, PhotoFile] = {}
     for reference in map(check_photos_exist, inputs):
-        for photo in _photos(stack.enter_context(open_files(workspace, reference))):
+        for photo in _list_photos(stack.enter_context(open_files(workspace, reference))):
             if is_uri(reference) and "?" in reference:  # the query may choose the photo, and may be secret
                 photo = replace(photo, address=f"{photo.address}#{short_digest(photo.path.read_bytes())[:8]}")
             if not Note.read(photo.path):
@@ -31,12 +51,52 @@ def find_photos(workspace: Workspace, inputs: list[str], stack: ExitStack) -> li
     return list(photos.values())
 
 
-def _photos(opened: Opened) -> list[Photo]:
-    """A folder's photos keep their subfolders."""
-    if not opened.folder.is_dir():
-        return [Photo(opened.folder, opened.shown(str(opened.folder)), PurePosixPath(opened.folder.stem))]
+def _list_photos(opened: Opened) -> list[PhotoFile]:
+    """A folder's photos keep their subfolders in their names."""
+    root = opened.folder
+    if not root.is_dir():
+        return [PhotoFile(root, opened.shown(str(root)), PurePosixPath(root.stem))]
     return [
-        Photo(path, opened.shown(str(path)), PurePosixPath(path.relative_to(opened.folder).with_suffix("")))
-        for path in files.walk(opened.folder)
+        PhotoFile(path, opened.shown(str(path)), PurePosixPath(path.relative_to(root).with_suffix("")))
+        for path in files.walk(root)
         if files.is_picture(path)
     ]
+
+
+def read_headers(photos: list[PhotoFile], levels: Levels | None, pixel_size: float | None) -> list[PhotoFile]:
+    """Adds each photo's pixel size, unless one is given, and whether it is large or gets a GeoTIFF."""
+    described = []
+    for photo in photos:
+        size, aspect = (pixel_size, 1) if pixel_size else stated_pixel_size(photo.path)
+        photo = replace(photo, pixel_size=size, pixel_aspect=aspect)
+        if header := tiff_header(photo.path):
+            is_large = header.has_windows and math.prod(header.size) > most_whole_pixels(levels)
+            photo = replace(photo, is_large=is_large, has_geotiff=header.is_georeferenced and not is_large)
+        described.append(photo)
+    if not has_rasterio() and any(photo.has_geotiff for photo in described):
+        log.warning("GeoTIFFs get only PNGs. For GeoTIFFs as well, run `pip install rasterio`")
+        return [replace(photo, has_geotiff=False) for photo in described]
+    return described
+
+
+def stated_pixel_size(path: Path) -> tuple[float | None, float]:
+    """Returns the `pixel_size` and the `pixel_aspect` that a photo or a file beside it states."""
+    if found := sidecar_pixel_size(path):
+        size, sidecar = found
+        return size, sidecar_pixel_aspect(sidecar)
+    if header := tiff_header(path):
+        return header.pixel_size, header.pixel_aspect
+    return None, 1
+
+
+def side_file_state(photo: PhotoFile) -> str:
+    """Describes what GDAL may take from files beside a TIFF: its place, its no-data value and its mask."""
+    if not (photo.is_large or photo.has_geotiff):
+        return ""
+    try:
+        with opened_raster(photo.path) as file:
+            points = [(point.row, point.col, point.x, point.y) for point in file.gcps[0]]
+            masks = [short_digest(Path(name).read_bytes()) for name in file.files if name.endswith(".msk")]
+            return repr([str(file.crs), tuple(file.transform), points, file.nodatavals, masks])
+    except (OSError, InputError):  # reported when it is labelled
+        return ""

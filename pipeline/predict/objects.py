@@ -1,14 +1,14 @@
 """The table of a prediction's connected regions, for counting and measuring."""
 
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from scenelab.models.images.pixel_sizes import METRES, usual_unit
 from scenelab.models.inference.regions import find_regions
 from scenelab.pipeline.data.geotiffs import label_strips
-from scenelab.pipeline.data.prediction_files import Photo, Remarks, read_labels
+from scenelab.pipeline.data.prediction_files import Remarks, read_labels
 from scenelab.pipeline.formats.labels.legend import is_background
 from scenelab.pipeline.formats.windows import opened_raster
-from scenelab.pipeline.predict.rasters import with_pixel_size
+from scenelab.pipeline.predict.inputs import stated_pixel_size
 from scenelab.pipeline.reports.tables import Cell
 
 OBJECT_COLUMNS = (
@@ -33,7 +33,7 @@ SPECK, NO_SPECK = "yes", "no"
 def object_rows(
     photo: str, labels: Path, classes: list[str], remarks: Remarks, least_area: int | None
 ) -> list[list[Cell]]:
-    """A row for each region in this file of labels, or for each that has at least `least_area` pixels."""
+    """Returns a row for each region in this file of labels that has at least `least_area` pixels."""
     to_map = None
     if labels.suffix == ".tif":
         with opened_raster(labels) as file:
@@ -41,9 +41,9 @@ def object_rows(
         regions = find_regions(label_strips(labels))
     else:
         regions = find_regions([read_labels(labels)])
-    scale: Remarks | Photo = remarks
+    pixel_size, pixel_aspect = remarks.pixel_size, remarks.pixel_aspect
     if "pixel_size" not in remarks.model_fields_set:  # an earlier scenelab did not store it with the labels
-        scale = with_pixel_size(Photo(Path(photo), photo, PurePosixPath()))
+        pixel_size, pixel_aspect = stated_pixel_size(Path(photo))
     speck_limits = None if least_area else remarks.least_areas
     rows: list[list[Cell]] = []
     for index, pixels, centre, box in zip(*(part.tolist() for part in regions), strict=True):
@@ -52,13 +52,13 @@ def object_rows(
         place = [round(value, 7) for value in to_map @ centre] if to_map else [None, None]
         speck = SPECK if speck_limits and pixels < speck_limits[index] else NO_SPECK
         centre = [round(value, 2) for value in centre]
-        area = _area(pixels * scale.pixel_aspect, scale.pixel_size)
+        area = _area(pixels * pixel_aspect, pixel_size)
         rows.append([photo, classes[index], pixels, *area, *centre, *box, *place, speck])
     return rows
 
 
 def _area(pixels: float, pixel_size: float | None) -> list[Cell]:
-    """The area and its unit."""
+    """Returns the area and its unit."""
     if not pixel_size:
         return [None, None]
     unit = usual_unit(pixel_size)

@@ -16,19 +16,10 @@ from pydantic import BaseModel, Field
 from scenelab.models.errors import InputError
 from scenelab.models.images.labels import Colour
 from scenelab.models.saved.documents import Document, write_whole
-from scenelab.pipeline.data.prediction_files import (
-    CONFIDENCE,
-    LABELS,
-    OVERLAYS,
-    Job,
-    Note,
-    Remarks,
-    is_unedited,
-    short_digest,
-)
-from scenelab.pipeline.fetch.downloads import is_uri
+from scenelab.pipeline.data.prediction_files import Note, Remarks, short_digest
 from scenelab.pipeline.formats.tree import files
 from scenelab.pipeline.predict.objects import OBJECT_COLUMNS, SPECK, object_rows
+from scenelab.pipeline.predict.plan import CONFIDENCE, OVERLAYS, Job
 from scenelab.pipeline.reports.tables import Cell, Table
 
 LEGEND_FILE = "predicted-classes.csv"
@@ -70,7 +61,8 @@ class OutputFolder:
         """Refuses a folder whose labels have other classes, or whose tables someone has changed."""
         rows: list[list[Cell]] = [[i, name, *palette[i]] for i, name in enumerate(classes)]
         legend = Table(["index", "name", "r", "g", "b"], [rows]).csv().encode()
-        if os.path.lexists(file := path / LEGEND_FILE) and files.read_bytes(file) != legend:
+        file = path / LEGEND_FILE
+        if os.path.lexists(file) and files.read_bytes(file) != legend:
             raise InputError(
                 file, "the labels here have other classes.", "choose another --out, or empty this one."
             )
@@ -79,7 +71,7 @@ class OutputFolder:
         return folder
 
     def outputs(self) -> dict[str, list[Path]]:
-        """The files of each photo that has labels here, the labels first."""
+        """Returns the files of each photo that has labels here, the labels first."""
         known = {photo: self._paths(entry) for photo, entry in self._read_index().photos.items()}
         return {photo: paths for photo, paths in known.items() if paths[0].exists()}
 
@@ -87,7 +79,8 @@ class OutputFolder:
         """Takes these photos out of the tables, so that no row is wrong if the process is killed."""
         self.path.mkdir(parents=True, exist_ok=True)
         with _locked(self.path):
-            index, stale = self._read_index(), {job.photo.address for job in pending}
+            index = self._read_index()
+            stale = {job.photo.address for job in pending}
             tables = self._read_tables(index)
             self._enter(index, pending)
             for photo in stale:
@@ -135,7 +128,8 @@ class OutputFolder:
 
     def _objects(self, index: Index, remarks: dict[str, Remarks], earlier: Rows | None) -> dict[str, Rows]:
         """Measures only the labels that have changed since their rows were made."""
-        known, found = defaultdict[str, Rows](list), {}
+        known = defaultdict[str, Rows](list)
+        found = {}
         for row in earlier or ():
             known[row[0]].append(row)
         for photo, entry in index.photos.items():
@@ -153,11 +147,12 @@ class OutputFolder:
         return found
 
     def _enter(self, index: Index, jobs: Sequence[Job]) -> None:
-        """A file belongs to the photo that was labelled in it last."""
+        """Adds the jobs to the index. A file belongs to the photo that was labelled in it last."""
         entries = {job.photo.address: self._entry(job.files()) for job in jobs}
         taken = {entry.files[0] for entry in entries.values()}
         for photo, entry in entries.items():
-            if (earlier := index.photos.get(photo)) and earlier.files == entry.files:
+            earlier = index.photos.get(photo)
+            if earlier and earlier.files == entry.files:
                 entry.measured = earlier.measured
         index.photos = {
             p: entry for p, entry in index.photos.items() if entry.files[0] not in taken
@@ -170,18 +165,21 @@ class OutputFolder:
         return [self.path / os.fsdecode(unquote_to_bytes(name)) for name in entry.files]
 
     def _read_index(self) -> Index:
-        if not os.path.lexists(path := self.path / INDEX_FILE):
+        path = self.path / INDEX_FILE
+        if not os.path.lexists(path):
             return self._index_from_table()
         index = Index.read(path)
         return index if index.classes == self.classes else Index(classes=self.classes, tables=index.tables)
 
     def _index_from_table(self) -> Index:
-        """For a folder without one. Each file's note tells to which photo of the tables it belongs."""
+        """Rebuilds a missing index. Each file's note tells to which photo of the tables it belongs."""
         index = Index(classes=self.classes)
         addresses: dict[str, str] = {}  # by their digests
         for name, columns in COLUMNS.items():
-            if (path := self.path / name).is_file():
-                header, *rows = _parsed(content := files.read_bytes(path)) or [[]]
+            path = self.path / name
+            if path.is_file():
+                content = files.read_bytes(path)
+                header, *rows = _parsed(content) or [[]]
                 if tuple(header) in (columns, tuple(column for column in columns if column != "speck")):
                     index.tables[name] = [short_digest(content)]
                     addresses |= {short_digest(row[0].encode()): row[0] for row in rows if row}
@@ -197,13 +195,15 @@ class OutputFolder:
         return index
 
     def _read_tables(self, index: Index) -> dict[str, Rows]:
-        """Those that exist, without their headers. It refuses one that `predict` did not write."""
+        """Returns the rows of the tables that exist. Refuses a table that `predict` did not write."""
         tables = {}
         for name in COLUMNS:
-            if not os.path.lexists(path := self.path / name):
+            path = self.path / name
+            if not os.path.lexists(path):
                 index.tables.pop(name, None)
                 continue
-            written = short_digest(content := files.read_bytes(path))
+            content = files.read_bytes(path)
+            written = short_digest(content)
             if path.is_symlink() or written not in index.tables.get(name, ()):
                 cause = "this file is not as scenelab wrote it, and a new table would replace it."
                 raise InputError(path, cause, "rename it, or choose another --out.")
@@ -218,43 +218,13 @@ class OutputFolder:
     def _write(self, index: Index, tables: dict[str, Rows]) -> None:
         contents = {}
         for name, rows in tables.items():
-            csv.writer(text := io.StringIO()).writerows([COLUMNS[name], *rows])
+            text = io.StringIO()
+            csv.writer(text).writerows([COLUMNS[name], *rows])
             contents[name] = text.getvalue().encode()
             index.tables.setdefault(name, []).append(short_digest(contents[name]))
         index.write(self.path / INDEX_FILE)
         for name, content in contents.items():
             write_whole(self.path / name, content)
-
-
-def remove_superseded(earlier: dict[str, list[Path]], jobs: Sequence[Job]) -> None:
-    """Removes what these finished jobs have replaced under other names, unless someone has edited it.
-
-    That is the rest of a photo's `earlier` files, and those that it had before it was renamed or moved.
-    """
-    current = {path for job in jobs for path in job.files()}
-    for photo in [*(job.photo.address for job in jobs), *_former_addresses(earlier, jobs)]:
-        for path in set(earlier.get(photo, ())) - current:
-            if not path.is_symlink() and is_unedited(path):
-                path.unlink()
-
-
-def _former_addresses(earlier: dict[str, list[Path]], jobs: Sequence[Job]) -> Iterator[str]:
-    """Yields the photos that are gone, and whose bytes are now those of a new photo or one of their name."""
-    gone = defaultdict[str, list[str]](list)
-    for photo in filter(_is_gone, sorted(earlier.keys() - {job.photo.address for job in jobs})):
-        if note := Note.read(earlier[photo][0]):
-            gone[note.content].append(photo)
-    for job in jobs if gone else ():
-        twins = gone[note.content] if (note := Note.read(job.outputs[LABELS])) else []
-        namesakes = [photo for photo in twins if Path(photo).name == Path(job.photo.address).name]
-        if namesakes or (twins and job.photo.address not in earlier):
-            twins.remove(former := (namesakes or twins)[0])
-            yield former
-
-
-def _is_gone(photo: str) -> bool:
-    """False where that cannot be seen, as for a URI or a member of an archive."""
-    return not (is_uri(photo) or os.path.exists(photo) or any(map(os.path.isfile, Path(photo).parents)))
 
 
 @contextmanager

@@ -1,4 +1,7 @@
-"""Accuracies, all from one integer confusion matrix whose rows are the truth. Void is left out."""
+"""Accuracies from an integer confusion matrix whose rows are the truth, and the calibration error.
+
+Void is left out of all of them.
+"""
 
 from collections.abc import Sequence
 
@@ -8,6 +11,7 @@ from pydantic import BaseModel
 from scenelab.models.images.labels import VOID, LabelMap
 
 BORDER = 3  # pixels
+RELIABILITY_BINS = 15
 
 
 class ClassScore(BaseModel):
@@ -36,7 +40,7 @@ class Scores(BaseModel):
     def from_confusion(
         cls, confusion: np.ndarray, names: Sequence[str], at_borders: np.ndarray | None = None
     ) -> "Scores":
-        """`at_borders` is the confusion of the pixels `near_borders`."""
+        """Computes them all. `at_borders` is the confusion of the pixels `near_borders`."""
         right, truth, predicted = confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)
         classes = [
             ClassScore(
@@ -59,11 +63,12 @@ class Scores(BaseModel):
         )
 
     def summary(self) -> dict[str, float]:
-        """The three headline figures, where they are defined."""
+        """Returns the three headline figures, where they are defined."""
         return self.model_dump(include={"global_accuracy", "class_accuracy", "mean_iou"}, exclude_none=True)
 
 
 def confusion_matrix(truth: LabelMap, prediction: LabelMap, classes: int) -> np.ndarray:
+    """Counts the pixels by true class (rows) and predicted class (columns)."""
     if not truth.size:
         return np.zeros((classes, classes), np.int64)
     pairs = ((truth.astype(np.int32) - VOID) * classes + prediction).ravel()  # void is the first row
@@ -73,20 +78,34 @@ def confusion_matrix(truth: LabelMap, prediction: LabelMap, classes: int) -> np.
 
 
 def near_borders(truth: LabelMap) -> np.ndarray:
-    """Whether a pixel is within `BORDER` of another class, across, down or diagonally."""
-    highest, lowest = truth, truth.astype(np.uint16)  # in which void is the lowest, and the highest
+    """Returns whether each pixel is within `BORDER` of another class, across, down or diagonally."""
+    highest, lowest = truth, truth.astype(np.uint16)  # void wins neither the maximum nor the minimum
     for _ in range(2):
         highest, lowest = _nearby(np.maximum, highest).T, _nearby(np.minimum, lowest).T
     return (highest != lowest) & (truth != VOID)
 
 
 def _nearby(extreme: np.ufunc, values: np.ndarray) -> np.ndarray:
-    """Over the rows above and below."""
+    """Returns the extreme of each row and the `BORDER` rows above and below it."""
     found = values.copy("K")
     for shift in range(1, BORDER + 1):
         extreme(found[shift:], values[:-shift], out=found[shift:])
         extreme(found[:-shift], values[shift:], out=found[:-shift])
     return found
+
+
+def reliability(confidence: np.ndarray, prediction: LabelMap, truth: LabelMap) -> np.ndarray:
+    """Returns [3, bins]: for equal ranges of confidence, the pixels, the right ones, and their confidence."""
+    known = truth != VOID
+    values = confidence[known]
+    bins = (values * RELIABILITY_BINS).astype(int).clip(max=RELIABILITY_BINS - 1)
+    weights = None, (prediction == truth)[known], values
+    return np.array([np.bincount(bins, weight, RELIABILITY_BINS) for weight in weights], float)
+
+
+def calibration_error(counts: np.ndarray) -> float | None:
+    """Returns the mean gap between confidence and accuracy over the pixels of a `reliability`."""
+    return float(np.abs(counts[1] - counts[2]).sum() / counts[0].sum()) if counts[0].any() else None
 
 
 def mean_of_defined(values: Sequence[float | None]) -> float | None:

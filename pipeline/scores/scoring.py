@@ -1,19 +1,69 @@
-"""One image's comparison with its truth, and the tally of many. Needs no Ray."""
+"""The scorer of validation, of `evaluate` and of the gate, and the stored form of what it counts."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 from pydantic import BaseModel, Field
 
 from scenelab.models.images.labels import LabelMap
+from scenelab.models.inference.calibration import BINS, confidence_counts
 from scenelab.models.saved.documents import Document
-from scenelab.pipeline.data.pictures import shrunk
-from scenelab.pipeline.scores.metrics import ClassScore, Scores, confusion_matrix, near_borders
-from scenelab.pipeline.scores.reliability import BINS
+from scenelab.pipeline.scores.metrics import (
+    RELIABILITY_BINS,
+    ClassScore,
+    Scores,
+    confusion_matrix,
+    reliability,
+)
 from scenelab.pipeline.scores.significance import Counts
 
-EXAMPLES = 4
+if TYPE_CHECKING:  # reading stored scores loads no PyTorch
+    from scenelab.models.inference.predictor import Labelling
+
+
+@dataclass(frozen=True)
+class PixelCounts:
+    """How labels compare with the truth. The counts of several images, or workers, add up.
+
+    All but the confusion are zero for labels without a confidence.
+    """
+
+    confusion: np.ndarray
+    calibration: np.ndarray
+    """The `confidence_counts`, to which a calibration is fitted."""
+    reliability: np.ndarray
+    """Of the calibrated confidence, and of the softmax."""
+
+    @classmethod
+    def zeros(cls, classes: int) -> "PixelCounts":
+        confusion = np.zeros((classes, classes), np.int64)
+        return cls(confusion, np.zeros((3, classes, BINS)), np.zeros((2, 3, RELIABILITY_BINS)))
+
+    @classmethod
+    def of(cls, truth: LabelMap, labelling: "Labelling", classes: int) -> "PixelCounts":
+        """Counts the pixels of one image."""
+        confusion = confusion_matrix(truth, labelling.labels, classes)
+        if labelling.confidence is None or labelling.probability is None:
+            return replace(cls.zeros(classes), confusion=confusion)
+        sampled = labelling.sampled(labelling.labels), labelling.sampled(truth)
+        curves = [reliability(values, *sampled) for values in (labelling.confidence, labelling.probability)]
+        return cls(confusion, confidence_counts(labelling.probability, *sampled, classes), np.array(curves))
+
+    def __add__(self, other: "PixelCounts") -> "PixelCounts":
+        return PixelCounts(
+            self.confusion + other.confusion,
+            self.calibration + other.calibration,
+            self.reliability + other.reliability,
+        )
+
+    def reduced(self, all_reduce: Callable[[np.ndarray], np.ndarray]) -> "PixelCounts":
+        """Returns the counts of all workers."""
+        return PixelCounts(*map(all_reduce, (self.confusion, self.calibration, self.reliability)))
+
+    def scores(self, classes: Sequence[str], at_borders: np.ndarray | None = None) -> Scores:
+        return Scores.from_confusion(self.confusion, classes, at_borders)
 
 
 @dataclass(frozen=True)
@@ -27,31 +77,20 @@ class ImageScore:
     """Those that its truth shows."""
 
 
-@dataclass(frozen=True)
-class Comparison:
-    score: ImageScore
-    cells: np.ndarray
-    """The places in the flat confusion matrix that are not zero."""
-    counts: np.ndarray
-    preview: LabelMap
-    """The prediction, shrunk for the report."""
-    seconds: float = 0
-    """That the model took, or 0 if it was not timed."""
-    reliability: np.ndarray | None = None
-    """Of the model's confidence, and of its softmax."""
-    at_borders: tuple[np.ndarray, np.ndarray] | None = None
-    """`cells` and `counts` of the pixels near a border."""
-    errors: bytes | None = None
-    """Its error map, as a PNG."""
-
-
 class ImageConfusion(BaseModel):
+    """A sparse confusion matrix."""
+
     cells: list[int]
+    """The places in the flat matrix that are not zero."""
     counts: list[int]
 
     @classmethod
-    def of(cls, cells: np.ndarray, counts: np.ndarray) -> "ImageConfusion":
-        return cls(cells=cells.tolist(), counts=counts.tolist())
+    def of(cls, confusion: np.ndarray) -> "ImageConfusion":
+        cells = np.flatnonzero(confusion)
+        return cls(cells=cells.tolist(), counts=confusion.flat[cells].tolist())
+
+    def add_to(self, confusion: np.ndarray) -> None:
+        confusion.flat[self.cells] += np.array(self.counts, np.int64)
 
 
 class ImageConfusions(Document):
@@ -61,20 +100,20 @@ class ImageConfusions(Document):
     format_version: int = 2
     """Version 1 holds every image of its split."""
     weights: str
-    """A digest of the model's."""
+    """A digest of the model's weights."""
     classes: list[str]
     seconds_per_image: float
     """The median."""
     images: list[ImageConfusion]
     at_borders: list[ImageConfusion] = Field(default_factory=list)
-    """The same for the pixels near a border. Earlier releases stored none."""
+    """The same for the pixels near a border. Optional."""
     indices: list[int] | None = None
     """The place of each image in the split. None in version 1."""
     tracked: bool = False
     """Whether MLflow has this evaluation."""
 
     def restricted_to(self, indices: Sequence[int]) -> "ImageConfusions | None":
-        """The evaluation on these images of the split alone. None if it lacks one of them."""
+        """Returns the evaluation on these images of the split alone, or None if it lacks one of them."""
         rows = {index: row for row, index in enumerate(self.indices or range(len(self.images)))}
         if not rows.keys() >= set(indices):
             return None
@@ -90,7 +129,7 @@ class ImageConfusions(Document):
         return Counts.from_confusions(map(self._dense, self.images))
 
     def border_counts(self) -> Counts | None:
-        """None without a border in any image."""
+        """Returns the counts near borders, or None if no image has a border."""
         has_any = any(image.cells for image in self.at_borders)
         return Counts.from_confusions(map(self._dense, self.at_borders)) if has_any else None
 
@@ -101,70 +140,3 @@ class ImageConfusions(Document):
         confusion = np.zeros((len(self.classes),) * 2, np.int64)
         confusion.flat[image.cells] = image.counts
         return confusion
-
-
-def compare(index: int, id: str, truth: LabelMap, prediction: LabelMap, classes: list[str]) -> Comparison:
-    confusion = confusion_matrix(truth, prediction, len(classes))
-    near = near_borders(truth)
-    at_borders = confusion_matrix(truth[near], prediction[near], len(classes))
-    scores = Scores.from_confusion(confusion, classes, at_borders)
-    shown = tuple(entry for entry in scores.classes if entry.pixels)
-    score = ImageScore(index, id, int(confusion.sum()), scores.global_accuracy, scores.mean_iou, shown)
-    return Comparison(score, *_sparse(confusion), shrunk(prediction), at_borders=_sparse(at_borders))
-
-
-def _sparse(confusion: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return (cells := np.flatnonzero(confusion)), confusion.flat[cells]
-
-
-@dataclass
-class Tally:
-    """Takes comparisons in any order. It keeps previews of only the best and the worst."""
-
-    confusion: np.ndarray
-    images: list[ImageScore] = field(default_factory=list)
-    reliability: np.ndarray = field(default_factory=lambda: np.zeros((2, 3, BINS)))
-    _extremes: list[Comparison] = field(default_factory=list)
-    _confusions: dict[int, ImageConfusion] = field(default_factory=dict)
-    _border_confusions: dict[int, ImageConfusion] = field(default_factory=dict)
-    _seconds: list[float] = field(default_factory=list)
-    at_borders: np.ndarray | None = None
-    error_maps: dict[int, bytes] = field(default_factory=dict)
-
-    @classmethod
-    def empty(cls, classes: int) -> "Tally":
-        return cls(empty := np.zeros((classes, classes), np.int64), at_borders=empty.copy())
-
-    def add(self, comparison: Comparison) -> None:
-        self.confusion.flat[comparison.cells] += comparison.counts
-        self.images.append(comparison.score)
-        self._confusions[comparison.score.index] = ImageConfusion.of(comparison.cells, comparison.counts)
-        if comparison.at_borders and self.at_borders is not None:
-            self.at_borders.flat[comparison.at_borders[0]] += comparison.at_borders[1]
-            self._border_confusions[comparison.score.index] = ImageConfusion.of(*comparison.at_borders)
-        if comparison.errors:
-            self.error_maps[comparison.score.index] = comparison.errors
-        if comparison.reliability is not None:
-            self.reliability += comparison.reliability
-        if comparison.seconds:
-            self._seconds.append(comparison.seconds)
-        if comparison.score.pixels:
-            self._extremes.append(comparison)
-            self._extremes.sort(key=lambda entry: (entry.score.accuracy, entry.score.index))
-            del self._extremes[EXAMPLES:-EXAMPLES]
-
-    def by_image(self, weights: str, classes: list[str]) -> ImageConfusions:
-        return ImageConfusions(
-            weights=weights,
-            classes=classes,
-            seconds_per_image=float(np.median(self._seconds or [0])),
-            images=[self._confusions[index] for index in sorted(self._confusions)],
-            at_borders=[self._border_confusions[index] for index in sorted(self._border_confusions)],
-            indices=sorted(self._confusions),
-        )
-
-    def worst(self) -> list[Comparison]:
-        return self._extremes[: len(self._extremes) // 2]
-
-    def best(self) -> list[Comparison]:
-        return self._extremes[len(self._extremes) // 2 :][::-1]

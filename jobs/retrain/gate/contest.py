@@ -11,8 +11,9 @@ from scenelab.jobs.retrain.gate.common_classes import CommonClasses
 from scenelab.jobs.retrain.gate.entries import Entry
 from scenelab.models.errors import InputError
 from scenelab.models.images.bands import OtherBandsError
-from scenelab.models.images.labels import VOID
+from scenelab.models.images.labels import VOID, Colour
 from scenelab.models.images.pixel_sizes import PixelSizeError
+from scenelab.models.inference.predictor import Labelling
 from scenelab.models.model import Model
 from scenelab.models.saved.documents import Document
 from scenelab.models.waiting import waiting
@@ -20,7 +21,7 @@ from scenelab.pipeline.context import Context
 from scenelab.pipeline.data.datasets import Images
 from scenelab.pipeline.data.pictures import paint, shrunk
 from scenelab.pipeline.reports.pages import css_colour, embedded
-from scenelab.pipeline.scores.metrics import confusion_matrix
+from scenelab.pipeline.scores.scoring import PixelCounts
 from scenelab.pipeline.scores.significance import Counts
 
 EXAMPLES = 3
@@ -64,29 +65,35 @@ class Contest:
         return self._counts(challenger, self.classes.of_new, entries)
 
     def examples(self, challenger: Model, entries: Sequence[Entry], run: str) -> Examples:
-        assert self.champion
-        ours, theirs = self.of_challenger(challenger, entries), self.of_champion(entries)
-        changes = (ours.right - theirs.right).sum(1) / ours.truth.sum(1)
-        order, names, examples = np.argsort(-changes, kind="stable").tolist(), self.classes.names(), []
+        """Paints the images on which the challenger gained and lost most."""
+        new, old = self.of_challenger(challenger, entries), self.of_champion(entries)
+        changes = (new.right - old.right).sum(1) / new.truth.sum(1)
+        order = np.argsort(-changes, kind="stable").tolist()
+        gains = [place for place in order[:EXAMPLES] if changes[place] > 0]
+        losses = [place for place in order[::-1][:EXAMPLES] if changes[place] < 0]
+        names = self.classes.names()
         palette = [challenger.card.palette[self.classes.of_new.index(c)] for c in range(len(names))]
-        gains, losses = (n for n in order[:EXAMPLES] if changes[n] > 0), order[: -EXAMPLES - 1 : -1]
-        for place in (*gains, *(n for n in losses if changes[n] < 0)):
-            entry = entries[place]
-            sample = entry.images[entry.index]
-            maps = [sample.labels]
-            for model, indices in ((self.champion, self.classes.of_old), (challenger, self.classes.of_new)):
-                photo = entry.images.seen_with(model.card.levels)[entry.index].picture
-                maps.append(np.array(indices)[model.predict(photo)])
-            painted = [paint(shrunk(labels), palette) for labels in maps]
-            pictures = [embedded(sample.image.resize(painted[0].size), "jpeg"), *map(embedded, painted)]
-            examples.append(Example(id=sample.id, change=changes[place], pictures=pictures))
-        colours = {name: css_colour(c) for name, c in zip(names, palette, strict=True)}
+        examples = [self._example(challenger, entries[n], changes[n], palette) for n in gains + losses]
+        colours = {name: css_colour(colour) for name, colour in zip(names, palette, strict=True)}
         return Examples(run=run, colours=colours, examples=examples)
 
+    def _example(self, challenger: Model, entry: Entry, change: float, palette: list[Colour]) -> Example:
+        assert self.champion
+        sample = entry.images[entry.index]
+        maps = [sample.labels]
+        for model, indices in ((self.champion, self.classes.of_old), (challenger, self.classes.of_new)):
+            photo = entry.images.seen_with(model.card.levels)[entry.index].picture
+            maps.append(np.array(indices)[model.predict(photo)])
+        painted = [paint(shrunk(labels), palette) for labels in maps]
+        pictures = [embedded(sample.image.resize(painted[0].size), "jpeg"), *map(embedded, painted)]
+        return Example(id=sample.id, change=change, pictures=pictures)
+
     def _counts(self, model: Model, indices: Sequence[int], entries: Sequence[Entry]) -> Counts:
-        """`entries` are of one split. A prediction of a class that is not common is wrong."""
-        if missing := {e.index: e.key for e in entries if (id(model), e.key) not in self._counted}:
-            images, classes = entries[0].images.seen_with(model.card.levels), len(self.classes)
+        """Scores the model on `entries` of one split. A prediction of a class that is not common is wrong."""
+        missing = {entry.index: entry.key for entry in entries if (id(model), entry.key) not in self._counted}
+        if missing:
+            images = entries[0].images.seen_with(model.card.levels)
+            classes = len(self.classes)
             table = np.array([classes if index == VOID else index for index in indices])
             task = partial(_count_image, images=images, table=table, classes=classes)
             executor = self.context.executor(images)
@@ -106,5 +113,5 @@ def _count_image(
         if isinstance(error.__cause__, OtherBandsError | PixelSizeError):
             raise OtherPhotosError(error.subject, error.cause, error.fix) from error
         raise
-    confusion = confusion_matrix(sample.labels, table[labels], classes + 1)
+    confusion = PixelCounts.of(sample.labels, Labelling(table[labels]), classes + 1).confusion
     return index, Counts.from_confusions([confusion[:classes]])

@@ -13,7 +13,6 @@ from scenelab.models.model import Model
 from scenelab.models.waiting import waiting
 from scenelab.pipeline.compute import connection
 from scenelab.pipeline.compute.capacity import Capacity
-from scenelab.pipeline.compute.placement import uses_gpus
 from scenelab.pipeline.deploy.serve.limits import RequestLimits
 from scenelab.pipeline.deploy.serve.shelf import Shelf
 from scenelab.pipeline.recipe import Device
@@ -54,7 +53,8 @@ def deployed(
 
     from scenelab.pipeline.deploy.serve.replica import Replica
 
-    on_gpus = uses_gpus(capacity := Capacity.read(), device)
+    capacity = Capacity.read()
+    on_gpus = capacity.uses_gpus(device)
     replicas, name = (
         _count(capacity, replicas, on_gpus),
         f"scenelab{address.route.rstrip('/').replace('/', '-')}",

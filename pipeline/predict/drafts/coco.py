@@ -12,7 +12,8 @@ from scenelab.pipeline.predict.drafts.regions import regions
 
 
 def write(target: Target, drafts: Iterable[Draft]) -> Written:
-    images, annotations = list[dict[str, Any]](), list[dict[str, Any]]()
+    images: list[dict[str, Any]] = []
+    annotations: list[dict[str, Any]] = []
     for number, draft in enumerate(drafts, 1):
         height, width = draft.labels.shape
         images.append(

@@ -21,7 +21,7 @@ ADVICE = (
 
 
 def holds_name(name: str) -> bool:
-    """Whether labelmap.txt can, where a colon ends the name and `#` starts a comment."""
+    """Whether labelmap.txt can hold this name. There a colon ends it, and `#` starts a comment."""
     return name.splitlines() == [name] and ":" not in name and not name.startswith("#")
 
 
@@ -31,17 +31,15 @@ def write(target: Target, drafts: Iterable[Draft]) -> Written:
         colours = list(map(voc_colour, range(len(colours))))
     lines = (f"{name}:{r},{g},{b}::\n" for name, (r, g, b) in zip(target.classes, colours, strict=True))
     target.add("labelmap.txt", "# label:color_rgb:parts:actions\n" + "".join(lines))
-    tables = [np.array(own, np.uint8) for own in (colours, list(map(voc_colour, range(1 + MOST_OBJECTS))))]
+    class_colours = np.array(colours, np.uint8)
+    object_colours = np.array([voc_colour(number) for number in range(1 + MOST_OBJECTS)], np.uint8)
     names = []
     for draft in drafts:
         names.append(draft.name)
         target.add(f"JPEGImages/{draft.name}{draft.suffix}", draft.photo)
-        for kind, table, indices in zip(
-            ("Class", "Object"), tables, (draft.labels, _objects(draft)), strict=True
-        ):
-            target.add(
-                f"Segmentation{kind}/{draft.name}.png", marked(Image.fromarray(table[indices]), ".png")
-            )
+        masks = {"Class": class_colours[draft.labels], "Object": object_colours[_objects(draft)]}
+        for kind, mask in masks.items():
+            target.add(f"Segmentation{kind}/{draft.name}.png", marked(Image.fromarray(mask), ".png"))
         yield draft
     target.add("ImageSets/Segmentation/default.txt", "".join(f"{name}\n" for name in names))
     uploaded = [target.folder / "labelmap.txt", *target.folder.glob("[IS]*/**/*.*")]
@@ -51,7 +49,7 @@ def write(target: Target, drafts: Iterable[Draft]) -> Written:
 
 
 def _objects(draft: Draft) -> np.ndarray:
-    """CVAT makes a mask of each. A class's regions become one object where there would be too many."""
+    """Numbers the objects. A class's regions become one object where there would be too many."""
     found = [region for region in regions(draft.labels, diagonal=True) if region.label != BACKGROUND]
     numbers = np.zeros_like(draft.labels)
     classes = sorted({region.label for region in found})

@@ -19,7 +19,7 @@ from scenelab.models.saved.card import ModelCard
 from scenelab.pipeline.data.datasets import Dataset, Manifest
 from scenelab.pipeline.data.draft_records import VOID_CLASS, DraftRecord, RecordedDraft, mark_labels
 from scenelab.pipeline.data.mask_style import MaskStyle
-from scenelab.pipeline.data.sample_reading import photo_digest
+from scenelab.pipeline.data.photo_index import photo_digest
 from scenelab.pipeline.formats.decoding import open_raster
 from scenelab.pipeline.formats.labels.legend import after_background, is_background
 from scenelab.pipeline.formats.tree import files
@@ -77,21 +77,25 @@ class Drafts:
                 path.unlink()
             record.write(self.folder / files.DRAFT_RECORD)
             for path in _all_files(Path(scratch)):
-                (target := self.folder / path.relative_to(scratch)).parent.mkdir(parents=True, exist_ok=True)
+                target = self.folder / path.relative_to(scratch)
+                target.parent.mkdir(parents=True, exist_ok=True)
                 path.rename(target)
 
     def _fill(self, folder: Path, drafts: Iterable[Draft], has_void: bool) -> DraftRecord:
-        names, void = self.classes, self._void_class(has_void)
+        names = self.classes
+        void = self._void_class(has_void)
         if self.is_for_a_tool:
             names = after_background([*names, *filter(None, [void])])
         places = {name: index for index, name in enumerate(names)}
         indices = [*(places.get(name, BACKGROUND) for name in self.classes), places[void] if void else VOID]
-        table, colours = np.array(indices, np.int16), dict(zip(self.classes, self.palette, strict=True))
+        table = np.array(indices, np.int16)
+        colours = dict(zip(self.classes, self.palette, strict=True))
         target = Target(folder, names, [colours.get(name, (255, 255, 255)) for name in names])
         record = DraftRecord(marks=[], files={}, classes=names)
         given = (self._shown(draft._replace(labels=table[draft.labels])) for draft in drafts)
         for draft in self.writer(target, given):
-            photo = photo_digest(raster := open_raster(Path(draft.name), draft.photo))
+            raster = open_raster(Path(draft.name), draft.photo)
+            photo = photo_digest(raster)
             if mark := mark_labels(photo, draft.labels, names):
                 record.marks.append(mark)
                 record.drafts.append(RecordedDraft.of(draft.name, raster, photo, draft.labels, len(names)))
@@ -100,7 +104,7 @@ class Drafts:
         return record
 
     def _void_class(self, has_void: bool) -> str | None:
-        """The name under which a tool shows void, if it needs one. It is none of the classes."""
+        """Returns the name under which a tool shows void, if it needs one. It is none of the classes."""
         if not self.is_for_a_tool:
             return None
         if not any(map(is_background, self.classes)):
@@ -116,12 +120,13 @@ class Drafts:
         is_plain = raster.orientation <= 1 and getattr(raster.content, "format", None) in SHOWN_BY_TOOLS
         if is_plain or not self.is_for_a_tool:
             return draft
-        to_rgb(raster, draft.levels).save(encoded := io.BytesIO(), "PNG", compress_level=1)
+        encoded = io.BytesIO()
+        to_rgb(raster, draft.levels).save(encoded, "PNG", compress_level=1)
         return draft._replace(photo=encoded.getvalue(), suffix=".png")
 
 
 def _mask_style(workspace: Workspace, origin: str | ModelCard) -> MaskStyle:
-    """A model's is that of the version that it was trained on, whatever the data set's name means now."""
+    """Returns a data set's style of masks, or that of the version on which a model was trained."""
     reference = origin if isinstance(origin, str) else f"{origin.dataset}@{origin.dataset_version}"
     manifest = _manifest(workspace, reference)
     if manifest and manifest.mask_style:
@@ -132,7 +137,8 @@ def _mask_style(workspace: Workspace, origin: str | ModelCard) -> MaskStyle:
         cause = "the model was trained on this version, which has its masks' values, and it is not here."
         raise InputError(reference, cause, "give the model's --workspace, or choose another --format.")
     for name in workspace.names("datasets"):  # the same images and labels, ingested by a later scenelab
-        if (other := _manifest(workspace, name)) and other.mask_style and other.splits == manifest.splits:
+        other = _manifest(workspace, name)
+        if other and other.mask_style and other.splits == manifest.splits:
             return other.mask_style
     raise InputError(
         reference,
@@ -149,7 +155,7 @@ def _manifest(workspace: Workspace, reference: str) -> Manifest | None:
 
 
 def _all_files(folder: Path) -> list[Path]:
-    """With hidden files and links, which are not followed."""
+    """Includes hidden files, and links, which are not followed."""
     return sorted(path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
 
 
@@ -158,8 +164,9 @@ def _digest(path: Path) -> str:
 
 
 def _replaceable_files(folder: Path) -> list[Path]:
-    """The earlier drafts. Hidden files stay where they are, and any other file is refused."""
-    record, replaceable = DraftRecord.read_if_sound(folder / files.DRAFT_RECORD), []
+    """Returns the earlier drafts. Hidden files stay where they are, and any other file is refused."""
+    record = DraftRecord.read_if_sound(folder / files.DRAFT_RECORD)
+    replaceable = []
     for path in _all_files(folder):
         name = files.below(path, folder)
         if record and name in record.files:
@@ -173,5 +180,6 @@ def _replaceable_files(folder: Path) -> list[Path]:
         if not is_unchanged:
             cause = "this file is not as scenelab wrote it, and new drafts would replace it."
             raise InputError(path, cause, "move that folder away, or choose another --out.")
-        replaceable += [path] * (name != files.DRAFT_RECORD)
+        if name != files.DRAFT_RECORD:
+            replaceable.append(path)
     return replaceable

@@ -10,7 +10,7 @@ from scenelab.pipeline.predict.drafts.regions import draw_polygons, stacked_poly
 
 
 def holds_name(name: str) -> bool:
-    """Whether labels.txt can, which has a line for each."""
+    """Whether labels.txt, which has a line for each class, can hold this name."""
     return name.splitlines() == [name] and name != IGNORE
 
 

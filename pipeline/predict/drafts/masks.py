@@ -28,13 +28,14 @@ def write(target: Target, drafts: Iterable[Draft], style: MaskStyle) -> Written:
         if lacking := [index for index in np.setdiff1d(draft.labels, [VOID]) if values[index] is None]:
             cause = f"no mask shows {target.classes[lacking[0]]!r}, so it has no value."
             raise InputError("--format source", cause, "choose another --format.")
-        labels, name = draft.labels, PurePosixPath(draft.name)
+        labels = draft.labels
         if style.exif == "ignored":  # as the photo is stored, and not as it is shown
             orientation = open_raster(Path(draft.name), draft.photo).orientation
             labels = turn(labels, {6: 8, 8: 6}.get(orientation, orientation))
         picture = Image.fromarray(table[labels])
         if style.palette:
             picture.putpalette(style.palette)
+        name = PurePosixPath(draft.name)
         path = name.with_name(style.mask_name(name.name))
         target.add(str(path), marked(picture, path.suffix))
         if path.suffix.lower() in TIFFS and has_rasterio():
@@ -50,7 +51,9 @@ def _note_tiff(path: Path) -> None:
 
 
 def marked(picture: Image.Image, suffix: str) -> bytes:
-    text, encoded = noted(picture, DRAFT_NOTE), io.BytesIO()
+    """Encodes a mask with the notes that say that a model labelled it."""
+    text = noted(picture, DRAFT_NOTE)
     text.add_text("Comment", MARK)
+    encoded = io.BytesIO()
     picture.save(encoded, Image.registered_extensions()[suffix.lower()], pnginfo=text, description=MARK)
     return encoded.getvalue()

@@ -22,7 +22,7 @@ class Region(NamedTuple):
 
 
 def regions(labels: LabelMap, diagonal: bool) -> Iterator[Region]:
-    """With `diagonal`, pixels that share only a corner belong together."""
+    """Yields the connected regions. With `diagonal`, pixels that share only a corner belong together."""
     for label in np.unique(labels).tolist():
         numbers, _ = ndimage.label(labels == label, np.ones((3, 3)) if diagonal else None)
         for number, box in enumerate(ndimage.find_objects(numbers), 1):
@@ -30,12 +30,13 @@ def regions(labels: LabelMap, diagonal: bool) -> Iterator[Region]:
 
 
 def stacked_polygons(labels: LabelMap, background: int) -> list[tuple[int, np.ndarray]]:
-    """Classes with their points [N, (x, y)], to be drawn in this order, each with its outline.
+    """Returns classes with their points [N, (x, y)], to be drawn in this order, each with its outline.
 
     A polygon cannot have a hole. So it covers its holes, and the regions within them come later.
     """
     filled = [Region(r.label, r.box, ndimage.binary_fill_holes(r.inside)) for r in regions(labels, False)]
-    polygons, drawn = [], np.full_like(labels, background)
+    polygons = []
+    drawn = np.full_like(labels, background)
     for label, box, inside in sorted(filled, key=lambda region: -region.inside.sum()):
         if (drawn[box][inside] != label).any():
             drawn[box][inside] = label
@@ -51,7 +52,7 @@ def draw_polygons(polygons: list[tuple[int, np.ndarray]], size: tuple[int, ...],
 
 
 def _outline(inside: np.ndarray) -> np.ndarray:
-    """Through the centres of its outermost pixels, with as few points as keep its shape."""
+    """Returns a ring through the centres of the outermost pixels, with as few points as keep its shape."""
     lines = contour_generator(z=np.pad(inside, 1).astype(float)).lines(0.99)
     exact = np.rint(max(map(np.asarray, lines), key=len)).astype(int) - 1
     for tolerance in TOLERANCES:
@@ -62,8 +63,9 @@ def _outline(inside: np.ndarray) -> np.ndarray:
 
 
 def _simplified(ring: np.ndarray, tolerance: float) -> np.ndarray:
-    """Douglas and Peucker's. The ring ends where it starts, and at least three points remain."""
-    kept, spans = [0], [(0, len(ring) - 1)]
+    """The Douglas–Peucker algorithm. The ring ends where it starts, and at least three points remain."""
+    kept = [0]
+    spans = [(0, len(ring) - 1)]
     while spans:
         first, last = spans.pop()
         if last - first > 1:
@@ -71,6 +73,7 @@ def _simplified(ring: np.ndarray, tolerance: float) -> np.ndarray:
             along = (offsets @ chord / max(chord @ chord, 1)).clip(0, 1)
             distances = np.linalg.norm(offsets - along[:, None] * chord, axis=1)
             if distances.max() > tolerance + 1e-9:
-                kept.append(farthest := first + 1 + int(distances.argmax()))
+                farthest = first + 1 + int(distances.argmax())
+                kept.append(farthest)
                 spans += [(first, farthest), (farthest, last)]
     return ring[sorted(kept) + [0] * (3 - len(kept))]

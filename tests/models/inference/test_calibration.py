@@ -5,7 +5,7 @@ from untrained import make_model, make_photo
 
 from scenelab.models import Views
 from scenelab.models.inference.calibration import Calibration, confidence_counts
-from scenelab.pipeline.scores.reliability import calibration_error, reliability
+from scenelab.pipeline.scores.metrics import calibration_error, reliability
 
 
 def guesses(seed):

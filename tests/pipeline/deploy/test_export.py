@@ -92,5 +92,5 @@ def test_eight_bits_are_refused_past_the_allowed_loss(export, tmp_path, monkeypa
 
 @pytest.mark.parametrize("wrong", [{"size": "480"}, {"size": "0x10"}, {"max_loss": 1}])
 def test_a_wrong_option_is_refused(wrong, tmp_path):
-    with pytest.raises(api.InputError, match=next(iter(wrong)).replace("_", "-")):
+    with pytest.raises(api.InputError, match=next(iter(wrong))):
         api.export("none", tmp_path / "a.onnx", **wrong, workspace=tmp_path)

@@ -14,8 +14,8 @@ from untrained import make_model, make_photo
 from scenelab.models import Views
 from scenelab.models.errors import InputError
 from scenelab.models.levels import Levels
+from scenelab.models.model import Model
 from scenelab.models.saved.card import ModelCard
-from scenelab.pipeline import load_model
 from scenelab.pipeline.context import Context
 from scenelab.pipeline.data.prediction_files import NOTE
 from scenelab.pipeline.predict.stage import PredictOptions, predict
@@ -38,7 +38,7 @@ def write_photos(root, *names):
 
 
 def assert_right(result):
-    model = load_model("model")
+    model = Model.load("model")
     for photo, written in result.outputs.items():
         assert np.array_equal(Image.open(written), model.predict(Image.open(photo)))
 
@@ -113,7 +113,7 @@ def test_ray_gives_the_same_labels(ray_address, label, tmp_path):
 
 def test_loading_a_model_imports_no_ray(workspace, trained):
     code = (
-        "import sys; from scenelab.pipeline import load_model;"
+        "import sys; from scenelab.pipeline.tracking.model_lookup import load_model;"
         "print(load_model(*sys.argv[1:]).classes[0], 'ray' in sys.modules)"
     )
     output = subprocess.check_output([sys.executable, "-c", code, "first", workspace.root], text=True)
@@ -170,7 +170,7 @@ def test_a_model_scales_deep_photos_by_its_own_range_and_warns_of_others(label, 
     model.card = ModelCard(**dict(model.card) | {"levels": Levels(deep=(0, 4095))})
     model.save(tmp_path / "model")
     assert ["b.tif" in warning for warning in label("a.tif", "b.tif").warnings] == [True]
-    loaded = load_model("model")
+    loaded = Model.load("model")
     assert (loaded.card.format_version, make_model().card.format_version) == (2, 1)
     for labels in (Image.open("out/a.png"), loaded.predict("a.tif"), loaded.predict(twelve_bits)):
         assert np.array_equal(labels, model.predict(photo))

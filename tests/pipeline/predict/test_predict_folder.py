@@ -159,13 +159,14 @@ def test_the_tables_follow_another_model_and_what_is_gone():
 
 
 def test_an_interrupted_command_leaves_true_tables():
-    def interrupt(done, total):
-        raise KeyboardInterrupt
+    def interrupt(stage, done, total, detail):
+        if done:
+            raise KeyboardInterrupt
 
     label(objects=True)
     make_model(context="enn").save(Path("model"))
     with pytest.raises(KeyboardInterrupt):
-        predict(Context(Workspace.at("w")), "model", ["in"], "out", PredictOptions(on_image=interrupt))
+        predict(Context(Workspace.at("w"), progress=interrupt), "model", ["in"], "out", PredictOptions())
     assert_tables_describe_the_labels(3)
 
 

@@ -14,6 +14,7 @@ from untrained import SMALL_DEFAULT
 
 from scenelab import api
 from scenelab.models.images.labels import VOID
+from scenelab.pipeline.context import Context
 from scenelab.pipeline.data.datasets import SELF_LABELLED, Dataset
 from scenelab.pipeline.labels.self_label import self_label
 from scenelab.pipeline.labels.unlabelled_shards import store_unlabelled
@@ -76,8 +77,7 @@ def test_stored_features_and_turned_views_train_on_all_bands(result, place):
 @pytest.mark.parametrize("by_windows", [False, True])
 def test_a_geotiff_gives_a_geotiff_in_the_same_place(result, place, tmp_path, monkeypatch, by_windows):
     if by_windows:
-        monkeypatch.setattr("scenelab.models.photos.MOST_WHOLE_PIXELS", 100)
-        monkeypatch.setattr("scenelab.models.inference.blending.LARGEST_SIDE", 128)
+        monkeypatch.setattr("scenelab.models.photos.MOST_WHOLE_PIXELS", 128**2)
     values, labels = make_field(200, 300, seed=30)
     values[:9] = 0
     photo, out = write_geotiff(tmp_path / "in/ortho.tif", values, nodata=0), tmp_path / "out"
@@ -138,9 +138,9 @@ def test_unlabelled_photos_keep_their_pixel_size_and_their_gaps(result, place, t
     write_geotiff(tmp_path / "coarse.tif", values, pixel=1, nodata=0)
     write_geotiff(tmp_path / "rgb.tif", make_field(seed=41, bands=3)[0])
     dataset = Dataset.open(workspace := Workspace.at(place["workspace"]), "fields")
-    stored = store_unlabelled(workspace, dataset, str(tmp_path), ["train"])
+    stored = store_unlabelled(Context(workspace), dataset, str(tmp_path), ["train"])
     assert stored.left_out == {"other bands or pixel size": 1}
-    grown = self_label(workspace, dataset, Path(result.train.model), stored, api.Recipe().execution)
+    grown = self_label(Context(workspace), dataset, Path(result.train.model), stored, api.Recipe().execution)
     labels = grown.images([SELF_LABELLED]).resampled()[0].labels
     assert labels.shape == (96, 128)
     assert (labels[:16] == VOID).all()

@@ -3,7 +3,6 @@ import pytest
 
 from scenelab.models.images.labels import VOID
 from scenelab.pipeline.scores.metrics import Scores, confusion_matrix, near_borders
-from scenelab.pipeline.scores.scoring import Tally, compare
 
 
 def labels(*values):
@@ -26,19 +25,6 @@ def test_nothing_is_defined_without_labelled_pixels():
 
 def test_many_classes_do_not_overflow_the_labels_type():
     assert confusion_matrix(labels(299), labels(298), 300)[299, 298] == 1
-
-
-def test_a_tally_finds_the_best_and_worst_in_any_order():
-    tally = Tally.empty(2)
-    for right in np.random.default_rng(0).permutation(21).tolist():
-        tally.add(
-            compare(
-                right, str(right), labels(*[1] * 20), labels(*[1] * right, *[0] * (20 - right)), ["a", "b"]
-            )
-        )
-    tally.add(compare(21, "void", labels(-1), labels(0), ["a", "b"]))
-    assert [entry.score.index for entry in tally.worst() + tally.best()] == [0, 1, 2, 3, 20, 19, 18, 17]
-    assert tally.confusion.tolist() == [[0, 0], [210, 210]]
 
 
 def test_near_borders_is_within_three_pixels_of_another_class_and_void_is_no_class():

@@ -1,0 +1,95 @@
+"""What an evaluation keeps of each image, and of all of them together."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from scenelab.models.images.labels import LabelMap
+from scenelab.models.inference.predictor import Labelling
+from scenelab.pipeline.data.pictures import shrunk
+from scenelab.pipeline.scores.metrics import RELIABILITY_BINS, confusion_matrix, near_borders
+from scenelab.pipeline.scores.scoring import ImageConfusion, ImageConfusions, ImageScore, PixelCounts
+
+EXAMPLES = 4  # of the best images, and of the worst
+
+
+@dataclass(frozen=True)
+class ScoredImage:
+    """It is sent from a worker, so its confusion matrices are sparse."""
+
+    score: ImageScore
+    confusion: ImageConfusion
+    at_borders: ImageConfusion
+    reliability: np.ndarray
+    preview: LabelMap
+    """The prediction, shrunk for the report."""
+    seconds: float | None = None
+    """That the model took, if it was timed."""
+    error_map: bytes | None = None
+    """A PNG."""
+
+    @classmethod
+    def of(
+        cls, index: int, id: str, truth: LabelMap, labelling: Labelling, classes: list[str]
+    ) -> "ScoredImage":
+        counts = PixelCounts.of(truth, labelling, len(classes))
+        near = near_borders(truth)
+        at_borders = confusion_matrix(truth[near], labelling.labels[near], len(classes))
+        scores = counts.scores(classes, at_borders)
+        present = tuple(entry for entry in scores.classes if entry.pixels)
+        pixels = int(counts.confusion.sum())
+        return cls(
+            score=ImageScore(index, id, pixels, scores.global_accuracy, scores.mean_iou, present),
+            confusion=ImageConfusion.of(counts.confusion),
+            at_borders=ImageConfusion.of(at_borders),
+            reliability=counts.reliability,
+            preview=shrunk(labelling.labels),
+        )
+
+
+class Tally:
+    """Takes scored images in any order. It keeps the previews of only the best and the worst."""
+
+    def __init__(self, classes: int) -> None:
+        self.confusion = np.zeros((classes, classes), np.int64)
+        self.at_borders = np.zeros_like(self.confusion)
+        self.reliability = np.zeros((2, 3, RELIABILITY_BINS))
+        self.images: list[ImageScore] = []
+        self.error_maps: dict[int, bytes] = {}
+        self._confusions: dict[int, tuple[ImageConfusion, ImageConfusion]] = {}
+        self._seconds: list[float] = []
+        self._extremes: list[ScoredImage] = []
+
+    def add(self, image: ScoredImage, with_reliability: bool = True) -> None:
+        image.confusion.add_to(self.confusion)
+        image.at_borders.add_to(self.at_borders)
+        self.images.append(image.score)
+        self._confusions[image.score.index] = image.confusion, image.at_borders
+        if with_reliability:
+            self.reliability += image.reliability
+        if image.error_map:
+            self.error_maps[image.score.index] = image.error_map
+        if image.seconds:
+            self._seconds.append(image.seconds)
+        if image.score.pixels:
+            self._extremes.append(image)
+            self._extremes.sort(key=lambda entry: (entry.score.accuracy, entry.score.index))
+            del self._extremes[EXAMPLES:-EXAMPLES]
+
+    def by_image(self, weights: str, classes: list[str]) -> ImageConfusions:
+        """Returns the form that is stored."""
+        indices = sorted(self._confusions)
+        return ImageConfusions(
+            weights=weights,
+            classes=classes,
+            seconds_per_image=float(np.median(self._seconds or [0])),
+            images=[self._confusions[index][0] for index in indices],
+            at_borders=[self._confusions[index][1] for index in indices],
+            indices=indices,
+        )
+
+    def worst(self) -> list[ScoredImage]:
+        return self._extremes[: len(self._extremes) // 2]
+
+    def best(self) -> list[ScoredImage]:
+        return self._extremes[len(self._extremes) // 2 :][::-1]
