@@ -98,7 +98,7 @@ Dataset = Annotated[str, Option(_DATASET_HELP, "DATASET")]
 RECIPE_HELP = "A YAML file, or the name of a built-in recipe, such as default, quick or fast."
 RecipeReference = str | Path | InstanceOf[recipe.Recipe]
 Settings = Annotated[
-    Mapping[str, Any] | Sequence[str],
+    Mapping[str, Any] | str | Sequence[str],
     Option(
         "Change a recipe key. The value is YAML, as in data.train_splits=[train,val].", "KEY=VALUE", "--set"
     ),

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 StudyReference = Annotated[str | Path, Argument(f"A YAML file, or one of {', '.join(BUILT_IN)}.", "STUDY")]
 Datasets = Annotated[str | Sequence[str], Option("A data set to run the study on.", "DATASET")]
 StudySettings = Annotated[
-    Mapping[str, Any] | Sequence[str],
+    Mapping[str, Any] | str | Sequence[str],
     Option("Change a recipe key in every variant, or in those that match.", "[VARIANT:]KEY=VALUE", "--set"),
 ]
 StudyRecipe = Annotated[str | Path | None, Option("Use this in place of the study's recipe.", "RECIPE")]

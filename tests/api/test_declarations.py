@@ -21,6 +21,11 @@ from scenelab.pipeline.deploy.serve.limits import RequestLimits
         (lambda: api.gc(keep_days=True), "keep_days", "it should be a valid number."),
         (lambda: api.gc(keep_days=float("nan")), "keep_days", "it should be greater than or equal to 0."),
         (lambda: api.gc(dry_run="no"), "dry_run", "it should be a valid boolean."),
+        (
+            lambda: api.predict("a", ["b.png", 3], "c"),
+            "images",
+            "it should be a valid string, or be an instance of Path.",
+        ),
         (lambda: api.cross_validate("a", 1), "folds", "it should be greater than or equal to 2."),
         (lambda: api.run(workers=True), "workers", "it should be a valid integer, or be a valid tuple."),
         (lambda: api.evaluate("a", "b", device="tpu"), "device", "it should be 'auto', 'cpu' or 'gpu'."),
