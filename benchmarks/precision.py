@@ -58,7 +58,7 @@ if __name__ == "__main__":
     images = dataset.images([sys.argv[2]])
     rough = torch.ao.quantization.quantize_dynamic(deepcopy(model.network), {torch.nn.Linear})
     rows = [
-        agreement(model.network, rough, images[int(index)], model.card.recipe["data"]["scale"])
+        agreement(model.network, rough, images[int(index)], model.card.recipe.data.scale)
         for index in np.linspace(0, len(images) - 1, IMAGES)
     ]
     for name in rows[0]:

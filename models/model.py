@@ -20,7 +20,6 @@ from scenelab.models.inference.shared_passes import THREADS_PER_GPU, passes_shar
 from scenelab.models.inference.tiling import vit_crop
 from scenelab.models.inference.views import SINGLE_PASS, Views
 from scenelab.models.nn.backbones.base import FrozenMaps
-from scenelab.models.nn.config import ModelConfig
 from scenelab.models.nn.network import LabelingNetwork
 from scenelab.models.photos import Photo, most_whole_pixels, read_photo, read_picture, zoom_for
 from scenelab.models.saved.card import ModelCard
@@ -40,12 +39,7 @@ class Model:
         """Reads a model's folder, offline and without pickles. Without `crf`, a CRF is left out."""
         folder = Path(folder)
         card = ModelCard.read(folder / CARD_FILE)
-        try:
-            config = ModelConfig.model_validate(card.recipe["model"]).offline()
-        except (KeyError, ValueError) as error:
-            raise InputError(
-                folder / CARD_FILE, "its recipe has no network that this scenelab knows.", "upgrade scenelab."
-            ) from error
+        config = card.recipe.model.offline()
         network = LabelingNetwork(config, len(card.classes), card.bands)
         try:
             network.load_state_dict(load_tensors(folder / WEIGHTS_FILE))
@@ -132,13 +126,13 @@ class Model:
     @property
     def training_scale(self) -> float:
         """The factor by which the training resized its photos."""
-        return self.card.recipe["data"]["scale"]
+        return self.card.recipe.data.scale
 
     @property
     def crop(self) -> int | None:
         """The crop that limits a transformer's tiles."""
-        data = self.card.recipe["data"]
-        return vit_crop(data.get("crop"), data.get("fineness"))
+        data = self.card.recipe.data
+        return vit_crop(data.crop, data.fineness)
 
     def scale_for(self, picture: Picture) -> float:
         """Returns the resizing that shows the network this picture at the pixel size of its training."""

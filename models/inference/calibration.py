@@ -18,7 +18,7 @@ EVIDENCE_PER_IMAGE, SHARED_PRIOR, CLASS_PRIOR = 100, 1.0, 4.0
 class Calibration(BaseModel):
     slope: float
     offsets: list[float]
-    """Of each class."""
+    """One for each class."""
 
     def __call__(self, probabilities: np.ndarray, labels: LabelMap) -> np.ndarray:
         logits = self.slope * _logits(probabilities) + np.array(self.offsets, np.float32)[labels]
@@ -26,18 +26,19 @@ class Calibration(BaseModel):
 
     @classmethod
     def fit(cls, counts: np.ndarray, images: int) -> "Calibration | None":
-        """To the summed `confidence_counts` of so many images. None if they have no labelled pixel."""
+        """Fits it to the summed `confidence_counts` of so many images. None without a labelled pixel."""
         from scipy.optimize import minimize
         from scipy.special import expit
 
-        if not (total := counts[0].sum()):
+        total = counts[0].sum()
+        if not total:
             return None
         pixels, right, summed = counts * (EVIDENCE_PER_IMAGE * images / total)
         logits = summed / pixels.clip(min=1e-12)
         priors = np.array([SHARED_PRIOR, SHARED_PRIOR, *[CLASS_PRIOR] * len(pixels)])
 
         def loss(changes: np.ndarray) -> tuple[float, np.ndarray]:
-            """Of the slope's change from 1, a shared offset, and each class's own."""
+            """Takes the slope's change from 1, a shared offset and each class's. Returns its gradient too."""
             odds = (1 + changes[0]) * logits + changes[1] + changes[2:, None]
             errors = pixels * expit(odds) - right
             value = (pixels * np.logaddexp(0, odds) - right * odds).sum() + priors @ changes**2 / 2
@@ -51,9 +52,10 @@ class Calibration(BaseModel):
 def confidence_counts(
     probabilities: np.ndarray, labels: LabelMap, truth: LabelMap, classes: int
 ) -> np.ndarray:
-    """[3, classes, BINS]: by predicted class and probability, the pixels, the right ones and their logits."""
+    """Returns [3, classes, BINS]: by predicted class and logit, the pixels, right ones and summed logits."""
     known = truth != VOID
-    logits, labels = _logits(probabilities[known]), labels[known]
+    logits = _logits(probabilities[known])
+    labels = labels[known]
     bins = ((logits + LARGEST_LOGIT) * (BINS - 1) / 2 / LARGEST_LOGIT).astype(int) + BINS * labels.astype(int)
     sums = [np.bincount(bins, part, classes * BINS) for part in (None, labels == truth[known], logits)]
     return np.array(sums, float).reshape(3, classes, BINS)

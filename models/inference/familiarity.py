@@ -28,7 +28,7 @@ class Distance(NamedTuple):
 
 
 def exposure_and_focus(photo: np.ndarray) -> np.ndarray:
-    """Logarithms of the brightest levels, and of how much of the contrast lies between adjacent pixels."""
+    """Returns logarithms of the brightest levels, and of the share of contrast between adjacent pixels."""
     top, left = (max(0, (side - MEASURED_SIDE) // 2) for side in photo.shape[:2])
     green = photo[top : top + MEASURED_SIDE, left : left + MEASURED_SIDE, 1].astype(np.int16)
     slopes, bends = (
@@ -46,7 +46,7 @@ class TrainingPhotos(BaseModel):
     """Base64 of float32 [photos, channels]: the backbone's features, averaged over each photo."""
     photos: int
     lowest: list[float]
-    """Of `exposure_and_focus`."""
+    """With `highest`, the range of their `exposure_and_focus`."""
     highest: list[float]
 
     @classmethod
@@ -68,7 +68,7 @@ class TrainingPhotos(BaseModel):
 
     @cached_property
     def _known(self) -> tuple[np.ndarray, np.ndarray]:
-        """The features, and for each channel the difference that alone would make a distance of 1."""
+        """Returns the features, and for each channel the difference that alone would make a distance of 1."""
         known = np.frombuffer(base64.b64decode(self.features), "<f4").reshape(self.photos, -1)
         spread = known.std(0) + known.std(0).mean() / 2 + 1e-6
         nearest = np.sort(np.linalg.norm((known[:, None] - known) / spread, axis=2))[:, 1]

@@ -26,17 +26,17 @@ class Views:
                 )
 
     def passes(self) -> list[tuple[float, bool]]:
-        """Each one's scale, and whether it is mirrored."""
+        """Returns each view's scale, and whether it is mirrored."""
         return [(scale, mirrored) for scale in self.scales for mirrored in sorted({False, self.flip})]
 
     def ending(self) -> str:
-        """For the names of its results, which keeps them apart. That of a single pass is empty."""
+        """Returns the suffix that keeps its results apart. That of a single pass is empty."""
         scales = () if self.scales == (1,) else self.scales
-        return "-flip" * self.flip + "".join(f"-x{scale:g}" for scale in scales)
+        return ("-flip" if self.flip else "") + "".join(f"-x{scale:g}" for scale in scales)
 
     def __str__(self) -> str:
         sizes = ", ".join(f"{scale:g}" for scale in self.scales)
-        return f"{sizes} times the usual size" + ", each also mirrored" * self.flip
+        return f"{sizes} times the usual size" + (", each also mirrored" if self.flip else "")
 
 
 SINGLE_PASS = Views()

@@ -56,7 +56,7 @@ class DagRnn(nn.Module):
         return self.output(hidden.permute(0, 2, 3, 1, 4).flatten(3)).permute(0, 3, 1, 2)
 
     def recurrent_weights(self) -> Tensor:
-        """W as the recurrence uses it. The gradient passes straight through the clamp."""
+        """Returns W as the recurrence uses it. The gradient passes straight through the clamp."""
         if not self.bounded or self._was_trained_free or torch.onnx.is_in_onnx_export():  # of stored weights
             return self.recurrent
         return self.recurrent - self._excess(ROUNDING * self._largest_norm)
@@ -108,15 +108,15 @@ class Convolutions(nn.Sequential):
         )
 
 
-def build_context(config: ModelConfig, channels: int, classes: int) -> nn.Module:
+def build_context(config: ModelConfig, channels: int, outputs: int) -> nn.Module:
     match config.context:
         case "none":
-            return nn.Conv2d(channels, classes, 1)
+            return nn.Conv2d(channels, outputs, 1)
         case "enn":
-            return Enn(channels, config.hidden, classes)
+            return Enn(channels, config.hidden, outputs)
         case "conv":
-            return Convolutions(channels, config.hidden, classes)
+            return Convolutions(channels, config.hidden, outputs)
         case "dag4" | "dag8":
             neighborhood = 4 if config.context == "dag4" else 8
             shared = config.recurrence == "shared"
-            return DagRnn(channels, config.hidden, classes, neighborhood, shared, config.bounded)
+            return DagRnn(channels, config.hidden, outputs, neighborhood, shared, config.bounded)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 
 def excess_by_svd(matrices: Tensor, limit: float) -> Tensor:
-    """By the Gram matrix, as LAPACK's SVD can fail to converge where many singular values are equal."""
+    """Uses the Gram matrix, as LAPACK's SVD can fail to converge where many singular values are equal."""
     exact = matrices.double()
     squares, left = torch.linalg.eigh(exact @ exact.mT)
     beyond = 1 - limit / squares.clamp(min=limit**2).sqrt()
@@ -13,7 +13,7 @@ def excess_by_svd(matrices: Tensor, limit: float) -> Tensor:
 
 
 def excess_by_products(matrices: Tensor, limit: float) -> Tensor:
-    """The same within about 1e-4, from matrix products alone: a GPU's SVD makes the host wait for it."""
+    """Returns the same within about 1e-4, from products alone: a GPU's SVD makes the host wait for it."""
     gram = matrices @ matrices.mT
     gram.diagonal(dim1=1, dim2=2).sub_(limit**2)
     beyond = matrices - limit * _orthogonalised(matrices, 16)  # exact where it counts, at the large values

@@ -17,7 +17,7 @@ Term = Callable[[Value], Value]
 
 
 def refine(g: Graph, crf: Crf, logits: Value, image: Value) -> Value:
-    """It skips each log-softmax, as a shift of all of a pixel's classes changes nothing that follows."""
+    """Returns the CRF's scores. It skips each log-softmax, as shifting a pixel's scores changes nothing."""
     if crf.fine is None:
         return g("Sub", g("Mul", logits, crf.unary_weight()), _descent(g, crf, logits, image))
     cell = crf.config.cell
@@ -29,7 +29,7 @@ def refine(g: Graph, crf: Crf, logits: Value, image: Value) -> Value:
 
 
 def _descent(g: Graph, crf: Crf, logits: Value, image: Value) -> Value:
-    """The sum of both terms, where it ends."""
+    """Runs the projected gradient descent, and returns the sum of both pairwise terms at its end."""
     unary = g("Mul", logits, -crf.unary_weight())
     terms = _spatial(g, crf), _bilateral(g, crf.potentials, crf.config, image, crf.fine is not None)
     q = g.softmax(logits)
@@ -47,7 +47,7 @@ def _cell_means(g: Graph, maps: Value, side: int, beyond: str = "constant") -> V
 def _project(g: Graph, x: Value, classes: int) -> Value:
     """As `project_by_sorting`."""
     shifted = g("Sub", x, g("ReduceMax", x, [1]))
-    sums = g("CumSum", g.several(2, "TopK", shifted, [classes], axis=1)[0], 1)
+    sums = g("CumSum", g.multi_output(2, "TopK", shifted, [classes], axis=1)[0], 1)
     counts = np.arange(1, classes + 1, dtype=np.float32)[:, None, None]
     return g("Relu", g("Sub", shifted, g("ReduceMax", g("Div", g("Sub", sums, 1.0), counts), [1])))
 
@@ -58,13 +58,15 @@ def _mix(g: Graph, matrix: Tensor, maps: Value) -> Value:
 
 def _spatial(g: Graph, crf: Crf) -> Term:
     term = SpatialTerm.sample(crf.potentials, crf.config)
-    own, pairs, basis, grid = term.kernels.own, term.kernels.pairs, term.kernels.basis, term.grid
+    kernels, grid = term.kernels, term.grid
+    same_class, pairs, basis = kernels.own, kernels.pairs, kernels.basis
     same = {"dilations": [term.dilation] * 2, "pads": [term.dilation * (crf.config.window // 2)] * 4}
 
     def apply(q: Value) -> Value:
-        cells, parts = _cell_means(g, q, grid), []
-        if own is not None:
-            parts.append(g("Conv", cells, own[:, None], group=len(own), **same))
+        cells = _cell_means(g, q, grid)
+        parts = []
+        if same_class is not None:
+            parts.append(g("Conv", cells, same_class[:, None], group=len(same_class), **same))
         if pairs is not None:
             mixed = g("Conv", cells if basis is None else _mix(g, basis.T, cells), pairs, **same)
             parts.append(mixed if basis is None else _mix(g, basis, mixed))
@@ -76,7 +78,7 @@ def _spatial(g: Graph, crf: Crf) -> Term:
 def _bilateral(
     g: Graph, potentials: Potentials, config: PotentialsConfig, image: Value, is_normalised: bool
 ) -> Term:
-    """Zeros outside the image cut the links that leave it."""
+    """Returns the bilateral term. Zeros outside the image remove the links that leave it."""
     lattice, offsets = bilateral_lattice(potentials, config)
     border = int(offsets.abs().max()) + 1
 
@@ -86,7 +88,8 @@ def _bilateral(
     def shifted(padded: Value, dy: int, dx: int) -> Value:
         return g("Slice", padded, [border + dy, border + dx], [dy - border, dx - border], [2, 3])
 
-    padded_image, links = bordered(image), []
+    padded_image = bordered(image)
+    links = []
     for nodes, (dy, dx) in zip(lattice, offsets.tolist(), strict=True):
         weight = _interpolate(g, nodes, g("Sub", shifted(padded_image, dy, dx), image))
         links += [(dy, dx, weight), (-dy, -dx, shifted(bordered(weight), -dy, -dx))]
@@ -95,11 +98,13 @@ def _bilateral(
     weights = g.concat(*(g("Unsqueeze", weight, [0]) for *_, weight in links))
 
     def filtered(q: Value, weights: Value) -> Value:
-        """In a loop, or onnxruntime would hold every shifted copy at once."""
-        padded, body = bordered(q), g.inner()
+        """Sums the links in a loop, or onnxruntime would hold every shifted copy at once."""
+        padded = bordered(q)
+        body = g.inner()
         total, start, weight = body.name(), body.name(), body.name()
         part = body("Slice", padded, start, body("Sub", start, 2 * border), [2, 3])
-        added, describe = body("Add", total, body("Mul", part, weight)), helper.make_tensor_value_info
+        added = body("Add", total, body("Mul", part, weight))
+        describe = helper.make_tensor_value_info
         *given, returned = (describe(name, TensorProto.FLOAT, [None] * 4) for name in (total, weight, added))
         graph = body.finished("link", [*given, describe(start, TensorProto.INT64, [2])], [returned])
         zeros = g("ConstantOfShape", g("Shape", q))

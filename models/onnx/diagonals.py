@@ -12,7 +12,7 @@ Step = Callable[..., Value]
 
 
 def along_diagonals(g: Graph, step: Step, *inputs: Value) -> Value:
-    """For inputs [B, 4, H, W, C] that are turned southeast. The result is shaped like the first.
+    """Scans inputs [B, 4, H, W, C] that are turned southeast. The result is shaped like the first.
 
     Each row is shifted right by its number, which makes the anti-diagonals columns. Cells left of the image
     get inputs of zero, and must stay zero. Those right of it precede no real cell.
@@ -38,12 +38,12 @@ def along_diagonals(g: Graph, step: Step, *inputs: Value) -> Value:
     names = [inner.name() for _ in range(2 + len(inputs))]
     state = step(inner, *names)
     given, returned = (
-        [helper.make_tensor_value_info(name, TensorProto.FLOAT, [None] * 4) for name in some]
-        for some in (names, [state, inner("Identity", names[0]), inner("Identity", state)])
+        [helper.make_tensor_value_info(name, TensorProto.FLOAT, [None] * 4) for name in group]
+        for group in (names, [state, inner("Identity", names[0]), inner("Identity", state)])
     )
     body = inner.finished("diagonal", given, returned)
     zeros = g("ConstantOfShape", g.concat(g("Shape", inputs[0], end=3), g("Shape", inputs[0], start=4)))
-    *_, states = g.several(
+    *_, states = g.multi_output(
         3, "Scan", zeros, zeros, *map(columns, inputs), body=body, num_scan_inputs=len(inputs)
     )
     rows = as_rows(pad_right(flat(g("Transpose", states, perm=[1, 2, 3, 0, 4])), 4), wide)
@@ -56,11 +56,14 @@ def from_above(g: Graph, diagonal: Value) -> Value:
 
 
 def turn_southeast(g: Graph, maps: Value) -> Value:
-    """And, when it is applied again, back."""
+    """Flips the four directions' maps so that all run southeast. Applied again, it flips them back."""
     turned = []
-    for one, flags in zip(g.several(4, "Split", maps, axis=1, num_outputs=4), REVERSED, strict=True):
+    for direction, flags in zip(
+        g.multi_output(4, "Split", maps, axis=1, num_outputs=4), REVERSED, strict=True
+    ):
         axes = [axis for axis, backwards in enumerate(flags, 2) if backwards]
+        minus_ones = [-1] * len(axes)
         turned.append(
-            g("Slice", one, [-1] * len(axes), [-END] * len(axes), axes, [-1] * len(axes)) if axes else one
+            g("Slice", direction, minus_ones, [-END] * len(axes), axes, minus_ones) if axes else direction
         )
     return g.concat(*turned, axis=1)

@@ -23,14 +23,14 @@ class Graph:
         self._numbers = numbers or count()
 
     def inner(self) -> "Graph":
-        """For the body of a loop."""
+        """Returns an empty graph for the body of a loop."""
         return Graph(self._numbers, self._prefix)
 
     def finished(self, name: str, inputs: list[ValueInfoProto], outputs: list[ValueInfoProto]) -> GraphProto:
         return helper.make_graph(self.nodes, name, inputs, outputs, self.weights)
 
     def call(self, other: GraphProto, given: Value) -> Value:
-        """Takes in a graph of one input and one output, whose names must be its own."""
+        """Inlines a graph of one input and one output. None of its names may occur in this one."""
         self.rename(given, other.input[0].name)
         self.nodes += other.node
         self.weights += other.initializer
@@ -45,17 +45,17 @@ class Graph:
         return f"{self._prefix}_{next(self._numbers)}"
 
     def constant(self, value: Any) -> Value:
-        """Python's floats become float32, and its integers int64."""
+        """Adds a constant. Python's floats become float32, and its integers int64."""
         array = value.detach().numpy() if isinstance(value, Tensor) else np.asarray(value)
         if type(value) in (float, list) and array.dtype == np.float64:
             array = array.astype(np.float32)
         return self("Constant", value=numpy_helper.from_array(array))
 
     def __call__(self, operator: str, *inputs: Any, **attributes: Any) -> Value:
-        """An input that is no name becomes a constant."""
-        return self.several(1, operator, *inputs, **attributes)[0]
+        """Adds a node, and returns its output. An input that is no name becomes a constant."""
+        return self.multi_output(1, operator, *inputs, **attributes)[0]
 
-    def several(self, outputs: int, operator: str, *inputs: Any, **attributes: Any) -> list[Value]:
+    def multi_output(self, outputs: int, operator: str, *inputs: Any, **attributes: Any) -> list[Value]:
         given = [value if isinstance(value, Value) else self.constant(value) for value in inputs]
         names = [self.name() for _ in range(outputs)]
         self.nodes.append(helper.make_node(operator, given, names, **attributes))
@@ -68,16 +68,16 @@ class Graph:
         return self("Concat", *parts, axis=axis)
 
     def pad(self, maps: Value, before: Any, after: Any) -> Value:
-        """The last two of four axes, with zeros. onnxruntime's optimiser misreads Pad's own `axes`."""
+        """Pads the last two of four axes with zeros. onnxruntime's optimiser misreads Pad's `axes`."""
         return self("Pad", maps, self.concat([0, 0], before, [0, 0], after))
 
     def softmax(self, scores: Value) -> Value:
-        """Over the classes. onnxruntime's own takes six times as long, unless they are the last axis."""
+        """Normalises axis 1. onnxruntime's Softmax takes six times as long on any axis but the last."""
         raised = self("Exp", self("Sub", scores, self("ReduceMax", scores, [1])))
         return self("Div", raised, self("ReduceSum", raised, [1]))
 
     def size(self, maps: Value) -> Value:
-        """[H, W] of [B, C, H, W]."""
+        """Returns [H, W] of [B, C, H, W]."""
         return self("Shape", maps, start=2)
 
     def crop(self, maps: Value, size: Value) -> Value:

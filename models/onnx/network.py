@@ -30,65 +30,44 @@ def to_onnx(
     layers: onnx.ModelProto | None = None,
     probabilities: bool = True,
 ) -> onnx.ModelProto:
-    """`image` is [N, H, W, bands]. `labels` is [N, H, W], and `probabilities` [N, classes, H, W].
+    """Builds a graph from `image` [N, H, W, bands] to `labels` [N, H, W] and `probabilities` [N, C, H, W].
 
-    It is uint8 for photos of 8 bits. For deeper ones it is float32, and holds their stored values. With a
-    `size`, it is one image of that height and width. `layers` take the place of the network's own. Without
-    `probabilities`, the memory that it needs beyond a tile's does not grow with the classes.
+    The image is uint8 for photos of 8 bits. For deeper ones it is float32, and holds their stored values.
+    With a `size`, it is one image of that height and width. `layers` replace the network's `traced_layers`.
+    Without `probabilities`, the memory beyond a tile's does not grow with the classes.
 
     The inputs `no_data` and `pixel_size` have the model's own values as their defaults.
     """
-    g, classes, levels = Graph(), model.network.classes, model.card.levels or Levels()
-    traced = layers or traced_layers(model.network)
-    kind = TensorProto.FLOAT if levels.full_depth else TensorProto.UINT8
+    g = Graph()
+    classes = model.network.classes
+    levels = model.card.levels or Levels()
     batch, *sides = (1, *size) if size else ("batch", "height", "width")
     describe = helper.make_tensor_value_info
-    inputs = [describe("image", kind, [batch, *sides, levels.stored_bands])]
+
+    image_type = TensorProto.FLOAT if levels.full_depth else TensorProto.UINT8
+    inputs = [describe("image", image_type, [batch, *sides, levels.stored_bands])]
     if takes_no_data(levels):
-        inputs.append(
-            g.optional_input("no_data", np.float32(np.nan if levels.no_data is None else levels.no_data))
-        )
-    scale = g.constant(np.float64(model.training_scale))
+        no_data = np.float32(np.nan if levels.no_data is None else levels.no_data)
+        inputs.append(g.optional_input("no_data", no_data))
     if levels.pixel_size:
         inputs.append(g.optional_input("pixel_size", np.float64(levels.pixel_size)))
-        scale = g("Mul", scale, _zoom(g, levels.pixel_size))
-    is_resized = levels.pixel_size or model.training_scale != 1
 
-    def maps_of(g: Graph, tile: Value) -> Value:
-        scores = _scores(g, tile, model, traced, scale if is_resized else None)
-        return (
-            g.softmax(scores)
-            if probabilities
-            else g("Cast", g("ArgMax", scores, axis=1), to=TensorProto.FLOAT)
-        )
-
-    if size and size[0] * size[1] <= model.tile_pixels() and not levels.pixel_size:
-        maps = maps_of(g, "image")
-    else:
-        maps = in_tiles(
-            g, "image", maps_of, classes if probabilities else 1, tile_pixels(g, model, scale), scale
-        )
+    maps = _label_tiles(g, model, layers or traced_layers(model.network), size, probabilities)
+    outputs = [describe("labels", TensorProto.INT64, [batch, *sides])]
     if probabilities:
         labels = g("ArgMax", maps, axis=1, keepdims=0)
         g.rename(maps, "probabilities")
+        outputs.append(describe("probabilities", TensorProto.FLOAT, [batch, classes, *sides]))
     else:
         labels = g("Cast", g("Squeeze", maps, [1]), to=TensorProto.INT64)
     if takes_no_data(levels):
-        labels = g(
-            "Where",
-            g("Squeeze", _has_data(g, _planes(g, "image"), levels), [1]),
-            labels,
-            no_data_label(classes),
-        )
+        has_data = g("Squeeze", _has_data(g, _planes(g, "image"), levels), [1])
+        labels = g("Where", has_data, labels, no_data_label(classes))
     g.rename(labels, "labels")
 
-    outputs = [
-        describe("labels", TensorProto.INT64, [batch, *sides]),
-        describe("probabilities", TensorProto.FLOAT, [batch, classes, *sides]),
-    ][: 1 + probabilities]
     exported = as_model(g.finished("scenelab", inputs, outputs))
     helper.set_model_props(
-        exported, {key: json.dumps(value) for key, value in _facts(model).items() if value}
+        exported, {key: json.dumps(value) for key, value in _metadata(model).items() if value}
     )
     return exported
 
@@ -100,7 +79,29 @@ def takes_no_data(levels: Levels) -> bool:
     return bool(levels.bands or levels.pixel_size) or levels.no_data is not None
 
 
-def _facts(model: Model) -> dict[str, object]:
+def _label_tiles(
+    g: Graph, model: Model, layers: onnx.ModelProto, size: tuple[int, int] | None, probabilities: bool
+) -> Value:
+    """Returns the input's probabilities [N, classes, H, W], or else its labels as floats [N, 1, H, W]."""
+    pixel_size = model.card.pixel_size
+    scale = g.constant(np.float64(model.training_scale))
+    if pixel_size:
+        scale = g("Mul", scale, _zoom(g, pixel_size))
+    is_resized = pixel_size or model.training_scale != 1
+
+    def maps_of(g: Graph, tile: Value) -> Value:
+        scores = _scores(g, tile, model, layers, scale if is_resized else None)
+        if probabilities:
+            return g.softmax(scores)
+        return g("Cast", g("ArgMax", scores, axis=1), to=TensorProto.FLOAT)
+
+    if size and size[0] * size[1] <= model.tile_pixels() and not pixel_size:
+        return maps_of(g, "image")
+    channels = model.network.classes if probabilities else 1
+    return in_tiles(g, "image", maps_of, channels, tile_pixels(g, model, scale), scale)
+
+
+def _metadata(model: Model) -> dict[str, object]:
     levels = model.card.levels or Levels()
     return {
         "classes": model.classes,
@@ -133,8 +134,9 @@ def _planes(g: Graph, photo: Value) -> Value:
 
 
 def _scores(g: Graph, photo: Value, model: Model, layers: onnx.ModelProto, scale: Value | None) -> Value:
-    """Of one pass, which sees the photo resized by `scale`."""
-    network, levels = model.network, model.card.levels or Levels()
+    """Returns the scores of one pass, which sees the photo resized by `scale`."""
+    network = model.network
+    levels = model.card.levels or Levels()
     original = _scaled(g, _planes(g, photo), levels)
     image = _resize_photo(g, original, scale, levels.full_depth) if scale else original
     scores = g.crop(g.call(layers.graph, _normalise_and_pad(g, network, image)), g.size(image))
@@ -158,7 +160,7 @@ def _scaled(g: Graph, values: Value, levels: Levels) -> Value:
 
 
 def _is_measured(g: Graph, values: Value, levels: Levels) -> Value:
-    """Of each value."""
+    """Returns a flag for each value, where `_has_data` has one for each pixel."""
     is_measured = g("Not", g("Equal", values, "no_data"))
     if levels.full_depth:
         is_measured = g("And", is_measured, g("Less", g("Abs", values), LARGEST_VALUE))
@@ -181,7 +183,8 @@ def _in_any_band(g: Graph, flags: Value) -> Value:
 
 
 def _normalise_and_pad(g: Graph, network: LabelingNetwork, image: Value) -> Value:
-    multiple, size = network.backbone.multiple, g.size(image)
+    multiple = network.backbone.multiple
+    size = g.size(image)
     whole = g("Max", g("Mul", g("Div", g("Add", size, multiple - 1), multiple), multiple), 2 * multiple)
     normalised = g("Div", g("Sub", g("Div", image, 255.0), network.mean), network.std)
     return g.pad(normalised, [0, 0], g("Sub", whole, size))

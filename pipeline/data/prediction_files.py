@@ -17,6 +17,8 @@ from pydantic import BaseModel, Field
 
 from scenelab.models.errors import InputError
 from scenelab.models.images.labels import VOID, Colour, LabelMap
+from scenelab.models.images.rasters import Raster
+from scenelab.models.photos import no_data_mask
 from scenelab.models.saved.documents import write_whole
 from scenelab.pipeline.data.geotiffs import pixel_digest
 from scenelab.pipeline.formats.windows import TIFFS, has_rasterio, opened_raster
@@ -121,6 +123,12 @@ def was_edited(path: Path, note: Note) -> bool:
             return short_digest(picture.tobytes()) != note.pixels
     except OSError:
         return False  # a damaged file holds nobody's work
+
+
+def without_no_data(labels: LabelMap, raster: Raster) -> LabelMap:
+    """Returns the labels with void where the photo has no data."""
+    missing = no_data_mask(raster)
+    return labels if missing is None else np.where(missing, np.int16(VOID), labels)
 
 
 def label_picture(labels: LabelMap, palette: list[Colour]) -> Image.Image:

@@ -56,6 +56,7 @@ class EvaluateResult(Coverage, Scores, Result):
     dataset: str
     split: str
     confusion: list[list[int]]
+    """A row for each true class."""
     report: str
     """The HTML page. The tables lie beside it."""
     mlflow_run_id: str

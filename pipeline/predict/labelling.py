@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from scenelab.models.images.labels import VOID, LabelMap
+from scenelab.models.images.labels import VOID
 from scenelab.models.images.pictures import Picture
 from scenelab.models.images.pixel_sizes import length_text
 from scenelab.models.images.rasters import Raster, decode_raster
@@ -16,12 +16,12 @@ from scenelab.models.inference import tiling
 from scenelab.models.inference.calibration import STEP
 from scenelab.models.inference.familiarity import exposure_and_focus
 from scenelab.models.model import Model
-from scenelab.models.photos import no_data_mask, photo_doubts, to_picture, zoom_for
+from scenelab.models.photos import photo_doubts, to_picture, zoom_for
 from scenelab.pipeline.data.draft_records import mark_labels
 from scenelab.pipeline.data.geotiffs import new_geotiff
 from scenelab.pipeline.data.photo_index import photo_digest
 from scenelab.pipeline.data.pictures import confidence_levels, overlay
-from scenelab.pipeline.data.prediction_files import Note, Remarks, label_picture, tag, write
+from scenelab.pipeline.data.prediction_files import Note, Remarks, label_picture, tag, without_no_data, write
 from scenelab.pipeline.formats.decoding import decoding, open_raster
 from scenelab.pipeline.formats.problems import Doubt, Problem
 from scenelab.pipeline.formats.tree import files
@@ -58,7 +58,7 @@ def _label_whole(model: Model, job: Job, clear: int | None) -> list[str]:
         doubts = photo_doubts(raster, model.card.levels)
     labelling = predictor.label(np.asarray(picture), confidence_step=1 if CONFIDENCE in outputs else STEP)
     assert labelling.confidence is not None
-    labels = _without_no_data(labelling.labels, raster)
+    labels = without_no_data(labelling.labels, raster)
     has_data = labels != VOID
 
     remarks = _scale_remarks(model, picture, photo)
@@ -112,7 +112,7 @@ def _label_large(model: Model, job: Job, clear: int | None) -> list[str]:
             assert tile.probability is not None
             confidence = predictor.calibrated(tile.probability, tile.labels)
             raster = read(tile.window)
-            labels = _without_no_data(tile.labels, raster)
+            labels = without_no_data(tile.labels, raster)
             has_data = labels != VOID
             summed_confidence += float(confidence[has_data].sum())
             pixels += int(has_data.sum())
@@ -150,8 +150,3 @@ def _scale_remarks(model: Model, picture: Picture, photo: PhotoFile) -> Remarks:
     zoom = zoom_for(picture, model.card.levels)
     limits = [math.ceil(area / zoom**2) if area > 1 else 1 for area in model.card.least_areas or ()]
     return Remarks(pixel_size=photo.pixel_size, pixel_aspect=photo.pixel_aspect, least_areas=limits)
-
-
-def _without_no_data(labels: LabelMap, raster: Raster) -> LabelMap:
-    missing = no_data_mask(raster)
-    return labels if missing is None else np.where(missing, np.int16(VOID), labels)

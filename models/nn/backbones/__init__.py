@@ -19,5 +19,5 @@ BACKBONES: dict[str, Callable[[ModelConfig], Backbone]] = {
 
 
 def build_backbone(config: ModelConfig) -> Backbone:
-    """A name that is not in the table is timm's."""
+    """Builds the backbone of this name. A name that is not in the table is timm's."""
     return BACKBONES.get(config.backbone, timm_transformer if config.any_size else TimmBackbone)(config)

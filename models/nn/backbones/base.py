@@ -12,10 +12,10 @@ IMAGENET_STD = (0.229, 0.224, 0.225)
 
 
 class FrozenMaps(NamedTuple):
-    """What a backbone's frozen part gives, from which the rest of the network goes on."""
+    """The output of a backbone's frozen part, from which the rest of the network continues."""
 
     blocks: int | None
-    """Where it is cut: after this many of a transformer's blocks, or with None after its whole `body`."""
+    """How many of a transformer's blocks are frozen. None for the whole `body`."""
     maps: list[Tensor]
     """Each is [B, C, H / s, W / s] for some stride s, or [B, C, 1, 1] if it describes the whole image."""
     symmetry: Symmetry = IDENTITY
@@ -37,24 +37,25 @@ class Backbone(nn.Module):
     """The channels of its maps that are finer than `stride`, by their stride."""
 
     def pyramid(self, images: Tensor) -> tuple[Tensor, dict[int, Tensor]]:
-        """The features, and at least the `fine` maps."""
+        """Returns the features, and at least the `fine` maps."""
         return self(images), {}
 
     def frozen_maps(self, images: Tensor, blocks: int | None) -> FrozenMaps:
+        """Runs only the frozen part."""
         return FrozenMaps(blocks, [self(images)])
 
     def frozen_sources(self, blocks: int | None) -> list[tuple[slice, list[nn.Module | nn.Parameter]]]:
-        """The frozen maps in groups: each group's place in the list, and the layers that make it."""
+        """Groups the frozen maps: each group's place in their list, and the layers that make it."""
         return [(slice(None), [self.body()])]
 
     def pyramid_from(self, frozen: FrozenMaps) -> tuple[Tensor, dict[int, Tensor]]:
-        """What `pyramid` gives for the images of these maps."""
+        """Returns what `pyramid` gives for the images of these maps."""
         return frozen.maps[0], {}
 
     def early_layers(self, blocks: int) -> list[nn.Module | nn.Parameter]:
-        """Of a transformer, the embeddings and this many blocks."""
+        """Returns a transformer's embeddings and its first `blocks`."""
         return []
 
     def body(self) -> nn.Module:
-        """The part that can come trained, and that a recipe may freeze or train more slowly."""
+        """Returns the part that can be pretrained, and that a recipe may freeze or train more slowly."""
         return self

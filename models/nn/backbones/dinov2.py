@@ -26,15 +26,16 @@ RENAMED = {
 
 
 class Dinov2(Transformer):
-    def _through(self, tokens: Tensor, done: int, wanted: list[int]) -> dict[int, Tensor]:
+    def _run_blocks(self, tokens: Tensor, done: int, wanted: list[int]) -> dict[int, Tensor]:
         if not suits_openvino(tokens):
-            return super()._through(tokens, done, wanted)
+            return super()._run_blocks(tokens, done, wanted)
         found = run_blocks(self.encoder.blocks[done:], tokens, [number - done for number in wanted])
         return dict(zip(wanted, found, strict=True))
 
 
 def dinov2(config: ModelConfig) -> Transformer:
-    size, repository = config.backbone.removeprefix("dinov2-"), f"facebook/{config.backbone}"
+    size = config.backbone.removeprefix("dinov2-")
+    repository = f"facebook/{config.backbone}"
     encoder = create(f"vit_{size}_patch14_dinov2", config.offline())
     if config.pretrained or config.weights:
         path = config.weights or _download(repository)
@@ -67,7 +68,7 @@ def _download(repository: str) -> str:
 
 
 def _as_timm_names(published: dict[str, Tensor]) -> dict[str, Tensor]:
-    """timm also holds the query, key and value as one matrix, and has no mask token."""
+    """Renames the weights. timm also holds the query, key and value as one matrix, and has no mask token."""
     weights = {}
     for name, tensor in published.items():
         if ".query." in name:
@@ -75,7 +76,7 @@ def _as_timm_names(published: dict[str, Tensor]) -> dict[str, Tensor]:
             name = name.replace("attention.attention.query", "attn.qkv")
         elif ".attention.attention." in name or name == "embeddings.mask_token":
             continue
-        for theirs, ours in RENAMED.items():
-            name = name.replace(theirs, ours)
+        for published_part, timm_part in RENAMED.items():
+            name = name.replace(published_part, timm_part)
         weights[name] = tensor
     return weights

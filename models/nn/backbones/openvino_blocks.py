@@ -30,7 +30,8 @@ def suits_openvino(tokens: Tensor) -> bool:
 def run_blocks(blocks: nn.Sequential, tokens: Tensor, taps: Sequence[int]) -> list[Tensor]:
     """Returns the tokens [B, N, C] after each number of blocks in `taps`. It follows PyTorch's autocast."""
     is_mixed = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") == torch.bfloat16
-    precision, threads = "bf16" if is_mixed else "f32", torch.get_num_threads()
+    precision = "bf16" if is_mixed else "f32"
+    threads = torch.get_num_threads()
     idle = _idle_requests(_fingerprint(blocks), tuple(taps), precision, threads)
     try:
         request = idle.pop()
@@ -43,7 +44,7 @@ def run_blocks(blocks: nn.Sequential, tokens: Tensor, taps: Sequence[int]) -> li
 
 @lru_cache(2)
 def _idle_requests(*key: object) -> list[Any]:
-    """The compiled graphs that no thread is using. Copies of a network share them."""
+    """Returns the compiled graphs that no thread is using. Copies of a network share them."""
     return []
 
 
@@ -73,7 +74,7 @@ def _compile(blocks: Any, taps: Sequence[int], precision: str, threads: int) -> 
 
 
 def _import_openvino() -> Any:
-    """Its import sends a usage report, unless its package for those cannot be imported."""
+    """Imports it without its telemetry package, through which it would send a usage report."""
     sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
     import openvino
 

@@ -20,11 +20,13 @@ class TimmBackbone(Backbone):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.encoder = create(config.backbone, config, features_only=True)
-        card, info = self.encoder.pretrained_cfg, self.encoder.feature_info
+        card = self.encoder.pretrained_cfg
+        info = self.encoder.feature_info
         self.mean, self.std = card["mean"], card["std"]
         # Vision transformers and their like take one size only, so images are resized to it.
         self.input_size = card["input_size"][1:] if card.get("fixed_input_size") else None
-        self.channels, self.stride = config.features, config.stride
+        self.channels = config.features
+        self.stride = config.stride
         self.multiple = max(32, *info.reduction())
         finest = min(config.stride, max(info.reduction()))
         self.stages = [i for i, reduction in enumerate(info.reduction()) if reduction >= finest]
@@ -73,7 +75,7 @@ class TimmBackbone(Backbone):
         return maps
 
     def _joined(self, maps: dict[int, Tensor], grid: tuple[int, int]) -> tuple[Tensor, dict[int, Tensor]]:
-        """`maps` are by the number of their stage."""
+        """Sums the projected `maps`, which are keyed by the number of their stage."""
         projected = [project(maps[i]) for i, project in zip(self.stages, self.projections, strict=True)]
         summed = projected.pop()
         for finer in reversed(projected):
@@ -99,12 +101,12 @@ def resized(maps: Tensor, size: tuple[int, ...]) -> Tensor:
 
 
 def create(name: str, config: ModelConfig, role: str = "", **options: Any) -> Any:
-    """`role` starts the names of the recipe's keys for this network, as in `detail_weights`."""
+    """Creates one of timm's networks. `role` is the prefix of its keys, as in `detail_weights`."""
     import timm  # takes seconds, and the other backbones do without
 
     if not timm.is_model(name):
-        own = [] if role else ["cnn65", "vgg-conv5", "tiny", "dinov2-small"]
-        nearest = difflib.get_close_matches(name, [*own, *timm.list_models()], 1, 0)
+        built_in = [] if role else ["cnn65", "vgg-conv5", "tiny", "dinov2-small"]
+        nearest = difflib.get_close_matches(name, [*built_in, *timm.list_models()], 1, 0)
         raise InputError(
             f"model.{role}backbone", f"no backbone is named {name!r}.", f"did you mean {nearest[0]!r}?"
         )

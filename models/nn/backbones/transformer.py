@@ -39,18 +39,21 @@ class Transformer(Backbone):
         return self.encoder
 
     def early_layers(self, blocks: int) -> list[nn.Module | nn.Parameter]:
-        e = self.encoder
-        embeddings = [part for part in (e.cls_token, e.reg_token, e.pos_embed) if part is not None]
-        return [*embeddings, e.patch_embed, e.norm_pre, *e.blocks[:blocks]]
+        encoder = self.encoder
+        tokens = [
+            part for part in (encoder.cls_token, encoder.reg_token, encoder.pos_embed) if part is not None
+        ]
+        return [*tokens, encoder.patch_embed, encoder.norm_pre, *encoder.blocks[:blocks]]
 
     def forward(self, images: Tensor) -> Tensor:
-        grid = (images.shape[2] // self.stride, images.shape[3] // self.stride)
-        return self._summed(self._through(self._embedded(images, grid), 0, self.taps), grid)
+        grid = self._grid(images)
+        return self._summed(self._run_blocks(self._embedded(images, grid), 0, self.taps), grid)
 
     def frozen_maps(self, images: Tensor, blocks: int | None) -> FrozenMaps:
-        """At each tap below the cut and at the cut: the patches, then any tokens that lead them."""
-        grid, maps = (images.shape[2] // self.stride, images.shape[3] // self.stride), []
-        for tokens in self._through(self._embedded(images, grid), 0, self._kept(blocks)).values():
+        """Returns, for each frozen tap and the last frozen block, the patches and then any prefix tokens."""
+        grid = self._grid(images)
+        maps = []
+        for tokens in self._run_blocks(self._embedded(images, grid), 0, self._stored_depths(blocks)).values():
             prefix, patches = tokens.tensor_split([self.encoder.num_prefix_tokens], dim=1)
             maps.append(patches.unflatten(1, grid).permute(0, 3, 1, 2))
             if prefix.numel():
@@ -61,12 +64,14 @@ class Transformer(Backbone):
         each = 2 if self.encoder.num_prefix_tokens else 1
         return [
             (slice(each * n, each * (n + 1)), self.early_layers(depth))
-            for n, depth in enumerate(self._kept(blocks))
+            for n, depth in enumerate(self._stored_depths(blocks))
         ]
 
     def pyramid_from(self, frozen: FrozenMaps) -> tuple[Tensor, dict[int, Tensor]]:
-        kept, maps, tokens = self._kept(frozen.blocks), iter(frozen.maps), {}
-        for depth in kept:
+        depths = self._stored_depths(frozen.blocks)
+        maps = iter(frozen.maps)
+        tokens = {}
+        for depth in depths:
             patches = next(maps).flatten(2).transpose(1, 2)
             prefix = (
                 [next(maps).reshape(len(patches), -1, patches.shape[2])]
@@ -74,17 +79,20 @@ class Transformer(Backbone):
                 else []
             )
             tokens[depth] = torch.cat([*prefix, patches], 1)
-        if later := [tap for tap in self.taps if tap > kept[-1]]:
-            tokens |= self._through(tokens[kept[-1]], kept[-1], later)
+        if later := [tap for tap in self.taps if tap > depths[-1]]:
+            tokens |= self._run_blocks(tokens[depths[-1]], depths[-1], later)
         height, width = frozen.maps[0].shape[2:]
         return self._summed(tokens, (height, width)), {}
 
-    def _kept(self, blocks: int | None) -> list[int]:
-        cut = min(blocks or self.taps[-1], self.taps[-1])
-        return [*(tap for tap in self.taps if tap < cut), cut]
+    def _grid(self, images: Tensor) -> tuple[int, int]:
+        return images.shape[2] // self.stride, images.shape[3] // self.stride
 
-    def _through(self, tokens: Tensor, done: int, wanted: list[int]) -> dict[int, Tensor]:
-        """Goes on after `done` blocks, and gives the tokens after each `wanted` one."""
+    def _stored_depths(self, blocks: int | None) -> list[int]:
+        last_frozen = min(blocks or self.taps[-1], self.taps[-1])
+        return [*(tap for tap in self.taps if tap < last_frozen), last_frozen]
+
+    def _run_blocks(self, tokens: Tensor, done: int, wanted: list[int]) -> dict[int, Tensor]:
+        """Continues after `done` blocks, and returns the tokens after each `wanted` one."""
         found = {}
         for number in range(done + 1, wanted[-1] + 1):
             tokens = self.encoder.blocks[number - 1](tokens)
@@ -103,11 +111,13 @@ class Transformer(Backbone):
         encoder, patches = self.encoder, self.encoder.patch_embed
         images = resized(images, (grid[0] * patches.patch_size[0], grid[1] * patches.patch_size[1]))
         tokens = patches.norm(patches.proj(images).flatten(2).transpose(1, 2))
-        own = 0 if encoder.no_embed_class else encoder.num_prefix_tokens  # positions that are not the grid's
-        places = encoder.pos_embed[:, own:].unflatten(1, patches.grid_size).permute(0, 3, 1, 2)
+        prefix_positions = 0 if encoder.no_embed_class else encoder.num_prefix_tokens
+        places = encoder.pos_embed[:, prefix_positions:].unflatten(1, patches.grid_size).permute(0, 3, 1, 2)
         tokens = tokens + F.interpolate(places, grid, mode="bicubic").flatten(2).transpose(1, 2)
         if extra := [token for token in (encoder.cls_token, encoder.reg_token) if token is not None]:
-            prefix = torch.cat(extra, 1) + (encoder.pos_embed[:, :own] if own else 0)
+            prefix = torch.cat(extra, 1) + (
+                encoder.pos_embed[:, :prefix_positions] if prefix_positions else 0
+            )
             tokens = torch.cat([prefix.expand(tokens.shape[0], -1, -1), tokens], 1)
         return encoder.norm_pre(tokens)
 

@@ -15,7 +15,6 @@ from scenelab.models.images.pixel_sizes import pixel_size_of
 from scenelab.models.levels import Levels
 from scenelab.models.photos import band_places, to_rgb, with_rgb_first, zoom_for
 from scenelab.pipeline.data.datasets import Dataset, Images, evenly_spaced
-from scenelab.pipeline.recipe import DataConfig
 from scenelab.pipeline.scores.class_matching import model_indices
 from scenelab.pipeline.scores.coverage import Screening
 from scenelab.pipeline.storage.workspace import Workspace
@@ -27,7 +26,8 @@ CHECKED_SIZES = (211, 301), (360, 173)  # of the synthetic pictures
 USUAL_PIXELS = 1 << 20  # a larger photo counts as several
 
 Size = tuple[int, int]
-Photo = tuple[np.ndarray, LabelMap | None]
+TrialPhoto = tuple[np.ndarray, LabelMap | None]
+"""Stored values, and their truth if it is known."""
 
 
 class TrialData(NamedTuple):
@@ -39,12 +39,12 @@ class TrialData(NamedTuple):
 
     @classmethod
     def of(cls, workspace: Workspace, card: "ModelCard", given: Dataset | None) -> "TrialData | None":
-        """None if no data set is given, and the model's own is not in this workspace."""
+        """Returns None if no data set is given, and the model's is not in this workspace."""
         try:
             dataset = given or Dataset.open(workspace, f"{card.dataset}@{card.dataset_version}")
         except InputError:
             return None
-        config, present = DataConfig.model_validate(card.recipe["data"]), list(dataset.manifest.splits)
+        config, present = card.recipe.data, list(dataset.manifest.splits)
         trained = [split for split in config.train_splits if split in present]
         is_held_out = config.val_split in present and config.val_split not in trained
         split = config.val_split if is_held_out else None
@@ -56,14 +56,14 @@ class TrialData(NamedTuple):
         return cls(dataset, train, tried, split)
 
     def no_data(self) -> float | None:
-        """The no-data value of the first training photo."""
+        """Returns the no-data value of the first training photo."""
         return self.train.raster(self.train.row(0)[1]["image"]).stated_no_data
 
 
 def trial_photos(
     data: TrialData | None, screening: Screening | None, levels: Levels, most: int
-) -> list[Callable[[], Photo]]:
-    """Of those that `screening` has chosen. Each is read when it is called."""
+) -> list[Callable[[], TrialPhoto]]:
+    """Returns a reader for each of at most `most` photos, among those that `screening` has chosen."""
     if data is None:
         return [partial(_synthetic, levels, size) for size in CHECKED_SIZES]
     most = math.ceil(most / max(1, math.prod(data.tried.largest) / USUAL_PIXELS))
@@ -71,8 +71,8 @@ def trial_photos(
     return [partial(_stored, data, levels, indices[place]) for place in evenly_spaced(len(indices), most)]
 
 
-def _stored(data: TrialData, levels: Levels, index: int) -> Photo:
-    """For a model of these `levels`, and at its pixel size."""
+def _stored(data: TrialData, levels: Levels, index: int) -> TrialPhoto:
+    """Reads a photo for a model of these `levels`, and resizes it to the model's pixel size."""
     sample = data.tried[index]
     raster = with_rgb_first(data.tried.raster(data.tried.row(index)[1]["image"]), levels)
     if levels.bands:
@@ -99,26 +99,27 @@ def resized(values: np.ndarray, size: Size) -> np.ndarray:
     return np.dstack([np.asarray(band.resize(size[::-1], Image.Resampling.BILINEAR)) for band in bands])
 
 
-def middle(image: np.ndarray, truth: LabelMap | None, most_pixels: int) -> Photo:
-    """All of a photo that has no more pixels."""
+def middle(image: np.ndarray, truth: LabelMap | None, most_pixels: int) -> TrialPhoto:
+    """Crops a photo of more than `most_pixels` to its middle."""
     size = scaled_size(image.shape, min(1, math.sqrt(most_pixels / math.prod(image.shape[:2]))))
     part = tuple(
-        slice((whole - own) // 2, (whole + own) // 2)
-        for whole, own in zip(image.shape[:2], size, strict=True)
+        slice((whole - kept) // 2, (whole + kept) // 2)
+        for whole, kept in zip(image.shape[:2], size, strict=True)
     )
     return image[part], None if truth is None else truth[part]
 
 
 def with_gap(image: np.ndarray, no_data: float) -> np.ndarray:
-    """A copy whose left third has no data."""
+    """Returns a copy whose left third has no data."""
     image = image.copy()
     image[:, : image.shape[1] // 3] = no_data
     return image
 
 
 def mosaic(photos: Sequence[np.ndarray], size: Size) -> np.ndarray:
-    """The photos in rows, in turn and at their own sizes."""
-    joined, turns = np.empty((*size, photos[0].shape[2]), photos[0].dtype), cycle(photos)
+    """Fills a picture of this size with rows of the photos, which are not resized."""
+    joined = np.empty((*size, photos[0].shape[2]), photos[0].dtype)
+    turns = cycle(photos)
     height, width = (min(photo.shape[side] for photo in photos) for side in (0, 1))
     for top in range(0, size[0], height):
         for left in range(0, size[1], width):
@@ -127,7 +128,7 @@ def mosaic(photos: Sequence[np.ndarray], size: Size) -> np.ndarray:
     return joined
 
 
-def _synthetic(levels: Levels, size: Size) -> Photo:
+def _synthetic(levels: Levels, size: Size) -> TrialPhoto:
     rng = np.random.default_rng(size)
     smooth = resized(rng.integers(0, 256, (7, 7, levels.stored_bands), np.uint8), size)
     image = (smooth + rng.normal(0, 8, smooth.shape)).clip(0, 255)

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,7 +19,15 @@ from scenelab.models.waiting import waiting
 from scenelab.pipeline.compute import this_computer
 from scenelab.pipeline.context import Context
 from scenelab.pipeline.data.datasets import Dataset, Images, evenly_spaced
-from scenelab.pipeline.deploy.export.photos import Size, TrialData, middle, mosaic, resized, trial_photos
+from scenelab.pipeline.deploy.export.photos import (
+    Size,
+    TrialData,
+    TrialPhoto,
+    middle,
+    mosaic,
+    resized,
+    trial_photos,
+)
 from scenelab.pipeline.provenance.screening import screen
 from scenelab.pipeline.reports.result import Result
 from scenelab.pipeline.reports.tables import Table
@@ -27,6 +36,7 @@ from scenelab.pipeline.tracking.model_lookup import find_model
 
 if TYPE_CHECKING:
     from scenelab.models.model import Model
+    from scenelab.pipeline.deploy.export.trial import Trial
 
 log = logging.getLogger(__name__)
 
@@ -68,16 +78,14 @@ class ExportResult(Result):
     def parts(self) -> list[str | Table]:
         worst = sorted(self.agreement.items(), key=lambda pair: pair[1])[:3]
         shares = ", ".join(f"{share:.2%} at {size}" for size, share in worst)
-        lines = [f"Same label as predict: {shares}{', on synthetic pictures' * self.synthetic}"]
-        if own := self.validation:
-            change, images = (
-                100 * (own.mean_iou - own.predict_mean_iou),
-                f"{own.images} images of {own.split}",
-            )
-            lines.append(f"Mean IoU: {100 * own.mean_iou:.1f}, {change:+.2f} from predict, on {images}")
-            lines += own.notes
+        lines = [f"Same label as predict: {shares}{', on synthetic pictures' if self.synthetic else ''}"]
+        if scored := self.validation:
+            change = 100 * (scored.mean_iou - scored.predict_mean_iou)
+            images = f"{scored.images} images of {scored.split}"
+            lines.append(f"Mean IoU: {100 * scored.mean_iou:.1f}, {change:+.2f} from predict, on {images}")
+            lines += scored.notes
         if time := self.latency:
-            threads = f"{time.threads} thread{'s' * (time.threads > 1)}"
+            threads = f"{time.threads} thread{'s' if time.threads > 1 else ''}"
             lines.append(
                 f"Latency:  {time.milliseconds:,.0f} ms at {time.size} on {threads}, "
                 f"where predict takes {time.predict_milliseconds:,.0f}"
@@ -92,7 +100,7 @@ class ExportOptions:
     """Fixes the input's height and width."""
     int8: bool = False
     max_loss: float = 0.01
-    """Of mean IoU, with `int8`."""
+    """The most mean IoU that `int8` may cost."""
     probabilities: bool = True
 
 
@@ -100,97 +108,119 @@ def export(
     context: Context, model: str | Path, out: str | Path, dataset: Dataset | None, options: ExportOptions
 ) -> ExportResult:
     """Writes an ONNX file, once it has passed its trial on `dataset`, by default the model's own."""
-    workspace = context.workspace
-    size, int8 = options.size, options.int8
-    path, folder = _checked_target(out), find_model(workspace, model)
+    path = _checked_target(out)
+    folder = find_model(context.workspace, model)
     with waiting("Loading PyTorch"):  # only now, so that a wrong argument is refused at once
         from scenelab.models.model import Model
-        from scenelab.models.onnx.network import takes_no_data
-        from scenelab.pipeline.deploy.export.trial import Trial
 
     loaded = Model.load(folder, options.crf)
-    data = TrialData.of(workspace, loaded.card, dataset)
+    data = TrialData.of(context.workspace, loaded.card, dataset)
     levels = loaded.card.levels or Levels()
     if data and levels.no_data is None and not levels.uses_band_names:  # an older card does not store it
         levels.no_data = data.no_data()
-    if int8 and not (data and data.split):
+    screening = None
+    if data and data.split:
+        screening = screen(context, [folder], data.dataset, data.split, "if_no_others")
+    elif options.int8:
         raise InputError(
             "--int8",
             "it is calibrated on training photos and judged on validation photos, and these are not at hand.",
             "give --data with a data set that has a validation split on which the model did not train.",
         )
-    screening = None
-    if data and data.split:
-        screening = screen(context, [folder], data.dataset, data.split, "if_no_others")
     with waiting("Exporting"):
-        content = _serialised(
-            loaded, model, size, data.train if data and int8 else None, options.probabilities
-        )
-    threads, most_pixels = this_computer.usable_threads(), MOST_SCORES // max(16, len(loaded.classes))
-    with this_computer.torch_threads(threads), this_computer.memory_reused():
-        trial, few = Trial(loaded, content, threads), list[np.ndarray]()
-        photos = trial_photos(data, screening, levels, SCORED_INT8 if int8 else SCORED)
-        for read in context.counted("Comparing with predict", photos, len(photos)):
-            image, truth = read()
-            image, truth = (resized(image, size), truth) if size else middle(image, truth, most_pixels)
-            trial.add(image, truth)
-            few += [image] * (len(few) < SCORED)
-        with waiting("Trying a large picture, and timing"):
-            if takes_no_data(levels):
-                trial.add_with_no_data(few[0])
-            if levels.pixel_size:
-                for zoom in OTHER_ZOOMS:
-                    trial.add_at_pixel_size(few[0], zoom * levels.pixel_size)
-            if not size:
-                trial.add(mosaic(few, _large_size(loaded, most_pixels)))
-            own, exported = trial.milliseconds(few[0])
+        content = _serialised(loaded, model, data.train if data and options.int8 else None, options)
+
+    photos = trial_photos(data, screening, levels, SCORED_INT8 if options.int8 else SCORED)
+    trial, latency = _run_trial(context, loaded, content, photos, options.size)
     result = ExportResult(
         file=str(path),
         classes=loaded.classes,
         agreement=trial.agreement(),
         synthetic=data is None,
         bytes=len(content),
-        latency=Latency(
-            size=next(iter(trial.agreement())),
-            threads=threads,
-            milliseconds=exported,
-            predict_milliseconds=own,
-        ),
+        latency=latency,
     )
-    if data and screening and (scores := trial.mean_ious()):
+    mean_ious = trial.mean_ious()
+    if data and screening and mean_ious:
         result.validation = Validation(
             dataset=data.dataset.reference,
             split=screening.split,
             images=len(photos),
-            predict_mean_iou=scores[0],
-            mean_iou=scores[1],
+            predict_mean_iou=mean_ious[0],
+            mean_iou=mean_ious[1],
             notes=screening.notes(),
         )
-    _judge(result, model, int8, options.max_loss)
+    if options.int8:
+        _check_loss(result.validation, model, options.max_loss)
+    else:
+        _check_agreement(result.agreement, model)
     write_whole(path, content)
     return result
 
 
+def _run_trial(
+    context: Context,
+    model: "Model",
+    content: bytes,
+    photos: list[Callable[[], TrialPhoto]],
+    size: Size | None,
+) -> tuple["Trial", Latency]:
+    """Compares the file with `predict`: on the photos, with each optional input, and on several tiles."""
+    from scenelab.models.onnx.network import takes_no_data
+    from scenelab.pipeline.deploy.export.trial import Trial
+
+    levels = model.card.levels or Levels()
+    threads = this_computer.usable_threads()
+    most_pixels = MOST_SCORES // max(16, len(model.classes))
+    with this_computer.torch_threads(threads), this_computer.memory_reused():
+        trial = Trial(model, content, threads)
+        kept: list[np.ndarray] = []
+        for read in context.counted("Comparing with predict", photos, len(photos)):
+            image, truth = read()
+            image, truth = (resized(image, size), truth) if size else middle(image, truth, most_pixels)
+            trial.add(image, truth)
+            if len(kept) < SCORED:
+                kept.append(image)
+        with waiting("Trying a large picture, and timing"):
+            if takes_no_data(levels):
+                trial.add_with_no_data(kept[0])
+            if levels.pixel_size:
+                for zoom in OTHER_ZOOMS:
+                    trial.add_at_pixel_size(kept[0], zoom * levels.pixel_size)
+            if not size:
+                trial.add(mosaic(kept, _large_size(model, most_pixels)))
+            predict_ms, onnx_ms = trial.milliseconds(kept[0])
+    timed_size = next(iter(trial.agreement()))
+    return trial, Latency(
+        size=timed_size, threads=threads, milliseconds=onnx_ms, predict_milliseconds=predict_ms
+    )
+
+
 def _large_size(model: "Model", most_pixels: int) -> Size:
-    """It takes several tiles, if memory allows."""
+    """Returns a size that takes several tiles, if memory allows."""
     pixels = min(most_pixels, max(math.prod(MOSAIC), 1.1 * model.tile_pixels()))
     return scaled_size(MOSAIC, math.sqrt(pixels / math.prod(MOSAIC)))
 
 
-def _judge(result: ExportResult, model: str | Path, int8: bool, max_loss: float) -> None:
-    if not int8 and (least := min(result.agreement.values())) < LEAST_AGREEMENT:
+def _check_agreement(agreement: dict[str, float], model: str | Path) -> None:
+    least = min(agreement.values())
+    if least < LEAST_AGREEMENT:
         raise ExplainedError(
             model,
             f"onnxruntime agrees on only {least:.2%} of pixels, so nothing was written.",
             "install the versions of onnx, onnxscript and onnxruntime that constraints.txt names.",
         )
-    if int8 and not result.validation:
+
+
+def _check_loss(scored: Validation | None, model: str | Path, max_loss: float) -> None:
+    if not scored:
         raise InputError("--int8", "no validation photo has a label to judge it by.", "give other --data.")
-    if int8 and (own := result.validation) and (loss := own.predict_mean_iou - own.mean_iou) > max_loss:
+    loss = scored.predict_mean_iou - scored.mean_iou
+    if loss > max_loss:
         raise ExplainedError(
             model,
-            f"in 8 bits its mean IoU on {own.split} falls from {100 * own.predict_mean_iou:.1f} to "
-            f"{100 * own.mean_iou:.1f}, so nothing was written.",
+            f"in 8 bits its mean IoU on {scored.split} falls from {100 * scored.predict_mean_iou:.1f} to "
+            f"{100 * scored.mean_iou:.1f}, so nothing was written.",
             f"leave --int8 out, or accept that with --max-loss {math.ceil(1000 * loss) / 1000}.",
         )
 
@@ -205,8 +235,9 @@ def _checked_target(out: str | Path) -> Path:
 
 
 def _serialised(
-    model: "Model", reference: str | Path, size: Size | None, calibrating: Images | None, probabilities: bool
+    model: "Model", reference: str | Path, calibrating: Images | None, options: ExportOptions
 ) -> bytes:
+    """Returns the ONNX file. With `calibrating` images, its costly layers have 8 bits."""
     from torch.onnx import OnnxExporterError
 
     from scenelab.models.onnx.int8 import quantised
@@ -218,7 +249,7 @@ def _serialised(
         f"PyTorch cannot export the backbone {model.network.config.backbone} with a free image size.",
         "serve it with `scenelab serve`, or train with another model.backbone.",
     )
-    # timm's ports from TensorFlow pad by the size, over which the exporter would ponder without end.
+    # timm's ports from TensorFlow pad by the image's size, on which the exporter never finishes.
     if any(type(layer).__name__.endswith("2dSame") for layer in model.network.modules()):
         raise refusal
     try:
@@ -234,4 +265,4 @@ def _serialised(
         log.warning(
             "The ONNX model takes 8 bits: scale a photo's levels %s to 0 to 255", range_text(levels.deep)
         )
-    return to_onnx(model, size, layers, probabilities).SerializeToString()
+    return to_onnx(model, options.size, layers, options.probabilities).SerializeToString()

@@ -27,7 +27,8 @@ class Trial:
         options.log_severity_level = 3  # it would warn of each input that has a default
         options.add_session_config_entry("session.force_spinning_stop", "1")  # which would slow PyTorch
         self._session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
-        self._model, self._shares = model, defaultdict[str, list[float]](list)
+        self._model = model
+        self._shares = defaultdict[str, list[float]](list)
         self._confusions = np.zeros((2, len(model.classes), len(model.classes)), np.int64)
 
     def add(self, image: np.ndarray, truth: LabelMap | None = None) -> None:
@@ -57,18 +58,20 @@ class Trial:
         self._shares[name].append(float((expected == labels).mean()))
 
     def agreement(self) -> dict[str, float]:
-        """The share of pixels with the same label, by the pictures' size."""
+        """Returns the share of pixels with the same label, by the pictures' size."""
         return {size: statistics.mean(shares) for size, shares in self._shares.items()}
 
     def mean_ious(self) -> tuple[float, float] | None:
-        """Of `predict` and of ONNX. None if no picture had a label."""
+        """Returns those of `predict` and of ONNX, or None if no picture had a label."""
         if not self._confusions.any():
             return None
-        own, exported = (Scores.from_confusion(one, self._model.classes).mean_iou for one in self._confusions)
-        return own or 0, exported or 0
+        reference, exported = (
+            Scores.from_confusion(one, self._model.classes).mean_iou for one in self._confusions
+        )
+        return reference or 0, exported or 0
 
     def milliseconds(self, image: np.ndarray) -> tuple[float, float]:
-        """Of `predict` and of ONNX, once both have seen a picture of this size."""
+        """Times `predict` and ONNX. Both should have seen a picture of this size before."""
         return _median_time(lambda: self._model.predict(image)), _median_time(lambda: self._onnx(image))
 
     def _onnx(self, image: np.ndarray, **inputs: np.ndarray) -> LabelMap:

@@ -1,4 +1,4 @@
-"""Lets an upload in only while there is room for it, before its body is read, and counts its answer."""
+"""Refuses an upload, before its body is read, if the queue is full, and counts each answer."""
 
 import asyncio
 import time
@@ -23,13 +23,19 @@ class Admission:
     def __init__(
         self, app: ASGIApp, current: Callable[[], Served], limits: RequestLimits, traffic: Traffic
     ) -> None:
-        self.app, self.current, self.limits, self.traffic = app, current, limits, traffic
+        self.app = app
+        self.current = current
+        self.limits = limits
+        self.traffic = traffic
         self.held = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
-        served, started, status, is_upload = self.current(), time.monotonic(), 500, scope["method"] == "POST"
+        served = self.current()
+        started = time.monotonic()
+        status = 500
+        is_upload = scope["method"] == "POST"
         scope["state"] = {**scope.get("state", {}), "served": served}
 
         async def send_named(message: Message) -> None:
@@ -61,9 +67,12 @@ class Admission:
             self.held -= 1
 
     def _limited(self, receive: Receive, headers: Headers) -> Receive:
-        """Its errors arise where FastAPI reads the form, and so become answers."""
-        limits, stated, size = self.limits, int(headers.get("content-length", 0)), 0
-        most, deadline = 1e6 * limits.max_megabytes, asyncio.get_running_loop().time() + limits.upload_seconds
+        """Limits an upload's size and time. Errors arise where FastAPI reads it, and so become answers."""
+        limits = self.limits
+        stated = int(headers.get("content-length", 0))
+        most = 1e6 * limits.max_megabytes
+        deadline = asyncio.get_running_loop().time() + limits.upload_seconds
+        size = 0
 
         async def limited() -> Message:
             nonlocal size

@@ -18,13 +18,12 @@ from scenelab.models.model import Model
 from scenelab.models.photos import (
     BANDS_FIX,
     most_whole_pixels,
-    no_data_mask,
     photo_doubts,
     to_picture,
     zoom_for,
 )
 from scenelab.pipeline.data.pictures import overlay
-from scenelab.pipeline.data.prediction_files import label_picture
+from scenelab.pipeline.data.prediction_files import label_picture, without_no_data
 
 BYTES_PER_PIXEL = 8  # as four bands of 16 bits. A deeper pixel counts as several
 LEAST_SIDE = 256  # that is counted against the limit, as a network pads a thin picture
@@ -61,7 +60,7 @@ class Areas(BaseModel):
 
 
 def read_upload(content: bytes, model: Model, most_pixels: int) -> Upload:
-    """As `predict` reads a file. Refusals are `HTTPException`s."""
+    """Decodes an upload as `predict` does a file. Refusals are `HTTPException`s."""
     most_pixels = min(most_pixels, most_whole_pixels(model.card.levels))
     too_large = HTTPException(
         413, f"The picture counts as more than {most_pixels:,} pixels. Send a smaller one."
@@ -97,7 +96,8 @@ def overlay_png(served: Served, upload: Upload) -> bytes:
 
 
 def areas_json(served: Served, upload: Upload) -> bytes:
-    model, (raster, picture) = served.model, upload
+    model = served.model
+    raster, picture = upload
     labels = _labels(model, upload)
     counts = np.bincount(labels[labels != VOID], minlength=len(model.classes))
     classes = [
@@ -118,11 +118,10 @@ def areas_json(served: Served, upload: Upload) -> bytes:
 
 
 def _labels(model: Model, upload: Upload) -> LabelMap:
-    """Void where the photo has no data."""
-    labels, missing = model.predict(upload.picture), no_data_mask(upload.raster)
-    return labels if missing is None else np.where(missing, np.int16(VOID), labels)
+    return without_no_data(model.predict(upload.picture), upload.raster)
 
 
 def _png(picture: Image.Image) -> bytes:
-    picture.save(encoded := io.BytesIO(), "PNG", compress_level=1)
+    encoded = io.BytesIO()
+    picture.save(encoded, "PNG", compress_level=1)
     return encoded.getvalue()

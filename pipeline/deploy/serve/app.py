@@ -27,7 +27,7 @@ from scenelab.pipeline.deploy.serve.answers import (
 from scenelab.pipeline.deploy.serve.limits import RequestLimits
 from scenelab.pipeline.deploy.serve.traffic import Traffic
 
-Photo = Annotated[UploadFile, File(description="A JPEG, PNG or TIFF file.")]
+FormFile = Annotated[UploadFile, File(description="A JPEG, PNG or TIFF file.")]
 REFUSALS: dict[int | str, dict[str, Any]] = {
     "4XX": {"description": "400 for a missing or damaged picture, 408 for a slow upload, 413 past a limit."},
     503: {"description": "The queue is full."},
@@ -53,7 +53,7 @@ def build_app(
     traffic: Traffic,
     all_traffic: Callable[[], Awaitable[Traffic]],
 ) -> FastAPI:
-    """It counts its own answers in `traffic`. Pictures are decoded and labelled on the `threads`."""
+    """Builds one replica's app, which counts its answers in `traffic` and labels on the `threads`."""
     about = f"Labels each pixel of a photo. The header `{VERSION_HEADER}` of each answer names the model."
     app = FastAPI(title="scenelab", version=version("scenelab"), description=about, redoc_url=None)
     app.add_middleware(Admission, current, limits, traffic)
@@ -63,33 +63,33 @@ def build_app(
 
         def work() -> bytes:
             try:
-                return form(
-                    served, read_upload(image.file.read(), served.model, int(1e6 * limits.max_megapixels))
-                )
+                upload = read_upload(image.file.read(), served.model, int(1e6 * limits.max_megapixels))
+                return form(served, upload)
             except ExplainedError as error:
                 raise HTTPException(500, str(error)) from error
 
         return await asyncio.get_running_loop().run_in_executor(threads, work)
 
     @app.post("/labels", response_class=Png, responses=REFUSALS)
-    async def labels(request: Request, image: Photo) -> Response:
+    async def labels(request: Request, image: FormFile) -> Response:
         """The class index of each pixel, with the classes' colours as the PNG's palette."""
         return Png(await answer(request, image, labels_png))
 
     @app.post("/overlay", response_class=Png, responses=REFUSALS)
-    async def overlay(request: Request, image: Photo) -> Response:
+    async def overlay(request: Request, image: FormFile) -> Response:
         """The labels drawn over the photo."""
         return Png(await answer(request, image, overlay_png))
 
     @app.post("/areas", response_model=Areas, responses=REFUSALS)
-    async def areas(request: Request, image: Photo) -> Response:
+    async def areas(request: Request, image: FormFile) -> Response:
         """How much of the photo each class covers."""
         return Response(await answer(request, image, areas_json), media_type="application/json")
 
     @app.get("/model")
     async def model(request: Request) -> About:
         """The classes in the order of their indices, and the limits."""
-        card = (served := request.state.served).model.card
+        served = request.state.served
+        card = served.model.card
         bands = card.bands and card.bands.names
         return About(
             version=served.version, classes=card.classes, palette=card.palette, bands=bands, limits=limits

@@ -14,7 +14,7 @@ from scenelab.models.waiting import waiting
 from scenelab.pipeline.compute import connection
 from scenelab.pipeline.compute.capacity import Capacity
 from scenelab.pipeline.deploy.serve.limits import RequestLimits
-from scenelab.pipeline.deploy.serve.shelf import Shelf
+from scenelab.pipeline.deploy.serve.shared_state import SharedState
 from scenelab.pipeline.recipe import Device
 
 MOST_REPLICAS = 4  # by default
@@ -55,10 +55,8 @@ def deployed(
 
     capacity = Capacity.read()
     on_gpus = capacity.uses_gpus(device)
-    replicas, name = (
-        _count(capacity, replicas, on_gpus),
-        f"scenelab{address.route.rstrip('/').replace('/', '-')}",
-    )
+    replicas = _replica_count(capacity, replicas, on_gpus)
+    name = f"scenelab{address.route.rstrip('/').replace('/', '-')}"
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     deployment = serve.deployment(
         serve.ingress()(Replica),
@@ -69,45 +67,48 @@ def deployed(
         logging_config={"enable_access_log": False},
     )
     with ExitStack() as stack:
-        shelf = ray.remote(num_cpus=0, scheduling_strategy=here)(Shelf).remote(version, pickle.dumps(model))
-        stack.callback(ray.kill, shelf)
-        with waiting(f"Starting {replicas} replica{'s' * (replicas > 1)}"):
+        state = ray.remote(num_cpus=0, scheduling_strategy=here)(SharedState).remote(
+            version, pickle.dumps(model)
+        )
+        stack.callback(ray.kill, state)
+        with waiting(f"Starting {replicas} replica{'s' if replicas > 1 else ''}"):
             stack.enter_context(_listening(address))
             _check_free(name, address)
             stack.callback(serve.delete, name)
             try:
-                serve.run(deployment.bind(shelf, limits), name=name, route_prefix=address.route)
+                serve.run(deployment.bind(state, limits), name=name, route_prefix=address.route)
             except RuntimeError as error:
                 cause = f"its replicas did not start ({str(error).strip().splitlines()[-1]})."
                 raise ExplainedError("the server", cause, "install scenelab[serve] on every node.") from error
         yield Deployment(
-            change=lambda version, model: ray.get(shelf.put.remote(version, pickle.dumps(model))),
-            mark_stale=lambda is_stale: shelf.mark_stale.remote(is_stale),
+            change=lambda version, model: ray.get(state.put.remote(version, pickle.dumps(model))),
+            mark_stale=lambda is_stale: state.mark_stale.remote(is_stale),
         )
 
 
-def _count(capacity: Capacity, replicas: int | None, on_gpus: bool) -> int:
-    """Ray would wait for ever for what it cannot get."""
+def _replica_count(capacity: Capacity, replicas: int | None, on_gpus: bool) -> int:
+    """Refuses more replicas than the cluster can hold, as Ray would wait for them for ever."""
     capacity.check(0, on_gpus)
     resource, unit = ("GPU", "GPU") if on_gpus else ("CPU", "core")
-    if replicas and replicas > (most := capacity.most(resource)):
+    most = capacity.most(resource)
+    if replicas and replicas > most:
         raise InputError("--replicas", f"each takes a {unit}, and there are {most:.0f}.", "ask for no more.")
     return replicas or min(MOST_REPLICAS, max(1, capacity.now(resource)))
 
 
 @contextmanager
 def _listening(address: Address) -> Iterator[None]:
-    """A cluster has one Ray Serve, whose address the first to start it has chosen."""
+    """Starts Ray Serve, or joins the cluster's. There is only one, and its address cannot change."""
     from ray import serve
     from ray.serve.context import _get_global_client
 
     if running := _get_global_client(raise_if_no_controller_running=False):
-        own = running.http_config
-        if (own.host, own.port) != (address.host, address.port):
+        http = running.http_config
+        if (http.host, http.port) != (address.host, address.port):
             raise InputError(
                 address.url,
-                f"this cluster's Ray Serve already listens on {own.host}, port {own.port}.",
-                f"give --host {own.host} --port {own.port}, and a --route of its own.",
+                f"this cluster's Ray Serve already listens on {http.host}, port {http.port}.",
+                f"give --host {http.host} --port {http.port}, and a --route of its own.",
             )
         yield
         return
@@ -136,7 +137,7 @@ def _check_bindable(address: Address) -> None:
 
 
 def _check_free(name: str, address: Address) -> None:
-    """Ray would replace an application of the same name, and so end another person's server."""
+    """Refuses a name or a route that is taken, as Ray would replace another person's server."""
     from ray.serve.context import _get_global_client
 
     for other, about in _get_global_client().get_serve_details()["applications"].items():

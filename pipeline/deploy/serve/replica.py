@@ -28,13 +28,16 @@ POLL_SECONDS, RETRY_SECONDS = 1, 30
 
 
 class Replica:
-    """`shelf` is the handle of a `Shelf` actor."""
+    """`state` is the handle of a `SharedState` actor."""
 
-    def __init__(self, shelf: Any, limits: RequestLimits) -> None:
+    def __init__(self, state: Any, limits: RequestLimits) -> None:
         _keep_rays_port_on_the_nodes_address()
-        self._shelf, self._limits, self._name, self._traffic = shelf, limits, uuid.uuid4().hex, Traffic()
-        self._served, count = _ready(*ray.get(shelf.other_than.remote(None)))
-        self._threads = ThreadPoolExecutor(count, initializer=torch.set_num_threads, initargs=(1,))
+        self._state = state
+        self._limits = limits
+        self._name = uuid.uuid4().hex
+        self._traffic = Traffic()
+        self._served, threads = _load(*ray.get(state.other_than.remote(None)))
+        self._threads = ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,))
         self._loop = asyncio.get_event_loop()
         threading.Thread(target=self._follow, daemon=True).start()
 
@@ -43,7 +46,7 @@ class Replica:
 
     async def _all_traffic(self) -> Traffic:
         try:
-            return await self._shelf.report.remote(self._name, deepcopy(self._traffic))
+            return await self._state.report.remote(self._name, deepcopy(self._traffic))
         except RayError as error:
             raise HTTPException(503, "`scenelab serve` has ended. Start it again.") from error
 
@@ -52,9 +55,9 @@ class Replica:
             time.sleep(POLL_SECONDS)
             try:
                 asyncio.run_coroutine_threadsafe(self._all_traffic(), self._loop).result()
-                if other := ray.get(self._shelf.other_than.remote(self._served.version)):
-                    self._served, _ = _ready(*other)
-                self._served = self._served._replace(is_stale=ray.get(self._shelf.is_stale.remote()))
+                if other := ray.get(self._state.other_than.remote(self._served.version)):
+                    self._served, _ = _load(*other)
+                self._served = self._served._replace(is_stale=ray.get(self._state.is_stale.remote()))
             except Exception:
                 log.exception("This replica stays with %s", self._served.version)
                 time.sleep(RETRY_SECONDS)
@@ -65,16 +68,18 @@ def _keep_rays_port_on_the_nodes_address() -> None:
     from ray._common.network_utils import build_address
     from ray.serve._private import replica
 
-    add_port, own = replica.add_port_to_grpc_server, build_address(ray.util.get_node_ip_address(), 0)
+    add_port = replica.add_port_to_grpc_server
+    node_address = build_address(ray.util.get_node_ip_address(), 0)
     replica.add_port_to_grpc_server = lambda server, address: add_port(
-        server, own if address == "[::]:0" else address
+        server, node_address if address == "[::]:0" else address
     )
 
 
-def _ready(version: str, content: bytes) -> tuple[Served, int]:
-    """With the number of threads for it. On a GPU, their pictures of one size share a pass."""
+def _load(version: str, content: bytes) -> tuple[Served, int]:
+    """Returns the model on its device, and how many threads should feed it. On a GPU they share passes."""
     torch.set_num_threads(1)
-    model, on_gpu = pickle.loads(content), bool(ray.get_gpu_ids())
+    model = pickle.loads(content)
+    on_gpu = bool(ray.get_gpu_ids())
     threads = place_network(model.network, on_gpu, 1)
     if on_gpu:
         share_passes(model.network)

@@ -26,7 +26,7 @@ POLL_SECONDS, RETRY_SECONDS = 2, 30
 class ServeResult(Result):
     url: str
     version: str
-    """That it started with."""
+    """The model with which it started."""
 
     def parts(self) -> list[str | Table]:
         return [
@@ -39,7 +39,7 @@ class ServeResult(Result):
 def serve(
     context: Context, model: str | Path, address: Address, limits: RequestLimits, crf: bool = True
 ) -> Iterator[ServeResult]:
-    """Only this process talks to MLflow and reads the model's files."""
+    """Serves the model until the block ends. Only this process talks to MLflow and reads its files."""
     follower = Follower(context.workspace, str(model), crf)
     version, loaded = follower.first()
     workers = context.resources.workers
@@ -56,14 +56,18 @@ def serve(
 
 
 class Follower:
-    """The served model stays while MLflow is away, or the new one is unusable or takes other photos."""
+    """Follows an alias. The served model stays while MLflow is away, or the new one does not suit."""
 
     def __init__(self, workspace: Workspace, reference: str, crf: bool = True) -> None:
-        self.workspace, self.reference, self.crf = workspace, reference, crf
-        self.version, self._trouble = pinned(workspace, reference), ""
+        self.workspace = workspace
+        self.reference = reference
+        self.crf = crf
+        self.version = pinned(workspace, reference)
+        self._trouble = ""
         self._model = self._load(self.version)
 
     def first(self) -> tuple[str, Model]:
+        """Returns the first model, after the name under which it is served."""
         if self.reference.startswith("models:/"):
             return self.version, self._model
         return model_title(self.workspace, find_model(self.workspace, self.version)), self._model
@@ -75,8 +79,10 @@ class Follower:
             deployment.mark_stale(bool(self._trouble))
 
     def look(self, change: Callable[[str, Model], None]) -> None:
+        """Calls `change` if the alias has moved to a usable model that takes the same photos."""
         try:
-            if (version := pinned(self.workspace, self.reference)) != self.version:
+            version = pinned(self.workspace, self.reference)
+            if version != self.version:
                 model = self._load(version)
                 if changes := input_changes(self._model.card.levels, model.card.levels):
                     cause = f"{version} takes other photos ({'; '.join(changes)}), so it needs a restart."
@@ -84,7 +90,8 @@ class Follower:
                 change(version, model)
                 log.info("Serving %s in place of %s", version, self.version)
                 self._model = model
-            self.version, self._trouble = version, ""
+            self.version = version
+            self._trouble = ""
         except Exception as error:
             trouble = error.cause if isinstance(error, ExplainedError) else repr(error)
             if trouble != self._trouble:
@@ -92,5 +99,6 @@ class Follower:
             self._trouble = trouble
 
     def _load(self, version: str) -> Model:
-        (model := Model.load(find_model(self.workspace, version), self.crf)).warm_up()
+        model = Model.load(find_model(self.workspace, version), self.crf)
+        model.warm_up()
         return model

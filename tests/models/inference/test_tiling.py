@@ -49,7 +49,8 @@ def watch_passes(network):
 )
 def test_a_transformer_sees_only_a_few_of_its_crops_at_once(settings, crop, size, is_tiled):
     model = make_model(scale=4 / 3, context="none", **settings)
-    model.card.recipe["data"]["crop"], passes = crop, watch_passes(model.network)
+    model.card.recipe = model.card.recipe.changed({"data.crop": crop})
+    passes = watch_passes(model.network)
     assert model.predict(make_photo(*size)).shape == size
     assert len(passes) > 1 if is_tiled else len(passes) == 1
 
@@ -58,14 +59,15 @@ def test_finer_tokens_leave_the_part_of_a_picture_that_one_pass_takes():
     limits = []
     for fineness in (None, 1.25):
         model = make_model(scale=fineness or 1, context="none", **SMALL_VIT)
-        model.card.recipe["data"] |= {"crop": 128, "fineness": fineness}
+        model.card.recipe = model.card.recipe.changed({"data.crop": 128, "data.fineness": fineness})
         limits.append(model.tile_pixels())
     assert limits == [6 * 256**2] * 2
 
 
 def test_an_enlarged_view_keeps_to_a_transformers_limit():
     model = make_model(context="none", **SMALL_VIT)
-    model.card.recipe["data"]["crop"], model.views = 256, Views(scales=[1, 2])
+    model.card.recipe = model.card.recipe.changed({"data.crop": 256})
+    model.views = Views(scales=[1, 2])
     passes = watch_passes(model.network)
     model.predict(make_photo(360, 480))
     assert max(passes) <= 6 * 256**2

@@ -22,7 +22,7 @@ from uploads import bad_uploads, encoded, tiff
 from scenelab.pipeline.deploy.serve.answers import Served
 from scenelab.pipeline.deploy.serve.app import build_app
 from scenelab.pipeline.deploy.serve.limits import RequestLimits
-from scenelab.pipeline.deploy.serve.shelf import Shelf
+from scenelab.pipeline.deploy.serve.shared_state import SharedState
 from scenelab.pipeline.deploy.serve.traffic import Traffic
 
 PHOTO = encoded(make_photo(50, 70))
@@ -30,11 +30,13 @@ PHOTO = encoded(make_photo(50, 70))
 
 def app_of(served=None, **limits):
     """It serves the last of a list, which may grow."""
-    models, traffic, shelf = served or [Served("straße/1", make_model())], Traffic(), Shelf("", b"")
-    shelf.report("another replica", Traffic(Counter({("old", 200): 2}), Counter({0: 2}), 0.01))
+    models = served or [Served("straße/1", make_model())]
+    traffic = Traffic()
+    state = SharedState("", b"")
+    state.report("another replica", Traffic(Counter({("old", 200): 2}), Counter({0: 2}), 0.01))
 
     async def of_all():
-        return shelf.report("this", traffic)
+        return state.report("this", traffic)
 
     return build_app(lambda: models[-1], RequestLimits(**limits), ThreadPoolExecutor(1), traffic, of_all)
 

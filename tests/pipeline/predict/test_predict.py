@@ -113,8 +113,8 @@ def test_ray_gives_the_same_labels(ray_address, label, tmp_path):
 
 def test_loading_a_model_imports_no_ray(workspace, trained):
     code = (
-        "import sys; from scenelab.pipeline.tracking.model_lookup import load_model;"
-        "print(load_model(*sys.argv[1:]).classes[0], 'ray' in sys.modules)"
+        "import sys; from scenelab.api import load_model;"
+        "print(load_model(sys.argv[1], workspace=sys.argv[2]).classes[0], 'ray' in sys.modules)"
     )
     output = subprocess.check_output([sys.executable, "-c", code, "first", workspace.root], text=True)
     assert output.split() == ["sky", "False"]

@@ -63,7 +63,6 @@ def test_stored_features_and_turned_views_train_on_all_bands(result, place):
     settings = SMALL_DEFAULT | {
         "data.turns": True,
         "data.views": 3,
-        "train.head_epochs": 1,
         "train.epochs": 1,
     }
     model = api.load_model(api.train("fields", "stored", settings=settings, **place).model)

@@ -114,7 +114,7 @@ def varied(trained, tmp_path):
     """A model of `scenes` whose labels have borders, without which a draft is not marked."""
     model = make_model()
     model.card = Model.load(trained.model).card.model_copy(update={"mlflow_run_id": None})
-    model.card.recipe["model"] = model.network.config.model_dump()
+    model.card.recipe = model.card.recipe.model_copy(update={"model": model.network.config})
     (folder := tmp_path / "model").mkdir()
     model.save(folder)
     return folder

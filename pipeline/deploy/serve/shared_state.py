@@ -1,9 +1,9 @@
-"""The one place that a server's replicas share: the model to serve, and the counts of their answers."""
+"""The actor that a server's replicas share: the model to serve, and the counts of their answers."""
 
 from scenelab.pipeline.deploy.serve.traffic import Traffic
 
 
-class Shelf:
+class SharedState:
     """It holds the model as bytes, so its process needs no PyTorch."""
 
     def __init__(self, version: str, model: bytes) -> None:
@@ -11,7 +11,8 @@ class Shelf:
         self._traffic: dict[str, Traffic] = {}
 
     def put(self, version: str, model: bytes) -> None:
-        self._version, self._model = version, model
+        self._version = version
+        self._model = model
         self._is_stale = False
 
     def mark_stale(self, is_stale: bool) -> None:
@@ -24,6 +25,6 @@ class Shelf:
         return None if version == self._version else (self._version, self._model)
 
     def report(self, replica: str, traffic: Traffic) -> Traffic:
-        """Takes all that a replica has answered, and gives that of all replicas there have been."""
+        """Stores a replica's traffic so far, and returns that of all replicas, past and present."""
         self._traffic[replica] = traffic
         return sum(self._traffic.values(), Traffic())
