@@ -9,7 +9,7 @@ model:
   skip_channels: 12
   subpixel: true
   coarse_scores: true
-data: {scale: auto, fineness: 1, crop: auto, zoom: [1, 1], flip: false, rare_crops: 0.5}
+data: {scale: auto, crop: auto, zoom: [1, 1], flip: false, rare_crops: 0.5}
 loss: {weighting: none, iou: 1}
 train:
   freeze: encoder

@@ -10,6 +10,7 @@ from scenelab.models.losses.class_weights import ClassStatistics
 from scenelab.models.model import Model
 from scenelab.models.nn.config import ModelConfig
 from scenelab.models.nn.network import LabelingNetwork
+from scenelab.models.recipe import DataConfig, SettledRecipe
 from scenelab.models.saved.card import ModelCard
 from scenelab.pipeline.formats.labels.palette import distinct_colours
 
@@ -25,11 +26,10 @@ SMALL_DEFAULT = {f"model.{key}": value for key, value in SMALL_VIT.items()} | {
     "train.batch_size": 4,
     "train.frozen_features": "stored",
     "train.frozen_blocks": 4,
-    "train.head_epochs": 2,
     "train.epochs": 2,
     "train.validate_every": 1,
 }
-"""`default` in two phases, on a small transformer."""
+"""`default`, which fine-tunes a small transformer on stored features."""
 
 
 def make_photo(height, width, seed=0):
@@ -42,7 +42,7 @@ def make_model(scale=1, classes=3, levels=None, **settings):
     torch.manual_seed(0)
     config, names = ModelConfig(**{"backbone": "tiny"} | settings), [f"c{i}" for i in range(classes)]
     card = ModelCard(
-        recipe={"model": config.model_dump(), "data": {"scale": scale}},
+        recipe=SettledRecipe(model=config, data=DataConfig(scale=scale, crop=None)),
         classes=names,
         palette=distinct_colours(classes),
         normalisation={},

@@ -3,20 +3,24 @@
 import difflib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 from pydantic import ValidationError
 
 from scenelab.models.errors import InputError
-from scenelab.models.nn.config import OWN_DETAILS
-from scenelab.pipeline.recipe import AUTO, OPEN_KEYS, Recipe, nested
+from scenelab.models.saved.migrations import REMOVED_KEYS, without_removed_keys
+from scenelab.pipeline.recipe import AUTO, AUTO_KEYS, Recipe, nested
 from scenelab.pipeline.storage.yaml_files import parse_yaml
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.yaml"))}
 
-Layer = tuple[object, dict[str, Any]]
-"""Values by dotted key, after where they came from."""
+
+class Layer(NamedTuple):
+    """Values by dotted key, and where they came from. A later layer replaces the values of an earlier one."""
+
+    origin: object
+    values: dict[str, Any]
 
 
 def load_recipe(
@@ -25,43 +29,59 @@ def load_recipe(
     changes: dict[str, Any] | None = None,
     changed_by: object = None,
 ) -> Recipe:
-    """Each override is KEY=VALUE, with a dotted key and a YAML value. They go on top of `changes`."""
+    """Returns the checked recipe, with `changes` on top of it and `overrides` on top of those.
+
+    Each override is KEY=VALUE, with a dotted key and a YAML value. Errors in `changes` name `changed_by`.
+    """
     base, layers = _read(reference)
-    layers.append((changed_by, changes or {}))
-    for override in overrides:
-        key, equals, text = override.partition("=")
-        origin = f"--set {override}"
-        if not equals:
-            raise InputError(origin, "it has no value.", "write KEY=VALUE, such as train.epochs=10.")
-        layers.append((origin, checked_keys({key.strip(): parse_yaml(text, origin)}, origin)))
-    subject = changed_by or ("the recipe" if isinstance(reference, Recipe) else reference)
-    if base is None:
-        return _checked(layers, subject)
-    own = {key: value for _, values in layers for key, value in values.items()}
-    preset = checked_keys(parse_yaml(BUILT_IN[base].read_bytes(), base), base)
-    if base == "default" and (own.get("train.init_from") or own.get("model.weights")):
-        preset["model.backbone"] = AUTO
-    if base == "default" and own.get("model.detail_backbone") not in (None, *OWN_DETAILS):
-        del preset["train.detail_lr_scale"]  # which suits no pretrained weights
-    if own.get("data.crop", AUTO) is None:
-        preset.pop("data.rare_crops", None)
-    return _checked([(BUILT_IN[base], preset), *layers], subject)
+    layers += [Layer(changed_by, changes or {}), *map(_parsed_override, overrides)]
+    if base is not None:
+        layers.insert(0, _built_in(base, _merged(layers)))
+    return _checked(layers, changed_by or ("the recipe" if isinstance(reference, Recipe) else reference))
 
 
 def default_recipe(source: str) -> str:
+    """Returns the name of the recipe that a source trains with if none is given."""
     from scenelab.pipeline.fetch.sources import is_built_in
 
     return "demo" if source == "demo" and is_built_in(source) else "default"
 
 
 def recipe_yaml(recipe: Recipe) -> str:
+    """Returns a file with all its keys, which reads back as the same recipe."""
     return yaml.safe_dump(recipe.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
 
 
+def keys_of(overrides: Sequence[str], changes: dict[str, Any] | None = None) -> list[str]:
+    """Returns the dotted keys that these arguments of `load_recipe` set."""
+    return list(_merged([Layer(None, changes or {}), *map(_parsed_override, overrides)]))
+
+
+def checked_keys(content: dict[Any, Any], origin: object, prefix: str = "") -> dict[str, Any]:
+    """Returns the values by dotted key, or raises for an unknown key. An empty section changes nothing."""
+    known = Recipe().flat()
+    values: dict[str, Any] = {}
+    for name, value in content.items():
+        key = f"{prefix}{name}"
+        members = [other for other in known if other.startswith(f"{key}.")]
+        if key in known or key in REMOVED_KEYS:
+            values[key] = value
+        elif members and isinstance(value, dict | None):
+            values |= checked_keys(value or {}, origin, f"{key}.")
+        elif members:
+            raise InputError(origin, f"{key} is a section.", f"set its keys, such as {members[0]}.")
+        else:
+            sections = {other.rpartition(".")[0] for other in known}
+            elsewhere = [other for other in known if other.rpartition(".")[2] == key.rpartition(".")[2]]
+            nearest = _nearest(key, elsewhere or (sections if isinstance(value, dict) else known))
+            raise InputError(origin, f"a recipe has no key {key}.", f"did you mean {nearest}?")
+    return without_removed_keys(values, origin)
+
+
 def _read(reference: str | Path | Recipe) -> tuple[str | None, list[Layer]]:
-    """The built-in recipe that it starts from, and what a file puts on top."""
+    """Returns the built-in recipe that it starts from, and what a file puts on top."""
     if isinstance(reference, Recipe):
-        return None, [("the recipe", reference.flat())]
+        return None, [Layer("the recipe", reference.flat())]
     if str(reference) in BUILT_IN:
         return str(reference), []
     path = Path(reference).expanduser()
@@ -75,47 +95,54 @@ def _read(reference: str | Path | Recipe) -> tuple[str | None, list[Layer]]:
         ) from error
     if not isinstance(content, dict):
         raise InputError(path, "it holds no keys.", "start from what `scenelab recipe default` prints.")
-    if (base := content.pop("base", None)) not in (None, *BUILT_IN):
+    base = content.pop("base", None)
+    if base not in (None, *BUILT_IN):
         raise InputError(
             path, f"its base, {base!r}, is no built-in recipe.", f"choose from {', '.join(BUILT_IN)}."
         )
-    return base, [(path, checked_keys(content, path))]
+    return base, [Layer(path, checked_keys(content, path))]
+
+
+def _built_in(name: str, given: dict[str, Any]) -> Layer:
+    """Returns a built-in recipe's keys, but for those that would contradict what the user has `given`."""
+    content = parse_yaml(BUILT_IN[name].read_bytes(), name)
+    with_given_weights = content.pop("with_given_weights", {})
+    values = checked_keys(content, name)
+    if given.get("train.init_from") or given.get("model.weights"):
+        values |= with_given_weights
+    if given.get("data.crop", AUTO) is None:
+        values.pop("data.rare_crops", None)
+    return Layer(BUILT_IN[name], values)
+
+
+def _parsed_override(override: str) -> Layer:
+    key, equals, text = override.partition("=")
+    origin = f"--set {override}"
+    if not equals:
+        raise InputError(origin, "it has no value.", "write KEY=VALUE, such as train.epochs=10.")
+    return Layer(origin, checked_keys({key.strip(): parse_yaml(text, origin)}, origin))
+
+
+def _merged(layers: list[Layer]) -> dict[str, Any]:
+    return {key: value for layer in layers for key, value in layer.values.items()}
 
 
 def _checked(layers: list[Layer], subject: object) -> Recipe:
-    values = {key: value for _, some in layers for key, value in some.items()}
-    origins = {key: origin for origin, some in layers for key in some}
+    """A wrong value is blamed on the layer that set it, and keys that disagree on `subject`."""
+    values = _merged(layers)
     try:
         return Recipe.model_validate(nested(values))
     except ValidationError as error:
         problem = error.errors()[0]
-        place, reason = ".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, ")
-        key = next((key for key in values if f"{place}.".startswith(f"{key}.")), "")
-        if not key:
+        place = ".".join(map(str, problem["loc"]))
+        reason = problem["msg"].removeprefix("Value error, ")
+        key = next((key for key in values if f"{place}.".startswith(f"{key}.")), None)
+        if key is None:
             raise InputError(subject, f"{reason}.", "change one of these keys.") from error
-        fix = f"{reason[0].lower()}{reason[1:]}{', or auto' * (key in OPEN_KEYS)}."
-        raise InputError(origins[key], f"{key} cannot be {values[key]!r}.", fix) from error
-
-
-def checked_keys(content: dict[Any, Any], origin: object, prefix: str = "") -> dict[str, Any]:
-    """The values by dotted key. A section with nothing in it changes nothing."""
-    known = Recipe().flat()
-    values: dict[str, Any] = {}
-    for name, value in content.items():
-        key = f"{prefix}{name}"
-        members = [other for other in known if other.startswith(f"{key}.")]
-        if key in known:
-            values[key] = value
-        elif members and isinstance(value, dict | None):
-            values |= checked_keys(value or {}, origin, f"{key}.")
-        elif members:
-            raise InputError(origin, f"{key} is a section.", f"set its keys, such as {members[0]}.")
-        else:
-            sections = {other.rpartition(".")[0] for other in known}
-            elsewhere = [other for other in known if other.rpartition(".")[2] == key.rpartition(".")[2]]
-            nearest = _nearest(key, elsewhere or (sections if isinstance(value, dict) else known))
-            raise InputError(origin, f"a recipe has no key {key}.", f"did you mean {nearest}?")
-    return values
+        origin = next(layer.origin for layer in reversed(layers) if key in layer.values)
+        ending = ", or auto." if key in AUTO_KEYS else "."
+        fix = f"{reason[0].lower()}{reason[1:]}{ending}"
+        raise InputError(origin, f"{key} cannot be {values[key]!r}.", fix) from error
 
 
 def _nearest(word: str, known: Iterable[str]) -> str:

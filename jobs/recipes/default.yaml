@@ -1,6 +1,6 @@
 # The most accurate: the network of `quick` on DINOv2-base. What is `auto` follows from the backbone and the data.
 model:
-  backbone: dinov2-base  # `auto`, with train.init_from or model.weights
+  backbone: dinov2-base
   token: auto
   token_dropout: 0.25
   context: dag8
@@ -19,7 +19,7 @@ train:
   lr: auto
   head_lr: 0.008
   weight_decay: auto
-  detail_lr_scale: 1
+  detail_lr_scale: auto
   epochs: auto
   effort: 2
   crf_epochs: auto
@@ -27,3 +27,4 @@ train:
   validate_every: auto
   backbone_lr_scale: auto
   frozen_blocks: auto
+with_given_weights: {model.backbone: auto}  # if train.init_from or model.weights is set

@@ -69,7 +69,7 @@ def cross_validate(
 ) -> CrossValidationResult:
     """The runs are NAME-fold1 and so on. The same call resumes them, on the folds that they began with."""
     recipe = recipe.changed({"data.train_splits": ["train"], "data.val_split": None})
-    name, runs, results = name or f"{run_name(context.workspace, dataset, recipe)}-of{folds}", [], []
+    name, runs, results = name or f"{run_name(dataset, recipe)}-of{folds}", [], []
     with in_use(dataset.folder):
         versions = fold_versions(context, dataset, folds)
         first = RunRecord.read_if_sound(RunFolder(context.workspace.run(f"{name}-fold1")).record)

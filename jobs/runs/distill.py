@@ -10,6 +10,7 @@ from scenelab.models.model import Model
 from scenelab.pipeline.context import Context
 from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.evaluate.stage import EvaluateOptions, EvaluateResult, evaluation_on
+from scenelab.pipeline.features.teacher import Teacher
 from scenelab.pipeline.provenance.screening import screen
 from scenelab.pipeline.recipe import Recipe
 from scenelab.pipeline.reports.result import Result
@@ -19,7 +20,6 @@ from scenelab.pipeline.storage.digests import digest
 from scenelab.pipeline.storage.workspace import checked_name
 from scenelab.pipeline.tracking.model_lookup import find_model, pinned
 from scenelab.pipeline.train.stage import TrainResult
-from scenelab.pipeline.train.teach import Teacher
 
 
 class ModelSummary(BaseModel):

@@ -1,6 +1,7 @@
 """`scenelab run`: ingest, statistics, training and evaluation in one."""
 
 import logging
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -23,7 +24,6 @@ from scenelab.pipeline.reports.tables import Table
 from scenelab.pipeline.storage.digests import digest
 from scenelab.pipeline.storage.workspace import Workspace, checked_name
 from scenelab.pipeline.tracking.run_folder import RunFolder, RunRecord
-from scenelab.pipeline.train.earlier_default import was_started_as
 from scenelab.pipeline.train.stage import TrainOptions, TrainResult, train
 
 log = logging.getLogger(__name__)
@@ -68,7 +68,9 @@ def run(
         len(statistics.classes),
     )
     split = evaluation_split(dataset, recipe)
-    name = name or run_name(workspace, dataset, recipe) + (f"-{digest(unlabelled)[:4]}" if unlabelled else "")
+    if name is None:
+        name = run_name(dataset, recipe) + (f"-{digest(unlabelled)[:4]}" if unlabelled else "")
+        _mention_unfinished_runs(workspace, dataset, name)
     if unlabelled:
         dataset, recipe = with_self_labelled(context, dataset, recipe, name, unlabelled)
     trained, evaluated = train_and_evaluate(
@@ -102,27 +104,29 @@ def train_and_evaluate(
     return trained, evaluate(context, name, dataset, evaluation)
 
 
-def run_name(workspace: Workspace, dataset: Dataset, recipe: Recipe) -> str:
-    """An earlier release may have interrupted the same command under another name."""
+def run_name(dataset: Dataset, recipe: Recipe) -> str:
+    """Returns the name that follows from the data and the recipe."""
+    ending = digest([dataset.manifest.version, recipe.identity()])[:6]
+    return f"{dataset.name}-{recipe.model.context}-{ending}"
 
-    def derived(recipe: Recipe) -> str:
-        ending = digest([dataset.manifest.version, recipe.identity()])[:6]
-        return f"{dataset.name}-{recipe.model.context}-{ending}"
 
+def _mention_unfinished_runs(workspace: Workspace, dataset: Dataset, new_name: str) -> None:
+    """After an upgrade the same command may mean another recipe, and so miss its interrupted run."""
+    if RunFolder(workspace.run(new_name)).record.exists():
+        return
     for name in workspace.names("runs"):
+        if not re.fullmatch(rf"{re.escape(dataset.name)}-\w+-[0-9a-f]{{6}}(-[0-9a-f]{{4}})?", name):
+            continue
+        folder = RunFolder(workspace.run(name))
         with suppress(InputError):  # another run's damage is no reason to stop
-            if (
-                name.startswith(f"{dataset.name}-")
-                and (folder := RunFolder(workspace.run(name))).state() == "unfinished"
-            ):
-                record = RunRecord.read(folder.record)
-                if (
-                    name == derived(record.recipe)
-                    and was_started_as(record, recipe)
-                    and folder.has_progress()
-                ):
-                    return name
-    return derived(recipe)
+            is_interrupted = folder.state() == "unfinished" and folder.has_progress()
+            if is_interrupted and RunRecord.read(folder.record).dataset_version == dataset.manifest.version:
+                log.warning(
+                    "This is a new run. The unfinished run %s on the same data has another recipe. "
+                    "To resume that one, give --name %s without --recipe and --set",
+                    name,
+                    name,
+                )
 
 
 def evaluation_split(dataset: Dataset, recipe: Recipe) -> str:

@@ -193,7 +193,9 @@ def _check(file: StudyFile, arms: list[Arm]) -> None:
                 "give both the same model.backbone, or remove the `from`.",
             )
         if start and arm.recipe.train.freeze == "network":
-            needed = [f"{key}: {value}" for key, value in arm.recipe.lacks_of(start.recipe).items()]
+            trained = start.recipe.provisional()
+            differences = arm.recipe.provisional(trained).frozen_differences(trained)
+            needed = [f"{key}: {value}" for key, value in differences.items()]
             if needed:
                 raise InputError(
                     file.path,

@@ -1,16 +1,21 @@
 """The card of a saved model: everything about it but its weights."""
 
-from typing import Any, Self
+import json
+from pathlib import Path
+from typing import Any
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, Field, ValidationError, field_serializer, model_validator
 
+from scenelab.models.errors import InputError
 from scenelab.models.images.bands import Bands
 from scenelab.models.images.labels import Colour
 from scenelab.models.inference.calibration import Calibration
 from scenelab.models.inference.familiarity import TrainingPhotos
 from scenelab.models.levels import StoredLevels
 from scenelab.models.losses.class_weights import ClassStatistics
-from scenelab.models.saved.documents import Document
+from scenelab.models.recipe import SettledRecipe
+from scenelab.models.saved.documents import CARD_FILE, Document, NewerFormatError
+from scenelab.models.saved.migrations import migrated_card
 
 
 class CurvePoint(BaseModel):
@@ -24,7 +29,8 @@ class ModelCard(Document):
 
     KIND = "model"
     format_version: int = 4
-    recipe: dict[str, Any]
+    recipe: SettledRecipe
+    """What it was trained with. The section `execution` is not stored."""
     classes: list[str]
     palette: list[Colour]
     normalisation: dict[str, list[float]]
@@ -35,7 +41,7 @@ class ModelCard(Document):
     dataset_version: str
     mlflow_run_id: str | None = None
     ancestry: list[tuple[str, str]] = Field(default_factory=list)
-    """The data set, as NAME@VERSION, and the split of every training before its own."""
+    """The data set, as NAME@VERSION, and the split of every earlier training that it builds on."""
     levels: StoredLevels = None
     """Of the training photos, if their data set stores them."""
     curve: list[CurvePoint] = Field(default_factory=list)
@@ -47,7 +53,7 @@ class ModelCard(Document):
     least_areas: list[int] | None = None
     """For each class, in the training photos' pixels: a smaller region is a speck. Chosen on validation."""
     tile_pixels: int | None = None
-    """A larger picture is labelled in tiles. For a single pass at its own scale, with any CRF."""
+    """A larger picture is labelled in tiles. For a single pass at the trained scale, with any CRF."""
     mask_style: dict[str, Any] | None = None
     """How the masks of its data set spell each class, for drafts in the format `source`."""
 
@@ -59,8 +65,26 @@ class ModelCard(Document):
     def pixel_size(self) -> float | None:
         return self.levels.pixel_size if self.levels else None
 
-    @model_validator(mode="after")
-    def _oldest_format(self) -> Self:
-        """An older scenelab reads it, unless that would show the network other pictures."""
-        self.format_version = self.levels.format_version() if self.levels else 1
-        return self
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, content: Any) -> Any:
+        return migrated_card(content)
+
+    @field_serializer("recipe")
+    def _without_execution(self, recipe: SettledRecipe) -> dict[str, Any]:
+        return recipe.model_dump(mode="json", exclude={"execution"})
+
+    @classmethod
+    def _unreadable(cls, origin: object, error: Exception) -> InputError:
+        problems = error.errors() if isinstance(error, ValidationError) else []
+        for problem in problems:
+            section, *key = problem["loc"] or [""]
+            if section == "recipe" and problem["type"] in ("extra_forbidden", "literal_error"):
+                cause = f"its recipe has a {'.'.join(map(str, key))} that this scenelab does not know."
+                return NewerFormatError(origin, cause, "upgrade scenelab.")
+        return super()._unreadable(origin, error)
+
+
+def recipe_as_stored(model: Path) -> dict[str, Any]:
+    """Returns the recipe in a model's folder without migrations or newer keys, so that its digest lasts."""
+    return json.loads((model / CARD_FILE).read_bytes())["recipe"]

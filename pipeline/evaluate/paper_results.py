@@ -1,9 +1,9 @@
 """What Shuai, Zuo, Wang and Wang report in their Tables 1 to 3 and footnote 3, in percent."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from scenelab.models.nn.config import LossConfig
+from scenelab.models.recipe import SettledRecipe
 from scenelab.pipeline.data.datasets import Dataset
 
 ROWS = (
@@ -27,20 +27,21 @@ class Benchmark:
     global_accuracy: tuple[float, ...]
     class_accuracy: tuple[float, ...]
 
-    def reported(self, recipe: dict[str, Any]) -> tuple[float, float] | None:
+    def reported(self, recipe: SettledRecipe) -> tuple[float, float] | None:
         """Global and class accuracy as fractions, if the paper has a row for this network and loss."""
-        model, loss = recipe["model"], recipe["loss"]
-        is_vgg, is_baseline = model["backbone"] == "vgg-conv5", model["context"] == "none"
-        row = model["backbone"], model["context"], "none" if is_vgg else recipe["train"]["freeze"]
+        model = recipe.model
+        is_vgg = model.backbone == "vgg-conv5"
+        is_baseline = model.context == "none"
+        row = model.backbone, model.context, "none" if is_vgg else recipe.train.freeze
         as_printed = (
-            model["crf"] == "none"
-            and model.get("recurrence", "shared") == "shared"
-            and model.get("upsampling", "deconvolution") == "deconvolution"
-            and not model["shortcut"]
-            and model["hidden"] == (128 if is_vgg else 64)
-            and (not is_vgg or model["pretrained"] or model["weights"])
-            and bool(recipe["data"]["patches"]) == is_baseline
-            and LossConfig(**loss | {"pixel_step": 1})
+            model.crf == "none"
+            and model.recurrence == "shared"
+            and model.upsampling == "deconvolution"
+            and not model.shortcut
+            and model.hidden == (128 if is_vgg else 64)
+            and (not is_vgg or model.pretrained or model.weights)
+            and bool(recipe.data.patches) == is_baseline
+            and recipe.loss.model_copy(update={"pixel_step": 1})
             == LossConfig(weighting="none" if is_baseline else "rare")
         )
         if not as_printed or row not in ROWS[: len(self.class_accuracy)]:

@@ -2,21 +2,20 @@
 
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from scenelab.models.losses.class_weights import ClassStatistics
 from scenelab.models.saved.documents import CARD_FILE, Document
+from scenelab.models.saved.migrations import migrated_run
 from scenelab.pipeline.data.datasets import Dataset
-from scenelab.pipeline.recipe import Choice, Recipe
+from scenelab.pipeline.recipe import Choice, Recipe, SettledRecipe
 from scenelab.pipeline.storage.buckets import Location
 from scenelab.pipeline.storage.locks import locked
 from scenelab.pipeline.storage.ownership import remove_stored
-from scenelab.pipeline.storage.stored_files import CHECKPOINTS
-from scenelab.pipeline.tracking.history import Epoch, Stage
-
-EDITION = 3
+from scenelab.pipeline.storage.stored_files import CHECKPOINT_FOLDERS, CHECKPOINTS
+from scenelab.pipeline.tracking.history import Epoch
 
 
 class RunRecord(Document):
@@ -42,24 +41,30 @@ class RunRecord(Document):
     """It has finished, and MLflow has yet to get the model."""
     logged_model: str | None = None
     choices: dict[str, Choice] | None = None
-    """For the `auto` keys, made when the run first started. None in the oldest runs."""
+    """What was chosen for the `auto` keys when the run first started."""
     code: str | None = None
-    """The version of the code that started it. None in release 2ed16f9 and before."""
-    edition: int = 1
-    """Of the built-in recipes when it started."""
+    """The version of the code that started it."""
     tags: dict[str, str] = Field(default_factory=dict)
     """Of its MLflow run, from the study or the retraining that made it."""
 
-    def settled_recipe(self) -> Recipe:
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, content: Any) -> Any:
+        return migrated_run(content)
+
+    def settled_recipe(self) -> SettledRecipe:
+        """Returns the recipe that the run trains with: the one that was asked for, with its choices."""
         chosen = {key: choice.value for key, choice in (self.choices or {}).items()}
-        return self.recipe.changed(chosen | {"train.batch_size": self.batch_size})
+        return self.recipe.provisional().changed(chosen | {"train.batch_size": self.batch_size})
 
     def differences(self, recipe: Recipe, dataset: Dataset) -> list[str]:
-        before = self.recipe.defining() | {"data set version": self.dataset_version}
-        now = recipe.starting_from(self.recipe.model).defining() | {
-            "data set version": dataset.manifest.version
-        }
-        return [f"{key} was {before[key]} and is now {now[key]}" for key in now if now[key] != before[key]]
+        """Describes each setting in which this recipe and data set differ from the run's."""
+        before = self.recipe.defining()
+        before["data set version"] = self.dataset_version
+        now = recipe.starting_from(self.recipe.model).defining()
+        now["data set version"] = dataset.manifest.version
+        changed = [key for key in before | now if before.get(key) != now.get(key)]
+        return [f"{key} was {before.get(key)} and is now {now.get(key)}" for key in changed]
 
 
 @dataclass(frozen=True)
@@ -78,14 +83,22 @@ class RunFolder:
     def checkpoints(self) -> Location:
         return self.path / "checkpoints"
 
-    def checkpoints_of(self, stage: Stage) -> Location:
-        names = {"Training the head": "head-checkpoints", "Training the CRF": "crf-checkpoints"}
-        return self.path / names[stage] if stage in names else self.checkpoints
+    @property
+    def crf_checkpoints(self) -> Location:
+        return self.path / "crf-checkpoints"
+
+    @property
+    def head_checkpoints(self) -> Location:
+        """Only version 0.1 wrote them, in the epochs in which the head trained alone."""
+        return self.path / "head-checkpoints"
+
+    def checkpoints_of(self, stage: str) -> Location:
+        return self.crf_checkpoints if stage == "Training the CRF" else self.checkpoints
 
     def drop_checkpoints(self) -> None:
-        """Once it has finished, its model holds all that is needed."""
-        for folder in set(map(self.checkpoints_of, get_args(Stage))):
-            remove_stored(folder, CHECKPOINTS)
+        """Removes every checkpoint. Once the run has finished, its model holds all that is needed."""
+        for name in CHECKPOINT_FOLDERS:
+            remove_stored(self.path / name, CHECKPOINTS)
 
     def has_model(self) -> bool:
         return (self.model / CARD_FILE).exists()
@@ -96,7 +109,8 @@ class RunFolder:
         return "finished" if self.has_model() and RunRecord.read(self.record).history else "unfinished"
 
     def has_progress(self) -> bool:
-        return self.has_model() or any(any(self.checkpoints_of(s).glob("epoch-*")) for s in get_args(Stage))
+        """Returns whether it holds a model or a checkpoint."""
+        return self.has_model() or any(any((self.path / name).glob("epoch-*")) for name in CHECKPOINT_FOLDERS)
 
     def locked(self) -> AbstractContextManager[None]:
         return locked(

@@ -1,67 +1,143 @@
-"""How a run starts: from its stored record, or with a new one that settles every `auto` key."""
+"""A run's record: the stored one that it resumes with, or a new one, and the card that follows from it."""
 
 import logging
 import uuid
 
 from scenelab.models.errors import InputError
-from scenelab.models.losses.class_weights import ClassStatistics
+from scenelab.models.model import Model
+from scenelab.models.nn.network import LabelingNetwork
+from scenelab.models.saved.card import CurvePoint, ModelCard
+from scenelab.pipeline.compute.executor import Executor
+from scenelab.pipeline.compute.this_computer import core_count
+from scenelab.pipeline.context import Context
+from scenelab.pipeline.data.class_counts import class_statistics, warn_of_absent_classes
 from scenelab.pipeline.data.datasets import Dataset
-from scenelab.pipeline.recipe import Choice, Recipe
+from scenelab.pipeline.features.cache import feature_room
+from scenelab.pipeline.features.teacher import Teacher
+from scenelab.pipeline.recipe import Choice, Recipe, SettledRecipe
 from scenelab.pipeline.storage.code_version import code_version
-from scenelab.pipeline.tracking.run_folder import EDITION, RunFolder, RunRecord
-from scenelab.pipeline.train.earlier_default import was_started_as
+from scenelab.pipeline.tracking.model_lookup import ancestry_from, find_model
+from scenelab.pipeline.tracking.run_folder import RunFolder, RunRecord
+from scenelab.pipeline.train.autoconfig.measures import ResourceBudget, measure_data, measure_footprint
+from scenelab.pipeline.train.autoconfig.rules import settle
+from scenelab.pipeline.train.initialization import initial_network, takes_head
+from scenelab.pipeline.train.loader import TrainingData
 
 log = logging.getLogger(__name__)
 
 
 def stored_record(folder: RunFolder, recipe: Recipe, dataset: Dataset) -> RunRecord | None:
-    """The record to go on with. It keeps its stored recipe, and takes only `execution` from `recipe`.
+    """Returns the record to resume with, or None for a new run. It takes only `execution` from `recipe`.
 
-    A run without a checkpoint holds nothing, so its name is free for other settings.
+    Other settings are an error, unless the run has no checkpoint: it then holds nothing, and starts afresh.
     """
     if not folder.record.exists():
         return None
     record = RunRecord.read(folder.record)
-    if differences := record.differences(recipe, dataset):
-        if not folder.has_progress():
-            folder.drop_checkpoints()
-            return None
-        if record.dataset_version != dataset.manifest.version or not was_started_as(record, recipe):
-            raise InputError(
-                folder.path,
-                f"this run was started with other settings: {'; '.join(differences)}.",
-                "choose another --name, or repeat the first settings.",
-            )
-        log.warning(
-            "An earlier release started %s. It keeps its recipe: %s", folder.path.name, "; ".join(differences)
-        )
-    record.recipe = record.recipe.model_copy(update={"execution": recipe.execution})
-    return record
-
-
-def first_record(
-    recipe: Recipe,
-    choices: dict[str, Choice],
-    dataset: Dataset,
-    statistics: ClassStatistics,
-    workers: int,
-    ancestry: list[tuple[str, str]],
-) -> RunRecord:
-    size = (
-        int(choices["train.batch_size"].value) if "train.batch_size" in choices else recipe.train.batch_size
+    differences = record.differences(recipe, dataset)
+    if not differences:
+        record.recipe = record.recipe.model_copy(update={"execution": recipe.execution})
+        return record
+    if not folder.has_progress():
+        folder.drop_checkpoints()
+        return None
+    resume = f"give --name {folder.path.name} without --recipe and --set"
+    if record.dataset_version != dataset.manifest.version:
+        resume += f", and the data that it began with ({record.dataset}@{record.dataset_version})"
+    raise InputError(
+        folder.path,
+        f"this run was started with other settings: {'; '.join(differences)}.",
+        f"to resume it with its stored recipe, {resume}. For a new run, choose another --name.",
     )
-    if workers > size:
-        log.warning("The batch size rises from %d to %d, one image for each worker", size, workers)
-    return RunRecord(
+
+
+def new_run(
+    context: Context, executor: Executor, dataset: Dataset, data: TrainingData, recipe: Recipe
+) -> tuple[RunRecord, LabelingNetwork]:
+    """Builds the first network and settles the recipe. From here on, the record says how the run trains."""
+    workspace = context.workspace
+    start = Model.load(find_model(workspace, recipe.train.init_from)) if recipe.train.init_from else None
+    teacher = Teacher.of(workspace, recipe.train.teacher, dataset) if recipe.train.teacher else None
+    if start:
+        recipe = recipe.starting_from(start.network.config)
+
+    start_recipe = start.card.recipe if start else None
+    network = initial_network(recipe.provisional(start_recipe), data.classes, start, data.bands)
+    has_trained_head = start is not None and takes_head(network, start, data.classes)
+    settled, choices = settle(
+        recipe,
+        measure_data(data.train, data.validation) if recipe.auto else None,
+        _budget(executor, dataset, recipe, network),
+        classes=data.classes,
+        trained=start_recipe if has_trained_head else None,
+    )
+    network.use_token(settled.model.token)
+    _warn_of_raised_batch(recipe, settled, choices)
+
+    statistics = class_statistics(context, dataset, settled.data.train_splits, settled.loss)
+    warn_of_absent_classes(statistics)
+    parents = [model.card for model in (start, teacher and teacher.model) if model]
+    record = RunRecord(
         recipe=recipe,
         choices=choices,
-        batch_size=max(size, workers),
+        batch_size=settled.train.batch_size,
         dataset=dataset.name,
         dataset_version=dataset.manifest.version,
         statistics=statistics,
         mlflow_run_id="",
         key=uuid.uuid4().hex,
-        ancestry=ancestry,
+        ancestry=ancestry_from(workspace, parents),
+        teacher=teacher.key if teacher else None,
         code=code_version(),
-        edition=EDITION,
+    )
+    return record, network
+
+
+def _budget(executor: Executor, dataset: Dataset, recipe: Recipe, network: LabelingNetwork) -> ResourceBudget:
+    """Measures only what the recipe's `auto` keys need."""
+    if not recipe.auto:
+        return ResourceBudget(most_workers=executor.world_size)
+    may_store = "train.frozen_features" in recipe.auto
+    return ResourceBudget(
+        memory_bytes=executor.worker_memory(),
+        fewest_workers=executor.worker_range[0],
+        footprint=measure_footprint(network, recipe),
+        most_workers=executor.world_size,
+        feature_bytes=feature_room(dataset, recipe.execution) if may_store else 0,
+        cores=core_count() if executor.is_local else executor.fair_share(),
+        on_gpus=executor.on_gpus,
+    )
+
+
+def _warn_of_raised_batch(asked: Recipe, settled: SettledRecipe, choices: dict[str, Choice]) -> None:
+    wanted = choices["train.batch_size"].value if "train.batch_size" in choices else asked.train.batch_size
+    if settled.train.batch_size != wanted:
+        log.warning(
+            "The batch size rises from %d to %d, one image for each worker", wanted, settled.train.batch_size
+        )
+
+
+def model_card(record: RunRecord, dataset: Dataset, network: LabelingNetwork) -> ModelCard:
+    """Returns the card that the run's model is saved with."""
+    manifest = dataset.manifest
+    return ModelCard(
+        recipe=record.settled_recipe(),
+        classes=manifest.classes,
+        palette=manifest.palette,
+        normalisation={"mean": list(network.backbone.mean), "std": list(network.backbone.std)},
+        statistics=record.statistics,
+        dataset=record.dataset,
+        dataset_version=record.dataset_version,
+        mlflow_run_id=record.mlflow_run_id,
+        ancestry=record.ancestry,
+        levels=dataset.model_levels(),
+        mask_style=manifest.mask_style.model_dump(mode="json") if manifest.mask_style else None,
+        curve=[
+            CurvePoint(
+                epoch=epoch.number, loss=epoch.loss, validation_mean_iou=epoch.validation.get("mean_iou")
+            )
+            for epoch in record.history
+        ],
+        out_of_time=any(epoch.out_of_time for epoch in record.history),
+        calibration=record.history[-1].calibration if record.history else None,
     )

@@ -11,12 +11,11 @@ from torch import Tensor
 
 from scenelab.models.errors import InputError
 from scenelab.models.images.labels import VOID, LabelMap
-from scenelab.models.nn.config import ModelConfig
 from scenelab.models.nn.network import LabelingNetwork
 from scenelab.pipeline.data.datasets import Images, evenly_spaced
 from scenelab.pipeline.data.shard_files import read_pixel_counts
-from scenelab.pipeline.features.cache import cut_of, map_layout
-from scenelab.pipeline.recipe import Recipe
+from scenelab.pipeline.features.store import cached_blocks, map_layout
+from scenelab.pipeline.recipe import Recipe, SettledRecipe
 from scenelab.pipeline.train.autoconfig.orientation import Leanings, has_no_horizon, has_no_up, leanings
 from scenelab.pipeline.train.initialization import frozen_modules
 
@@ -30,6 +29,8 @@ SCORE_COPIES = 4  # that the losses keep
 
 @dataclass(frozen=True)
 class DataMeasures:
+    """What the training images are like."""
+
     images: int
     height: int
     """Of the image with the median area."""
@@ -46,10 +47,35 @@ class DataMeasures:
 
 @dataclass(frozen=True)
 class Footprint:
-    fixed_bytes: float
-    bytes_per_pixel: float
-    feature_bytes_per_pixel: float | None = None
-    """Of stored features, with tokens of the usual size. None if this network and recipe cannot have any."""
+    """What a network needs to train."""
+
+    fixed_bytes: float = 0
+    bytes_per_pixel: float = 1
+    feature_bytes_per_token: float | None = None
+    """Of stored features, for each square of `model.token` pixels. None if it cannot store any."""
+    feature_flops_per_token: float = 0
+    """To compute them. It is counted only under a time budget."""
+
+
+@dataclass(frozen=True)
+class ResourceBudget:
+    """What the workers have, and what the network needs of it. By default nothing is scarce."""
+
+    memory_bytes: float = math.inf
+    """For each worker."""
+    fewest_workers: int = 1
+    footprint: Footprint = Footprint()
+    most_workers: int = 1
+    """A batch holds an image for each of these, even while fewer train."""
+    feature_bytes: float = math.inf
+    """What stored features may take."""
+    cores: int = 1
+    """That compute the stored features, without GPUs."""
+    on_gpus: bool = False
+
+    def images_per_worker(self, pixels: float) -> float:
+        """Returns how many images of this size each worker can train on at once."""
+        return (self.memory_bytes - self.footprint.fixed_bytes) / (self.footprint.bytes_per_pixel * pixels)
 
 
 def measure_data(images: Images, validation: Images | None = None) -> DataMeasures:
@@ -59,16 +85,17 @@ def measure_data(images: Images, validation: Images | None = None) -> DataMeasur
         sample = images[index]
         return sample.labels.shape, class_widths(sample.labels), leanings(sample.image, sample.labels)
 
-    spaced = _spaced(images)
+    # `evenly_spaced` would take other images, and could change a choice on which stored features depend.
+    sampled = list(range(0, len(images), math.ceil(len(images) / SAMPLE)))
     with ThreadPoolExecutor(4) as pool:
         shown = np.concatenate(list(pool.map(read_pixel_counts, images.paths))) > 0
-        shapes, widths, directions = zip(
-            *pool.map(measure, [*spaced, *_of_rare_classes(shown, spaced)]), strict=True
-        )
-    shapes = shapes[: len(spaced)]
+        measured = pool.map(measure, [*sampled, *_of_rare_classes(shown, sampled)])
+        shapes, widths, directions = zip(*measured, strict=True)
+    shapes = shapes[: len(sampled)]
+    directions = directions[: len(sampled)]
     height, width = sorted(shapes, key=np.prod)[len(shapes) // 2]
     typical_widths = [
-        np.median([each[index] for each in widths if index in each]) for index in set().union(*widths)
+        np.median([image[index] for image in widths if index in image]) for index in set().union(*widths)
     ]
     return DataMeasures(
         images=len(images),
@@ -78,13 +105,9 @@ def measure_data(images: Images, validation: Images | None = None) -> DataMeasur
         validation_images=len(validation) if validation else 0,
         largest=images.largest,
         mean_area=float(np.prod(shapes, axis=1).mean()),
-        has_no_up=has_no_up(directions[: len(spaced)]),
-        has_no_horizon=has_no_horizon(directions[: len(spaced)]),
+        has_no_up=has_no_up(directions),
+        has_no_horizon=has_no_horizon(directions),
     )
-
-
-def _spaced(images: Images) -> list[int]:
-    return list(range(0, len(images), math.ceil(len(images) / SAMPLE)))
 
 
 def _of_rare_classes(shown: np.ndarray, sampled: list[int]) -> list[int]:
@@ -97,7 +120,7 @@ def _of_rare_classes(shown: np.ndarray, sampled: list[int]) -> list[int]:
 
 
 def class_widths(labels: LabelMap) -> dict[int, float]:
-    """Twice a class's area over the length of its border: for a stripe, its width."""
+    """Returns twice each class's area over the length of its border: for a stripe, its width."""
     areas = np.bincount(labels[labels != VOID])
     borders = np.zeros_like(areas)
     for one, other in ((labels[1:], labels[:-1]), (labels[:, 1:], labels[:, :-1])):
@@ -107,33 +130,41 @@ def class_widths(labels: LabelMap) -> dict[int, float]:
     return {int(index): float(2 * areas[index] / borders[index]) for index in np.flatnonzero(borders)}
 
 
-def measure_footprint(network: LabelingNetwork, recipe: Recipe) -> Footprint:
-    """From what autograd keeps of two small passes, so it holds for any backbone. It is for float32."""
+def measure_footprint(network: LabelingNetwork, asked: Recipe) -> Footprint:
+    """Measures what autograd keeps of two small passes in float32, which holds for any backbone."""
+    recipe = asked.provisional().changed({"model.token": network.config.token})
     network = deepcopy(network).eval()
     for module in frozen_modules(network, recipe):
         module.requires_grad_(False)
     small, large = PROBED_SIDES
-    saved = [_saved_bytes(network, side) for side in PROBED_SIDES]
-    per_pixel = (saved[1] - saved[0]) / (large**2 - small**2) + SCORE_COPIES * 4 * network.classes
+    saved_per_pixel = (_saved_bytes(network, large) - _saved_bytes(network, small)) / (large**2 - small**2)
+    per_pixel = saved_per_pixel + SCORE_COPIES * 4 * network.classes
     # A trained parameter also has a gradient and two moments.
-    weights = sum(parameter.nbytes * (1 + 3 * parameter.requires_grad) for parameter in network.parameters())
-    return Footprint(RUNTIME_BYTES + weights, PEAK_OVER_SAVED * per_pixel, _feature_bytes(network, recipe))
+    weights = sum(tensor.nbytes * (4 if tensor.requires_grad else 1) for tensor in network.parameters())
+    may_store = "train.frozen_features" in asked.auto and recipe.can_store_features()
+    feature_bytes = _feature_bytes(network, recipe) if may_store else None
+    feature_flops = _feature_flops(network, recipe) if feature_bytes and recipe.train.max_minutes else 0
+    return Footprint(RUNTIME_BYTES + weights, PEAK_OVER_SAVED * per_pixel, feature_bytes, feature_flops)
 
 
-def _feature_bytes(network: LabelingNetwork, recipe: Recipe) -> float | None:
-    if "train.frozen_features" not in recipe.open_keys() or not recipe.can_store_features():
-        return None
-    has_head_epochs = recipe.train.head_epochs or "train.head_epochs" in recipe.open_keys()
-    # By the count of layers below the maps, as two cuts store only once what they share.
-    sizes: dict[int, list[tuple[int, int]]] = {}
+def _feature_bytes(network: LabelingNetwork, recipe: SettledRecipe) -> float | None:
+    """Returns the float16 bytes for each token, or None if the backbone's maps cannot be cropped."""
     try:
-        for cut in {cut_of(recipe), None} if has_head_epochs else {cut_of(recipe)}:
-            layout = map_layout(network, cut)
-            sizes |= {len(layers): layout[group] for group, layers in network.backbone.frozen_sources(cut)}
+        layout = map_layout(network, cached_blocks(recipe))
     except InputError:
         return None
-    size = sum(2 * channels / stride**2 for some in sizes.values() for channels, stride in some if stride)
-    return size * (recipe.model.token / ModelConfig().token) ** 2
+    return sum(2 * channels * (recipe.model.token / stride) ** 2 for channels, stride in layout if stride)
+
+
+@torch.no_grad()
+def _feature_flops(network: LabelingNetwork, recipe: SettledRecipe) -> float:
+    """Returns the operations that the backbone's frozen part takes for each token."""
+    from torch.utils.flop_counter import FlopCounterMode  # slow to import
+
+    side = 4 * network.backbone.multiple
+    with FlopCounterMode(display=False) as counter:
+        network.backbone.frozen_maps(torch.zeros(1, 3, side, side), cached_blocks(recipe))
+    return counter.get_total_flops() / (side / recipe.model.token) ** 2
 
 
 def _saved_bytes(network: LabelingNetwork, side: int) -> int:

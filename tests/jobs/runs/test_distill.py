@@ -103,9 +103,9 @@ def test_a_retraining_trains_a_teacher_and_promotes_its_student(team):
     )
     result = team.retrain(student=student)
     recipe = api.load_model("models:/streets@champion", workspace=team.root).card.recipe
-    teacher = api.load_model(recipe["train"]["teacher"], workspace=team.root).card.recipe
-    assert (result.outcome, recipe["model"]["hidden"], teacher["model"]["hidden"]) == ("promoted", 2, 4)
-    assert recipe["data"]["train_splits"] == ["train"]
+    teacher = api.load_model(recipe.train.teacher, workspace=team.root).card.recipe
+    assert (result.outcome, recipe.model.hidden, teacher.model.hidden) == ("promoted", 2, 4)
+    assert recipe.data.train_splits == ("train",)
     assert team.retrain(student=student).outcome == "unchanged"
 
 

@@ -69,7 +69,7 @@ def test_the_second_model_trains_on_the_first_ones_confident_labels_and_the_comm
     predicted = np.concatenate([first.predict(images[n].image).ravel() for n in range(5)])
     assert 0.6 < (stored >= 0).mean() < 1
     assert (stored == predicted)[stored >= 0].mean() > 0.999
-    assert api.load_model(result.train.model).card.recipe["data"]["train_splits"] == [
+    assert list(api.load_model(result.train.model).card.recipe.data.train_splits) == [
         "train",
         "self-labelled",
     ]

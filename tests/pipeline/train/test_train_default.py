@@ -34,9 +34,9 @@ def test_the_real_default_configures_itself_and_trains_within_its_time(workspace
     assert record.history[-1].out_of_time
     assert f"mean IoU {record.history[-1].validation['mean_iou']:.1%}" in caplog.text
     card, network = (model := Model.load(result.model)).card, model.network
-    assert card.recipe["data"]["scale"] == record.choices["data.scale"].value == 1
-    assert card.recipe["model"]["token"] == network.backbone.stride == 12
-    assert len(result.losses) < card.recipe["train"]["epochs"]
+    assert card.recipe.data.scale == record.choices["data.scale"].value == 1
+    assert card.recipe.model.token == network.backbone.stride == 12
+    assert len(result.losses) < card.recipe.train.epochs
     assert [point.loss for point in card.curve] == result.losses
     report = Path(
         evaluate(Context(workspace), result.model, dataset, EvaluateOptions("val")).report
@@ -101,7 +101,7 @@ def test_a_crf_is_added_to_a_frozen_network_as_that_network_is(workspace, datase
         train(Context(workspace), dataset, load_recipe("default", settings), "crf-on-start").model, crf=False
     )
     torch.testing.assert_close(added.network.state_dict(), Model.load(start).network.state_dict())
-    assert (added.card.recipe["data"]["scale"], added.card.recipe["data"]["fineness"]) == (1, 1.5)
+    assert (added.card.recipe.data.scale, added.card.recipe.data.fineness) == (1, 1.5)
     with pytest.raises(InputError, match=r"set data\.fineness=1\.5"):
         train(
             Context(workspace),

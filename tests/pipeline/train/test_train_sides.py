@@ -16,4 +16,4 @@ def test_a_left_and_a_right_class_turn_flipping_off(tmp_path, classes, is_flippe
     place = {"workspace": tmp_path / "workspace", "progress": False}
     api.ingest(source, **place)
     model = api.train("source", "first", recipe="demo", settings={"train.epochs": 1}, **place).model
-    assert api.load_model(model).card.recipe["data"]["flip"] == is_flipped
+    assert api.load_model(model).card.recipe.data.flip == is_flipped
