@@ -95,8 +95,15 @@ Dataset = Annotated[str, Option(_DATASET_HELP, "DATASET")]
 
 # Recipes.
 
-RECIPE_HELP = "A YAML file, or the name of a built-in recipe, such as default, quick or fast."
 RecipeReference = str | Path | InstanceOf[recipe.Recipe]
+Recipe = Annotated[
+    RecipeReference | None,
+    Option(
+        "A YAML file, or a built-in recipe such as quick. Default: default, or demo for the demo. "
+        "A run that --name names keeps its stored recipe, unless --set changes a key outside execution.",
+        "RECIPE",
+    ),
+]
 Settings = Annotated[
     Mapping[str, Any] | str | Sequence[str],
     Option(

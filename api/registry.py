@@ -29,9 +29,7 @@ def retrain(
     source: options.Source,
     model: RegisteredModel,
     *,
-    recipe: Annotated[
-        options.RecipeReference | None, Option("Default: demo for the demo, and else default.", "RECIPE")
-    ] = None,
+    recipe: options.Recipe = None,
     settings: options.Settings = (),
     metric: Annotated[Metric, Option("What the challenger must win in.")] = "mean_iou",
     margin: Annotated[

@@ -8,7 +8,7 @@ from pydantic import Field
 from scenelab.api import options
 from scenelab.api.data import source_options
 from scenelab.api.declarations import Option, checked
-from scenelab.api.recipes import load_recipe, recipe_for_source
+from scenelab.api.recipes import load_recipe, recipe_for_source, stored_fold_recipe, stored_recipe
 from scenelab.api.session import load_torch, open_session
 from scenelab.pipeline.compute.resources import Resources
 
@@ -28,9 +28,7 @@ def run(
     source: options.Source = "demo",
     name: RunName = None,
     *,
-    recipe: Annotated[
-        options.RecipeReference | None, Option("Default: demo for the demo, and else default.", "RECIPE")
-    ] = None,
+    recipe: options.Recipe = None,
     settings: options.Settings = (),
     workers: options.TrainingWorkers = None,
     format: options.Layout = None,
@@ -45,6 +43,7 @@ def run(
 ) -> "results.RunResult":
     """Ingests, derives class weights, trains and evaluates. Repeat it to resume."""
     with open_session(workspace, progress) as session:
+        recipe = recipe or stored_recipe(session.workspace, name, settings, unlabelled)
         loaded = recipe_for_source(source, recipe, settings, engine)
         context = session.context(Resources.of(loaded.execution, workers))
         reading = source_options(format, dataset_yaml, categories, containing, skip_bad)
@@ -60,7 +59,7 @@ def train(
     data: options.Dataset,
     name: Annotated[str, Option("The run's name.", "RUN")],
     *,
-    recipe: Annotated[options.RecipeReference, Option(options.RECIPE_HELP, "RECIPE")] = "default",
+    recipe: options.Recipe = None,
     settings: options.Settings = (),
     workers: options.TrainingWorkers = None,
     unlabelled: Unlabelled = None,
@@ -70,6 +69,7 @@ def train(
 ) -> "results.TrainResult":
     """Trains a model on an ingested data set. Repeat it to resume."""
     with open_session(workspace, progress) as session:
+        recipe = recipe or stored_recipe(session.workspace, name, settings, unlabelled) or "default"
         loaded = load_recipe(recipe, settings, engine=engine)
         context = session.context(Resources.of(loaded.execution, workers))
         dataset = session.dataset(data)
@@ -89,7 +89,9 @@ def distill(
     data: options.Dataset,
     name: RunName = None,
     *,
-    recipe: Annotated[options.RecipeReference, Option("The student's recipe.", "RECIPE")] = "student",
+    recipe: Annotated[
+        options.RecipeReference | None, Option("Default: that of the named run, or else student.", "RECIPE")
+    ] = None,
     settings: options.Settings = (),
     unlabelled: Annotated[
         str | Path | None, Option("Further photos, on which the student learns from the teacher.", "SOURCE")
@@ -101,6 +103,7 @@ def distill(
 ) -> "results.DistillResult":
     """Trains a small, fast student with a model as its teacher, and scores both."""
     with open_session(workspace, progress) as session:
+        recipe = recipe or stored_recipe(session.workspace, name, settings, unlabelled) or "student"
         loaded = load_recipe(recipe, settings, engine=engine)
         context = session.context(Resources.of(loaded.execution, workers))
         dataset = session.dataset(data)
@@ -118,7 +121,7 @@ def cross_validate(
     folds: Annotated[int, Field(ge=2), FOLDS],
     name: RunName = None,
     *,
-    recipe: options.RecipeReference = "default",
+    recipe: options.Recipe = None,
     settings: options.Settings = (),
     workers: options.TrainingWorkers = None,
     engine: options.RecipeEngine = None,
@@ -127,6 +130,7 @@ def cross_validate(
 ) -> "results.CrossValidationResult":
     """Trains and evaluates once for each fold of an ingested data set, as `run --folds` does."""
     with open_session(workspace, progress) as session:
+        recipe = recipe or stored_fold_recipe(session.workspace, name, settings) or "default"
         loaded = load_recipe(recipe, settings, engine=engine)
         context = session.context(Resources.of(loaded.execution, workers))
         dataset = session.dataset(data)

@@ -6,6 +6,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
@@ -18,7 +19,7 @@ from scenelab.api.declarations import Argument
 from scenelab.jobs import recipes
 from scenelab.jobs.cli import COMMANDS
 from scenelab.jobs.cli.command import REQUIRED, Command, Parameter, declared_parameters
-from scenelab.pipeline.recipe import OPEN_KEYS as AUTO_KEYS
+from scenelab.pipeline.recipe import AUTO_KEYS as AUTO_KEYS
 
 NOTICE = "<!-- Written by docs/generate.py. Change the code, and run `make docs`. -->"
 
@@ -141,7 +142,7 @@ def result_section(result: type[BaseModel], bases: list[type[BaseModel]]) -> Ite
     plain = [f"those of {link(base.__name__)}" for base in bases]
     plain += [text for name, text in fields.items() if name not in docstrings]
     lines = [f"- {', '.join(plain)}"] if plain else []
-    lines += [f"- {text}: {docstrings[name]}" for name, text in fields.items() if name in docstrings]
+    lines += [f"- {text}: {docstrings[name][0]}" for name, text in fields.items() if name in docstrings]
     yield f"### {result.__name__}"
     yield "\n".join(lines)
 
@@ -161,7 +162,7 @@ def keys_page() -> Iterator[str]:
     yield (
         "Set a key in a recipe's YAML file, or with `--set KEY=VALUE`. Each stands here with the value that "
         "it has in a file without a `base`; `scenelab recipe NAME` prints those of a built-in recipe. "
-        "A key with † may be `auto`. [Training](training.md) explains recipes."
+        "A key with † may be [`auto`](#what-auto-chooses). [Training](training.md) explains recipes."
     )
     yield "## Built-in recipes"
     yield "\n".join(
@@ -177,30 +178,46 @@ def keys_page() -> Iterator[str]:
     for section, lines in sections.items():
         yield f"## {section}"
         yield "\n".join(lines)
+    yield "## What auto chooses"
+    yield "\n".join(f"- `{key}`: {key_docstring(key)[1]}" for key in AUTO_KEYS)
 
 
-def key_meaning(key: str) -> str:
-    """Returns the key's docstring, and its choices unless that names them all."""
+def key_owner(key: str) -> tuple[Any, str]:
+    """Returns the model that has this dotted key as a field, and the field's name."""
     *sections, name = key.split(".")
     model: Any = api.Recipe
     for section in sections:
         model = model.model_fields[section].annotation
-    meaning = field_docstrings(model).get(name, "")
+    return model, name
+
+
+def key_docstring(key: str) -> list[str]:
+    """Returns the key's meaning, and then its rule if it may be `auto`."""
+    model, name = key_owner(key)
+    return field_docstrings(model).get(name, [""])
+
+
+def key_meaning(key: str) -> str:
+    """Returns the key's meaning, and its choices unless that names them all."""
+    model, name = key_owner(key)
+    meaning = key_docstring(key)[0]
     values = choices(model.model_fields[name].annotation)
     if all(f"`{value}`" in meaning for value in values):
         return meaning
     return f"{meaning} One of {code_list(values)}.".strip()
 
 
-def field_docstrings(model: type[BaseModel]) -> dict[str, str]:
-    """Returns the first paragraph of the string under each field, inherited ones too."""
+@cache
+def field_docstrings(model: type[BaseModel]) -> dict[str, list[str]]:
+    """Returns the paragraphs of the string under each field, inherited ones too."""
     found = {}
     for base in reversed(model.__mro__):
         if base.__module__.startswith("scenelab."):
             (definition,) = ast.parse(inspect.getsource(base)).body
             for field, after in pairwise(definition.body):
                 if isinstance(field, ast.AnnAssign) and isinstance(after, ast.Expr):
-                    found[field.target.id] = " ".join(after.value.value.partition("\n\n")[0].split())
+                    paragraphs = after.value.value.split("\n\n")
+                    found[field.target.id] = [" ".join(paragraph.split()) for paragraph in paragraphs]
     return found
 
 

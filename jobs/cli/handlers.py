@@ -14,7 +14,7 @@ from pydantic import Field
 from scenelab import api
 from scenelab.api import options
 from scenelab.api.declarations import Argument, Option
-from scenelab.api.recipes import recipe_for_source
+from scenelab.api.recipes import recipe_for_source, stored_fold_recipe
 from scenelab.api.registry import retraining_recipe
 from scenelab.api.terminal import Terminal
 from scenelab.api.training import FOLDS
@@ -29,7 +29,8 @@ def run(terminal: Terminal, folds: Annotated[int | None, Field(ge=2), FOLDS] = N
         return
     if given["unlabelled"]:
         raise InputError("--folds", "it does not go with --unlabelled.", "leave one of them out.")
-    loaded = recipe_for_source(**_only(given, "source recipe settings engine"))
+    recipe = given["recipe"] or stored_fold_recipe(**_only(given, "workspace name settings"))
+    loaded = recipe_for_source(recipe=recipe, **_only(given, "source settings engine"))
     reading = _only(given, "source format dataset_yaml categories containing skip_bad workspace progress")
     stored = api.ingest(engine=loaded.execution.engine, **reading)
     training = _only(given, "name workers workspace progress")

@@ -90,6 +90,7 @@ for call in (
     lambda: api.run(workers=0),
     lambda: api.run(workers=2, engine="local"),
     lambda: api.train("gone", "a"),
+    lambda: api.predict("gone", "a.png", "out"),
     lambda: api.predict("gone", "a.png", "out", pixel_size="3"),
     lambda: api.retrain("demo", "a", settings={"data.val_split": "test"}),
 ):
@@ -99,4 +100,4 @@ for call in (
         print("torch" in sys.modules)
 """
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
-    assert printed.split() == ["False"] * 5
+    assert printed.split() == ["False"] * 6

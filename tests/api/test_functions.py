@@ -148,3 +148,13 @@ def test_a_loaded_model_labels_images_arrays_paths_and_lists_of_them(tmp_path):
             model.predict(wrong)
     with pytest.raises(api.InputError, match=r"model\.json"):
         model.predict(tmp_path / "model.json")
+
+
+def test_a_named_run_without_recipe_options_keeps_its_stored_recipe(folder, results):
+    place = {"workspace": folder / "workspace", "progress": False}
+    assert api.train("photos", "a", **place).losses == results["train"].losses
+    assert api.run(folder / "photos", "b", **place).train.losses == results["run"].train.losses
+    student = api.distill("a", "photos", "student", recipe="demo", settings={"train.epochs": 1}, **place)
+    assert api.distill("a", "photos", "student", **place).train.losses == student.train.losses
+    with pytest.raises(api.InputError, match=r"train\.epochs"):
+        api.train("photos", "a", recipe="demo", **place)

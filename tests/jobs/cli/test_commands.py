@@ -76,6 +76,8 @@ def test_stats_prints_weights_and_draws_the_chart(workspace, trained, tmp_path):
         (["predict", "gone", "a.jpg", "--out", "out"], "train a model first"),
         (["export", "gone", "--out", "model.pt"], "not an .onnx file"),
         (["ui"], "no runs"),
+        (["retrain", "--data", "demo", "--model", "m", "--cron", "soon"], "not a schedule"),
+        (["retrain", "--data", "demo", "--model", "m", "--cron", "@daily", "--margin", "1"], "--margin"),
     ],
 )
 def test_bad_input_gets_status_2_and_one_message_and_leaves_nothing(tmp_path, arguments, named):
@@ -125,3 +127,21 @@ with logged_command(None, "test"):
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stderr.startswith("Interrupted.")) == (1, True)
+
+
+def test_run_with_folds_ingests_and_cross_validates(tmp_path):
+    write_scenes(tmp_path / "own", {"train": 6})
+    settings = ["--recipe", "demo", "--set", "train.epochs=1"]
+    done = scenelab("run", "--data", "own", "--folds", 2, "--name", "cv", *settings, "--json", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["runs"] == ["cv-fold1", "cv-fold2"]
+    again = scenelab("run", "--data", "own", "--folds", 2, "--name", "cv", "--json", cwd=tmp_path)
+    assert json.loads(again.stdout)["mean_iou"] == json.loads(done.stdout)["mean_iou"], again.stderr
+
+
+def test_a_dry_run_lists_a_studys_runs(workspace, trained, tmp_path):
+    (tmp_path / "study.yaml").write_text("recipe: demo\ngrid: {model.context: [none, enn]}")
+    options = ["--data", "scenes", "--seed", 1, "--dry-run", "--workspace", workspace.root, "--json"]
+    done = scenelab("ablate", "study.yaml", *options, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert [run["seed"] for run in json.loads(done.stdout)["runs"]] == [1, 1]
