@@ -28,8 +28,9 @@ CLASSES, REPEATS, UNET = 11, 5, "U-Net, ResNet-18"
 
 
 def untrained(name: str, scale: float = 1, fineness: float = 1) -> Model:
-    recipe = load_recipe(name, [f"data.scale={scale}", f"data.fineness={fineness}", "data.crop=256"])
-    card = ModelCard.model_construct(recipe=recipe.model_dump(), classes=[""] * CLASSES, palette=[])
+    settings = {"data.scale": scale, "data.fineness": fineness, "data.crop": 256}
+    recipe = load_recipe(name).provisional().changed(settings)
+    card = ModelCard.model_construct(recipe=recipe, classes=[""] * CLASSES, palette=[])
     return Model(LabelingNetwork(recipe.model.offline(), CLASSES).eval(), card)
 
 

@@ -1,6 +1,6 @@
 """How soon small jobs answer from the shell, beside the same commands forced onto Ray.
 
-Usage: start_up.py SOURCE, with CamVid's folder for the figures in docs/speed.md. It needs a quiet machine.
+Usage: start_up.py SOURCE, with CamVid's folder for the figures in docs/results.md. It needs a quiet machine.
 """
 
 import subprocess

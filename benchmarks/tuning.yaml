@@ -1,7 +1,7 @@
 # Whether fine-tuning repays its time: two ways to go on from one trained head, which `--set train.init_from` names.
 # Compare them with `--split val`.
 recipe: fine-tuned
-set: {data.fineness: 1, data.views: 1, data.val_split: null, train.frozen_features: stored, train.lr: 0.001}
+set: {data.views: 1, data.val_split: null, train.frozen_features: stored, train.lr: 0.001}
 variants:
   head: {train.freeze: encoder, train.epochs: 15}
   fine-tuned: {train.epochs: 2}
