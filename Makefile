@@ -3,7 +3,7 @@ DATA ?= siftflow
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: run install test drills lint bench bench-gpu
+.PHONY: run install test drills lint docs bench bench-gpu
 
 run: $(INSTALLED)
 	$(BIN)/scenelab run --engine ray
@@ -27,6 +27,9 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	MYPYPATH=.venv/src $(BIN)/mypy -p scenelab
 	$(BIN)/lint-imports
+
+docs: $(INSTALLED)
+	$(BIN)/python docs/generate.py
 
 bench: $(INSTALLED)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'

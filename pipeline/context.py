@@ -30,17 +30,18 @@ class Context:
 
     def executor(self, images: choice.Workload | None = None) -> Executor:
         """Returns the executor that runs a network on these stored images."""
-        return choice.executor_for_network(self.workspace, self.resources, images)
+        return choice.executor_for_stored(self.workspace, self.resources, images, for_network=True)
 
     def task_executor(self, images: choice.Workload) -> Executor:
         """Returns the executor for plain tasks on these stored images, which need no workers or GPUs."""
-        return choice.executor_for_tasks(self.workspace, self.resources, images)
+        return choice.executor_for_stored(self.workspace, self.resources, images, for_network=False)
 
     def file_executor(self, files: choice.Files, folders: Sequence[Path]) -> Executor:
         """Returns the executor for this computer's `files`, whose tasks also open `folders`."""
         return choice.executor_for_files(self.workspace, self.resources, files, folders)
 
     def report(self, stage: str, done: int, total: int, unit: str = "images") -> None:
+        """Reports that `done` of `total` units are finished."""
         self.progress(stage, done, total, f"{done}/{total} {unit}")
 
     def counted(self, stage: str, results: Iterable[Item], total: int) -> Iterator[Item]:

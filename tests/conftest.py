@@ -29,6 +29,7 @@ def pytest_collection_modifyitems(items):
     items.sort(key=uses_ray, reverse=True)
     for item in items:
         if uses_ray(item):
+            item.add_marker(pytest.mark.ray)  # so that `-m "not ray"` also spares the fixture's users
             item.add_marker(pytest.mark.xdist_group("ray"))
         elif {"s3", "mlflow_address"} & set(item.fixturenames):
             item.add_marker(pytest.mark.xdist_group("servers"))
@@ -43,7 +44,7 @@ def pytest_runtest_teardown(item, nextitem):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def own_services():
+def isolated_services():
     """Tests never use the cluster, tracker or workspace of the shell that starts them."""
     with pytest.MonkeyPatch.context() as patch:
         for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME", "SCENELAB_WORKSPACE"):

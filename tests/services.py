@@ -138,9 +138,12 @@ class Nodes:
     """A head without CPUs, as on a cloud. Where the system allows it, other nodes do not see `head_disk`."""
 
     def __init__(self, process, environment, folder):
-        self.process, self.folder, self.head_disk = process, folder, folder / "head"
+        self.process = process
+        self.folder = folder
+        self.head_disk = folder / "head"
         started = self._ask("head")
-        self.dashboard, self.environment = started["dashboard"], environment | {"RAY_ADDRESS": started["gcs"]}
+        self.dashboard = started["dashboard"]
+        self.environment = environment | {"RAY_ADDRESS": started["gcs"]}
 
     def add(self, cpus=1):
         self._ask(f"add {cpus}")
@@ -164,9 +167,8 @@ def ray_cluster(workers, cpus=1, store_bytes=150 << 20, **environment):
     with tempfile.TemporaryDirectory(prefix="rc", dir="/tmp") as name:  # sockets need a short path
         folder = Path(name)
         (folder / "head").mkdir()
-        (folder / "ray_bootstrap_config.yaml").write_text(
-            "{}"
-        )  # or the head would ask the clouds where it is
+        # Without this file, the head would ask the clouds where it runs.
+        (folder / "ray_bootstrap_config.yaml").write_text("{}")
         shared = {
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
@@ -174,7 +176,7 @@ def ray_cluster(workers, cpus=1, store_bytes=150 << 20, **environment):
             "RAY_TMPDIR": name,
             "XDG_CACHE_HOME": str(folder / "head"),
         }
-        own = {
+        only_for_nodes = {
             "HOME": name,
             "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
             "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
@@ -182,7 +184,7 @@ def ray_cluster(workers, cpus=1, store_bytes=150 << 20, **environment):
         }
         with subprocess.Popen(
             [sys.executable, __file__, name, str(store_bytes)],
-            env=os.environ | environment | shared | own,
+            env=os.environ | environment | shared | only_for_nodes,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

@@ -1,12 +1,20 @@
-"""The private parts of Ray, MLflow and timm that scenelab relies on. Each test fails when its part moves."""
+"""The private parts of Ray, MLflow and timm that scenelab relies on. Each test fails when its part changes.
 
-import inspect
+Others are tested where they are used: Ray Train's errors and Ray Data's time limit in pipeline/compute, and
+Ray Serve's client and ports in pipeline/deploy/test_serve.py.
+"""
+
+import asyncio
+import json
+import os
+import signal
 import sqlite3
 import tomllib
 from contextlib import closing
-from importlib import import_module
 from pathlib import Path
+from unittest.mock import AsyncMock, Mock, patch
 
+import psutil
 import pytest
 import torch
 from packaging.requirements import Requirement
@@ -15,8 +23,12 @@ from untrained import SMALL_VIT
 from scenelab.models.errors import InputError
 from scenelab.models.nn.backbones import build_backbone
 from scenelab.models.nn.config import ModelConfig
-from scenelab.pipeline.compute.task_errors import own_error
+from scenelab.pipeline.compute.connection import _cluster_environment
+from scenelab.pipeline.compute.failures import fatal_cause
+from scenelab.pipeline.doctor.checks import _ALL_GPUS
+from scenelab.pipeline.tracking.connection import as_default_store, tracking_uri
 from scenelab.pipeline.tracking.moved_store import ARTIFACTS, PATH_COLUMNS
+from scenelab.pipeline.tracking.runs import Tracker
 
 
 def test_they_have_upper_bounds():
@@ -53,36 +65,96 @@ def test_at_its_trained_size_a_transformer_gives_what_timms_own_forward_pass_doe
     torch.testing.assert_close(ours(images), ours.norm(summed.permute(0, 3, 1, 2)).relu())
 
 
-@pytest.mark.parametrize(
-    ("place", "text"),
-    [
-        ("mlflow.tracking.fluent", "    global _active_experiment_id"),
-        ("ray.train.v2.api.data_parallel_trainer", "signal.signal(signal.SIGINT, "),
-        ("ray._private.ray_constants", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"),
-        ("ray._private.runtime_env.constants", "RAY_JOB_CONFIG_JSON_ENV_VAR"),
-        ("ray.train.v2._internal.constants", "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER"),
-        ("ray.train.v2._internal.exceptions", "self.health_check_failure ="),
-        ("ray.serve.context", "def _get_global_client("),
-        ("ray.serve._private.replica", 'add_port_to_grpc_server(self._server, "[::]:0")'),
-        ("ray.data.context", "    execution_no_progress_timeout_s: float"),
-        ("ray._private.accelerators.nvidia_gpu", "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES"),
-    ],
-)
-def test_the_names_that_scenelab_sets_or_reads_are_still_there(ray_address, place, text):
-    assert text in inspect.getsource(import_module(place))
+def test_mlflow_reopens_a_run_while_the_caller_has_set_another_experiment(workspace, monkeypatch):
+    tracker = Tracker.create(workspace, "reopened")
+    import mlflow
+
+    with patch.dict(os.environ, MLFLOW_TRACKING_URI=tracking_uri(workspace)):
+        monkeypatch.setattr(mlflow.tracking.fluent, "_active_experiment_id", None)  # which is then put back
+        callers = mlflow.set_experiment("the caller's").experiment_id
+        with pytest.raises(mlflow.MlflowException, match="experiment"):
+            mlflow.start_run(tracker.run_id)
+        with as_default_store(workspace), mlflow.start_run(tracker.run_id) as run:
+            assert run.info.run_id == tracker.run_id
+        with mlflow.start_run() as run:
+            assert run.info.experiment_id == callers
 
 
-def test_a_bootstrap_file_keeps_ray_from_asking_the_clouds_where_it_runs(ray_address, tmp_path, monkeypatch):
+def test_a_private_ray_listens_on_loopback_only(ray_address):
+    servers = [p for p in psutil.Process().children(recursive=True) if p.name() in ("gcs_server", "raylet")]
+    listening = [c for p in servers for c in p.net_connections() if c.status == psutil.CONN_LISTEN]
+    assert {c.laddr.ip.removeprefix("::ffff:") for c in listening} == {"127.0.0.1"}
+
+
+def test_a_private_ray_trains_without_a_watcher_of_preemptions(ray_address):
+    from ray._private.ray_constants import env_bool
+    from ray.train.v2._internal.constants import ENABLE_PREEMPTION_WATCHER_ENV_VAR
+
+    assert env_bool(ENABLE_PREEMPTION_WATCHER_ENV_VAR, True) is False
+
+
+def test_an_interruption_reaches_ray_trains_controller(ray_address, tmp_path):
+    """SIGTERM and a lost lock raise KeyboardInterrupt, without passing through Ray's handler of SIGINT."""
+    import ray
+    from ray.train.torch import TorchTrainer
+
+    from scenelab.pipeline.compute.ray_train import _aborted_when_interrupted
+
+    @ray.remote(num_cpus=0)
+    class Controller:
+        def abort(self):
+            (tmp_path / "aborted").touch()
+            ray.actor.exit_actor()
+
+    def interrupted_fit():
+        TorchTrainer(lambda: None)._register_sigint_handler(Controller.remote())
+        raise KeyboardInterrupt
+
+    handler = signal.getsignal(signal.SIGINT)
+    with pytest.raises(KeyboardInterrupt), _aborted_when_interrupted():
+        interrupted_fit()
+    assert (tmp_path / "aborted").exists()
+    assert signal.getsignal(signal.SIGINT) == handler
+
+
+def test_ray_accepts_the_workers_variables_beside_those_of_a_submitted_job(ray_address, monkeypatch):
+    from ray._private.runtime_env.constants import RAY_JOB_CONFIG_JSON_ENV_VAR
+    from ray.runtime_env.runtime_env import _merge_runtime_env
+
+    job = {"env_vars": {"MALLOC_TRIM_THRESHOLD_": "1"}}
+    assert _merge_runtime_env(job, {"env_vars": _cluster_environment()}) is None
+    monkeypatch.setenv(RAY_JOB_CONFIG_JSON_ENV_VAR, json.dumps({"runtime_env": job}))
+    merged = _merge_runtime_env(job, {"env_vars": _cluster_environment()})["env_vars"]
+    assert merged["MALLOC_TRIM_THRESHOLD_"] == "1"
+    assert "MALLOC_MMAP_THRESHOLD_" in merged
+
+
+def test_ray_leaves_all_gpus_visible_to_the_doctors_tasks(ray_address):
+    from ray._private.accelerators.nvidia_gpu import NvidiaGPUAcceleratorManager
+
+    def visible_without_a_reservation(environment):
+        with patch.dict(os.environ, environment, CUDA_VISIBLE_DEVICES="0,1"):
+            NvidiaGPUAcceleratorManager.set_current_process_visible_accelerator_ids([])
+            return os.environ["CUDA_VISIBLE_DEVICES"]
+
+    assert visible_without_a_reservation({}) == ""
+    assert visible_without_a_reservation(_ALL_GPUS["env_vars"]) == "0,1"
+
+
+def test_a_bootstrap_file_in_its_home_keeps_ray_from_asking_the_clouds_where_it_runs(
+    ray_address, tmp_path, monkeypatch
+):
     from ray._common.usage import usage_lib
-    from ray.dashboard.modules.usage_stats import usage_stats_head
+    from ray.dashboard.modules.usage_stats.usage_stats_head import UsageStatsHead
 
-    asked, file = [], tmp_path / "ray_bootstrap_config.yaml"
-    monkeypatch.setattr(usage_lib, "get_cloud_from_metadata_requests", lambda: asked.append(file.exists()))
-    usage_lib.get_cluster_config_to_report(str(file))
-    file.write_text("{}")
-    usage_lib.get_cluster_config_to_report(str(file))
-    assert asked == [False]
-    assert f"~/{file.name}" in inspect.getsource(usage_stats_head)
+    monkeypatch.setattr(usage_lib, "get_cloud_from_metadata_requests", ask := Mock(return_value=None))
+    monkeypatch.setenv("HOME", str(tmp_path))
+    head = AsyncMock(usage_stats_enabled=False)
+    asyncio.run(UsageStatsHead.run(head))
+    assert ask.call_count == 1
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
+    asyncio.run(UsageStatsHead.run(head))
+    assert ask.call_count == 1
 
 
 def test_a_workers_error_is_found_inside_rays_wrappers(ray_address):
@@ -91,6 +163,5 @@ def test_a_workers_error_is_found_inside_rays_wrappers(ray_address):
 
     cause = InputError("a file", "it is wrong.", "mend it.")
     task = RayTaskError("work", "a traceback", cause).as_instanceof_cause()
-    assert [own_error(e) for e in (task, WorkerGroupError("", {1: task}), ControllerError(cause))] == [
-        cause
-    ] * 3
+    for wrapped in (task, WorkerGroupError("", {1: task}), ControllerError(cause)):
+        assert fatal_cause(wrapped) is cause

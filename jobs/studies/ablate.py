@@ -14,7 +14,7 @@ from pydantic import BaseModel
 
 from scenelab.jobs.runs.run import evaluation_split
 from scenelab.jobs.studies.plan import PlannedRun, Study, planned_runs, study_title
-from scenelab.jobs.studies.schedule import Setting, run_all, runs_side_by_side
+from scenelab.jobs.studies.schedule import Setup, run_all, runs_on_ray
 from scenelab.models.errors import InputError, NoWeightsError
 from scenelab.models.saved.documents import Document
 from scenelab.models.waiting import waiting
@@ -26,6 +26,7 @@ from scenelab.pipeline.evaluate.stage import is_evaluated
 from scenelab.pipeline.provenance.screening import KeepSeen
 from scenelab.pipeline.reports.result import Result
 from scenelab.pipeline.reports.tables import Cell, Table
+from scenelab.pipeline.storage.buckets import Location
 from scenelab.pipeline.storage.locks import locked
 from scenelab.pipeline.storage.workspace import Workspace, name_from
 from scenelab.pipeline.tracking.connection import reachable
@@ -95,27 +96,24 @@ def ablate(
     """Trains what is missing, and compares all. Each run gets the context's workers, by default one."""
     workspace = context.workspace
     title = study_title(study, dataset.name, dataset.manifest.version)
-    planned, folder = planned_runs(study, title, workspace.names("runs")), workspace.store / "studies" / title
+    folder = workspace.store / "studies" / title
+    planned = planned_runs(study, title, workspace.names("runs"))
     split = _chosen_split(planned, dataset, split, keep_seen)
     runs = [run for run in planned if run.variant in study.chosen or _is_done(context, run, dataset, split)]
     skipped = _check(workspace, runs, dataset)
     with locked(folder, "another process is running this study.", "wait for it."):
         missing = [r for r in runs if r.name not in skipped and not _is_done(context, r, dataset, split)]
-        setting = Setting(workspace, dataset, split, context.resources.workers or 1, {})
-        side_by_side = runs_side_by_side(setting, missing)
+        setup = Setup(workspace, dataset, split, context.resources.workers or 1, {})
+        on_ray = runs_on_ray(setup, missing)
         for run in missing:
             class_statistics(context, dataset, run.recipe.data.train_splits)
-        if not (folder / "study.json").exists():
-            StudyRecord(key=uuid.uuid4().hex).write(folder / "study.json")
-        with reachable(workspace):
-            tags = {"scenelab.study": study.name, "scenelab.dataset": dataset.reference}
-            parent = Tracker.create(workspace, title, tags, StudyRecord.read(folder / "study.json").key)
+        parent = _parent_run(workspace, folder, study, dataset)
         with parent.running():
             failures: dict[str, str] = {}
             if missing:
                 log.info("%d of the %d runs of %s are still to do", len(missing), len(runs), title)
-                setting = replace(setting, tags={PARENT_TAG: parent.run_id})
-                failures = run_all(setting, missing, side_by_side, partial(_report, context, len(missing)))
+                setup = replace(setup, tags={PARENT_TAG: parent.run_id})
+                failures = run_all(setup, missing, on_ray, partial(_report, context, len(missing)))
             _warn_of_unequal_choices(workspace, runs)
             entries = [
                 _entry(variant, runs, failures, skipped)
@@ -132,12 +130,23 @@ def ablate(
     return AblateResult(**dict(result), study=title, mlflow_run_id=parent.run_id)
 
 
+def _parent_run(workspace: Workspace, folder: Location, study: Study, dataset: Dataset) -> Tracker:
+    """Returns the MLflow run that holds the study's runs. Every call of the study finds the same one."""
+    record = folder / "study.json"
+    if not record.exists():
+        StudyRecord(key=uuid.uuid4().hex).write(record)
+    tags = {"scenelab.study": study.name, "scenelab.dataset": dataset.reference}
+    with reachable(workspace):
+        return Tracker.create(workspace, folder.name, tags, StudyRecord.read(record).key)
+
+
 def _report(context: Context, runs: int, done: float, detail: str) -> None:
     context.progress("Study", int(1000 * done), 1000 * runs, f"{done / runs:.0%}  {detail}")
 
 
 def _chosen_split(runs: list[PlannedRun], dataset: Dataset, split: str | None, keep_seen: bool) -> str:
-    dataset.images([split := split or evaluation_split(dataset, runs[0].recipe)])
+    split = split or evaluation_split(dataset, runs[0].recipe)
+    dataset.images([split])  # refuses a split that the data set lacks
     if not keep_seen and len({split in run.recipe.data.train_splits for run in runs}) > 1:
         raise InputError(
             dataset.name,
@@ -148,7 +157,10 @@ def _chosen_split(runs: list[PlannedRun], dataset: Dataset, split: str | None, k
 
 
 def _warn_of_unequal_choices(workspace: Workspace, runs: list[PlannedRun]) -> None:
-    """A variant's other keys, a smaller node or another release may each lead `auto` to another value."""
+    """Warns of keys that the runs settled differently.
+
+    A variant's other keys, a smaller node or another release may each lead `auto` to another value.
+    """
     folders = [(run.variant, RunFolder(workspace.run(run.name))) for run in runs]
     records = [(variant, RunRecord.read(folder.record)) for variant, folder in folders if folder.has_model()]
     chosen = {key for _, record in records for key in record.choices or {}}
@@ -165,47 +177,54 @@ def _warn_of_unequal_choices(workspace: Workspace, runs: list[PlannedRun]) -> No
 
 
 def _check(workspace: Workspace, runs: list[PlannedRun], dataset: Dataset) -> dict[str, str]:
-    """Raises for whatever would fail at a run's start. Returns those whose weights cannot be downloaded."""
-    skipped: dict[str, str] = {}
-    tried: dict[str, str | None] = {}
-    fixes: dict[str, str] = {}
+    """Raises for whatever would fail at a run's start. Returns the runs to skip, each with the cause."""
     for splits in {run.recipe.data.train_splits for run in runs}:
         dataset.images(splits)
+    skipped: dict[str, NoWeightsError] = {}
+    by_network: dict[tuple[str, object], NoWeightsError | None] = {}
     for run in runs:
-        model, start = run.recipe.model, run.recipe.train.init_from
-        if run.recipe.train.teacher and not RunFolder(workspace.run(run.name)).has_model():
-            find_model(workspace, run.recipe.train.teacher)
+        train = run.recipe.train
+        has_model = RunFolder(workspace.run(run.name)).has_model()
+        if train.teacher and not has_model:
+            find_model(workspace, train.teacher)
         if run.after in skipped:
             skipped[run.name] = skipped[run.after]
-        elif run.after or RunFolder(workspace.run(run.name)).has_model():
+        elif run.after or has_model:
             continue
-        elif start:
-            find_model(workspace, start)
+        elif train.init_from:
+            find_model(workspace, train.init_from)
         else:
-            if (key := f"{model.model_dump_json()} {run.recipe.train.frozen_blocks}") not in tried:
-                try:
-                    with waiting(f"Checking the network of {run.variant}"):
-                        initial_network(run.recipe, dataset.manifest.classes)
-                    tried[key] = None
-                except NoWeightsError as error:
-                    tried[key] = missing = f"the weights of {error.subject} cannot be downloaded."
-                    fixes[missing] = error.fix
-            if cause := tried[key]:
-                skipped[run.name] = cause
-    for variant, cause in {run.variant: skipped[run.name] for run in runs if run.name in skipped}.items():
-        fix = re.sub(r"--set (\S+=\w[\w-]*)", partial(_aimed_at, variant), fixes[cause])
-        log.warning("%s is skipped: %s Fix: %s", variant, cause, fix)
+            network = run.recipe.model.model_dump_json(), train.frozen_blocks
+            if network not in by_network:
+                by_network[network] = _missing_weights(run, dataset)
+            if error := by_network[network]:
+                skipped[run.name] = error
+    for variant, error in {run.variant: skipped[run.name] for run in runs if run.name in skipped}.items():
+        fix = re.sub(r"--set (\S+=\w[\w-]*)", partial(_aimed_at, variant), error.fix)
+        log.warning("%s is skipped: %s Fix: %s", variant, _skip_cause(error), fix)
     if len(skipped) == len(runs):
-        raise InputError(
-            "model.backbone",
-            skipped[runs[0].name],
-            fixes[skipped[runs[0].name]],
-        )
-    return skipped
+        first = skipped[runs[0].name]
+        raise InputError("model.backbone", _skip_cause(first), first.fix)
+    return {name: _skip_cause(error) for name, error in skipped.items()}
 
 
-def _aimed_at(variant: str, setting: re.Match[str]) -> str:
-    return f"--set {shlex.quote(f'{variant}:{setting[1]}')}"
+def _missing_weights(run: PlannedRun, dataset: Dataset) -> NoWeightsError | None:
+    """Builds the run's network. Returns the error if its weights cannot be downloaded, and raises others."""
+    try:
+        with waiting(f"Checking the network of {run.variant}"):
+            initial_network(run.recipe.provisional(), dataset.manifest.classes)
+    except NoWeightsError as error:
+        return error
+    return None
+
+
+def _skip_cause(error: NoWeightsError) -> str:
+    return f"the weights of {error.subject} cannot be downloaded."
+
+
+def _aimed_at(variant: str, option: re.Match[str]) -> str:
+    """Rewrites a fix's `--set KEY=VALUE` so that it changes only this variant."""
+    return f"--set {shlex.quote(f'{variant}:{option[1]}')}"
 
 
 def _is_done(context: Context, run: PlannedRun, dataset: Dataset, split: str) -> bool:

@@ -1,6 +1,5 @@
 """What the connected cluster, or this computer alone, can give."""
 
-import logging
 import math
 import os
 from dataclasses import dataclass
@@ -9,10 +8,8 @@ from pathlib import Path
 from scenelab.models.errors import InputError
 from scenelab.pipeline.compute import connection, this_computer
 from scenelab.pipeline.compute.gpu_driver import require_gpu
-from scenelab.pipeline.compute.task_errors import caught, result_of
+from scenelab.pipeline.recipe import Device
 from scenelab.pipeline.storage.yaml_files import parse_yaml
-
-log = logging.getLogger(__name__)
 
 GROUPS_VARIABLE = "SCENELAB_NODE_GROUPS"
 _AUTOSCALING = f"If an autoscaler can add nodes, list them in {GROUPS_VARIABLE}."
@@ -20,6 +17,7 @@ WORK_SHARE = 0.7  # of the memory, as Ray gives its workers
 MOST_WORKERS_PER_CORE = 8  # each is a process with PyTorch in it
 
 Node = dict[str, float]
+"""A node's resources by Ray's names, such as CPU, GPU and memory."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +29,7 @@ class Capacity:
 
     @classmethod
     def read(cls) -> "Capacity":
+        """Returns the capacity of the connected Ray."""
         import ray
 
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
@@ -38,22 +37,31 @@ class Capacity:
 
     @classmethod
     def local(cls) -> "Capacity":
-        """This computer without Ray."""
-        memory = WORK_SHARE * this_computer.own_memory()
-        return cls(
-            [{"CPU": this_computer.own_cores(), "GPU": this_computer.own_gpus(), "memory": memory}], []
-        )
+        """Returns the capacity of this computer, without starting Ray."""
+        memory = WORK_SHARE * this_computer.memory_limit()
+        node = {"CPU": this_computer.core_count(), "GPU": this_computer.gpu_count(), "memory": memory}
+        return cls([node], [])
 
     def now(self, resource: str) -> int:
+        """Returns how much of a resource is up."""
         return int(sum(node.get(resource, 0) for node in self.nodes))
 
     def most(self, resource: str) -> float:
-        return max(
-            self.now(resource), sum(kind[resource] * n for kind, n in self.groups if kind.get(resource))
-        )
+        """Returns how much of a resource there is once the autoscaler has started all that it may."""
+        declared = sum(kind[resource] * count for kind, count in self.groups if kind.get(resource))
+        return max(self.now(resource), declared)
+
+    def uses_gpus(self, device: Device) -> bool:
+        """Settles the device: `auto` takes GPUs if any are up or can be started."""
+        return device == "gpu" or (device == "auto" and self.most("GPU") > 0)
+
+    def memory_per_cpu_worker(self, workers: int) -> float:
+        """Returns a worker's share of the smallest node's memory, in bytes."""
+        nodes = [node for node in self.nodes if node.get("CPU")] or self.nodes[:1]
+        return min(node["memory"] for node in nodes) / math.ceil(workers / len(nodes))
 
     def cores_by_node(self, needs: str = "CPU") -> list[float]:
-        """Of the nodes that have this resource, or while none is up, of those that may be started."""
+        """Returns the cores of each node with this resource, or while none is up, of each that may start."""
         for kinds in (self.nodes, [kind for kind, most in self.groups if most]):
             if cores := [kind["CPU"] for kind in kinds if kind.get("CPU") and kind.get(needs)]:
                 return cores
@@ -64,7 +72,7 @@ class Capacity:
         )
 
     def check(self, workers: int, on_gpus: bool) -> None:
-        """Ray would wait for ever for what it cannot get."""
+        """Refuses workers that can never be had, for which Ray would wait for ever."""
         if on_gpus and not self.most("GPU"):
             require_gpu()
             raise InputError(
@@ -87,36 +95,25 @@ class Capacity:
 
 
 def declared_groups() -> list[tuple[Node, float]]:
-    """Ray does not say how far its autoscaler may go. Only `ray up` leaves a file that does."""
+    """Returns the kinds of node that the autoscaler may start, each with their largest number.
+
+    Ray does not tell them. They come from a variable, or else from the file that `ray up` leaves.
+    """
     if text := os.environ.get(GROUPS_VARIABLE):
         try:
-            groups = [
-                {key: float(value) for key, value in g.items()} for g in parse_yaml(text, GROUPS_VARIABLE)
-            ]
+            listed = parse_yaml(text, GROUPS_VARIABLE)
+            groups = [{key: float(value) for key, value in group.items()} for group in listed]
             return [(group, group.pop("max")) for group in groups]
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise InputError(
                 GROUPS_VARIABLE, "not a list of kinds of node.", "write it as [{max: 8, CPU: 6, GPU: 1}]."
             ) from error
     path = Path.home() / "ray_bootstrap_config.yaml"
-    config = (path.exists() and parse_yaml(path.read_bytes(), path)) or {}
-    kinds = config.get("available_node_types", {})
-    return [
-        (kind.get("resources", {}), kind.get("max_workers", 0) + (name == config["head_node_type"]))
-        for name, kind in kinds.items()
-    ]
-
-
-def gpu_memory() -> float:
-    """In bytes, of one of the cluster's GPUs. It waits for a free one, as a training would."""
-    import ray
-
-    def total() -> float:
-        import torch
-
-        require_gpu()
-        return torch.cuda.get_device_properties(0).total_memory if torch.cuda.is_available() else math.inf
-
-    log.info("Asking a GPU for its memory")
-    task = ray.remote(num_cpus=0, num_gpus=1, max_calls=1)(caught)  # CUDA ends with its process
-    return result_of(ray.get(task.remote(total)))
+    if not path.exists():
+        return []
+    config = parse_yaml(path.read_bytes(), path) or {}
+    declared = []
+    for name, kind in config.get("available_node_types", {}).items():
+        heads = 1 if name == config["head_node_type"] else 0
+        declared.append((kind.get("resources", {}), heads + kind.get("max_workers", 0)))
+    return declared

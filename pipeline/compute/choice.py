@@ -1,7 +1,7 @@
 """Chooses where a stage runs: in the calling process, which starts at once, or on Ray."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -22,7 +22,7 @@ LARGE_IMAGES, LARGE_BYTES = 10_000, 4 << 30  # past either, a private Ray's star
 
 
 class Workload(Protocol):
-    """Some images, stored or not."""
+    """Images whose number and size decide where they are worked on."""
 
     def __len__(self) -> int: ...
 
@@ -35,12 +35,13 @@ class Files:
 
     paths: Sequence[Path]
     per_image: int = 1
+    """The number of files that make one image."""
     for_network: bool = False
     """Whether a network will run on them."""
 
     @classmethod
     def labelled(cls, folder: Path) -> "Files":
-        """Lists no more of a folder of photos and labels than it takes to know that it is large."""
+        """Lists a folder of photos and labels, but no further than it takes to know that it is large."""
         return cls(list(islice(folder.rglob("*"), 2 * (LARGE_IMAGES + 1))), per_image=2)
 
     def __len__(self) -> int:
@@ -50,28 +51,20 @@ class Files:
         return sum(path.stat().st_size for path in self.paths if path.is_file())
 
 
-def is_large(images: Workload | None) -> bool:
+def uses_ray(resources: Resources, images: Workload | None = None, *, for_network: bool) -> bool:
+    """Settles the engine. `auto` takes Ray for a cluster, a network on several devices, and large data."""
+    if resources.engine != "auto":
+        return resources.engine == "ray"
+    if connection.has_cluster() or (for_network and _needs_processes(resources)):
+        return True
     return images is not None and (len(images) > LARGE_IMAGES or images.stored_bytes() > LARGE_BYTES)
 
 
-def uses_ray(resources: Resources, for_network: bool, is_worth_ray: Callable[[], bool]) -> bool:
-    """`auto` takes Ray for a cluster, for a network on several workers or GPUs, and if it `is_worth_ray`."""
-    if resources.engine != "auto":
-        return resources.engine == "ray"
-    return connection.has_cluster() or (for_network and _needs_processes(resources)) or is_worth_ray()
-
-
-def executor_for_network(workspace: Workspace, resources: Resources, images: Workload | None) -> Executor:
-    return in_workspace(workspace, resources, uses_ray(resources, True, lambda: is_large(images)))
-
-
-def executor_for_tasks(workspace: Workspace, resources: Resources, images: Workload) -> Executor:
-    return in_workspace(workspace, resources, uses_ray(resources, False, lambda: is_large(images)))
-
-
-def in_workspace(workspace: Workspace, resources: Resources, on_ray: bool) -> Executor:
-    """Refuses a workspace that some node of a cluster cannot read."""
-    if not on_ray:
+def executor_for_stored(
+    workspace: Workspace, resources: Resources, images: Workload | None, *, for_network: bool
+) -> Executor:
+    """Returns the executor for work in the workspace. Refuses a workspace that some node cannot read."""
+    if not uses_ray(resources, images, for_network=for_network):
         return LocalExecutor(resources)
     if connection.has_cluster():
         nodes.check_shared(workspace)
@@ -81,9 +74,9 @@ def in_workspace(workspace: Workspace, resources: Resources, on_ray: bool) -> Ex
 def executor_for_files(
     workspace: Workspace, resources: Resources, files: Files, folders: Sequence[Path]
 ) -> Executor:
-    """A cluster works on this computer's files only if all its nodes see the `folders`."""
+    """Returns the executor for this computer's files. A cluster takes them only if it sees the `folders`."""
     is_quick = resources.engine == "auto" and not resources.workers and len(files) <= FEW_IMAGES
-    if not is_quick and uses_ray(resources, files.for_network, lambda: is_large(files)):
+    if not is_quick and uses_ray(resources, files, for_network=files.for_network):
         if not connection.has_cluster() or nodes.is_seen_everywhere(workspace, folders):
             return RayExecutor(resources)
         log.info("Other nodes may not see these files, so this one works on them alone")
@@ -91,6 +84,7 @@ def executor_for_files(
 
 
 def _needs_processes(resources: Resources) -> bool:
+    """Unless the user says how many, there is a worker for each GPU."""
     if resources.workers or resources.device == "cpu":
         return resources.has_several_workers()
-    return this_computer.own_gpus() > 1
+    return this_computer.gpu_count() > 1

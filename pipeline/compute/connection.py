@@ -12,7 +12,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any
 from unittest.mock import patch
 
 from scenelab.models.errors import InputError
@@ -26,6 +25,7 @@ STORAGE_SETTINGS = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_REGION", "AW
 
 
 def cluster_address() -> str | None:
+    """Returns the Ray that RAY_ADDRESS names, if it names one."""
     address = os.environ.get("RAY_ADDRESS")
     return address if address and address != "local" else None
 
@@ -50,20 +50,14 @@ def connect() -> None:
         import ray.data
 
         if not ray.is_initialized():
-            own = signal.getsignal(signal.SIGTERM)
-            _join(address) if address else _start_private()
-            if callable(own) and signal.getsignal(signal.SIGTERM) != own:  # Ray has put an exit in its place
-                signal.signal(signal.SIGTERM, own)
+            handler = signal.getsignal(signal.SIGTERM)
+            if address:
+                _join(address)
+            else:
+                _start_private()
+            if callable(handler) and signal.getsignal(signal.SIGTERM) != handler:
+                signal.signal(signal.SIGTERM, handler)  # Ray had replaced it with an exit
     ray.data.DataContext.get_current().enable_progress_bars = False
-
-
-def patient_rows(rows: list[dict[str, Any]]) -> Any:
-    """A Ray Data set with a block for each. It waits for spot nodes, where Ray fails after 30 minutes."""
-    import ray.data
-
-    dataset = ray.data.from_items(rows, override_num_blocks=len(rows))
-    dataset.context.execution_no_progress_timeout_s = -1
-    return dataset
 
 
 def _join(address: str) -> None:
@@ -78,7 +72,7 @@ def _join(address: str) -> None:
 
 
 def _cluster_environment() -> dict[str, str]:
-    """Ray refuses a variable that the submitted job already sets."""
+    """Returns the workers' variables, without those that a submitted job sets, which Ray would refuse."""
     job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}"))
     taken = (job.get("runtime_env") or {}).get("env_vars", {})
     wanted = (
@@ -116,13 +110,13 @@ def _start_private() -> None:
 
 @cache
 def _private_token() -> str:
-    """One for each process, as Ray keeps the first token that it reads."""
+    """There is one for each process, as Ray keeps the first token that it reads."""
     return secrets.token_hex(32)
 
 
 @contextmanager
 def disconnecting() -> Iterator[None]:
-    """A Ray connection that is made in this block ends with it, and so does a private Ray."""
+    """Ends a Ray connection that was made in this block, and with it a private Ray."""
     was_connected = _is_connected()
     try:
         yield
@@ -138,8 +132,9 @@ def is_private() -> bool:
     return "SCENELAB_PRIVATE_RAY" in ray.get_runtime_context().runtime_env.get("env_vars", {})
 
 
-def own_node_cpus() -> int:
+def node_cpus() -> int:
+    """Returns the CPUs of the node on which this process runs."""
     import ray
 
-    own = ray.get_runtime_context().get_node_id()
-    return int(next(node["Resources"].get("CPU", 1) for node in ray.nodes() if node["NodeID"] == own))
+    node_id = ray.get_runtime_context().get_node_id()
+    return int(next(node["Resources"].get("CPU", 1) for node in ray.nodes() if node["NodeID"] == node_id))

@@ -13,7 +13,7 @@ from scenelab.pipeline.compute import connection
 from scenelab.pipeline.compute.capacity import Capacity
 from scenelab.pipeline.compute.failures import Checkpointed
 from scenelab.pipeline.compute.gpu_driver import gpu_trouble
-from scenelab.pipeline.compute.placement import default_workers, memory_per_worker, uses_gpus
+from scenelab.pipeline.compute.placement import default_workers
 from scenelab.pipeline.compute.resources import Resources, bounds
 from scenelab.pipeline.recipe import ExecutionConfig
 from scenelab.pipeline.storage.buckets import BucketPath
@@ -98,7 +98,12 @@ class Executor(ABC):
         """Runs a training to its last checkpoint. `on_event` gets what it sends, apart from notices."""
 
     @abstractmethod
-    def read_capacity(self) -> Capacity: ...
+    def read_capacity(self) -> Capacity:
+        """Returns what the machines offer at this moment."""
+
+    @abstractmethod
+    def gpu_memory(self) -> float:
+        """Returns the bytes of one GPU."""
 
     def in_memory(self, images: Images) -> Images:
         """Returns the images in the form in which a training's tasks read them fastest."""
@@ -106,21 +111,22 @@ class Executor(ABC):
 
     @cached_property
     def capacity(self) -> Capacity:
+        """What the machines offered when this executor first looked."""
         return self.read_capacity()
 
     @cached_property
     def on_gpus(self) -> bool:
-        """Refuses the device `gpu` where there is none."""
-        on_gpus = uses_gpus(self.capacity, self.resources.device)
+        """Whether networks run on GPUs. It refuses the device `gpu` where there is none."""
+        on_gpus = self.capacity.uses_gpus(self.resources.device)
         self.capacity.check(0, on_gpus)
         return on_gpus
 
     @property
     def worker_range(self) -> tuple[int, int]:
         """The least and the most workers of a training."""
-        return bounds(
-            self.resources.workers or default_workers(self.capacity, self.on_gpus and not self.is_local)
-        )
+        if self.resources.workers:
+            return bounds(self.resources.workers)
+        return bounds(1 if self.is_local else default_workers(self.capacity, self.on_gpus))
 
     @property
     def world_size(self) -> int:
@@ -138,8 +144,9 @@ class Executor(ABC):
 
     def worker_memory(self) -> float:
         """Returns the bytes that each of a training's workers has."""
-        least, jobs = self.worker_range[0], self.resources.concurrent_jobs
-        return memory_per_worker(self.capacity, least, self.on_gpus, jobs)
+        if self.on_gpus:
+            return self.gpu_memory()
+        return self.capacity.memory_per_cpu_worker(self.worker_range[0] * self.resources.concurrent_jobs)
 
     def fair_share(self) -> int:
         """Returns this job's share of the GPUs, or else of the cores."""
@@ -156,9 +163,8 @@ class Executor(ABC):
             and self.resources.concurrent_jobs == 1
             and self.worker_range[1] >= self.capacity.most("GPU") > self.capacity.now("GPU")
         )
-        return replace(
-            self, resources=replace(self.resources, workers=None if may_grow else self.fair_share())
-        )
+        workers = None if may_grow else self.fair_share()  # without a number, a pool grows with the cluster
+        return replace(self, resources=replace(self.resources, workers=workers))
 
 
 def relay(event: object, on_event: Callable[[Any], None]) -> None:

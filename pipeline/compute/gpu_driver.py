@@ -11,31 +11,37 @@ LEAST_DRIVERS = {12: 525, 13: 580}  # by the CUDA version that PyTorch is built 
 
 
 def release(package: str) -> str:
+    """Returns a package's version without its build, such as +cu130."""
     return version(package).partition("+")[0]
 
 
 def _reinstall() -> str:
-    """uv chooses the build by the driver. All other versions stay as they are."""
-    own = " ".join(f"--reinstall-package {name} {name}=={release(name)}" for name in ("torch", "torchvision"))
-    return f"`pip install uv && uv pip install --torch-backend=auto {own}`"
+    """Returns a command in which uv chooses the build by the driver, and leaves all versions as they are."""
+    pins = " ".join(
+        f"--reinstall-package {name} {name}=={release(name)}" for name in ("torch", "torchvision")
+    )
+    return f"`pip install uv && uv pip install --torch-backend=auto {pins}`"
 
 
 def nvidia_driver() -> str | None:
+    """Returns the version of NVIDIA's driver, if it has a GPU."""
+    command = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
     try:
-        command = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
-        return subprocess.run(command, capture_output=True, text=True, check=True, timeout=20).stdout.split()[
-            0
-        ]
+        answer = subprocess.run(command, capture_output=True, text=True, check=True, timeout=20)
+        return answer.stdout.split()[0]
     except (OSError, subprocess.SubprocessError, IndexError):
         return None
 
 
 def gpu_trouble() -> tuple[str, str] | None:
-    """The cause and the fix, if this computer has a GPU that PyTorch does not see."""
+    """Returns the cause and the fix, if this computer has a GPU that PyTorch does not see."""
     import torch
 
     is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    if is_hidden or torch.cuda.is_available() or not (driver := nvidia_driver()):
+    if is_hidden or torch.cuda.is_available():
+        return None
+    driver = nvidia_driver()
+    if not driver:
         return None
     if not torch.version.cuda:
         return f"PyTorch {torch.__version__} is built without CUDA.", f"run {_reinstall()}."
@@ -53,6 +59,6 @@ def gpu_trouble() -> tuple[str, str] | None:
 
 
 def require_gpu() -> None:
-    """For a worker that Ray has given one. Ray counts GPUs without asking PyTorch."""
+    """Raises if PyTorch cannot use this computer's GPU, which Ray counts without asking PyTorch."""
     if trouble := gpu_trouble():
         raise ExplainedError(f"the GPU of {socket.gethostname()}", *trouble)

@@ -42,10 +42,10 @@ class LocalExecutor(Executor):
         from scenelab.pipeline.compute.model_threads import on_threads, place_network
 
         threads = place_network(model.network, self.on_gpus, this_computer.usable_threads())
-        already_said = len(kernel_warnings)
+        earlier_warnings = len(kernel_warnings)
         with this_computer.torch_threads(1), this_computer.memory_reused():
             yield from on_threads(model, function, items, threads, self.on_gpus)
-        for text in kernel_warnings[already_said:]:
+        for text in kernel_warnings[earlier_warnings:]:
             log.warning("%s", text)
 
     def fit(self, training: Training, on_event: Callable[[Any], None]) -> None:
@@ -56,7 +56,7 @@ class LocalExecutor(Executor):
         threads = max(1, this_computer.usable_threads() // self.resources.concurrent_jobs)
         failures = FailureCount(training.checkpoints, training.execution.max_failures)
         with (
-            this_computer.own_random_state([0] if self.on_gpus else []),
+            this_computer.forked_rng([0] if self.on_gpus else []),
             this_computer.torch_threads(threads),
             this_computer.memory_reused(),
         ):
@@ -64,7 +64,8 @@ class LocalExecutor(Executor):
                 try:
                     return training.run(device, threaded_feed, partial(relay, on_event=on_event))
                 except OSError as error:
-                    if not isinstance(training.checkpoints.folder, BucketPath) or error.errno is not None:
+                    is_outage = isinstance(training.checkpoints.folder, BucketPath) and error.errno is None
+                    if not is_outage:
                         raise
                     failures.add(str(error))
                     log.warning("The bucket does not answer (%s). Trying again", error)
@@ -75,31 +76,36 @@ class LocalExecutor(Executor):
     def read_capacity(self) -> Capacity:
         return Capacity.local()
 
-    def worker_memory(self) -> float:
+    def gpu_memory(self) -> float:
         import torch
 
-        return torch.cuda.get_device_properties(0).total_memory if self.on_gpus else super().worker_memory()
+        return torch.cuda.get_device_properties(0).total_memory
 
     @cached_property
     def _processes(self) -> Any:
-        """They start at first use, end with this executor, and import no script of the caller's."""
+        """A pool that starts at first use, ends with this executor, and imports no script of the caller's."""
         from joblib.externals.loky import ProcessPoolExecutor
 
         return ProcessPoolExecutor(this_computer.usable_threads(), timeout=IDLE_SECONDS, env=ONE_THREAD)
 
 
 def threaded_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """Decoding and hashing release Python's lock, so threads speed them up."""
+    """Maps on threads, which speed up decoding and hashing as these release Python's lock."""
     with ThreadPoolExecutor(this_computer.usable_threads()) as pool:
         return list(pool.map(function, items))
 
 
 def threaded_feed(load: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    """Yields `load(item)` for each item in order, while threads load the next ones."""
     from scenelab.pipeline.compute.prefetch import load_within, streamed
 
     threads = this_computer.usable_threads()
     pool = ThreadPoolExecutor(threads)
+
+    def submit(chunk: Sequence[Item], allowance: float) -> Callable[[], Any]:
+        return pool.submit(load_within, load, chunk, allowance).result
+
     try:
-        yield from streamed(lambda *task: pool.submit(load_within, load, *task).result, items, 2 * threads)
+        yield from streamed(submit, items, 2 * threads)
     finally:
         pool.shutdown(cancel_futures=True)

@@ -36,12 +36,12 @@ def on_threads(
 
 
 def place_network(network: LabelingNetwork, on_gpu: bool, cpu_threads: int) -> int:
-    """Moves it to its device, and returns the number of threads that should feed it."""
+    """Moves the network to its device, and returns the number of threads that should feed it."""
     if on_gpu:
         require_gpu()
     with device_errors_explained("labelling", LABELLING_FIX):
         network.to("cuda" if on_gpu else "cpu")
-    memory = this_computer.own_memory()
+    memory = this_computer.memory_limit()
     if on_gpu:
         memory = min(memory, torch.cuda.get_device_properties(0).total_memory)
     return max(1, min(THREADS_PER_GPU if on_gpu else cpu_threads, memory // BYTES_PER_IMAGE))

@@ -3,7 +3,7 @@
 import logging
 import os
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -21,20 +21,25 @@ NODE_LABEL = "ray.io/node-id"
 
 
 def this_node() -> dict[str, str]:
-    """A label selector for the driver's node."""
+    """Returns a label selector for the driver's node."""
     import ray
 
     return {NODE_LABEL: ray.get_runtime_context().get_node_id()}
 
 
 def node_name(node: dict[str, Any]) -> str:
+    """Returns how messages name a node."""
     return f"{node['NodeID'][:8]} at {node['NodeManagerAddress']}"
 
 
 def check_shared(workspace: Workspace, waits: bool = True) -> None:
-    """Connects, and refuses a workspace that some node cannot read. It `waits` for a first worker."""
+    """Connects, and refuses a workspace that some node cannot read.
+
+    With `waits`, a head that is still alone waits for the autoscaler's first worker, and asks that.
+    """
     connection.connect()
-    if not (others := _other_nodes(workspace, waits)):
+    others = _other_nodes(workspace, waits)
+    if not others:
         return
     marker = workspace.store / f".probe-{uuid.uuid4().hex}"
     write_whole(marker, b"")
@@ -69,7 +74,7 @@ def is_seen_everywhere(workspace: Workspace, paths: Sequence[Path]) -> bool:
 
 
 def _other_nodes(workspace: Workspace, waits: bool = True) -> dict[str, dict[str, Any]]:
-    """Each one's name, and the options of a task that runs there."""
+    """Returns each node's name, and the options of a task that runs there."""
     import ray
 
     if connection.is_private():
@@ -92,8 +97,8 @@ def _other_nodes(workspace: Workspace, waits: bool = True) -> dict[str, dict[str
     return others
 
 
-def _ask(nodes: dict[str, dict[str, Any]], question: Any) -> dict[str, Any]:
-    """Each node's answer, or its error. A node that vanishes meanwhile is left out."""
+def _ask(nodes: dict[str, dict[str, Any]], question: Callable[[], Any]) -> dict[str, Any]:
+    """Returns each node's answer, or its error. A node that vanishes meanwhile is left out."""
     import ray
 
     def answer() -> Any:
@@ -102,7 +107,8 @@ def _ask(nodes: dict[str, dict[str, Any]], question: Any) -> dict[str, Any]:
         except (OSError, ValueError) as error:
             return error
 
-    pending = {name: ray.remote(answer).options(max_retries=0, **how).remote() for name, how in nodes.items()}
+    task = ray.remote(max_retries=0)(answer)
+    pending = {name: task.options(**options).remote() for name, options in nodes.items()}
     answers = {}
     for name, reference in pending.items():
         with suppress(ray.exceptions.NodeDiedError, ray.exceptions.TaskUnschedulableError):

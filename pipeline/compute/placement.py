@@ -1,14 +1,14 @@
-"""How many workers a training gets, and what each reserves."""
+"""How many workers a training or a pool of actors gets on Ray, and what each reserves."""
 
 import math
 from dataclasses import dataclass
 
-from scenelab.pipeline.compute.capacity import Capacity, gpu_memory
+from scenelab.pipeline.compute.capacity import Capacity
 from scenelab.pipeline.compute.resources import Workers, bounds
-from scenelab.pipeline.recipe import Device
 
 FEED_CPUS = 0.5
 MOST_DEFAULT_WORKERS = 64
+LEAST_TASKS_PER_ACTOR = 8
 
 
 @dataclass(frozen=True)
@@ -24,59 +24,55 @@ class Placement:
     """Those that divide a node's cores between them."""
 
 
-def uses_gpus(capacity: Capacity, device: Device) -> bool:
-    return device == "gpu" or (device == "auto" and capacity.most("GPU") > 0)
-
-
 def default_workers(capacity: Capacity, on_gpus: bool) -> Workers:
-    """One for each GPU. Where an autoscaler may add more, the training starts on any, and grows."""
+    """Returns a worker for each GPU. If an autoscaler may add GPUs, a training starts on any, and grows."""
     if not on_gpus:
         return 1
-    now, most = capacity.now("GPU"), int(min(capacity.most("GPU"), MOST_DEFAULT_WORKERS))
-    return (1, most) if most > now else max(1, now)
+    present = capacity.now("GPU")
+    most = int(min(capacity.most("GPU"), MOST_DEFAULT_WORKERS))
+    return (1, most) if most > present else max(1, present)
 
 
 def place(capacity: Capacity, workers: Workers, on_gpus: bool, concurrent_jobs: int = 1) -> Placement:
-    """Workers leave CPUs unreserved on every node, for the tasks that feed them."""
+    """Returns what a training's workers reserve. They leave CPUs on every node for their feeds."""
     least, most = bounds(workers)
     capacity.check(least, on_gpus)
     nodes = capacity.cores_by_node("GPU" if on_gpus else "CPU")
     cores = min(nodes)
     if on_gpus:
-        per_node = max(kind.get("GPU", 0) for kind in (*capacity.nodes, *(g[0] for g in capacity.groups)))
-        return Placement(least, most, True, _half(cores, min(most * concurrent_jobs, int(per_node))))
-    sharing = math.ceil(concurrent_jobs / len(nodes))
+        kinds = [*capacity.nodes, *(kind for kind, _ in capacity.groups)]
+        gpus_per_node = int(max(kind.get("GPU", 0) for kind in kinds))
+        cpus = reserved_cpus(cores, min(most * concurrent_jobs, gpus_per_node))
+        return Placement(least, most, on_gpus, cpus)
     if least == most or concurrent_jobs > 1:
-        return Placement(least, most, False, _half(cores, most * concurrent_jobs), trainings_per_node=sharing)
-    # Ray Train runs as many workers as fit. So each reserves just enough that a node holds its share and no
-    # more, and their number then follows the nodes.
-    share = max(math.ceil(least / len(nodes)), min(math.ceil(most / len(nodes)), int(cores) // 2))
-    cpus = math.floor(100 * cores / (share + 1) + 1) / 100
-    return Placement(least, most, False, cpus, min(FEED_CPUS, math.floor(100 * (cores - share * cpus)) / 100))
-
-
-def memory_per_worker(capacity: Capacity, workers: int, on_gpus: bool, concurrent_jobs: int = 1) -> float:
-    """In bytes: a GPU's, or a worker's share of the smallest node's."""
-    if on_gpus:
-        return gpu_memory()
-    nodes = [node["memory"] for node in capacity.nodes if node.get("CPU")] or [capacity.nodes[0]["memory"]]
-    return min(nodes) / math.ceil(workers * concurrent_jobs / len(nodes))
+        cpus = reserved_cpus(cores, most * concurrent_jobs)
+        return Placement(
+            least, most, on_gpus, cpus, trainings_per_node=math.ceil(concurrent_jobs / len(nodes))
+        )
+    # Ray Train runs as many elastic workers as fit. So each reserves just enough that a node holds its share
+    # and no more, and their number then follows the nodes.
+    per_node = max(math.ceil(least / len(nodes)), min(math.ceil(most / len(nodes)), int(cores) // 2))
+    cpus = math.floor(100 * cores / (per_node + 1) + 1) / 100
+    unreserved = math.floor(100 * (cores - per_node * cpus)) / 100
+    return Placement(least, most, on_gpus, cpus, min(FEED_CPUS, unreserved))
 
 
 def pool_bounds(
-    capacity: Capacity, workers: int | None, on_gpus: bool, items: int, task: int
+    capacity: Capacity, workers: int | None, on_gpus: bool, items: int, items_per_task: int
 ) -> tuple[int, int]:
-    """Returns the least and the most actors for `items` in tasks of `task` each.
+    """Returns the least and the most actors of a pool.
 
-    By default an actor gets at least eight tasks, and GPUs that are not up yet join as they come.
+    By default each has enough tasks to repay its start, and GPUs that are not up yet join as they come.
     """
     if workers:
         return min(workers, items), min(workers, items)
     resource = "GPU" if on_gpus else "CPU"
-    useful = math.ceil(items / task / 8)
-    present = min(max(1, capacity.now(resource)), useful)
-    return present, int(min(capacity.most(resource), useful)) if on_gpus else present
+    useful = math.ceil(items / items_per_task / LEAST_TASKS_PER_ACTOR)
+    least = min(max(1, capacity.now(resource)), useful)
+    most = int(min(capacity.most(resource), useful)) if on_gpus else least
+    return least, most
 
 
-def _half(cores: float, workers: int) -> float:
+def reserved_cpus(cores: float, workers: int) -> float:
+    """Returns what each worker reserves: at most one CPU, and all together at most half of the `cores`."""
     return min(1, math.floor(100 * cores / 2 / workers) / 100)

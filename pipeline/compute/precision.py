@@ -6,6 +6,7 @@ from scenelab.pipeline.recipe import TrainConfig
 
 
 def compute_dtype(config: TrainConfig, device: torch.device) -> torch.dtype:
+    """Returns the recipe's precision, or else the fastest that the device has."""
     if config.precision != "auto":
         return getattr(torch, config.precision)
     if device.type == "cuda":

@@ -22,41 +22,50 @@ def streamed(
     most_bytes: float = PREFETCH_BYTES,
     most_items: int = ITEMS_PER_TASK,
 ) -> Iterator[Loaded]:
-    """In order, from up to `tasks` at once. A task is replaced as soon as its result is taken.
+    """Yields the loaded items in order, from up to `tasks` at once. A finished task is replaced at once.
 
     The results in use and those ahead hold `most_bytes` together, and one item more for each task. A task
     takes up to `most_items`, but leaves some for each of the others.
     """
-    allowance, ahead = most_bytes / (tasks + 1), deque([(items[:1], submit(items[:1], 0))] if items else [])
-    start, count, each = 1, 1, 1.0  # the first item shows their size
+    if not items:
+        return
+    allowance = most_bytes / (tasks + 1)
     most_items = min(most_items, len(items) // max(1, tasks))
-    while ahead:
-        asked, wait = ahead.popleft()
-        loaded, size = wait()
-        each = max(each, size / len(loaded))
-        if rest := asked[len(loaded) :]:
-            ahead.appendleft((rest, submit(rest, allowance)))
-        while start < len(items) and len(ahead) < max(1, min(tasks, most_bytes // each - 1)):
-            count = max(1, min(2 * count, most_items, int(allowance / each)))  # the first steps wait less
-            some, start = items[start : start + count], start + count
-            ahead.append((some, submit(some, allowance)))
+    pending = deque([(items[:1], submit(items[:1], 0))])  # the first item alone, which shows their size
+    submitted = chunk_size = 1
+    item_bytes = 1.0
+    while pending:
+        chunk, wait = pending.popleft()
+        loaded, loaded_bytes = wait()
+        item_bytes = max(item_bytes, loaded_bytes / len(loaded))
+        if rest := chunk[len(loaded) :]:
+            pending.appendleft((rest, submit(rest, allowance)))
+        most_pending = max(1, min(tasks, most_bytes // item_bytes - 1))
+        while submitted < len(items) and len(pending) < most_pending:
+            # Chunks start small and double, so that the first steps wait less.
+            chunk_size = max(1, min(2 * chunk_size, most_items, int(allowance / item_bytes)))
+            chunk = items[submitted : submitted + chunk_size]
+            submitted += chunk_size
+            pending.append((chunk, submit(chunk, allowance)))
         yield from loaded
 
 
 def load_within(
     load: Callable[[Item], Loaded], items: Sequence[Item], allowance: float
 ) -> tuple[list[Loaded], int]:
-    """The first items, until they pass `allowance`, and their bytes."""
-    loaded, size = [], 0
+    """Loads items until their bytes pass `allowance`. Returns them and their bytes."""
+    loaded = []
+    loaded_bytes = 0
     for item in items:
         loaded.append(load(item))
-        if (size := size + _bytes(loaded[-1])) > allowance:
+        loaded_bytes += _bytes(loaded[-1])
+        if loaded_bytes > allowance:
             break
-    return loaded, size
+    return loaded, loaded_bytes
 
 
 def _bytes(value: Any) -> int:
-    """Of an array, an example or a list of them."""
+    """Returns the size of an array, an example or a list of them."""
     if value is None or isinstance(value, np.ndarray):
         return 0 if value is None else value.nbytes
     return sum(map(_bytes, (*value, getattr(value, "soft", None), *getattr(value, "features", ()))))

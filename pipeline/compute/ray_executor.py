@@ -8,18 +8,24 @@ import math
 import pickle
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from scenelab.pipeline.compute import connection
 from scenelab.pipeline.compute.capacity import Capacity
 from scenelab.pipeline.compute.executor import Executor, Images, Item, Model, Result, Training
-from scenelab.pipeline.compute.placement import place
+from scenelab.pipeline.compute.failures import caught, result_of
+from scenelab.pipeline.compute.gpu_driver import require_gpu
+from scenelab.pipeline.compute.placement import place, pool_bounds, reserved_cpus
 from scenelab.pipeline.compute.resources import bounds
-from scenelab.pipeline.compute.task_errors import attempt, outcome
 
 log = logging.getLogger(__name__)
 
 TASKS_PER_CORE = 8
+ITEMS_PER_ACTOR_TASK = 8  # for each of the actor's threads
+
+Row = dict[str, Any]
+"""A task of Ray Data. Its items and its outcome are pickled, as Ray Data would convert them to Arrow."""
 
 
 @dataclass(frozen=True)
@@ -30,14 +36,12 @@ class RayExecutor(Executor):
         if not items:
             return []
 
-        def apply(row: dict[str, Any]) -> dict[str, Any]:
-            results = attempt(list, map(function, pickle.loads(row["items"])))
-            return {"start": row["start"], "results": results}
+        def run_task(row: Row) -> Row:
+            return _run_row(lambda chunk: [function(item) for item in chunk], row)
 
-        size = math.ceil(len(items) / (TASKS_PER_CORE * sum(self.read_capacity().cores_by_node())))
-        rows = [{"start": n, "items": pickle.dumps(items[n : n + size])} for n in range(0, len(items), size)]
-        done = connection.patient_rows(rows).map(apply).iter_rows()
-        by_start = {row["start"]: outcome(row["results"]) for row in done}
+        cores = sum(self.read_capacity().cores_by_node())
+        tasks = task_rows(items, math.ceil(len(items) / (TASKS_PER_CORE * cores)))
+        by_start = {row["start"]: _result_of_row(row) for row in tasks.map(run_task).iter_rows()}
         return [result for start in sorted(by_start) for result in by_start[start]]
 
     def map_with_model(
@@ -46,21 +50,44 @@ class RayExecutor(Executor):
         if not items:
             return
         capacity = self.read_capacity()
-        from scenelab.pipeline.compute.ray_actors import ActorPool
+        import ray.data
+
+        from scenelab.models.inference.shared_passes import THREADS_PER_GPU
+        from scenelab.models.ops.operators import kernel_warnings
 
         workers = bounds(self.resources.workers)[0] if self.resources.workers else None
-        yield from ActorPool(capacity, workers, self.on_gpus).map(model, function, items)
+        items_per_task = ITEMS_PER_ACTOR_TASK * (THREADS_PER_GPU if self.on_gpus else 1)
+        least, most = pool_bounds(capacity, workers, self.on_gpus, len(items), items_per_task)
+        capacity.check(least, self.on_gpus)
+        self._announce_wait(capacity, least)
+        rows = task_rows(items, min(items_per_task, math.ceil(len(items) / most))).map(
+            _ModelActor,
+            fn_constructor_args=([ray.put((model, function))],),
+            compute=ray.data.ActorPoolStrategy(min_size=least, max_size=most),
+            num_cpus=reserved_cpus(sum(capacity.cores_by_node("GPU" if self.on_gpus else "CPU")), most),
+            num_gpus=int(self.on_gpus),
+        )
+        logged: set[str] = set()
+        for row in rows.iter_rows():
+            results, warnings = _result_of_row(row)
+            for text in set(warnings) - logged:
+                log.warning("%s", text)
+            logged.update(warnings)
+            kernel_warnings.extend(logged - set(kernel_warnings))
+            yield from results
 
     def fit(self, training: Training, on_event: Callable[[Any], None]) -> None:
         capacity = self.read_capacity()
         from scenelab.pipeline.compute import ray_train
 
-        batch_size, jobs = training.batch_size, self.resources.concurrent_jobs
+        batch_size = training.batch_size
         if self.resources.workers and self.worker_range[1] > batch_size:
             log.warning("This run's batch holds %d images, so only that many workers train", batch_size)
         least, most = (min(count, batch_size) for count in self.worker_range)
         log.info("Starting Ray Train (workers: %s)", most if least == most else f"{least} to {most}")
-        ray_train.fit(training, capacity, place(capacity, (least, most), self.on_gpus, jobs), jobs, on_event)
+        placement = place(capacity, (least, most), self.on_gpus, self.resources.concurrent_jobs)
+        self._announce_wait(capacity, least)
+        ray_train.fit(training, capacity, placement, self.resources.concurrent_jobs, on_event)
 
     def in_memory(self, images: Images) -> Images:
         connection.connect()
@@ -71,3 +98,72 @@ class RayExecutor(Executor):
     def read_capacity(self) -> Capacity:
         connection.connect()
         return Capacity.read()
+
+    def gpu_memory(self) -> float:
+        """Waits for a free GPU, as a training would."""
+        connection.connect()
+        import ray
+
+        log.info("Asking a GPU for its memory")
+        task = ray.remote(num_cpus=0, num_gpus=1, max_calls=1)(caught)  # CUDA ends with its process
+        return result_of(ray.get(task.remote(_memory_of_assigned_gpu)))
+
+    def _announce_wait(self, capacity: Capacity, workers: int) -> None:
+        if self.on_gpus and capacity.now("GPU") < workers:
+            log.info("Waiting for the autoscaler. GPUs needed: %d, up: %d", workers, capacity.now("GPU"))
+
+
+def task_rows(items: Sequence[Any], items_per_task: int) -> Any:
+    """Returns a Ray Data set with one row, and one block, for each task."""
+    import ray.data
+
+    rows = [
+        {"start": start, "items": pickle.dumps(items[start : start + items_per_task])}
+        for start in range(0, len(items), items_per_task)
+    ]
+    dataset = ray.data.from_items(rows, override_num_blocks=len(rows))
+    dataset.context.execution_no_progress_timeout_s = -1  # spot nodes may stay away beyond Ray's 30 minutes
+    return dataset
+
+
+def _run_row(work: Callable[[Sequence[Any]], Any], row: Row) -> Row:
+    return {"start": row["start"], "outcome": pickle.dumps(caught(work, pickle.loads(row["items"])))}
+
+
+def _result_of_row(row: Row) -> Any:
+    return result_of(pickle.loads(row["outcome"]))
+
+
+class _ModelActor:
+    """Holds the model on its device, and applies the function to each task's items."""
+
+    def __init__(self, shared: list[Any]) -> None:
+        import ray
+        import torch
+
+        torch.set_num_threads(1)
+        self.model, self.function = ray.get(shared[0])
+        self.on_gpu = bool(ray.get_gpu_ids())
+
+    def __call__(self, row: Row) -> Row:
+        return _run_row(self._results_and_warnings, row)
+
+    @cached_property
+    def _threads(self) -> int:
+        """Places the network at first use, as an error in the constructor would only restart the actor."""
+        from scenelab.pipeline.compute.model_threads import place_network
+
+        return place_network(self.model.network, self.on_gpu, 1)
+
+    def _results_and_warnings(self, items: Sequence[Any]) -> tuple[list[Any], list[str]]:
+        from scenelab.models.ops.operators import kernel_warnings
+        from scenelab.pipeline.compute.model_threads import on_threads
+
+        return list(on_threads(self.model, self.function, items, self._threads, self.on_gpu)), kernel_warnings
+
+
+def _memory_of_assigned_gpu() -> float:
+    import torch
+
+    require_gpu()
+    return torch.cuda.get_device_properties(0).total_memory if torch.cuda.is_available() else math.inf

@@ -11,9 +11,9 @@ import pyarrow as pa
 import ray
 
 from scenelab.pipeline.compute.executor import Images
+from scenelab.pipeline.compute.failures import caught, result_of
 from scenelab.pipeline.compute.placement import FEED_CPUS
 from scenelab.pipeline.compute.prefetch import PREFETCH_BYTES, Item, Loaded, load_within, streamed
-from scenelab.pipeline.compute.task_errors import caught, result_of
 from scenelab.pipeline.storage.folders import STREAMS
 
 HELD_SHARE = 0.25  # of the smallest node's object store, as each node that reads the shards keeps a copy
@@ -25,10 +25,11 @@ _task = ray.remote(max_retries=-1, scheduling_strategy="DEFAULT")(caught)  # out
 
 
 class _HeldShards:
-    """All are one object, as a task asks its node for each object that it reads, and tells its owner."""
+    """All shards as one object, as each object that a task reads costs messages to its node and owner."""
 
     def __init__(self, stored: "ray.ObjectRef[np.ndarray]", starts: list[int]) -> None:
-        self.stored, self.starts = stored, starts
+        self.stored = stored
+        self.starts = starts
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _HeldShards, (self.stored, self.starts)  # without the content
@@ -42,11 +43,12 @@ class _HeldShards:
 
 
 def held_if_small(images: Images, concurrent_jobs: int = 1) -> Images:
-    """Shards that fit in the object store are read once. They stay on this node, so they outlast others."""
-    # The feed will explain a failure to read, or outlast it.
+    """Reads the shards into the object store, if they fit. They stay on this node, so they outlast others."""
+    # After a failure to read, the feed reads from storage: it then explains the cause, or outlasts it.
     with ThreadPoolExecutor(STREAMS // 4) as pool, suppress(OSError):
         if images.stored_bytes() <= HELD_SHARE * _smallest_store() / concurrent_jobs:
-            content, starts = bytearray(), [0]
+            content = bytearray()
+            starts = [0]
             for shard in pool.map(lambda path: path.read_bytes(), images.paths):
                 content += shard
                 starts.append(len(content))
@@ -55,9 +57,9 @@ def held_if_small(images: Images, concurrent_jobs: int = 1) -> Images:
 
 
 def feed_tasks(cores: float) -> int:
-    """For a GPU: enough to fill its share of the free cores that the cluster has, or may get.
+    """Returns how many tasks feed a GPU: enough for its share of the cores that the cluster has, or may get.
 
-    Those that find no core make the autoscaler add nodes. Any more would take the cores of other workers'
+    Tasks that find no core make the autoscaler add nodes. Any more would take the cores of other workers'
     nodes, and all would then send their crops over the network.
     """
     return int(min(max(cores / FEED_CPUS, LEAST_TASKS), MOST_TASKS))
@@ -72,10 +74,11 @@ def ray_feed(
     all workers. A Ray Data stream would pass every row through one executor, and Ray Train's split of it
     would drop the remainder.
     """
-    shared, task = ray.put(load), _task.options(num_cpus=cpus)
+    shared_load = ray.put(load)
+    task = _task.options(num_cpus=cpus)
 
-    def submit(some: Sequence[Item], allowance: float) -> Callable[[], Any]:
-        pending = task.remote(load_within, shared, some, allowance)
+    def submit(chunk: Sequence[Item], allowance: float) -> Callable[[], Any]:
+        pending = task.remote(load_within, shared_load, chunk, allowance)
         return lambda: result_of(ray.get(pending))
 
     most_bytes = min(PREFETCH_BYTES, PREFETCH_SHARE * _smallest_store())

@@ -5,15 +5,20 @@ import math
 import signal
 import tempfile
 import threading
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import timedelta
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import ray
 import ray.train
 import torch
-from ray.train.torch import TorchTrainer, get_device
+import torch.distributed as dist
+from ray.train.torch import TorchConfig, TorchTrainer, get_device
 from ray.util.queue import Queue
 
 from scenelab.models.device_errors import TRAINING_FIX
@@ -21,16 +26,13 @@ from scenelab.models.errors import ExplainedError
 from scenelab.pipeline.compute import connection, nodes
 from scenelab.pipeline.compute.capacity import Capacity
 from scenelab.pipeline.compute.executor import Notice, Training, relay
-from scenelab.pipeline.compute.failures import FailureCount
+from scenelab.pipeline.compute.failures import FailureCount, caught, fatal_cause
+from scenelab.pipeline.compute.gpu_driver import require_gpu
 from scenelab.pipeline.compute.placement import Placement
 from scenelab.pipeline.compute.ray_feed import feed_tasks, ray_feed
-from scenelab.pipeline.compute.rendezvous import FileStoreConfig
-from scenelab.pipeline.compute.task_errors import own_error
 from scenelab.pipeline.storage.folders import for_arrow
 from scenelab.pipeline.storage.ownership import remove_stored
 from scenelab.pipeline.storage.stored_files import RAY_TRAIN
-
-log = logging.getLogger(__name__)
 
 
 def fit(
@@ -40,9 +42,9 @@ def fit(
     concurrent_jobs: int,
     on_event: Callable[[Any], None],
 ) -> None:
-    execution, checkpoints = training.execution, training.checkpoints
-    if placement.on_gpus and capacity.now("GPU") < placement.least:
-        log.info("Waiting for the autoscaler. GPUs needed: %d, up: %d", placement.least, capacity.now("GPU"))
+    """Runs the training on the placement's workers, and relays their events, until it has ended."""
+    execution = training.execution
+    checkpoints = training.checkpoints
     events = Queue(actor_options={"num_cpus": 0, "label_selector": nodes.this_node()})
 
     def listen() -> None:
@@ -62,7 +64,7 @@ def fit(
         trainer = TorchTrainer(
             _work,
             train_loop_config=arguments,
-            torch_config=FileStoreConfig(folder=scratch if connection.is_private() else ""),
+            torch_config=_Rendezvous(folder=scratch if connection.is_private() else ""),
             scaling_config=_scaling(placement, 60 * execution.resize_minutes),
             run_config=ray.train.RunConfig(
                 name=checkpoints.folder.parent.name,
@@ -78,7 +80,7 @@ def fit(
             with _aborted_when_interrupted():
                 trainer.fit()
         except ray.train.TrainingFailedError as error:
-            raise own_error(error) or error from None
+            raise fatal_cause(error) or error from None
         finally:
             events.put(None)
             listener.join()
@@ -93,7 +95,7 @@ def _aborted_when_interrupted() -> Iterator[None]:
     try:
         yield
     except SystemExit as stop:
-        if stop.code:  # the caller's own
+        if stop.code:  # the caller's, as Ray Train exits with 0
             raise
         raise KeyboardInterrupt from None
     except KeyboardInterrupt:  # from SIGTERM, or from a lost lock
@@ -121,38 +123,73 @@ class _OnFailure(ray.train.UserCallback):
     """Ray Train restarts the workers after any error, until a callback raises."""
 
     def __init__(self, events: Queue, failures: FailureCount) -> None:
-        self.events, self.failures = events, failures
+        self.events = events
+        self.failures = failures
         self._preemptions: set[str] = set()
 
     def after_exception(self, run_context: Any, worker_exceptions: dict[int, Exception]) -> None:
-        for error in worker_exceptions.values():
-            if cause := own_error(error):
+        errors = list(worker_exceptions.values())
+        for error in errors:
+            if cause := fatal_cause(error):
                 raise cause
-        deaths = [
-            e.health_check_failure for e in worker_exceptions.values() if hasattr(e, "health_check_failure")
-        ]
+        deaths = [error.health_check_failure for error in errors if hasattr(error, "health_check_failure")]
         if any(isinstance(death, ray.exceptions.OutOfMemoryError) for death in deaths):
             raise ExplainedError("training", "a worker's node ran out of memory.", TRAINING_FIX)
-        # It is no fault of the run, and Ray Train reports it again and again until the node has gone.
+        # A preemption is no fault of the run, and Ray Train keeps reporting it until the node is gone.
         if preempted := {str(death) for death in deaths if getattr(death, "preempted", False)}:
             if not preempted <= self._preemptions:
                 self.events.put_nowait(Notice(logging.WARNING, "A worker was lost: its node was preempted."))
             self._preemptions |= preempted
             return
         # When one worker dies, the others fail with it, and only its own error says why.
-        lines = str(next(iter(worker_exceptions.values()))).strip().splitlines() or ["unknown"]
+        lines = str(errors[0]).strip().splitlines() or ["unknown"]
         reason = "its process or its node ended." if deaths else lines[-1]
         self.failures.add(reason)
         self.events.put_nowait(Notice(logging.WARNING, f"A worker was lost: {reason}"))
 
 
+@dataclass
+class _Rendezvous(TorchConfig):
+    """How workers meet. A private Ray's use a file, as torch's TCP store would listen on every interface."""
+
+    folder: str = ""
+    """Where that file lies. Without a folder, they meet in Ray Train's way."""
+
+    @property
+    def backend_cls(self) -> type:
+        class Backend(TorchConfig().backend_cls):  # type: ignore[misc]
+            def on_start(self, worker_group: Any, backend_config: _Rendezvous) -> None:
+                for error in worker_group.execute(_gpu_error):  # NCCL would fail without saying why
+                    if error:
+                        raise error
+                if not backend_config.folder:
+                    super().on_start(worker_group, backend_config)
+                    return
+                store = Path(backend_config.folder, uuid.uuid4().hex)
+                worker_group.execute(_join_group, store.as_uri(), timedelta(seconds=backend_config.timeout_s))
+
+        return Backend
+
+
+def _gpu_error() -> Exception | None:
+    return caught(require_gpu)[1] if ray.get_gpu_ids() else None
+
+
+def _join_group(store: str, timeout: timedelta) -> None:
+    context = ray.train.get_context()
+    backend = "nccl" if get_device().type == "cuda" else "gloo"
+    dist.init_process_group(backend, store, timeout, context.get_world_size(), context.get_world_rank())
+
+
 def _work(arguments: dict[str, Any]) -> None:
+    """Sizes one worker's threads and its feed, and runs the training in it."""
     placement: Placement = arguments["placement"]
-    context, device = ray.train.get_context(), get_device()
+    context = ray.train.get_context()
+    device = get_device()
     if device.type == "cpu":  # the workers of a node share all its cores, whatever they reserved
         sharing = context.get_local_world_size() * placement.trainings_per_node
-        torch.set_num_threads(max(1, connection.own_node_cpus() // sharing))
-        # Each task at once is a process, and even an idle one takes time from a CPU's training.
+        torch.set_num_threads(max(1, connection.node_cpus() // sharing))
+        # Each concurrent task is a process, and even an idle one takes time from a training on CPUs.
         tasks = math.ceil(torch.get_num_threads() / 2)
     else:
         cores = max(arguments["cores"], ray.cluster_resources().get("CPU", 0))  # more may have joined since

@@ -10,8 +10,8 @@ Workers = int | tuple[int, int]
 
 
 def bounds(workers: Workers) -> tuple[int, int]:
-    least, most = (workers, workers) if isinstance(workers, int) else workers
-    return least, most
+    """Returns the least and the most workers."""
+    return (workers, workers) if isinstance(workers, int) else (workers[0], workers[1])
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Resources:
 
     @classmethod
     def of(cls, execution: ExecutionConfig, workers: Workers | None = None) -> "Resources":
-        """Returns those that a recipe asks for."""
+        """Returns the resources that a recipe asks for."""
         return cls(execution.engine, workers, execution.device)
 
     def has_several_workers(self) -> bool:

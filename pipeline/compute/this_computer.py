@@ -14,31 +14,31 @@ _RANDOM_STATE = threading.RLock()
 
 
 def thread_policy() -> dict[str, str]:
-    """The variables that tell OpenMP how idle threads wait. It reads them once, when torch is imported.
+    """Returns the variables that tell OpenMP how idle threads wait. It reads them when torch is imported.
 
     By default they spin for milliseconds. When another program takes a core, each operation then waits for a
     thread that a spinning one keeps from running, and work takes ten times as long. To sleep at once
     costs up to a sixth of a training step, so they spin for microseconds. The user's own settings stand.
     """
-    own = {name: os.environ[name] for name in ("OMP_WAIT_POLICY", "GOMP_SPINCOUNT") if name in os.environ}
-    return own or {"OMP_WAIT_POLICY": "passive", "GOMP_SPINCOUNT": "1000"}
+    defaults = {"OMP_WAIT_POLICY": "passive", "GOMP_SPINCOUNT": "1000"}
+    return {name: os.environ[name] for name in defaults if name in os.environ} or defaults
 
 
-def own_cores() -> int:
-    """Within this process's CPU affinity and its container's limit."""
+def core_count() -> int:
+    """Returns the cores within this process's CPU affinity and its container's limit."""
     from joblib import cpu_count
 
     return int(cpu_count())
 
 
 def usable_threads() -> int:
-    """All cores, unless OMP_NUM_THREADS allows fewer."""
+    """Returns the number of cores, unless OMP_NUM_THREADS allows fewer."""
     allowed = os.environ.get("OMP_NUM_THREADS", "")
-    return min(own_cores(), int(allowed) or 1) if allowed.isdecimal() else own_cores()
+    return min(core_count(), int(allowed) or 1) if allowed.isdecimal() else core_count()
 
 
-def own_memory() -> int:
-    """In bytes, within a container's limit."""
+def memory_limit() -> int:
+    """Returns the bytes of memory, within a container's limit."""
     limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
     for name in ("memory.max", "memory/memory.limit_in_bytes"):  # cgroups 2 and 1
         with suppress(OSError, ValueError):
@@ -46,7 +46,8 @@ def own_memory() -> int:
     return min(limits)
 
 
-def own_gpus() -> int:
+def gpu_count() -> int:
+    """Returns the number of GPUs that PyTorch can use."""
     import torch
 
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
@@ -54,6 +55,7 @@ def own_gpus() -> int:
 
 @contextmanager
 def torch_threads(count: int) -> Iterator[None]:
+    """Sets the number of PyTorch's threads for a block."""
     import torch
 
     before = torch.get_num_threads()
@@ -65,8 +67,8 @@ def torch_threads(count: int) -> Iterator[None]:
 
 
 @contextmanager
-def own_random_state(gpus: Sequence[int] = ()) -> Iterator[None]:
-    """PyTorch has one generator for all threads, so seeded work takes turns, and then puts the state back."""
+def forked_rng(gpus: Sequence[int] = ()) -> Iterator[None]:
+    """Puts PyTorch's random state back after a block. All threads share it, so such blocks take turns."""
     import torch
 
     with _RANDOM_STATE, torch.random.fork_rng(gpus):
@@ -75,7 +77,7 @@ def own_random_state(gpus: Sequence[int] = ()) -> Iterator[None]:
 
 @contextmanager
 def memory_reused() -> Iterator[None]:
-    """glibc would return each large tensor to the system and fault it in again, a fifth of a step's time."""
+    """Makes glibc keep freed memory. Faulting each large tensor in anew costs a fifth of a step's time."""
     if platform.libc_ver()[0] != "glibc":
         yield
         return

@@ -16,11 +16,11 @@ from scenelab.models.ops.kernel_cases import crf_cases, scan_cases, sweep_cases
 from scenelab.models.ops.operators import agrees
 from scenelab.pipeline.compute import connection, nodes, this_computer
 from scenelab.pipeline.compute.capacity import Capacity
+from scenelab.pipeline.compute.failures import caught
 from scenelab.pipeline.compute.gpu_driver import gpu_trouble, nvidia_driver, release
-from scenelab.pipeline.compute.task_errors import caught
-from scenelab.pipeline.compute.this_computer import own_random_state
 
-NODE_SECONDS, MEETING_SECONDS = 90, 15
+NODE_SECONDS = 90
+MEETING_SECONDS = 15
 # A task that reserves no GPU still sees them all, so the checks need not wait for a running training.
 _ALL_GPUS = {"env_vars": {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}}
 
@@ -34,11 +34,12 @@ class Check(BaseModel):
 
 
 def software() -> str:
-    """Nodes may have builds of torch for different drivers."""
+    """Returns the versions that all nodes must share. Their builds of torch may suit different drivers."""
     return f"Python {platform.python_version()}, torch {release('torch')}, timm {release('timm')}"
 
 
 def computer_checks(place: str, drivers_software: str | None = None) -> list[Check]:
+    """Checks this computer's devices and kernels, and that it has the driver's software."""
     checks = [_devices(place), _kernels(place)]
     if drivers_software:
         is_same = software() == drivers_software
@@ -48,38 +49,37 @@ def computer_checks(place: str, drivers_software: str | None = None) -> list[Che
 
 
 def verdict(place: str, name: str, found: str, fix: str | None = None) -> Check:
+    """Returns a check, which has failed if it needs a fix."""
     return Check(place=place, name=name, status="failed" if fix else "ok", found=found, fix=fix)
 
 
 def first_line(error: BaseException) -> str:
+    """Returns as much of an error as fits in a table."""
     return str(error).strip().partition("\n")[0][:300] or type(error).__name__
 
 
 def _devices(place: str) -> Check:
     if trouble := gpu_trouble():
         return verdict(place, "devices", *trouble)
-    gpus = [torch.cuda.get_device_name(n) for n in range(this_computer.own_gpus())]
+    gpus = [torch.cuda.get_device_name(n) for n in range(this_computer.gpu_count())]
     found = f"{len(gpus)} × {gpus[0]}, driver {nvidia_driver()}" if gpus else "no GPU"
-    size = f"{this_computer.own_cores()} cores, {this_computer.own_memory() / 1e9:.0f} GB"
+    size = f"{this_computer.core_count()} cores, {this_computer.memory_limit() / 1e9:.0f} GB"
     return verdict(place, "devices", f"{size}, {found}")
 
 
 def _kernels(place: str) -> Check:
-    """On CPUs it leaves out the CRF's, which no usual recipe needs and which take long to compile."""
-    on_gpu = this_computer.own_gpus() > 0
-    with own_random_state():
+    """Compares the kernels with their plain versions. On CPUs it skips the CRF's, which compile slowly."""
+    on_gpu = this_computer.gpu_count() > 0
+    with this_computer.forked_rng():
         cases = [*scan_cases(2, 19, 23, 40, corner=True, interleaved=True), *sweep_cases(2, 19, 23, 11)]
         cases += crf_cases(2, 11, 19, 40) if on_gpu else ()
-    slower = " Until then, slower plain versions take their place." * on_gpu
+    slower = " Until then, slower plain versions take their place." if on_gpu else ""
     try:
-        wrong = [
-            case.name
-            for case in cases
-            if not agrees(
-                (case.launcher if on_gpu else case.operator)(*case.on("cuda" if on_gpu else "cpu")),
-                case.expected(),
-            )
-        ]
+        wrong = []
+        for case in cases:
+            found = case.launcher(*case.on("cuda")) if on_gpu else case.operator(*case.on("cpu"))
+            if not agrees(found, case.expected()):
+                wrong.append(case.name)
     except Exception as error:  # whatever a compiler raises
         fix = (
             "install a C compiler and Python's headers, which Triton needs." if on_gpu else "reinstall numba."
@@ -94,36 +94,40 @@ def _kernels(place: str) -> Check:
 
 
 def cluster_checks() -> list[Check]:
-    """Of every node that is up."""
+    """Checks every node that is up, and the links between them."""
     import ray
 
     alive = sorted((node for node in ray.nodes() if node["Alive"]), key=lambda node: node["NodeID"])
-    own = None if connection.is_private() else software()
-    pending = [(node, _start(node, computer_checks, nodes.node_name(node), own)) for node in alive]
-    ray.wait([task for _, task in pending], num_returns=len(pending), timeout=NODE_SECONDS)
+    drivers_software = None if connection.is_private() else software()
+    tasks = [_start(node, computer_checks, nodes.node_name(node), drivers_software) for node in alive]
+    ray.wait(tasks, num_returns=len(tasks), timeout=NODE_SECONDS)
     checks: list[Check] = []
-    for node, task in pending:
+    for node, task in zip(alive, tasks, strict=True):
         found, error = _ended(task)
         fix = "install scenelab and its dependencies there, in the Python that runs Ray."
         checks += [verdict(nodes.node_name(node), "tasks", first_line(error), fix)] if error else found
-    if (capacity := Capacity.read()).most("GPU") and not capacity.now("GPU"):
-        found, fix = "none is up, so none was checked", "repeat this while a training runs."
+    capacity = Capacity.read()
+    if capacity.most("GPU") and not capacity.now("GPU"):
+        found = "none is up, so none was checked"
+        fix = "repeat this while a training runs."
         checks.append(Check(place="GPU nodes", name="devices", status="warning", found=found, fix=fix))
     return [*checks, _collectives(alive)]
 
 
 def _collectives(alive: list[dict[str, Any]]) -> Check:
-    """One member for each GPU, as in a training, or else for each node and at least two."""
+    """Sums a tensor over a worker for each GPU, or else over one for each node and at least two."""
     import ray
 
     members: list[tuple[dict[str, Any], int | None]] = [
         (node, gpu) for node in alive for gpu in range(int(node["Resources"].get("GPU", 0)))
     ]
-    if not (on_gpus := bool(members)):
+    on_gpus = bool(members)
+    if not on_gpus:
         workers = [node for node in alive if node["Resources"].get("CPU")] or alive
         members = [(node, None) for node in (workers if len(workers) > 1 else 2 * workers)]
     with tempfile.TemporaryDirectory() as folder:
-        address, error = Path(folder, "store").as_uri(), None
+        address = Path(folder, "store").as_uri()
+        error = None
         if not connection.is_private():
             port, error = _ended(_start(members[0][0], _free_port), MEETING_SECONDS)
             address = f"tcp://{members[0][0]['NodeManagerAddress']}:{port}"
@@ -146,6 +150,7 @@ def _collectives(alive: list[dict[str, Any]]) -> Check:
 
 
 def _start(node: dict[str, Any], function: Callable[..., Any], *arguments: Any) -> Any:
+    """Starts the function as a task on this node."""
     import ray
 
     has_gpus = bool(node["Resources"].get("GPU"))
@@ -155,6 +160,7 @@ def _start(node: dict[str, Any], function: Callable[..., Any], *arguments: Any) 
 
 
 def _ended(task: Any, seconds: float = 0.1) -> tuple[Any, BaseException | None]:
+    """Returns a task's result or its error. A task that has not ended in time is cancelled."""
     import ray
 
     try:
@@ -173,15 +179,14 @@ def _free_port() -> int:
 
 
 def _sum(address: str, rank: int, members: int, gpu: int | None) -> None:
-    device, wait = (
-        torch.device("cpu" if gpu is None else f"cuda:{gpu}"),
-        timedelta(seconds=2 * MEETING_SECONDS),
-    )
+    device = torch.device("cpu" if gpu is None else f"cuda:{gpu}")
+    timeout = timedelta(seconds=2 * MEETING_SECONDS)
     if gpu is not None:
         torch.cuda.set_device(device)
-    dist.init_process_group("gloo" if gpu is None else "nccl", address, wait, members, rank)
+    dist.init_process_group("gloo" if gpu is None else "nccl", address, timeout, members, rank)
     try:
-        dist.all_reduce(total := torch.full((1 << 20,), rank + 1.0, device=device))
+        total = torch.full((1 << 20,), rank + 1.0, device=device)
+        dist.all_reduce(total)
         if (total != members * (members + 1) / 2).any():
             raise RuntimeError("the sum is wrong")
     finally:

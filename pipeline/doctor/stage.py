@@ -10,7 +10,7 @@ from scenelab.models.saved.documents import write_whole
 from scenelab.models.waiting import waiting
 from scenelab.pipeline.compute import connection, nodes
 from scenelab.pipeline.compute.choice import uses_ray
-from scenelab.pipeline.compute.this_computer import own_random_state
+from scenelab.pipeline.compute.this_computer import forked_rng
 from scenelab.pipeline.context import Context
 from scenelab.pipeline.doctor.checks import Check, cluster_checks, computer_checks, first_line, verdict
 from scenelab.pipeline.recipe import Recipe
@@ -28,6 +28,7 @@ class DoctorResult(Result):
 
     @property
     def is_healthy(self) -> bool:
+        """Whether no check has failed."""
         return all(check.status != "failed" for check in self.checks)
 
     def parts(self) -> list[str | Table]:
@@ -37,15 +38,17 @@ class DoctorResult(Result):
 
 
 def doctor(context: Context, recipe: Recipe) -> DoctorResult:
-    """A failed check raises nothing. The weights are those of `recipe`."""
+    """Checks the devices, the storage, MLflow and the recipe's weights. A failed check raises nothing."""
     workspace = context.workspace
-    if on_ray := uses_ray(context.resources, True, lambda: False):
+    on_ray = uses_ray(context.resources, for_network=True)
+    if on_ray:
         connection.connect()
     with waiting("Checking the devices and their kernels"):
         checks = cluster_checks() if on_ray else computer_checks(HERE)
     checks.append(_tried("all nodes" if on_ray else HERE, "storage", lambda: _storage(workspace, on_ray)))
     if workspace.bucket and not os.environ.get("MLFLOW_TRACKING_URI"):
-        found, fix = "runs are tracked on this computer only", "set MLFLOW_TRACKING_URI to a server."
+        found = "runs are tracked on this computer only"
+        fix = "set MLFLOW_TRACKING_URI to a server."
         checks.append(Check(place=HERE, name="MLflow", status="warning", found=found, fix=fix))
     elif has_store(workspace):
         checks.append(_tried(HERE, "MLflow", lambda: _mlflow(workspace)))
@@ -60,7 +63,8 @@ def _tried(place: str, name: str, check: Callable[[], str]) -> Check:
 
 
 def _storage(workspace: Workspace, on_ray: bool) -> str:
-    probe, content = workspace.store / f".probe-{uuid.uuid4().hex}", os.urandom(64)
+    probe = workspace.store / f".probe-{uuid.uuid4().hex}"
+    content = os.urandom(64)
     try:
         write_whole(probe, content)
         is_same = probe.read_bytes() == content
@@ -82,7 +86,7 @@ def _mlflow(workspace: Workspace) -> str:
 
 
 def _weights(recipe: Recipe) -> str:
-    """Only the driver needs them, as it sends the network to the workers."""
-    with own_random_state():
+    """Loads the backbone's weights. Only the driver needs them, as it sends the network to the workers."""
+    with forked_rng():
         LabelingNetwork(recipe.model, 2)
     return f"{recipe.model.backbone} loads"

@@ -2,6 +2,7 @@ import csv
 import json
 import shutil
 import subprocess
+from importlib.metadata import version
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -10,12 +11,13 @@ from scenes import write_scenes
 from services import scenelab, start_scenelab, wait_until
 
 from scenelab import api
+from scenelab.jobs.studies import schedule
 from scenelab.jobs.studies.ablate import ablate, list_runs
 from scenelab.jobs.studies.plan import load_study
 from scenelab.jobs.studies.pooling import mean_difference
 from scenelab.models.errors import InputError
 from scenelab.pipeline.context import Context
-from scenelab.pipeline.evaluate.compare import Entry, compare_models, write_comparison
+from scenelab.pipeline.evaluate.compare import Entry, Lineup, compare_models, write_comparison
 from scenelab.pipeline.recipe import Choice
 from scenelab.pipeline.scores.significance import Difference
 from scenelab.pipeline.tracking.connection import connect
@@ -32,7 +34,7 @@ grid: {model.context: [enn, dag8]}
 def grid(workspace, dataset, tmp_path_factory):
     (path := tmp_path_factory.mktemp("study") / "grid.yaml").write_text(GRID)
     study = load_study(path)
-    return SimpleNamespace(study=study, result=ablate(workspace, study, dataset).model_dump())
+    return SimpleNamespace(study=study, result=ablate(Context(workspace), study, dataset).model_dump())
 
 
 def tracked(workspace, study="grid"):
@@ -67,7 +69,7 @@ def test_a_grid_is_one_parent_and_two_children(workspace, dataset, grid):
             dataset.manifest.version,
         )
         assert child.metrics["test/mean_iou"] == pytest.approx(variant["mean_iou"])
-        assert child.tags["scenelab.code"].startswith("0.1.0+")
+        assert child.tags["scenelab.code"].startswith(f"{version('scenelab')}+")
 
 
 def test_a_study_on_two_data_sets_compares_on_each_and_pools_the_differences(workspace, dataset, tmp_path):
@@ -118,7 +120,7 @@ def test_another_call_adds_no_run_gives_the_same_tables_and_names_unequal_choice
 ):
     folder = Path(grid.result["page"]).parent
     runs, tables = set(tracked(workspace)), {p.name: p.read_bytes() for p in folder.glob("*.[cmt][sde]*")}
-    assert ablate(workspace, grid.study, dataset).model_dump() == grid.result
+    assert ablate(Context(workspace), grid.study, dataset).model_dump() == grid.result
     assert (set(tracked(workspace)), len(tables)) == (runs, 9)
     assert tables == {name: (folder / name).read_bytes() for name in tables}
     assert [message for message in caplog.messages if "also differ" in message] == [
@@ -141,9 +143,8 @@ def awkward(workspace, dataset, grid, tmp_path_factory):
         Entry("a_b & 5% $x^2$ <i> η≥λΔ", [first, second]),
         Entry("=cmd", [second]),
     ]
-    return write_comparison(
-        workspace, "T", entries, "lost", dataset, "test", workspace.root / "comparisons/awkward"
-    )
+    output = workspace.root / "comparisons/awkward"
+    return write_comparison(Context(workspace), Lineup("T", entries, "lost"), dataset, "test", output)
 
 
 def test_seeds_are_averaged_a_failure_is_shown_and_names_stay_text(grid, awkward):
@@ -203,28 +204,31 @@ def test_a_failed_variant_takes_only_its_dependants_with_it(workspace, dataset, 
         f"context=enn: {{model.context: enn}}, wrong: {wrong}, after: {{from: wrong, model.backbone: cnn65}}"
     )
     (tmp_path / "grid.yaml").write_text(f"{base}variants: {{{variants}}}")
-    result = ablate(workspace, load_study(tmp_path / "grid.yaml"), dataset)
+    result = ablate(Context(workspace), load_study(tmp_path / "grid.yaml"), dataset)
     assert [variant.status for variant in result.variants] == ["finished", "failed", "failed"]
     assert "its backbone is tiny" in result.variants[1].cause
     assert result.mlflow_run_id == grid.result["mlflow_run_id"]
 
 
-@pytest.mark.slow
+@pytest.mark.parametrize("engine_in_task", ["auto", pytest.param("ray", marks=pytest.mark.slow)])
 def test_ray_trains_variants_side_by_side_to_the_same_figures(
-    workspace, dataset, grid, ray_address, tmp_path
+    workspace, dataset, grid, ray_address, tmp_path, monkeypatch, engine_in_task
 ):
-    """One variant trains in its own task, one drives Ray Train from there, and one fails."""
+    """A variant trains in its task, or with the engine `ray` drives Ray Train from there. One fails."""
+    monkeypatch.setattr(schedule, "SMALL_STUDY", 0)
+    monkeypatch.setattr(schedule, "_run_in_turn", None)
+    name = f"spread-{engine_in_task}"
     variants = {
         "enn": {"model.context": "enn"},
-        "dag8": {"execution.engine": "ray"},
+        "dag8": {"execution.engine": engine_in_task},
         "wrong": {"model.backbone": "cnn65", "train.init_from": grid.result["variants"][0]["runs"][0]},
         "after": {"from": "wrong", "model.backbone": "cnn65"},
     }
-    (tmp_path / "spread.yaml").write_text(f"{GRID.partition('grid:')[0]}variants: {json.dumps(variants)}")
-    result = ablate(workspace, load_study(tmp_path / "spread.yaml"), dataset)
+    (tmp_path / f"{name}.yaml").write_text(f"{GRID.partition('grid:')[0]}variants: {json.dumps(variants)}")
+    result = ablate(Context(workspace), load_study(tmp_path / f"{name}.yaml"), dataset)
     assert [variant.status for variant in result.variants] == ["finished", "finished", "failed", "failed"]
     assert "its backbone is tiny" in result.variants[2].cause
     expected = [variant["mean_iou"] for variant in grid.result["variants"]]
     assert [variant.mean_iou for variant in result.variants[:2]] == pytest.approx(expected, abs=0.005)
-    parents = [run.data.tags.get("mlflow.parentRunId") for run in tracked(workspace, "spread").values()]
+    parents = [run.data.tags.get("mlflow.parentRunId") for run in tracked(workspace, name).values()]
     assert parents.count(result.mlflow_run_id) == 2

@@ -13,8 +13,7 @@ from scenelab.models.device_errors import device_errors_explained
 from scenelab.models.errors import ExplainedError
 from scenelab.models.ops import operators
 from scenelab.pipeline.compute import this_computer
-from scenelab.pipeline.compute.failures import FailureCount
-from scenelab.pipeline.compute.task_errors import own_error
+from scenelab.pipeline.compute.failures import FailureCount, fatal_cause
 from scenelab.pipeline.context import Context
 from scenelab.pipeline.tracking.connection import connect
 from scenelab.pipeline.train.checkpoint import Checkpoints
@@ -70,7 +69,7 @@ def test_an_error_that_would_recur_keeps_its_cause_and_is_not_retried(
     monkeypatch.setattr(Learner, "step", fail)
     with pytest.raises(ExplainedError, match=message) as raised:
         train(Context(workspace), dataset, RECIPE, "faulty", TrainOptions(tracked=False))
-    assert own_error(raised.value) is raised.value
+    assert fatal_cause(raised.value) is raised.value
 
 
 def test_a_hardware_fault_is_left_to_a_restart_with_its_cause():
@@ -115,16 +114,16 @@ def test_a_kernel_that_gives_way_is_told_to_the_user_and_to_mlflow(workspace, da
 
 @NO_GPU
 def test_the_device_cpu_keeps_a_whole_run_off_the_gpu(tmp_path, monkeypatch, trained, workspace):
-    own = {"workspace": workspace, "progress": False}
+    place = {"workspace": workspace, "progress": False}
     with pytest.raises(ExplainedError, match="has no GPU"):
-        api.evaluate("first", "scenes", device="gpu", **own)
-    monkeypatch.setattr(this_computer, "own_gpus", lambda: 1)  # whose use would raise
+        api.evaluate("first", "scenes", device="gpu", **place)
+    monkeypatch.setattr(this_computer, "gpu_count", lambda: 1)  # whose use would raise
     source, recipe = (
         write_scenes(tmp_path / "own", {"train": 4, "test": 2}),
         RECIPE.changed({"execution.device": "cpu"}),
     )
-    assert api.run(source, "on the cpu", recipe=recipe, **own).evaluate.images == 2
-    assert api.predict("first", source / "images/test", tmp_path / "out", device="cpu", **own).images == 2
+    assert api.run(source, "on the cpu", recipe=recipe, **place).evaluate.images == 2
+    assert api.predict("first", source / "images/test", tmp_path / "out", device="cpu", **place).images == 2
 
 
 def test_the_deterministic_mode_holds_while_it_trains_and_changes_only_rounding(workspace, dataset):

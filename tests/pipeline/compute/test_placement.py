@@ -4,10 +4,10 @@ import pytest
 
 from scenelab.jobs.studies.schedule import slots
 from scenelab.models.errors import InputError
-from scenelab.pipeline.compute.actor_pool import pool_bounds
 from scenelab.pipeline.compute.capacity import Capacity
-from scenelab.pipeline.compute.placement import default_workers, place, uses_gpus
-from scenelab.pipeline.compute.trainers import Trainers
+from scenelab.pipeline.compute.placement import default_workers, place, pool_bounds
+from scenelab.pipeline.compute.ray_executor import RayExecutor
+from scenelab.pipeline.compute.resources import Resources
 
 GPU_NODE = {"CPU": 48, "GPU": 4, "memory": 2e11}
 ASLEEP = Capacity([{"memory": 1e10}], [({"memory": 1e10}, 0), (GPU_NODE, 2), ({"CPU": 16}, 4)])
@@ -19,11 +19,9 @@ def cpu_nodes(*cores):
 
 
 def test_gpus_that_can_be_started_count():
-    assert (uses_gpus(ASLEEP, "auto"), uses_gpus(ASLEEP, "cpu"), uses_gpus(cpu_nodes(2), "auto")) == (
-        True,
-        False,
-        False,
-    )
+    assert ASLEEP.uses_gpus("auto")
+    assert not ASLEEP.uses_gpus("cpu")
+    assert not cpu_nodes(2).uses_gpus("auto")
     assert place(ASLEEP, (8, 16), on_gpus=True).cpus == 1
 
 
@@ -67,8 +65,17 @@ def test_a_cold_cluster_trains_and_labels_on_the_gpus_that_it_can_start():
     assert pool_bounds(ASLEEP, None, True, 100, 64) == (1, 1)
 
 
-def test_gpus_that_are_neither_up_nor_asked_for_leave_the_batch_alone():
-    assert [Trainers("ray", ASLEEP, 1, 8, True, is_asked=asked).in_a_batch() for asked in (False, True)] == [
-        1,
-        8,
-    ]
+def test_gpus_that_are_neither_up_nor_asked_for_leave_the_batch_alone(monkeypatch):
+    monkeypatch.setattr(RayExecutor, "read_capacity", lambda executor: ASLEEP)
+    assert [RayExecutor(Resources(workers=workers)).world_size for workers in (None, (1, 8))] == [1, 8]
+
+
+def test_labelling_before_a_training_takes_the_jobs_share_of_the_machines(monkeypatch):
+    def labelling_workers(capacity, **resources):
+        monkeypatch.setattr(RayExecutor, "read_capacity", lambda executor: capacity)
+        return RayExecutor(Resources(**resources)).widened().resources.workers
+
+    assert labelling_workers(cpu_nodes(4, 4), workers=1) == 8
+    assert labelling_workers(cpu_nodes(4, 4), workers=1, concurrent_jobs=4) == 2
+    assert labelling_workers(ASLEEP) is None
+    assert labelling_workers(ASLEEP, workers=2) == 2

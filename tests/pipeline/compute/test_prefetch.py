@@ -3,9 +3,9 @@ from functools import partial
 import numpy as np
 import pytest
 
-from scenelab.pipeline.compute.local_train import threaded_feed
+from scenelab.pipeline.compute.local_executor import threaded_feed
 from scenelab.pipeline.compute.prefetch import ITEMS_PER_TASK, load_within, streamed
-from scenelab.pipeline.train.augmentation.batches import Example
+from scenelab.pipeline.train.augmentation.examples import Example
 
 
 def numbered(index, size=92):
@@ -18,8 +18,8 @@ class Eager:
     def __init__(self, load):
         self.load, self.tasks = load, []
 
-    def __call__(self, some, allowance):
-        self.tasks.append(done := load_within(self.load, some, allowance))
+    def __call__(self, chunk, allowance):
+        self.tasks.append(done := load_within(self.load, chunk, allowance))
         return lambda: done
 
 

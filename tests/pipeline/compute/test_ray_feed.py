@@ -1,5 +1,4 @@
 import shutil
-import time
 from functools import partial
 
 import numpy as np
@@ -7,21 +6,18 @@ import pytest
 from scenes import stored, write_scenes
 
 from scenelab.models.errors import InputError
-from scenelab.pipeline.compute import connection, task_pool
 from scenelab.pipeline.ingest import sharding
-from scenelab.pipeline.train.augmentation.batches import whole_image
+from scenelab.pipeline.train.augmentation.examples import whole_image
 
 
 def test_images_that_fit_are_read_once_and_others_stay_in_storage(ray_address, tmp_path, monkeypatch):
     from scenelab.pipeline.compute.ray_feed import held_if_small, ray_feed
 
     monkeypatch.setattr(sharding, "LARGEST_SHARD_BYTES", 1)  # a shard for each image
-    images, order = (
-        stored(write_scenes(tmp_path / "source", {"train": 5}), tmp_path / "shards"),
-        [3, 0, 4] * 12,
-    )
+    images = stored(write_scenes(tmp_path / "source", {"train": 5}), tmp_path / "shards")
+    order = [3, 0, 4] * 12
     expected = [whole_image(images, index) for index in order]
-    assert held_if_small(images, side_by_side=10**9) is images
+    assert held_if_small(images, concurrent_jobs=10**9) is images
     held = held_if_small(images)
     shutil.rmtree(tmp_path / "shards")
     np.testing.assert_equal(list(ray_feed(partial(whole_image, held), order, tasks=2)), expected)
@@ -34,25 +30,3 @@ def test_a_gpus_feed_asks_for_no_more_than_its_own_share_of_the_cores(free_cores
     from scenelab.pipeline.compute.ray_feed import feed_tasks
 
     assert feed_tasks(free_cores) == tasks
-
-
-def test_tasks_on_the_drivers_node_run_side_by_side_without_any_free_cpu(ray_address, tmp_path, monkeypatch):
-    import ray
-
-    def meet(name):
-        (tmp_path / name).touch()
-        deadline = time.monotonic() + 60
-        while len(list(tmp_path.iterdir())) < 2 and time.monotonic() < deadline:
-            time.sleep(0.02)
-        return len(list(tmp_path.iterdir()))
-
-    monkeypatch.setattr(task_pool, "own_cores", lambda: 2)
-    ray.get((taken := ray.util.placement_group([{"CPU": ray.cluster_resources()["CPU"]}])).ready())
-    try:
-        assert task_pool.parallel_map(meet, ["a", "b"], here=True) == [2, 2]
-    finally:
-        ray.util.remove_placement_group(taken)
-
-
-def test_ray_data_waits_for_spot_nodes_without_a_limit(ray_address):
-    assert connection.patient_rows([{"a": 1}]).map(dict).context.execution_no_progress_timeout_s == -1
