@@ -19,17 +19,20 @@ HELD_STATUS = 3
 
 
 def now() -> datetime:
+    """Returns the time in UTC."""
     return datetime.now(UTC)
 
 
 class Attempt(Document):
+    """One retraining, from its start on."""
+
     KIND = "record of a retraining"
     model: str
     name: str = Field(default_factory=lambda: f"{now():%Y%m%d-%H%M%S-%f}-{uuid.uuid4().hex[:4]}")
     started: datetime = Field(default_factory=now)
     ended: datetime | None = None
     outcome: str = "running"
-    """Or `failed`, or that of its result."""
+    """Later `failed`, or the outcome of its result."""
     reason: str = ""
     champion: int | None = None
     run: str | None = None
@@ -41,7 +44,12 @@ class Attempt(Document):
     def path(self, folder: Location) -> Location:
         return folder / "attempts" / f"{self.name}.json"
 
+    def fail(self, reason: str) -> None:
+        self.outcome = "failed"
+        self.reason = reason
+
     def notice(self) -> dict[str, object]:
+        """Returns what the webhook gets: a line of text, and the record."""
         text = f"scenelab, {self.model}: {self.outcome}. {self.reason[:1].upper()}{self.reason[1:]}"
         text += f"\nTo override: {self.override}" if self.override else ""
         details = self.model_dump(mode="json", exclude={"format_version", "name", "unsent"})
@@ -49,14 +57,14 @@ class Attempt(Document):
 
 
 def attempts_in(folder: Location) -> list[Attempt]:
-    """Oldest first."""
+    """Returns the recorded attempts of the model in this folder, oldest first."""
     paths: list[Location] = list((folder / "attempts").glob("*.json"))
     return sorted(filter(None, map(Attempt.read_if_sound, paths)), key=lambda attempt: attempt.name)
 
 
 @contextmanager
 def recorded(folder: Location, webhook: str | None) -> Iterator[Attempt]:
-    """The block fills in the outcome. A model that has no folder yet gets none from a failure."""
+    """Records the attempt whose outcome the block fills in. A failure makes no folder for a new model."""
     attempt = Attempt(model=folder.name)
     with ExitStack() as stack:
         with suppress(OSError):  # the retraining will meet the cause, and explain it
@@ -66,16 +74,18 @@ def recorded(folder: Location, webhook: str | None) -> Iterator[Attempt]:
         try:
             yield attempt
         except BaseException as error:
-            attempt.outcome, attempt.reason = "failed", _cause(error)
+            attempt.fail(_cause(error))
             raise
         finally:
             finish(folder, attempt, webhook)
 
 
 def finish(folder: Location, attempt: Attempt, webhook: str | None) -> None:
-    """Also sends the notices that earlier retrainings could not. Whatever fails here changes no decision."""
-    attempt.ended, attempt.unsent, earlier = now(), bool(webhook), list[Attempt]()
-    with suppress(OSError):  # a full disk is just what people must hear of
+    """Records an attempt's end, and sends its notice and any earlier unsent ones. It changes no decision."""
+    attempt.ended = now()
+    attempt.unsent = bool(webhook)
+    earlier: list[Attempt] = []
+    with suppress(OSError):  # the notice must go out on a full disk too
         earlier = [other for other in attempts_in(folder) if other.name != attempt.name]
         if folder.exists():
             attempt.write(attempt.path(folder))

@@ -1,6 +1,7 @@
 """`scenelab promote`, `rollback` and `restore`: the champion changes with no contest."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from scenelab.jobs.retrain.gate.decisions import Decision, Decisions
 from scenelab.jobs.retrain.gate.restoring import LostChampionError, mend_if_damaged, restore_if_lost
@@ -18,15 +19,17 @@ def promote(workspace: Workspace, run: str, model: str) -> RetrainResult:
     """Makes a finished run the champion."""
     Model.load(find_model(workspace, workspace.run(run).name))  # a damaged one is refused
     with (
-        in_use(workspace.run(run), workspace.model(model)),
-        reachable(workspace),
-        (registry := Registry(workspace, model)).locked(),
+        in_use(workspace.run(run)),
+        _opened(workspace, model) as registry,
+        registry.locked(),
         registry.moving(),
     ):
         with suppress(LostChampionError):  # this command is the way out
             restore_if_lost(registry)
-        (decisions := Decisions(registry)).settle()
-        reason, previous = f"the run {run} was chosen by hand.", registry.champion()
+        decisions = Decisions(registry)
+        decisions.settle()
+        reason = f"the run {run} was chosen by hand."
+        previous = registry.champion()
         version = registry.register(run, reason)
         decision = Decision(outcome="promoted", reason=reason, champion=version, previous=previous, run=run)
         decisions.carry_out(decision)
@@ -34,17 +37,14 @@ def promote(workspace: Workspace, run: str, model: str) -> RetrainResult:
 
 
 def roll_back(workspace: Workspace, model: str, version: int | None = None) -> RetrainResult:
-    """To `version`, or else to the one that the champion replaced.
+    """Makes `version` the champion, or else the one that the champion replaced.
 
     It does not wait for a retraining that is under way, which then declines to decide.
     """
-    with (
-        in_use(workspace.model(model)),
-        reachable(workspace),
-        (registry := Registry(workspace, model)).moving(),
-    ):
+    with _opened(workspace, model) as registry, registry.moving():
         restore_if_lost(registry)
-        previous, champion = registry.champion(), registry.roll_back(version)
+        previous = registry.champion()
+        champion = registry.roll_back(version)
         decision = Decision(
             outcome="rolled back",
             reason=f"version {previous} was withdrawn by hand.",
@@ -57,16 +57,20 @@ def roll_back(workspace: Workspace, model: str, version: int | None = None) -> R
 
 def restore(workspace: Workspace, model: str) -> RetrainResult:
     """Gives MLflow the model's versions and its champion again, if it has lost them."""
-    with (
-        in_use(workspace.model(model)),
-        reachable(workspace),
-        (registry := Registry(workspace, model)).moving(),
-    ):
+    with _opened(workspace, model) as registry, registry.moving():
         rebuilt = restore_if_lost(registry)
-        decision, champion = mend_if_damaged(registry) or rebuilt, registry.champion()
+        decision = mend_if_damaged(registry) or rebuilt
+        champion = registry.champion()
     if champion is None:
         raise InputError(model, "this model has never had a champion.", "check its name and the workspace.")
     if decision is None:
         reason = "MLflow has this model's champion."
         return RetrainResult(outcome="unchanged", champion=champion, reason=reason, model=model)
     return published(registry, decision)
+
+
+@contextmanager
+def _opened(workspace: Workspace, model: str) -> Iterator[Registry]:
+    """Yields the registered model, which `gc` leaves alone meanwhile. An outage of MLflow is explained."""
+    with in_use(workspace.model(model)), reachable(workspace):
+        yield Registry(workspace, model)

@@ -16,6 +16,7 @@ from scenelab.jobs.retrain.gate.decisions import (
     challenger_name,
     champions,
     decisions_in,
+    last_contest,
     teacher_name,
     winning_verdict,
 )
@@ -24,14 +25,20 @@ from scenelab.jobs.retrain.gate.entries import Entry, TooFewImagesError, entries
 from scenelab.jobs.retrain.gate.gate import Baseline, Champion, Gate
 from scenelab.jobs.retrain.gate.history import EXAMPLES_FILE
 from scenelab.jobs.retrain.gate.rule import Rule, Verdict, judge, validation_split
-from scenelab.jobs.retrain.holds import ACCEPT_DATA, explained, held, promotion
-from scenelab.jobs.retrain.result import RetrainResult, published
+from scenelab.jobs.retrain.result import (
+    ACCEPT_DATA,
+    RetrainResult,
+    as_reason,
+    held,
+    promote_command,
+    published,
+)
 from scenelab.models.errors import ExplainedError
 from scenelab.models.model import Model
 from scenelab.pipeline.context import Context
 from scenelab.pipeline.data.class_counts import class_statistics
 from scenelab.pipeline.data.datasets import Dataset
-from scenelab.pipeline.data.photo_index import Photo, photos_of
+from scenelab.pipeline.data.photo_index import IndexedPhoto, photos_of
 from scenelab.pipeline.provenance.record import Seen, Snapshot, provenance
 from scenelab.pipeline.recipe import Recipe
 from scenelab.pipeline.storage.digests import digest
@@ -50,26 +57,32 @@ class Challenge:
     context: Context
     registry: Registry
     version: int | None
-    """The champion's."""
+    """The champion's version, if there is one."""
     dataset: Dataset
     recipe: Recipe
     rule: Rule
     warm_start: bool
     teacher: Recipe | None = None
-    """Of a model that is trained first, and teaches the challenger."""
+    """The recipe of a model that is trained first, and teaches the challenger."""
 
     @property
     def inputs(self) -> str:
         """A digest of all that the challenger follows from, apart from the champion."""
         recipes = [recipe.identity() for recipe in (self.recipe, self.teacher) if recipe]
-        return digest([self.dataset.manifest.version, *recipes, *["afresh"] * (not self.warm_start)])
+        start = [] if self.warm_start else ["afresh"]
+        return digest([self.dataset.manifest.version, *recipes, *start])
 
     def unchanged(self) -> RetrainResult | None:
-        """A hold is never final, and a rejection only under its own rule."""
-        if not (self.version and (last := self._last_contest())):
+        """Returns a result if the last contest had the same inputs, and its decision is final.
+
+        A hold is never final, and a rejection only under the rule that made it.
+        """
+        history = decisions_in(self.registry.folder)
+        last = last_contest(history)
+        if not (self.version and last and last.inputs == self.inputs):
             return None
         when = f"the decision of {last.time:%Y-%m-%d %H:%M} UTC"
-        has_reigned = last.run in {d.run for d in champions(decisions_in(self.registry.folder)).values()}
+        has_reigned = last.run in {d.run for d in champions(history).values()}
         if last.rule == self.rule and (has_reigned or last.outcome == "rejected"):
             reason = f"the data, the recipe and the rule are those of {when}."
         elif has_reigned:
@@ -86,16 +99,15 @@ class Challenge:
 
     def decide(self, limits: Limits, accept_data: bool) -> RetrainResult:
         """Checks the data, trains the challenger, holds the contest and records its outcome."""
-        context, dataset, recipe = self.context, self.dataset, self.recipe
+        context = self.context
+        dataset = self.dataset
+        recipe = self.recipe
         split = validation_split(recipe)
         inherited = self._seen_by_parents()
         seen = Seen.of(photos_of(context, dataset, recipe.data.train_splits)) | inherited
-        if (champion := self._champion()) is None:
-            classes = CommonClasses.same(dataset.manifest.classes)
-            chosen = entries(context, dataset, split, seen, classes)
-            with self._trained(None, len(chosen)) as (run, challenger):
-                counts = Contest(context, None, classes).of_challenger(challenger, chosen)
-                return self._carry_out(run, judge(counts, None, classes.names(), self.rule), None)
+        champion = self._champion()
+        if champion is None:
+            return self._decide_first(split, seen)
 
         statistics = class_statistics(context, dataset, recipe.data.train_splits, recipe.loss)
         now = Snapshot.of(context, dataset, recipe.data, statistics)
@@ -105,14 +117,8 @@ class Challenge:
         drift = Drift.between(champion.model.card.statistics, statistics, classes.renamed())
         log.info("%s", drift.summary())
         hold = partial(held, self.registry, self.version, dataset=dataset.reference, drift=drift)
-        gate = Gate(
-            self.registry.workspace,
-            champion,
-            dataset,
-            split,
-            change,
-            Contest(context, champion.model, classes),
-        )
+        contest = Contest(context, champion.model, classes)
+        gate = Gate(context.workspace, champion, dataset, split, change, contest)
         seen |= champion.provenance.seen
         chosen, obstacle = _contestable(gate, seen)
         if accept_data:
@@ -122,7 +128,7 @@ class Challenge:
         if objections and classes:
             return hold(f"{'; '.join(objections)}.", ACCEPT_DATA)
         if obstacle:
-            return hold(obstacle, promotion(self.registry, "RUN"))
+            return hold(obstacle, promote_command(self.registry, "RUN"))
 
         with self._trained(champion, len(chosen)) as (run, challenger):
             verdict = gate.verdict(challenger, seen, chosen, baseline, self.rule)
@@ -136,17 +142,26 @@ class Challenge:
                     f" But its parent was trained on {inherited.unknown[0]}, "
                     "which is gone and may hold these images."
                 )
-            gate.contest.examples(challenger, chosen, run).write(self.registry.folder / EXAMPLES_FILE)
+            contest.examples(challenger, chosen, run).write(self.registry.folder / EXAMPLES_FILE)
             return self._carry_out(run, verdict, drift)
+
+    def _decide_first(self, split: str, seen: Seen) -> RetrainResult:
+        """Trains and judges a model's first challenger, which has no champion to beat."""
+        classes = CommonClasses.same(self.dataset.manifest.classes)
+        chosen = entries(self.context, self.dataset, split, seen, classes)
+        with self._trained(None, len(chosen)) as (run, challenger):
+            counts = Contest(self.context, None, classes).of_challenger(challenger, chosen)
+            return self._carry_out(run, judge(counts, None, classes.names(), self.rule), None)
 
     @contextmanager
     def _trained(self, champion: Champion | None, then_evaluated: int) -> Iterator[tuple[str, Model]]:
-        """Trains the challenger, and gives its run and its model. `gc` spares them until the block ends."""
+        """Trains the challenger, and yields its run and its model. `gc` spares them until the block ends."""
         workspace = self.registry.workspace
         run, recipe = self._challenger(champion)
         teacher = teacher_name(self.registry.name, self.inputs)
         tags = {MODEL_TAG: self.registry.name}
-        with in_use(workspace.run(run), *[workspace.run(teacher)] * bool(self.teacher)):
+        runs = [run, teacher] if self.teacher else [run]
+        with in_use(*map(workspace.run, runs)):
             if self.teacher:
                 recipe = recipe.changed({"train.teacher": teacher})
                 if RunFolder(workspace.run(run)).state() != "finished":
@@ -163,27 +178,32 @@ class Challenge:
         return Champion(self.version, Model.load(folder), known, verdict)
 
     def _baseline(
-        self, gate: Gate, photos: list[Photo], chosen: list[Entry], limits: Limits
+        self, gate: Gate, photos: list[IndexedPhoto], chosen: list[Entry], limits: Limits
     ) -> tuple[Baseline, list[str]]:
-        """The accepted data or else the champion's, whichever the new data resembles, and what differs."""
-        accepted, objections = Accepted.read_if_sound(self.registry.folder / ACCEPTED_FILE), list[str]()
+        """Returns the accepted data if the new data resembles it, or else the champion's, and objections."""
+        accepted = Accepted.read_if_sound(self.registry.folder / ACCEPTED_FILE)
+        to_accepted: list[str] = []
         if accepted and accepted.champion == self.version:
             baseline = gate.accepted_baseline(accepted, photos)
-            if not (objections := gate.objections(baseline, chosen, limits)):
+            to_accepted = gate.objections(baseline, chosen, limits)
+            if not to_accepted:
                 return baseline, []
         baseline = gate.champions_baseline()
-        found = gate.objections(baseline, chosen, limits)
-        return baseline, found and (objections or found)
+        to_champions = gate.objections(baseline, chosen, limits)
+        if not to_champions:
+            return baseline, []
+        return baseline, to_accepted or to_champions
 
     def _seen_by_parents(self) -> Seen:
-        """By the models that the recipes name."""
-        workspace, seen = self.registry.workspace, Seen()
-        for name in [name for own in (self.recipe, self.teacher) if own for name in own.train.parents()]:
-            seen |= provenance(self.context, find_model(workspace, name)).seen
+        """Returns the photos that the recipes' starts and teachers were trained on."""
+        seen = Seen()
+        for recipe in filter(None, (self.recipe, self.teacher)):
+            for name in recipe.train.parents():
+                seen |= provenance(self.context, find_model(self.registry.workspace, name)).seen
         return seen
 
     def _with_start(self, champion: Champion | None) -> Recipe:
-        """The champion, unless the recipe names its own start."""
+        """Returns the recipe with the champion as its start, unless it names a start or cannot use that."""
         if champion is None or self.recipe.train.init_from or not self.warm_start:
             return self.recipe
         if champion.model.network.config.body() != self.recipe.model.body():
@@ -198,25 +218,24 @@ class Challenge:
         return self.recipe.changed({"train.init_from": self.registry.uri(champion.version)})
 
     def _challenger(self, champion: Champion | None) -> tuple[str, Recipe]:
-        """Its name follows from its inputs, so that a changed rule finds the finished run again."""
+        """Returns its run and recipe. The name follows from its inputs, so a changed rule finds it again."""
         recipe = self._with_start(champion)
         rival = champion.model.card.mlflow_run_id if champion and recipe != self.recipe else None
         run = challenger_name(self.registry.name, self.inputs, rival)
-        if rival and (folder := RunFolder(self.registry.workspace.run(run))).has_progress():
+        folder = RunFolder(self.registry.workspace.run(run))
+        if rival and folder.has_progress():
             start = RunRecord.read(folder.record).recipe.train.init_from  # a restored champion's old number
             recipe = recipe.changed({"train.init_from": start})
         return run, recipe
 
-    def _last_contest(self) -> Decision | None:
-        last = Decisions(self.registry).last_retraining()
-        return last if last and last.inputs == self.inputs else None
-
     def _carry_out(self, run: str, verdict: Verdict, drift: Drift | None) -> RetrainResult:
-        registry, won = self.registry, verdict.outcome == "promoted"
+        """Records the contest's decision, and moves the alias if the challenger has won."""
+        registry = self.registry
+        won = verdict.outcome == "promoted"
         log.info(
             "The challenger %s", {"promoted": "wins", "rejected": "loses"}.get(verdict.outcome, "is held")
         )
-        override = ACCEPT_DATA if verdict.doubts_labels else promotion(registry, run)
+        override = ACCEPT_DATA if verdict.doubts_labels else promote_command(registry, run)
         with reachable(registry.workspace), registry.moving():
             if registry.champion() != self.version:
                 raise ExplainedError(
@@ -238,22 +257,23 @@ class Challenge:
                 override=override if verdict.outcome == "held" else None,
             )
             tracked = registry.tracker(run).run_id
-            for key, value in (("outcome", decision.outcome), ("reason", decision.reason)):
-                registry.client.set_tag(tracked, f"scenelab.{key}", value)
+            registry.client.set_tag(tracked, "scenelab.outcome", decision.outcome)
+            registry.client.set_tag(tracked, "scenelab.reason", decision.reason)
             registry.client.log_dict(tracked, decision.model_dump(mode="json"), "decision.json")
             Decisions(registry).carry_out(decision)
         return published(registry, decision)
 
 
 def _contestable(gate: Gate, seen: Seen) -> tuple[list[Entry], str | None]:
-    """The images of the contest, or else none and the reason why no contest is possible."""
-    if not (classes := gate.change.classes):
+    """Returns the images of the contest, or else none and the reason why no contest is possible."""
+    classes = gate.change.classes
+    if not classes:
         return [], "none of the champion's classes is recognised in this data, so no contest is possible."
     try:
         chosen = entries(gate.contest.context, gate.dataset, gate.split, seen, classes)
         gate.contest.of_champion(chosen)
     except TooFewImagesError as error:
-        return [], explained(error)
+        return [], as_reason(error)
     except OtherPhotosError as error:
         return [], f"the champion cannot label {error.subject}, so no contest is possible: {error.cause}"
     return chosen, None

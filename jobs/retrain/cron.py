@@ -21,20 +21,24 @@ GRACE_SECONDS = 60
 
 
 class CommandError(RuntimeError):
+    """A command has failed, was killed, or was stopped at its time limit."""
+
     def __init__(self, status: int, is_out_of_time: bool = False) -> None:
-        self.status, self.is_out_of_time = status, is_out_of_time
+        self.status = status
+        self.is_out_of_time = is_out_of_time
         how = f"it was killed by signal {-status}" if status < 0 else f"exit status {status}"
         super().__init__("it was stopped at its time limit" if is_out_of_time else how)
 
 
 def next_time(expression: str, after: float) -> float:
-    """In this computer's time zone. Both times are seconds since the epoch."""
+    """Returns the expression's next time in this computer's zone. Both times are seconds since the epoch."""
     try:
         if len(expression.split()) not in (1, 5):  # croniter would take a sixth field for seconds
             raise CroniterError("it needs five fields")
         moments = croniter(expression, datetime.fromtimestamp(after))
-        while (due := moments.get_next(datetime).timestamp()) <= after:  # in the hour that comes twice
-            pass
+        due = after
+        while due <= after:  # more than once only in the hour that comes twice
+            due = moments.get_next(datetime).timestamp()
     except CroniterError as error:
         raise InputError(
             f"--cron {expression}",
@@ -53,7 +57,8 @@ def run_on_schedule(
 ) -> None:
     """Calls `tick` at each time. Times that pass meanwhile are skipped, and a failure is only reported."""
     while True:
-        on_due(due := next_time(expression, now()))
+        due = next_time(expression, now())
+        on_due(due)
         log.info(
             "The next retraining is at %s", f"{datetime.fromtimestamp(due).astimezone():%Y-%m-%d %H:%M %Z}"
         )
@@ -72,7 +77,7 @@ def run_command(
     seconds: float | None = None,
     environment: Mapping[str, str] | None = None,
 ) -> None:
-    """In a process of its own, so that its Ray ends with it, and its death does not end the schedule."""
+    """Runs scenelab in a new process, so that its Ray ends with it and its death spares the schedule."""
     command = [sys.executable, "-P", "-m", "scenelab.jobs", *arguments]
     with subprocess.Popen(
         command, stdout=stdout, stderr=stderr, env={**os.environ, **(environment or {})}

@@ -9,8 +9,7 @@ from scenelab.jobs.retrain.gate.data_checks import Limits
 from scenelab.jobs.retrain.gate.decisions import Decisions
 from scenelab.jobs.retrain.gate.restoring import LostChampionError, mend_if_damaged, restore_if_lost
 from scenelab.jobs.retrain.gate.rule import Rule, validation_split
-from scenelab.jobs.retrain.holds import AFTER_THE_UPLOAD, explained, held, promotion
-from scenelab.jobs.retrain.result import RetrainResult
+from scenelab.jobs.retrain.result import AFTER_THE_UPLOAD, RetrainResult, as_reason, held, promote_command
 from scenelab.jobs.runs.run import ingest_for_training
 from scenelab.pipeline.context import Context
 from scenelab.pipeline.fetch.sources import StillArrivingError, source_name
@@ -39,7 +38,7 @@ def retrain(
 ) -> RetrainResult:
     """Runs one retraining. Repeated after a kill, it resumes the same challenger."""
     validation_split(recipe)
-    workspace, student = context.workspace, options.student
+    workspace = context.workspace
     quiet_since = None if options.accept_data else time.time() - 60 * options.limits.quiet_minutes
     with reachable(workspace):
         registry = Registry(workspace, model)
@@ -51,27 +50,22 @@ def retrain(
                 mend_if_damaged(registry)
                 version = registry.champion()
         except LostChampionError as error:
-            return held(registry, None, explained(error), promotion(registry, "RUN"))
+            return held(registry, None, as_reason(error), promote_command(registry, "RUN"))
         try:
             reading = replace(options.source, keep_download=True, quiet_since=quiet_since)
             dataset, _ = ingest_for_training(context, source, reading)
         except StillArrivingError as error:
-            return held(
-                registry,
-                version,
-                f"the source is not quiet: {error.subject}: {error.cause}",
-                AFTER_THE_UPLOAD,
-            )
+            reason = f"the source is not quiet: {error.subject}: {error.cause}"
+            return held(registry, version, reason, AFTER_THE_UPLOAD)
         if named := recipe.train.teacher:  # the contest must know which model it was
             recipe = recipe.changed({"train.teacher": pinned(workspace, named)})
-        challenger, teacher = (_beside(student, recipe), recipe) if student else (recipe, None)
-        challenge = Challenge(
-            context, registry, version, dataset, challenger, options.rule, options.warm_start, teacher
-        )
+        challenge = Challenge(context, registry, version, dataset, recipe, options.rule, options.warm_start)
+        if options.student:
+            challenge = replace(challenge, recipe=_student_of(recipe, options.student), teacher=recipe)
         return challenge.unchanged() or challenge.decide(options.limits, options.accept_data)
 
 
-def _beside(student: Recipe, teacher: Recipe) -> Recipe:
-    """On its teacher's splits, so that neither trains on the images of the contest, and on its machines."""
+def _student_of(teacher: Recipe, student: Recipe) -> Recipe:
+    """Gives the student its teacher's machines, and its splits, so that neither trains on the contest's."""
     shared = ("data.train_splits", "data.val_split", "execution.")
     return student.changed({key: value for key, value in teacher.flat().items() if key.startswith(shared)})

@@ -1,4 +1,4 @@
-"""Scheduled retrainings, each in a process of its own, with a time limit and retries."""
+"""Scheduled retrainings, each in a new process, with a time limit and retries."""
 
 import logging
 import time
@@ -19,7 +19,7 @@ RETRY_MINUTES = 10
 
 
 class Appointment(Document):
-    """What a schedule last promised. If it is not kept, the schedule has died."""
+    """When a schedule will next retrain. If that time passes, the schedule has died."""
 
     KIND = "schedule"
     expression: str
@@ -31,7 +31,7 @@ class Appointment(Document):
 @dataclass(frozen=True)
 class Schedule:
     folder: Location
-    """The model's."""
+    """The registered model's folder."""
     expression: str
     hours: float
     retries: int
@@ -41,36 +41,37 @@ class Schedule:
     sleep: Callable[[float], object] = time.sleep
 
     def keep(self) -> None:
-        run_on_schedule(self.expression, self.retrain, sleep=self.sleep, on_due=self._promise)
+        """Retrains at each of the expression's times, until the process ends."""
+        run_on_schedule(self.expression, self.retrain, sleep=self.sleep, on_due=self._announce)
 
     def retrain(self) -> None:
-        """A hold waits for a person, so only a failure is tried again."""
-        for left in range(self.retries, -1, -1):
+        """Runs one retraining, and again after a failure. A hold is not repeated: it waits for a person."""
+        for retries_left in range(self.retries, -1, -1):
             started = now()
             try:
                 return self.command(3600 * self.hours)
             except CommandError as error:
                 if error.status == HELD_STATUS:
                     return None
-                self._account_for(started, error)
-                if not left:
+                self._record_failure(started, error)
+                if not retries_left:
                     raise
                 log.warning("This retraining failed (%s). Trying again in %d minutes", error, RETRY_MINUTES)
-            self._promise(time.time() + 60 * RETRY_MINUTES)
+            self._announce(time.time() + 60 * RETRY_MINUTES)
             self.sleep(60 * RETRY_MINUTES)
 
-    def _account_for(self, started: datetime, error: CommandError) -> None:
-        """For a process that could not tell of its own end, or did not know why it was stopped."""
+    def _record_failure(self, started: datetime, error: CommandError) -> None:
+        """Records the end of a process that could not do so, or did not know why it was stopped."""
         attempt = Attempt(model=self.folder.name, started=started)
         with suppress(OSError):
-            attempt = next((own for own in attempts_in(self.folder) if own.started >= started), attempt)
+            attempt = next((found for found in attempts_in(self.folder) if found.started >= started), attempt)
         if attempt.ended is None or error.is_out_of_time:
-            attempt.outcome, attempt.reason = "failed", f"{error}."
+            attempt.fail(f"{error}.")
             finish(self.folder, attempt, self.webhook)
 
-    def _promise(self, due: float) -> None:
-        promise = Appointment(
+    def _announce(self, due: float) -> None:
+        appointment = Appointment(
             expression=self.expression, next=datetime.fromtimestamp(due, UTC), hours=self.hours
         )
         with suppress(OSError):  # a full disk or an absent bucket must not end the schedule
-            promise.write(self.folder / SCHEDULE_FILE)
+            appointment.write(self.folder / SCHEDULE_FILE)

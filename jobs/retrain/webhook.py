@@ -28,9 +28,10 @@ class _NoRedirects(HTTPRedirectHandler):
 
 
 def webhook_address(given: str | None) -> str | None:
-    """By default SCENELAB_NOTIFY."""
+    """Returns the given address, or else that in SCENELAB_NOTIFY. Refuses one that is no URL."""
+    address = given or os.environ.get(VARIABLE)
     try:
-        return str(HttpUrl(address)) if (address := given or os.environ.get(VARIABLE)) else None
+        return str(HttpUrl(address)) if address else None
     except ValidationError:
         raise InputError(
             "--notify", "not an http or https URL.", "give the webhook's whole address."
@@ -38,10 +39,14 @@ def webhook_address(given: str | None) -> str | None:
 
 
 def deliver(address: str, notice: dict[str, object], is_retried: bool = True) -> bool:
+    """Posts a notice, and returns whether the webhook took it.
+
+    It does not use urllib3's `Retry`, which logs the secret address at each failed try.
+    """
     # Slack reads <…> as a link or a mention.
     content = json.dumps(notice | {"text": html.escape(str(notice["text"]), quote=False)}).encode()
     request = Request(address, content, {"Content-Type": "application/json", "User-Agent": "scenelab"})
-    for pause in PAUSES_SECONDS[: None if is_retried else 1]:
+    for pause in PAUSES_SECONDS if is_retried else PAUSES_SECONDS[:1]:
         time.sleep(pause)
         try:
             build_opener(_NoRedirects).open(request, timeout=TIMEOUT_SECONDS).close()

@@ -2,6 +2,8 @@
 
 import logging
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Literal
 
 from pydantic import BaseModel, Field
@@ -80,58 +82,53 @@ class Inventory(Result):
 
 
 def take_inventory(workspace: Workspace) -> Inventory:
-    """What cannot be read gets a warning, and the rest is listed."""
-    found = Inventory()
-    steps = [
-        *((_add_dataset, name) for name in workspace.names("datasets")),
-        *((_add_run, name) for name in workspace.names("runs")),
-        (_add_models, ""),
-    ]
-    for add, name in steps:
-        try:
-            add(found, workspace, name)
-        except ExplainedError as error:
-            log.warning("%s: %s", error.subject, error.cause)
-    return found
+    """Lists the data sets, the runs and the registered models. What cannot be read gets a warning."""
+    inventory = Inventory()
+    for name in workspace.names("datasets"):
+        with _warning_if_unreadable():
+            if (workspace.dataset(name) / "latest.json").exists():
+                inventory.datasets.append(_dataset_entry(Dataset.open(workspace, name)))
+    for name in workspace.names("runs"):
+        with _warning_if_unreadable():
+            folder = RunFolder(workspace.run(name))
+            if folder.state() != "new":
+                inventory.runs.append(_run_entry(name, folder))
+    if has_store(workspace):
+        with _warning_if_unreadable(), reachable(workspace):
+            inventory.models = [
+                ModelEntry(name=v.model, version=v.version, champion=ALIAS in v.aliases, run=v.run)
+                for v in sorted(registered_versions(workspace))
+            ]
+    return inventory
 
 
-def _add_dataset(found: Inventory, workspace: Workspace, name: str) -> None:
-    if (workspace.dataset(name) / "latest.json").exists():
-        dataset = Dataset.open(workspace, name)
-        manifests = (dataset.folder / "versions").glob("*.json")
-        found.datasets.append(
-            DatasetEntry(
-                name=name,
-                version=dataset.manifest.version,
-                versions=sum(bool(re.fullmatch(VERSION, path.stem)) for path in manifests),
-                classes=len(dataset.manifest.classes),
-                splits=dataset.sizes(),
-            )
-        )
+@contextmanager
+def _warning_if_unreadable() -> Iterator[None]:
+    try:
+        yield
+    except ExplainedError as error:
+        log.warning("%s: %s", error.subject, error.cause)
 
 
-def _add_run(found: Inventory, workspace: Workspace, name: str) -> None:
-    if (state := (folder := RunFolder(workspace.run(name))).state()) != "new":
-        record = RunRecord.read(folder.record)
-        model = record.settled_recipe().model
-        found.runs.append(
-            RunEntry(
-                name=name,
-                state=state,
-                dataset=f"{record.dataset}@{record.dataset_version}",
-                network=" + ".join(
-                    part for part in (model.backbone, model.context, model.crf) if part != "none"
-                ),
-                epochs=len(record.history) or record.settled_recipe().train.all_epochs(),
-                validation_mean_iou=record.history[-1].validation.get("mean_iou") if record.history else None,
-            )
-        )
+def _dataset_entry(dataset: Dataset) -> DatasetEntry:
+    manifests = (dataset.folder / "versions").glob("*.json")
+    return DatasetEntry(
+        name=dataset.folder.name,
+        version=dataset.manifest.version,
+        versions=sum(bool(re.fullmatch(VERSION, path.stem)) for path in manifests),
+        classes=len(dataset.manifest.classes),
+        splits=dataset.sizes(),
+    )
 
 
-def _add_models(found: Inventory, workspace: Workspace, _: str) -> None:
-    with reachable(workspace):
-        versions = sorted(registered_versions(workspace)) if has_store(workspace) else []
-    found.models = [
-        ModelEntry(name=entry.model, version=entry.version, champion=ALIAS in entry.aliases, run=entry.run)
-        for entry in versions
-    ]
+def _run_entry(name: str, folder: RunFolder) -> RunEntry:
+    record = RunRecord.read(folder.record)
+    model = record.settled_recipe().model
+    return RunEntry(
+        name=name,
+        state=folder.state(),
+        dataset=f"{record.dataset}@{record.dataset_version}",
+        network=" + ".join(part for part in (model.backbone, model.context, model.crf) if part != "none"),
+        epochs=len(record.history) or record.settled_recipe().train.all_epochs(),
+        validation_mean_iou=record.history[-1].validation.get("mean_iou") if record.history else None,
+    )

@@ -33,7 +33,7 @@ class RemovalResult(Result):
     dry_run: bool
     bytes: int
     removed: list[Part]
-    """Or, in a dry run, what would be."""
+    """What was removed or, in a dry run, would be."""
     in_use: list[str]
     """What was passed over, as a job is using it."""
     foreign: list[str] = Field(default_factory=list)
@@ -84,11 +84,13 @@ def carry_out(
     workspace: Workspace, removals: list[Removal], needs: Needs, dry_run: bool, in_use: Collection[str] = ()
 ) -> RemovalResult:
     """Deletes those of the removals' files that scenelab wrote, and names the others."""
-    parts, foreign = list[Part](), set[str]()
+    parts: list[Part] = []
+    foreign: set[str] = set()
     for removal in removals:
         owned = dict(zip(removal.files, threaded_map(WORKSPACE.owns, removal.files), strict=True))
         foreign.update(str(file.path) for file, is_owned in owned.items() if not is_owned)
-        if not (files := [file for file, is_owned in owned.items() if is_owned]):
+        files = [file for file, is_owned in owned.items() if is_owned]
+        if not files:
             continue
         parts.append(Part(kind=removal.kind, name=removal.name, bytes=sum(file.size for file in files)))
         if dry_run:
@@ -111,7 +113,7 @@ def carry_out(
 
 
 def of_run(workspace: Workspace, run: str, needs: Needs) -> Removal:
-    """With its evaluations and, unless a copy of the run shares them, its artifacts in MLflow."""
+    """Plans the removal of a run, its evaluations and, unless a copy of it shares them, its artifacts."""
     if not workspace.contains(workspace.run(run)):  # it stays, and so does all that goes with it
         return Removal("run", run, listed(workspace.store, "runs", run))
     places = dict.fromkeys([workspace.store, workspace.root])  # which holds copies of a bucket's files
@@ -129,7 +131,7 @@ def of_run(workspace: Workspace, run: str, needs: Needs) -> Removal:
 
 
 def of_lost_stores(workspace: Workspace, needs: Needs) -> list[Removal]:
-    """Models that were logged to a database that has since been lost, and that no run refers to."""
+    """Plans the removal of models that were logged to a lost database, and that no run refers to."""
     if not has_own_store(workspace):
         return []
     referred = {str(record.logged_model).removeprefix("models:/") for record in needs.records.values()}
@@ -142,7 +144,7 @@ def of_lost_stores(workspace: Workspace, needs: Needs) -> list[Removal]:
 
 
 def versions_of(workspace: Workspace, name: str) -> list[str]:
-    """The newest first."""
+    """Returns a data set's versions, the newest first."""
     folder = workspace.dataset(name) / "versions"
     times = {file.path: file.time for file in files_below(folder)}
     paths: list[Location] = [path for path in folder.glob("*.json") if re.fullmatch(VERSION, path.stem)]
@@ -152,7 +154,7 @@ def versions_of(workspace: Workspace, name: str) -> list[str]:
 def of_versions(
     workspace: Workspace, name: str, gone: Collection[str], all_features: bool = False
 ) -> list[Removal]:
-    """Those versions, and whatever else in the data set no other version needs.
+    """Plans the removal of these versions, and of whatever else in the data set no other version needs.
 
     It raises if a version cannot be read.
     """
@@ -167,11 +169,13 @@ def of_versions(
         log.warning(
             "%s lacks the shard %s, so it keeps all others. Run `scenelab verify`", name, min(missing)
         )
-    manifests, data, features = list[StoredFile](), list[StoredFile](), list[StoredFile]()
+    manifests: list[StoredFile] = []
+    data: list[StoredFile] = []
+    features: list[StoredFile] = []
     for file in files:
         match file.parts[2:]:
             case _ if not (file.is_regular and WORKSPACE.names("/".join(file.parts))):
-                data.append(file)  # so that it is named
+                data.append(file)  # so that it is reported as foreign
             case ("versions", _) if file.path.stem in gone:
                 manifests.append(file)
             case _ if missing:
@@ -191,18 +195,18 @@ def of_versions(
 
 
 def _feature_names(versions: list[Dataset]) -> set[str]:
+    """Returns the names of the feature files that these versions' images have."""
     shards = {}
     for dataset in versions:
         levels = dataset.manifest.levels
         decisive = {"deep": True, "full_depth": True, "bands": {"channels", "ranges"}}
         scale = levels.model_dump_json(include=decisive) if levels else ""  # type: ignore[arg-type]
-        for split, own in dataset.manifest.splits.items():
+        for split, split_shards in dataset.manifest.splits.items():
             sizes = dataset.manifest.pixel_sizes.get(split, {})
-            for shard in own:
+            pixel_size = levels.pixel_size if sizes and levels else None
+            for shard in split_shards:
                 images = Images(dataset.folder / "shards", [shard], levels, [sizes])
-                shards[shard.file, scale, (sizes and levels and levels.pixel_size) or None] = (
-                    images.resampled()
-                )
+                shards[shard.file, scale, pixel_size] = images.resampled()
     return {
         name
         for images in shards.values()

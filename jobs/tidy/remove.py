@@ -17,7 +17,7 @@ from scenelab.pipeline.storage.workspace import Workspace
 
 
 def remove(workspace: Workspace, name: str, dry_run: bool = False) -> RemovalResult:
-    """`name` is a run's, or NAME@VERSION."""
+    """Removes a run, or the data version NAME@VERSION. Refuses what is needed or in use."""
     dataset, _, version = name.partition("@")
     if version:
         Dataset.open(workspace, name)

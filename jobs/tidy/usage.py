@@ -1,4 +1,4 @@
-"""`scenelab du`: what takes the room in a workspace."""
+"""`scenelab du`: what takes the space in a workspace."""
 
 from collections import Counter
 
@@ -29,6 +29,7 @@ class UsageResult(Result):
 
 
 def usage(workspace: Workspace) -> UsageResult:
+    """Sums the sizes of a workspace's files, by what they belong to."""
     sizes = Counter[tuple[str, str]]()
     for file in files_below(workspace.store):
         sizes[_kind(file.parts)] += file.size
@@ -37,6 +38,7 @@ def usage(workspace: Workspace) -> UsageResult:
 
 
 def parts_table(parts: list[Part]) -> Table:
+    """Returns a table of the first parts, of the others together, and of the total."""
     shown, others = parts[:MOST_ROWS], parts[MOST_ROWS:]
     rows: list[list[Cell]] = [[part.kind, part.name, Formatted(size_text(part.bytes))] for part in shown]
     if others:
@@ -46,8 +48,11 @@ def parts_table(parts: list[Part]) -> Table:
 
 
 def size_text(size: int) -> str:
-    unit, factor = next(((u, f) for u, f in (("GB", 1e9), ("MB", 1e6)) if size >= f), ("kB", 1e3))
-    return f"{size / factor:,.1f} {unit}"
+    """Formats a number of bytes."""
+    for unit, factor in (("GB", 1e9), ("MB", 1e6)):
+        if size >= factor:
+            return f"{size / factor:,.1f} {unit}"
+    return f"{size / 1e3:,.1f} kB"
 
 
 def _kind(parts: tuple[str, ...]) -> tuple[str, str]:

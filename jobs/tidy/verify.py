@@ -8,13 +8,13 @@ from contextlib import closing, suppress
 import pyarrow.parquet as pq
 from pydantic import BaseModel
 
-from scenelab.jobs.retrain.gate.decisions import Decision
+from scenelab.jobs.retrain.gate.decisions import FILE_NAME, Decision
 from scenelab.models.saved import tensor_files
 from scenelab.models.saved.card import ModelCard
 from scenelab.models.saved.documents import CARD_FILE, PROVENANCE_FILE, WEIGHTS_FILE, is_intact
 from scenelab.pipeline.context import Context
 from scenelab.pipeline.data import datasets, shard_files
-from scenelab.pipeline.features import map_files
+from scenelab.pipeline.features import cache
 from scenelab.pipeline.provenance.record import Provenance
 from scenelab.pipeline.reports.result import Result
 from scenelab.pipeline.reports.tables import Table
@@ -28,13 +28,13 @@ from scenelab.pipeline.tracking.moved_store import ARTIFACTS
 from scenelab.pipeline.tracking.run_folder import RunFolder, RunRecord
 from scenelab.pipeline.train.checkpoint import CheckpointState
 
+# The fixes for damage.
 INGEST = "ingest the source again, as it was for this version."
 MODEL = "run `scenelab verify --repair`, or repeat the run's command."
 BACKUP = "put back a copy of it."
 REMADE = "none is needed, as it is passed over and made again."
 FOREIGN = "delete it yourself, as scenelab cannot show that it wrote it in this workspace."
 OTHER = "put back a copy of it, or delete it."
-DECISION = r"\d{8}-\d{6}-\d{6}\.json"
 Check = Callable[[Location], object]
 MODEL_FILES: dict[str, Check] = {
     WEIGHTS_FILE: tensor_files.is_sound,
@@ -70,7 +70,10 @@ class VerifyResult(Result):
 
 
 def verify(context: Context, repair: bool = False) -> VerifyResult:
-    """With `repair`, a model is mended from its other copy, and what a stage makes again is deleted."""
+    """Checks every stored file, and that the files which it refers to exist.
+
+    With `repair`, a model is mended from its other copy, and what a stage makes again is deleted.
+    """
     workspace = context.workspace
     present = [file for file in files_below(workspace.store) if not any(p[0] == "." for p in file.parts)]
     runs = _runs_by_logged_model(present)
@@ -83,17 +86,29 @@ def verify(context: Context, repair: bool = False) -> VerifyResult:
         if not is_sound(path) and path.exists():  # a running job may have replaced a checkpoint meanwhile
             damaged[path] = fix
         context.report("Verifying", done, len(checks), "files")
-    files, damages = {file.path: file for file in present}, list[Damage]()
-    for path, fix in damaged.items():
-        is_repaired = False
-        if repair and workspace.contains(path):
-            if fix == MODEL:
-                is_repaired = _repair_model(workspace, path, runs)
-            elif fix == REMADE and (is_repaired := WORKSPACE.owns(files[path])):
-                path.unlink()
-        is_left = repair and fix == REMADE and not is_repaired
-        damages.append(Damage(file=str(path), fix=FOREIGN if is_left else fix, repaired=is_repaired))
+    files = {file.path: file for file in present}
+    damages = [Damage(file=str(path), fix=fix) for path, fix in damaged.items()]
+    if repair:
+        damages = [_repair(workspace, path, fix, files, runs) for path, fix in damaged.items()]
     return VerifyResult(files=len(checks.keys() | needed.keys()), damaged=damages)
+
+
+def _repair(
+    workspace: Workspace,
+    path: Location,
+    fix: str,
+    files: dict[Location, StoredFile],
+    runs: dict[str, RunFolder],
+) -> Damage:
+    """Mends a model, or deletes what a stage makes again. Other damage is only reported."""
+    if fix == MODEL and workspace.contains(path):
+        return Damage(file=str(path), fix=fix, repaired=_repair_model(workspace, path, runs))
+    if fix != REMADE:
+        return Damage(file=str(path), fix=fix)
+    if not (workspace.contains(path) and WORKSPACE.owns(files[path])):
+        return Damage(file=str(path), fix=FOREIGN)
+    path.unlink()
+    return Damage(file=str(path), fix=fix, repaired=True)
 
 
 def _runs_by_logged_model(files: list[StoredFile]) -> dict[str, RunFolder]:
@@ -110,7 +125,7 @@ def _check_of(file: StoredFile) -> tuple[Check, str] | None:
     match file.parts:
         case ("mlflow.db",):
             return _is_sound_database, DAMAGED_DATABASE_FIX
-        case ("retraining", _, name) if re.fullmatch(DECISION, name):
+        case ("retraining", _, name) if re.fullmatch(FILE_NAME, name):
             return Decision.read_if_sound, Decision.FIX
         case (top, *_, name) if not WORKSPACE.names("/".join(file.parts)):
             is_stored = top in FOLDERS and top != "downloads" and name.endswith(".json")
@@ -124,7 +139,7 @@ def _check_of(file: StoredFile) -> tuple[Check, str] | None:
         case ("datasets", _, "latest.json"):
             return datasets.Latest.read_if_sound, INGEST
         case ("datasets", _, "features", *_):
-            return map_files.is_sound, REMADE
+            return cache.is_sound, REMADE
         case ("runs", _, "run.json"):
             return RunRecord.read_if_sound, BACKUP
         case ("runs", _, folder, _, name) if folder in CHECKPOINT_FOLDERS:
@@ -138,6 +153,7 @@ def _check_of(file: StoredFile) -> tuple[Check, str] | None:
 
 
 def _referred_to(file: StoredFile) -> list[tuple[Location, str]]:
+    """Returns the files that this one needs, each with the fix for its loss."""
     match file.parts:
         case ("datasets", _, "latest.json") if latest := datasets.Latest.read_if_sound(file.path):
             return [(file.path.parent / "versions" / f"{latest.version}.json", INGEST)]
@@ -150,8 +166,9 @@ def _referred_to(file: StoredFile) -> list[tuple[Location, str]]:
 
 
 def _is_sound_manifest(path: Location) -> bool:
-    """Also compares its counts with the shards', as an older manifest has no checksum."""
-    if (manifest := datasets.Manifest.read_if_sound(path)) is None or manifest.version != path.stem:
+    """Reads a manifest, and compares its counts with the shards', as an older one has no checksum."""
+    manifest = datasets.Manifest.read_if_sound(path)
+    if manifest is None or manifest.version != path.stem:
         return False
     for shard in (shard for split in manifest.splits.values() for shard in split):
         name, storage = for_arrow(path.parent.parent / "shards" / shard.file)

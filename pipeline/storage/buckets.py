@@ -22,7 +22,7 @@ ACCESS_ADVICE = (
 
 @dataclass(frozen=True, order=True)
 class BucketPath:
-    """It holds no credentials: each process that uses it finds its own, as pyarrow does."""
+    """A key in a bucket. It holds no credentials: pyarrow finds them in each process that uses it."""
 
     key: PurePosixPath
     """With the bucket's name as its first part."""
@@ -31,7 +31,9 @@ class BucketPath:
 
     @classmethod
     def parse(cls, uri: str) -> "BucketPath":
-        if not (match := re.fullmatch(r"s3://([^/?][^?]*)(?:\?(.*))?", uri)):
+        """Reads `s3://BUCKET/FOLDER?OPTIONS`, and refuses a URI with credentials."""
+        match = re.fullmatch(r"s3://([^/?][^?]*)(?:\?(.*))?", uri)
+        if not match:
             raise InputError(without_secrets(uri), "not an S3 URI.", "give a folder, or s3://BUCKET/FOLDER.")
         if holds_secret(uri):
             raise InputError(
@@ -77,13 +79,13 @@ class BucketPath:
             return bytes(stream.read())
 
     def write_bytes(self, content: bytes) -> None:
-        """An object appears whole or not at all."""
+        """Writes the object, which appears whole or not at all."""
 
         def write() -> None:
             with self.storage.open_output_stream(str(self.key), compression=None) as stream:
                 stream.write(content)
 
-        # Ctrl-C reaches only the main thread. After the opening, it would leave an empty object.
+        # On another thread, as Ctrl-C between opening and writing would leave an empty object.
         with ThreadPoolExecutor(1) as pool:
             pool.submit(write).result()
 
@@ -91,18 +93,21 @@ class BucketPath:
         self.storage.delete_file(str(self.key))
 
     def entries(self) -> list["FileInfo"]:
+        """Lists the objects and folders directly below it."""
         from pyarrow.fs import FileSelector
 
         return list(self.storage.get_file_info(FileSelector(str(self.key), allow_not_found=True)))
 
     def glob(self, pattern: str) -> list["BucketPath"]:
-        """Among its own entries only."""
+        """Returns the entries directly below it that match."""
         children = (self / entry.base_name for entry in self.entries())
         return [child for child in children if child.key.match(pattern)]
 
     def check_access(self) -> None:
+        """Refuses a bucket that is missing or cannot be reached."""
+        bucket = replace(self, key=PurePosixPath(self.key.parts[0]))
         try:
-            if not self.exists() and not replace(self, key=PurePosixPath(self.key.parts[0])).exists():
+            if not self.exists() and not bucket.exists():
                 raise OSError("there is no such bucket")
         except (OSError, ValueError) as error:
             raise InputError(self, f"cannot be reached ({error}).", ACCESS_ADVICE) from None
@@ -113,7 +118,7 @@ Location = Path | BucketPath
 
 @cache
 def _connection(bucket: str, options: str, endpoint: str | None) -> Any:
-    """pyarrow reads the endpoint from the environment itself. Here it only tells connections apart."""
+    """`endpoint` is only a key of the cache, as pyarrow reads it from the environment."""
     from pyarrow.fs import FileSystem
 
     return FileSystem.from_uri(f"s3://{bucket}?{options}")[0]

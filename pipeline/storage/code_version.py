@@ -10,7 +10,7 @@ PACKAGES = ("models", "pipeline", "jobs", "api")
 
 
 def source_files() -> dict[str, Path]:
-    """Every file of the installed code, by its path from `scenelab/` on."""
+    """Returns every file of the installed code, by a path that begins with `scenelab/`."""
     found = {}
     for package in PACKAGES:
         spec = find_spec(f"scenelab.{package}")
@@ -24,7 +24,7 @@ def source_files() -> dict[str, Path]:
 
 @cache
 def code_version() -> str:
-    """The release and a digest of the code, which also tells edited checkouts apart."""
+    """Returns the release and a digest of the code, which also tells edited checkouts apart."""
     total = hashlib.sha256()
     for name, path in source_files().items():
         total.update(name.encode() + hashlib.sha256(path.read_bytes()).digest())

@@ -24,12 +24,14 @@ def user_info(uri: str) -> str:
 
 
 def without_user(uri: str) -> str:
+    """Returns a URI without its user and its password."""
     return uri.replace(user_info(uri), "", 1)
 
 
 def with_quoted_user(uri: str) -> str:
     """Percent-encodes the user and the password, so that no library takes a part of them for the host."""
-    if re.match(r"[^:@]*:\d+[/?#]", user := user_info(uri)):
+    user = user_info(uri)
+    if re.match(r"[^:@]*:\d+[/?#]", user):
         raise InputError(
             without_secrets(uri),
             "what comes before the @ of this address could be a password, or a port and a path.",
@@ -39,7 +41,7 @@ def with_quoted_user(uri: str) -> str:
 
 
 def without_secrets(uri: str) -> str:
-    """For messages and names. A password or a signed query stays out of them."""
+    """Returns a URI for messages and names: without its password, and its query, which may be signed."""
     return without_user(uri).partition("?")[0].rstrip("/")
 
 
@@ -49,7 +51,7 @@ def holds_secret(text: str) -> bool:
 
 
 def redacted(text: str) -> str:
-    """For what libraries say, which may quote an address or a key."""
+    """Masks the secrets in a library's message, which may quote an address or a key."""
     for user in filter(None, map(user_info, [*os.environ.values(), *sys.argv])):  # which may hold spaces
         text = text.replace(f"://{user}", "://***@")
     for name, value in os.environ.items():

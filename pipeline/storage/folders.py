@@ -17,13 +17,14 @@ MAX_LINK_DEPTH = 3  # as deep as datasets/NAME/shards
 
 
 def for_arrow(location: Location) -> tuple[str, FileSystem]:
+    """Returns the path and the file system with which pyarrow opens a location."""
     if isinstance(location, BucketPath):
         return str(location.key), location.storage
     return str(location), LocalFileSystem()
 
 
 def move_into(folder: Location, files: Iterable[Path]) -> None:
-    """Each file appears there whole."""
+    """Moves local files into a folder, where each appears whole."""
     if isinstance(folder, BucketPath):
         with ThreadPoolExecutor(STREAMS // 4) as pool:
             list(pool.map(lambda file: (folder / file.name).write_bytes(file.read_bytes()), files))
@@ -65,9 +66,11 @@ def entries_below(folder: Location) -> list[StoredFile]:
     for top, folders, names in os.walk(folder):
         for path in (Path(top, name) for name in (*folders, *names)):
             with suppress(FileNotFoundError):  # a running job has replaced it
-                if not stat.S_ISDIR((about := path.lstat()).st_mode):
-                    parts, is_regular = path.relative_to(folder).parts, stat.S_ISREG(about.st_mode)
-                    found.append(StoredFile(path, parts, about.st_size, about.st_mtime, is_regular))
+                status = path.lstat()
+                if not stat.S_ISDIR(status.st_mode):
+                    parts = path.relative_to(folder).parts
+                    is_regular = stat.S_ISREG(status.st_mode)
+                    found.append(StoredFile(path, parts, status.st_size, status.st_mtime, is_regular))
     return sorted(found, key=lambda file: file.parts)
 
 

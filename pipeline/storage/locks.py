@@ -23,8 +23,9 @@ _REVOKED = ".revoked"
 
 @contextmanager
 def locked(subject: Location, cause: str, fix: str, lease_seconds: float = LEASE_SECONDS) -> Iterator[None]:
-    """Raises with this cause and fix if another process holds it. A killed process's lock is taken over."""
-    lock, busy = subject.with_name(f".{subject.name}.lock"), InputError(subject, cause, fix)
+    """Holds the subject's lock, or raises with this cause and fix. A killed process's lock is taken over."""
+    lock = subject.with_name(f".{subject.name}.lock")
+    busy = InputError(subject, cause, fix)
     if isinstance(lock, BucketPath):
         with renewed(_claim(lock, busy, lease_seconds), lease_seconds):
             yield
@@ -45,9 +46,10 @@ def _claim(lock: BucketPath, busy: InputError, lease_seconds: float) -> BucketPa
     """
     first_seen: dict[str, float] = {}
     while True:
-        (own := lock / uuid.uuid4().hex).write_bytes(b"")
+        claim = lock / uuid.uuid4().hex
+        claim.write_bytes(b"")
         times = {entry.base_name: entry.mtime_ns / 1e9 for entry in lock.entries()}
-        now = times.pop(own.name)
+        now = times.pop(claim.name)
         rivals = {
             name: at for name, at in times.items() if name.removesuffix(_REVOKED) + _REVOKED not in times
         }
@@ -55,18 +57,21 @@ def _claim(lock: BucketPath, busy: InputError, lease_seconds: float) -> BucketPa
             (lock / (name + _REVOKED)).write_bytes(b"")
             del rivals[name]
         if not rivals:
-            return own
-        own.unlink()
+            return claim
+        claim.unlink()
         if not first_seen:
             log.info("Waiting up to %.0f s to see whether the last process here has ended", lease_seconds)
-        if any(first_seen.setdefault(name, at) != at for name, at in rivals.items()):
+        first_seen = rivals | first_seen
+        if any(first_seen[name] != at for name, at in rivals.items()):  # it was renewed, so its holder lives
             raise busy
         time.sleep(random.uniform(1, 2) * lease_seconds / 30)
 
 
 @contextmanager
 def renewed(claim: BucketPath, lease_seconds: float) -> Iterator[None]:
-    released, revoked = threading.Event(), threading.Event()
+    """Renews a lease while the block runs, and interrupts the block if a rival has revoked the lease."""
+    released = threading.Event()
+    revoked = threading.Event()
 
     def renew() -> None:
         while not released.wait(lease_seconds / 6):
@@ -99,13 +104,13 @@ def renewed(claim: BucketPath, lease_seconds: float) -> Iterator[None]:
 @contextmanager
 def _interruptible() -> Iterator[Callable[[], None]]:
     """Yields a function with which another thread raises KeyboardInterrupt in this one."""
-    own = threading.get_ident()
-    if own != threading.main_thread().ident:  # which gets no signals
+    thread_id = threading.get_ident()
+    if thread_id != threading.main_thread().ident:  # which gets no signals
         interrupt = ctypes.py_object(KeyboardInterrupt)
-        yield lambda: ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(own), interrupt)
+        yield lambda: ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread_id), interrupt)
         return
     before = signal.signal(signal.SIGUSR1, signal.default_int_handler)  # SIGINT may be ignored, as under `&`
     try:
-        yield lambda: signal.pthread_kill(own, signal.SIGUSR1)
+        yield lambda: signal.pthread_kill(thread_id, signal.SIGUSR1)
     finally:
         signal.signal(signal.SIGUSR1, before)

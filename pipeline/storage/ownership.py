@@ -1,7 +1,7 @@
 """Tells the files that scenelab wrote from all others, and deletes only the former.
 
 A file is scenelab's if it is no link, lies behind none, has a path that scenelab writes, and holds what
-scenelab writes there. `data/stored_files.py` lists those paths.
+scenelab writes there. `stored_files.py` lists those paths.
 """
 
 import re
@@ -23,6 +23,7 @@ PARTIAL_FILE = r"(?:.*/)?\.[0-9a-f]{32}\.partial"  # what a killed `write_whole`
 
 
 def any_content(path: Location) -> bool:
+    """The signature of a file that its path alone identifies."""
     return True
 
 
@@ -85,7 +86,8 @@ def remove_stored(folder: Location, layout: Layout) -> None:
 def copy_stored(source: Path, target: Path, layout: Layout) -> None:
     """Copies scenelab's files from a folder, and no others."""
     for file in filter(layout.owns, entries_below(source.resolve())):
-        (copy := target.joinpath(*file.parts)).parent.mkdir(parents=True, exist_ok=True)
+        copy = target.joinpath(*file.parts)
+        copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source.joinpath(*file.parts), copy)
 
 
@@ -94,11 +96,13 @@ def replacing_stored(folder: Path, layout: Layout) -> Iterator[Path]:
     """Yields an empty folder. Once it is filled, its files replace scenelab's in `folder`. Others stay."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.parent) as scratch:
-        (partial := Path(scratch, "content")).mkdir()
+        partial = Path(scratch, "content")
+        partial.mkdir()
         yield partial
         _unlink_stored(folder, layout)
         for new in entries_below(partial):
-            (target := folder.joinpath(*new.parts)).parent.mkdir(parents=True, exist_ok=True)
+            target = folder.joinpath(*new.parts)
+            target.parent.mkdir(parents=True, exist_ok=True)
             partial.joinpath(*new.parts).replace(target)
 
 

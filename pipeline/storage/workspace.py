@@ -45,11 +45,12 @@ class Workspace:
 
     @classmethod
     def at(cls, location: str | Path | None = None) -> "Workspace":
-        """By default SCENELAB_WORKSPACE, or else ./workspace. The folder is made when first written to."""
+        """Opens a folder or a bucket, by default SCENELAB_WORKSPACE or ./workspace. It writes nothing."""
         location = location or os.environ.get("SCENELAB_WORKSPACE") or "workspace"
         if "://" not in str(location):
             return cls(writable_folder(location, "--workspace"))
-        (bucket := BucketPath.parse(str(location))).check_access()
+        bucket = BucketPath.parse(str(location))
+        bucket.check_access()
         identity = f"{bucket} {bucket.options} {os.environ.get('AWS_ENDPOINT_URL')}"
         name = f"{name_from(str(bucket.key))}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
         return cls(writable_folder(cache_folder() / name, "XDG_CACHE_HOME"), bucket)
@@ -60,17 +61,19 @@ class Workspace:
         return self.bucket or self.root
 
     def dataset(self, name: str) -> Location:
+        """Returns the folder of a data set."""
         return self.store / "datasets" / checked_name(name)
 
     def run(self, name: str) -> Location:
+        """Returns the folder of a run."""
         return self.store / "runs" / checked_name(name)
 
     def model(self, name: str) -> Location:
-        """The history of a registered model."""
+        """Returns the folder with a registered model's history."""
         return self.store / "retraining" / checked_model_name(name)
 
     def stored(self, path: Path) -> Location:
-        """Where a path below `root` is kept."""
+        """Returns where a path below `root` is kept."""
         return self.store / path.relative_to(self.root).as_posix()
 
     def contains(self, path: Location) -> bool:
@@ -90,33 +93,38 @@ class Workspace:
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        """A temporary folder below `root`. Those that killed processes left behind are removed."""
+        """Yields a temporary folder below `root`."""
         self.root.mkdir(parents=True, exist_ok=True)
+        self._remove_abandoned_scratch()
+        with (
+            tempfile.TemporaryDirectory(prefix=".scratch-", dir=self.root) as folder,
+            FileLock(Path(folder, "lock")),
+        ):
+            files = Path(folder, "files")
+            files.mkdir()
+            yield files
+
+    def _remove_abandoned_scratch(self) -> None:
         for lock in filter(self.contains, self.root.glob(".scratch-????????/lock")):
             with suppress(OSError):  # which includes that it is in use
                 is_scratch = set(os.listdir(lock.parent)) <= {"lock", "files"} and not lock.stat().st_size
                 if is_scratch and time.time() - lock.stat().st_mtime > 60:  # a new one may not be locked yet
                     with FileLock(lock, blocking=False):
                         shutil.rmtree(lock.parent)
-        with (
-            tempfile.TemporaryDirectory(prefix=".scratch-", dir=self.root) as folder,
-            FileLock(Path(folder, "lock")),
-        ):
-            (files := Path(folder, "files")).mkdir()
-            yield files
 
     def names(self, kind: str) -> list[str]:
-        """What is stored under `datasets`, `runs`, `studies` or `retraining`."""
+        """Returns the names of what is stored under `datasets`, `runs`, `studies` or `retraining`."""
         paths = (self.store / kind).glob("*")
         return sorted(p.name for p in paths if is_name(p.name) and (isinstance(p, BucketPath) or p.is_dir()))
 
 
 def cache_folder() -> Path:
+    """Returns scenelab's folder in the user's cache."""
     return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "scenelab").expanduser()
 
 
 def writable_folder(location: str | Path, option: str) -> Path:
-    """The absolute path of a folder that can be written to, or made."""
+    """Returns the absolute path of a folder that can be written to, or made."""
     folder = Path(location).expanduser().resolve()
     existing = next(path for path in (folder, *folder.parents) if path.exists())
     if not existing.is_dir() or not os.access(existing, os.W_OK):
@@ -125,10 +133,12 @@ def writable_folder(location: str | Path, option: str) -> Path:
 
 
 def is_name(name: str) -> bool:
+    """Whether a data set or a run can have this name."""
     return _NAME.fullmatch(name) is not None
 
 
 def checked_name(name: str) -> str:
+    """Returns the name of a data set or a run, or refuses it."""
     if not is_name(name):
         raise InputError(
             repr(name),
@@ -139,7 +149,7 @@ def checked_name(name: str) -> str:
 
 
 def checked_model_name(name: str) -> str:
-    """It is part of `models:/NAME@ALIAS`, of a folder's name and of runs' names."""
+    """Returns a registered model's name, or refuses it. It must suit `models:/NAME@ALIAS` and runs' names."""
     if not re.fullmatch(r"[A-Za-z0-9]([A-Za-z0-9._-]{0,58}[A-Za-z0-9])?", name):
         raise InputError(
             repr(name),
@@ -150,5 +160,5 @@ def checked_model_name(name: str) -> str:
 
 
 def name_from(text: str) -> str:
-    """A valid name that resembles `text`, short enough to be part of another."""
+    """Returns a valid name that resembles `text`, short enough to be part of another."""
     return re.sub(r"\W+", "-", text)[:30].strip("-") or "data"

@@ -42,7 +42,8 @@ class _CheckingComposer(yaml.composer.Composer):
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         """PyYAML would let a second `train:` replace the first. A key may override what `<<` merges in."""
-        node, names = super().compose_mapping_node(anchor), set[str]()
+        node = super().compose_mapping_node(anchor)
+        names: set[str] = set()
         for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode):
                 if key.value in names:
@@ -73,7 +74,7 @@ def _refusal(problem: str, place: yaml.Event | yaml.Node) -> yaml.MarkedYAMLErro
 
 
 class TypedLoader(_CheckingComposer, yaml.SafeLoader):
-    pass
+    """Scalars become numbers, booleans and None, as usual."""
 
 
 class TextLoader(_CheckingComposer, yaml.BaseLoader):
@@ -83,6 +84,7 @@ class TextLoader(_CheckingComposer, yaml.BaseLoader):
 def parse_yaml(
     text: str | bytes, origin: object, loader: type[TypedLoader | TextLoader] = TypedLoader
 ) -> Any:
+    """Parses YAML. If it is not valid, the error names its `origin`."""
     try:
         return yaml.load(text, loader)
     except yaml.MarkedYAMLError as error:

@@ -5,10 +5,10 @@ import os
 import re
 import sqlite3
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 from unittest.mock import patch
 from urllib.parse import quote, unquote
 
@@ -33,26 +33,29 @@ log = logging.getLogger(__name__)
 
 SETTINGS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",  # its own seven would take four minutes
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",  # MLflow's seven would take four minutes
     "MLFLOW_LOGGING_LEVEL": "WARNING",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
 }
 DAMAGED_DATABASE_FIX = "move it away, and run `scenelab restore` for each registered model."
 _DEFAULT_STORE = threading.RLock()
 
+Entity = TypeVar("Entity")
+
 
 def apply_settings() -> None:
-    """Before MLflow is imported, which reads some of them. The user's own values stand."""
+    """Sets MLflow's variables that the user has not. Call it before the import, which reads some."""
     for name, value in SETTINGS.items():
         os.environ.setdefault(name, value)
 
 
 def tracking_uri(workspace: Workspace) -> str:
+    """Returns MLFLOW_TRACKING_URI, or else the URI of the workspace's database."""
     return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{quote(str(workspace.root / 'mlflow.db'))}"
 
 
 def has_store(workspace: Workspace) -> bool:
-    """Whether there is anything to ask. Connecting would make the database."""
+    """Whether a store exists. Unlike `connect`, this makes no database."""
     return bool(os.environ.get("MLFLOW_TRACKING_URI")) or (workspace.root / "mlflow.db").exists()
 
 
@@ -68,6 +71,7 @@ def _database_file(workspace: Workspace) -> Path | None:
 
 
 def connect(workspace: Workspace) -> "MlflowClient":
+    """Returns a client of the workspace's store, and makes its database if need be."""
     apply_settings()
     _separate_credentials()
     workspace.root.mkdir(parents=True, exist_ok=True)
@@ -105,12 +109,27 @@ def _separate_credentials() -> None:
 
 
 def outage_errors() -> tuple[type[Exception], ...]:
-    """What a server's or a database's absence raises."""
+    """Returns the errors that MLflow raises when its server or its database is away."""
     apply_settings()
     from mlflow.exceptions import MlflowException
     from sqlalchemy.exc import DatabaseError
 
     return MlflowException, DatabaseError, sqlite3.DatabaseError, OSError
+
+
+def is_not_found(error: Exception) -> bool:
+    """Whether MLflow has answered that it has no such run or model."""
+    return getattr(error, "error_code", None) == "RESOURCE_DOES_NOT_EXIST"
+
+
+def if_found(get: Callable[[str], Entity], key: str) -> Entity | None:
+    """Calls one of the client's getters, and returns None for what MLflow does not have."""
+    try:
+        return get(key)
+    except outage_errors() as error:
+        if is_not_found(error):
+            return None
+        raise
 
 
 @contextmanager
@@ -125,7 +144,7 @@ def reachable(workspace: Workspace) -> Iterator[None]:
 
 
 def refusal(error: Exception) -> tuple[str, str] | None:
-    """The cause and the fix, if MLflow's server is there and turns scenelab away."""
+    """Returns the cause and the fix, if MLflow's server is there and turns scenelab away."""
     if "Invalid Host header" in str(error):
         return (
             "it refuses to be called by this host name.",
@@ -146,6 +165,7 @@ def refusal(error: Exception) -> tuple[str, str] | None:
 
 
 def unreachable(workspace: Workspace, error: Exception) -> ExplainedError:
+    """Turns one of the `outage_errors` into a message with its cause and its fix."""
     subject = f"MLflow at {without_secrets(tracking_uri(workspace))}"
     if refused := refusal(error):
         return ExplainedError(subject, *refused)
@@ -166,19 +186,20 @@ def unreachable(workspace: Workspace, error: Exception) -> ExplainedError:
 
 @contextmanager
 def as_default_store(workspace: Workspace) -> Iterator[None]:
-    """For MLflow's functions that take no client. Its setters also write to the environment.
+    """Makes the workspace's store the one that MLflow's functions without a client use.
 
-    The caller's own experiment is set aside, as MLflow refuses to reopen a run of another.
+    MLflow's setters write to the environment, so that is put back afterwards. The caller's experiment is set
+    aside, as MLflow refuses to reopen a run of another.
     """
     apply_settings()
     import mlflow
 
     with _DEFAULT_STORE, patch.dict(os.environ), patch("mlflow.tracking.fluent._active_experiment_id", None):
-        own = tracking_uri(workspace)
+        uri = tracking_uri(workspace)
         os.environ.pop("MLFLOW_EXPERIMENT_ID", None)
         os.environ.pop("MLFLOW_TRACKING_URI", None)  # or its address would be put back as one that was set
         before = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
-        mlflow.set_tracking_uri(own)
+        mlflow.set_tracking_uri(uri)
         try:
             yield
         finally:

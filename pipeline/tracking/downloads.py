@@ -26,13 +26,13 @@ _copies: dict[tuple[str, str], Path] = {}
 
 
 def registered_version(workspace: Workspace, uri: str) -> str:
-    """`models:/NAME/VERSION`, for what an alias means just now."""
+    """Returns `models:/NAME/VERSION` for the version that an alias means just now."""
     version = _version(workspace, uri)
     return _name(version) if version else uri
 
 
 def download_model(workspace: Workspace, uri: str) -> Path:
-    """The model folder inside a logged or registered model."""
+    """Returns a local copy of the model folder inside a logged or registered model."""
     from scenelab.models.saved.tensor_files import is_sound
 
     # A restored store gives out the same numbers again, so a version is known by the model that it holds.
@@ -42,11 +42,11 @@ def download_model(workspace: Workspace, uri: str) -> Path:
     if may_move or key not in _copies or not is_sound(_copies[key] / WEIGHTS_FILE):
         from mlflow.artifacts import download_artifacts
 
-        atexit.register(shutil.rmtree, copy := tempfile.mkdtemp(prefix="scenelab-model-"), ignore_errors=True)
+        copy = tempfile.mkdtemp(prefix="scenelab-model-")
+        atexit.register(shutil.rmtree, copy, ignore_errors=True)
         with _explained(workspace, uri), as_default_store(workspace), waiting(f"Fetching {uri}"):
-            folder = Path(
-                download_artifacts(_name(version) if version else uri, dst_path=copy), "artifacts", "model"
-            )
+            downloaded = download_artifacts(_name(version) if version else uri, dst_path=copy)
+        folder = Path(downloaded, "artifacts", "model")
         if not (folder / CARD_FILE).exists():
             raise InputError(uri, "this model was not logged by scenelab.", "give one that was.")
         _copies[key] = folder
@@ -54,7 +54,7 @@ def download_model(workspace: Workspace, uri: str) -> Path:
 
 
 def forget_downloads() -> None:
-    """So that the next one shows whether MLflow still has the files."""
+    """Makes the next download fetch its model again, which shows whether MLflow still has the files."""
     _copies.clear()
 
 
@@ -64,7 +64,8 @@ def _name(version: Any) -> str:
 
 def _version(workspace: Workspace, uri: str) -> Any:
     client = connect(workspace)
-    if not (parts := _REGISTERED.fullmatch(uri)):
+    parts = _REGISTERED.fullmatch(uri)
+    if not parts:
         return None
     with _explained(workspace, uri):
         if parts["alias"]:

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 def find_model(workspace: Workspace, reference: str | Path) -> Path:
-    """The folder of a model given as a run's name, a folder or `models:/NAME@ALIAS`."""
+    """Returns the local folder of a model given as a run's name, a folder or `models:/NAME@ALIAS`."""
     reference = str(reference)
     if reference.startswith("models:/"):
         return download_model(workspace, reference)
@@ -38,7 +38,8 @@ def find_model(workspace: Workspace, reference: str | Path) -> Path:
             return _local_copy(workspace, place)
         if isinstance(place, Path) and (place / CARD_FILE).is_file():
             return place
-    if reference in (runs := workspace.names("runs")):
+    runs = workspace.names("runs")
+    if reference in runs:
         raise InputError(reference, "this run has not finished.", "repeat its command, which resumes it.")
     raise InputError(
         reference,
@@ -48,17 +49,17 @@ def find_model(workspace: Workspace, reference: str | Path) -> Path:
 
 
 def pinned(workspace: Workspace, reference: str | Path) -> str:
-    """A name that goes on meaning this model when its alias moves, or in another working directory."""
+    """Returns a name that goes on meaning this model when its alias moves, or in another directory."""
     reference = str(reference)
     if reference.startswith("models:/"):
         return registered_version(workspace, reference)
     folder = find_model(workspace, reference)
-    is_own_run = is_name(reference) and folder == workspace.root / "runs" / reference / "model"
-    return reference if is_own_run or "://" in reference else str(folder)
+    is_run = is_name(reference) and folder == workspace.root / "runs" / reference / "model"
+    return reference if is_run or "://" in reference else str(folder)
 
 
 def _local_copy(workspace: Workspace, model: BucketPath) -> Path:
-    """Kept for as long as its card is the same, and its weights are sound."""
+    """Returns a copy on this computer, which is kept while its card is the same and its files are sound."""
     from scenelab.models.saved.tensor_files import is_sound
 
     card = (model / CARD_FILE).read_bytes()
@@ -72,14 +73,15 @@ def _local_copy(workspace: Workspace, model: BucketPath) -> Path:
         or not is_sound(copy / WEIGHTS_FILE)
         or ((copy / PROVENANCE_FILE).exists() and not is_intact(copy / PROVENANCE_FILE))
     ):
-        for name in (WEIGHTS_FILE, *[PROVENANCE_FILE] * (model / PROVENANCE_FILE).exists()):
-            write_whole(copy / name, (model / name).read_bytes())
+        write_whole(copy / WEIGHTS_FILE, (model / WEIGHTS_FILE).read_bytes())
+        if (model / PROVENANCE_FILE).exists():
+            write_whole(copy / PROVENANCE_FILE, (model / PROVENANCE_FILE).read_bytes())
         write_whole(copy / CARD_FILE, card)
     return copy
 
 
 def load_model(reference: str | Path, workspace: str | Path | None = None, crf: bool = True) -> "Model":
-    """A model by its folder, its run's name or `models:/NAME@ALIAS`. It starts no Ray."""
+    """Loads a model by its folder, its run's name or `models:/NAME@ALIAS`. It starts no Ray."""
     from scenelab.models.model import Model
 
     is_folder = (Path(reference) / CARD_FILE).is_file()  # which needs no workspace, nor a writable disk
@@ -87,32 +89,33 @@ def load_model(reference: str | Path, workspace: str | Path | None = None, crf: 
 
 
 def trained_on(workspace: Workspace, card: "ModelCard") -> list[tuple[str, str]]:
-    """The data sets and splits that a model, or any that it descends from, has seen."""
+    """Returns the data sets and splits that a model, or any that it descends from, has seen."""
     from scenelab.models.saved.card import ModelCard
 
-    start, earlier = card.recipe["train"]["init_from"], card.ancestry
+    start, earlier = card.recipe.train.init_from, card.ancestry
     if start and not earlier:  # a card from before they were recorded
         try:
             parent = ModelCard.read(find_model(workspace, start) / CARD_FILE)
             earlier = trained_on(workspace, parent) if parent != card else []
         except InputError:
             log.warning("%s is gone, so the images that it was trained on are not known", start)
-    own = [(f"{card.dataset}@{card.dataset_version}", split) for split in card.recipe["data"]["train_splits"]]
-    return list(dict.fromkeys([*earlier, *own]))
+    direct = [(f"{card.dataset}@{card.dataset_version}", split) for split in card.recipe.data.train_splits]
+    return list(dict.fromkeys([*earlier, *direct]))
 
 
 def ancestry_from(workspace: Workspace, parents: "list[ModelCard]") -> list[tuple[str, str]]:
-    """Of a model that starts from these, or is taught by them."""
+    """Returns what a model has seen through the `parents` that it starts from or is taught by."""
     return list(dict.fromkeys(part for card in parents for part in trained_on(workspace, card)))
 
 
 def model_title(workspace: Workspace, folder: Path) -> str:
-    """Its run's name, or for a model from elsewhere a name that follows from its weights."""
+    """Returns the run's name, or for a model from elsewhere a name that follows from its weights."""
     if folder.parent.parent == workspace.root / "runs":
         return folder.parent.name
     return f"{name_from(folder.name)}-{weights_digest(folder)[:8]}"
 
 
 def weights_digest(folder: Path) -> str:
+    """Returns the SHA-256 of a model's weights."""
     with (folder / WEIGHTS_FILE).open("rb") as weights:
         return hashlib.file_digest(weights, "sha256").hexdigest()

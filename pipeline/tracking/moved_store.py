@@ -40,14 +40,14 @@ def follow_replacement(database: Path, uri: str) -> None:
 
 
 def forget_artifact_locations() -> None:
-    """MLflow remembers them by the run's id alone, which a copy of a workspace shares with its original."""
+    """Clears MLflow's cache of them. Its key is a run's id, which a workspace shares with its copies."""
     from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
 
     _artifact_repos_cache.clear()
 
 
 def follow_move(root: Path) -> None:
-    """Points the workspace's own database at the artifacts beside it. MLflow stores absolute paths."""
+    """Points the workspace's database at the artifacts beside it. MLflow stores absolute paths."""
     here = (root / ARTIFACTS).as_uri()
     with closing(sqlite3.connect(root / "mlflow.db", timeout=60)) as database, database:
         stored = {location for (location,) in database.execute("SELECT artifact_location FROM experiments")}

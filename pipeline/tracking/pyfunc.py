@@ -27,12 +27,12 @@ class ServedModel(mlflow.pyfunc.PythonModel):
             labels = self.model.predict([self._photo(image) for image in _images(model_input)])
         except InputError as error:
             raise MlflowException.invalid_parameter_value(str(error)) from error
-        return (
-            np.stack(labels) if len({one.shape for one in labels}) == 1 else [one.tolist() for one in labels]
-        )
+        if len({label_map.shape for label_map in labels}) == 1:
+            return np.stack(labels)
+        return [label_map.tolist() for label_map in labels]
 
     def _photo(self, image: Any) -> Photo:
-        """A text is base64 or a data URI, and never a path."""
+        """Decodes one input. A text is base64 or a data URI, and never a path."""
         fix = "give `inputs` as a list of files in base64, or of arrays [H, W, bands] of stored values."
         try:
             if isinstance(image, str | bytes):
@@ -48,9 +48,9 @@ class ServedModel(mlflow.pyfunc.PythonModel):
 
 
 def _images(given: Any) -> list[Any]:
-    """From a list, from the one column of a table or a mapping, or from a lone text."""
-    if hasattr(given, "keys") and len(names := list(given.keys())) == 1:
-        given = given[names[0]]
+    """Returns the images of a list, of the one column of a table or a mapping, or of a lone text."""
+    if hasattr(given, "keys") and len(given.keys()) == 1:
+        given = given[next(iter(given.keys()))]
     if isinstance(given, np.ndarray) and not given.ndim:
         given = given.item()
     return list(given) if isinstance(given, Iterable) and not isinstance(given, str | bytes) else [given]

@@ -9,7 +9,7 @@ from typing import Any
 from scenelab.models.errors import InputError
 from scenelab.pipeline.storage.locks import locked
 from scenelab.pipeline.storage.workspace import Workspace, checked_model_name
-from scenelab.pipeline.tracking.connection import as_default_store, connect
+from scenelab.pipeline.tracking.connection import as_default_store, connect, if_found, is_not_found
 from scenelab.pipeline.tracking.model_lookup import find_model
 from scenelab.pipeline.tracking.run_folder import RunFolder, RunRecord
 from scenelab.pipeline.tracking.runs import Tracker
@@ -30,45 +30,50 @@ class Registry:
                 "a bucket cannot hold MLflow's database, so only this computer would know the champion.",
                 "set MLFLOW_TRACKING_URI to an MLflow server.",
             )
-        self.workspace, self.name = workspace, checked_model_name(name)
+        self.workspace = workspace
+        self.name = checked_model_name(name)
         self.folder = workspace.model(name)
         self.client = connect(workspace)
 
     def locked(self) -> AbstractContextManager[None]:
+        """Returns the lock that a retraining or a promotion holds from start to end."""
         return locked(self.folder, "another process is retraining this model.", "wait for it.")
 
     def moving(self) -> AbstractContextManager[None]:
-        """Held for the moment in which the alias is read and moved."""
+        """Returns the lock for the moment in which the alias is read and moved."""
         return locked(self.folder / ALIAS, "another process is moving it just now.", "repeat the command.")
 
     def uri(self, version: int) -> str:
         return f"models:/{self.name}/{version}"
 
     def champion(self) -> int | None:
+        """Returns the version that has the alias."""
         model = self._model()
         return int(model.aliases[ALIAS]) if model and ALIAS in model.aliases else None
 
     def runs(self) -> dict[int, str | None]:
-        """By version."""
+        """Returns the name of each version's run."""
         return {int(version.version): version.tags.get(RUN_TAG) for version in self.versions()}
 
     def tracker(self, run: str) -> Tracker:
-        """Of a finished run. If this store has lost it, it is made again."""
+        """Returns a finished run's tracker. If this store has lost the run, it is logged again."""
         folder = RunFolder(self.workspace.run(run))
         record = RunRecord.read(folder.record)
-        before, tracker = record.mlflow_run_id, open_run(self.workspace, folder, record, record.tags)
-        if tracker.run_id != before:
+        recorded_id = record.mlflow_run_id
+        tracker = open_run(self.workspace, folder, record, record.tags)
+        if tracker.run_id != recorded_id:
             tracker.log_settings(record)
             tracker.log_epochs(record.history)
             self.client.set_terminated(tracker.run_id)
         return tracker
 
     def register(self, run: str, reason: str, at_least: int = 1) -> int:
-        """The version that holds this run's model. It is made only once, and numbered `at_least` this."""
+        """Returns the version that holds this run's model. It makes one, if none is numbered `at_least`."""
         from mlflow.exceptions import MlflowException
 
         folder = RunFolder(self.workspace.run(run))
-        model, tracker = find_model(self.workspace, run), self.tracker(run)
+        model = find_model(self.workspace, run)
+        tracker = self.tracker(run)
         record = RunRecord.read(folder.record)
         if self._model() is None:
             self.client.create_registered_model(self.name)
@@ -76,43 +81,48 @@ class Registry:
             if version.run_id == tracker.run_id and int(version.version) >= at_least:
                 return int(version.version)
         with as_default_store(self.workspace):
-            if (source := record.logged_model) is None:
-                source = record.logged_model = tracker.log_model(model)
+            if record.logged_model is None:
+                record.logged_model = tracker.log_model(model)
                 record.write(folder.record)
             create = partial(
                 self.client.create_model_version,
                 self.name,
-                source,
+                record.logged_model,
                 tracker.run_id,
                 {RUN_TAG: run},
                 description=reason,
-                model_id=source.removeprefix("models:/"),
+                model_id=record.logged_model.removeprefix("models:/"),
             )
             try:
-                while int((made := create()).version) < at_least:
+                made = create()
+                while int(made.version) < at_least:  # MLflow only counts up, so numbers are used up
                     self.client.delete_model_version(self.name, made.version)
+                    made = create()
             except MlflowException as error:
-                if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                if not is_not_found(error):
                     raise
                 raise InputError(run, "its model was deleted from MLflow.", "train it again.") from error
         return int(made.version)
 
     def promote(self, version: int) -> None:
-        """Moving the alias is one write, and the last. So a kill leaves one champion or the other."""
-        if (before := self.champion()) not in (None, version):
+        """Makes a version the champion. The alias moves last, so a kill leaves one champion or the other."""
+        before = self.champion()
+        if before not in (None, version):
             self.note_replaced(version, before)
         self.point_at(version)
 
     def note_decision(self, time: datetime) -> None:
+        """Records in MLflow the time of the newest decision that moved the alias."""
         self.client.set_registered_model_tag(self.name, DECIDED_TAG, time.isoformat())
 
     def knows_of(self, time: datetime) -> bool:
         """Whether the decision of that time has reached this store. An older copy of it has not."""
-        noted = (model := self._model()) and model.tags.get(DECIDED_TAG)
+        model = self._model()
+        noted = model and model.tags.get(DECIDED_TAG)
         return bool(noted) and datetime.fromisoformat(noted) >= time
 
     def replaced(self, version: int) -> int | None:
-        """The champion before it."""
+        """Returns the champion before this version."""
         return int(self.client.get_model_version(self.name, str(version)).tags.get(REPLACED_TAG, 0)) or None
 
     def note_replaced(self, version: int, before: int | None) -> None:
@@ -122,9 +132,10 @@ class Registry:
         self.client.set_registered_model_alias(self.name, ALIAS, str(version))
 
     def roll_back(self, version: int | None = None) -> int:
-        """To this version, or else to the one that the champion replaced. Returns the new champion."""
+        """Moves the alias to this version, or else to the one that the champion replaced, and returns it."""
         versions = {int(entry.version): entry for entry in self.versions()}
-        if (champion := self.champion()) is None:
+        champion = self.champion()
+        if champion is None:
             raise InputError(self.name, "this model has no champion.", "`scenelab list` shows those that do.")
         listed = ", ".join(map(str, sorted(versions)))
         if version is None and REPLACED_TAG not in versions[champion].tags:
@@ -143,11 +154,4 @@ class Registry:
         return list(self.client.search_model_versions(f"name = '{self.name}'"))
 
     def _model(self) -> Any:
-        from mlflow.exceptions import MlflowException
-
-        try:
-            return self.client.get_registered_model(self.name)
-        except MlflowException as error:
-            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
-                raise
-            return None
+        return if_found(self.client.get_registered_model, self.name)

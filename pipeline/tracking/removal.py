@@ -9,7 +9,7 @@ from scenelab.pipeline.storage.credentials import without_secrets
 from scenelab.pipeline.storage.ownership import Layout
 from scenelab.pipeline.storage.stored_files import MLFLOW_MODEL, MLFLOW_RUN
 from scenelab.pipeline.storage.workspace import Workspace
-from scenelab.pipeline.tracking.connection import as_default_store, connect, has_own_store
+from scenelab.pipeline.tracking.connection import as_default_store, connect, has_own_store, if_found
 from scenelab.pipeline.tracking.moved_store import ARTIFACTS
 from scenelab.pipeline.tracking.registry import REPLACED_TAG, RUN_TAG
 from scenelab.pipeline.tracking.run_folder import RunRecord
@@ -26,6 +26,7 @@ class Registered(NamedTuple):
 
 
 def registered_versions(workspace: Workspace) -> list[Registered]:
+    """Lists every version of every registered model."""
     client = connect(workspace)
     aliases = {model.name: model.aliases for model in _all(client.search_registered_models)}
     return [
@@ -47,13 +48,14 @@ def remove_model(workspace: Workspace, record: RunRecord, registered: list[Regis
     Returns what it leaves: artifacts in a folder outside the workspace, files that others have logged, and
     all of a run that another workspace made, such as the one that this is a copy of.
     """
-    if (tracker := Tracker.open(workspace, record.mlflow_run_id)) is None:
+    tracker = Tracker.open(workspace, record.mlflow_run_id)
+    if tracker is None:
         return []
-    client, run = tracker.client, tracker.client.get_run(tracker.run_id)
+    client = tracker.client
+    run = client.get_run(tracker.run_id)
     models = client.search_logged_models([run.info.experiment_id], f"source_run_id = '{tracker.run_id}'")
-    layouts = {model.artifact_location: MLFLOW_MODEL for model in models} | {
-        run.info.artifact_uri: MLFLOW_RUN
-    }
+    layouts = {model.artifact_location: MLFLOW_MODEL for model in models}
+    layouts[run.info.artifact_uri] = MLFLOW_RUN
     if not has_own_store(workspace) and not _was_made_by(workspace, run):
         return list(map(without_secrets, layouts))
     for entry in registered:
@@ -67,7 +69,7 @@ def remove_model(workspace: Workspace, record: RunRecord, registered: list[Regis
 
 
 def _was_made_by(workspace: Workspace, run: Any) -> bool:
-    """A run without the tag tells its workspace by the folder of its data set."""
+    """Whether this workspace made the run: by its tag, or without one by the folder of its data set."""
     if WORKSPACE_TAG in run.data.tags:
         return bool(run.data.tags[WORKSPACE_TAG] == str(workspace.store))
     sources = {entry.dataset.source: entry.dataset.name for entry in run.inputs.dataset_inputs}
@@ -76,7 +78,7 @@ def _was_made_by(workspace: Workspace, run: Any) -> bool:
 
 
 def _remove_artifacts(workspace: Workspace, uri: str, layout: Layout) -> list[str]:
-    """Returns what it leaves. The artifacts in the workspace are for the caller, as its other files are."""
+    """Removes a server's artifacts, and returns what it leaves. The caller removes those in the workspace."""
     from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
     location = unquote(uri).removeprefix("file://")
@@ -100,19 +102,14 @@ def _artifact_paths(repository: Any, folder: str | None = None) -> Iterator[str]
 
 
 def is_logged(workspace: Workspace, model_id: str) -> bool:
-    client = connect(workspace)
-    from mlflow.exceptions import MlflowException
-
-    try:
-        client.get_logged_model(model_id)
-    except MlflowException as error:
-        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
-            raise
-        return False
-    return True
+    """Whether MLflow knows this logged model."""
+    return if_found(connect(workspace).get_logged_model, model_id) is not None
 
 
 def _all(search: Callable[..., Any]) -> Iterator[Any]:
-    yield from (page := search())
+    """Yields the entries of every page of a search."""
+    page = search()
+    yield from page
     while page.token:
-        yield from (page := search(page_token=page.token))
+        page = search(page_token=page.token)
+        yield from page

@@ -27,6 +27,7 @@ from scenelab.pipeline.storage.workspace import Workspace
 from scenelab.pipeline.tracking.connection import (
     as_default_store,
     connect,
+    if_found,
     outage_errors,
     tracking_uri,
     unreachable,
@@ -78,30 +79,17 @@ class Tracker:
     """One MLflow run."""
 
     def __init__(self, workspace: Workspace, client: "MlflowClient", run_id: str) -> None:
-        self.workspace, self.client, self.run_id = workspace, client, run_id
+        self.workspace = workspace
+        self.client = client
+        self.run_id = run_id
 
     @classmethod
     def create(
         cls, workspace: Workspace, name: str, tags: Mapping[str, str] | None = None, key: str | None = None
     ) -> "Tracker":
-        """If a run was already created with this `key`, it is that one."""
-        client, title = connect(workspace), os.environ.get("MLFLOW_EXPERIMENT_NAME") or "scenelab"
-        # A server stores artifacts where it was told to. A bare database would use the current folder.
-        is_database = tracking_uri(workspace).startswith(("sqlite", "postgresql", "mysql", "mssql"))
-        location = (workspace.root / ARTIFACTS).as_uri() if is_database else None
-        if is_database and workspace.bucket and os.environ.get("MLFLOW_TRACKING_URI"):
-            location = str(workspace.bucket / ARTIFACTS)
-        with FileLock(workspace.root / ".mlflow.lock"):
-            experiment = client.get_experiment_by_name(title)
-            experiment_id = (
-                experiment.experiment_id if experiment else client.create_experiment(title, location)
-            )
-        if experiment and experiment.lifecycle_stage == "deleted":
-            raise InputError(
-                f"the MLflow experiment {title}",
-                "it was deleted.",
-                "restore it with `mlflow experiments restore`, or name another in MLFLOW_EXPERIMENT_NAME.",
-            )
+        """Creates a run, or returns the one that was already created with this `key`."""
+        client = connect(workspace)
+        experiment_id = _experiment_id(workspace, client)
         if key and (found := client.search_runs([experiment_id], f"tags.`{KEY_TAG}` = '{key}'")):
             return cls(workspace, client, found[0].info.run_id)
         origin = {
@@ -114,36 +102,36 @@ class Tracker:
 
     @classmethod
     def open(cls, workspace: Workspace, run_id: str | None) -> "Tracker | None":
-        """None when this store has no such run, as with a model that was trained elsewhere."""
+        """Opens a run. Returns None if this store has none, as for a model that was trained elsewhere."""
         client = connect(workspace)
-        from mlflow.exceptions import MlflowException
-
-        try:
-            if run_id and client.get_run(run_id).info.lifecycle_stage == "active":
-                return cls(workspace, client, run_id)
-        except MlflowException as error:
-            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
-                raise
-        return None
+        if not run_id:
+            return None
+        run = if_found(client.get_run, run_id)
+        return cls(workspace, client, run_id) if run and run.info.lifecycle_stage == "active" else None
 
     @contextmanager
     def running(self) -> Iterator[None]:
+        """Shows the run as running during the block, and afterwards as finished, failed or killed."""
         self.client.update_run(self.run_id, "RUNNING")
         try:
             yield
         except BaseException as error:
             with suppress(*outage_errors()):
-                self.client.set_terminated(
-                    self.run_id, "FAILED" if isinstance(error, Exception) else "KILLED"
-                )
+                self.end_with(error)
             raise
         with suppress(*outage_errors()):  # the work is done, and is not to fail for its status
             self.client.set_terminated(self.run_id)
 
+    def end_with(self, error: BaseException) -> None:
+        """Marks the run as failed, or after an interruption as killed."""
+        self.client.set_terminated(self.run_id, "FAILED" if isinstance(error, Exception) else "KILLED")
+
     def log_settings(self, record: RunRecord) -> None:
+        """Logs the parameters that the run lacks: its recipe, its data and its class weights."""
         from mlflow.entities import Param
 
-        statistics, recipe = record.statistics, record.settled_recipe()
+        statistics = record.statistics
+        recipe = record.settled_recipe()
         logged = self.client.get_run(self.run_id).data.params
         settings: dict[str, Any] = recipe.defining() | {
             "dataset": record.dataset,
@@ -155,13 +143,15 @@ class Tracker:
         self.client.log_batch(self.run_id, params=fresh)
 
     def log_setup(self, record: RunRecord, dataset: Dataset) -> None:
+        """Logs the parameters, the data set, and the recipe and class frequencies as artifacts."""
         from mlflow.entities import Dataset as TrackedDataset
         from mlflow.entities import DatasetInput
 
         from scenelab.pipeline.reports.charts import frequency_chart
 
         self.log_settings(record)
-        statistics, recipe = record.statistics, record.settled_recipe()
+        statistics = record.statistics
+        recipe = record.settled_recipe()
         kind = "s3" if self.workspace.bucket else "local"
         source = TrackedDataset(
             record.dataset, record.dataset_version, kind, json.dumps({"uri": str(dataset.folder)})
@@ -194,7 +184,9 @@ class Tracker:
         self.client.log_batch(self.run_id, [Metric(key, value, now, step) for key, value in values.items()])
 
     def log_evaluation(self, title: str, scores: Scores, folder: Path) -> None:
-        prefix, values = _key(title), scores.summary()
+        """Logs an evaluation's scores, those of each class, and its report."""
+        prefix = _key(title)
+        values = scores.summary()
         for index, entry in enumerate(scores.classes):
             for metric, value in entry.model_dump(exclude={"name", "pixels"}, exclude_none=True).items():
                 values[f"{metric}/{index}-{_key(entry.name)}"] = value
@@ -208,9 +200,10 @@ class Tracker:
             self.client.log_artifacts(self.run_id, str(report), name)
 
     def log_model(self, folder: Path) -> str:
-        """As a pyfunc defined by a source file, so that loading it unpickles nothing. Returns its URI.
+        """Logs a model folder as a pyfunc, and returns its URI.
 
-        It carries the networks' code, so a server needs only public packages.
+        A source file defines it, so loading it unpickles nothing. It carries the networks' code, so a server
+        needs only public packages.
         """
         import mlflow
         import numpy as np
@@ -240,6 +233,31 @@ class Tracker:
         return str(logged.model_uri)
 
 
+def _experiment_id(workspace: Workspace, client: "MlflowClient") -> str:
+    """Returns the experiment that MLFLOW_EXPERIMENT_NAME names, or else `scenelab`. It is made if need be."""
+    title = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "scenelab"
+    with FileLock(workspace.root / ".mlflow.lock"):
+        experiment = client.get_experiment_by_name(title)
+        if experiment is None:
+            return str(client.create_experiment(title, _artifact_location(workspace)))
+    if experiment.lifecycle_stage == "deleted":
+        raise InputError(
+            f"the MLflow experiment {title}",
+            "it was deleted.",
+            "restore it with `mlflow experiments restore`, or name another in MLFLOW_EXPERIMENT_NAME.",
+        )
+    return str(experiment.experiment_id)
+
+
+def _artifact_location(workspace: Workspace) -> str | None:
+    """A server stores artifacts where it was told to. A bare database would use the current folder."""
+    if not tracking_uri(workspace).startswith(("sqlite", "postgresql", "mysql", "mssql")):
+        return None
+    if workspace.bucket and os.environ.get("MLFLOW_TRACKING_URI"):
+        return str(workspace.bucket / ARTIFACTS)
+    return (workspace.root / ARTIFACTS).as_uri()
+
+
 def _key(text: str) -> str:
-    """MLflow refuses many characters in a key. The tables hold the names in full."""
+    """Replaces the characters that MLflow refuses in a key. The tables hold the names in full."""
     return re.sub(r"[^A-Za-z0-9_-]+", "_", text)[:80]

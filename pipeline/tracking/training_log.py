@@ -1,4 +1,4 @@
-"""Sends a training to MLflow from a thread of its own, so that an outage neither stops nor slows it."""
+"""Sends a training to MLflow from a background thread, so that an outage neither stops nor slows it."""
 
 import logging
 import threading
@@ -27,11 +27,13 @@ class TrainingLog:
     """`begin` opens the run and logs its settings. It is called until it has succeeded once."""
 
     def __init__(self, begin: Callable[[], Tracker], patience_seconds: float = PATIENCE_SECONDS) -> None:
-        self._begin, self._patience = begin, patience_seconds
+        self._begin = begin
+        self._patience = patience_seconds
         self._tracker: Tracker | None = None
         self._history: list[Epoch] = []
         self._is_behind = False
-        self._changed, self._ended = threading.Event(), threading.Event()
+        self._changed = threading.Event()
+        self._ended = threading.Event()
         self._thread = threading.Thread(target=self._keep_up, daemon=True)
 
     def __enter__(self) -> "TrainingLog":
@@ -41,18 +43,19 @@ class TrainingLog:
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         self._stop()
         if error is not None:
-            with suppress(Exception):  # on a full disk, say: the training's own error is the one to show
-                status = "FAILED" if isinstance(error, Exception) else "KILLED"
-                (tracker := self._send()).client.set_terminated(tracker.run_id, status)
+            with suppress(Exception):  # on a full disk, say: the training's error is the one to show
+                self._send().end_with(error)
 
     def update(self, history: list[Epoch]) -> None:
+        """Hands the finished epochs to the thread, and returns at once."""
         self._history = list(history)
         self._changed.set()
 
     def finish(self, history: list[Epoch], model: Path) -> str | None:
-        """Returns the logged model's URI, or None if MLflow has not come back in time."""
+        """Sends the last epochs and the model. Returns its URI, or None if MLflow stays away."""
         self._stop()
-        self._history, deadline = history, time.monotonic() + self._patience
+        self._history = history
+        deadline = time.monotonic() + self._patience
         while True:
             try:
                 tracker = self._send()
@@ -83,11 +86,14 @@ class TrainingLog:
         return self._tracker
 
     def _note(self, error: Exception) -> None:
-        if not self._is_behind and (refused := refusal(error)):
-            log.warning("MLflow: %s Its metrics are kept. Fix: %s", *refused)
-        elif not self._is_behind:
-            log.warning("MLflow fails (%s). Its metrics are kept, and sent later", type(error).__name__)
+        """Warns once for each outage."""
+        if self._is_behind:
+            return
         self._is_behind = True
+        if refused := refusal(error):
+            log.warning("MLflow: %s Its metrics are kept. Fix: %s", *refused)
+        else:
+            log.warning("MLflow fails (%s). Its metrics are kept, and sent later", type(error).__name__)
 
     def _stop(self) -> None:
         self._ended.set()
@@ -99,10 +105,12 @@ class TrainingLog:
 def open_run(
     workspace: Workspace, folder: RunFolder, record: RunRecord, tags: Mapping[str, str] | None
 ) -> Tracker:
+    """Opens a training's MLflow run. If the store has none, it creates one, and notes it in the record."""
     tracker = Tracker.open(workspace, record.mlflow_run_id)
     if tracker is None:
         tracker = Tracker.create(workspace, folder.path.name, tags, record.key)
-        record.mlflow_run_id, record.logged_model = tracker.run_id, None
+        record.mlflow_run_id = tracker.run_id
+        record.logged_model = None
         record.write(folder.record)
     return tracker
 
@@ -114,6 +122,7 @@ def begin_run(
     dataset: Dataset,
     tags: Mapping[str, str] | None,
 ) -> Tracker:
+    """Opens a training's MLflow run, shows it as running, and logs its set-up."""
     tracker = open_run(workspace, folder, record, tags)
     tracker.client.update_run(tracker.run_id, "RUNNING")
     tracker.log_setup(record, dataset)
@@ -121,6 +130,7 @@ def begin_run(
 
 
 def send_model(workspace: Workspace, folder: RunFolder, record: RunRecord, tracking: TrainingLog) -> None:
+    """Sends a finished run's model to MLflow, and notes in its record that nothing is left to send."""
     with waiting("Sending the model to MLflow"):
         record.logged_model = tracking.finish(record.history, find_model(workspace, folder.path.name))
     if record.logged_model is None:

@@ -37,7 +37,7 @@ def serve(workspace: Workspace, port: int, browser: bool) -> None:
         env=SETTINGS
         | dict(os.environ)
         | {"MLFLOW_BACKEND_STORE_URI": store, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"},
-        start_new_session=True,  # it has children of its own, which must end with it
+        start_new_session=True,  # so that its children can be ended with it
     )
     for ending in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(ending, signal.default_int_handler)

@@ -27,7 +27,7 @@ class Decision(Document):
     outcome: Literal["promoted", "rejected", "held", "rolled back", "restored"]
     reason: str
     champion: int | None
-    """Afterwards."""
+    """The champion's version after the decision."""
     previous: int | None
     run: str | None = None
     dataset: str | None = None
@@ -43,28 +43,38 @@ class Decision(Document):
 
 
 def challenger_name(model: str, inputs: str, rival: str | None) -> str:
-    """`rival` is the MLflow run of the champion that it starts from, if it does."""
+    """Names a challenger's run. `rival` is the MLflow run of the champion that it starts from, if any."""
     return f"{model}-{digest([inputs, rival])[:8]}"
 
 
 def teacher_name(model: str, inputs: str) -> str:
-    """Of the run that teaches that challenger. It is named like one, and so `gc` removes it like one."""
+    """Names the run that teaches a challenger. It is named like one, so `gc` removes it like one."""
     return challenger_name(model, digest([inputs, "teacher"]), None)
 
 
 def decisions_in(folder: Location) -> list[Decision]:
-    """Those that were carried out, oldest first. They are a model's history, which needs no MLflow."""
+    """Returns a model's history: the decisions that were carried out, oldest first. It needs no MLflow."""
     return [decision for decision in map(Decision.read, _paths(folder)) if not decision.pending]
 
 
+def last_champion(history: list[Decision]) -> int | None:
+    """Returns the version that the decisions have left as the champion."""
+    return next((decision.champion for decision in reversed(history) if decision.champion), None)
+
+
+def last_contest(history: list[Decision]) -> Decision | None:
+    """Returns the decision of the last retraining that reached a contest."""
+    return next((decision for decision in reversed(history) if decision.inputs), None)
+
+
 def champions(history: list[Decision]) -> dict[int, Decision]:
-    """What made each version, in the order of the versions."""
+    """Returns the decision that made each version, in the order of the versions."""
     made = {d.champion: d for d in history if d.champion and d.run and d.outcome in ("promoted", "restored")}
     return dict(sorted(made.items()))
 
 
 def winning_verdict(history: list[Decision], run: str | None) -> Verdict | None:
-    """That of the run's last promotion. None if a person made it the champion."""
+    """Returns the verdict of the run's last promotion, or None if a person promoted it."""
     return next((d.verdict for d in reversed(history) if (d.outcome, d.run) == ("promoted", run)), None)
 
 
@@ -74,7 +84,7 @@ def _paths(folder: Location) -> list[Location]:
 
 
 class Decisions:
-    """One file for each, named by its time."""
+    """Writes a model's decisions, each to a file that is named by its time."""
 
     def __init__(self, registry: Registry) -> None:
         self.registry = registry
@@ -83,7 +93,8 @@ class Decisions:
         """Completes or withdraws what a killed process left pending. It needs the registry's lock."""
         replaced = self.registry.champion()
         for path in reversed(_paths(self.registry.folder)):
-            if (decision := Decision.read(path)).outcome == "rolled back":  # which may come at any time
+            decision = Decision.read(path)
+            if decision.outcome == "rolled back":  # which may come at any time
                 replaced = decision.previous
                 continue
             if decision.pending and decision.champion == replaced:
@@ -92,13 +103,8 @@ class Decisions:
                 path.unlink()
             return
 
-    def last_retraining(self) -> Decision | None:
-        """The last one that reached a contest."""
-        history = decisions_in(self.registry.folder)
-        return next((decision for decision in reversed(history) if decision.inputs), None)
-
     def carry_out(self, decision: Decision) -> None:
-        """Records it, and moves the alias for a promotion."""
+        """Records a decision, and moves the alias for a promotion."""
         path = self.registry.folder / f"{decision.time:%Y%m%d-%H%M%S-%f}.json"
         if decision.outcome in MOVES:
             self.registry.note_decision(decision.time)

@@ -7,10 +7,12 @@ from scenelab.pipeline.reports.charts import history_chart
 from scenelab.pipeline.reports.pages import render
 from scenelab.pipeline.storage.buckets import Location
 
-HISTORY_PAGE, EXAMPLES_FILE = "history.html", "notes/examples.json"
+HISTORY_PAGE = "history.html"
+EXAMPLES_FILE = "notes/examples.json"
 
 
 def write_history(folder: Location) -> None:
+    """Writes the page of the model whose decisions lie in this folder."""
     history = decisions_in(folder)
     scores = {number: iou for number, d in enumerate(history, 1) if (iou := _champions_iou(d))}
     challengers = {number: d.verdict.challenger_iou for number, d in enumerate(history, 1) if d.verdict}
@@ -26,7 +28,7 @@ def write_history(folder: Location) -> None:
 
 
 def _champions_iou(decision: Decision) -> dict[str, float]:
-    """Of the model that was the champion afterwards."""
+    """Returns the IoU by class of the model that was the champion after the decision."""
     if decision.verdict is None:
         return {}
     return (

@@ -3,7 +3,14 @@
 import logging
 from contextlib import suppress
 
-from scenelab.jobs.retrain.gate.decisions import MOVES, Decision, Decisions, champions, decisions_in
+from scenelab.jobs.retrain.gate.decisions import (
+    MOVES,
+    Decision,
+    Decisions,
+    champions,
+    decisions_in,
+    last_champion,
+)
 from scenelab.models.errors import InputError
 from scenelab.pipeline.tracking.downloads import forget_downloads
 from scenelab.pipeline.tracking.model_copies import is_sound_model
@@ -19,15 +26,20 @@ class LostChampionError(InputError):
 
 
 def restore_if_lost(registry: Registry) -> Decision | None:
-    """It needs `Registry.moving`. Versions keep their numbers, unless MLflow has given one away."""
+    """Registers the workspace's champions again, if MLflow has lost them. It needs `Registry.moving`.
+
+    Versions keep their numbers, unless MLflow has given one away.
+    """
     history = decisions_in(registry.folder)
-    champion = next((decision.champion for decision in reversed(history) if decision.champion), None)
-    made, known, present = champions(history), registry.runs(), registry.champion()
+    champion = last_champion(history)
+    made = champions(history)
+    registered = registry.runs()
+    present = registry.champion()
     runs = {version: str(decision.run) for version, decision in made.items()}
     last = next((decision for decision in reversed(history) if decision.outcome in MOVES), None)
-    if champion is None or last is None or (present and _has_heard_of(registry, last, known)):
+    if champion is None or last is None or (present and _has_heard_of(registry, last, registered)):
         return None
-    if present and known[present] not in runs.values():
+    if present and registered[present] not in runs.values():
         raise LostChampionError(
             registry.name,
             "this MLflow store has another champion of that name, and has never seen the workspace's own.",
@@ -46,7 +58,8 @@ def restore_if_lost(registry: Registry) -> Decision | None:
     }
     for version, number in numbers.items():
         promotions = [d for d in history if (d.outcome, d.champion) == ("promoted", version)]
-        if promotions and (previous := promotions[-1].previous) in numbers and previous != version:
+        previous = promotions[-1].previous if promotions else None
+        if previous in numbers and previous != version:
             registry.note_replaced(number, numbers[previous])
     registry.point_at(numbers[champion])
     decision = Decision(
@@ -61,15 +74,18 @@ def restore_if_lost(registry: Registry) -> Decision | None:
 
 
 def mend_if_damaged(registry: Registry) -> Decision | None:
-    """If MLflow cannot give the champion's files, its run is registered anew. It needs `Registry.moving`."""
-    if (version := registry.champion()) is None:
+    """Registers the champion's run anew if MLflow cannot give its files. It needs `Registry.moving`."""
+    version = registry.champion()
+    if version is None:
         return None
     forget_downloads()
     with suppress(InputError):
         if is_sound_model(find_model(registry.workspace, registry.uri(version))):
             return None
-    run = (known := registry.runs())[version]
-    if not (run and is_sound_model((folder := RunFolder(registry.workspace.run(run))).model)):
+    registered = registry.runs()
+    run = registered[version]
+    folder = RunFolder(registry.workspace.run(run)) if run else None
+    if not (run and folder and is_sound_model(folder.model)):
         raise LostChampionError(
             registry.name,
             f"the files of its champion, version {version}, are missing or damaged, and so are its run's.",
@@ -78,7 +94,7 @@ def mend_if_damaged(registry: Registry) -> Decision | None:
     RunRecord.read(folder.record).model_copy(update={"logged_model": None}).write(folder.record)
     reason = f"the files of version {version} were missing or damaged, so its run is registered anew."
     log.warning("%s: %s", registry.name, reason)
-    number = registry.register(run, reason, at_least=max(known) + 1)
+    number = registry.register(run, reason, at_least=max(registered) + 1)
     if replaced := registry.replaced(version):
         registry.note_replaced(number, replaced)
     registry.point_at(number)
@@ -87,8 +103,8 @@ def mend_if_damaged(registry: Registry) -> Decision | None:
     return decision
 
 
-def _has_heard_of(registry: Registry, decision: Decision, known: dict[int, str | None]) -> bool:
-    """If so, MLflow's champion stands, as people may have moved the alias there since."""
+def _has_heard_of(registry: Registry, decision: Decision, registered: dict[int, str | None]) -> bool:
+    """Whether a decision reached MLflow. If so, its champion stands, as people may have moved the alias."""
     if decision.format_version == 1:  # which left no note in MLflow
-        return decision.champion in known
+        return decision.champion in registered
     return registry.knows_of(decision.time)

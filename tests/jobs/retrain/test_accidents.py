@@ -115,7 +115,7 @@ def test_a_champion_whose_data_is_unknown_is_challenged_afresh(team):
     team.add_photos(13)
     result = team.retrain(accept_data=True)
     assert result.outcome == "promoted"
-    assert api.load_model(result.run, workspace=team.root).card.recipe["train"]["init_from"] is None
+    assert api.load_model(result.run, workspace=team.root).card.recipe.train.init_from is None
 
 
 def test_a_changed_rule_decides_again_without_training_and_the_page_tells_all(team):

@@ -6,15 +6,14 @@ from types import SimpleNamespace
 import pytest
 from scenes import relabel, write_scenes
 
+from scenelab import api
 from scenelab.jobs.recipes import load_recipe
 from scenelab.jobs.retrain.by_hand import promote, roll_back
 from scenelab.jobs.retrain.gate.common_classes import CommonClasses
-from scenelab.jobs.retrain.gate.decisions import Decision, Decisions
+from scenelab.jobs.retrain.gate.decisions import Decision, Decisions, decisions_in, last_contest
 from scenelab.jobs.retrain.gate.entries import entries
-from scenelab.jobs.retrain.once import retrain
 from scenelab.jobs.tidy.inventory import take_inventory
 from scenelab.models.errors import InputError
-from scenelab.pipeline import load_model
 from scenelab.pipeline.context import Context
 from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.ingest.stage import ingest
@@ -25,6 +24,10 @@ from scenelab.pipeline.tracking.registry import Registry
 RECIPE = load_recipe(
     "demo", ["train.epochs=2", "train.batch_size=1", "model.hidden=8", "train.validate_every=9"]
 )
+
+
+def retrain(workspace, source, model, recipe, **options):
+    return api.retrain(source, model, recipe=recipe, workspace=workspace, progress=False, **options)
 
 
 @pytest.fixture(scope="module")
@@ -48,8 +51,8 @@ def test_only_a_better_model_is_promoted(workspace, life):
     ]
     assert outcomes == [("promoted", 1), ("unchanged", 1), ("rejected", 1), ("promoted", 2)]
     assert sum(name.startswith("streets-") for name in workspace.names("runs")) == 3
-    card = load_model("models:/streets@champion", workspace.root).card
-    assert card.recipe["train"]["init_from"] == "models:/streets/1"
+    card = api.load_model("models:/streets@champion", workspace=workspace).card
+    assert card.recipe.train.init_from == "models:/streets/1"
     assert trained_on(workspace, card) == [(life.first.dataset, "train"), (life.helped.dataset, "train")]
     assert trained_on(workspace, card.model_copy(update={"ancestry": []})) == trained_on(workspace, card)
 
@@ -58,7 +61,7 @@ def test_the_reason_and_the_drift_are_recorded_either_way(workspace, life):
     registry = Registry(workspace, "streets")
     stored = [Decision.read(path) for path in sorted(registry.folder.glob("*.json"))][:3]
     assert [d.reason for d in stored] == [life.first.reason, life.ruined.reason, life.helped.reason]
-    run = registry.client.get_run(load_model(life.ruined.run, workspace.root).card.mlflow_run_id)
+    run = registry.client.get_run(api.load_model(life.ruined.run, workspace=workspace).card.mlflow_run_id)
     assert "does not exceed the margin" in run.data.tags["scenelab.reason"]
     trees = life.helped.drift.classes[1]
     assert trees.after.pixels > 9 * trees.before.pixels > 0
@@ -84,7 +87,7 @@ def test_a_promotion_that_was_cut_off_counts_only_if_the_alias_moved(workspace, 
         outcome="promoted", reason="", champion=intended, previous=None, inputs="cut", pending=True
     ).write(path)
     decisions.settle()
-    assert (decisions.last_retraining().inputs == "cut", registry.champion()) == (counts, 2)
+    assert (last_contest(decisions_in(registry.folder)).inputs == "cut", registry.champion()) == (counts, 2)
     path.unlink(missing_ok=True)
 
 
@@ -100,13 +103,16 @@ def test_a_photo_that_an_ancestor_trained_on_does_not_decide_under_any_name(work
     source = shutil.copytree(life.source, tmp_path / "moved")
     for kind in ("images", "labels"):
         (source / kind / "train/00.png").rename(source / kind / "val/zz.png")
-    ingest(Context(workspace), source, "moved")
+    context = Context(workspace)
+    ingest(context, source, "moved")
     dataset = Dataset.open(workspace, "moved")
-    own = [(dataset.reference, "train")]
+    moved = [(dataset.reference, "train")]
     labelled = [0, 1, 2, 3, 5, 6, 7, 8]
     classes = CommonClasses.same(dataset.manifest.classes)
-    for trained, wanted in ((own, [*labelled, 10]), ([*own, (life.first.dataset, "train")], labelled)):
-        assert [e.index for e in entries(dataset, "val", seen_in(workspace, trained), classes)] == wanted
+    for trained, wanted in ((moved, [*labelled, 10]), ([*moved, (life.first.dataset, "train")], labelled)):
+        assert [
+            e.index for e in entries(context, dataset, "val", seen_in(context, trained), classes)
+        ] == wanted
 
 
 @pytest.mark.parametrize(
@@ -123,5 +129,5 @@ def test_a_changed_recipe_trains_again_and_the_users_own_start_stands(workspace,
     plain = retrain(workspace, life.source, "second", load_recipe("resnet18", settings))
     changed = retrain(workspace, life.source, "second", load_recipe("default", settings))
     assert changed.run not in (None, plain.run)
-    trained = load_model(changed.run, workspace.root).card.recipe
+    trained = api.load_model(changed.run, workspace=workspace).card.recipe
     assert (trained["train"]["init_from"], trained["model"]["upsampling"]) == (life.first.run, "guided")

@@ -19,13 +19,13 @@ SECRET = "T0000-the-secret-part"
 @pytest.fixture
 def hook(monkeypatch):
     """A webhook on loopback. It answers with its `statuses` first, and then takes notices."""
-    own = SimpleNamespace(statuses=[], notices=[])
+    state = SimpleNamespace(statuses=[], notices=[])
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             content = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            if (status := own.statuses.pop(0) if own.statuses else 200) == 200:
-                own.notices.append(content)
+            if (status := state.statuses.pop(0) if state.statuses else 200) == 200:
+                state.notices.append(content)
             self.send_response(status)
             self.end_headers()
 
@@ -35,8 +35,8 @@ def hook(monkeypatch):
     monkeypatch.setattr(webhook, "PAUSES_SECONDS", (0, 0, 0))
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        own.url = f"http://127.0.0.1:{server.server_port}/{SECRET}"
-        yield own
+        state.url = f"http://127.0.0.1:{server.server_port}/{SECRET}"
+        yield state
         server.shutdown()
 
 

@@ -97,9 +97,12 @@ def test_mlflows_model_takes_files_in_base64_and_no_path(workspace, dataset, tra
 def test_a_registered_model_is_fetched_once_by_any_of_its_names(team, monkeypatch):
     import mlflow.artifacts
 
-    fetched, own = [], mlflow.artifacts.download_artifacts
+    fetched = []
+    download = mlflow.artifacts.download_artifacts
     monkeypatch.setattr(
-        mlflow.artifacts, "download_artifacts", lambda uri, **more: fetched.append(uri) or own(uri, **more)
+        mlflow.artifacts,
+        "download_artifacts",
+        lambda uri, **more: fetched.append(uri) or download(uri, **more),
     )
     for name in ("models:/streets@champion", "models:/streets/1"):
         api.evaluate(name, "photos", split="val", **team.place)
