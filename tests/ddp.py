@@ -9,10 +9,6 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from scenelab.pipeline.train.checkpoint import Checkpoints
-from scenelab.pipeline.train.initialization import initial_network
-from scenelab.pipeline.train.worker import work
-
 
 def train_on_two_workers(jobs, folder):
     """Returns each job's last checkpoint."""
@@ -26,13 +22,12 @@ def train_on_two_workers(jobs, folder):
     finally:
         for worker in workers:
             worker.kill()
-    return [Checkpoints(folder / str(number)).newest() for number in range(len(jobs))]
+    return [job.checkpoints.newest() for job in jobs]
 
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     dist.init_process_group("gloo", (folder / "store").as_uri(), world_size=2, rank=int(sys.argv[2]))
-    for number, job in enumerate(pickle.loads((folder / "jobs").read_bytes())):
-        network = initial_network(job.recipe, job.data.classes)
-        work(job, network, torch.device("cpu"), Checkpoints(folder / str(number)), map, lambda event: None)
+    for job in pickle.loads((folder / "jobs").read_bytes()):
+        job.run(torch.device("cpu"), map, lambda event: None)
     dist.destroy_process_group()

@@ -1,6 +1,10 @@
 """Small synthetic data sets, and ways to read, store and train on them without Ray."""
 
+import tempfile
+from pathlib import Path
+
 import numpy as np
+import pytest
 import torch
 from PIL import Image
 
@@ -12,8 +16,10 @@ from scenelab.pipeline.ingest.contents import Contents
 from scenelab.pipeline.ingest.findings import findings
 from scenelab.pipeline.ingest.sharding import ShardWriter, inspect_samples
 from scenelab.pipeline.ingest.validation_split import settle_splits
+from scenelab.pipeline.train.checkpoint import Checkpoints
 from scenelab.pipeline.train.initialization import initial_network
-from scenelab.pipeline.train.learner import Learner
+from scenelab.pipeline.train.loader import TrainingData
+from scenelab.pipeline.train.trainer import Trainer, TrainingJob
 
 CLASSES = ["sky", "tree, (old) & <b>", "=road"]
 COLOURS = np.array([(90, 140, 240), (30, 160, 40), (120, 110, 100)])
@@ -91,6 +97,36 @@ def stored(source, folder, split="train"):
     return Images(folder, [result.shard for result in packed])
 
 
-def learner_for(recipe, *overrides, classes=CLASSES):
-    recipe = load_recipe(recipe, ["model.pretrained=false", *overrides])
-    return Learner(initial_network(recipe, classes), recipe, [1.0] * len(classes), torch.device("cpu"))
+def make_trainer(recipe, data, network=None, class_weights=None, checkpoints=None, device="cpu", **options):
+    """By default its checkpoints go to a new folder beside the shards."""
+    job = TrainingJob(
+        recipe.provisional(),
+        data,
+        class_weights or [1.0] * len(data.classes),
+        network or initial_network(recipe.provisional(), data.classes),
+        checkpoints or Checkpoints(Path(tempfile.mkdtemp(dir=data.train.paths[0].parent))),
+    )
+    return Trainer(job, torch.device(device), **options)
+
+
+def trainer_for(recipe, data, *overrides, **options):
+    return make_trainer(load_recipe(recipe, ["model.pretrained=false", *overrides]), data, **options)
+
+
+def scenes_to_train_on(folder, count):
+    source = write_scenes(folder / "source", {"train": count})
+    return TrainingData(CLASSES, stored(source, folder / "shards"), None)
+
+
+def interrupt(trainer, after_steps):
+    """Trains until that many steps are made and, with `execution.checkpoint_minutes=0`, saved."""
+    train_step, steps = trainer.train_step, iter(range(after_steps))
+
+    def step_or_stop(*arguments):
+        if next(steps, None) is None:
+            raise KeyboardInterrupt
+        return train_step(*arguments)
+
+    trainer.train_step = step_or_stop
+    with pytest.raises(KeyboardInterrupt):
+        trainer.train()

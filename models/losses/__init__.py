@@ -10,7 +10,10 @@ from scenelab.models.nn.config import LossConfig
 def training_loss(
     config: LossConfig, scores: Tensor, labels: Tensor, class_weights: Tensor, pixels: Tensor, stride: int = 1
 ) -> Tensor:
-    """For `labels` [B, H, W] and `scores` at this `stride`, in a global batch of `pixels` labelled pixels."""
+    """Returns the loss of `scores` at this `stride` against `labels` [B, H, W].
+
+    It is divided by `pixels`, the labelled pixels of the global batch, so that the workers' losses add up.
+    """
     loss = weighted_cross_entropy(scores, labels, class_weights, pixels, stride)
     if config.iou:
         loss = loss + config.iou * soft_iou_loss(scores, labels, pixels, stride, config.iou_over == "batch")

@@ -13,9 +13,9 @@ def labels_by_cell(labels: Tensor, scores: Tensor, stride: int) -> tuple[Tensor,
     right.
     """
     rows, columns = scores.shape[2:]
-    beyond = 0, columns * stride - labels.shape[2], 0, rows * stride - labels.shape[1]
-    if len(labels) != len(scores) or min(beyond) < 0 or (stride == 1 and any(beyond)):
+    overhang = 0, columns * stride - labels.shape[2], 0, rows * stride - labels.shape[1]
+    if len(labels) != len(scores) or min(overhang) < 0 or (stride == 1 and any(overhang)):
         raise ValueError(f"labels {list(labels.shape)} do not fit scores {list(scores.shape)}")
-    squares = F.pad(labels, beyond, value=VOID).reshape(-1, rows, stride, columns, stride)
-    found = squares.permute(0, 2, 4, 1, 3).reshape(-1, stride**2, rows * columns)
-    return found.long().clamp(min=0), (found != VOID).float()
+    squares = F.pad(labels, overhang, value=VOID).reshape(-1, rows, stride, columns, stride)
+    classes = squares.permute(0, 2, 4, 1, 3).reshape(-1, stride**2, rows * columns)
+    return classes.long().clamp(min=0), (classes != VOID).float()

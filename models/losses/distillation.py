@@ -9,7 +9,7 @@ def distillation_loss(scores: Tensor, soft: Tensor, temperature: float, pixels: 
     """T² KL(teacher ‖ student), both at the temperature T, summed and divided by `pixels`.
 
     For `scores` [B, C, H, W] and `SoftLabels` [B, H, W, 2 × kept]. T² keeps the gradient's size as T changes.
-    It has no class weights, as those lost on validation data (docs/results.md).
+    It has no class weights, which lowered the student's validation score.
     """
     classes, taught = decoded(soft)
     teacher = (taught / temperature).log_softmax(1)

@@ -17,10 +17,12 @@ def soft_iou_loss(
     truth, labelled = labels_by_cell(labels, scores, stride)
     probabilities = scores.float().flatten(2).softmax(1)
     zeros = probabilities.new_zeros(probabilities.shape[:2])
-    right = zeros.scatter_add(1, truth.flatten(1), (probabilities.gather(1, truth) * labelled).flatten(1))
+    intersection = zeros.scatter_add(
+        1, truth.flatten(1), (probabilities.gather(1, truth) * labelled).flatten(1)
+    )
     areas = zeros.scatter_add(1, truth.flatten(1), labelled.flatten(1))
-    union = areas + (probabilities * labelled.sum(1, keepdim=True)).sum(2) - right
+    union = areas + (probabilities * labelled.sum(1, keepdim=True)).sum(2) - intersection
     if pooled:
-        right, areas, union = (each.sum(0, keepdim=True) for each in (right, areas, union))
-    missed = torch.where(areas > 0, 1 - right / union.clamp(min=1), 0)
-    return (missed.sum(1) / (areas > 0).sum(1).clamp(min=1) * areas.sum(1)).sum() / pixels
+        intersection, areas, union = (each.sum(0, keepdim=True) for each in (intersection, areas, union))
+    losses = torch.where(areas > 0, 1 - intersection / union.clamp(min=1), 0)
+    return (losses.sum(1) / (areas > 0).sum(1).clamp(min=1) * areas.sum(1)).sum() / pixels

@@ -1,1 +1,1 @@
-"""The cache of a frozen backbone's outputs, and the stage that fills it."""
+"""What is computed once for each photo and then cached: a frozen backbone's features, and soft labels."""

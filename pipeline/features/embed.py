@@ -1,14 +1,11 @@
 """The embedding stage: a backbone's frozen part runs once over each view of each photo. It resumes."""
 
 import math
-import random
-import shutil
 from collections import defaultdict
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -19,26 +16,19 @@ from scenelab.models.images.labels import scaled_size
 from scenelab.models.images.pictures import Picture
 from scenelab.models.inference.shared_passes import in_turn
 from scenelab.models.inference.tiling import Window, tiles
+from scenelab.models.inference.views import SINGLE_PASS
+from scenelab.models.model import Model
+from scenelab.models.nn.backbones.base import FrozenMaps
 from scenelab.models.nn.network import LabelingNetwork
 from scenelab.models.waiting import waiting
 from scenelab.pipeline.compute.executor import Executor
 from scenelab.pipeline.context import Context
 from scenelab.pipeline.data.datasets import Dataset, Images
-from scenelab.pipeline.features.cache import FeatureStore, View, cut_of, map_layout
-from scenelab.pipeline.recipe import ExecutionConfig, Recipe
-from scenelab.pipeline.storage.buckets import Location
+from scenelab.pipeline.features.cache import fill, find_missing
+from scenelab.pipeline.features.store import FeatureStore, View, feature_store
 
 STAGE = "Storing features"
-IMAGES_PER_TASK = 4
-DISK_SHARE = 0.5
 GPU_BATCH_PIXELS = 8 << 20
-
-
-@dataclass(frozen=True)
-class _Embedder:
-    network: LabelingNetwork
-    store: FeatureStore
-    images: Images
 
 
 def embed(
@@ -51,90 +41,117 @@ def embed(
 ) -> int:
     """Stores the features that are missing. Returns the number of photos that lacked any."""
     with waiting("Looking for stored features"):
-        lacking = executor.map(partial(_lacking_views, store, images, views), range(len(images)))
-    missing = [(index, some) for index, some in enumerate(lacking) if some]
-    tasks = [missing[start : start + IMAGES_PER_TASK] for start in range(0, len(missing), IMAGES_PER_TASK)]
-    random.Random().shuffle(tasks)  # so that runs side by side share the work
-    if tasks:
-        done, embedder = 0, _Embedder(deepcopy(network).eval(), store, images)
-        context.report(STAGE, 0, len(missing))
-        for count in executor.map_with_model(embedder, _embed_photos, tasks):
-            done += count
-            context.report(STAGE, done, len(missing))
+        missing = find_missing(executor, partial(_has_views, store, images, views), len(images))
+    if missing:
+        embedder = _Embedder(deepcopy(network).eval(), store, images, views)
+        fill(context, executor, STAGE, embedder, _Embedder.embed, missing)
     return len(missing)
 
 
-def feature_room(dataset: Dataset, execution: ExecutionConfig) -> float:
-    """In bytes. Those on the disk already count as free, so that a second run chooses as the first."""
-    limit, folder = 1e9 * execution.max_feature_gb, dataset.folder
-    if not isinstance(folder, Path):
-        return limit
-    stored = sum(path.stat().st_size for path in folder.glob("features/*/*/*.arrow"))
-    return min(limit, DISK_SHARE * (shutil.disk_usage(folder).free + stored))
+def _has_views(store: FeatureStore, images: Images, views: Sequence[View], index: int) -> bool:
+    return not store.missing_views(images[index].picture, views)
 
 
-def feature_bytes(network: LabelingNetwork, recipe: Recipe, images: Images) -> float:
-    """For one view of each image."""
-    per_pixel = sum(
-        2 * channels / stride**2 for channels, stride in map_layout(network, cut_of(recipe)) if stride
-    )
-    return per_pixel * images.estimate_pixels() * recipe.data.scale**2
+@dataclass(frozen=True)
+class _Embedder:
+    network: LabelingNetwork
+    store: FeatureStore
+    images: Images
+    views: Sequence[View]
 
+    def embed(self, indices: Sequence[int]) -> None:
+        by_size: dict[tuple[int, int], list[tuple[Picture, View, Picture]]] = defaultdict(list)
+        for index in indices:
+            photo = self.images[index].picture.colours()
+            for view in self.store.missing_views(photo, self.views):
+                turned = photo.turned(view.as_turn())
+                size = scaled_size((turned.height, turned.width), view.scale)
+                by_size[size].append((photo, view, turned.resized(size)))
 
-def _lacking_views(store: FeatureStore, images: Images, views: Sequence[View], index: int) -> list[View]:
-    return store.lacking(images[index].picture, views)
-
-
-def _embed_photos(embedder: _Embedder, task: list[tuple[int, list[View]]]) -> int:
-    by_size: dict[tuple[int, int], list[tuple[list[Location], Picture]]] = defaultdict(list)
-    for index, views in task:
-        photo = embedder.images[index].picture.colours()
-        for view in embedder.store.lacking(photo, views):
-            shown = photo.turned(view.as_turn())
-            shown = shown.resized(size := scaled_size((shown.height, shown.width), view.scale))
-            by_size[size].append((embedder.store.paths(photo, view), shown))
-    for size, alike in by_size.items():
-        # A CPU gains nothing from a batch, and without one an image's sums never depend on its neighbours.
-        step = max(1, GPU_BATCH_PIXELS // math.prod(size)) if embedder.network.mean.is_cuda else 1
-        for start in range(0, len(alike), step):
-            paths, pictures = zip(*alike[start : start + step], strict=True)
-            given = embedder.network, embedder.store, np.stack(pictures)
-            maps = in_turn(_frozen_maps, *given) if embedder.network.mean.is_cuda else _frozen_maps(*given)
-            for number, own in enumerate(paths):
-                embedder.store.write(own, [batch[number] for batch in maps])
-    return len(task)
+        on_gpu = self.network.mean.is_cuda
+        compute = partial(in_turn, compute_features) if on_gpu else compute_features
+        for size, pending in by_size.items():
+            # A CPU gains nothing from a batch, and without one an image's sums never depend on other images.
+            batch_size = max(1, GPU_BATCH_PIXELS // math.prod(size)) if on_gpu else 1
+            for start in range(0, len(pending), batch_size):
+                photos, views, shown = zip(*pending[start : start + batch_size], strict=True)
+                batches = compute(self.network, self.store, np.stack(shown))
+                for photo, view, *maps in zip(photos, views, *batches, strict=True):
+                    self.store.write(photo, view, maps)
 
 
 @torch.inference_mode()
-def _frozen_maps(network: LabelingNetwork, store: FeatureStore, images: np.ndarray) -> list[np.ndarray]:
-    """[B, H, W, 3] → float16 [B, H / s, W / s, C] for each map."""
-    device, step = network.mean.device, store.multiple
+def compute_features(network: LabelingNetwork, store: FeatureStore, images: np.ndarray) -> list[np.ndarray]:
+    """Runs the backbone's frozen part, in tiles if needed: [B, H, W, 3] → float16 [B, H / s, W / s, C]."""
+    device = network.mean.device
     padded = network.padded(torch.from_numpy(images).to(device).permute(0, 3, 1, 2))
-    rows, columns = (side // step for side in padded.shape[2:])
+    # Tiles are laid out in units of `multiple` pixels, so that they hold whole cells of every map.
+    unit = store.multiple
+    rows, columns = (side // unit for side in padded.shape[2:])
     is_one_tile = math.prod(images.shape[1:3]) <= store.tile_pixels
-    parts = tiles(rows, columns, rows * columns if is_one_tile else store.tile_pixels // step**2, step)
+    all_tiles = tiles(rows, columns, rows * columns if is_one_tile else store.tile_pixels // unit**2, unit)
+
     joined: list[Tensor] = []
-    for tile in parts:
+    for tile in all_tiles:
         with torch.autocast(device.type, store.dtype, enabled=store.dtype != torch.float32):
-            maps = network.backbone.frozen_maps(padded[_times(tile.seen, step)], store.blocks).maps
-        for number, (stage, stride) in enumerate(zip(maps, store.strides, strict=True)):
-            cells = step // stride if stride else 0
+            maps = network.backbone.frozen_maps(padded[_scaled(tile.seen, unit)], store.blocks).maps
+        for number, (tile_map, stride) in enumerate(zip(maps, store.strides, strict=True)):
+            cells = unit // stride if stride else 0
             if number == len(joined):
                 size = (rows * cells, columns * cells) if stride else (1, 1)
-                joined.append(torch.zeros(*stage.shape[:2], *size, device=device))
+                joined.append(torch.zeros(*tile_map.shape[:2], *size, device=device))
             if stride:
-                joined[number][_times(tile.labelled, cells)] = stage[_times(tile.inner(), cells)]
+                joined[number][_scaled(tile.labelled, cells)] = tile_map[_scaled(tile.inner(), cells)]
             else:  # it describes the whole tile
-                joined[number] += stage / len(parts)
-    if not all(stage.half().isfinite().all() for stage in joined):
+                joined[number] += tile_map / len(all_tiles)
+
+    halves = [whole.half() for whole in joined]
+    if not all(half.isfinite().all() for half in halves):
         raise NotFiniteError(
             network.config.backbone,
             "its features do not fit in float16.",
             "set train.frozen_features=computed.",
         )
-    return [stage.half().permute(0, 2, 3, 1).cpu().numpy() for stage in joined]
+    return [half.permute(0, 2, 3, 1).cpu().numpy() for half in halves]
 
 
-def _times(window: Window, factor: int) -> tuple[slice, ...]:
-    """Indexes [B, C, H, W] with a window that is `factor` times as large."""
+def _scaled(window: Window, factor: int) -> tuple[slice, ...]:
+    """Returns the index into [B, C, H, W] of a window that is `factor` times as large."""
     return slice(None), slice(None), *(slice(span.start * factor, span.stop * factor) for span in window)
+
+
+def store_of_model(model: Model, dataset: Dataset, on_gpus: bool) -> FeatureStore | None:
+    """Returns the model's store in this data set, if it trained on stored features."""
+    recipe = model.card.recipe
+    if recipe.train.frozen_features != "stored":
+        return None
+    return feature_store(dataset, model.network, recipe, on_gpus)
+
+
+def stored_features(
+    context: Context, executor: Executor, model: Model, dataset: Dataset, images: Images
+) -> FeatureStore | None:
+    """Stores the features from which the model labels these images, if it trained on stored features."""
+    store = store_of_model(model, dataset, executor.on_gpus) if model.views == SINGLE_PASS else None
+    if store:
+        embed(context, executor, store, model.network, images, [_labelling_view(model)])
+    return store
+
+
+def stored_maps(store: FeatureStore | None, model: Model, photo: Picture) -> FrozenMaps | None:
+    """Reads what `Model.label` takes as `frozen`. It raises if the features are missing."""
+    if store is None:
+        return None
+    maps = store.read_for_labelling(photo, _labelling_view(model).scale)
+    return store.as_frozen_maps([torch.tensor(each, device=model.network.mean.device) for each in maps])
+
+
+def maps_if_stored(store: FeatureStore | None, model: Model, photo: Picture) -> FrozenMaps | None:
+    """Like `stored_maps`, but returns None if the features are missing."""
+    if store is None or store.missing_views(photo, [_labelling_view(model)]):
+        return None
+    return stored_maps(store, model, photo)
+
+
+def _labelling_view(model: Model) -> View:
+    return View(model.card.recipe.data.scale, for_labelling=True)

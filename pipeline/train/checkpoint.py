@@ -1,12 +1,17 @@
-"""A training's state after an epoch or within one, as safetensors and JSON."""
+"""A training's state after an epoch or within one, as safetensors and JSON, and when it is saved."""
 
 import logging
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from time import monotonic
 from typing import Any
 
 from safetensors import SafetensorError
-from torch import Tensor
+from torch import Tensor, nn
+from torch.amp import GradScaler
+from torch.optim import Optimizer
 
 from scenelab.models.errors import ExplainedError, InputError
 from scenelab.models.saved.documents import WEIGHTS_FILE, Document, NewerFormatError
@@ -15,13 +20,14 @@ from scenelab.pipeline.storage.buckets import Location
 from scenelab.pipeline.storage.ownership import remove_stored
 from scenelab.pipeline.storage.stored_files import CHECKPOINT, CHECKPOINT_NAME
 from scenelab.pipeline.tracking.history import Epoch, PartialEpoch
-from scenelab.pipeline.train.learner import Learner
 
 log = logging.getLogger(__name__)
 
 OPTIMIZER_FILE = "optimizer.safetensors"
 STATE_FILE = "checkpoint.json"
 KEPT = 2
+MINUTES_TO_FIRST_CHECKPOINT = 1  # or workers that change more often than the interval would save nothing
+SAVING_SHARE = 0.02  # of the time, at most, for checkpoints after epochs, which may last only seconds
 
 
 class CheckpointState(Document):
@@ -31,73 +37,71 @@ class CheckpointState(Document):
     within: PartialEpoch | None = None
     """How far the next epoch had come."""
 
+    def folder_name(self) -> str:
+        epoch = f"epoch-{len(self.history):04}"
+        return f"{epoch}-step-{self.within.steps:07}" if self.within else epoch
+
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """The rate, the order of the images and all random numbers follow from the position, so none is kept."""
+    """The learning rate, the images' order and all random numbers follow from its place, and are not kept."""
 
     folder: Location
     state: CheckpointState
     weights: dict[str, Tensor]
     moments: dict[str, Tensor]
+    """The optimiser's state, by PARAMETER/KEY."""
 
     @classmethod
     def read(cls, folder: Location) -> "Checkpoint":
         state = CheckpointState.parse((folder / STATE_FILE).read_bytes(), folder / STATE_FILE)
-        weights, moments = (load_tensors(folder / name) for name in (WEIGHTS_FILE, OPTIMIZER_FILE))
-        return cls(folder, state, weights, moments)
+        return cls(folder, state, load_tensors(folder / WEIGHTS_FILE), load_tensors(folder / OPTIMIZER_FILE))
 
-    def restore(self, learner: Learner) -> None:
-        learner.network.load_state_dict(self.weights)
-        parameters = dict(learner.network.named_parameters())
-        order = {
-            p: i for i, p in enumerate(p for group in learner.optimizer.param_groups for p in group["params"])
-        }
-        moments: dict[int, dict[str, Tensor]] = {}
+    def load_weights(self, network: nn.Module) -> None:
+        """Loads every tensor of the network. Only a whole CRF may be missing, as it may train later."""
+        weights = self.weights
+        if not any(name.startswith("crf.") for name in weights):
+            weights = weights | {k: v for k, v in network.state_dict().items() if k.startswith("crf.")}
+        try:
+            network.load_state_dict(weights)
+        except RuntimeError as error:
+            raise InputError(
+                self.folder,
+                f"this checkpoint does not fit the run's network. {str(error).splitlines()[-1].strip()}",
+                "remove this folder to resume from the checkpoint before, or choose another --name.",
+            ) from error
+
+    def restore(self, network: nn.Module, optimizer: Optimizer, scaler: GradScaler) -> None:
+        self.load_weights(network)
+        parameters = dict(network.named_parameters())
+        optimised = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+        index_of = {parameter: index for index, parameter in enumerate(optimised)}
+        state: dict[int, dict[str, Tensor]] = {}
         for path, value in self.moments.items():
             name, _, key = path.rpartition("/")
             parameter = parameters[name]
-            if value.shape == parameter.shape:  # a fused optimiser needs the parameter's own memory layout
+            if value.shape == parameter.shape:  # a fused optimiser needs the parameter's memory layout
                 value = parameter.detach().clone().copy_(value)
-            moments.setdefault(order[parameter], {})[key] = value.clone()
-        learner.optimizer.load_state_dict(learner.optimizer.state_dict() | {"state": moments})
+            state.setdefault(index_of[parameter], {})[key] = value.clone()
+        optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
         if self.state.scaler:
-            learner.scaler.load_state_dict(self.state.scaler)
-
-
-def save_checkpoint(
-    learner: Learner, history: list[Epoch], folder: Location, within: PartialEpoch | None = None
-) -> None:
-    """The state is written last: a folder that has one is whole."""
-    save_tensors(learner.network.state_dict(), folder / WEIGHTS_FILE)
-    moments = {
-        f"{name}/{key}": value
-        for name, parameter in learner.network.named_parameters()
-        for key, value in learner.optimizer.state.get(parameter, {}).items()
-    }
-    save_tensors(moments, folder / OPTIMIZER_FILE)
-    state = CheckpointState(history=history, scaler=learner.scaler.state_dict(), within=within)
-    state.write(folder / STATE_FILE)
-
-
-def load_checkpoint(learner: Learner, folder: Location) -> list[Epoch]:
-    """Returns the epochs that are done."""
-    checkpoint = Checkpoint.read(folder)
-    checkpoint.restore(learner)
-    return checkpoint.state.history
+            scaler.load_state_dict(self.state.scaler)
 
 
 @dataclass(frozen=True)
 class Checkpoints:
-    """A run's checkpoints. The folders themselves are the index, as Ray Train's is not written atomically."""
+    """A run's checkpoints. The folders themselves are the index, as Ray Train's is not written atomically.
+
+    A checkpoint's state is written last, so a folder that has one is whole.
+    """
 
     folder: Location
 
     def newest(self) -> Checkpoint | None:
-        """A damaged one is passed over for the one before it."""
-        for folder in reversed(self._all()):
+        """Reads the newest checkpoint that is not damaged."""
+        for folder in reversed(self._folders()):
             try:
-                if (folder / STATE_FILE).exists():
+                if _is_whole(folder):
                     return Checkpoint.read(folder)
             except NewerFormatError:
                 raise
@@ -105,33 +109,67 @@ class Checkpoints:
                 log.warning("The checkpoint %s is damaged, and is passed over", folder)
         return None
 
-    def add(self, learner: Learner, history: list[Epoch], within: PartialEpoch | None = None) -> None:
-        """Older ones are removed only once this one is whole."""
-        new = self.folder / (f"epoch-{len(history):04}" + (f"-step-{within.steps:07}" if within else ""))
+    def position(self) -> str | None:
+        """Returns the name of the newest whole checkpoint."""
+        return next((folder.name for folder in reversed(self._folders()) if _is_whole(folder)), None)
+
+    def add(self, network: nn.Module, optimizer: Optimizer, state: CheckpointState) -> None:
+        """Writes a checkpoint, and only then removes older ones."""
+        folder = self.folder / state.folder_name()
+        moments = {
+            f"{name}/{key}": value
+            for name, parameter in network.named_parameters()
+            for key, value in optimizer.state.get(parameter, {}).items()
+        }
         try:
-            save_checkpoint(learner, history, new, within)
+            save_tensors(network.state_dict(), folder / WEIGHTS_FILE)
+            save_tensors(moments, folder / OPTIMIZER_FILE)
+            state.write(folder / STATE_FILE)
         except OSError as error:
-            if error.errno is None:  # a bucket's, which a restart may outlast
+            if error.errno is None:  # a bucket's outage, which a restart may outlast
                 raise
-            remove_stored(new, CHECKPOINT)
+            remove_stored(folder, CHECKPOINT)
             raise ExplainedError(
-                new,
+                folder,
                 f"this checkpoint cannot be written ({error.strerror}).",
                 "make room there, and repeat the command. It resumes from the checkpoint before.",
             ) from error
-        folders = self._all()
-        earlier = folders[: folders.index(new) + 1]
-        kept = [folder for folder in earlier if (folder / STATE_FILE).exists()][-KEPT:]
-        for folder in earlier:
-            if folder not in kept:
-                remove_stored(folder, CHECKPOINT)
 
-    def position(self) -> str | None:
-        """The name of the newest whole one."""
-        return next((folder.name for folder in reversed(self._all()) if (folder / STATE_FILE).exists()), None)
+        folders = self._folders()
+        so_far = folders[: folders.index(folder) + 1]
+        kept = list(filter(_is_whole, so_far))[-KEPT:]
+        for older in so_far:
+            if older not in kept:
+                remove_stored(older, CHECKPOINT)
 
-    def _all(self) -> list[Location]:
+    def _folders(self) -> list[Location]:
         folders: list[Location] = [
             path for path in self.folder.glob("epoch-*") if re.fullmatch(CHECKPOINT_NAME, path.name)
         ]
         return sorted(folders, key=lambda folder: [int(n) for n in re.findall(r"\d+", folder.name)])
+
+
+def _is_whole(folder: Location) -> bool:
+    return (folder / STATE_FILE).exists()
+
+
+class CheckpointTimer:
+    """A checkpoint is due every so many minutes, and after any epoch if saving takes little of the time."""
+
+    def __init__(self, minutes: float) -> None:
+        self._interval_seconds = 60 * minutes
+        self._due_at = monotonic() + 60 * min(minutes, MINUTES_TO_FIRST_CHECKPOINT)
+        self._affordable_at = 0.0
+
+    def is_due(self) -> bool:
+        return monotonic() > self._due_at
+
+    def is_due_after_epoch(self) -> bool:
+        return self.is_due() or monotonic() > self._affordable_at
+
+    @contextmanager
+    def saving(self) -> Iterator[None]:
+        started = monotonic()
+        yield
+        self._affordable_at = started + (monotonic() - started) / SAVING_SHARE
+        self._due_at = monotonic() + self._interval_seconds

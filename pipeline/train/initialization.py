@@ -1,9 +1,9 @@
-"""The network that a training starts from: its first weights, and the layers that stay frozen."""
+"""The network that a training starts from or goes on with, and its layers that stay frozen."""
 
 import logging
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from scenelab.models.errors import InputError
 from scenelab.models.images.bands import Bands, channel_order
@@ -11,20 +11,28 @@ from scenelab.models.model import Model
 from scenelab.models.nn.config import ModelConfig
 from scenelab.models.nn.network import LabelingNetwork
 from scenelab.models.nn.skips import Details
-from scenelab.pipeline.compute.this_computer import own_random_state
-from scenelab.pipeline.recipe import DataConfig, Recipe
+from scenelab.pipeline.compute.this_computer import forked_rng
+from scenelab.pipeline.recipe import SettledRecipe
+from scenelab.pipeline.storage.workspace import Workspace
+from scenelab.pipeline.tracking.model_lookup import find_model
+from scenelab.pipeline.tracking.run_folder import RunFolder
+from scenelab.pipeline.train.checkpoint import Checkpoint, Checkpoints
+from scenelab.pipeline.train.loader import TrainingData
+from scenelab.pipeline.train.objective import takes_loss_on_cells
 
 log = logging.getLogger(__name__)
 
+FIRST_BAND_LAYER = "band_path.stages.0.0.0.weight"
+
 
 def initial_network(
-    recipe: Recipe, classes: list[str], start: Model | None = None, bands: Bands | None = None
+    recipe: SettledRecipe, classes: list[str], start: Model | None = None, bands: Bands | None = None
 ) -> LabelingNetwork:
-    """With `start`, every layer that has the same shape there. With other classes, only its backbone."""
-    with own_random_state():
+    """Builds the recipe's network from its seed, with those layers of the model `start` that fit."""
+    with forked_rng():
         torch.manual_seed(recipe.train.seed)
         network = LabelingNetwork(recipe.model.offline() if start else recipe.model, len(classes), bands)
-        if start and network.details and not _has_details(start, recipe.model):
+        if start and network.details and not _has_same_details(start, recipe.model):
             network.details.load_state_dict(Details(recipe.model, network.backbone.stride).state_dict())
     if recipe.train.frozen_blocks and not network.backbone.early_layers(recipe.train.frozen_blocks):
         raise InputError(
@@ -34,93 +42,116 @@ def initial_network(
         )
     if start is None:
         return network
-    if start.network.config.body() != recipe.model.body():
-        raise InputError(
-            recipe.train.init_from,
-            f"its backbone is {start.network.config.body()}, and the recipe's is {recipe.model.body()}.",
-            "set model.backbone to match, or leave train.init_from out.",
-        )
-    own, theirs = network.state_dict(), start.network.config
-    shape = recipe.model.potentials.model_copy(update={"noise": theirs.potentials.noise})
-    same_crf = (theirs.crf, theirs.potentials) == (recipe.model.crf, shape)
-    order = channel_order(bands, start.card.bands)
-    stays_bilinear = takes_loss_on_cells(network, recipe)
-    taken = {
-        name: tensor
-        for name, tensor in start.network.state_dict().items()
-        if name in own
-        and own[name].shape == tensor.shape
-        and (start.card.classes == classes or name.startswith(("backbone.", "details.")))
-        and (_has_details(start, recipe.model) or not name.startswith("details."))
-        and not (stays_bilinear and name.startswith("deconvolution."))
-        and (same_crf or not name.startswith("crf."))
-        and (order is not None or not name.startswith("band_path."))
-    }
-    if order and (first := "band_path.stages.0.0.0.weight") in taken:
-        taken[first] = taken[first][:, order]
-    network.load_state_dict(taken, strict=False)
+
+    band_order = channel_order(bands, start.card.bands)
+    _check_start(recipe, classes, start, band_order)
+    inherited = _inherited_weights(network, recipe, classes, start, band_order)
+    network.load_state_dict(inherited, strict=False)
     network.normalise(bands)
     network.constrain()
-    fresh = sorted({name.partition(".")[0] for name, _ in network.named_parameters() if name not in taken})
-    fresh = [part for part in fresh if part != "deconvolution" or not stays_bilinear]
-    if recipe.train.freeze == "network":
-        _check_same_network(recipe, start, classes)
-        if order is None or order[:3] != [0, 1, 2]:  # the backbone takes the first three
-            cause = "this run would freeze a network that was trained on other bands."
-            raise InputError(recipe.train.init_from, cause, "leave train.freeze out.")
-    log.info("Starting from %s%s", recipe.train.init_from, f", with new {', '.join(fresh)}" if fresh else "")
+
+    new_parts = {name.partition(".")[0] for name, _ in network.named_parameters() if name not in inherited}
+    if takes_loss_on_cells(network, recipe):
+        new_parts.discard("deconvolution")
+    note = f", with new {', '.join(sorted(new_parts))}" if new_parts else ""
+    log.info("Starting from %s%s", recipe.train.init_from, note)
     return network
 
 
-def takes_loss_on_cells(network: LabelingNetwork, recipe: Recipe) -> bool:
-    """The deconvolution then gets no gradient, and has to be bilinear."""
-    needs_pixels = network.crf is not None or recipe.train.teacher or recipe.model.deconvolution == "dense"
-    return recipe.loss.on_cells and network.deconvolution.stride == 2 and not needs_pixels
+def resumed_network(
+    workspace: Workspace,
+    folder: RunFolder,
+    recipe: SettledRecipe,
+    data: TrainingData,
+    saved: Checkpoint | None,
+) -> LabelingNetwork:
+    """Rebuilds a run's network. A checkpoint replaces both published weights and `train.init_from`."""
+    # A run that version 0.1 left while its head trained alone goes on from those weights.
+    saved = saved or Checkpoints(folder.head_checkpoints).newest()
+    if saved is None:
+        start = Model.load(find_model(workspace, recipe.train.init_from)) if recipe.train.init_from else None
+        return initial_network(recipe, data.classes, start, data.bands)
+    with forked_rng():
+        torch.manual_seed(recipe.train.seed)  # for a CRF whose phase has yet to begin
+        network = LabelingNetwork(recipe.model.offline(), len(data.classes), data.bands)
+    saved.load_weights(network)
+    return network
 
 
-def loss_pixel_step(network: LabelingNetwork, recipe: Recipe) -> int:
-    """`loss.pixel_step`, as far as this network can skip pixels."""
-    needs_all = network.crf is not None or recipe.train.teacher or recipe.data.patches
-    return 1 if needs_all else min(recipe.loss.pixel_step, network.deconvolution.largest_step)
+def _inherited_weights(
+    network: LabelingNetwork,
+    recipe: SettledRecipe,
+    classes: list[str],
+    start: Model,
+    band_order: list[int] | None,
+) -> dict[str, Tensor]:
+    """Returns the tensors of `start` that have the same shape and the same meaning in the network."""
+    trained = start.network.config
+    potentials = recipe.model.potentials.model_copy(update={"noise": trained.potentials.noise})
+    differs = {
+        "details": not _has_same_details(start, recipe.model),
+        "deconvolution": takes_loss_on_cells(network, recipe),
+        "crf": (trained.crf, trained.potentials) != (recipe.model.crf, potentials),
+        "band_path": band_order is None,
+    }
+    shapes = {name: tensor.shape for name, tensor in network.state_dict().items()}
+    weights = {}
+    for name, tensor in start.network.state_dict().items():
+        part = name.partition(".")[0]
+        suits_classes = start.card.classes == classes or part in ("backbone", "details")
+        if shapes.get(name) == tensor.shape and suits_classes and not differs.get(part):
+            weights[name] = tensor
+    if band_order and FIRST_BAND_LAYER in weights:
+        weights[FIRST_BAND_LAYER] = weights[FIRST_BAND_LAYER][:, band_order]
+    return weights
+
+
+def _has_same_details(start: Model, config: ModelConfig) -> bool:
+    return bool(start.network.details) and start.network.config.detail_backbone == config.detail_backbone
+
+
+def _check_start(
+    recipe: SettledRecipe, classes: list[str], start: Model, band_order: list[int] | None
+) -> None:
+    """Refuses another backbone. A network that stays frozen cannot adapt, and must match in everything."""
+    source = recipe.train.init_from
+    if start.network.config.body() != recipe.model.body():
+        raise InputError(
+            source,
+            f"its backbone is {start.network.config.body()}, and the recipe's is {recipe.model.body()}.",
+            "set model.backbone to match, or leave train.init_from out.",
+        )
+    if recipe.train.freeze != "network":
+        return
+    needed = [f"{key}={value}" for key, value in recipe.frozen_differences(start.card.recipe).items()]
+    if needed or start.card.classes != classes:
+        fix = f"set {', '.join(needed)}" if needed else "train on the classes that it has"
+        cause = "this run would freeze a network that differs from this trained one."
+        raise InputError(source, cause, f"{fix}, or leave train.freeze out.")
+    if band_order is None or band_order[:3] != [0, 1, 2]:  # the backbone takes the first three
+        cause = "this run would freeze a network that was trained on other bands."
+        raise InputError(source, cause, "leave train.freeze out.")
 
 
 def takes_head(network: LabelingNetwork, start: Model, classes: list[str]) -> bool:
-    """Whether `start` gives it trained weights for all but a CRF."""
-    theirs = {name: parameter.shape for name, parameter in start.network.named_parameters()}
+    """Tells whether `start` gives the network trained weights for all but a CRF."""
+    shapes = {name: parameter.shape for name, parameter in start.network.named_parameters()}
     return start.card.classes == classes and all(
-        theirs.get(name) == parameter.shape
+        shapes.get(name) == parameter.shape
         for name, parameter in network.named_parameters()
         if not name.startswith("crf.")
     )
 
 
-def _has_details(start: Model, config: ModelConfig) -> bool:
-    return bool(start.network.details) and start.network.config.detail_backbone == config.detail_backbone
-
-
-def _check_same_network(recipe: Recipe, start: Model, classes: list[str]) -> None:
-    """A frozen network cannot adapt, so it must be the trained one exactly."""
-    seen = start.card.recipe["data"]
-    data = DataConfig(scale=seen["scale"], fineness=seen.get("fineness"))
-    theirs = Recipe(model=start.network.config, data=data)
-    needed = [f"{key}={value}" for key, value in recipe.lacks_of(theirs).items()]
-    if needed or start.card.classes != classes:
-        fix = f"set {', '.join(needed)}" if needed else "train on the classes that it has"
-        raise InputError(
-            recipe.train.init_from,
-            "this run would freeze a network that differs from this trained one.",
-            f"{fix}, or leave train.freeze out.",
-        )
-
-
-def frozen_modules(network: LabelingNetwork, recipe: Recipe) -> list[nn.Module | nn.Parameter]:
+def frozen_modules(network: LabelingNetwork, recipe: SettledRecipe) -> list[nn.Module | nn.Parameter]:
+    """Returns the layers that the recipe does not train."""
     frozen: list[nn.Module | nn.Parameter] = [network.deconvolution] if recipe.data.patches else []
     if recipe.train.frozen_blocks:
         frozen += network.backbone.early_layers(recipe.train.frozen_blocks)
-    if recipe.train.freeze == "encoder":
+    if recipe.train.freeze in ("encoder", "backbone"):
         frozen.append(network.backbone.body())
-    if recipe.train.freeze == "backbone":
-        frozen += filter(None, [network.backbone.body(), network.details])
+    if recipe.train.freeze == "backbone" and network.details is not None:
+        frozen.append(network.details)
     if recipe.train.freeze == "network":
         frozen += [layer for layer in network.children() if layer is not network.crf]
     return frozen

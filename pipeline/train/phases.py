@@ -1,121 +1,107 @@
-"""A run's phases. The head may train alone first, and the CRF alone last.
+"""A run trains its network, and may then train its CRF alone.
 
 Each phase is an ordinary training, with its own recipe and checkpoints.
 """
 
-import math
-from collections.abc import Collection
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
 from scenelab.models.nn.network import LabelingNetwork
-from scenelab.pipeline.recipe import Choice, Recipe
-from scenelab.pipeline.tracking.history import HEAD_SHARE, Epoch, Stage
+from scenelab.pipeline.recipe import Choice, SettledRecipe
+from scenelab.pipeline.storage.buckets import Location
+from scenelab.pipeline.tracking.history import Epoch, is_finished
+from scenelab.pipeline.tracking.run_folder import RunFolder
+from scenelab.pipeline.train.checkpoint import Checkpoint, Checkpoints
 
-HEAD_CROP, HEAD_BATCH = 128, 12  # each stored cell has seen its whole image, so small crops lose no context
-CRF_RATE = 0.02
-CRF_TIME_SHARE = 0.15  # of a time budget
+NETWORK_STAGE = "Training"
+CRF_STAGE = "Training the CRF"
+CRF_LEARNING_RATE = 0.02
+NETWORK_TIME_SHARE = 0.85  # of `train.max_minutes`, where the CRF trains afterwards
 
 
 @dataclass(frozen=True)
 class Phase:
-    stage: Stage
-    recipe: Recipe
-    cut: Recipe
-    """What its stored features go by: its own frozen part, in the tiles of the run's crop."""
-    budget: tuple[float, float] = 0, 1
-    """The shares of `train.max_minutes` at which it starts at the latest, and at which it ends."""
+    stage: str
+    recipe: SettledRecipe
+    checkpoints: Checkpoints
+    saved: Checkpoint | None
+    """Its newest checkpoint when the run was started or resumed."""
 
-    def after(self, earlier: list[Epoch]) -> Recipe:
-        """With what these epochs have left of a time budget, and never less than its own share."""
-        if not (minutes := self.recipe.train.max_minutes):
+    @classmethod
+    def open(cls, stage: str, recipe: SettledRecipe, folder: Location) -> "Phase":
+        return cls(stage, recipe, Checkpoints(folder), Checkpoints(folder).newest())
+
+    @property
+    def saved_epochs(self) -> list[Epoch]:
+        return self.saved.state.history if self.saved else []
+
+    def is_finished(self) -> bool:
+        return is_finished(self.saved_epochs, self.recipe.train.epochs)
+
+    def recipe_after(self, earlier: list[Epoch]) -> SettledRecipe:
+        """Gives it the time that earlier epochs have left, and never less than its share."""
+        minutes = self.recipe.train.max_minutes
+        if not minutes or not earlier:
             return self.recipe
-        start, end = (share * minutes for share in self.budget)
-        spent = min(earlier[-1].elapsed_seconds / 60, start) if earlier else 0
-        return _with_training(self.recipe, {"max_minutes": end - spent})
+        spent = min(earlier[-1].elapsed_seconds / 60, NETWORK_TIME_SHARE * minutes)
+        return _with_training(self.recipe, max_minutes=minutes - spent)
 
     def part_of(self, network: LabelingNetwork) -> LabelingNetwork:
-        """A copy of what this phase trains on, which lacks a CRF that comes later."""
+        """Returns a copy of the network, without a CRF that trains later."""
         part = deepcopy(network)
         if self.recipe.model.crf == "none":
             part.drop_crf()
         return part
 
 
-def phases(recipe: Recipe) -> list[Phase]:
-    """Of a recipe without `auto` keys."""
-    train = recipe.train
-    if not train.crf_epochs or recipe.model.crf == "none" or train.freeze == "network":
-        return _network_phases(recipe, 1)
-    crf: dict[str, Any] = {
-        "epochs": train.crf_epochs,
-        "validate_every": train.crf_epochs,
-        "freeze": "network",
-        "optimizer": "adamw",
-        "lr": CRF_RATE,
-        "lr_scale": None,
-        "weight_decay": 0,
-        "schedule": "linear",
-    }
-    if train.freeze == "none":  # the fine-tuned backbone's features are not those that were stored
-        crf["frozen_features"] = "computed"
-    last = _with_training(recipe, crf)
-    start = 1 - CRF_TIME_SHARE
-    return [
-        *_network_phases(recipe.changed({"model.crf": "none"}), start),
-        Phase("Training the CRF", last, last, (start, 1)),
-    ]
+def open_phases(recipe: SettledRecipe, folder: RunFolder) -> list[Phase]:
+    """Returns a run's phases, with what they have saved so far."""
+    config = recipe.train
+    if not config.crf_epochs or recipe.model.crf == "none" or config.freeze == "network":
+        return [Phase.open(NETWORK_STAGE, recipe, folder.checkpoints)]
+
+    network_minutes = config.max_minutes and NETWORK_TIME_SHARE * config.max_minutes
+    network_recipe = recipe.changed({"model.crf": "none", "train.max_minutes": network_minutes})
+    crf_recipe = _with_training(
+        recipe,
+        epochs=config.crf_epochs,
+        validate_every=config.crf_epochs,
+        freeze="network",
+        optimizer="adamw",
+        lr=CRF_LEARNING_RATE,
+        lr_scale=None,
+        weight_decay=0,
+        schedule="linear",
+        # A fine-tuned backbone's features are not those that were stored.
+        frozen_features="computed" if config.freeze == "none" else config.frozen_features,
+    )
+    network = Phase.open(NETWORK_STAGE, network_recipe, folder.checkpoints)
+    crf = Phase.open(CRF_STAGE, crf_recipe, folder.crf_checkpoints)
+    # The CRF's checkpoints hold the trained network too, whose own may have been deleted.
+    return [crf] if crf.saved and not network.saved else [network, crf]
 
 
-def _network_phases(recipe: Recipe, end: float) -> list[Phase]:
-    train, crop = recipe.train, recipe.data.crop
-    if not train.head_epochs:
-        return [Phase("Training", recipe, recipe, (0, end))]
-    head: dict[str, Any] = {
-        "train.freeze": "encoder" if train.freeze == "none" else train.freeze,
-        "train.epochs": train.head_epochs,
-        "train.lr": train.head_lr,
-        "train.lr_scale": None,
-        "train.validate_every": math.ceil(train.validate_every * train.head_epochs / train.epochs),
-    }
-    if train.frozen_features == "stored" and crop and crop > HEAD_CROP:  # in no more memory than the rest
-        fitting = min(HEAD_BATCH, train.batch_size * crop**2 // HEAD_CROP**2)
-        head |= {"data.crop": HEAD_CROP, "train.batch_size": max(train.batch_size, fitting)}
-    cut = recipe.changed({"train.freeze": head["train.freeze"]})
-    return [
-        Phase("Training the head", recipe.changed(head), cut, (0, HEAD_SHARE)),
-        Phase("Fine-tuning", recipe, recipe, (HEAD_SHARE, end)),
-    ]
-
-
-def _with_training(recipe: Recipe, values: dict[str, Any]) -> Recipe:
-    """Unchecked, as a phase may freeze a network that came from no `train.init_from`."""
+def _with_training(recipe: SettledRecipe, **values: Any) -> SettledRecipe:
+    """Skips the recipe's checks, as the CRF's phase freezes a network that came from no `train.init_from`."""
     return recipe.model_copy(update={"train": recipe.train.model_copy(update=values)})
 
 
-def phases_left(recipe: Recipe, begun: Collection[Stage]) -> list[Phase]:
-    """From the first that has checkpoints. It holds the work of any before it, whose own may be deleted."""
-    every = phases(recipe)
-    return every[next((number for number, phase in enumerate(every) if phase.stage in begun), 0) :]
-
-
-def continued(earlier: list[Epoch], later: list[Epoch]) -> list[Epoch]:
-    """One history, in which the numbers and the clock go on from phase to phase."""
+def joined_history(earlier: list[Epoch], later: list[Epoch]) -> list[Epoch]:
+    """Joins two phases' epochs, so that the numbers and the clock go on."""
     seconds = earlier[-1].elapsed_seconds if earlier else 0
     return earlier + [
-        e.model_copy(
-            update={"number": len(earlier) + e.number, "elapsed_seconds": seconds + e.elapsed_seconds}
+        epoch.model_copy(
+            update={"number": len(earlier) + epoch.number, "elapsed_seconds": seconds + epoch.elapsed_seconds}
         )
-        for e in later
+        for epoch in later
     ]
 
 
-def crf_verdict(without: list[Epoch], with_crf: list[Epoch]) -> Choice | None:
+def crf_rejection(network_epochs: list[Epoch], crf_epochs: list[Epoch]) -> Choice | None:
     """Chooses no CRF if the validation data scored lower after its phase than before."""
-    before, after = (
-        epochs[-1].validation.get("mean_iou") if epochs else None for epochs in (without, with_crf)
-    )
+    before = network_epochs[-1].validation.get("mean_iou") if network_epochs else None
+    after = crf_epochs[-1].validation.get("mean_iou")
     if before is None or after is None or after >= before:
         return None
     return Choice(

@@ -1,1 +1,1 @@
-"""From stored images to training examples: order, crops, zoom, colour and turns."""
+"""From stored images to batches on a device: crops, zoom, colour jitter, turns and CutMix."""

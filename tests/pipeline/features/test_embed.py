@@ -11,17 +11,18 @@ from untrained import SMALL_VIT
 
 from scenelab.jobs.recipes import load_recipe
 from scenelab.models.errors import InputError
-from scenelab.models.inference.predictor import label_image
+from scenelab.models.images.pictures import Picture
+from scenelab.models.inference.predictor import Predictor
 from scenelab.models.model import Model
+from scenelab.pipeline.compute.resources import Resources
 from scenelab.pipeline.context import Context
-from scenelab.pipeline.features.cache import FeatureStore, View, as_frozen_maps, training_views
-from scenelab.pipeline.features.embed import embed
+from scenelab.pipeline.features import embed as embedding
+from scenelab.pipeline.features.store import FeatureStore, View, training_views
+from scenelab.pipeline.storage.workspace import Workspace
 from scenelab.pipeline.tracking.run_folder import RunFolder, RunRecord
-from scenelab.pipeline.train.augmentation.batches import features_of
-from scenelab.pipeline.train.augmentation.decoded import DecodedImages
-from scenelab.pipeline.train.augmentation.feature_batches import FeatureAugmenter
+from scenelab.pipeline.train.augmentation.augmenter import Augmenter
 from scenelab.pipeline.train.initialization import initial_network
-from scenelab.pipeline.train.stage import TrainOptions, train
+from scenelab.pipeline.train.stage import train
 
 SMALL = {"model.pretrained": False, "model.detail_backbone": "resnet10t", "model.features": 16}
 SMALL |= {"data.scale": 3, "train.precision": "float32"}
@@ -36,7 +37,7 @@ CUTS = {
 
 
 def prepared(folder, settings=VIT, dtype=torch.float32):
-    recipe = load_recipe("quick", changes=SMALL | settings)
+    recipe = load_recipe("quick", changes=SMALL | settings).provisional()
     network = initial_network(recipe, CLASSES).eval()
     return recipe, network, FeatureStore.of(folder, network, recipe, dtype)
 
@@ -46,21 +47,30 @@ def images(tmp_path):
     return stored(write_scenes(tmp_path / "source", {"train": 4}), tmp_path / "shards")
 
 
+def embed(store, network, images, views, **resources):
+    context = Context(Workspace.at(images.paths[0].parent), Resources(**resources))
+    return embedding.embed(context, context.executor(), store, network, images, views)
+
+
+def last_file(store, photo, view):
+    return store.caches()[-1].path(photo, view.name())
+
+
 def frozen(store, maps):
-    return as_frozen_maps(store.blocks, [torch.tensor(stage) for stage in maps])
+    return store.as_frozen_maps([torch.tensor(stage) for stage in maps])
 
 
 @pytest.mark.parametrize("cut", CUTS)
 def test_a_network_scores_stored_features_as_it_scores_the_photo(images, tmp_path, cut):
     _, network, store = prepared(tmp_path, CUTS[cut])
     embed(store, network, images, [View(3)])
-    for photo in (images[1].image, images[2].image):
+    for photo in (images[1].picture, images[2].picture):
         maps = frozen(store, [stage[None] for stage in store.read(photo, View(3))])
-        shown = photo.resize((3 * photo.width, 3 * photo.height), Image.Resampling.BILINEAR)
+        shown = photo.resized((3 * photo.height, 3 * photo.width))
         pixels = torch.tensor(np.asarray(shown)).permute(2, 0, 1)[None]
         torch.testing.assert_close(network(pixels, frozen=maps), network(pixels), atol=1e-3, rtol=1e-3)
         assert not torch.allclose(network(pixels.flip(3)), network(pixels.flip(3), frozen=maps), atol=1e-4)
-        labels = [label_image(network, np.asarray(photo), 3, frozen=given).labels for given in (maps, None)]
+        labels = [Predictor(network, 3).label(np.asarray(photo), given).labels for given in (maps, None)]
         assert (labels[0] == labels[1]).mean() >= 0.999
 
 
@@ -72,10 +82,10 @@ def test_a_crops_features_pixels_and_labels_show_the_same_place(images, tmp_path
     embed(store, network, images, views := training_views(recipe.data))
     assert len(views) == 6
     for epoch in range(8):
-        example = FeatureAugmenter(images, recipe.data, 0, epoch, store)(epoch % 4)
+        (example,) = Augmenter(images, recipe.data, 0, store).examples([4 * epoch + epoch % 4])
         pixels = torch.tensor(example.images).permute(0, 3, 1, 2)
-        own, cropped = network.backbone(network.padded(pixels)), frozen(store, features_of(example)).maps[0]
-        torch.testing.assert_close(cropped[..., 2:-2, 2:-2], own[..., 2:-2, 2:-2], atol=0.01, rtol=0)
+        computed, cropped = network.backbone(network.padded(pixels)), frozen(store, example.features).maps[0]
+        torch.testing.assert_close(cropped[..., 2:-2, 2:-2], computed[..., 2:-2, 2:-2], atol=0.01, rtol=0)
         sky = example.images[example.labels == 0]
         assert not len(sky) or sky[:, 2].mean() > 180
 
@@ -83,7 +93,8 @@ def test_a_crops_features_pixels_and_labels_show_the_same_place(images, tmp_path
 def test_features_of_other_weights_another_view_or_a_changed_photo_are_never_used(images, tmp_path):
     _, network, store = prepared(tmp_path)
     embed(store, network, images, [View(3)])
-    (changed := (photo := images[0].image).copy()).putpixel((0, 0), (1, 2, 3))
+    photo, changed = images[0].picture, images[0].image.copy()
+    changed.putpixel((0, 0), (1, 2, 3))
     assert prepared(tmp_path, VIT | {"model.context": "none", "model.crf": "gaussian"})[2].read(
         photo, View(3)
     )
@@ -93,7 +104,7 @@ def test_features_of_other_weights_another_view_or_a_changed_photo_are_never_use
         (prepared(tmp_path, dtype=torch.bfloat16)[2], photo, View(3)),
         (store, photo, View(3, mirrored=True)),
         (store, photo, View(3.01)),
-        (store, changed, View(3)),
+        (store, Picture.of(changed), View(3)),
     ]:
         with pytest.raises(InputError, match="missing or damaged"):
             other.read(*asked)
@@ -104,7 +115,7 @@ def test_only_what_is_missing_is_embedded_and_labels_do_not_count(images, tmp_pa
     assert [embed(store, network, images, [View(3)]) for _ in range(2)] == [4, 0]
     write_scenes(source := tmp_path / "source", {"train": 5})
     Image.new("L", (32, 24)).save(source / "labels/train/00.png")
-    store.paths(images[1].image, View(3))[-1].unlink()  # as a kill would leave it
+    last_file(store, images[1].picture, View(3)).unlink()  # as a kill would leave it
     assert embed(store, network, stored(source, tmp_path / "more"), [View(3)]) == 2
 
 
@@ -115,7 +126,7 @@ def test_a_cut_at_a_tap_finds_its_features_among_those_of_the_whole_encoder(imag
     assert [embed(store, network, images, [View(3)]) for store in (whole, alone)] == [4, 4]
     network.backbone.encoder.blocks[-1].mlp.fc1.weight.data += 1  # as fine-tuning would
     shared = FeatureStore.of(tmp_path, network, recipe, torch.float32)
-    np.testing.assert_equal(*(store.read(images[2].image, View(3)) for store in (shared, alone)))
+    np.testing.assert_equal(*(store.read(images[2].picture, View(3)) for store in (shared, alone)))
     assert (
         embed(
             FeatureStore.of(tmp_path, network, prepared(tmp_path)[0], torch.float32),
@@ -134,7 +145,7 @@ def test_a_view_that_is_too_large_for_one_pass_is_embedded_in_tiles_without_seam
     network.backbone.register_forward_pre_hook(lambda _, given: sizes.append(given[0][0, 0].numel()))
     for store in (whole, tiled):
         embed(store, network, images, [View(9)])
-    ((one,), (joined,)) = (store.read(images[0].image, View(9)) for store in (whole, tiled))
+    ((one,), (joined,)) = (store.read(images[0].picture, View(9)) for store in (whole, tiled))
     np.testing.assert_allclose(joined, one, atol=0.002)
     assert len(sizes) > 4 + 4 * 2
     assert max(sizes[4:]) <= 128**2
@@ -142,43 +153,43 @@ def test_a_view_that_is_too_large_for_one_pass_is_embedded_in_tiles_without_seam
 
 def test_a_view_that_is_labelled_in_tiles_is_stored_only_for_training(images, tmp_path):
     _, network, store = prepared(tmp_path, {"model.backbone": "tiny"})
-    store, photo = replace(store, tile_pixels=128**2), images[0].image
+    store, photo = replace(store, tile_pixels=128**2), images[0].picture
     assert [embed(store, network, images, [View(n, for_labelling=True)]) for n in (9, 2)] == [0, 4]
     assert [len(store.read_for_labelling(photo, scale)) for scale in (9, 2)] == [0, 1]
 
 
 def test_a_transformer_that_trains_on_whole_images_or_finer_tokens_sees_more_at_once(tmp_path):
-    photo = Image.new("RGB", (800, 600))
+    photo = Picture.of(Image.new("RGB", (800, 600)))
     ways = {"data.crop": None}, {"data.crop": 256}, {"data.crop": 128, "data.fineness": 1.25}
     assert [prepared(tmp_path, VIT | way)[2].is_one_pass(photo, 1) for way in ways] == [True, False, True]
 
 
 def test_features_are_computed_on_the_cpu_where_a_run_asks_for_it(images, tmp_path, monkeypatch):
-    monkeypatch.setattr("scenelab.pipeline.compute.this_computer.own_gpus", lambda: 1)
+    monkeypatch.setattr("scenelab.pipeline.compute.this_computer.gpu_count", lambda: 1)
     _, network, store = prepared(tmp_path, {"model.backbone": "tiny"})
-    assert embed(store, network, images, [View(1)], on_cpus=True) == 4
+    assert embed(store, network, images, [View(1)], device="cpu") == 4
 
 
 def test_a_truncated_file_is_named(images, tmp_path):
     _, network, store = prepared(tmp_path)
     embed(store, network, images, [View(3)])
-    (path := store.paths(images[0].image, View(3))[0]).write_bytes(path.read_bytes()[:200])
+    (path := last_file(store, images[0].picture, View(3))).write_bytes(path.read_bytes()[:200])
     with pytest.raises(InputError, match=rf"{path.name}: these stored features are missing or damaged"):
-        store.read(images[0].image, View(3))
+        store.read(images[0].picture, View(3))
 
 
 def test_a_bucket_holds_the_same_features_as_a_folder(images, bucket, tmp_path):
     _, network, local = prepared(tmp_path)
     remote = replace(local, folder=bucket.store / "features")
     assert [embed(store, network, images, [View(3)]) for store in (local, remote, remote)] == [4, 4, 0]
-    np.testing.assert_equal(*(store.read(images[3].image, View(3)) for store in (local, remote)))
+    np.testing.assert_equal(*(store.read(images[3].picture, View(3)) for store in (local, remote)))
 
 
 def test_ray_stores_the_same_features(images, ray_address, tmp_path):
     _, network, here = prepared(tmp_path, {"model.backbone": "tiny"})
     embed(here, network, images, [View(3)])
-    embed(there := replace(here, folder=tmp_path / "ray"), network, images, [View(3)], "ray")
-    np.testing.assert_equal(*(store.read(images[3].image, View(3)) for store in (here, there)))
+    embed(there := replace(here, folder=tmp_path / "ray"), network, images, [View(3)], engine="ray")
+    np.testing.assert_equal(*(store.read(images[3].picture, View(3)) for store in (here, there)))
 
 
 def test_a_backbone_whose_maps_cannot_be_cropped_is_refused(tmp_path):
@@ -190,32 +201,26 @@ def test_a_backbone_whose_maps_cannot_be_cropped_is_refused(tmp_path):
 def test_a_training_on_stored_features_learns_a_whole_model_and_shares_them(workspace, dataset, cut):
     settings = SMALL | CUTS[cut] | {"train.epochs": 12, "data.crop": 48, "train.batch_size": 3}
     recipe, embedded = load_recipe("quick", changes=settings), []
-    result = train(
-        Context(workspace),
-        dataset,
-        recipe,
-        cut,
-        TrainOptions(on_embedded=lambda done, total: embedded.append(total)),
-    )
+
+    def note(stage, done, total, detail):
+        if stage == embedding.STAGE:
+            embedded.append(total)
+
+    context = Context(workspace, progress=note)
+    result = train(context, dataset, recipe, cut)
     record, model = RunRecord.read(RunFolder(workspace.run(cut)).record), Model.load(result.model)
     assert (record.choices["train.frozen_features"].value, set(embedded)) == ("stored", {9, 3})
     assert record.history[-1].validation["mean_iou"] > 0.7
     sample = dataset.images(["test"])[0]
     assert (model.predict(sample.image) == sample.labels).mean() > 0.85
-    first = initial_network(recipe, CLASSES).backbone.encoder.blocks
+    first = initial_network(recipe.provisional(), CLASSES).backbone.encoder.blocks
     pairs = zip(model.network.backbone.encoder.blocks, first, strict=True)
     kept = [torch.equal(trained.mlp.fc1.weight, before.mlp.fc1.weight) for trained, before in pairs]
     assert kept == [True] * 5 + [cut == "a whole transformer"]
 
     embedded.clear()
     other = recipe.changed({"train.epochs": 1, "train.frozen_features": "stored", "model.context": "none"})
-    train(
-        Context(workspace),
-        dataset,
-        other,
-        f"{cut} again",
-        TrainOptions(on_embedded=lambda *counts: embedded.append(counts)),
-    )
+    train(context, dataset, other, f"{cut} again")
     assert not embedded
 
 
@@ -237,10 +242,3 @@ def test_a_smaller_second_view_pays_for_finer_tokens(turns):
     first, second = training_views(data)
     assert (first, second.scale) == (View(2), 0.5)
     assert second.as_turn() is not None
-
-
-def test_decoded_images_are_kept_as_far_as_they_fit(images):
-    kept = DecodedImages(images, 2.5 * 6 * images[0].labels.size)
-    first = [kept[index] for index in range(4)]
-    assert [kept[index] is first[index] for index in range(4)] == [True, True, False, False]
-    assert [sample.image for sample in first] == [images[index].image for index in range(4)]

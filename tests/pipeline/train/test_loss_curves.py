@@ -4,13 +4,9 @@ A refactoring must leave them as they are. Record them again only when training 
 """
 
 import pytest
-import torch
-from scenes import CLASSES, stored, write_scenes
+from scenes import make_trainer, scenes_to_train_on
 
 from scenelab.jobs.recipes import load_recipe
-from scenelab.pipeline.train.initialization import initial_network
-from scenelab.pipeline.train.learner import Learner
-from scenelab.pipeline.train.loop import TrainingData, train_epochs
 
 COMMON = ["train.epochs=4", "train.batch_size=4", "train.precision=float32"]
 CASES = {
@@ -32,11 +28,8 @@ RECORDED = {
 def losses(case, folder):
     name, settings = CASES[case]
     recipe = load_recipe(name, [*COMMON, *settings])
-    data = TrainingData(
-        CLASSES, stored(write_scenes(folder / "source", {"train": 8}), folder / "shards"), None
-    )
-    learner = Learner(initial_network(recipe, CLASSES), recipe, [1.0, 2.0, 0.5], torch.device("cpu"))
-    return [epoch.loss for epoch in train_epochs(learner, data)]
+    trainer = make_trainer(recipe, scenes_to_train_on(folder, 8), class_weights=[1.0, 2.0, 0.5])
+    return [epoch.loss for epoch in trainer.train()]
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -1,32 +1,28 @@
+import shutil
+
 import pytest
+from scenes import make_trainer, scenes_to_train_on
 
 from scenelab.jobs.recipes import load_recipe
 from scenelab.pipeline.tracking.history import Epoch
-from scenelab.pipeline.train.phases import phases, phases_left
+from scenelab.pipeline.tracking.run_folder import RunFolder
+from scenelab.pipeline.train.checkpoint import Checkpoints
+from scenelab.pipeline.train.phases import open_phases
 
-SETTLED = {"train.frozen_features": "stored", "train.head_epochs": 40, "train.epochs": 10}
-
-
-def both(**settings):
-    return phases(load_recipe("resnet18", changes=SETTLED | {"train.frozen_blocks": 8} | settings))
+RECIPE = load_recipe("demo", ["model.crf=discrete", "train={epochs: 1, crf_epochs: 1, max_minutes: 20}"])
 
 
-@pytest.mark.parametrize(
-    ("crop", "batch", "expected"),
-    [(256, 4, (128, 12)), (192, 4, (128, 9)), (256, 1, (128, 4)), (256, 32, (128, 32)), (96, 4, (96, 4))],
-)
-def test_the_head_takes_small_crops_in_no_more_pixels_than_the_rest(crop, batch, expected):
-    head, rest = both(**{"data.crop": crop, "train.batch_size": batch})
-    assert (head.recipe.data.crop, head.recipe.train.batch_size) == expected
-    assert (head.cut.data.crop, head.cut.train.freeze, rest.cut.train.freeze) == (crop, "encoder", "none")
+def test_the_phases_share_a_time_budget(tmp_path):
+    network, crf = open_phases(RECIPE.provisional(), RunFolder(tmp_path))
+    early, late = (
+        [Epoch(number=1, loss=1, lr=1, images_per_second=1, elapsed_seconds=s)] for s in (300, 9999)
+    )
+    recipes = network.recipe_after([]), crf.recipe_after(early), crf.recipe_after(late)
+    assert [recipe.train.max_minutes for recipe in recipes] == pytest.approx([17, 15, 3])
 
 
-@pytest.mark.parametrize(("taken", "left"), [(1, 9), (4, 6), (30, 6)])
-def test_fine_tuning_gets_what_the_head_left_of_a_budget(taken, left):
-    head, rest = both(**{"train.max_minutes": 10})
-    last = Epoch(number=1, loss=1, lr=0, images_per_second=1, elapsed_seconds=60 * taken)
-    assert (head.after([]).train.max_minutes, rest.after([last]).train.max_minutes) == (4, left)
-
-
-def test_the_head_is_not_trained_again_once_fine_tuning_has_a_checkpoint():
-    assert [phase.stage for phase in phases_left(both()[1].recipe, ["Fine-tuning"])] == ["Fine-tuning"]
+def test_the_network_is_not_trained_again_once_the_crf_has_a_checkpoint(tmp_path):
+    folder = RunFolder(tmp_path / "run")
+    make_trainer(RECIPE, scenes_to_train_on(tmp_path, 1), checkpoints=Checkpoints(folder.checkpoints)).train()
+    shutil.move(folder.checkpoints, folder.crf_checkpoints)
+    assert [phase.stage for phase in open_phases(RECIPE.provisional(), folder)] == ["Training the CRF"]

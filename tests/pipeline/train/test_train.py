@@ -1,5 +1,4 @@
 import json
-import os
 import shutil
 from pathlib import Path
 from unittest.mock import patch
@@ -8,75 +7,21 @@ import pytest
 import torch
 from safetensors.torch import load_file
 from scenes import CLASSES, TINY
-from services import descendants, is_running, scenelab, start_scenelab, wait_until, write_users_modules
 
 from scenelab.jobs.recipes import load_recipe
 from scenelab.models.errors import InputError, NotFiniteError
 from scenelab.models.model import Model
+from scenelab.pipeline.compute.resources import Resources
 from scenelab.pipeline.context import Context
 from scenelab.pipeline.tracking.connection import connect
 from scenelab.pipeline.tracking.run_folder import RunFolder
-from scenelab.pipeline.train.checkpoint import Checkpoints
 from scenelab.pipeline.train.initialization import initial_network
 from scenelab.pipeline.train.run_start import first_record
-from scenelab.pipeline.train.stage import TrainResult, train
+from scenelab.pipeline.train.stage import train
 
 
 def weights(result):
     return load_file(Path(result.model, "model.safetensors"))
-
-
-@pytest.mark.slow
-def test_two_workers_make_the_same_updates_as_one(workspace, dataset, trained, tmp_path):
-    """The nine images differ in size and in their share of void, and the last batch leaves a worker idle.
-
-    The command starts a private Ray of its own, beside modules of the user's that are named like ours.
-    """
-    recipe, settings = load_recipe("demo", TINY), [f"--set={setting}" for setting in TINY]
-    write_users_modules(tmp_path)
-    command = ["train", "--data=scenes", "--name=two", "--recipe=demo", *settings, "--workers=2", "--json"]
-    done = scenelab(*command, "--workspace", workspace.root, cwd=tmp_path)
-    assert "on Ray Train (workers: 2)" in done.stderr
-    assert len(done.stderr.splitlines()) < 20, done.stderr
-    two = TrainResult.model_validate_json(done.stdout)
-    torch.testing.assert_close(weights(two), weights(trained), atol=1e-6, rtol=0)
-    assert two.losses == pytest.approx(trained.losses, rel=1e-5)
-    start = initial_network(recipe, CLASSES).state_dict()
-    assert (weights(two)["context.input.weight"] - start["context.input.weight"]).abs().max() > 1e-4
-    client = connect(workspace)
-    scores = [client.get_run(run.mlflow_run_id).data.metrics["validation/mean_iou"] for run in (two, trained)]
-    assert scores[0] == pytest.approx(scores[1])
-
-
-@pytest.mark.slow
-def test_a_run_that_is_killed_on_each_engine_ends_in_the_unbroken_weights(
-    workspace, dataset, ray_address, tmp_path, monkeypatch
-):
-    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)  # a Ray Train worker takes all cores
-    settings = [*TINY, "train.epochs=30", "train.lr=0.01", "execution.checkpoint_minutes=0"]
-    command = ["train", "--data=scenes", "--name=killed", "--recipe=demo", *(f"--set={s}" for s in settings)]
-    checkpoints = Checkpoints(RunFolder(workspace.run("killed")).checkpoints)
-
-    def kill_within(epoch, **environment):
-        with start_scenelab(*command, "--workspace", workspace.root, cwd=tmp_path, **environment) as driver:
-            wait_until(
-                lambda: (checkpoints.position() or "") >= f"epoch-{epoch:04}-step",
-                process=driver,
-                interval=0.01,
-            )
-            workers = descendants(os.getpid(), "ray::RayTrainWorker")
-            driver.kill()
-        wait_until(lambda: not any(map(is_running, workers)), 60)
-        return (tmp_path / "progress").read_text()
-
-    assert "in this process" in kill_within(2)
-    assert "on Ray Train" in kill_within(len(checkpoints.newest().state.history) + 2, RAY_ADDRESS=ray_address)
-    recipe = load_recipe("demo", settings)
-    resumed, unbroken = (train(Context(workspace), dataset, recipe, name) for name in ("killed", "unbroken"))
-    torch.testing.assert_close(weights(resumed), weights(unbroken), atol=0, rtol=0)
-    assert (resumed.losses, resumed.resumed_from_epoch >= 4) == (unbroken.losses, True)
-    points = connect(workspace).get_metric_history(resumed.mlflow_run_id, "train/loss")
-    assert sorted(point.step for point in points) == list(range(1, 31))
 
 
 def test_mlflow_has_the_recipe_data_weights_and_curves(workspace, dataset, trained):
@@ -165,7 +110,7 @@ def test_gpus_that_are_not_there_are_refused_before_any_work(workspace, dataset)
     if torch.cuda.is_available():
         pytest.skip("this computer has a GPU")
     with pytest.raises(InputError, match="has no GPU"):
-        train(Context(workspace), dataset, load_recipe("demo", ["execution.device=gpu"]), "wishful")
+        train(Context(workspace, Resources(device="gpu")), dataset, load_recipe("demo"), "wishful")
     assert "wishful" not in workspace.names("runs")
 
 
@@ -177,9 +122,9 @@ def test_two_processes_cannot_train_one_run(workspace, dataset):
 def test_a_workers_failure_arrives_explained_and_fails_the_run(workspace, dataset, engine):
     with pytest.raises(NotFiniteError, match=r"^training: the loss"):
         train(
-            Context(workspace),
+            Context(workspace, Resources(engine)),
             dataset,
-            load_recipe("demo", ["train.lr=1e30", f"execution.engine={engine}"]),
+            load_recipe("demo", ["train.lr=1e30"]),
             f"wild-{engine}",
         )
     client = connect(workspace)

@@ -10,10 +10,9 @@ from scenelab.jobs.recipes import load_recipe
 from scenelab.models.model import Model
 from scenelab.models.nn.crf.layer import Crf
 from scenelab.pipeline.context import Context
-from scenelab.pipeline.tracking.history import Epoch
+from scenelab.pipeline.tracking.connection import connect
 from scenelab.pipeline.tracking.run_folder import RunFolder
-from scenelab.pipeline.train.phases import phases
-from scenelab.pipeline.train.stage import TrainOptions, train
+from scenelab.pipeline.train.stage import train
 
 SMALL = {f"model.{key}": value for key, value in SMALL_VIT.items()} | {
     "model.pretrained": False,
@@ -42,15 +41,21 @@ def test_the_network_is_the_one_that_trains_without_a_crf(workspace, dataset, re
     assert without.config.token == without.backbone.stride == 12
 
 
+def test_the_phases_have_one_history(workspace, refined):
+    points = connect(workspace).get_metric_history(refined.mlflow_run_id, "train/loss")
+    assert [(point.step, point.value) for point in points] == list(enumerate(refined.losses, 1))
+    assert [point.epoch for point in Model.load(refined.model).card.curve] == list(range(1, 9))
+
+
 def test_a_run_that_is_interrupted_in_each_phase_ends_with_the_same_model(workspace, dataset, refined):
     for stage in ("Training", "Training the CRF"):
 
-        def interrupt(step, stage=stage):
-            if (step.stage, step.done) == (stage, step.total):
+        def interrupt(reported, done, total, detail, stage=stage):
+            if (reported, done) == (stage, total):
                 raise KeyboardInterrupt
 
         with pytest.raises(KeyboardInterrupt):
-            train(Context(workspace), dataset, UNCHECKED, "crf-resumed", TrainOptions(on_step=interrupt))
+            train(Context(workspace, progress=interrupt), dataset, UNCHECKED, "crf-resumed")
     resumed = train(Context(workspace), dataset, UNCHECKED, "crf-resumed")
     assert (resumed.resumed_from_epoch, resumed.losses) == (7, refined.losses)
     torch.testing.assert_close(*(Model.load(run.model).network.state_dict() for run in (resumed, refined)))
@@ -66,16 +71,3 @@ def test_a_crf_that_harms_the_validation_is_left_out(workspace, dataset, caplog)
     assert model.calibration is not None
     assert "the CRF lowered the validation's mean IoU" in caplog.text
     assert train(Context(workspace), dataset, recipe, "crf-harms").resumed_from_epoch == 6
-
-
-def test_the_phases_share_a_time_budget():
-    network, crf = phases(
-        load_recipe("demo", ["model.crf=discrete", "train.crf_epochs=1", "train.max_minutes=20"])
-    )
-    early, late = (
-        [Epoch(number=1, loss=1, lr=1, images_per_second=1, elapsed_seconds=s)] for s in (300, 9999)
-    )
-    minutes = [
-        phase.after(done).train.max_minutes for phase, done in ((network, []), (crf, early), (crf, late))
-    ]
-    assert minutes == pytest.approx([17, 15, 3])

@@ -1,3 +1,5 @@
+"""Two DDP workers make the updates that one process makes."""
+
 import shutil
 from dataclasses import replace
 
@@ -10,12 +12,14 @@ from scenes import CLASSES, TINY
 from scenelab.jobs.recipes import load_recipe
 from scenelab.models.model import Model
 from scenelab.pipeline.context import Context
-from scenelab.pipeline.features.cache import FeatureStore
-from scenelab.pipeline.features.soft_label_store import SoftLabelStore
+from scenelab.pipeline.features.cache import ArrayCache
+from scenelab.pipeline.features.store import feature_store
+from scenelab.pipeline.features.teacher import SoftLabelStore, Teacher
+from scenelab.pipeline.train.checkpoint import Checkpoints
 from scenelab.pipeline.train.initialization import initial_network
-from scenelab.pipeline.train.stage import TrainOptions, train, training_data
-from scenelab.pipeline.train.teach import Teacher
-from scenelab.pipeline.train.worker import Job
+from scenelab.pipeline.train.loader import TrainingData
+from scenelab.pipeline.train.stage import train
+from scenelab.pipeline.train.trainer import TrainingJob
 
 STORED = ["train.freeze=encoder", "train.frozen_features=stored", "data.crop=16"]
 ON_TIME = [
@@ -41,21 +45,21 @@ def on_stored_features(workspace, dataset):
 @pytest.fixture(scope="module")
 def taught(workspace, dataset, on_stored_features):
     result = train(Context(workspace), dataset, RECIPES["taught"], "taught")
-    return result, SoftLabelStore(dataset.folder / "features" / Teacher.of(workspace, "stored", dataset).key)
+    key = Teacher.of(workspace, "stored", dataset).key
+    return result, SoftLabelStore(ArrayCache(dataset.folder / "features" / key))
 
 
 @pytest.fixture(scope="module")
 def on_two(dataset, taught, tmp_path_factory):
-    jobs = []
-    for name, recipe in RECIPES.items():
-        data = training_data(dataset, recipe)
+    folder, jobs = tmp_path_factory.mktemp("ddp"), []
+    for name, asked in RECIPES.items():
+        recipe = asked.provisional()
+        data, network = TrainingData.of(dataset, recipe.data), initial_network(recipe, CLASSES)
         if name in ("stored", "taught"):
-            store = FeatureStore.of(
-                dataset.folder / "features", initial_network(recipe, CLASSES), recipe, torch.float32
-            )
+            store = feature_store(dataset, network, recipe, on_gpus=False)
             data = replace(data, features=store, teacher=taught[1] if name == "taught" else None)
-        jobs.append(Job(recipe, data, [1.0] * len(CLASSES)))
-    return dict(zip(RECIPES, train_on_two_workers(jobs, tmp_path_factory.mktemp("ddp")), strict=True))
+        jobs.append(TrainingJob(recipe, data, [1.0] * len(CLASSES), network, Checkpoints(folder / name)))
+    return dict(zip(RECIPES, train_on_two_workers(jobs, folder), strict=True))
 
 
 @pytest.mark.parametrize("form", ["discrete", "continuous"])
@@ -88,13 +92,13 @@ def test_two_workers_learn_from_a_teacher_as_one_process_does(on_stored_features
 def test_a_training_on_stored_features_resumes_exactly_even_after_they_are_deleted(
     workspace, dataset, on_stored_features, on_two
 ):
-    def stop(step):
-        if step.epoch == 3:
+    def stop(stage, done, total, detail):
+        if detail.startswith("epoch 3/"):
             raise KeyboardInterrupt
 
     recipe = RECIPES["stored"].changed({"execution.checkpoint_minutes": 0})
     with pytest.raises(KeyboardInterrupt):
-        train(Context(workspace), dataset, recipe, "stored and stopped", TrainOptions(on_step=stop))
+        train(Context(workspace, progress=stop), dataset, recipe, "stored and stopped")
     shutil.rmtree(dataset.folder / "features")
     resumed = train(Context(workspace), dataset, recipe, "stored and stopped")
     assert (resumed.resumed_from_epoch, resumed.losses) == (2, on_stored_features.losses)

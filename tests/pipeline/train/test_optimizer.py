@@ -1,8 +1,8 @@
 import pytest
 import torch
-from scenes import learner_for
+from scenes import scenes_to_train_on, trainer_for
 
-from scenelab.pipeline.train.muon import Muon, orthogonalised
+from scenelab.pipeline.train.optimizer import Muon, orthogonalised
 
 
 @pytest.mark.parametrize("shape", [(16, 40), (40, 16)])
@@ -18,7 +18,7 @@ def test_a_matrix_keeps_its_singular_vectors_and_gets_values_near_one(shape):
 def test_its_updates_are_those_of_pytorchs_optimisers(is_orthogonal):
     torch.manual_seed(0)
     ours, theirs = (torch.nn.Parameter(torch.full((16, 24), 0.1)) for _ in range(2))
-    own = Muon([{"params": [ours], "orthogonal": is_orthogonal, "weight_decay": 0.1}], 0.1, (0.9, 0.999))
+    muon = Muon([{"params": [ours], "orthogonal": is_orthogonal, "weight_decay": 0.1}], 0.1, (0.9, 0.999))
     peer = (
         torch.optim.Muon([theirs], 0.1, weight_decay=0.1, adjust_lr_fn="match_rms_adamw")
         if is_orthogonal
@@ -27,18 +27,22 @@ def test_its_updates_are_those_of_pytorchs_optimisers(is_orthogonal):
     for _ in range(3):
         ours.grad = torch.randn_like(ours)
         theirs.grad = ours.grad.clone()
-        own.step()
+        muon.step()
         peer.step()
     torch.testing.assert_close(ours, theirs, atol=0.004 if is_orthogonal else 1e-6, rtol=0)  # its bfloat16
 
 
-def test_pretrained_layers_and_class_scores_keep_adamw():
-    learner = learner_for(
-        "quick", "model={backbone: tiny, finest: 2}", "train.freeze=none", "train.frozen_features=computed"
+def test_pretrained_layers_and_class_scores_keep_adamw(tmp_path):
+    trainer = trainer_for(
+        "quick",
+        scenes_to_train_on(tmp_path, 1),
+        "model={backbone: tiny, finest: 2}",
+        "train.freeze=none",
+        "train.frozen_features=computed",
     )
     orthogonal = {
-        p for group in learner.optimizer.param_groups if group["orthogonal"] for p in group["params"]
+        p for group in trainer.optimizer.param_groups if group["orthogonal"] for p in group["params"]
     }
-    names = {name for name, parameter in learner.network.named_parameters() if parameter in orthogonal}
+    names = {name for name, parameter in trainer.network.named_parameters() if parameter in orthogonal}
     assert {name.partition(".")[0] for name in names} == {"context", "details", "decoder"}
     assert not any("token_scores" in name or "recurrent" in name for name in names)

@@ -1,0 +1,69 @@
+"""The loss of one worker's share of a step, as the module that DDP wraps."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from scenelab.models.losses import training_loss
+from scenelab.models.losses.distillation import distillation_loss
+from scenelab.models.nn.network import LabelingNetwork
+from scenelab.pipeline.recipe import SettledRecipe
+from scenelab.pipeline.train.augmentation.batches import Batch
+
+
+class Objective(nn.Module):
+    """Batches of different sizes take one pass each through the network, inside one call of DDP."""
+
+    class_weights: Tensor
+
+    def __init__(
+        self, network: LabelingNetwork, recipe: SettledRecipe, class_weights: Sequence[float]
+    ) -> None:
+        super().__init__()
+        self.network = network
+        self.config = recipe.loss
+        self.on_patches = bool(recipe.data.patches)
+        self.on_cells = takes_loss_on_cells(network, recipe)
+        needs_every_pixel = network.crf is not None or recipe.train.teacher or self.on_patches
+        largest_step = 1 if needs_every_pixel else network.deconvolution.largest_step
+        self.pixel_step = min(recipe.loss.pixel_step, largest_step)
+        self.register_buffer("class_weights", torch.tensor(class_weights, dtype=torch.float32))
+
+    def forward(self, batches: list[Batch], labelled_pixels: Tensor, taught_pixels: Tensor) -> Tensor:
+        """The pixels with labels and with soft labels are counted over all workers, whose losses add up."""
+        config, losses = self.config, []
+        pixels = labelled_pixels / self.pixel_step**2
+        for batch in batches:
+            scores, labels, stride = self._scores(batch)
+            losses.append(training_loss(config, scores.float(), labels, self.class_weights, pixels, stride))
+            if batch.soft_labels is not None and config.distillation:
+                divergence = distillation_loss(scores, batch.soft_labels, config.temperature, taught_pixels)
+                losses.append(config.distillation * divergence)
+        return torch.stack(losses).sum()
+
+    def _scores(self, batch: Batch) -> tuple[Tensor, Tensor, int]:
+        """Returns the class scores, the labels that they are held against, and their stride in those."""
+        network, step = self.network, self.pixel_step
+        images, labels, frozen, _ = batch
+        if self.on_patches:
+            return network.classify_patches(images), labels, 1
+        if not self.on_cells and step == 1:
+            return network(images, frozen=frozen), labels, 1
+
+        needs_pixels = frozen is None or network.sees_pixels
+        cells = network.cell_scores(network.padded(images) if needs_pixels else images, frozen)
+        if self.on_cells:
+            return cells, labels, network.deconvolution.stride
+        # Only a grid of pixels is scored, from a random start.
+        top, left = torch.randint(step, (2,)).tolist()
+        top, left = top % labels.shape[1], left % labels.shape[2]
+        labels = labels[:, top::step, left::step]
+        scores = network.deconvolution(cells, step, (top, left))
+        return scores[..., : labels.shape[1], : labels.shape[2]], labels, 1
+
+
+def takes_loss_on_cells(network: LabelingNetwork, recipe: SettledRecipe) -> bool:
+    """Tells whether the loss is taken before the deconvolution, which then has to stay bilinear."""
+    needs_pixels = network.crf is not None or recipe.train.teacher or recipe.model.deconvolution == "dense"
+    return recipe.loss.on_cells and network.deconvolution.stride == 2 and not needs_pixels

@@ -1,0 +1,283 @@
+"""The training loop. It runs in each Ray Train worker, and just as well in the calling process."""
+
+import math
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from scenelab.models.device_errors import TRAINING_FIX, device_errors_explained
+from scenelab.models.errors import NotFiniteError
+from scenelab.models.images.labels import VOID
+from scenelab.models.inference.calibration import STEP, Calibration
+from scenelab.models.inference.predictor import Predictor
+from scenelab.models.inference.soft_labels import is_taught
+from scenelab.models.inference.tiling import vit_crop
+from scenelab.models.nn.network import LabelingNetwork, overflow_advice
+from scenelab.pipeline.compute.executor import Feed
+from scenelab.pipeline.compute.precision import compute_dtype
+from scenelab.pipeline.recipe import ExecutionConfig, SettledRecipe
+from scenelab.pipeline.scores.scoring import PixelCounts
+from scenelab.pipeline.tracking.history import Epoch, PartialEpoch, is_finished
+from scenelab.pipeline.train import distributed
+from scenelab.pipeline.train.augmentation.augmenter import Augmenter
+from scenelab.pipeline.train.augmentation.batches import collate, spliced, to_device, turned
+from scenelab.pipeline.train.augmentation.examples import Example
+from scenelab.pipeline.train.checkpoint import Checkpoints, CheckpointState, CheckpointTimer
+from scenelab.pipeline.train.initialization import frozen_modules
+from scenelab.pipeline.train.loader import Loader, TrainingData
+from scenelab.pipeline.train.objective import Objective
+from scenelab.pipeline.train.optimizer import build_optimizer
+from scenelab.pipeline.train.progress import EpochMeter, Event, Reporter
+from scenelab.pipeline.train.schedule import Schedule
+
+STEPS_BETWEEN_GPU_READS = 16
+
+
+@dataclass(frozen=True)
+class TrainingJob:
+    """What an executor sends to each of its workers."""
+
+    recipe: SettledRecipe
+    data: TrainingData
+    class_weights: list[float]
+    network: LabelingNetwork
+    """The training starts from its weights, unless there is a checkpoint."""
+    checkpoints: Checkpoints
+
+    @property
+    def execution(self) -> ExecutionConfig:
+        return self.recipe.execution
+
+    @property
+    def batch_size(self) -> int:
+        return self.recipe.train.batch_size
+
+    def run(self, device: torch.device, feed: Feed, send: Callable[[Event], None]) -> None:
+        """Trains a copy of the network, so that the job can run again after a failure."""
+        with device_errors_explained("training", TRAINING_FIX), _deterministic(self.execution.deterministic):
+            Trainer(replace(self, network=deepcopy(self.network)), device, feed, send).train()
+
+
+class Trainer:
+    """Trains a job's network in place, alone or as one of DDP's workers.
+
+    The host never waits for a GPU within a step. It reads the outcomes of several steps at once, and only
+    right after such a read does it report, look at the clock or save. So no checkpoint holds an overflow.
+    """
+
+    def __init__(
+        self,
+        job: TrainingJob,
+        device: torch.device,
+        feed: Feed = map,
+        send: Callable[[Event], None] = lambda event: None,
+    ) -> None:
+        self.recipe = recipe = job.recipe
+        self.data = data = job.data
+        self.device = device
+        on_gpu = device.type == "cuda"
+
+        self.network = job.network
+        self.frozen_modules = frozen_modules(self.network, recipe)
+        for module in self.frozen_modules:
+            module.requires_grad_(False)
+        self.objective: nn.Module = Objective(self.network, recipe, job.class_weights).to(device)
+        if distributed.world_size() > 1:
+            if on_gpu and _takes_one_pass(recipe):
+                self.objective = distributed.with_shared_batch_norm(self.objective)
+            # Some timm models keep layers that their feature maps do not pass through.
+            self.objective = DistributedDataParallel(self.objective, find_unused_parameters=True)
+
+        self.optimizer = build_optimizer(self.network, recipe.train)
+        self.dtype = compute_dtype(recipe.train, device)
+        self.scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)
+        self.steps_between_reads = STEPS_BETWEEN_GPU_READS if on_gpu else 1
+
+        augmenter = Augmenter(
+            data.train,
+            recipe.data,
+            recipe.train.seed,
+            data.features,
+            data.teacher,
+            rough=on_gpu,
+            with_pixels=self.network.sees_pixels,
+        )
+        self.loader = Loader(augmenter, recipe.train, feed, validates=bool(data.validation))
+        self.checkpoints = job.checkpoints
+        self.checkpoint_timer = CheckpointTimer(recipe.execution.checkpoint_minutes)
+        self.reporter = Reporter(send)
+        self.history: list[Epoch] = []
+
+    def train(self) -> list[Epoch]:
+        """Trains from the newest checkpoint to the end, and returns all epochs."""
+        config = self.recipe.train
+        sums = self.resume()
+        seconds_spent = sums.seconds + (self.history[-1].elapsed_seconds if self.history else 0)
+        schedule = Schedule(config, len(self.data.train), seconds_spent, self.device)
+        shares = self.loader.shares(len(self.history), sums.steps)
+
+        while not is_finished(self.history, config.epochs):
+            epoch = len(self.history)
+            steps = schedule.steps_of(epoch)[sums.steps :]
+            validations_before = schedule.validations_due(epoch)
+            meter = EpochMeter(sums, self.device)
+            unread: list[Tensor] = []
+
+            for step in steps:
+                with meter.waiting_for_data():
+                    share = next(shares)
+                lr = schedule.learning_rate(step)
+                _seed_step(config.seed, step)
+                unread.append(self.train_step(share.examples, lr))
+                sums.images += share.batch_size
+                if len(unread) < self.steps_between_reads and step != steps[-1]:
+                    continue
+
+                meter.add(self.read_outcomes(unread))
+                unread.clear()
+                schedule.read_clock()
+                self.reporter.step(epoch, sums, schedule)
+                if schedule.is_out_of_time():
+                    break
+                if step != steps[-1] and self.checkpoint_timer.is_due():
+                    self.save(within=sums)
+
+            result = meter.epoch(epoch + 1, lr, schedule.is_out_of_time())
+            self.history.append(result)
+            is_last = is_finished(self.history, config.epochs)
+            if self.data.validation and (is_last or schedule.validations_due(epoch + 1) > validations_before):
+                counts = self.validate()
+                result.validation = counts.scores(self.data.classes).summary()
+                if is_last:
+                    result.calibration = Calibration.fit(counts.calibration, len(self.data.validation))
+                self.reporter.validation(result)
+            result.elapsed_seconds = schedule.elapsed_seconds()
+            if is_last or self.checkpoint_timer.is_due_after_epoch():
+                self.save()
+                self.reporter.send(self.history)
+            sums = PartialEpoch()
+        return self.history
+
+    def train_step(self, examples: Sequence[Example], lr: float) -> Tensor:
+        """Makes one update from this worker's examples, and returns its outcome for `read_outcomes`."""
+        outcome = self.forward_backward(examples)
+        if self.steps_between_reads == 1:  # on a CPU, `constrain` would fail on an overflow without a word
+            self.read_outcomes([outcome])
+        for group in self.optimizer.param_groups:
+            group["lr"] = lr * group["lr_scale"]
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self.network.constrain()
+        return outcome
+
+    def forward_backward(self, examples: Sequence[Example]) -> Tensor:
+        """Finds the clipped gradients. Returns the global batch's loss, labelled pixels and gradient norm."""
+        config = self.recipe.data
+        self.network.train()
+        for module in self.frozen_modules:
+            if isinstance(module, nn.Module):
+                module.eval()
+
+        batches = collate(examples, self.data.features, self.device)
+        if config.splice and not config.patches:
+            batches = [spliced(batch, config.splice, self.network.backbone.multiple) for batch in batches]
+        if self.network.decoder is not None:
+            batches = [turned(batch, config.flip, bool(config.turns)) for batch in batches]
+        labelled, taught = distributed.all_sum(to_device([_count_pixels(examples)], self.device))
+
+        with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
+            loss = self.objective(batches, labelled.clamp(min=1), taught.clamp(min=1))
+        self.optimizer.zero_grad()
+        # DDP averages the workers' gradients, and Eq. 6 sums them.
+        self.scaler.scale(loss * distributed.world_size()).backward()
+        self.scaler.unscale_(self.optimizer)
+        norm = nn.utils.clip_grad_norm_(self.network.parameters(), self.recipe.train.clip)
+        global_loss = distributed.all_sum(loss.detach().clone())
+        return torch.stack([global_loss.double(), labelled.double(), norm.double()])
+
+    def read_outcomes(self, outcomes: Sequence[Tensor]) -> list[tuple[float, int]]:
+        """Waits for these steps, and returns each one's loss and labelled pixels. An overflow raises."""
+        rows = torch.stack(list(outcomes)).tolist()
+        for loss, _, norm in rows:
+            # With float16, a gradient that overflows only makes the scaler skip a step.
+            if not math.isfinite(loss) or not (math.isfinite(norm) or self.scaler.is_enabled()):
+                advice = overflow_advice(self.recipe.model)
+                raise NotFiniteError("training", "the loss or its gradient is not finite.", advice)
+        return [(loss, int(pixels)) for loss, pixels, _ in rows]
+
+    def validate(self) -> PixelCounts:
+        """Labels this worker's share of the validation images, and returns the counts of all workers."""
+        config, data = self.recipe.data, self.data
+        distributed.broadcast_buffers(self.network)  # the first worker's are the ones that get saved
+        predictor = Predictor(self.network.eval(), config.scale, vit_crop(config.crop, config.fineness))
+        indices = range(distributed.rank(), len(data.validation or ()), distributed.world_size())
+        counts = PixelCounts.zeros(len(data.classes))
+        for example in self.loader.feed(partial(data.validation_example, config.scale), indices):
+            maps = [to_device([each], self.device) for each in example.features]
+            frozen = data.features.as_frozen_maps(maps) if data.features else None
+            labelling = predictor.label(example.images[0], frozen, confidence_step=STEP)
+            counts += PixelCounts.of(example.labels[0], labelling, len(data.classes))
+        return counts.reduced(
+            lambda array: distributed.all_sum(to_device([array], self.device)).cpu().numpy()
+        )
+
+    def resume(self) -> PartialEpoch:
+        """Restores the newest checkpoint, if there is one, and returns how far its next epoch had come."""
+        # Only the first worker looks, as a network file system may show each node another newest one.
+        checkpoint = distributed.broadcast(self.checkpoints.newest() if distributed.rank() == 0 else None)
+        sums = PartialEpoch()
+        if checkpoint:
+            checkpoint.restore(self.network, self.optimizer, self.scaler)
+            self.history = checkpoint.state.history
+            sums = checkpoint.state.within or sums
+            steps = f" and {sums.steps} steps" if sums.steps else ""
+            workers = distributed.world_size()
+            self.reporter.log(f"Resuming after epoch {len(self.history)}{steps} (workers: {workers})")
+        self.reporter.send(self.history)
+        return sums
+
+    def save(self, within: PartialEpoch | None = None) -> None:
+        """Has the first worker write a checkpoint: after the last finished epoch, or `within` the next."""
+        with self.checkpoint_timer.saving():
+            if distributed.rank() == 0:
+                state = CheckpointState(history=self.history, scaler=self.scaler.state_dict(), within=within)
+                self.checkpoints.add(self.network, self.optimizer, state)
+
+
+def _count_pixels(examples: Sequence[Example]) -> np.ndarray:
+    """Counts the pixels with a label, and those with soft labels."""
+    labelled = sum(np.count_nonzero(example.labels != VOID) for example in examples)
+    taught = sum(int(is_taught(e.soft_labels).sum()) for e in examples if e.soft_labels is not None)
+    return np.array([labelled, taught])
+
+
+def _seed_step(seed: int, step: int) -> None:
+    """Makes dropout and the batches' augmentations repeat after a restart."""
+    torch.manual_seed(int(np.random.default_rng([seed, step, distributed.rank(), 2]).integers(2**62)))
+
+
+def _takes_one_pass(recipe: SettledRecipe) -> bool:
+    """Shared batch statistics need as many passes on every worker, but crops of features may vary in size."""
+    has_one_image = recipe.train.batch_size <= distributed.world_size()
+    return bool(recipe.data.crop) and (recipe.train.frozen_features == "computed" or has_one_image)
+
+
+@contextmanager
+def _deterministic(is_asked: bool) -> Iterator[None]:
+    if not is_asked or torch.are_deterministic_algorithms_enabled():
+        yield
+        return
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS reads it at its first use
+    torch.use_deterministic_algorithms(True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)
