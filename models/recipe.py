@@ -26,15 +26,19 @@ class DataConfig(Settings):
     """The split for the validation curves. There is no validation if it is missing or is trained on."""
     scale: float = Field(1.0, gt=0, le=8)
     """Every image is resized by this factor before the network sees it, in training and afterwards.
-    `auto` brings the median image near 640×480 pixels, as long as the thinnest class stays 6 pixels wide.
-    It enlarges only for DINOv2 or `model.any_size` without the guided decoder, and by at most 1.5."""
+
+    `auto` brings the median image near 640×480 pixels, as long as the thinnest class stays 6 pixels wide. It
+    enlarges only for DINOv2 or `model.any_size` without the guided decoder, and by at most 1.5.
+    """
     fineness: float | None = Field(None, ge=1, le=2, exclude_if=lambda value: value is None)
     """Not a key that users set. Models of version 0.1, and runs that take over their head, carry it: it
     multiplied their `auto` scale, enlarges their tiles and shrinks their second stored view."""
     crop: int | None = Field(256, ge=8)
     """The side of the random training crop, in pixels after scaling. With `null`, whole images train.
+
     `auto` is half of the shorter side, from 192 to 384. For a head on stored features it is 128, or 96 with
-    the guided decoder. It shrinks, down to 64, if one image would not fit in memory."""
+    the guided decoder. It shrinks, down to 64, if one image would not fit in memory.
+    """
     zoom: tuple[PositiveFloat, PositiveFloat] = (0.75, 1.5)
     """The range of a further random scale factor in training."""
     rare_crops: float = Field(0.0, ge=0, le=1)
@@ -67,41 +71,59 @@ class TrainConfig(Settings):
     """The optimiser, the schedule and the weights to start from."""
 
     epochs: int = Field(24, ge=1)
-    """The passes over the training images. `auto` makes `train.effort` × 1,000 × √images crops, where an
-    image with the area of more than five crops counts as several."""
+    """The passes over the training images.
+
+    `auto` makes `train.effort` × 1,000 × √images crops, where an image with the area of more than five crops
+    counts as several.
+    """
     crf_epochs: int = Field(0, ge=0)
-    """Further epochs in which only the CRF trains. It is dropped if it lowers the validation's mean IoU.
-    With 0, the CRF trains with the rest. `auto` is a tenth of `train.epochs`."""
+    """Further epochs in which only the CRF trains. It is dropped if it lowers the validation's mean IoU. With
+    0, the CRF trains with the rest.
+
+    `auto` is a tenth of `train.epochs`.
+    """
     effort: float = Field(1.0, gt=0, le=1000)
     """Multiplies the length of the training, if `train.epochs` is `auto`."""
     max_minutes: float | None = Field(None, gt=0)
     """A time budget. If the epochs would take longer, the rate's whole schedule runs within this time."""
     batch_size: int = Field(4, ge=1)
-    """The images in one update, over all workers, and at least one for each. `auto` is 4, or 8 from 5,000
-    images on, or 12 for a head on stored features. Each GPU gets up to four times that, as long as 1,000
-    updates remain. It shrinks to fit in memory."""
+    """The images in one update, over all workers, and at least one for each.
+
+    `auto` is 4, or 8 from 5,000 images on, or 12 for a head on stored features. Each GPU gets up to four
+    times that, as long as 1,000 updates remain. It shrinks to fit in memory.
+    """
     optimizer: Literal["adamw", "sgd", "muon"] = "adamw"
     """`muon` orthogonalises the updates of the head's linear layers and convolutions, and is AdamW elsewhere.
     It takes AdamW's rates."""
     lr: float = Field(2e-3, gt=0)
-    """The learning rate. `auto` is `train.head_lr` with a frozen encoder. Otherwise it is 0.002, or half of
-    that to fine-tune on stored features with the trained head of `train.init_from`."""
+    """The learning rate.
+
+    `auto` is `train.head_lr` with a frozen encoder. Otherwise it is 0.002, or half of that to fine-tune on
+    stored features with the trained head of `train.init_from`.
+    """
     lr_scale: float | None = Field(None, gt=0)
     """Multiplies `train.lr`. If unset, it is 1, or the root of an `auto` batch's growth for GPUs."""
     head_lr: float = Field(4e-3, gt=0)
     """What an `auto` learning rate is with a frozen encoder."""
     backbone_lr_scale: float = Field(0.5, gt=0)
-    """The backbone's rate, as a multiple of `train.lr`. `auto` is 0.02 for a pretrained transformer, which is
-    recognised by its name, and otherwise 0.5."""
+    """The backbone's rate, as a multiple of `train.lr`.
+
+    `auto` is 0.02 for a pretrained transformer, which is recognised by its name, and otherwise 0.5.
+    """
     detail_lr_scale: float = Field(0.25, gt=0)
-    """The rate of `model.detail_backbone`, as a multiple of `train.lr`. `auto` is 1 for `plain` and `light`,
-    and 0.25 for a timm CNN."""
+    """The rate of `model.detail_backbone`, as a multiple of `train.lr`.
+
+    `auto` is 1 for `plain` and `light`, and 0.25 for a timm CNN.
+    """
     crf_lr_scale: float = Field(1.0, gt=0)
     """The CRF's rate, as a multiple of `train.lr`."""
     momentum: float = Field(0.9, ge=0, lt=1)
     """SGD's momentum, or AdamW's β₁."""
     weight_decay: float = Field(0.01, ge=0)
-    """The optimiser's weight decay. `auto` is 0.5 with a frozen encoder. Otherwise, or with SGD, 0.01."""
+    """The optimiser's weight decay.
+
+    `auto` is 0.5 with a frozen encoder. Otherwise, or with SGD, 0.01.
+    """
     schedule: Literal["linear", "exponential"] = "linear"
     """`linear` warms up and falls to zero. `exponential` is the paper's: ×0.9 each epoch after the tenth."""
     clip: float = Field(5.0, gt=0)
@@ -117,18 +139,27 @@ class TrainConfig(Settings):
     """A model, named in the same way, whose probabilities are learned beside the labels."""
     freeze: Literal["none", "encoder", "backbone", "network"] = "none"
     """`encoder` freezes the backbone's pretrained part, `backbone` also the detail backbone, and `network`
-    all but the CRF. `auto` is `encoder` for a pretrained DINOv2 or transformer with `model.any_size`, if
-    `train.frozen_blocks` and `train.backbone_lr_scale` are `auto` too. Otherwise it is `none`."""
+    all but the CRF.
+
+    `auto` is `encoder` for a pretrained DINOv2 or transformer with `model.any_size`, if `train.frozen_blocks`
+    and `train.backbone_lr_scale` are `auto` too. Otherwise it is `none`.
+    """
     frozen_blocks: int = Field(0, ge=0)
-    """Freeze this many of a transformer's first blocks, with its embeddings. `auto` is 8 for a pretrained
-    DINOv2 or transformer with `model.any_size`, and otherwise 0."""
+    """Freeze this many of a transformer's first blocks, with its embeddings.
+
+    `auto` is 8 for a pretrained DINOv2 or transformer with `model.any_size`, and otherwise 0.
+    """
     frozen_features: Literal["computed", "stored"] = "computed"
-    """`stored` runs the backbone's frozen part once on each image, and trains on crops of its output. `auto`
-    stores them if they fit, the training is long enough to repay it, and on CPUs it should take no more than
-    twice `train.max_minutes`."""
+    """`stored` runs the backbone's frozen part once on each image, and trains on crops of its output.
+
+    `auto` stores them if they fit, the training is long enough to repay it, and on CPUs it should take no
+    more than twice `train.max_minutes`.
+    """
     validate_every: int = Field(5, ge=1)
-    """The epochs between validations. The last epoch is always validated. `auto` gives at most five
-    validations, and fewer if they would take more than about a tenth of the time."""
+    """The epochs between validations. The last epoch is always validated.
+
+    `auto` gives at most five validations, and fewer if they would take more than about a tenth of the time.
+    """
 
     def parents(self) -> list[str]:
         """Returns the models that it learns from, whose training data therefore counts as seen."""

@@ -185,7 +185,7 @@ def backbone_choices(model: ModelConfig, train: TrainConfig, auto: Collection[st
     else:
         rate = Choice(value=0.5, reason=f"{model.backbone} is no pretrained transformer")
 
-    if is_pretrained and model.runs_on_own_patches():
+    if is_pretrained and model.is_patch_transformer():
         blocks = Choice(value=8, reason="a pretrained transformer's first blocks gain little from training")
     else:
         blocks = Choice(value=0, reason=f"{model.backbone} has no pretrained blocks to freeze")
@@ -204,7 +204,7 @@ def backbone_choices(model: ModelConfig, train: TrainConfig, auto: Collection[st
         if train.optimizer != "sgd":  # whose decay passes through the momentum, and is ten times as strong
             decay = Choice(value=0.5, reason="a head on frozen features would learn its images by heart")
 
-    if model.has_own_details():
+    if model.has_built_in_details():
         detail_rate = Choice(value=1, reason="the detail backbone starts from random weights")
     else:
         detail_rate = Choice(value=0.25, reason="the usual rate for a timm CNN")

@@ -31,7 +31,10 @@ class CrossValidationResult(Result):
     runs: list[str]
     folds: list[EvaluateResult]
     mean_iou: Spread | None
-    """Where a fold lacks a class, it counts with that class's mean over the other folds."""
+    """The mean and the deviation, as are the scores by class.
+
+    Where a fold lacks a class, it counts with that class's mean over the other folds.
+    """
     iou: dict[str, Spread | None]
     """Of each class, over the folds that show it."""
     dice: dict[str, Spread | None]
@@ -67,27 +70,23 @@ def cross_validate(
     folds: int,
     name: str | None = None,
 ) -> CrossValidationResult:
-    """The runs are NAME-fold1 and so on. The same call resumes them, on the folds that they began with."""
+    """Trains and evaluates the runs NAME-fold1 and so on. The same call resumes them on the same folds."""
     recipe = recipe.changed({"data.train_splits": ["train"], "data.val_split": None})
-    name, runs, results = name or f"{run_name(dataset, recipe)}-of{folds}", [], []
+    name = name or f"{run_name(dataset, recipe)}-of{folds}"
+    runs = [f"{name}-fold{number}" for number in range(1, folds + 1)]
+    results = []
     with in_use(dataset.folder):
         versions = fold_versions(context, dataset, folds)
-        first = RunRecord.read_if_sound(RunFolder(context.workspace.run(f"{name}-fold1")).record)
+        first = RunRecord.read_if_sound(RunFolder(context.workspace.run(runs[0])).record)
         if first and first.dataset_version != versions[0].manifest.version:
             versions = stored_folds(dataset, folds, first.dataset_version) or versions
         _check_parents(context, versions, recipe)
-        for number, own in enumerate(versions, 1):
+        for number, (run, version) in enumerate(zip(runs, versions, strict=True), 1):
             log.info("Fold %d of %d", number, folds)
-            trained, evaluated = train_and_evaluate(
-                context,
-                own,
-                recipe,
-                f"{name}-fold{number}",
-                EvaluateOptions("test"),
-                {"cross_validation": name},
+            _, evaluated = train_and_evaluate(
+                context, version, recipe, run, EvaluateOptions("test"), {"cross_validation": name}
             )
             results.append(evaluated)
-            runs.append(trained.run)
     by_class = {
         metric: {
             name: _spread([getattr(fold.classes[index], metric) for fold in results])
@@ -108,8 +107,10 @@ def cross_validate(
 def _check_parents(context: Context, versions: list[Dataset], recipe: Recipe) -> None:
     """Refuses, before any training, a teacher or a starting model that leaves a fold nothing to test on."""
     parents = recipe.train.parents()
+    if not parents:
+        return
     folders = [find_model(context.workspace, parent) for parent in parents]
-    for version in versions if parents else ():
+    for version in versions:
         screening = screen(context, folders, version, "test", "if_no_others")
         if screening.is_flattered:
             raise InputError(

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from scenelab.jobs.runs.run import evaluation_split, train_and_evaluate
+from scenelab.jobs.runs.run import evaluation_split, run_lines, train_and_evaluate
 from scenelab.jobs.runs.self_training import with_self_labelled
 from scenelab.models.model import Model
 from scenelab.pipeline.context import Context
@@ -37,15 +37,15 @@ class DistillResult(Result):
     student: ModelSummary
 
     def parts(self) -> list[str | Table]:
-        (*scores, report), run = self.evaluate.parts(), self.train
+        *scores, report = self.evaluate.parts()
         rows = [
-            [role, f"{own.parameters:,}", shown(own.mean_iou), f"{1000 * own.seconds_per_image:,.0f}"]
-            for role, own in (("teacher", self.teacher), ("student", self.student))
+            [role, f"{model.parameters:,}", shown(model.mean_iou), f"{1000 * model.seconds_per_image:,.0f}"]
+            for role, model in (("teacher", self.teacher), ("student", self.student))
         ]
         return [
             *scores,
             Table(["", "parameters", "mean IoU", "ms an image"], [rows]),
-            f"Run:    {run.run}\nModel:  {run.model}\nMLflow: {run.mlflow_run_id}\n{report}",
+            run_lines(self.train, report),
         ]
 
 
@@ -57,14 +57,18 @@ def distill(
     name: str | None = None,
     unlabelled: str | None = None,
 ) -> DistillResult:
-    """Without a `name`, it follows from the teacher, the data and the recipe, so the same call resumes."""
-    teacher, split = pinned(context.workspace, teacher), evaluation_split(dataset, recipe)
-    taught, key = (
-        recipe.changed({"train.teacher": teacher}),
-        Teacher.of(context.workspace, teacher, dataset).key,
-    )
-    inputs = [key, dataset.manifest.version, taught.identity(), unlabelled]
-    name, trained_on = checked_name(name or f"{dataset.name}-student-{digest(inputs)[:6]}"), dataset
+    """Trains a student of `teacher`, and evaluates both on the same images.
+
+    Without a `name`, it follows from the teacher, the data and the recipe, so the same call resumes the run.
+    """
+    teacher = pinned(context.workspace, teacher)
+    teacher_key = Teacher.of(context.workspace, teacher, dataset).key
+    taught = recipe.changed({"train.teacher": teacher})
+    inputs = [teacher_key, dataset.manifest.version, taught.identity(), unlabelled]
+    name = checked_name(name or f"{dataset.name}-student-{digest(inputs)[:6]}")
+    split = evaluation_split(dataset, recipe)
+
+    trained_on = dataset
     if unlabelled:
         trained_on, taught = with_self_labelled(context, dataset, taught, name, unlabelled)
     trained, evaluated = train_and_evaluate(

@@ -39,12 +39,16 @@ class RunResult(Result):
 
     def parts(self) -> list[str | Table]:
         *scores, report = self.evaluate.parts()
-        trained = self.train
         return [
             *scores,
             *(self.potentials.parts() if self.potentials else []),
-            f"Run:    {trained.run}\nModel:  {trained.model}\nMLflow: {trained.mlflow_run_id}\n{report}",
+            run_lines(self.train, report),
         ]
+
+
+def run_lines(trained: TrainResult, report: str | Table) -> str:
+    """Returns the last lines of a summary, which say where a run's results are."""
+    return f"Run:    {trained.run}\nModel:  {trained.model}\nMLflow: {trained.mlflow_run_id}\n{report}"
 
 
 def run(
@@ -55,7 +59,10 @@ def run(
     options: SourceOptions = AS_FOUND,
     unlabelled: str | None = None,
 ) -> RunResult:
-    """Without a `name`, it follows from the data and the recipe, so the same call resumes the same run."""
+    """Ingests a source, trains on it and evaluates the model.
+
+    Without a `name`, it follows from the data and the recipe, so the same call resumes the same run.
+    """
     workspace = context.workspace
     if name is not None:
         checked_name(name)
@@ -84,7 +91,7 @@ def run(
 def ingest_for_training(
     context: Context, source: str | Path, options: SourceOptions
 ) -> tuple[Dataset, IngestResult]:
-    """Ingests a source under its own name, but first refuses machines on which no training could follow."""
+    """Ingests a source under its usual name, after refusing machines on which no training could follow."""
     executor = context.executor()
     if context.resources.workers or context.resources.device == "gpu":
         executor.check_workers()
@@ -100,6 +107,7 @@ def train_and_evaluate(
     evaluation: EvaluateOptions,
     tags: Mapping[str, str] | None = None,
 ) -> tuple[TrainResult, EvaluateResult]:
+    """Trains the run `name` or resumes it, and evaluates its model on the same data set."""
     trained = train(context, dataset, recipe, name, TrainOptions(tags, dataset.sizes()[evaluation.split]))
     return trained, evaluate(context, name, dataset, evaluation)
 
@@ -130,7 +138,7 @@ def _mention_unfinished_runs(workspace: Workspace, dataset: Dataset, new_name: s
 
 
 def evaluation_split(dataset: Dataset, recipe: Recipe) -> str:
-    """`test`, else the validation split, else any that was not trained on, else the training data."""
+    """Returns `test`, else the validation split, else any that was not trained on, else a training split."""
     splits = [split for split in dataset.manifest.splits if split != BUFFER]  # which overlaps training tiles
     present = [split for split in ("test", recipe.data.val_split, *splits) if split in splits]
     return next((str(s) for s in present if s not in recipe.data.train_splits), str(present[0]))

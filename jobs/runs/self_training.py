@@ -26,24 +26,19 @@ def with_self_labelled(
     name: str,
     source: str,
 ) -> tuple[Dataset, Recipe]:
-    """Trains the run NAME-first, and gives the data set and the recipe for the run `name`.
+    """Trains the run NAME-first, and returns the data set and the recipe for the run `name`.
 
     If the recipe has a teacher, that takes the place of the first run, and the photos are stored unlabelled.
     """
-    first, splits = checked_name(f"{checked_name(name)}-first"), recipe.data.train_splits
+    first = checked_name(f"{checked_name(name)}-first")
+    splits = recipe.data.train_splits
     if SELF_LABELLED in dataset.manifest.splits:
         raise InputError(
             dataset.reference, f"it has a split {SELF_LABELLED!r} already.", "give the version without it."
         )
     dataset.images(splits)  # which refuses an unknown one
-    second, folder = (
-        recipe.changed({"data.train_splits": [*splits, SELF_LABELLED]}),
-        RunFolder(context.workspace.run(name)),
-    )
-    if record := folder.has_progress() and RunRecord.read(folder.record):  # to refuse it before any work
-        stored_record(
-            folder, second, Dataset.open(context.workspace, f"{record.dataset}@{record.dataset_version}")
-        )
+    second = recipe.changed({"data.train_splits": [*splits, SELF_LABELLED]})
+    _refuse_other_settings(context, name, second)
     with in_use(dataset.folder):
         unlabelled = store_unlabelled(context, dataset, source, splits)
         added = sum(shard.images for shard in unlabelled.shards)
@@ -61,3 +56,13 @@ def with_self_labelled(
         teacher = find_model(context.workspace, first)
         labelled = self_label(context, dataset, teacher, unlabelled, recipe.execution)
     return labelled, second
+
+
+def _refuse_other_settings(context: Context, name: str, recipe: Recipe) -> None:
+    """Raises before any work if the run `name` was started with another recipe."""
+    folder = RunFolder(context.workspace.run(name))
+    if folder.has_progress():
+        record = RunRecord.read(folder.record)
+        stored_record(
+            folder, recipe, Dataset.open(context.workspace, f"{record.dataset}@{record.dataset_version}")
+        )

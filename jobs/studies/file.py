@@ -20,7 +20,7 @@ KEYS = ("recipe", "set", "grid", "variants", "seeds", "baseline")
 class Variant:
     name: str
     recipe: str | None
-    """A built-in name or a path. None for the study's own."""
+    """A built-in name or a path. None for the study's recipe."""
     values: dict[str, Any]
     """By dotted key."""
     start: str | None = None
@@ -36,11 +36,13 @@ class StudyFile:
     baseline: str
 
     def recipe_files(self) -> list[Path]:
+        """Returns the recipes that it names and that are not built in."""
         names = {self.recipe, *(variant.recipe for variant in self.variants if variant.recipe)}
         return [Path(name) for name in sorted(names) if name not in recipes.BUILT_IN]
 
 
 def read_study(reference: str | Path) -> StudyFile:
+    """Reads and checks a built-in study or a file."""
     path = BUILT_IN.get(str(reference)) or Path(reference).expanduser()
     try:
         content = parse_yaml(path.read_bytes(), path)
@@ -75,7 +77,8 @@ def read_study(reference: str | Path) -> StudyFile:
 
 def _grid(grid: object, path: Path) -> list[Variant]:
     """Each cell is named by the keys that vary."""
-    if "recipe" in (grid := _mapping(grid, "grid", path)):
+    grid = _mapping(grid, "grid", path)
+    if "recipe" in grid:
         raise InputError(path, "a grid cannot vary the recipe.", "write `variants: {NAME: {recipe: …}, …}`.")
     columns = recipes.checked_keys(grid, path)
     for key, values in columns.items():
@@ -96,22 +99,16 @@ def _named(variants: object, path: Path) -> list[Variant]:
         if type(name) not in (str, int):
             raise InputError(path, f"YAML reads a variant's name as {name}.", "put the name in quotes.")
         values = dict(_mapping(entry, f"the variant {name}", path))
-        recipe, start = _recipe(values.pop("recipe", None), path), values.pop("from", None)
+        recipe = _recipe(values.pop("recipe", None), path)
+        start = values.pop("from", None)
         values |= flatten(_mapping(values.pop("set", None), f"the set of {name}", path))
-        origin = f"{path}, in the variant {name}"
-        found.append(
-            Variant(
-                _text(name),
-                recipe,
-                recipes.checked_keys(values, origin),
-                None if start is None else _text(start),
-            )
-        )
+        checked = recipes.checked_keys(values, f"{path}, in the variant {name}")
+        found.append(Variant(_text(name), recipe, checked, None if start is None else _text(start)))
     return found
 
 
 def _recipe(value: object, study: Path) -> str | None:
-    """A file is found from the study's own folder."""
+    """Returns a built-in recipe's name, or a file's path from the study's folder."""
     if value is None or (isinstance(value, str) and value in recipes.BUILT_IN):
         return value
     if not isinstance(value, str):

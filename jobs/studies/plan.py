@@ -59,9 +59,10 @@ def load_study(
     only: Sequence[str] = (),
     seeds: Sequence[int] = (),
 ) -> Study:
-    """An override is KEY=VALUE, or PATTERN:KEY=VALUE for the variants whose names match.
+    """Reads a study, and returns it with a checked recipe for each variant and seed.
 
-    `recipe` and `seeds` replace the study's own. `only` chooses variants, with those that they start from.
+    An override is KEY=VALUE, or PATTERN:KEY=VALUE for the variants whose names match. `recipe` and `seeds`
+    replace the file's. `only` chooses variants, with those that they start from.
     """
     file = read_study(reference)
     by_name = {variant.name: variant for variant in file.variants}
@@ -69,7 +70,8 @@ def load_study(
         raise InputError(file.path, "two variants have the same name.", "list each value once.")
     if recipe and all(variant.recipe for variant in file.variants):
         raise InputError("--recipe", f"each variant of {file.path.stem} has its own.", "use --set instead.")
-    aimed, order = [_aimed(file, override) for override in overrides], _ordered(file)
+    targeted = [_split_override(file, override) for override in overrides]
+    order = _ordered(file)
     chosen = {name for pattern in only for name in _matching(file, pattern, "--only")} or set(by_name)
     for name in reversed(order):
         if name in chosen and (start := by_name[name].start):
@@ -79,29 +81,29 @@ def load_study(
     for seed in listed:
         places = {name: len(arms) + place for place, name in enumerate(order)}
         for variant in map(by_name.__getitem__, order):
-            own = [text for names, text in aimed if names is None or variant.name in names]
-            settings = _recipe(file, variant, variant.recipe or recipe or file.recipe, own, seed)
+            applying = [text for names, text in targeted if names is None or variant.name in names]
+            settings = _recipe(file, variant, variant.recipe or recipe or file.recipe, applying, seed)
             if variant.start:
                 settings = settings.starting_from(arms[places[variant.start]].recipe.model)
             arms.append(Arm(variant.name, _without_weights(settings), places.get(variant.start or "")))
     _check(file, arms)
-    shared = _shared_settings(file, [text for names, text in aimed if names is None])
+    shared = _shared_settings(file, [text for names, text in targeted if names is None])
     if recipe and recipe != file.recipe:
         shared.append(Path(recipe).name)
     return Study(name_from(file.path.stem), list(by_name), chosen, file.baseline, arms, shared)
 
 
 def study_title(study: Study, dataset: str, version: str) -> str:
+    """Returns the name of the study on this version of the data, with its shared settings."""
     return f"{study.name}-{name_from(dataset)}-{digest([version, study.settings])[:6]}"
 
 
 def planned_runs(study: Study, title: str, existing: Sequence[str] = ()) -> list[PlannedRun]:
-    """A name ends in a digest of the recipe. So an edited variant is a new run, and a renamed one is not."""
+    """Names each run with a digest of its recipe: an edited variant is a new run, a renamed one is not."""
     runs: list[PlannedRun] = []
     for arm in study.arms:
-        recipe, after = arm.recipe, None if arm.start is None else runs[arm.start].name
-        if after:
-            recipe = recipe.changed({"train.init_from": after})
+        after = None if arm.start is None else runs[arm.start].name
+        recipe = arm.recipe.changed({"train.init_from": after}) if after else arm.recipe
         ending = f"-s{recipe.train.seed}-{digest([title, recipe.identity()])[:6]}"
         earlier = (name for name in existing if name.startswith(f"{study.name}-") and name.endswith(ending))
         name = next(earlier, f"{study.name}-{name_from(arm.variant)}{ending}")
@@ -110,7 +112,8 @@ def planned_runs(study: Study, title: str, existing: Sequence[str] = ()) -> list
 
 
 def _recipe(file: StudyFile, variant: Variant, base: str, overrides: list[str], seed: int | None) -> Recipe:
-    origin, values = f"{file.path}, in the variant {variant.name}", dict(variant.values)
+    origin = f"{file.path}, in the variant {variant.name}"
+    values = dict(variant.values)
     if seed is not None and values.setdefault("train.seed", seed) != seed:
         raise InputError(origin, "it sets train.seed, and the study has seeds.", "leave one of them out.")
     if variant.start:
@@ -119,18 +122,18 @@ def _recipe(file: StudyFile, variant: Variant, base: str, overrides: list[str], 
 
 
 def _without_weights(recipe: Recipe) -> Recipe:
-    """Where the backbone has none, so that what is set for VGG's weights does not rename these runs."""
-    if recipe.model.backbone in ("cnn65", "tiny"):
-        pretrained = (
-            recipe.model.pretrained or recipe.model.upsampling == "deconvolution"
-        )  # others may add a CNN
-        model = recipe.model.model_copy(update={"pretrained": pretrained, "weights": None})
-        return recipe.model_copy(update={"model": model})
-    return recipe
+    """Resets the weights of a backbone that has none, so that a --set for VGG's does not rename its runs."""
+    model = recipe.model
+    if model.backbone not in ("cnn65", "tiny"):
+        return recipe
+    has_detail_backbone = model.upsampling != "deconvolution"  # which `pretrained` also governs
+    return recipe.changed(
+        {"model.pretrained": model.pretrained or not has_detail_backbone, "model.weights": None}
+    )
 
 
 def _shared_settings(file: StudyFile, overrides: list[str]) -> list[str]:
-    """However they are spelled, and without those that change no model or only say where weights lie."""
+    """Returns the overrides in one spelling, without those that change no model or only locate weights."""
     values = {}
     for key, _, text in (override.partition("=") for override in overrides):
         value = parse_yaml(text, key)
@@ -144,7 +147,8 @@ def _shared_settings(file: StudyFile, overrides: list[str]) -> list[str]:
     return sorted(f"{key}={value}" for key, value in values.items() if not key.startswith(free))
 
 
-def _aimed(file: StudyFile, override: str) -> tuple[list[str] | None, str]:
+def _split_override(file: StudyFile, override: str) -> tuple[list[str] | None, str]:
+    """Returns the variants that it is meant for, or None for all, and its KEY=VALUE."""
     if match := re.fullmatch(r"([^=]+?|\S+=.*?):([a-z]+\.[\w.]+=.*)", override, re.DOTALL):
         is_a_value = "=" in match[1] and not any(fnmatchcase(v.name, match[1]) for v in file.variants)
         if not is_a_value:
@@ -178,7 +182,8 @@ def _ordered(file: StudyFile) -> list[str]:
 def _check(file: StudyFile, arms: list[Arm]) -> None:
     first: dict[str, Arm] = {}
     for arm in arms:
-        if (twin := first.setdefault(digest(arm.recipe.identity()), arm)) is not arm:
+        twin = first.setdefault(digest(arm.recipe.identity()), arm)
+        if twin is not arm:
             alike = f"{twin.variant} and {arm.variant}" if twin.variant != arm.variant else "its seeds"
             raise InputError(
                 file.path,

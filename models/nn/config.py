@@ -1,4 +1,4 @@
-"""Settings of the network and of its loss. Imports no torch."""
+"""The recipe's sections `model` and `loss`. The docstring of each key is its entry in the manual."""
 
 import re
 from typing import Literal, get_args
@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validat
 
 Context = Literal["none", "enn", "conv", "dag4", "dag8"]
 Weighting = Literal["rare", "none", "inverse", "median"]
-OWN_DETAILS = ("plain", "light")
+BUILT_IN_DETAILS = ("plain", "light")
 # The families of timm's names.
 _TRANSFORMERS = (
     r"(^|[_/])((flexi|max|maxx)?vit|deit3?|beit(v2|3)?|eva(02)?|swin(v2)?|cait|xcit|pvt|hiera|twins)(_|\.|$)"
@@ -32,121 +32,152 @@ class PotentialsConfig(Settings):
     """The shape of a CRF."""
 
     window: Literal[7, 9, 11] = 7
-    """Side of the spatial kernels, in taps."""
+    """The side of the spatial kernels, in taps."""
     grid: int = Field(2, ge=1, le=32)
     """The spatial term works on cells of this many pixels each way, at 1 / grid² of the cost."""
     dilation: int = Field(1, ge=1, le=32)
-    """Cells between the spatial kernels' taps."""
+    """The distance between the spatial kernels' taps, in cells."""
     rank: int | None = Field(None, ge=1)
-    """Let this many mixtures of classes interact, in place of every pair. For many classes."""
+    """This many mixtures of classes interact, in place of every pair. From about 100 classes on, try 16."""
     bilateral_window: Literal[3, 5, 7, 9, 11] = 7
-    """Side of the bilateral term's window, in taps."""
+    """The side of the bilateral term's window, in taps."""
     bilateral_dilation: int = Field(2, ge=1, le=32)
-    """Pixels between the bilateral term's taps."""
+    """The distance between the bilateral term's taps, in pixels."""
     steps: int = Field(5, ge=1, le=100)
-    """Steps of projected gradient descent."""
+    """The steps of projected gradient descent in the inference."""
     cell: int = Field(1, ge=1, le=16)
     """Above 1, the descent works on cells of this many pixels, and the distances above count those cells."""
     fine_window: Literal[3, 5, 7] = 5
     """With such cells, the side in taps of a last bilateral term, which links the pixels themselves."""
     fine_dilation: int = Field(4, ge=1, le=32)
-    """Pixels between its taps."""
+    """The distance between its taps, in pixels."""
     noise: float = Field(0.0, ge=0, le=10)
-    """In training, the spread of blotches that are added to the class scores, for the CRF to remove."""
+    """In training, the standard deviation of smooth noise on the class scores, for the CRF to remove."""
 
     def spacing(self) -> int:
-        """Pixels between the spatial kernels' taps."""
+        """Returns the pixels between the spatial kernels' taps."""
         return self.cell * self.grid * self.dilation
 
     def of_pixels(self) -> "PotentialsConfig":
-        """With the fine term's window as the bilateral one."""
+        """Returns the shape of the last term, whose bilateral window is the fine one."""
         return PotentialsConfig(bilateral_window=self.fine_window, bilateral_dilation=self.fine_dilation)
 
 
 class ModelConfig(Settings):
+    """The network: a backbone, a context layer, an upsampling and perhaps a CRF."""
+
     backbone: str = "resnet18.a1_in1k"
-    """`cnn65`, `vgg-conv5`, `tiny`, `dinov2-small`, `-base` or `-large`, or the name of a timm model."""
+    """`cnn65`, `vgg-conv5`, `tiny`, `dinov2-small`, `-base` or `-large`, or a timm model with feature maps.
+
+    `auto` is the backbone of `train.init_from`, or else `dinov2-small`. The recipe `default` has it if
+    `train.init_from` or `model.weights` is set.
+    """
     pretrained: bool = True
-    """Start from the published weights, where the backbone has any."""
+    """Download the backbone's published weights, if it has any."""
     weights: str | None = None
     """A local file with those weights, in place of the download."""
     any_size: bool = False
-    """Run a timm vision transformer on the image's own patches, in place of the image at its trained size."""
+    """Run a timm `vit_` or `deit3_` model on the image at its own size, as DINOv2 always does. Otherwise the
+    image is resized for it.
+    """
     stride: Literal[4, 8, 16, 32] = 8
-    """Pixels per cell of a timm backbone's feature map."""
+    """The pixels for each cell of a timm backbone's feature map."""
     token: Literal[8, 12, 16, 24, 32] = 16
-    """The same for DINOv2, and with `any_size`. Smaller tokens are more accurate, and slower."""
+    """The pixels for each token of DINOv2, or with `any_size`. Smaller tokens are more accurate, and slower.
+    Only the guided decoder takes others than 16.
+
+    `auto` is 12 if the typical image then has at most 1,600 tokens, and otherwise 16. A head that is taken
+    from `train.init_from` keeps its size.
+    """
     token_dropout: float = Field(0.0, ge=0, lt=1)
-    """The share of such tokens' channels that each step of training sets to zero."""
+    """The share of those tokens' channels that each training step sets to zero."""
     features: int = Field(128, ge=1)
-    """Channels of a timm backbone's feature map."""
+    """The channels of a timm backbone's feature map."""
     context: Context = "dag8"
+    """The context layer: the DAG-RNN with 4 or 8 neighbours, `enn` (no recurrence), `conv` (a 3×3 and a 1×1
+    convolution) or `none`.
+    """
     hidden: int = Field(64, ge=1)
-    """Size of the hidden state of each of the four directions."""
+    """The size of the hidden state in each of the four directions, or the channels within `conv`."""
     recurrence: Literal["shared", "per_predecessor"] = "shared"
-    """One recurrent matrix for all predecessors of a cell, or one for each (section 3.2)."""
+    """One recurrent matrix for all of a cell's predecessors, or one for each, which has no fast kernel."""
     bounded: bool = True
     """Keep ‖W‖₂ under 1 / predecessors, so that the state is bounded at any image size."""
     shortcut: bool = True
-    """Add class scores read straight from the features to those of the context layer."""
+    """Add class scores that are computed directly from the backbone's features. The paper has none."""
     upsampling: Literal["deconvolution", "skips", "guided"] = "deconvolution"
-    """`skips` joins finer feature maps on the way up. `guided` joins the detail path's, up to pixels."""
+    """`skips` merges finer feature maps in on the way up. `guided` merges the detail backbone's, up to
+    pixels.
+    """
     finest: Literal[2, 4, 8] = 4
     """The stride of the finest of those maps."""
     skip_channels: int = Field(16, ge=1)
-    """A skip's level has this many channels for each pixel of its stride, so that all cost the same."""
+    """The channels of a skip connection's level, for each pixel of its stride."""
     subpixel: bool = False
-    """Each coarse cell also predicts the features of every finer cell within it."""
+    """Add a sub-pixel convolution, with which each coarse cell predicts the finer cells within it."""
     subpixel_levels: Literal["first", "all"] = "first"
-    """Where it does so. `all` includes the class scores, which are then twice as fine as `finest`."""
+    """The levels that have one. `all` includes the class scores, which are then twice as fine as `finest`."""
     sweeps: bool = False
     """Gated DAG sweeps on the finer maps, which carry labels along thin structures and up to borders."""
     coarse_scores: bool = False
     """Add class scores read from the coarse map to those of the skips. Rare classes are learned sooner."""
     detail_backbone: str = "resnet18.a1_in1k"
-    """Where the backbone has none, a timm CNN whose first stages give them, or a small `plain` or `light`."""
+    """Supplies the finer maps if the backbone has none: the first stages of a timm CNN, or a few small
+    convolutions, `plain` or `light`, that train from nothing.
+    """
     detail_weights: str | None = None
     """A local file with its weights, in place of the download."""
     deconvolution: Literal["per_class", "dense"] = "per_class"
+    """One filter for each class, or with `dense` one for each pair of classes."""
     crf: Literal["none", "discrete", "continuous", "gaussian"] = "none"
+    """The kind of CRF after the network. The keys `model.potentials.*` set its shape."""
     potentials: PotentialsConfig = PotentialsConfig()
+    """The shape of the CRF."""
 
     def body(self) -> str:
         """Names the pretrained part. Networks can pass its weights to each other if this is equal."""
         return f"{self.backbone} with model.any_size" if self.any_size else self.backbone
 
-    def runs_on_own_patches(self) -> bool:
-        """Whether it is a transformer that takes images of any size, and whose blocks can be frozen."""
+    def is_patch_transformer(self) -> bool:
+        """Returns whether it is a transformer that takes images of any size, and can freeze its blocks."""
         return self.any_size or self.backbone.startswith("dinov2-")
 
-    def has_own_details(self) -> bool:
-        """Whether a detail path is one of scenelab's, which start from nothing."""
-        return self.detail_backbone in OWN_DETAILS
+    def has_built_in_details(self) -> bool:
+        """Returns whether the detail backbone is one of scenelab's, which have no pretrained weights."""
+        return self.detail_backbone in BUILT_IN_DETAILS
 
     def is_transformer(self) -> bool:
-        """By its name, as building it would take seconds."""
-        return self.runs_on_own_patches() or re.search(_TRANSFORMERS, self.backbone) is not None
+        """Tells a transformer by the backbone's name, as building it would take seconds."""
+        return self.is_patch_transformer() or re.search(_TRANSFORMERS, self.backbone) is not None
 
     def offline(self) -> "ModelConfig":
-        """The same network without its published weights, for when others will be loaded into it."""
+        """Returns the same network without its published weights, for when others will be loaded into it."""
         return self.model_copy(update={"pretrained": False, "weights": None, "detail_weights": None})
 
 
 class LossConfig(Settings):
+    """The loss. Void pixels count in none of its terms."""
+
     weighting: Weighting = "rare"
-    """`rare` weighs classes by Eq. 8, `inverse` and `median` by 1 / frequency, and `none` all alike."""
+    """The class weights. `rare` is the paper's Eq. 8, and `none` weighs all alike. `inverse` and `median` are
+    1 / frequency, scaled so that the mean pixel or the median class weighs 1.
+    """
     k: float = Field(2.0, gt=0, le=100)
-    """Eq. 8's k: the factor for each tenfold drop in frequency."""
+    """In Eq. 8, the factor by which the weight grows for each tenfold drop in frequency."""
     eta: float | None = Field(None, gt=0, le=1)
-    """Eq. 8's η. By default it follows from the 85%–15% rule."""
+    """In Eq. 8, the frequency η below which a class is rare. If unset, it follows from the 85%–15% rule."""
     iou: float = Field(0.0, ge=0)
-    """The weight of a soft IoU term beside Eq. 6."""
+    """The weight of a soft IoU term that is added to the cross-entropy."""
     iou_over: Literal["crop", "batch"] = "crop"
     """Where that term sums its areas. Over a worker's batch, a class also pays in crops that lack it."""
     on_cells: bool = False
-    """Where the deconvolution only doubles the size, leave it bilinear and take the loss before it."""
+    """Take the loss before a deconvolution that only doubles the size, which then stays bilinear. It has no
+    effect with a CRF, a teacher or a `dense` deconvolution.
+    """
     pixel_step: Literal[1, 2, 4, 8, 16] = 1
-    """Take the loss on every such row and column, from a random start. The deconvolution skips the others."""
+    """Take the loss only on every such row and column, from a random start. The soft IoU then misses thinner
+    objects. It is at most half the deconvolution's stride, and has no effect with a CRF or a teacher.
+    """
     distillation: float = Field(1.0, ge=0)
     """The weight of the divergence from the probabilities of `train.teacher`, where there is one."""
     temperature: float = Field(2.0, ge=0.1, le=10)

@@ -92,9 +92,6 @@ class RunFolder:
         """Only version 0.1 wrote them, in the epochs in which the head trained alone."""
         return self.path / "head-checkpoints"
 
-    def checkpoints_of(self, stage: str) -> Location:
-        return self.crf_checkpoints if stage == "Training the CRF" else self.checkpoints
-
     def drop_checkpoints(self) -> None:
         """Removes every checkpoint. Once the run has finished, its model holds all that is needed."""
         for name in CHECKPOINT_FOLDERS:

@@ -116,9 +116,55 @@ def test_a_trained_start_counts_as_pretrained_weights():
     assert (train.backbone_lr_scale, train.frozen_blocks) == (0.02, 8)
 
 
-@pytest.mark.parametrize(("name", "released"), [("fine-tuned", "a9760ab98427"), ("fast", "457648d04fc6")])
-def test_built_in_recipes_keep_the_digest_that_names_their_released_runs(name, released):
-    assert digest(load_recipe(name).identity())[:12] == released
+@pytest.mark.parametrize(
+    ("name", "settings", "expected"),
+    [
+        ("default", [], "bfd8d7689fff"),
+        ("default", ["train.init_from=a"], "4da3af831548"),
+        ("default", ["model.weights=w"], "2bd954900534"),
+        ("default", ["model.detail_backbone=resnet10t"], "7ccba59433b8"),
+        ("default", ["data.crop=null"], "752db833c6b1"),
+        ("quick", [], "6bc88ba6f174"),
+        ("fine-tuned", [], "a9760ab98427"),
+        ("fast", [], "457648d04fc6"),
+        ("resnet18", [], "44136fa355b3"),
+        ("demo", [], "d4b36f5e078a"),
+        ("cnn65", [], "8db12a4b756e"),
+        ("cnn65-enn", [], "ff647966ce2b"),
+        ("cnn65-dag4", [], "e4e0ae61dd61"),
+        ("cnn65-dag8", [], "aec5824f6127"),
+        ("vgg-enn", [], "236575eea241"),
+        ("vgg-dag8", [], "60c5e380dd91"),
+        ("vgg-dag8-crf", [], "8889f647f9ae"),
+    ],
+)
+def test_built_in_recipes_keep_the_digest_that_names_their_runs(name, settings, expected):
+    assert digest(load_recipe(name, settings).identity())[:12] == expected
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "step"),
+    [
+        ("train.head_epochs", 3, r"train\.init_from"),
+        ("train.head_epochs", "auto", r"train\.init_from"),
+        ("data.fineness", 1, r"model\.token"),
+    ],
+)
+def test_a_removed_key_is_refused_with_its_upgrade_step(tmp_path, key, value, step):
+    (tmp_path / "old.yaml").write_text(f"{key}: {value}")
+    for load in (
+        lambda: load_recipe("demo", [f"{key}={value}"]),
+        lambda: load_recipe(tmp_path / "old.yaml"),
+        lambda: load_recipe("demo").changed({key: value}),
+    ):
+        with pytest.raises(InputError, match=f"(?s){key} was removed.*{step}"):
+            load()
+    assert key not in load_recipe("demo").flat()
+
+
+def test_a_recipe_that_was_printed_with_the_removed_keys_at_their_defaults_still_reads(tmp_path):
+    (tmp_path / "printed.yaml").write_text("data: {fineness: null}\ntrain: {head_epochs: 0, epochs: 2}")
+    assert load_recipe(tmp_path / "printed.yaml") == load_recipe("resnet18", ["train.epochs=2"])
 
 
 def test_default_keeps_its_settings_for_any_dinov2_and_for_whole_images():
@@ -128,10 +174,10 @@ def test_default_keeps_its_settings_for_any_dinov2_and_for_whole_images():
     assert load_recipe("default", ["data.crop=null"]).model == load_recipe("default").model
 
 
-def test_auto_is_stored_as_it_is_written_and_yields_to_a_copy_with_a_value():
+def test_auto_is_stored_as_it_is_written_and_yields_to_a_value():
     recipe = load_recipe("demo", ["train.epochs=auto"])
     assert type(recipe).model_validate_json(recipe.model_dump_json()).flat()["train.epochs"] == "auto"
-    shorter = recipe.model_copy(update={"train": recipe.train.model_copy(update={"epochs": 2})})
+    shorter = recipe.changed({"train.epochs": 24})
     assert (recipe.open_keys(), shorter.open_keys()) == (["train.epochs"], [])
     with pytest.raises(InputError, match=r"train\.clip cannot be 'auto'"):
         load_recipe("demo", ["train.clip=auto"])

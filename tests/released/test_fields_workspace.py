@@ -1,12 +1,17 @@
 """Bands, stored features and Muon runs that 0ae3026 stored. `write_fields_workspace.py` made them."""
 
 import json
+import shutil
 import tarfile
 from pathlib import Path
 
 import pytest
 
 from scenelab import api
+from scenelab.pipeline.data.datasets import Dataset
+from scenelab.pipeline.features.teacher import Teacher
+from scenelab.pipeline.storage.workspace import Workspace
+from scenelab.pipeline.tracking.run_folder import RunRecord
 
 SETTINGS = {
     "model.hidden": 4,
@@ -42,3 +47,47 @@ def test_its_models_give_the_same_confusion_matrices(answers):
     assert api.verify().damaged == []
     for name in ("two-phases", "student"):
         assert api.evaluate(name, "scenes", split="val").confusion == answers[name]
+
+
+def test_a_run_that_was_killed_in_the_heads_phase_goes_on_from_the_heads_weights(answers):
+    result = api.train("scenes", "in-head")
+    afresh = api.train("scenes", "afresh", recipe="demo", settings=SETTINGS | {"train.epochs": 3})
+    assert len(result.losses) == 3
+    assert result.losses[0] == pytest.approx(afresh.losses[1], rel=0.05)  # it is one epoch ahead
+    assert result.losses[0] < afresh.losses[0]
+    assert not Path("workspace/runs/in-head/head-checkpoints").exists()
+
+
+def test_a_run_that_was_killed_in_fine_tuning_resumes_from_its_checkpoint(answers):
+    state = json.loads(Path("workspace/runs/in-tuning/checkpoints/epoch-0001/checkpoint.json").read_text())
+    result = api.train("scenes", "in-tuning")
+    assert (len(result.losses), result.resumed_from_epoch) == (30, 1)
+    assert result.losses[0] == state["history"][0]["loss"] > result.losses[-1]
+
+
+def test_the_heads_checkpoints_count_as_progress_and_belong_to_their_run(answers):
+    with pytest.raises(api.InputError, match="other settings"):
+        api.train("scenes", "in-head", recipe="demo")
+    Path("workspace/runs/in-head/head-checkpoints/epoch-0001/model.safetensors").write_bytes(b"damaged")
+    assert "head-checkpoints" in str(api.verify().damaged)
+    assert api.rm("in-head").foreign == []
+    unfinished = Path("workspace/runs/in-tuning/head-checkpoints")
+    shutil.copytree(unfinished, "workspace/runs/two-phases/head-checkpoints")  # as a late kill leaves them
+    assert api.gc(keep=0).foreign == []
+    assert list(Path("workspace/runs").glob("*/head-checkpoints")) == [unfinished]
+
+
+def test_a_student_still_knows_its_teacher(answers):
+    record = RunRecord.read(Path("workspace/runs/student/run.json"))
+    workspace = Workspace.at("workspace")
+    assert Teacher.of(workspace, "two-phases", Dataset.open(workspace, "scenes")).key == record.teacher
+
+
+def test_an_auto_freeze_that_meant_fine_tuning_is_not_read_as_a_frozen_encoder(answers):
+    content = json.loads(Path("workspace/runs/in-head/run.json").read_text())
+    content["recipe"] = api.load_recipe("default").model_dump(mode="json")
+    content["recipe"]["train"]["head_epochs"] = "auto"
+    content["choices"] = {"train.head_epochs": {"value": 56, "reason": ""}}
+    record = RunRecord.model_validate(content)
+    assert record.recipe == api.load_recipe("default", {"train.freeze": "none"})
+    assert record.settled_recipe().train.freeze == "none"

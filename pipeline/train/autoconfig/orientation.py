@@ -20,25 +20,27 @@ Leanings = dict[tuple[str, int], float]
 
 
 def leanings(photo: Image.Image, labels: LabelMap) -> Leanings:
-    """Of each class: its mean place down and across, and the direction of its borders. And of the light."""
+    """Measures each class's mean place and the direction of its borders, and where the light comes from."""
     step = max(1, max(labels.shape) // SAMPLED_SIDE)
-    labels, found = labels[::step, ::step], {}
+    labels = labels[::step, ::step]
+    found = {}
     rows, columns = (np.linspace(-1, 1, side + 2)[1:-1] for side in labels.shape)
     for index in np.unique(labels[labels != VOID]).tolist():
-        own = labels == index
-        level, upright = (own[1:] != own[:-1]).sum(), (own[:, 1:] != own[:, :-1]).sum()
-        found["down", index] = own.sum(1) @ rows / own.sum()
-        found["across", index] = own.sum(0) @ columns / own.sum()
+        mask = labels == index
+        level = (mask[1:] != mask[:-1]).sum()
+        upright = (mask[:, 1:] != mask[:, :-1]).sum()
+        found["down", index] = mask.sum(1) @ rows / mask.sum()
+        found["across", index] = mask.sum(0) @ columns / mask.sum()
         found["upright", index] = (upright - level) / max(upright + level, 1)
     upper, lower = np.asarray(photo.resize((1, 2), Image.Resampling.BOX).convert("L"), float)[:, 0]
     return found | {("light", 0): 4 * (upper - lower) / max(upper + lower, 1)}
 
 
 def has_no_up(images: Sequence[Leanings]) -> bool:
-    """Whether nothing leans the same way in most images. Too few images cannot show that."""
+    """Returns whether nothing leans the same way in most images. Too few images cannot show that."""
     by_kind = defaultdict(list)
-    for own in images:
-        for kind, leaning in own.items():
+    for image in images:
+        for kind, leaning in image.items():
             by_kind[kind].append(leaning)
     return len(images) >= FEWEST_IMAGES and not any(
         _leans(values, is_few=len(images) < 10) for values in by_kind.values() if len(values) >= FEWEST_IMAGES
@@ -46,12 +48,13 @@ def has_no_up(images: Sequence[Leanings]) -> bool:
 
 
 def has_no_horizon(images: Sequence[Leanings]) -> bool:
-    """Whether no class keeps to the top or the bottom, and neither does the light."""
+    """Returns whether no class keeps to the top or the bottom, and neither does the light."""
     return has_no_up([{key: each[key] for key in each if key[0] in ("down", "light")} for each in images])
 
 
 def _leans(values: list[float], is_few: bool) -> bool:
-    mean, error = abs(np.mean(values)), np.std(values, ddof=1) / np.sqrt(len(values))
+    mean = abs(np.mean(values))
+    error = np.std(values, ddof=1) / np.sqrt(len(values))
     is_certain = mean > LEAST_T * error and (is_few or len(values) >= 10)
     return bool((mean > LEAST_LEANING and is_certain) or (is_few and mean > 2 * LEAST_LEANING))
 

@@ -113,7 +113,7 @@ def _scale(recipe: SettledRecipe, facts: _Facts) -> Choice:
     if facts.trained and recipe.train.freeze == "network":
         return Choice(value=facts.trained.data.scale, reason="the frozen network was trained at it")
     data = facts.data
-    has_coarse_tokens = recipe.model.runs_on_own_patches() and recipe.model.upsampling != "guided"
+    has_coarse_tokens = recipe.model.is_patch_transformer() and recipe.model.upsampling != "guided"
     largest = MAX_ENLARGEMENT if has_coarse_tokens else 1
     wanted = min(math.sqrt(SCENE_PIXELS / (data.height * data.width)), largest)
     scale = min(SCALES, key=lambda step: abs(math.log(step / wanted)))
@@ -131,7 +131,7 @@ def _token(recipe: SettledRecipe, facts: _Facts) -> Choice:
     if facts.trained:
         return Choice(value=facts.trained.model.token, reason=INHERITED)
     usual = recipe.model.token
-    if not recipe.model.runs_on_own_patches() or recipe.model.upsampling != "guided":
+    if not recipe.model.is_patch_transformer() or recipe.model.upsampling != "guided":
         return Choice(value=usual, reason="only a transformer with the guided decoder has a choice")
     pixels = math.prod(_scaled_size(recipe, facts.data))
     token = FINE_TOKEN if pixels / FINE_TOKEN**2 <= MAX_FINE_TOKENS else usual

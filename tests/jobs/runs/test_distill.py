@@ -7,9 +7,9 @@ from scenes import TINY, relabel, write_scenes
 from scenelab import api
 from scenelab.models.model import Model
 from scenelab.pipeline.compute.trainers import Trainers
+from scenelab.pipeline.features import teacher as teach
 from scenelab.pipeline.provenance.record import Provenance
 from scenelab.pipeline.storage.workspace import Workspace
-from scenelab.pipeline.train import teach
 
 STUDENT = {"recipe": "demo", "settings": TINY}
 
@@ -113,10 +113,9 @@ def test_a_retraining_trains_a_teacher_and_promotes_its_student(team):
 def test_both_engines_store_the_same_soft_labels(workspace, dataset, trained, ray_address):
     key, stored = teach.Teacher.of(workspace, "first", dataset).key, []
     for engine in ("local", "ray"):
-        recipe = api.load_recipe("demo", {"train.teacher": "first"}, engine=engine)
-        folder = teach.teach(
-            workspace, dataset, recipe, key, Trainers.choose(workspace, recipe.execution, 1)
-        ).folder
+        recipe = api.load_recipe("demo", {"train.teacher": "first"}).provisional()
+        context = Context(workspace, Resources(engine, workers=1))
+        folder = teach.teach(context, context.executor(), dataset, recipe, key).cache.folder
         stored.append({path.name: path.read_bytes() for path in folder.glob("*/*")})
         shutil.rmtree(folder)
     assert (len(stored[0]), stored[0]) == (9, stored[1])

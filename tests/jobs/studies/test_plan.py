@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from scenes import CLASSES, stored, write_scenes
+from scenes import CLASSES, make_trainer, stored, write_scenes
 from untrained import SMALL_VIT, make_model
 
 from scenelab.jobs.studies.file import BUILT_IN
@@ -10,8 +10,7 @@ from scenelab.jobs.studies.plan import load_study, planned_runs, study_title
 from scenelab.models.errors import InputError
 from scenelab.models.model import Model
 from scenelab.pipeline.train.initialization import initial_network
-from scenelab.pipeline.train.learner import Learner
-from scenelab.pipeline.train.loop import TrainingData, train_epochs
+from scenelab.pipeline.train.loader import TrainingData
 
 
 @pytest.fixture
@@ -143,7 +142,7 @@ def test_every_variant_of_a_built_in_study_trains(name, tmp_path):
             arm = replace(arm, recipe=arm.recipe.changed({f"model.{k}": v for k, v in SMALL_VIT.items()}))
         network = initial_network(arm.recipe, CLASSES, None if arm.start is None else trained[arm.start])
         before = torch.nn.utils.parameters_to_vector(p.contiguous() for p in network.parameters()).detach()
-        list(train_epochs(Learner(network, arm.recipe, [1.0] * 3, torch.device("cpu")), data))
+        make_trainer(arm.recipe, data, network).train()
         assert not torch.equal(
             torch.nn.utils.parameters_to_vector(p.contiguous() for p in network.parameters()), before
         )

@@ -9,16 +9,12 @@ from scenes import CLASSES
 from untrained import make_model
 
 from scenelab.jobs.recipes import load_recipe
-from scenelab.jobs.runs.run import run_name
 from scenelab.models.errors import InputError
 from scenelab.models.model import Model
 from scenelab.pipeline.context import Context
 from scenelab.pipeline.evaluate.stage import EvaluateOptions, evaluate
-from scenelab.pipeline.recipe import flatten
-from scenelab.pipeline.storage.workspace import Workspace
-from scenelab.pipeline.tracking.run_folder import EDITION, RunFolder, RunRecord
+from scenelab.pipeline.tracking.run_folder import RunFolder, RunRecord
 from scenelab.pipeline.train.initialization import initial_network
-from scenelab.pipeline.train.run_start import stored_record
 from scenelab.pipeline.train.stage import train
 
 RELEASED = Path(__file__).parents[2] / "released"
@@ -42,7 +38,7 @@ def test_the_real_default_configures_itself_and_trains_within_its_time(workspace
         evaluate(Context(workspace), result.model, dataset, EvaluateOptions("val")).report
     ).read_text()
     assert f"shortened this training:</b> it had {len(result.losses)} of its" in report
-    published = initial_network(recipe, CLASSES).backbone.encoder
+    published = initial_network(recipe.provisional(), CLASSES).backbone.encoder
     pairs = zip(network.backbone.encoder.blocks, published.blocks, strict=True)
     assert [torch.equal(a.mlp.fc1.weight, b.mlp.fc1.weight) for a, b in pairs] == [True] * 12
 
@@ -59,19 +55,20 @@ def test_another_backbone_trains_with_the_other_keys_of_default(workspace, datas
     )
     model = Model.load(train(Context(workspace), dataset, recipe, f"on-{backbone}").model)
     trained = model.card.recipe
-    assert (model.network.decoder is not None, trained["loss"]["iou"], trained["data"]["rare_crops"]) == (
+    assert (model.network.decoder is not None, trained.loss.iou, trained.data.rare_crops) == (
         True,
         1,
         0.8,
     )
-    assert (trained["train"]["epochs"], trained["train"]["backbone_lr_scale"]) == (1, 0.5)
+    assert (trained.train.epochs, trained.train.backbone_lr_scale) == (1, 0.5)
 
 
 @pytest.fixture
 def start(tmp_path):
     """A model with another backbone than `default`'s, and without skips."""
-    model, recipe = make_model(), load_recipe("resnet18", ["model.backbone=tiny", "data.fineness=1.5"])
-    card = model.card.model_copy(update={"classes": CLASSES, "recipe": recipe.model_dump()})
+    model = make_model()
+    recipe = load_recipe("resnet18", ["model.backbone=tiny"]).provisional().changed({"data.fineness": 1.5})
+    card = model.card.model_copy(update={"classes": CLASSES, "recipe": recipe})
     Model(model.network, card).save(tmp_path / "start")
     return tmp_path / "start"
 
@@ -102,105 +99,13 @@ def test_a_crf_is_added_to_a_frozen_network_as_that_network_is(workspace, datase
     )
     torch.testing.assert_close(added.network.state_dict(), Model.load(start).network.state_dict())
     assert (added.card.recipe.data.scale, added.card.recipe.data.fineness) == (1, 1.5)
-    with pytest.raises(InputError, match=r"set data\.fineness=1\.5"):
+    with pytest.raises(InputError, match=r"set data\.scale=1\.0"):
         train(
             Context(workspace),
             dataset,
-            load_recipe("default", [*settings, "data.fineness=1"]),
-            "crf-in-tiles",
+            load_recipe("default", [*settings, "data.scale=2"]),
+            "crf-enlarged",
         )
-
-
-@pytest.fixture
-def earlier(workspace, dataset, trained, tmp_path):
-    """Stores an interrupted run under its derived name, as an earlier release would have."""
-    own, record = Workspace.at(tmp_path), RunRecord.read(RunFolder(workspace.run(trained.run)).record)
-
-    def store(recipe, **changes):
-        folder = RunFolder(own.run(run_name(own, dataset, recipe)))
-        changes = {"recipe": recipe, "choices": {}, "history": [], "code": None, "edition": 1} | changes
-        record.model_copy(update=changes).write(folder.record)
-        (folder.checkpoints / "epoch-0001").mkdir(parents=True)
-        return own, folder
-
-    return store
-
-
-@pytest.mark.parametrize(
-    ("settings", "base", "then", "changes"),
-    [
-        ([], "fine-tuned", ["train.backbone_lr_scale=0.02", "train.frozen_blocks=8"], {}),
-        ([], "fine-tuned", [], {"code": "0.1.0"}),
-        (["model.context=conv", "train.lr=0.1"], "fine-tuned", [], {"code": "0.1.0"}),
-        (["model.backbone=resnet50"], "fine-tuned", [], {"code": "0.1.0"}),
-        (["model.backbone=resnet50"], "resnet18", [], {}),
-        (["model.pretrained=false", "train.epochs=3"], "resnet18", [], {}),
-        (["train.init_from=older"], "resnet18", [], {}),
-        ([], "resnet18", [], {"choices": None}),
-    ],
-)
-def test_a_run_of_an_earlier_default_is_found_and_keeps_its_recipe(
-    earlier, dataset, settings, base, then, changes
-):
-    own, folder = earlier(stored := load_recipe(base, [*settings, *then]), **changes)
-    asked = load_recipe("default", settings)
-    assert run_name(own, dataset, asked) == folder.path.name
-    assert stored_record(folder, asked, dataset).recipe == stored
-
-
-@pytest.mark.parametrize(
-    ("settings", "changes"), [([], {}), (["model.backbone=resnet50"], {"code": "0.1.0+today"})]
-)
-def test_a_run_that_asked_for_resnet18_is_not_taken_for_one_of_default(earlier, dataset, settings, changes):
-    own, folder = earlier(load_recipe("resnet18", settings), **changes)
-    asked = load_recipe("default", settings)
-    assert run_name(own, dataset, asked) != folder.path.name
-    with pytest.raises(InputError, match="other settings"):
-        stored_record(folder, asked, dataset)
-
-
-def test_only_a_run_of_an_earlier_release_stands_for_default_with_the_keys_of_fine_tuned(earlier, dataset):
-    _, folder = earlier(load_recipe("fine-tuned"), code="0.1.0", edition=EDITION)
-    with pytest.raises(InputError, match="other settings"):
-        stored_record(folder, load_recipe("default"), dataset)
-
-
-def test_a_run_of_the_earlier_quick_keeps_its_recipe_and_no_other(earlier, dataset):
-    model = {"backbone": "dinov2-small", "features": 192, "upsampling": "skips", "detail_backbone": "plain"}
-    model |= {"finest": 2, "skip_channels": 12, "subpixel": True, "coarse_scores": True}
-    train = {"freeze": "encoder", "optimizer": "muon", "lr": 0.004, "weight_decay": 0.5, "detail_lr_scale": 1}
-    train |= dict.fromkeys(["frozen_features", "epochs", "batch_size", "validate_every"], "auto")
-    data = {"scale": "auto", "crop": "auto", "zoom": [1, 1], "flip": False, "rare_crops": 0.5}
-    loss = {"weighting": "none", "iou": 1}
-    stored = load_recipe(
-        "resnet18", changes=flatten({"model": model, "data": data, "loss": loss, "train": train})
-    )
-    own, folder = earlier(stored, code="0.1.0")
-    assert run_name(own, dataset, load_recipe("quick")) == folder.path.name
-    assert stored_record(folder, load_recipe("quick"), dataset).recipe == stored
-    for other in (load_recipe("quick", ["model.features=64"]), load_recipe("default")):
-        with pytest.raises(InputError, match="other settings"):
-            stored_record(folder, other, dataset)
-
-
-def test_another_earlier_recipe_with_a_key_of_todays_default_is_another_run(earlier, dataset):
-    _, folder = earlier(load_recipe("fast"), code="0.1.0")
-    with pytest.raises(InputError, match="other settings"):
-        stored_record(folder, load_recipe("fast", ["train.optimizer=muon"]), dataset)
-
-
-@pytest.mark.parametrize("name", ["default", "quick"])
-@pytest.mark.parametrize(
-    "settings", [[], ["train.effort=3", "model.crf=gaussian", "model.backbone=resnet18"]]
-)
-def test_a_run_with_the_light_head_keeps_its_recipe_and_no_other(earlier, dataset, name, settings):
-    stored = load_recipe(RELEASED / f"{name}-0ae3026.yaml", settings)
-    own, folder = earlier(stored, code="0.1.0", edition=2)
-    assert run_name(own, dataset, load_recipe(name, settings)) == folder.path.name
-    assert stored_record(folder, load_recipe(name, settings), dataset).recipe == stored
-    for other in (load_recipe(name, [*settings, "model.hidden=8"]), load_recipe("fine-tuned", settings)):
-        with pytest.raises(InputError, match="other settings"):
-            stored_record(folder, other, dataset)
 
 
 @pytest.mark.parametrize("name", ["default", "quick"])
@@ -208,7 +113,8 @@ def test_a_run_with_the_light_head_keeps_its_recipe_and_no_other(earlier, datase
 def test_a_frozen_network_keeps_its_head_but_for_the_keys_that_are_set(name, trained):
     theirs = load_recipe(trained)
     recipe = load_recipe(name, ["train.init_from=old", "train.freeze=network"])
-    assert recipe.starting_from(theirs.model).lacks_of(theirs) == {}
+    trained = theirs.provisional()
+    assert recipe.starting_from(theirs.model).provisional(trained).frozen_differences(trained) == {}
     assert recipe.changed({"model.context": "enn"}).starting_from(theirs.model).model.context == "enn"
 
 
@@ -218,7 +124,7 @@ def test_a_deconvolution_that_the_loss_passes_by_starts_bilinear(on_cells):
     recipe = load_recipe(RELEASED / "quick-0ae3026.yaml", changes=changes)
     start = make_model(**recipe.model.model_dump())
     start.network.deconvolution.weight.data *= 2
-    taken = initial_network(recipe, start.classes, start).deconvolution.weight
+    taken = initial_network(recipe.provisional(), start.classes, start).deconvolution.weight
     assert torch.equal(taken, start.network.deconvolution.weight) != on_cells
 
 
@@ -227,4 +133,4 @@ def test_a_crf_is_taken_over_unless_its_shape_changes(change, is_kept):
     recipe = load_recipe("demo", changes={"model.crf": "gaussian", "model.potentials": change})
     start = make_model(**recipe.model.model_dump(exclude={"potentials"}))
     start.network.crf.potentials.potts.data.fill_(1)
-    assert initial_network(recipe, start.classes, start).crf.potentials.potts == is_kept
+    assert initial_network(recipe.provisional(), start.classes, start).crf.potentials.potts == is_kept

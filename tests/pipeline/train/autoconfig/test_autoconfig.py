@@ -5,17 +5,27 @@ import numpy as np
 import pytest
 
 from scenelab.jobs.recipes import load_recipe
-from scenelab.pipeline.train.autoconfig.measures import DataMeasures, Footprint
-from scenelab.pipeline.train.autoconfig.rules import Room, choose, inherited_choices
+from scenelab.pipeline.recipe import AUTO_KEYS, SettledRecipe
+from scenelab.pipeline.train.autoconfig.measures import DataMeasures, Footprint, ResourceBudget
+from scenelab.pipeline.train.autoconfig.rules import settle
 
 OPEN_KEYS = load_recipe("fine-tuned").open_keys()
 FOOTPRINT = Footprint(1e9, 4000)
-TWO_PHASES = ["train.frozen_features=auto", "train.head_epochs=auto", "train.lr=auto"]
 STREETS = DataMeasures(468, 360, 480, 6.0, 100)
 
 
+def storing(bytes_per_pixel=6, flops_per_token=0):
+    """The footprint of a network whose features take this much with tokens of 16 pixels."""
+    return Footprint(1e9, 4000, bytes_per_pixel and 16**2 * bytes_per_pixel, flops_per_token)
+
+
+def choose(recipe, data, budget, **options):
+    return settle(recipe, data, budget, **options)[1]
+
+
 def chosen(data=STREETS, *overrides, memory=16e9, workers=1, recipe="fine-tuned", **options):
-    choices = choose(load_recipe(recipe, overrides), data, Room(memory, workers, FOOTPRINT), **options)
+    budget = ResourceBudget(memory, workers, FOOTPRINT)
+    choices = choose(load_recipe(recipe, overrides), data, budget, **options)
     return {key: choice.value for key, choice in choices.items()}
 
 
@@ -25,8 +35,9 @@ def test_any_data_gets_a_valid_recipe_that_fits():
         images, height, width = (int(math.exp(rng.uniform(0, most))) for most in (10, 9, 9))
         data = DataMeasures(images, height, width, rng.choice([None, 0.5, 40]), int(rng.integers(3) * 50))
         memory, workers = 1e9 + 10 ** rng.uniform(7.5, 11), int(rng.integers(1, 4))
-        settled = recipe.changed(chosen(data, memory=memory, workers=workers, recipe="default"))
-        assert not settled.open_keys()
+        settled, choices = settle(recipe, data, ResourceBudget(memory, workers, FOOTPRINT))
+        assert isinstance(settled, SettledRecipe)
+        assert all(settled.flat()[key] == choices[key].value for key in recipe.open_keys())
         assert settled.train.batch_size <= images
         assert settled.train.validate_every <= settled.train.epochs
         example = math.prod(
@@ -72,15 +83,17 @@ def test_a_small_image_gets_fine_tokens_and_keeps_its_pixels(data, settings, tok
 @pytest.mark.parametrize(
     ("trained", "settings", "kept"),
     [
-        (["model.token=24"], [], {"model.token": 24}),
-        (["model.token=24"], ["model.token=12"], {}),
-        (["model.token=16", "data.fineness=1.25"], [], {"model.token": 16, "data.fineness": 1.25}),
-        (["model.token=16", "data.fineness=1.25"], ["data.fineness=1"], {"model.token": 16}),
+        ({"model.token": 24}, [], {"model.token": 24}),
+        ({"model.token": 24}, ["model.token=12"], {}),
+        ({"data.fineness": 1.25}, [], {"model.token": 16, "data.fineness": 1.25}),
+        ({"data.fineness": 1.25}, ["data.scale=1"], {"model.token": 16}),
     ],
 )
 def test_a_trained_head_keeps_its_tokens(trained, settings, kept):
-    found = inherited_choices(load_recipe("default", settings), load_recipe("default", trained))
-    assert {key: choice.value for key, choice in found.items()} == kept
+    head = load_recipe("default").provisional().changed(trained)
+    found = chosen(STREETS, *settings, recipe="default", trained=head)
+    assert {key: found[key] for key in ("model.token", "data.fineness") if key in found} == kept
+    assert found.get("data.scale", 1) == kept.get("data.fineness", 1)
 
 
 @pytest.mark.parametrize(
@@ -93,7 +106,7 @@ def test_a_trained_head_keeps_its_tokens(trained, settings, kept):
     ],
 )
 def test_a_crf_gets_a_tenth_more_epochs(settings, epochs):
-    choices = choose(load_recipe("quick", settings), STREETS, Room(16e9, 1, Footprint(1e9, 4000, 6)))
+    choices = choose(load_recipe("quick", settings), STREETS, ResourceBudget(16e9, 1, storing()))
     assert choices["train.crf_epochs"].value == epochs
 
 
@@ -104,8 +117,8 @@ def test_only_a_guided_decoder_on_frozen_features_turns_classes_that_have_a_dire
 
 
 def test_finer_tokens_take_more_room():
-    room = Room(16e9, 1, Footprint(1e9, 4000, 6), feature_bytes=0.8e9)
-    ways = [choose(load_recipe("quick", [f"model.token={token}"]), STREETS, room) for token in (16, 12)]
+    budget = ResourceBudget(16e9, 1, storing(), feature_bytes=0.8e9)
+    ways = [choose(load_recipe("quick", [f"model.token={token}"]), STREETS, budget) for token in (16, 12)]
     assert [choices["train.frozen_features"].value for choices in ways] == ["stored", "computed"]
 
 
@@ -131,7 +144,9 @@ def test_later_choices_follow_what_is_set():
 
 
 def test_an_elastic_runs_batch_fits_its_fewest_workers():
-    crop = choose(load_recipe("fine-tuned"), STREETS, Room(2e9, 1, FOOTPRINT, most_workers=16))["data.crop"]
+    crop = choose(load_recipe("fine-tuned"), STREETS, ResourceBudget(2e9, 1, FOOTPRINT, most_workers=16))[
+        "data.crop"
+    ]
     assert (crop.value, crop.short_of_memory) == (96, True)
 
 
@@ -141,11 +156,14 @@ def test_whole_images_are_sized_by_the_largest():
 
 
 def test_a_frozen_network_keeps_its_scale():
-    assert chosen(trained_scale=0.7)["data.scale"] == 0.7
+    trained = load_recipe("fine-tuned", ["data.scale=0.7"]).provisional()
+    settings = "train.init_from=a", "model.crf=gaussian"
+    assert chosen(STREETS, *settings, "train.freeze=network", trained=trained)["data.scale"] == 0.7
+    assert chosen(STREETS, *settings, trained=trained)["data.scale"] == chosen()["data.scale"]
 
 
 @pytest.mark.parametrize(
-    ("settings", "bytes_per_pixel", "room", "expected"),
+    ("settings", "bytes_per_pixel", "allowed", "expected"),
     [
         ([], 6, 50e9, ("stored", 96, 12)),
         (["train.freeze=none", "train.frozen_blocks=8"], 3, 50e9, ("stored", 192, 4)),
@@ -154,9 +172,11 @@ def test_a_frozen_network_keeps_its_scale():
         ([], None, 50e9, ("computed", 192, 4)),
     ],
 )
-def test_features_are_stored_where_they_fit_and_repay_their_pass(settings, bytes_per_pixel, room, expected):
-    room = Room(16e9, 1, Footprint(1e9, 4000, bytes_per_pixel), feature_bytes=room)
-    choices = choose(load_recipe("quick", settings), STREETS, room)
+def test_features_are_stored_where_they_fit_and_repay_their_pass(
+    settings, bytes_per_pixel, allowed, expected
+):
+    budget = ResourceBudget(16e9, 1, storing(bytes_per_pixel), feature_bytes=allowed)
+    choices = choose(load_recipe("quick", settings), STREETS, budget)
     assert (
         tuple(choices[key].value for key in ("train.frozen_features", "data.crop", "train.batch_size"))
         == expected
@@ -164,31 +184,40 @@ def test_features_are_stored_where_they_fit_and_repay_their_pass(settings, bytes
 
 
 @pytest.mark.parametrize(
-    ("settings", "expected"),
+    ("minutes", "machines", "expected"),
     [
-        ([], ("stored", 56, 14)),
-        (["train.epochs=10"], ("stored", 40, 10)),
-        (["train.head_epochs=0"], ("stored", 0, 46)),
-        (["train.init_from=champion"], ("stored", 0, 14)),
-        (["train.init_from=other"], ("stored", 56, 14)),
-        (["train.max_minutes=3"], ("stored", 56, 14)),
-        (["train.max_minutes=2"], ("computed", 0, 46)),
+        (3, {}, "stored"),
+        (2, {}, "computed"),
+        (2, {"cores": 2}, "stored"),
+        (0.1, {"on_gpus": True}, "stored"),
     ],
 )
-def test_a_new_head_trains_first_unless_storing_features_would_dwarf_the_budget(settings, expected):
-    room = Room(
-        16e9,
-        1,
-        Footprint(1e9, 4000, 6),
-        storing_seconds=lambda recipe: 300,
-        has_trained_head="train.init_from=champion" in settings,
+def test_features_are_stored_unless_that_would_dwarf_the_time_budget(minutes, machines, expected):
+    budget = ResourceBudget(16e9, 1, storing(flops_per_token=2.2e7), **machines)  # five minutes on one core
+    settled, _ = settle(load_recipe("quick", [f"train.max_minutes={minutes}"]), STREETS, budget)
+    assert settled.train.frozen_features == expected
+
+
+def test_a_trained_head_is_fine_tuned_at_half_the_rate():
+    recipe = load_recipe(
+        "fine-tuned", ["data.views=1", "train={frozen_features: auto, lr: auto, init_from: a}"]
     )
-    recipe = load_recipe("fine-tuned", ["data.views=1", *TWO_PHASES, *settings])
-    settled = recipe.changed(
-        {key: choice.value for key, choice in choose(recipe, STREETS, room).items()}
-    ).train
-    assert (settled.frozen_features, settled.head_epochs, settled.epochs) == expected
-    assert settled.lr == (0.001 if settled.epochs < 46 else 0.002)
+    budget = ResourceBudget(16e9, 1, storing())
+    new, trained = (
+        settle(recipe, STREETS, budget, trained=head)[0].train for head in (None, recipe.provisional())
+    )
+    assert (new.frozen_features, new.epochs, new.lr) == ("stored", 46, 0.002)
+    assert (trained.frozen_features, trained.epochs, trained.lr) == ("stored", 46, 0.001)
+
+
+def test_every_key_that_may_be_auto_is_chosen():
+    recipe = load_recipe("default", [f"{key}=auto" for key in AUTO_KEYS])
+    assert set(choose(recipe, STREETS, ResourceBudget())) == set(AUTO_KEYS) - {"model.backbone"}
+
+
+def test_each_worker_gets_an_image_even_if_no_key_is_auto():
+    settled, choices = settle(load_recipe("demo"), None, ResourceBudget(most_workers=6))
+    assert (settled.train.batch_size, choices) == (6, {})
 
 
 @pytest.mark.parametrize(
@@ -202,19 +231,18 @@ def test_a_new_head_trains_first_unless_storing_features_would_dwarf_the_budget(
         (["train.freeze=none"], ("none", "stored", 0.002, 0.01)),
         (["train.frozen_blocks=4"], ("none", "stored", 0.002, 0.01)),
         (["train.backbone_lr_scale=0.1"], ("none", "stored", 0.002, 0.01)),
-        (["train.head_epochs=auto"], ("none", "stored", 0.001, 0.01)),
     ],
 )
 def test_default_freezes_only_a_pretrained_transformer_that_no_key_asks_to_fine_tune(settings, expected):
     recipe = load_recipe("default", settings)
-    room = Room(16e9, 1, Footprint(1e9, 4000, 12 if recipe.can_store_features() else None))
-    train = recipe.changed({key: c.value for key, c in choose(recipe, STREETS, room).items()}).train
+    budget = ResourceBudget(16e9, 1, storing(12 if recipe.can_store_features() else None))
+    train = settle(recipe, STREETS, budget)[0].train
     assert (train.freeze, train.frozen_features, train.lr, train.weight_decay) == expected
 
 
 def test_a_few_large_photos_count_towards_the_size_of_the_features():
-    room = Room(16e9, 1, Footprint(1e9, 4000, 6))
-    ways = [choose(load_recipe("quick"), replace(STREETS, mean_area=area), room) for area in (2e5, 1e7)]
+    budget = ResourceBudget(16e9, 1, storing())
+    ways = [choose(load_recipe("quick"), replace(STREETS, mean_area=area), budget) for area in (2e5, 1e7)]
     assert [choices["train.frozen_features"].value for choices in ways] == ["stored", "computed"]
 
 
@@ -223,18 +251,18 @@ def test_a_few_large_photos_count_towards_the_size_of_the_features():
     [(468, 1, 16, 2), (468, 8, 16, 2), (20_000, 4, 128, 4), (20, 1, 4, None)],
 )
 def test_gpus_get_larger_batches_and_rates_while_enough_updates_remain(images, gpus, batch, scale):
-    data, room = replace(STREETS, images=images), Room(80e9, gpus, FOOTPRINT, gpus, on_gpus=True)
-    found = {key: choice.value for key, choice in choose(load_recipe("fine-tuned"), data, room).items()}
+    data, budget = replace(STREETS, images=images), ResourceBudget(80e9, gpus, FOOTPRINT, gpus, on_gpus=True)
+    found = {key: choice.value for key, choice in choose(load_recipe("fine-tuned"), data, budget).items()}
     assert (found["train.batch_size"], found.get("train.lr_scale")) == (batch, scale)
-    for own in ("train.lr_scale=1", "train.batch_size=32"):
-        assert "train.lr_scale" not in choose(load_recipe("default", [own]), data, room)
+    for setting in ("train.lr_scale=1", "train.batch_size=32"):
+        assert "train.lr_scale" not in choose(load_recipe("default", [setting]), data, budget)
 
 
 @pytest.mark.parametrize(
     ("recipe", "settings"), [("student", []), ("fast", ["train.lr=0.002"]), ("fast", ["train.lr=0.0021"])]
 )
 def test_any_rate_grows_with_an_auto_batch(recipe, settings):
-    found = choose(load_recipe(recipe, settings), STREETS, Room(80e9, 1, FOOTPRINT, on_gpus=True))
+    found = choose(load_recipe(recipe, settings), STREETS, ResourceBudget(80e9, 1, FOOTPRINT, on_gpus=True))
     assert found["train.lr_scale"].value == round(math.sqrt(found["train.batch_size"].value / 4), 2) > 1
 
 

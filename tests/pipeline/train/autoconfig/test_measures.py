@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from scenes import stored, write_scenes
+from untrained import SMALL_VIT
 
 from scenelab.jobs.recipes import load_recipe
 from scenelab.models.images.labels import VOID
@@ -27,7 +29,7 @@ def test_the_typical_image_is_the_median_one(tmp_path):
 def test_the_footprint_follows_the_classes_and_what_is_frozen():
     def footprint(classes, *settings):
         recipe = load_recipe("fast", ["model.pretrained=false", "model.backbone=resnet10t", *settings])
-        network = initial_network(recipe, list(map(str, range(classes))))
+        network = initial_network(recipe.provisional(), list(map(str, range(classes))))
         found = measure_footprint(network, recipe)
         assert network.training
         assert all(parameter.requires_grad for parameter in network.parameters())
@@ -46,3 +48,16 @@ def test_a_thin_class_is_measured_beside_a_wide_one_however_rare_it_is(tmp_path,
         labels[8:10] = int(path.stem) in cracked
         Image.fromarray(labels).save(path)
     assert measure_data(stored(source, tmp_path / "shards")).thin == 2
+
+
+@pytest.mark.parametrize("token", [12, 16])
+def test_a_token_takes_the_same_bytes_and_about_two_operations_for_each_weight_at_any_size(token):
+    model = SMALL_VIT | {"pretrained": False, "token": token}
+    recipe = load_recipe("quick", ["train.max_minutes=1"], {f"model.{key}": model[key] for key in model})
+    network = initial_network(recipe.provisional(), ["a", "b"])
+    found = measure_footprint(network, recipe)
+    maps = network.backbone.frozen_maps(torch.zeros(1, 3, 96, 96), None).maps
+    stored_bytes = sum(2 * stage.numel() for stage in maps if stage.shape[3] > 1)
+    assert found.feature_bytes_per_token == stored_bytes / (96 / token) ** 2
+    weights = sum(tensor.numel() for tensor in network.backbone.encoder.blocks.parameters())
+    assert found.feature_flops_per_token == pytest.approx(2 * weights, rel=0.5)

@@ -9,8 +9,7 @@ from scenelab.models.images.labels import VOID
 from scenelab.models.images.pictures import turned_array
 from scenelab.pipeline.data.datasets import LabelledImage
 from scenelab.pipeline.recipe import DataConfig
-from scenelab.pipeline.train.augmentation.batches import Augmenter
-from scenelab.pipeline.train.augmentation.feature_batches import FeatureAugmenter
+from scenelab.pipeline.train.augmentation.augmenter import Augmenter
 from scenelab.pipeline.train.autoconfig.orientation import has_no_up, leanings
 
 GREY = Image.new("RGB", (64, 48), "grey")
@@ -47,9 +46,9 @@ def test_turns_show_every_symmetry_with_the_labels_in_place_and_mirror_only_with
     images = OneImage([LabelledImage("a", Image.fromarray(labels.astype(np.uint8)).convert("RGB"), labels)])
     config, seen = DataConfig(crop=40, zoom=(1, 1), jitter=0, turns=True, flip=flip), set()
     for epoch in range(60):
-        example = Augmenter(images, config, 0, epoch, rough=rough)(0)
+        (example,) = Augmenter(images, config, 0, rough=rough).examples([epoch])
         pixels, own = example.images[0, :40, :40, 0], example.labels[0]
-        pixels = pixels[:, ::-1] if rough and example.finish.mirrored else pixels
+        pixels = pixels[:, ::-1] if rough and example.finish[0, -1] else pixels
         assert np.array_equal(pixels[own != VOID], own[own != VOID])
         seen.add(own.tobytes())
     assert len(seen) == (8 if flip else 4)
@@ -68,7 +67,7 @@ def test_a_turned_views_features_pixels_and_labels_are_of_one_place():
     store = SimpleNamespace(multiple=16, strides=[1], read=maps)
     config = DataConfig(crop=32, zoom=(1, 1), jitter=0, turns=True, views=6, rare_crops=0.5)
     for epoch in range(60):
-        example = FeatureAugmenter(images, config, 0, epoch, store)(0)
+        (example,) = Augmenter(images, config, 0, store).examples([epoch])
         assert np.array_equal(example.features[0][..., 0], example.labels)
         assert np.array_equal(
             example.images[..., 0][example.labels != VOID], example.labels[example.labels != VOID]
