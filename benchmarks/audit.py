@@ -16,11 +16,12 @@ from sklearn.metrics import roc_auc_score
 
 from scenelab.jobs.recipes import load_recipe
 from scenelab.models.images.labels import VOID, LabelMap
+from scenelab.pipeline.context import Context
 from scenelab.pipeline.data.datasets import Dataset, Images, LabelledImage
+from scenelab.pipeline.data.folds import folds_of
 from scenelab.pipeline.data.photo_index import photos_of
-from scenelab.pipeline.labels.audit.cross_validation import CrossValidation, on_each
-from scenelab.pipeline.labels.audit.doubts import Cause, Evidence, Usual
-from scenelab.pipeline.labels.audit.probe import folds_of
+from scenelab.pipeline.labels.audit.doubts import Cause, Evidence, UsualErrors
+from scenelab.pipeline.labels.audit.probe import CrossValidation, map_images
 from scenelab.pipeline.labels.audit.stage import FOLDS, audited_features
 from scenelab.pipeline.storage.workspace import Workspace
 
@@ -69,9 +70,10 @@ def plant(images: Images, rng: np.random.Generator) -> dict[int, tuple[Cause, La
     """A fault that changes under `LEAST_AREA` of its image is drawn again."""
     planted: dict[int, tuple[Cause, LabelMap]] = {}
     for index in rng.permutation(len(images)).tolist():
-        cause, own = CAUSES[len(planted) % len(CAUSES)], images[index].labels
+        cause = CAUSES[len(planted) % len(CAUSES)]
+        truth = images[index].labels
         labels = faulty(images, index, cause, rng)
-        if ((labels != own) & (labels != VOID) & (own != VOID)).mean() >= LEAST_AREA:
+        if ((labels != truth) & (labels != VOID) & (truth != VOID)).mean() >= LEAST_AREA:
             planted[index] = cause, labels
         if len(planted) >= SHARE * len(images):
             break
@@ -80,7 +82,7 @@ def plant(images: Images, rng: np.random.Generator) -> dict[int, tuple[Cause, La
 
 def judged(folds: CrossValidation, index: int) -> tuple[Evidence, float]:
     """cleanlab has no void, so it gets the labelled cells alone, as one row."""
-    _, probabilities, shares = folds.seen(index)
+    _, probabilities, shares = folds.predict(index)
     known = shares.sum(2) > 0.5
     given, seen = shares[known].argmax(1).numpy()[None, None], probabilities[known].T.numpy()[None, :, None]
     quality = get_label_quality_scores(given, seen, verbose=False)[0][0] if known.any() else 1
@@ -88,16 +90,19 @@ def judged(folds: CrossValidation, index: int) -> tuple[Evidence, float]:
 
 
 if __name__ == "__main__":
-    workspace, seed = Workspace.at(), int(sys.argv[2]) if sys.argv[2:] else 0
-    dataset = Dataset.open(workspace, sys.argv[1])
-    features = audited_features(workspace, dataset, load_recipe("quick", sys.argv[3:]), ["train"])
+    context = Context(Workspace.at())
+    seed = int(sys.argv[2]) if sys.argv[2:] else 0
+    dataset = Dataset.open(context.workspace, sys.argv[1])
+    features = audited_features(context, dataset, load_recipe("quick", sys.argv[3:]), ["train"])
     planted = plant(features.images, np.random.default_rng(seed))
     features = replace(
         features, images=Planted(features.images, {n: fault[1] for n, fault in planted.items()})
     )
-    folds = CrossValidation.of(features, folds_of(photos_of(dataset, ["train"]), FOLDS))
-    evidence, theirs = zip(*on_each(lambda index: judged(folds, index), range(len(folds.folds))), strict=True)
-    findings = list(map(Usual(evidence, dataset.manifest.classes).finding, evidence))
+    folds = CrossValidation.of(features, folds_of(photos_of(context, dataset, ["train"]), FOLDS))
+    evidence, theirs = zip(
+        *map_images(lambda index: judged(folds, index), range(len(folds.folds))), strict=True
+    )
+    findings = list(map(UsualErrors(evidence, dataset.manifest.classes).finding, evidence))
     causes = np.array([planted.get(index, [""])[0] for index in range(len(findings))])
     print(
         "| fault | images | scenelab's AUROC | cleanlab's | cause named rightly |\n|---|---:|---:|---:|---:|"

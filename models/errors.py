@@ -10,7 +10,9 @@ class ExplainedError(Exception):
     exit_status = 1
 
     def __init__(self, subject: object, cause: str, fix: str) -> None:
-        self.subject, self.cause, self.fix = str(subject), cause, fix
+        self.subject = str(subject)
+        self.cause = cause
+        self.fix = fix
         super().__init__(self.subject, cause, fix)
 
     def __str__(self) -> str:
@@ -36,6 +38,7 @@ def is_full_disk(error: BaseException) -> bool:
 
 
 def require_packages(command: str, extra: str, *modules: str) -> None:
+    """Refuses `command` if any of the `modules` is missing, and names the `extra` that brings them."""
     if missing := [name for name in modules if find_spec(name) is None]:
         raise InputError(
             command,

@@ -14,7 +14,7 @@ Range = tuple[float, float]
 """Black and white."""
 
 WHITES = (1, 255, 1023, 4095, 16383, 65535)  # of floats, and of sensors with 8 to 16 bits
-LEAST_USE = 1 / 8  # photos that use less of such a range get one of their own
+LEAST_USE = 1 / 8  # photos that use less of such a range get a tighter one
 
 
 class Extent(NamedTuple):
@@ -26,13 +26,13 @@ class Extent(NamedTuple):
     """Whether it has more than 8 bits."""
 
     def shown(self, deep: Range | None) -> Range:
-        """On the scale of 0 to 255, without clipping."""
+        """Returns its ends on the scale of 0 to 255, without clipping."""
         black, white = deep if deep and self.is_deep else (0, 255)
         return (self.low - black) * 255 / (white - black), (self.high - black) * 255 / (white - black)
 
 
 class Levels(BaseModel):
-    """Of a data set's photos. The data set stores them, and so does a model that was trained on it."""
+    """How photos become a network's input. A data set stores them, and so does a model trained on it."""
 
     deep: Range | None = None
     """None if all photos have 8 bits."""
@@ -62,17 +62,12 @@ class Levels(BaseModel):
 
     @property
     def stored_bands(self) -> int:
-        """Of the arrays that an exported or served model takes."""
+        """The number of bands in the arrays that an exported or served model takes."""
         return len(self.bands.names) if self.bands else 3
-
-    def format_version(self) -> int:
-        """Of the oldest data sets and models whose readers apply all of this."""
-        if self.needs_tags:
-            return 4
-        return 3 if self.full_depth or self.bands or self.pixel_size else 2 if self.deep else 1
 
     @classmethod
     def choose(cls, extents: Sequence[Extent], stated: Range | None = None) -> "Levels":
+        """Chooses one range for photos with these extents, unless one is `stated`."""
         deep = [extent for extent in extents if extent.is_deep]
         chosen = (stated or _range(min(e.low for e in deep), max(e.high for e in deep))) if deep else None
         highs = [extent.shown(chosen)[1] for extent in extents] or [0]
@@ -80,6 +75,7 @@ class Levels(BaseModel):
 
 
 def _as_stored(levels: object) -> object:
+    """A stored file that lacks these keys is older than they are."""
     return (
         {"uses_band_names": False, "uses_ground_sizes": False} | levels
         if isinstance(levels, dict)
@@ -92,7 +88,7 @@ StoredLevels = Annotated[Levels | None, BeforeValidator(_as_stored)]
 
 
 def _range(low: float, high: float) -> Range:
-    """That of a usual sensor, where the photos use enough of it."""
+    """Returns the range of a usual sensor, if the photos use enough of it."""
     span = high - low
     for white in WHITES:
         margin = 0.05 * white if white == 1 else 0  # resampled floats overshoot
@@ -104,7 +100,7 @@ def _range(low: float, high: float) -> Range:
 
 
 def round_range(low: float, high: float) -> Range:
-    """In round numbers, so that it seldom changes when photos are added."""
+    """Widens a range to round numbers, so that it seldom changes when photos are added."""
     step = 2.0 ** math.floor(math.log2((high - low or abs(high) or 1) / 8))
     return math.floor(low / step) * step, (math.floor(high / step) + 1) * step
 

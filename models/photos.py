@@ -29,12 +29,12 @@ BANDS_FIX = "give photos with the bands of the training photos, with the same na
 
 
 def read_picture(photo: Photo, levels: Levels | None = None) -> Picture:
-    """From a PIL image, an array, or a file's path or content. `levels` are those of the model."""
+    """Reads a PIL image, an array, or a file's path or content. `levels` are those of the model."""
     return read_photo(photo, levels)[0]
 
 
 def read_photo(photo: Photo, levels: Levels | None = None) -> tuple[Picture, np.ndarray | None]:
-    """As `read_picture`, with the photo's `no_data_mask`."""
+    """Returns what `read_picture` does, and the photo's `no_data_mask`."""
     if isinstance(photo, Picture):
         return photo, None
     is_file = isinstance(photo, str | os.PathLike)
@@ -81,18 +81,18 @@ def _raster(photo: Photo, levels: Levels) -> Raster:
 
 
 def most_whole_pixels(levels: Levels | None) -> int:
-    """`predict` labels a larger TIFF by blended windows."""
+    """Returns the most pixels that are decoded at once. `predict` reads a larger TIFF tile by tile."""
     return MOST_WHOLE_PIXELS if levels and (levels.bands or levels.full_depth) else MOST_PIXELS
 
 
 def with_sidecar(raster: Raster, path: Path) -> Raster:
-    """With the pixel size that a file beside it states."""
+    """Gives the raster the pixel size that a file beside `path` states, if one does."""
     found = sidecar_pixel_size(path)
     return replace(raster, pixel_size=found[0]) if found else raster
 
 
 def to_picture(raster: Raster, levels: Levels | None) -> Picture:
-    """What was not measured is black."""
+    """Returns the channels that a network with these `levels` takes. What was not measured is black."""
     raster = with_rgb_first(raster, levels)
     if levels and levels.bands:
         values = levels.bands.scaled(raster.values(), band_places(raster, levels))
@@ -111,7 +111,7 @@ def to_picture(raster: Raster, levels: Levels | None) -> Picture:
 
 
 def zoom_for(picture: Picture, levels: Levels | None) -> float:
-    """The resizing that gives the picture the pixel size of a model with these `levels`."""
+    """Returns the zoom that gives the picture the pixel size of a model with these `levels`."""
     size = picture.pixel_size
     if picture.map_pixel and levels and not levels.uses_ground_sizes:
         size = converted(size, picture.map_pixel.ground, picture.map_pixel.projected)
@@ -119,23 +119,26 @@ def zoom_for(picture: Picture, levels: Levels | None) -> float:
 
 
 def band_places(raster: Raster, levels: Levels) -> dict[int, int]:
-    """Where the photo holds each band that a model with `bands` uses."""
+    """Returns where the photo holds each band that a model with `bands` uses."""
     assert levels.bands
-    names, count = raster.band_names, raster.bands
+    names = raster.band_names
+    count = raster.bands
     if raster.has_alpha and count == len(levels.bands.names) + 1 and not levels.bands.recognises(names[-1:]):
         count -= 1
     return levels.bands.places(count, names[:count], is_strict=levels.uses_band_names)
 
 
 def rgb_places(names: Sequence[str], levels: Levels) -> list[int]:
-    """Where a photo with these bands holds red, green and blue, for a model without `bands`."""
+    """Returns where a photo with these bands holds red, green and blue, for a model without `bands`."""
     if len(names) < 3 or not levels.uses_band_names:
         return [0, 1, 2]
-    if set(keys := band_keys(names)) >= set(RGB):
+    keys = band_keys(names)
+    if set(keys) >= set(RGB):
         return [keys.index(colour) for colour in RGB]
-    return (
-        [*map(match_bands(RGB, range(3), 3, names[:3]).__getitem__, range(3))] if levels.is_rgb else [0, 1, 2]
-    )
+    if not levels.is_rgb:
+        return [0, 1, 2]
+    places = match_bands(RGB, range(3), 3, names[:3])
+    return [places[band] for band in range(3)]
 
 
 def with_rgb_first(raster: Raster, levels: Levels | None) -> Raster:
@@ -154,9 +157,10 @@ def with_rgb_first(raster: Raster, levels: Levels | None) -> Raster:
 
 
 def no_data_mask(raster: Raster) -> np.ndarray | None:
-    """[H, W], or None if all was measured. A pixel lacks data if every band says so, or one is no number.
+    """Returns where the photo has no data, as [H, W], or None if all was measured.
 
-    In a GeoTIFF, so does one that is clear in an alpha band of only clear and opaque, or in its mask.
+    A pixel lacks data if every band says so, or one is no number. In a GeoTIFF, so does one that is clear
+    in its mask, or in an alpha band of only clear and opaque.
     """
     is_masked = raster.is_georeferenced and raster.has_alpha
     is_unsigned = isinstance(raster.content, Image.Image) or raster.content.dtype.kind in "ub"
@@ -174,14 +178,14 @@ def no_data_mask(raster: Raster) -> np.ndarray | None:
 
 
 def to_rgb(raster: Raster, levels: Levels | None) -> Image.Image:
-    """Without `levels`, a deep photo is scaled as for the data sets and models that store none."""
+    """Returns 8-bit RGB. Without `levels`, a deep photo is scaled as by the models that store none."""
     if levels and levels.bands:
         return to_picture(raster, levels).shown()
     raster = with_rgb_first(raster, levels)
     if isinstance(picture := raster.content, np.ndarray):
         values = _brightness(raster)
         if levels is None:
-            picture = Image.fromarray(_by_its_own_scale(values))
+            picture = Image.fromarray(_scaled_by_guess(values))
         else:
             black, white = _deep_range(values, levels)
             scaled = np.where(_is_measured(values, raster), values.astype(np.float64) - black, 0)
@@ -194,7 +198,7 @@ def to_rgb(raster: Raster, levels: Levels | None) -> Image.Image:
 
 
 def extent(raster: Raster, pixels: np.ndarray | None = None) -> Extent:
-    """`pixels` are those of an 8-bit photo, if they are at hand."""
+    """Measures the darkest and the brightest level. `pixels` are an 8-bit photo's, if they are at hand."""
     if isinstance(raster.content, Image.Image):
         pixels = np.asarray(to_rgb(raster, None)) if pixels is None else pixels
         return Extent(int(pixels.min()), int(pixels.max()))
@@ -205,7 +209,7 @@ def extent(raster: Raster, pixels: np.ndarray | None = None) -> Extent:
 
 
 def photo_doubts(raster: Raster, levels: Levels | None) -> list[str]:
-    """Why a model with these `levels` may label the photo wrongly."""
+    """Says why a model with these `levels` may label the photo wrongly."""
     if levels and levels.bands:
         return _unlike_bands(raster, levels)
     raster = with_rgb_first(raster, levels)
@@ -224,18 +228,21 @@ def _unheeded_names(raster: Raster) -> str | None:
 
 
 def unused_bands(raster: Raster) -> str | None:
-    """What `to_rgb` leaves out. An alpha band that is opaque everywhere holds nothing."""
+    """Says what `to_rgb` leaves out. An alpha band that is opaque everywhere holds nothing."""
     further = raster.further
     if further is None or (raster.has_alpha and further.min() == further.max() > 0):
         return None
     used, read = (1, "first is read, as grey") if raster.is_grey else (3, "first three are read, as RGB")
-    alpha = " The last is tagged as alpha, but may hold data such as near infrared." * raster.has_alpha
+    alpha = (
+        " The last is tagged as alpha, but may hold data such as near infrared." if raster.has_alpha else ""
+    )
     return f"it has {used + further.shape[2]} bands, and only the {read}.{alpha}"
 
 
 def _unlike_bands(raster: Raster, levels: Levels) -> list[str]:
     assert levels.bands
-    doubts, missing = [], no_data_mask(raster)
+    doubts = []
+    missing = no_data_mask(raster)
     values = np.asarray(to_picture(raster, levels))[::4, ::4]
     values = values if missing is None else values[~missing[::4, ::4]]
     if values.size and ((values == 255).mean() > 0.5 or values.max() < 16):
@@ -256,23 +263,24 @@ def _unlike_bands(raster: Raster, levels: Levels) -> list[str]:
 
 
 def _unlike_training(raster: Raster, levels: Levels | None) -> str | None:
-    own, known = extent(raster), levels or Levels()
+    span = extent(raster)
+    known = levels or Levels()
     deep = None
     if isinstance(values := raster.content, np.ndarray):
-        deep = _deep_range(values, levels) if levels else (0, _own_white(values))
-    low, high = own.shown(deep)
+        deep = _deep_range(values, levels) if levels else (0, _guessed_white(values))
+    low, high = span.shown(deep)
     if high < known.dim / 3 and low < high:
         effect = "it looks nearly black to the model"
     elif high > 1.25 * 255 or low < -0.25 * 255:
         effect = "its levels are clipped"
-    elif not own.is_deep and known.deep not in (None, (0, 1), (0, 255), (0, 65535)):
+    elif not span.is_deep and known.deep not in (None, (0, 1), (0, 255), (0, 65535)):
         effect = "its 8 bits may be scaled otherwise"
     else:
         return None
     trained = f"lay in the range {range_text(known.deep)}" if known.deep else "were far brighter or darker"
-    if levels and not levels.deep and own.is_deep:
+    if levels and not levels.deep and span.is_deep:
         trained = "had 8 bits"
-    return f"its levels run from {range_text(own[:2])}, and the training photos {trained}, so {effect}."
+    return f"its levels run from {range_text(span[:2])}, and the training photos {trained}, so {effect}."
 
 
 def _brightness(raster: Raster) -> np.ndarray:
@@ -281,7 +289,7 @@ def _brightness(raster: Raster) -> np.ndarray:
 
 
 def _is_measured(values: np.ndarray, raster: Raster) -> np.ndarray:
-    """The rest is shown as black."""
+    """Marks the values that stand for no missing data."""
     stated = np.nan if raster.no_data is None else raster.no_data
     if values.dtype.kind in "ub":
         return values != stated
@@ -294,20 +302,21 @@ def _deep_range(values: np.ndarray, levels: Levels) -> Range:
 
 
 def as_shown(photo: Image.Image, in_place: bool = False) -> Image.Image:
-    """With its EXIF orientation applied, and without transparency. `in_place` saves a copy of `photo`."""
+    """Applies the EXIF orientation, and drops transparency. `in_place` spares a copy of `photo`."""
     return to_rgb(Raster.of_picture(photo, in_place), None)
 
 
-def _by_its_own_scale(values: np.ndarray) -> np.ndarray:
+def _scaled_by_guess(values: np.ndarray) -> np.ndarray:
     if values.dtype.str[1:] == "u2":
         return (values >> 8).astype(np.uint8)
-    return (values * (255 / _own_white(values))).round().astype(np.uint8)
+    return (values * (255 / _guessed_white(values))).round().astype(np.uint8)
 
 
-def _own_white(values: np.ndarray) -> int:
+def _guessed_white(values: np.ndarray) -> int:
     """32-bit files do not say what white is. Editors write 1.0, and converters keep 255 or 65535."""
     low, high = values.min(), values.max()
-    for white in (65535,) if values.dtype.str[1:] == "u2" else (1, 255, 65535)[values.dtype.kind != "f" :]:
+    whites = (1, 255, 65535) if values.dtype.kind == "f" else (255, 65535)
+    for white in (65535,) if values.dtype.str[1:] == "u2" else whites:
         if low >= 0 and high <= white:
             return white
     raise ValueError(f"its values run from {low} to {high}, which is no known scale of brightness")

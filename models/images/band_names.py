@@ -18,13 +18,13 @@ class OtherBandsError(ValueError):
 
 
 def band_key(name: str) -> str:
-    """The name without case, punctuation or leading zeros. It is empty for a placeholder such as `band 1`."""
+    """Drops case, punctuation and leading zeros. The key of a placeholder such as `band 1` is empty."""
     key = re.sub(r"[\W_]+|(?<!\d)0+(?=\d)", "", name.casefold())
     return "" if PLACEHOLDER.fullmatch(key) else SPELLINGS.get(key, key)
 
 
 def band_keys(names: Sequence[str]) -> list[str]:
-    """The key of each name. It is empty where several bands share one."""
+    """Returns the key of each name. It is empty where several bands share one."""
     keys = [band_key(name) for name in names]
     if LETTERS.keys() <= set(keys):
         keys = [LETTERS.get(key, key) for key in keys]
@@ -32,6 +32,7 @@ def band_keys(names: Sequence[str]) -> list[str]:
 
 
 def shared_names(names: Sequence[str], others: Sequence[str]) -> int:
+    """Counts the bands that both lists name."""
     return len(set(band_keys(names)) & set(band_keys(others)) - {""})
 
 
@@ -49,7 +50,7 @@ def match_bands(
     if places.keys() >= set(used):
         return places
     if count not in (len(names), len(used)):
-        has = f"{count} band{'s' * (count > 1)}"
+        has = f"{count} bands" if count > 1 else f"{count} band"
         raise OtherBandsError(f"it has {has}, and the model takes {len(names)}: {', '.join(names)}.")
     shares_names = bool(places)
     present = range(count) if count == len(names) else used
@@ -63,7 +64,7 @@ def match_bands(
 
 
 def tiff_band_names(page: Any, count: int) -> tuple[str, ...]:
-    """From GDAL's metadata or from OME, for a tifffile page of `count` bands. Empty if it names none."""
+    """Reads the names of a tifffile page's `count` bands from GDAL's metadata or OME, if it has any."""
     items = GDAL_ITEM.findall(str(page.tags.valueof("GDAL_METADATA", "")))
     descriptions, colours = (
         [next((text for key, band, text in items if (key, int(band)) == (kind, n)), "") for n in range(count)]

@@ -6,15 +6,13 @@ from operator import not_
 import numpy as np
 from pydantic import BaseModel, Field
 
-from scenelab.models.images.band_names import OtherBandsError, band_key, band_keys, match_bands, shared_names
-
-__all__ = ["MOST_BANDS", "Bands", "OtherBandsError", "band_key", "channel_order", "stretched"]
+from scenelab.models.images.band_names import OtherBandsError, band_keys, match_bands, shared_names
 
 MOST_BANDS = 16
 
 
 class Bands(BaseModel):
-    """A data set stores them, and so does a model of it. Figures are of the split `train`."""
+    """The bands of a data set, and of a model trained on it. The figures are of the split `train`."""
 
     names: list[str]
     """Of every band that the files have."""
@@ -42,12 +40,12 @@ class Bands(BaseModel):
         return bool(shared_names(self.names, stated) or shared_names(self.aliases, stated))
 
     def places(self, count: int, stated: Sequence[str] = (), is_strict: bool = True) -> dict[int, int]:
-        """Where a photo of `count` bands, whose names are `stated`, holds each used band."""
+        """Returns where a photo of `count` bands, whose names are `stated`, holds each used band."""
         names = max(self.names, self.aliases, key=lambda names: shared_names(names, stated))
         return match_bands(names, self.used, count, stated, is_strict)
 
     def scaled(self, values: np.ndarray, places: dict[int, int] | None = None) -> np.ndarray:
-        """From stored values [H, W, bands] to [H, W, channels]. 8 bits stay so, unless they need scaling."""
+        """Maps stored values [H, W, bands] to [H, W, channels]. uint8 stays so, unless it needs scaling."""
         places = places or self.places(values.shape[2])
         chosen = values[..., [places[band] for band in self.channels]]
         if values.dtype == np.uint8 and set(self.ranges) == {(0, 255)}:
@@ -56,7 +54,7 @@ class Bands(BaseModel):
 
 
 def channel_order(bands: Bands | None, earlier: Bands | None) -> list[int] | None:
-    """For each channel of `bands`, the channel of `earlier` that holds the same band. None if they differ.
+    """Finds each channel of `bands` among those of `earlier`. Returns None if the two have other bands.
 
     Bands without names are matched by their place in the files.
     """
@@ -76,7 +74,7 @@ def channel_order(bands: Bands | None, earlier: Bands | None) -> list[int] | Non
 
 
 def stretched(values: np.ndarray, black: float | np.ndarray, white: float | np.ndarray) -> np.ndarray:
-    """float32 from 0 to 255. What is not a number becomes black."""
+    """Scales to float32 from 0 to 255. What is not a number becomes black."""
     exact = np.result_type(values, np.float32)
     with np.errstate(over="ignore"):
         scaled = (values - np.asarray(black, exact)) * np.asarray(255 / (white - black), exact)

@@ -1,12 +1,13 @@
 """Tells how the photos that two models take differ."""
 
-from scenelab.models.images.bands import Bands, band_key
+from scenelab.models.images.band_names import band_key
+from scenelab.models.images.bands import Bands
 from scenelab.models.images.pixel_sizes import TOLERANCE, length_text
 from scenelab.models.levels import Levels
 
 
 def input_changes(before: Levels | None, now: Levels | None) -> list[str]:
-    """How the bands, the depth and the pixel size differ, in words. None stands for RGB of unknown size."""
+    """Says how the bands, the depth and the pixel size differ. None stands for RGB of unknown size."""
     changes = []
     if not _are_same_bands(before.bands if before else None, now.bands if now else None):
         changes.append(f"the bands are {_bands(now)}, and were {_bands(before)}")
@@ -30,7 +31,8 @@ def _are_same_bands(one: Bands | None, other: Bands | None) -> bool:
 
 
 def _bands(levels: Levels | None) -> str:
-    if levels is None or (bands := levels.bands) is None:
+    bands = levels.bands if levels else None
+    if bands is None:
         return "grey or RGB"
     if len(bands.used) == len(bands.names):
         return bands.listed()

@@ -10,7 +10,7 @@ Colour = tuple[int, int, int]
 
 
 def no_data_label(classes: int) -> int:
-    """What a model's output holds where the photo has no data."""
+    """Returns what a model's output holds where the photo has no data."""
     return 255 if classes <= 255 else 65535
 
 
@@ -24,9 +24,9 @@ def resized_labels(
     corner: tuple[int, int] = (0, 0),
     part: tuple[int, int] | None = None,
 ) -> LabelMap:
-    """Of the labels resized to `size`, all or the `part` from `corner` on."""
+    """Resizes to `size` by the nearest pixel. With `part`, returns only a crop of that size at `corner`."""
     rows, columns = (
-        (2 * (start + np.arange(count)) + 1) * own // (2 * side)
-        for start, count, own, side in zip(corner, part or size, labels.shape[:2], size, strict=True)
+        (2 * (start + np.arange(count)) + 1) * length // (2 * side)
+        for start, count, length, side in zip(corner, part or size, labels.shape[:2], size, strict=True)
     )
     return labels[rows, columns[0] : columns[-1] + 1].take(columns - columns[0], axis=1)

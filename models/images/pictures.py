@@ -26,7 +26,7 @@ class Picture:
 
     @classmethod
     def of(cls, photo: "Picture | Image.Image | np.ndarray") -> "Picture":
-        """From an RGB image, or from an array [H, W, channels] of uint8 or float32."""
+        """Wraps an RGB image, or an array [H, W, channels] of uint8 or float32."""
         if isinstance(photo, Picture):
             return photo
         if isinstance(photo, Image.Image):
@@ -58,11 +58,11 @@ class Picture:
         return self.height * self.width * sum(1 if plane.mode == "L" else 4 for plane in self.planes)
 
     def colours(self) -> "Picture":
-        """The first three channels."""
+        """Returns the first three channels."""
         return replace(self, planes=self.planes[: 3 if self.is_deep else 1])
 
     def shown(self) -> Image.Image:
-        """As 8-bit RGB."""
+        """Returns the first three channels as 8-bit RGB."""
         if not self.is_deep:
             return self.planes[0]
         return Image.fromarray(np.asarray(self.colours()).round().astype(np.uint8))
@@ -70,7 +70,7 @@ class Picture:
     def resized(
         self, size: tuple[int, int], box: tuple[float, float, float, float] | None = None
     ) -> "Picture":
-        """To this height and width. `box` is the part to take: left, top, right and bottom."""
+        """Resizes to this height and width. `box` is the part to take: left, top, right and bottom."""
         return self._each(lambda plane: plane.resize(size[::-1], Image.Resampling.BILINEAR, box))
 
     def cropped(self, box: tuple[int, int, int, int]) -> "Picture":
@@ -89,7 +89,7 @@ class Picture:
 
 
 def turned_array(values: np.ndarray, turn: Turn | None) -> np.ndarray:
-    """As `Picture.turned`."""
+    """Flips or turns an array, as `Picture.turned` does a picture."""
     if turn in (Turn.ROTATE_90, Turn.ROTATE_270, Turn.TRANSPOSE, Turn.TRANSVERSE):
         values = values.swapaxes(0, 1)
     rows = turn in (Turn.FLIP_TOP_BOTTOM, Turn.ROTATE_90, Turn.ROTATE_180, Turn.TRANSVERSE)

@@ -24,7 +24,7 @@ class PixelSizeError(ValueError):
 
 
 def parse_length(text: str) -> float | None:
-    """Of a text such as `0.1 um` or `0,6m`."""
+    """Returns the metres in a text such as `0.1 um` or `0,6m`, or None if it is no length."""
     match = re.fullmatch(r"(\d*[.,]?\d+(?:e[-+]?\d+)?)\s*(\S+)", text.strip().lower())
     unit = match and METRES.get(SPELLINGS.get(match[2], match[2]))
     length = float(match[1].replace(",", ".")) * unit if match and unit else 0
@@ -39,15 +39,15 @@ def length_text(metres: float) -> str:
     return f"{metres / METRES[usual_unit(metres)]:.4g} {usual_unit(metres)}"
 
 
-def zoom_between(own: float | None, wanted: float | None) -> float:
-    """The resizing that gives pixels of the size `own` the size `wanted`. It is 1 if either is unknown."""
-    if not own or not wanted or 1 / TOLERANCE <= own / wanted <= TOLERANCE:
+def zoom_between(size: float | None, wanted: float | None) -> float:
+    """Returns the zoom that turns pixels of this `size` into the `wanted` ones, or 1 if either is unknown."""
+    if not size or not wanted or 1 / TOLERANCE <= size / wanted <= TOLERANCE:
         return 1
-    if not 1 / MOST_ZOOM <= own / wanted <= MOST_ZOOM:
+    if not 1 / MOST_ZOOM <= size / wanted <= MOST_ZOOM:
         raise PixelSizeError(
-            f"its pixels measure {length_text(own)}, and those of the training photos {length_text(wanted)}."
+            f"its pixels measure {length_text(size)}, and those of the training photos {length_text(wanted)}."
         )
-    return own / wanted
+    return size / wanted
 
 
 def converted(size: float | None, stated: float | None, wanted: float | None) -> float | None:
@@ -70,7 +70,7 @@ def pixel_size_of(photo: object) -> Iterator[None]:
 
 
 def tiff_pixel_size(page: Any) -> float | None:
-    """From the tags of a GeoTIFF, of OME, of ImageJ, or from a microscope's density. Of a tifffile page."""
+    """Reads a tifffile page's pixel size from the tags of GeoTIFF, OME or ImageJ, or from its density."""
     if page.is_geotiff:
         return map_pixel(page).ground
     if 'PhysicalSizeX="' in page.description:
@@ -85,7 +85,7 @@ def tiff_pixel_size(page: Any) -> float | None:
 
 
 def tiff_pixel_aspect(page: Any) -> float:
-    """A pixel's area over the square of `tiff_pixel_size`. It is not 1 if the pixels are oblong."""
+    """Returns a pixel's area over the square of `tiff_pixel_size`. It is not 1 if the pixels are oblong."""
     if page.is_geotiff:  # whose size is that of a square with the same area
         return 1
     if width := _ome_length(page.description, "X"):
@@ -101,7 +101,7 @@ def _ome_length(description: str, axis: str) -> float | None:
 
 
 def sidecar_pixel_aspect(sidecar: Path) -> float:
-    """A pixel's height over its width, by a file that `sidecar_pixel_size` has found."""
+    """Returns a pixel's height over its width, by a file that `sidecar_pixel_size` has found."""
     try:
         width, height = map(float, json.loads(sidecar.read_bytes())["PixelSize"][:2])
     except (ValueError, TypeError):
@@ -110,11 +110,12 @@ def sidecar_pixel_aspect(sidecar: Path) -> float:
 
 
 def sidecar_pixel_size(photo: Path) -> tuple[float, Path] | None:
-    """From a BIDS sidecar, with its path. One with fewer parts in its name serves several photos."""
+    """Returns the size that a BIDS sidecar states, and its path. A shorter name serves several photos."""
     parts = photo.name.partition(".")[0].split("_")
     for name in dict.fromkeys("_".join([*parts[:n], parts[-1]]) for n in reversed(range(len(parts)))):
         try:
-            content = json.loads((path := photo.with_name(f"{name}.json")).read_bytes())
+            path = photo.with_name(f"{name}.json")
+            content = json.loads(path.read_bytes())
             if size := parse_length(f"{content['PixelSize'][0]} {content['PixelSizeUnits']}"):
                 return size, path
         except RecursionError:

@@ -52,7 +52,7 @@ class Raster:
 
     @classmethod
     def of_picture(cls, picture: Image.Image, in_place: bool = False) -> "Raster":
-        """`in_place` saves a copy of `picture`."""
+        """Applies the picture's orientation. With `in_place` it changes `picture`, and spares a copy."""
         orientation = picture.getexif().get(ExifTags.Base.Orientation, UPRIGHT)
         if in_place:
             ImageOps.exif_transpose(picture, in_place=True)
@@ -66,17 +66,17 @@ class Raster:
 
     @classmethod
     def of_array(cls, values: np.ndarray, orientation: int = UPRIGHT, mode: str | None = None) -> "Raster":
-        """From [H, W] or [H, W, bands]. `mode` is Pillow's name for colours other than RGB."""
+        """Wraps [H, W] or [H, W, bands]. `mode` is Pillow's name for colours other than RGB."""
         if values.ndim not in (2, 3) or values.dtype.kind not in "biuf" or not values.size:
             raise ValueError(f"it holds an array of {values.dtype} with the shape {values.shape}")
         values = np.atleast_3d(turn(values, orientation))
         bands = Image.getmodebands(mode) if mode else 3 if values.shape[2] >= 3 else 1
-        own = np.ascontiguousarray(values[..., 0] if bands == 1 else values[..., :bands])
-        content: Image.Image | np.ndarray = own
+        shown = np.ascontiguousarray(values[..., 0] if bands == 1 else values[..., :bands])
+        content: Image.Image | np.ndarray = shown
         if mode:
-            content = Image.frombytes(mode, own.shape[1::-1], own.tobytes()).convert("RGB")
-        elif own.dtype == np.uint8 or (own.dtype == bool and bands == 1):
-            content = Image.fromarray(own)
+            content = Image.frombytes(mode, shown.shape[1::-1], shown.tobytes()).convert("RGB")
+        elif shown.dtype == np.uint8 or (shown.dtype == bool and bands == 1):
+            content = Image.fromarray(shown)
         return cls(content, values[..., bands:] if values.shape[2] > bands else None, orientation=orientation)
 
     @property
@@ -110,7 +110,7 @@ class Raster:
         )
 
     def values(self) -> np.ndarray:
-        """[H, W, bands], as they are stored."""
+        """Returns [H, W, bands], as they are stored."""
         content = self.content
         if isinstance(content, Image.Image):
             content = np.asarray(content.convert("L" if self.is_grey else "RGB"))
@@ -118,7 +118,7 @@ class Raster:
 
 
 def decode_raster(encoded: bytes, most_pixels: int = MOST_PIXELS, most_bytes: float = math.inf) -> Raster:
-    """TIFF is read by tifffile, colour of 16 bits by imagecodecs, and all else by Pillow.
+    """Decodes TIFF with tifffile, colour of 16 bits with imagecodecs, and all else with Pillow.
 
     Past `most_pixels`, or a TIFF past `most_bytes`, its header raises Pillow's `DecompressionBombError`.
     """
@@ -144,14 +144,14 @@ def _check_size(pixels: float, most_pixels: int) -> None:
 
 
 def turn(values: np.ndarray, orientation: int) -> np.ndarray:
-    """Stored rows and columns, as a viewer shows them under this EXIF orientation."""
+    """Turns stored rows and columns as a viewer shows them under this EXIF orientation."""
     if orientation in (5, 6, 7, 8):
         values = values.swapaxes(0, 1)
     return values[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
 
 
 def _deep_colour(picture: Any, encoded: bytes) -> np.ndarray | None:
-    """Of each such value, Pillow would keep only the high byte."""
+    """Decodes colour of more than 8 bits, of which Pillow would keep only the high byte. Else None."""
     if picture.mode not in ("RGB", "RGBA", "LA"):
         return None
     if picture.format == "PNG" and picture.tile[0].args.endswith(";16B"):
@@ -171,7 +171,8 @@ def _decode_tiff(encoded: bytes, most_pixels: int, most_bytes: float) -> Raster:
         if not file.pages:
             raise ValueError("the TIFF file is cut short")
         series, *others = file.series
-        page, axes = series.keyframe, series.get_axes(False)
+        page = series.keyframe
+        axes = series.get_axes(False)
         size = page.imagelength, page.imagewidth
         # A tile may be larger than its picture.
         if max(series.size, math.prod(page.chunks)) * series.dtype.itemsize > most_bytes:
@@ -196,7 +197,7 @@ def _decode_tiff(encoded: bytes, most_pixels: int, most_bytes: float) -> Raster:
 
 
 def ends_in_alpha(page: Any) -> bool:
-    """Of a tifffile page."""
+    """Whether a tifffile page calls its last band alpha."""
     return page.extrasamples[-1:] in ((1,), (2,))  # premultiplied, or not
 
 
@@ -209,7 +210,8 @@ def _interpret_tiff(values: np.ndarray, page: Any) -> Raster:
     if mode and values.dtype != np.uint8:
         raise ValueError(f"its colours are {mode}, with more than 8 bits")
     raster = Raster.of_array(values, int(page.tags.valueof("Orientation", UPRIGHT)), mode)
-    content, palette = raster.content, None
+    content = raster.content
+    palette = None
     if page.photometric == PHOTOMETRIC.PALETTE and page.colormap is not None:
         palette = page.colormap.T >> (8 if page.colormap.max() > 255 else 0)
     elif page.bitspersample in (2, 4) and values.shape[2] == 1:
@@ -234,7 +236,7 @@ def _interpret_tiff(values: np.ndarray, page: Any) -> Raster:
 
 
 def _no_data(text: str | None, dtype: np.dtype) -> float | None:
-    """The tag's value as the picture holds it. tifffile's own `nodata` is 0 for many, such as 32767."""
+    """The tag's value as the picture holds it. tifffile's shown `nodata` is 0 for many, such as 32767."""
     try:
         value = float(str(text).replace(",", "."))
     except ValueError:

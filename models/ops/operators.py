@@ -21,9 +21,9 @@ TOLERANCE = 1e-3  # of the largest entry
 Kernel = Callable[..., Any]
 
 LAUNCHERS: dict[str, str] = {}
-"""Of each operator's Triton kernel."""
+"""The launcher of each operator's Triton kernel, as `module:function`."""
 kernel_warnings: list[str] = []
-"""All of this process so far. A worker hands them to its driver, as nobody reads a worker's log."""
+"""This process's warnings so far. A worker hands them to its driver, as nobody reads a worker's log."""
 
 _called: set[Kernel] = set()
 
@@ -31,16 +31,19 @@ _called: set[Kernel] = set()
 def define_operator(
     name: str, schema: str, *, plain: Kernel, cpu: Kernel, cuda: str, shapes: Kernel
 ) -> Kernel:
-    """`plain` runs on any device. `cuda` names a Triton kernel's launcher, as `module:function`.
+    """Registers `scenelab::name`, and returns it.
+
+    `plain` runs on any device. `cuda` names a Triton kernel's launcher, as `module:function`.
 
     `shapes` makes the empty results, with the strides that all three give them.
     """
-    qualified, LAUNCHERS[name] = f"scenelab::{name}", cuda
+    qualified = f"scenelab::{name}"
+    LAUNCHERS[name] = cuda
     torch.library.define(qualified, schema)
-    torch.library.impl(qualified, "default", partial(_in_own_precision, plain))
+    torch.library.impl(qualified, "default", partial(_without_autocast, plain))
     torch.library.impl(qualified, "cpu", partial(_on_torch_threads, cpu))
     guarded = Guarded(name, lambda *arguments: pkgutil.resolve_name(cuda)(*arguments), plain)
-    torch.library.impl(qualified, "cuda", partial(_in_own_precision, guarded))
+    torch.library.impl(qualified, "cuda", partial(_without_autocast, guarded))
     torch.library.register_fake(qualified, shapes)
     return getattr(torch.ops.scenelab, name).default
 
@@ -52,7 +55,9 @@ class Guarded:
     """
 
     def __init__(self, name: str, kernel: Kernel, plain: Kernel) -> None:
-        self.name, self.kernel, self.plain = name, kernel, plain
+        self.name = name
+        self.kernel = kernel
+        self.plain = plain
         self._trusted: set[tuple[Any, ...]] = set()
         self._rejected = False
 
@@ -70,7 +75,7 @@ class Guarded:
         variant = (first.device, *sizes, *(value for value in others if not isinstance(value, Tensor)))
         if variant not in self._trusted:
             try:
-                expected = _listed(self.plain(*map(in_float64, (first, *others))))
+                expected = _as_tuple(self.plain(*map(in_float64, (first, *others))))
             except torch.OutOfMemoryError:  # the plain version could not take its place either
                 self._warn("runs unchecked, for lack of memory.")
                 self._trusted.add(variant)
@@ -87,12 +92,13 @@ class Guarded:
         return self.plain(*arguments)
 
     def _warn(self, ending: str) -> None:
-        if (text := f"The GPU kernel {self.name} {ending}") not in kernel_warnings:
+        text = f"The GPU kernel {self.name} {ending}"
+        if text not in kernel_warnings:
             kernel_warnings.append(text)
         warnings.warn(text, stacklevel=3)
 
 
-def _in_own_precision(kernel: Kernel, first: Tensor, *others: Any) -> Any:
+def _without_autocast(kernel: Kernel, first: Tensor, *others: Any) -> Any:
     with torch.autocast(first.device.type, enabled=False):
         return kernel(first, *others)
 
@@ -112,10 +118,10 @@ def in_float64(value: Any) -> Any:
     return value.double() if isinstance(value, Tensor) and value.is_floating_point() else value
 
 
-def _listed(result: Tensor | tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+def _as_tuple(result: Tensor | tuple[Tensor, ...]) -> tuple[Tensor, ...]:
     return result if isinstance(result, tuple) else (result,)
 
 
 def agrees(found: Tensor | tuple[Tensor, ...], expected: Tensor | tuple[Tensor, ...]) -> bool:
-    pairs = zip(_listed(found), _listed(expected), strict=True)
-    return all((ours.to(plain) - plain).abs().max() <= TOLERANCE * plain.abs().max() for ours, plain in pairs)
+    pairs = zip(_as_tuple(found), _as_tuple(expected), strict=True)
+    return all((part.to(plain) - plain).abs().max() <= TOLERANCE * plain.abs().max() for part, plain in pairs)

@@ -17,5 +17,8 @@ def use_torch_threads() -> None:
 
 
 def kernel_turn() -> AbstractContextManager[object]:
-    """Without OpenMP or TBB, as on macOS, numba aborts the process if two threads run kernels at once."""
+    """Returns a lock for running a kernel, where one is needed.
+
+    Without OpenMP or TBB, as on macOS, numba aborts the process if two threads run kernels at once.
+    """
     return _ONE_AT_A_TIME if numba.threading_layer() == "workqueue" else nullcontext()

@@ -40,7 +40,7 @@ class BandMeasures(NamedTuple):
 
 
 def measure_bands(raster: Raster, always: bool = False) -> BandMeasures:
-    """Grey and RGB need no statistics, unless the file names them or dataset.yaml chooses among them."""
+    """Measures a photo. Grey and RGB need no statistics, unless they are named or `always` is set."""
     is_named = raster.bands > 1 and raster.band_names
     measures = (
         _statistics(raster)
@@ -56,7 +56,8 @@ def measure_bands(raster: Raster, always: bool = False) -> BandMeasures:
 
 def _statistics(raster: Raster) -> BandMeasures:
     rows, columns = (slice(None, None, max(1, side // SAMPLED_SIDE)) for side in raster.size[::-1])
-    values, missing = raster.values()[rows, columns], no_data_mask(raster)
+    values = raster.values()[rows, columns]
+    missing = no_data_mask(raster)
     is_clear = raster.has_alpha and not _holds_data(values[..., -1])
     values = values.reshape(-1, raster.bands) if missing is None else values[~missing[rows, columns]]
     if not len(values):
@@ -73,15 +74,15 @@ def _holds_data(alpha: np.ndarray) -> bool:
 
 
 def usual_count(measures: Sequence[BandMeasures]) -> int:
-    """The bands of most photos. An alpha band is one if it holds data in at least half of them."""
-    counts = Counter(own.count for own in measures)
+    """Returns the commonest number of bands. Alpha counts if it holds data in half of those photos."""
+    counts = Counter(photo.count for photo in measures)
     count = max(counts, key=lambda count: (counts[count], count), default=3)
-    clear = sum(own.ends_in_transparency for own in measures if own.count == count)
+    clear = sum(photo.ends_in_transparency for photo in measures if photo.count == count)
     return count - (2 * clear > counts[count])
 
 
 def _usual_names(measures: Sequence[BandMeasures], count: int) -> list[str]:
-    """The names of the bands in their commonest order, if most of the photos that name them agree."""
+    """Returns the bands' names in their commonest order, if most of the photos that name them agree."""
     named = [photo.names[:count] for photo in measures if photo.names and photo.has_count(count)]
     if not named:
         return []
@@ -96,24 +97,32 @@ def _are_rgb(names: Sequence[str]) -> bool:
 
 
 def choose_bands(
-    every: Sequence[BandMeasures], training: Sequence[BandMeasures], is_deep: bool, stated: Description
+    measures: Sequence[BandMeasures], training: Sequence[BandMeasures], is_deep: bool, stated: Description
 ) -> Bands | None:
-    """None for grey and RGB, unless dataset.yaml chooses among their bands."""
-    count = len(stated.bands) or usual_count(every)
-    in_files = _usual_names(every, count)
+    """Chooses and measures the bands. None for grey and RGB, unless dataset.yaml chooses among them."""
+    count = len(stated.bands) or usual_count(measures)
+    in_files = _usual_names(measures, count)
     is_plain = count == 1 or (count == 3 and (not in_files or _are_rgb(in_files)))
-    if not every or (is_plain and not stated.chooses_bands()):
+    if not measures or (is_plain and not stated.chooses_bands()):
         return None
-    if not any(photo.has_count(count) for photo in every):
-        cause = f"`bands` names {count}, and the photos have {usual_count(every)}."
+    if not any(photo.has_count(count) for photo in measures):
+        cause = f"`bands` names {count}, and the photos have {usual_count(measures)}."
         raise InputError(stated.path, cause, "name them all in their order, and choose with `use_bands`.")
     names = stated.bands or in_files or [f"band {number + 1}" for number in range(count)]
     bands = Bands(names=names, channels=_channels(names, stated), ranges=[], mean=[], std=[], colours=[])
     if in_files and set(band_keys(in_files)) != set(band_keys(names)):
         places = match_bands(names, range(count), count, in_files, is_strict=False)
         bands.aliases = [in_files[places[band]] for band in range(count)]
-    if not (photos := _by_channel(training, bands) or _by_channel(every, bands)):
+    photos = _by_channel(training, bands) or _by_channel(measures, bands)
+    if not photos:
         raise InputError(stated.path.parent, "every pixel of its photos is no-data.", "check that tag.")
+    return _with_statistics(bands, photos, is_deep, stated)
+
+
+def _with_statistics(
+    bands: Bands, photos: list[tuple[BandMeasures, list[int]]], is_deep: bool, stated: Description
+) -> Bands:
+    """Adds the channels' ranges, means, deviations and principal components, pooled over these photos."""
     low, high, means = (
         np.array([np.take(getattr(photo, key), channels) for photo, channels in photos])
         for key in ("low", "high", "mean")
@@ -128,11 +137,12 @@ def choose_bands(
         for photo, channels in photos
     ]
     covariance = np.average(within, 0, weights) + np.cov(means.T, bias=True, aweights=weights)
-    black, span = np.array(ranges)[:, 0], np.ptp(ranges, axis=1)
+    black = np.array(ranges)[:, 0]
+    span = np.ptp(ranges, axis=1)
     covariance /= np.outer(span, span)
     axes = np.linalg.eigh(covariance)[1].T[::-1][:3]
     return Bands(
-        names=names,
+        names=bands.names,
         aliases=bands.aliases,
         channels=bands.channels,
         ranges=ranges,
@@ -143,7 +153,7 @@ def choose_bands(
 
 
 def _by_channel(measures: Sequence[BandMeasures], bands: Bands) -> list[tuple[BandMeasures, list[int]]]:
-    """The photos that have statistics of these bands, each with the place of every channel in its file."""
+    """Returns the photos that have statistics of these bands, each with its channels' places in its file."""
     found = []
     for photo in measures:
         if photo.pixels and photo.count >= len(bands.names):
@@ -168,7 +178,7 @@ def _is_reordered(photo: BandMeasures, levels: Levels) -> bool:
 
 
 def band_mismatch(photo: BandMeasures, levels: Levels) -> str | None:
-    """Why the names of its bands keep the photo out of a data set with these levels, if they do."""
+    """Says why the names of its bands keep the photo out of a data set with these levels, if they do."""
     try:
         if not _is_reordered(photo, levels) or levels.uses_band_names:
             return None
@@ -194,7 +204,7 @@ def with_tags(levels: Levels, measures: Sequence[BandMeasures], stated: Descript
 
 
 def _channels(names: list[str], stated: Description) -> list[int]:
-    """The three shown bands, and then the other used ones."""
+    """Returns the three shown bands, and then the other used ones."""
 
     def places(key: str, entries: list[str]) -> list[int]:
         known = {str(n + 1): n for n in range(len(names))} | {

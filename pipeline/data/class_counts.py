@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 class PixelCounts(Document):
-    """A version never changes, so its counts are kept."""
+    """The pixels of each class in some splits. A version never changes, so they are counted once."""
 
     KIND = "count of pixels"
     pixels: list[int]
@@ -29,7 +29,9 @@ class PixelCounts(Document):
 def class_statistics(
     context: Context, dataset: Dataset, splits: Sequence[str] = ("train",), loss: LossConfig | None = None
 ) -> ClassStatistics:
-    images, path = dataset.images(splits), counts_file(dataset, splits)
+    """Returns the frequency and the weight of each class in these splits."""
+    images = dataset.images(splits)
+    path = counts_file(dataset, splits)
     stored = PixelCounts.read_if_sound(path)
     counts = stored or _count(context, images)
     if not any(counts.pixels):

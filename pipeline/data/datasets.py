@@ -45,7 +45,7 @@ class Shard(BaseModel):
 
 class Skipped(BaseModel):
     file: str
-    """Within the source."""
+    """Its path within the source."""
     cause: str
 
 
@@ -68,7 +68,7 @@ class Manifest(Document):
     model_labelled: dict[str, list[str]] = Field(default_factory=dict)
     """By split, the ids of the images whose labels a model made."""
     pixel_sizes: dict[str, dict[str, float]] = Field(default_factory=dict)
-    """By split and id, of the images that have another than that of `levels`."""
+    """By split and id, where an image's pixel size differs from that of `levels`."""
 
 
 class Latest(Document):
@@ -84,7 +84,7 @@ class LabelledImage:
     image: Image.Image
     labels: LabelMap
     bands: Picture | None = None
-    """All that a network takes, of which `image` is what a person sees."""
+    """All the channels that a network takes. `image` has only those that a person sees."""
     soft: np.ndarray | None = None
     """A teacher's `SoftLabels`."""
 
@@ -105,36 +105,38 @@ class Images:
         levels: Levels | None = None,
         pixel_sizes: Sequence[Mapping[str, float]] = (),
     ) -> None:
-        """`pixel_sizes` holds for each shard, by id, those that are not the one of `levels`."""
-        self.levels, self._pixel_sizes, self._is_resampled = levels, pixel_sizes, False
+        """`pixel_sizes` holds for each shard, by id, the sizes that differ from that of `levels`."""
+        self.levels = levels
+        self._pixel_sizes = pixel_sizes
+        self._is_resampled = False
         self._stored_levels = levels or Levels(uses_band_names=False, uses_ground_sizes=False)
         self._usual_size = levels.pixel_size if levels else None
         self.paths = [folder / shard.file for shard in shards]
         self.largest = max(shard.height for shard in shards), max(shard.width for shard in shards)
         self._starts = [0, *accumulate(shard.images for shard in shards)]
         self._indices: LabelMap | None = None
-        self._rows: Sequence[int] = range(self._starts[-1])  # each image's place among those of the shards
+        self._rows: Sequence[int] = range(self._starts[-1])  # each image's row, counted over all shards
 
     def held(self, contents: Callable[[int], pa.Buffer]) -> "Images":
-        """The same images, from memory: `contents` gives the bytes of a shard, by its place in `paths`."""
+        """Returns the same images, read from memory. `contents` takes an index into `paths`."""
         other = copy(self)
         other._contents = contents
         return other
 
     def without(self, indices: Collection[int]) -> "Images":
-        """The other images, numbered anew."""
+        """Returns the other images, numbered anew."""
         other = copy(self)
         other._rows = [row for index, row in enumerate(self._rows) if index not in indices]
         return other
 
     def relabelled(self, indices: Sequence[int]) -> "Images":
-        """The same images, in which each stored class has this index, or VOID."""
+        """Returns the same images, in which the stored class `c` becomes `indices[c]`, which may be VOID."""
         other = copy(self)
         other._indices = np.array([*indices, VOID], np.int16)
         return other
 
     def seen_with(self, levels: Levels | None) -> "Images":
-        """The same images, with the bands and on the scale that a model of these `levels` takes."""
+        """Returns the same images, with the bands and on the scale that a model of these `levels` takes."""
         other = copy(self)
         if levels and (levels.deep or levels.bands or self.levels):
             other.levels = levels
@@ -144,9 +146,9 @@ class Images:
         return other
 
     def resampled(self) -> "Images":
-        """The same images and labels, all at one pixel size."""
+        """Returns the same images and labels, all at one pixel size."""
         other = copy(self)
-        most = max((size for own in self._pixel_sizes for size in own.values()), default=None)
+        most = max((size for sizes in self._pixel_sizes for size in sizes.values()), default=None)
         other._is_resampled = True
         other.largest = scaled_size(self.largest, max(1, zoom_between(most, self._usual_size)))
         return other
@@ -166,25 +168,35 @@ class Images:
     def __getitem__(self, index: int) -> LabelledImage:
         path, row = self.row(index)
         try:
-            picture, labels = self._picture(row["image"]), decode_labels(row["label"])
+            picture = self._picture(row["image"])
+            labels = decode_labels(row["label"])
         except OtherBandsError as error:
             raise InputError(f"the image {row['id']}", str(error), BANDS_FIX) from error
         except (OSError, ValueError, RuntimeError) as error:  # of Pillow, tifffile and imagecodecs
             raise damaged_shard(path) from error
-        if self._pixel_sizes:
-            stated = self._pixel_sizes[self._shard_of(index)].get(row["id"], self._usual_size)
-        else:
-            stated = picture.pixel_size if self._stored_levels.uses_ground_sizes else None
-        if self._is_resampled and (zoom := zoom_between(stated, self._usual_size)) != 1:
-            size = scaled_size(labels.shape, zoom)
-            picture = replace(picture.resized(size), pixel_size=self._usual_size, map_pixel=None)
-            labels = resized_labels(labels, size)
-        elif self._pixel_sizes:
-            if picture.map_pixel and not self._stored_levels.uses_ground_sizes:
-                stated = converted(stated, picture.map_pixel.projected, picture.map_pixel.ground)
-            picture = replace(picture, pixel_size=stated)
+        picture, labels = self._with_pixel_size(picture, labels, self._stated_size(index, row["id"], picture))
         labels = labels if self._indices is None else self._indices[labels]
         return LabelledImage(row["id"], picture.shown(), labels, picture)
+
+    def _stated_size(self, index: int, id: str, picture: Picture) -> float | None:
+        if self._pixel_sizes:
+            return self._pixel_sizes[self._shard_of(index)].get(id, self._usual_size)
+        return picture.pixel_size if self._stored_levels.uses_ground_sizes else None
+
+    def _with_pixel_size(
+        self, picture: Picture, labels: LabelMap, stated: float | None
+    ) -> tuple[Picture, LabelMap]:
+        """Resamples them to the data set's pixel size if that was asked for, or notes the `stated` one."""
+        zoom = zoom_between(stated, self._usual_size) if self._is_resampled else 1
+        if zoom != 1:
+            size = scaled_size(labels.shape, zoom)
+            picture = replace(picture.resized(size), pixel_size=self._usual_size, map_pixel=None)
+            return picture, resized_labels(labels, size)
+        if not self._pixel_sizes:
+            return picture, labels
+        if picture.map_pixel and not self._stored_levels.uses_ground_sizes:
+            stated = converted(stated, picture.map_pixel.projected, picture.map_pixel.ground)
+        return replace(picture, pixel_size=stated), labels
 
     def _picture(self, encoded: bytes) -> Picture:
         if self.levels is None:
@@ -193,7 +205,8 @@ class Images:
 
     def raster(self, encoded: bytes) -> Raster:
         """Decodes a stored photo. Its bands get the data set's names, if the model knows these."""
-        raster, stored = decode_raster(encoded), self._stored_levels
+        raster = decode_raster(encoded)
+        stored = self._stored_levels
         as_ingested = raster if stored.uses_band_names else replace(raster, band_names=())
         if self.levels == stored:
             return as_ingested
@@ -210,9 +223,10 @@ class Images:
         return replace(raster, band_names=named) if is_known or not raster.band_names else raster
 
     def row(self, index: int) -> tuple[Location, dict[str, Any]]:
-        """An image's shard, and its id, photo and label as they are stored."""
+        """Returns an image's shard, and its id, photo and label as they are stored."""
         shard = self._shard_of(index)
-        path, content = self.paths[shard], self._contents(shard) if self._contents else None
+        path = self.paths[shard]
+        content = self._contents(shard) if self._contents else None
         return path, read_row(
             path, self._rows[index] - self._starts[shard], ["id", "image", "label"], content
         )
@@ -231,7 +245,7 @@ class Dataset:
 
     @classmethod
     def open(cls, workspace: Workspace, reference: str) -> "Dataset":
-        """`reference` is NAME, for the version ingested last, or NAME@VERSION."""
+        """Opens `reference`, which is NAME, for the version ingested last, or NAME@VERSION."""
         name, _, version = reference.partition("@")
         known = workspace.names("datasets")
         if name not in known or not (workspace.dataset(name) / "latest.json").exists():
@@ -263,7 +277,7 @@ class Dataset:
         return Dataset(self.name, self.folder, manifest)
 
     def model_levels(self) -> Levels | None:
-        """The levels of a model that trains on it.
+        """Returns the levels of a model that trains on it.
 
         Those of an older version are brought up to date, where its first photo reads the same either way.
         """
@@ -279,11 +293,13 @@ class Dataset:
         return levels.model_copy(update=changes)
 
     def sizes(self) -> dict[str, int]:
+        """Returns the number of images in each split."""
         return {
             split: sum(shard.images for shard in shards) for split, shards in self.manifest.splits.items()
         }
 
     def images(self, splits: Sequence[str]) -> Images:
+        """Returns the images of these splits. It refuses an unknown split, and a truncated shard."""
         for split in splits:
             if split not in self.manifest.splits:
                 raise InputError(
@@ -291,11 +307,11 @@ class Dataset:
                     f"the data set has no split {split!r}.",
                     f"choose from {', '.join(self.manifest.splits)}, with --split or data.train_splits.",
                 )
-        own = self.manifest
-        shards = [
-            (s, own.pixel_sizes.get(split, {})) for split in dict.fromkeys(splits) for s in own.splits[split]
-        ]
-        images = Images(self.folder / "shards", [s for s, _ in shards], own.levels, [p for _, p in shards])
+        manifest = self.manifest
+        splits = list(dict.fromkeys(splits))
+        shards = [shard for split in splits for shard in manifest.splits[split]]
+        sizes = [manifest.pixel_sizes.get(split, {}) for split in splits for _ in manifest.splits[split]]
+        images = Images(self.folder / "shards", shards, manifest.levels, sizes)
         with ThreadPoolExecutor(STREAMS) as pool:
             for path, whole in zip(images.paths, pool.map(is_whole, images.paths), strict=True):
                 if not whole:

@@ -19,12 +19,13 @@ BLOCK = 256  # the side of GDAL's tiles
 
 @contextmanager
 def new_geotiff(path: Path, like: Any, bands: int = 1, palette: list[Colour] | None = None) -> Iterator[Any]:
-    """An open file beside `path`, which appears only when it is whole. With a `palette`, it holds labels."""
+    """Yields an open file, which appears at `path` when it is whole. With a `palette`, it holds labels."""
     import rasterio
 
     dtype = "uint16" if palette and len(palette) > 255 else "uint8"
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial, (points, points_crs) = path.with_name(f".{uuid.uuid4().hex}.partial"), like.gcps
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    points, points_crs = like.gcps
     place = {"gcps": points, "crs": points_crs} if points else {"crs": like.crs, "transform": like.transform}
     layout = {"height": like.height, "width": like.width, "count": bands, "dtype": dtype, "rpcs": like.rpcs}
     storage = {"tiled": True, "compress": "deflate", "zlevel": 6 if palette else 1, "bigtiff": "if_safer"}
@@ -40,7 +41,7 @@ def new_geotiff(path: Path, like: Any, bands: int = 1, palette: list[Colour] | N
 
 
 def pixel_digest(file: Any) -> str:
-    """The same for a copy with other blocks or another compression."""
+    """Returns a digest of an open file's values, whatever its blocks and its compression."""
     total = hashlib.sha256()
     for top, left in product(range(0, file.height, BLOCK), range(0, file.width, BLOCK)):
         window = (top, min(top + BLOCK, file.height)), (left, min(left + BLOCK, file.width))
@@ -49,7 +50,7 @@ def pixel_digest(file: Any) -> str:
 
 
 def label_strips(path: Path) -> Iterator[LabelMap]:
-    """Whole rows, from the top down."""
+    """Yields the labels in strips of whole rows, from the top down."""
     with opened_raster(path) as file:
         rows = max(1, STRIP_PIXELS // file.width)
         for top in range(0, file.height, rows):

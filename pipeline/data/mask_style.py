@@ -18,7 +18,7 @@ Value = int | float | list[int]
 class MaskStyle(BaseModel):
     dtype: str
     values: dict[str, Value]
-    """Of each class that some mask shows."""
+    """The stored value of each class that a mask shows."""
     void: Value | None = None
     palette: list[int] | None = None
     photo_affixes: Affixes = Affixes("", "")
@@ -34,43 +34,42 @@ class MaskStyle(BaseModel):
 
 
 def mask_style(examples: dict[int, Sample], classes: Sequence[str], merges: bool = False) -> MaskStyle | None:
-    """From a sample that shows each class, and VOID. None unless the labels are pictures of one kind."""
-    values, kinds, palettes = dict[int, Value](), set(), list[list[int]]()
-    for sample in {id(own): own for own in examples.values()}.values():
-        if (
-            sample.window
-            or sample.more_labels
-            or not sample.opens_label
-            or not (picture := _opened(sample.label))
-        ):
+    """Reads the style off a sample for each class, and VOID. None unless the masks are all of one kind."""
+    values: dict[int, Value] = {}
+    kinds = set()
+    palettes: list[list[int]] = []
+    for sample in {id(example): example for example in examples.values()}.values():
+        is_one_file = sample.opens_label and not sample.window and not sample.more_labels
+        picture = _opened(sample.label) if is_one_file else None
+        if not picture:
             return None
-        stored, labels = np.asarray(picture), sample.read_label(sample.label)
+        stored = np.asarray(picture)
+        labels = sample.read_label(sample.label)
         if stored.shape[:2] != labels.shape:
             return None
         kinds.add((picture.mode, stored.dtype.name))
         palettes.append((picture.getpalette() or []) if picture.mode == "P" else [])
-        for index in (index for index, own in examples.items() if own is sample):
-            if not len(shown := stored[labels == index]):  # it is void where the photo has no data
+        for index in (index for index, example in examples.items() if example is sample):
+            shown = stored[labels == index]
+            if not len(shown):  # it is void where the photo has no data
                 continue
             found, counts = np.unique(shown[:: 1 + len(shown) // 500], axis=0, return_counts=True)
             values[index] = (found[counts.argmax()] + 0).tolist()  # the commonest, as edges may be smoothed
             merges |= len(found) > 1
     palette = max(palettes, key=len, default=[])
-    is_one_kind = len(kinds) == 1 and all(own == palette[: len(own)] for own in palettes)
+    is_one_kind = len(kinds) == 1 and all(other == palette[: len(other)] for other in palettes)
     if not is_one_kind or len(set(map(str, values.values()))) < len(values):
         return None
-    theirs, own = shared_pattern(sample.image.stem, sample.label.stem) or (
-        Affixes("", ""),
-        Affixes("", "_mask"),
-    )
+    shared = shared_pattern(sample.image.stem, sample.label.stem)
+    photo_affixes, mask_affixes = shared or (Affixes("", ""), Affixes("", "_mask"))
     suffix = sample.label.suffix if sample.label.suffix.lower() in LOSSLESS else ".png"
     return MaskStyle(
         dtype=stored.dtype.name,
         values={classes[index]: value for index, value in sorted(values.items()) if index != VOID},
         void=values.get(VOID),
         palette=palette or None,
-        photo_affixes=theirs,
-        affixes=Affixes(own.prefix, own.suffix + suffix),
+        photo_affixes=photo_affixes,
+        affixes=Affixes(mask_affixes.prefix, mask_affixes.suffix + suffix),
         exif=sample.exif,
         merges=merges,
     )

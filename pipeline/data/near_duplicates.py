@@ -18,7 +18,8 @@ from PIL import Image
 
 from scenelab.pipeline.data.partition import connected
 
-SIDE, FREQUENCIES = 32, 12
+SIDE = 32
+FREQUENCIES = 12
 BITS = FREQUENCIES**2
 TEXTURE_BYTES = SIDE**2 // 8
 # Distances are in bits of BITS. Unrelated photos differ in about half of them.
@@ -30,8 +31,10 @@ MOST_SHIFT = 2  # in pixels of the thumbnail
 MOST_SHOTS = 32  # more photos than this with a like texture share a backdrop, as under a fixed camera
 LEAST_DETAIL = 0.6  # the median coefficient, in grey levels. Below it, the signs are those of rounding
 LEAST_TEXTURE = 0.12  # likewise, for the mean detail nearby
-TABLES, TEXTURE_TABLES = 64, 24
-KEY_FREQUENCIES, KEY_SHIFT = 8, 1.5  # of the keys by which textures are looked up
+TABLES = 64
+TEXTURE_TABLES = 24
+KEY_FREQUENCIES = 8  # of the keys by which textures are looked up
+KEY_SHIFT = 1.5
 MOST_SHIFTED_PHOTOS = 10_000  # among more, a texture is looked up only where it lies
 BATCH = 2048
 MOST_COMPARED = 3  # for each photo, in one bucket of one table
@@ -46,13 +49,15 @@ def _blur(deviation: float) -> np.ndarray:
     return weights / weights.sum(axis=1, keepdims=True)
 
 
-_HIGH_PASS, _NEARBY = np.eye(SIDE) - _blur(2), _blur(1.5)
-_WIDE_HIGH_PASS, _SMOOTH = np.eye(SIDE) - _blur(3), _blur(0.7)
+_HIGH_PASS = np.eye(SIDE) - _blur(2)
+_NEARBY = _blur(1.5)
+_WIDE_HIGH_PASS = np.eye(SIDE) - _blur(3)
+_SMOOTH = _blur(0.7)
 _BAND_PASS = _SMOOTH @ _WIDE_HIGH_PASS
 
 
 def perceptual_hash(photo: Image.Image) -> bytes:
-    """The spectrum and then the texture. A part is left out if the photo is too small or too plain for it."""
+    """Returns the spectrum and then the texture, without a part for which the photo is too small or plain."""
     if min(photo.size) < SIDE // 2:
         return b""
     grey = photo.convert("L").reduce(max(1, min(photo.size) // (4 * SIDE)))
@@ -87,7 +92,7 @@ def _texture(thumbnail: np.ndarray) -> bytes:
 
 
 def near_pairs(hashes: Sequence[bytes], sides: Sequence[str], within: str | None = None) -> np.ndarray:
-    """Rows of two places in `hashes` and their distance, nearest first, for photos on different sides.
+    """Returns rows of two indices and their distance, nearest first, for like photos on different `sides`.
 
     Pairs that both lie on the side `within` count too. A photo is compared with a bounded number of others,
     so among very many that are all alike, it is paired with some and not with all.
@@ -118,23 +123,24 @@ def _pairs(
     search: Callable[[np.ndarray, np.ndarray], Iterator[_Matches]],
 ) -> np.ndarray:
     """As `near_pairs`, by one part of the hashes, unsorted and with repeats."""
-    places = np.flatnonzero([bool(entry) for entry in parts])
+    indices = np.flatnonzero([bool(entry) for entry in parts])
     found = [np.empty((0, 3), np.int64)]
-    if not places.size:
+    if not indices.size:
         return found[0]
-    packed = np.frombuffer(b"".join(parts), np.uint8).reshape(len(places), -1)
-    side_of = np.array(sides)[places]
+    packed = np.frombuffer(b"".join(parts), np.uint8).reshape(len(indices), -1)
+    side_of = np.array(sides)[indices]
     for side in sorted(set(side_of)):
         members = np.flatnonzero(side_of == side)
         others = np.flatnonzero(side_of >= side if side == within else side_of > side)
         for first, second, distances in search(packed[others], packed[members]) if others.size else ():
-            ends = np.sort([places[others[first]], places[members[second]]], axis=0)
+            ends = np.sort([indices[others[first]], indices[members[second]]], axis=0)
             found.append(np.column_stack([*ends, distances])[ends[0] != ends[1]])
     return np.concatenate(found)
 
 
 def _alike_spectra(first: np.ndarray, second: np.ndarray) -> Iterator[_Matches]:
-    turned, upright = _flips_and_turns(_squares(first)), _squares(second)
+    turned = _flips_and_turns(_squares(first))
+    upright = _squares(second)
     for left, right, distances in _candidates(turned, upright, TABLES, MOST_DISTANCE):
         yield _Matches(left % len(first), right, distances)
 
@@ -152,7 +158,7 @@ def _alike_textures(first: np.ndarray, second: np.ndarray) -> Iterator[_Matches]
 
 
 def _texture_candidates(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The pairs that are worth comparing, as the turn of the first, the first and the second."""
+    """Returns the pairs worth comparing, as three arrays: the turn of the first, the first and the second."""
     steps = (0, -KEY_SHIFT, KEY_SHIFT) if max(len(first), len(second)) <= MOST_SHIFTED_PHOTOS else (0,)
     turned = _flips_and_turns(_texture_keys(first, 0, 0))
     codes = [
@@ -239,23 +245,27 @@ def _keys(bits: np.ndarray) -> np.ndarray:
     return keys
 
 
-def _bucket_mates(asking: np.ndarray, stored: np.ndarray, width: int, rng: np.random.Generator) -> np.ndarray:
-    """[2, N]: places in `asking`, each with up to MOST_COMPARED places in `stored` that have its key."""
-    asking_places, stored_places = _among(asking, stored, width), _among(stored, asking, width)
-    ordered = np.sort(stored[stored_places].astype(np.int64) << 32 | stored_places)
+def _bucket_mates(
+    queries: np.ndarray, stored: np.ndarray, width: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Returns [2, N]: indices into `queries`, each with up to MOST_COMPARED into `stored` of equal key."""
+    query_indices = _among(queries, stored, width)
+    stored_indices = _among(stored, queries, width)
+    ordered = np.sort(stored[stored_indices].astype(np.int64) << 32 | stored_indices)
     sizes = np.bincount(ordered >> 32, minlength=1 << width)
-    size, start = sizes[asking[asking_places]], (np.cumsum(sizes) - sizes)[asking[asking_places]]
+    size = sizes[queries[query_indices]]
+    start = (np.cumsum(sizes) - sizes)[queries[query_indices]]
     offset = rng.integers(size)
     mates = []
     for n in range(MOST_COMPARED):
         has = np.flatnonzero(size > n)
         mate = ordered[start[has] + (offset[has] + n) % size[has]] & 0xFFFFFFFF
-        mates.append(np.stack([asking_places[has], mate]))
+        mates.append(np.stack([query_indices[has], mate]))
     return np.concatenate(mates, axis=1)
 
 
 def _among(keys: np.ndarray, others: np.ndarray, width: int) -> np.ndarray:
-    """The places of the keys that `others` has too."""
+    """The indices of the keys that `others` has too."""
     is_there = np.zeros(1 << width, bool)
     is_there[others] = True
     return np.flatnonzero(is_there.take(keys))

@@ -13,28 +13,29 @@ HARMLESS_RIM = 0.05  # the share of a scored tile's side, at each end, that a tr
 
 
 def overlapping(footprints: Sequence[Footprint | None]) -> list[tuple[int, int]]:
-    """Pairs of places in `footprints`: enough of those that overlap to link all that do."""
-    places = defaultdict(list)
-    for place, footprint in enumerate(_credible(footprints)):
+    """Returns pairs of indices of overlapping tiles: not all pairs, but enough to link the same tiles."""
+    indices = defaultdict(list)
+    for index, footprint in enumerate(_credible(footprints)):
         if footprint:
-            places[footprint].append(place)
-    pairs = [(at[0], other) for at in places.values() for other in at[1:]]
-    for system in sorted({footprint.system for footprint in places}):
-        members = [footprint for footprint in places if footprint.system == system]
-        firsts = np.array([places[footprint][0] for footprint in members])
+            indices[footprint].append(index)
+    pairs = [(at[0], other) for at in indices.values() for other in at[1:]]
+    for system in sorted({footprint.system for footprint in indices}):
+        members = [footprint for footprint in indices if footprint.system == system]
+        firsts = np.array([indices[footprint][0] for footprint in members])
         found = np.unique(np.sort(_intersecting(_boxes(members), _boxes(members)), axis=1), axis=0)
         pairs += map(tuple, firsts[found[found[:, 0] != found[:, 1]]].tolist())
     return pairs
 
 
 def covered(footprints: Sequence[Footprint | None], by: Sequence[Footprint]) -> set[int]:
-    """The places in `footprints` that one of the others overlaps by more than a thin rim.
+    """Returns the indices of the `footprints` that one of the others overlaps by more than a thin rim.
 
     None does if all repeat the others exactly. They then share a placeholder, or show another date.
     """
     if set(filter(None, footprints)) <= set(by):
         return set()
-    others, found = list(filter(None, _credible(by))), set[int]()
+    others = list(filter(None, _credible(by)))
+    found = set[int]()
     for system in {other.system for other in others}:
         inner = {n: f.without_rim(HARMLESS_RIM) for n, f in enumerate(footprints) if f and f.system == system}
         if inner:
@@ -56,7 +57,8 @@ def parting_strip(footprints: Sequence[Footprint], share: float) -> np.ndarray:
     No tile on one side of the line overlaps one on the other. If there is no such line, none is on it.
     """
     boxes = _boxes(footprints)
-    best, strip = np.inf, np.zeros(len(boxes), bool)
+    best = np.inf
+    strip = np.zeros(len(boxes), bool)
     for starts, ends in (boxes[:, 0::2].T, boxes[:, 1::2].T):
         lines = np.unique(starts)
         before = np.searchsorted(np.sort(ends), lines, side="right")
@@ -64,7 +66,8 @@ def parting_strip(footprints: Sequence[Footprint], share: float) -> np.ndarray:
         kept = before + beyond
         costs = np.where(before > 0, np.abs(beyond / kept - share) + (1 - kept / len(boxes)) / 2, np.inf)
         if costs.min() < best:
-            best, line = costs.min(), lines[costs.argmin()]
+            best = costs.min()
+            line = lines[costs.argmin()]
             strip = (starts < line) & (line < ends)
     return strip
 
@@ -74,12 +77,13 @@ def _boxes(footprints: Iterable[Footprint]) -> np.ndarray:
 
 
 def _intersecting(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """[pairs, 2]. `others` of each size have a tree of their own, so that small ones hide no large one."""
+    """Returns [pairs, 2]. `others` get a search tree for each size, so that small ones hide no large one."""
     from scipy.spatial import KDTree
 
     sides = others[:, 2:] - others[:, :2]
     centres, other_centres = ((b[:, :2] + b[:, 2:]) / 2 / np.median(sides, axis=0) for b in (boxes, others))
-    octaves, found = np.log2(sides.max(axis=1)).round(), []
+    octaves = np.log2(sides.max(axis=1)).round()
+    found = []
     for octave in np.unique(octaves):
         members = np.flatnonzero(octaves == octave)
         _, nearest = KDTree(other_centres[members]).query(centres, min(NEIGHBOURS, len(members)))

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-FREE = -1  # in place of the part of an image that has none yet
+FREE = -1  # in index of the part of an image that has none yet
 MOST_SWEEPS = 20
 LACKS_A_CLASS, IS_EMPTY = 1e6, 1e10  # a part's costs, which outweigh any imbalance
 
 
 def connected(count: int, links: ArrayLike) -> np.ndarray:
-    """The number of each image's cluster, where `links` holds pairs of images that belong together."""
+    """Numbers each image's cluster, where `links` holds pairs of images that belong together."""
     first, second = np.asarray(links, np.int64).reshape(-1, 2).T
     if not first.size:
         return np.arange(count)
@@ -26,8 +26,8 @@ def connected(count: int, links: ArrayLike) -> np.ndarray:
 def equal_keys(keys: Iterable[Hashable]) -> list[tuple[int, int]]:
     """Links each image to the first one with its key. An empty key links nothing."""
     firsts: dict[Hashable, int] = {}
-    links = [(firsts.setdefault(key, place), place) for place, key in enumerate(keys) if key]
-    return [(first, place) for first, place in links if first != place]
+    links = [(firsts.setdefault(key, index), index) for index, key in enumerate(keys) if key]
+    return [(first, index) for first, index in links if first != index]
 
 
 def partition(
@@ -39,7 +39,7 @@ def partition(
     priorities: Sequence[float] | None = None,
     tolerance: float = 0,
 ) -> np.ndarray:
-    """Each image's part, such that each part has about its share of all images and of those of each class.
+    """Gives each image a part, so that each part has about its share of all images and of each class's.
 
     All arguments up to `draws` have an entry for each image. A cluster starts in the part into which the draw
     of its first image falls, between 0 and 1. Clusters then move only while that improves the balance, and
@@ -119,14 +119,15 @@ class _Search:
         return sum(map(self._try_move, clusters[order].tolist(), parts[order].tolist())) > 0
 
     def _gains(self, part: int) -> np.ndarray:
-        """By how much the cost falls if each cluster alone moves to `part`."""
+        """Returns by how much the cost falls if each cluster alone moves to `part`."""
         clusters, strata, sizes = self.tally
         gains = self._gain(self.parts[clusters], strata, -sizes) + self._gain(part, strata, sizes)
         return np.bincount(clusters, gains) * (self.parts != part)
 
     def _try_move(self, cluster: int, part: int) -> bool:
         entries = slice(*self.starts[cluster : cluster + 2])
-        strata, sizes = self.tally.strata[entries], self.tally.sizes[entries]
+        strata = self.tally.strata[entries]
+        sizes = self.tally.sizes[entries]
         source = self.parts[cluster]
         gain = self._gain(source, strata, -sizes) + self._gain(part, strata, sizes)
         if source == part or gain.sum().round(4) <= 0:
@@ -139,5 +140,6 @@ class _Search:
     def _gain(self, parts: np.ndarray | int, strata: np.ndarray, change: np.ndarray) -> np.ndarray:
         counts = self.counts[parts, strata] + np.multiply.outer([0, 1], change)
         excess = np.maximum(np.abs(counts - self.targets[parts, strata]) - self.slack[strata], 0)
-        imbalance, lacks = excess**2 / self.totals[strata], (counts == 0) * self.lack_costs[parts, strata]
+        imbalance = excess**2 / self.totals[strata]
+        lacks = (counts == 0) * self.lack_costs[parts, strata]
         return (imbalance[0] - imbalance[1]) + (lacks[0] - lacks[1])

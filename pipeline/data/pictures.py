@@ -7,22 +7,19 @@ from imagecodecs import PNG, png_decode, png_encode
 from PIL import Image
 
 from scenelab.models.images.labels import VOID, Colour, LabelMap
-from scenelab.models.images.rasters import Raster, decode_raster
-from scenelab.models.levels import Levels
+from scenelab.models.images.rasters import Raster
 from scenelab.models.photos import as_shown, to_rgb
 
 PREVIEW_SIDE = 480
 
 
-def decode_photo(encoded: bytes, levels: Levels | None = None) -> Image.Image:
-    """A data set that stores no `levels` is decoded by Pillow alone, as it was when it was ingested."""
-    if levels is None:
-        return as_shown(Image.open(io.BytesIO(encoded)), in_place=True)
-    return to_rgb(decode_raster(encoded), levels)
+def decode_photo(encoded: bytes) -> Image.Image:
+    """Decodes with Pillow alone, as the data sets that store no levels did when they were ingested."""
+    return as_shown(Image.open(io.BytesIO(encoded)), in_place=True)
 
 
 def suits_pillow(encoded: bytes, raster: Raster) -> bool:
-    """Whether `decode_photo` gives the right photo without levels."""
+    """Whether `decode_photo` gives the right photo."""
     if not isinstance(raster.content, Image.Image):
         return False
     if raster.content.format:  # Pillow has opened it
@@ -34,12 +31,12 @@ def suits_pillow(encoded: bytes, raster: Raster) -> bool:
 
 
 def photo_suffix(encoded: bytes) -> str:
-    """Of the two kinds that labelling tools take as they are."""
+    """Returns .jpg or .png, the two kinds that labelling tools take as they are."""
     return ".jpg" if encoded.startswith(b"\xff\xd8") else ".png"
 
 
 def encode_labels(labels: LabelMap, classes: int) -> bytes:
-    """A PNG in which void is 255, or 65535 with more than 255 classes."""
+    """Returns a PNG in which void is 255, or 65535 with more than 255 classes."""
     values = np.ascontiguousarray(labels, np.uint8 if classes <= 255 else np.uint16)
     # For label maps this is as small as Pillow's, in a third of the time.
     return bytes(png_encode(values, level=1, strategy=PNG.STRATEGY.RLE, filter=PNG.FILTER.UP))
@@ -59,25 +56,27 @@ def paint(labels: LabelMap, palette: list[Colour]) -> Image.Image:
 def overlay(
     photo: Image.Image, labels: LabelMap, palette: list[Colour], clear: int | None = None
 ) -> Image.Image:
-    """The class `clear` is not painted."""
+    """Paints the labels over the photo, apart from the class `clear`."""
     blended = Image.blend(photo, paint(labels, palette), 0.55)
     return blended if clear is None else Image.composite(photo, blended, Image.fromarray(labels == clear))
 
 
 def confidence_levels(confidence: np.ndarray) -> np.ndarray:
+    """Converts probabilities to grey levels."""
     return (255 * confidence + 0.5).astype(np.uint8)
 
 
 def error_map(
     photo: Image.Image, truth: LabelMap, prediction: LabelMap, palette: list[Colour]
 ) -> Image.Image:
-    """Wrong pixels in the colour of the class that they were given, on the photo in a dim grey."""
+    """Paints wrong pixels in the colour of the class that they were given, on the photo in a dim grey."""
     dimmed = photo.convert("L").point(lambda level: level // 3).convert("RGB")
     wrong = Image.fromarray((truth != prediction) & (truth != VOID))
     return Image.composite(paint(prediction, palette), dimmed, wrong)
 
 
 def shrunk(labels: LabelMap) -> LabelMap:
+    """Returns the labels at no more than the size of a page's previews."""
     if max(labels.shape) <= PREVIEW_SIDE:
         return labels
     picture = Image.fromarray(labels.astype(np.int32))

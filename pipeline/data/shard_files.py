@@ -28,7 +28,7 @@ SCHEMA = pa.schema(
 
 
 def write_shard(rows: list[dict[str, Any]], path: Path) -> None:
-    """Each image is a row group, so that training can read images in any order."""
+    """Writes each image as a row group, so that training can read images in any order."""
     pq.write_table(
         pa.Table.from_pylist(rows, SCHEMA),
         path,
@@ -43,7 +43,7 @@ def write_shard(rows: list[dict[str, Any]], path: Path) -> None:
 def read_row(
     shard: Location, row: int, columns: list[str] | None = None, content: pa.Buffer | None = None
 ) -> dict[str, Any]:
-    """From `content`, if the shard's bytes are at hand."""
+    """Reads one image's columns, from `content` if the shard's bytes are at hand."""
     with _opened(shard, content) as file:
         rows = file.read_row_group(row, columns, use_threads=False).to_pylist()
     if len(rows) != 1 or None in rows[0].values():
@@ -57,12 +57,12 @@ def read_ids(shard: Location) -> list[str]:
 
 
 def count_pixels(shard: Location) -> np.ndarray:
-    """Of each class, over the shard's images."""
+    """Returns the number of pixels of each class, over the shard's images."""
     return read_pixel_counts(shard).sum(axis=0)
 
 
 def read_pixel_counts(shard: Location) -> np.ndarray:
-    """[images, classes], without void."""
+    """Returns the counts [images, classes], without void."""
     with _opened(shard) as file:
         counts = file.read(["pixel_counts"], use_threads=False)["pixel_counts"].combine_chunks()
         return counts.flatten().to_numpy().reshape(len(counts), -1)
@@ -70,7 +70,7 @@ def read_pixel_counts(shard: Location) -> np.ndarray:
 
 @contextmanager
 def _opened(shard: Location, content: pa.Buffer | None = None) -> Iterator[pq.ParquetFile]:
-    """A reader for one use, as threads that share a ParquetFile can crash the process."""
+    """Yields a reader for one use, as threads that share a ParquetFile can crash the process."""
     checked = partial(pq.ParquetFile, page_checksum_verification=True)
     try:
         if content is None and isinstance(shard, BucketPath):
@@ -97,7 +97,7 @@ def _footer(source: pa.NativeFile) -> pq.FileMetaData:
 
 @lru_cache(64)
 def _parsed_footer(ending: bytes) -> pq.FileMetaData:
-    """It is kept, as parsing takes five times as long as reading an image's row. One takes 0.35 MB."""
+    """Cached, as parsing takes five times as long as reading an image's row. A footer takes 0.35 MB."""
     return pq.read_metadata(pa.BufferReader(ending))
 
 
@@ -109,6 +109,7 @@ def _open_in_bucket(shard: BucketPath) -> tuple[pa.NativeFile, pq.FileMetaData]:
 
 
 def is_whole(shard: Location) -> bool:
+    """Whether its footer can be read, which a truncated file lacks."""
     path, storage = for_arrow(shard)
     try:
         return pq.read_metadata(path, filesystem=storage).num_rows > 0
@@ -119,7 +120,7 @@ def is_whole(shard: Location) -> bool:
 
 
 def is_sound(shard: Location) -> bool:
-    """Whether all of it can be read, and matches its checksums. `is_whole` reads only its end."""
+    """Whether all of it can be read, and matches its checksums."""
     try:
         with _opened(shard, pa.py_buffer(shard.read_bytes())) as file:
             return bool(0 < file.read(use_threads=False).num_rows == file.num_row_groups)

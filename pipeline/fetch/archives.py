@@ -14,7 +14,8 @@ SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 MOST_FILES = 5_000_000
 MOST_BYTES = 2 * 10**12
 # Photos hardly compress, so a large archive that grows this many times is no data set.
-MOST_GROWTH, ALWAYS_ALLOWED_BYTES = 100, 10**9
+MOST_GROWTH = 100
+ALWAYS_ALLOWED_BYTES = 10**9
 _NAME_IS_UTF8 = 0x800
 
 
@@ -65,7 +66,8 @@ def _unpack_zip(archive: Path, folder: Path) -> None:
 
 
 def _unpack_tar(archive: Path, folder: Path) -> None:
-    size, free = 0, _free(folder)
+    size = 0
+    free = _free(folder)
     with tarfile.open(archive) as content:
         for count, member in enumerate(content, 1):
             size += member.size

@@ -49,7 +49,9 @@ def _layout(rng: np.random.Generator, beach: bool) -> Image.Image:
     labels = Image.new("L", (SIZE, SIZE), SKY)
     draw = ImageDraw.Draw(labels)
     draw.circle((between(8, SIZE - 8), between(6, 10)), between(4, 6), SUN)
-    horizon, hedge, ground = between(20, 26), between(38, 42), between(54, 58)
+    horizon = between(20, 26)
+    hedge = between(38, 42)
+    ground = between(54, 58)
     if beach:
         draw.rectangle((0, horizon, SIZE, SIZE), SEA)
     else:

@@ -42,7 +42,8 @@ def download(uri: str, folder: Path, fix: str = "check the address and your acce
 
     Of a bucket's files, an earlier copy there keeps those whose size and time are unchanged.
     """
-    address, uri = without_secrets(uri), with_quoted_user(uri)
+    address = without_secrets(uri)
+    uri = with_quoted_user(uri)
     name = PurePosixPath(unquote(address)).name
     copy = folder / (name if name.strip(".") else "download")
     folder.mkdir(parents=True, exist_ok=True)
@@ -68,7 +69,8 @@ def _copy_from_storage(uri: str, copy: Path) -> None:
 
     # Users type keys as a bucket lists them, and pyarrow takes no bare space.
     storage, path = fs.FileSystem.from_uri(re.sub(r"[^!-~]", lambda c: quote(c[0]), uri))
-    top, prefix = storage.get_file_info(path), path.rstrip("/") + "/"
+    top = storage.get_file_info(path)
+    prefix = path.rstrip("/") + "/"
     if top.type == fs.FileType.NotFound:
         raise OSError("nothing is there")
     targets = {copy: top}

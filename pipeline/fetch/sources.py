@@ -43,7 +43,10 @@ class Opened:
 
 
 def is_built_in(source: str) -> bool:
-    """A folder called `camvid` is that folder if it holds pictures, unless it is a workspace."""
+    """Whether `source` names a built-in data set.
+
+    A folder called `camvid` is that folder if it holds pictures, unless it is a workspace.
+    """
     if source != "demo" and source not in DOWNLOADS:
         return False
     if not (folder := Path(source)).is_dir() or any(folder.glob("datasets/*/latest.json")):

@@ -25,7 +25,8 @@ from scenelab.pipeline.formats.windows import (
     within,
 )
 
-SMALLEST_TILE, STRIPS = 256, 5  # a lone image has this many strips of tiles, so that one can validate
+SMALLEST_TILE = 256
+STRIPS = 5  # a lone image has this many strips of tiles, so that one can validate
 SHEET_RIM = 0.1  # neighbouring map sheets share a margin, which does not make them one group
 MOST_DRIFT = 0.5  # pixels between the corners of an image and of its mask
 
@@ -33,19 +34,23 @@ MOST_DRIFT = 0.5  # pixels between the corners of an image and of its mask
 def with_large_images_cut(
     listing: Listing, description: Description, validation: float, can_cut: bool = True
 ) -> Listing:
-    """The tiles of an image form a group. If it alone trains, its last strips are for `validation`.
+    """Replaces each large image by its tiles.
+
+    The tiles of an image form a group. If it alone trains, its last strips are for `validation`.
 
     Each GeoTIFF also gets its footprint. Of one that is cut, the first tile has it, for its whole group.
     """
     training = [sample for sample in listing.samples if sample.split in ("train", "val")]
-    samples, problems = [], list(listing.problems)
+    samples = []
+    problems = list(listing.problems)
     for sample in listing.samples:
         is_alone = len(training) == 1 and sample is training[0] and sample.split == "train"
         header = tiff_header(sample.image)
         if not (header and can_cut and _is_cut(header, description.tile, is_alone)):
             samples.append(replace(sample, footprint=header.footprint) if header else sample)
             continue
-        size, sample = header.size, replace(sample, pixel_size=sample.pixel_size or header.pixel_size)
+        size = header.size
+        sample = replace(sample, pixel_size=sample.pixel_size or header.pixel_size)
         require_geo(sample.image, "it is large enough to be cut into tiles")
         side = description.tile or (
             min(TILE, max(SMALLEST_TILE, -(-max(size) // STRIPS))) if is_alone else TILE
@@ -81,10 +86,13 @@ def _misfits(sample: Sample, size: tuple[int, int]) -> list[Problem]:
     """Raises for a mask of another size, which no tile would show."""
     doubts = list[Problem]()
     for path in (sample.label, *sample.more_labels) if sample.opens_label else ():
-        header, fix = tiff_header(path), "export the label again on the image's own grid."
-        if (own := header.size if header else kept_label(path).size[::-1]) != size:
+        header = tiff_header(path)
+        fix = "export the label again on the image's own grid."
+        label_size = header.size if header else kept_label(path).size[::-1]
+        if label_size != size:
             cause = (
-                f"the label is {own[1]}×{own[0]}, but its image {sample.image.name} is {size[1]}×{size[0]}."
+                f"the label is {label_size[1]}×{label_size[0]}, "
+                f"but its image {sample.image.name} is {size[1]}×{size[0]}."
             )
             raise OtherSize(path, cause, fix)
         if header and header.is_georeferenced and _drift(sample.image, path) > MOST_DRIFT:

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from scenelab.models.errors import InputError
-from scenelab.models.images.bands import OtherBandsError
+from scenelab.models.images.band_names import OtherBandsError
 from scenelab.models.images.pixel_sizes import PIXEL_SIZE_FIX, PixelSizeError
 from scenelab.models.images.rasters import MOST_PIXELS, UPRIGHT, Raster, SeveralPicturesError, decode_raster
 from scenelab.models.photos import BANDS_FIX, to_rgb
@@ -69,13 +69,13 @@ def open_raster(path: Path, encoded: bytes) -> Raster:
 
 
 def open_photo(path: Path, encoded: bytes) -> Image.Image:
-    """For a picture that belongs to no data set or model, and so has no range of levels."""
+    """Decodes a picture that belongs to no data set or model, and so has no range of levels."""
     with decoding(path):
         return to_rgb(decode_raster(encoded), None)
 
 
 def open_label(path: Path) -> Raster:
-    """A picture, a NumPy file, or a matrix as text. For a tile, only its window."""
+    """Decodes a picture, a NumPy file, or a matrix as text. For a tile, only its window."""
     if not (window := current_window()):
         raster = _whole_label(path)
     elif (header := tiff_header(path)) and header.has_windows:
@@ -89,7 +89,7 @@ def open_label(path: Path) -> Raster:
 
 
 def kept_label(path: Path) -> Raster:
-    """One that has no windows is decoded once for all its tiles."""
+    """Decodes a label that cannot be read by windows, once for all its tiles."""
     with decoding(path):
         return _kept_label(path, path.stat().st_mtime_ns)
 
@@ -114,7 +114,7 @@ def _whole_label(path: Path) -> Raster:
 
 
 def photo_shape(path: Path, encoded: bytes, exif: str | None) -> tuple[int, int]:
-    """Height and width as the labelling tool saw them, for a label that does not state its size."""
+    """Returns height and width as the labelling tool saw them, for a label that states no size."""
     raster = open_raster(path, encoded)
     if raster.orientation > UPRIGHT and exif is None:
         remark(turned(path, raster.orientation))

@@ -100,7 +100,7 @@ def parse_value(text: str) -> MaskValue | None:
 
 
 def value_text(value: MaskValue) -> str:
-    """As dataset.yaml spells it."""
+    """Spells a mask value as dataset.yaml does."""
     return '"#{:02x}{:02x}{:02x}"'.format(*value) if isinstance(value, tuple) else str(value)
 
 

@@ -12,7 +12,10 @@ from scenelab.pipeline.formats.tree import files
 
 
 def without_excluded(listing: Listing, root: Path, description: Description) -> Listing:
-    """An entry is an id, `SPLIT/ID`, a photo's name or path, or a .txt file with one on each line."""
+    """Drops the samples that `exclude` names.
+
+    An entry is an id, `SPLIT/ID`, a photo's name or path, or a .txt file with one on each line.
+    """
     if not description.exclude:
         return listing
     lists = exclusion_lists(description)
@@ -21,11 +24,13 @@ def without_excluded(listing: Listing, root: Path, description: Description) -> 
     named: dict[str, list[Sample]] = defaultdict(list)
     has_val = any(sample.split == "val" for sample in listing.samples)
     for sample in listing.samples:
-        drawn = [f"val/{sample.id}"] * (sample.split == "train" and not has_val)  # it is made later
+        drawn = [f"val/{sample.id}"] if sample.split == "train" and not has_val else []  # val is made later
         path = files.below(sample.image, root) if sample.image.is_relative_to(root) else sample.id
         for name in {sample.id, f"{sample.split}/{sample.id}", *drawn, path, sample.image.name}:
             named[files.plain_text(name)].append(sample)
-    gone, problems, lone = dict[tuple[str, str], Sample](), list(listing.problems), list[Path]()
+    gone = dict[tuple[str, str], Sample]()
+    problems = list(listing.problems)
+    lone = list[Path]()
     for entry in entries:
         name = files.plain_text(entry.replace("\\", "/")).removeprefix("./")
         found = [s for s in named[name] if name == f"{s.split}/{s.id}"] or named[name]
@@ -39,10 +44,8 @@ def without_excluded(listing: Listing, root: Path, description: Description) -> 
             for p in problems
             if isinstance(p, Unpaired) and f"/{Path(p.subject).as_posix()}".endswith(f"/{name}")
         ]
-        problems, lone = (
-            [problem for problem in problems if problem not in faulty],
-            lone + [Path(p.subject) for p in faulty],
-        )
+        problems = [problem for problem in problems if problem not in faulty]
+        lone = lone + [Path(p.subject) for p in faulty]
         if not found and not faulty:
             fix = "correct it to an id that `scenelab audit` lists, or remove it."
             problems.append(Assumption(description.path, f"{entry!r}, in `exclude`, is no image.", fix))
@@ -57,6 +60,6 @@ def without_excluded(listing: Listing, root: Path, description: Description) -> 
 
 
 def exclusion_lists(description: Description) -> dict[Path, str]:
-    """With their role. They lie beside dataset.yaml."""
+    """Returns the files that `exclude` names, each with its role. They lie beside dataset.yaml."""
     names = (entry.replace("\\", "/") for entry in description.exclude if entry.lower().endswith(".txt"))
     return {description.path.parent / name: SETTINGS for name in names}

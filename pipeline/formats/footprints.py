@@ -31,9 +31,10 @@ class Footprint(NamedTuple):
 
 
 def tiff_footprint(page: Any) -> Footprint | None:
-    """Of a tifffile page. None unless its tags place it on a map."""
+    """Returns a tifffile page's footprint, or None unless its tags place it on a map."""
     keys = page.geotiff_tags or {}
-    scale, tie = keys.get("ModelPixelScale"), np.ravel(keys.get("ModelTiepoint", ()))
+    scale = keys.get("ModelPixelScale")
+    tie = np.ravel(keys.get("ModelTiepoint", ()))
     corners = np.array([[0, 0], [0, 1], [1, 0], [1, 1]]) * (page.imagewidth, page.imagelength)
     if matrix := keys.get("ModelTransformation"):
         places = corners @ np.array(matrix)[:2, :2].T + np.array(matrix)[:2, 3]
@@ -49,7 +50,7 @@ def tiff_footprint(page: Any) -> Footprint | None:
 
 
 def stored_footprint(encoded: bytes) -> Footprint | None:
-    """Of a sound photo's file, if that is a GeoTIFF with a reference system."""
+    """Returns the footprint of a sound photo's file, if that is a GeoTIFF with a reference system."""
     if not tiff_check(encoded):
         return None
     import tifffile

@@ -1,4 +1,4 @@
-"""The first draw of a validation split, by names alone. `data.validation_split` corrects it."""
+"""The first draw of a validation split, by names alone. `ingest.validation_split` corrects it."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -29,7 +29,7 @@ def hold_out(samples: list[Sample], share: float, earlier: Mapping[str, str] | N
 
 
 def drawn_names(samples: Sequence[Sample]) -> list[str]:
-    """The name by which each image is drawn: its group's, or its own without folders."""
+    """Returns the name by which each image is drawn: its group's, or its own without folders."""
     names = [sample.id.rpartition("/")[2] for sample in samples]
     if len(set(names)) < FEWEST_NAMES:  # as in case1/image.png, where the folder is the name
         names = [sample.id for sample in samples]
@@ -37,5 +37,5 @@ def drawn_names(samples: Sequence[Sample]) -> list[str]:
 
 
 def draw(name: str) -> float:
-    """A number between 0 and 1 that follows from the name."""
+    """Returns a number between 0 and 1 that follows from the name."""
     return int.from_bytes(hashlib.sha256(name.casefold().encode()).digest()[:8]) / 2**64

@@ -66,8 +66,12 @@ def roles(listing: Listing, description: Description) -> dict[Path, str]:
 
 
 def take_inventory(source: Path, paths: list[Path], listing: Listing, description: Description) -> Inventory:
-    """`paths` are all files of the source, with its litter."""
-    used, judge = roles(listing, description), _Judge(source, listing, description)
+    """Sorts a source's files into the used and the unused.
+
+    `paths` are all files of the source, with its litter.
+    """
+    used = roles(listing, description)
+    judge = _Judge(source, listing, description)
     unused: dict[Path, str] = {}
     suspects: dict[tuple[Path, str], list[Path]] = defaultdict(list)
     for path in paths:
@@ -79,12 +83,12 @@ def take_inventory(source: Path, paths: list[Path], listing: Listing, descriptio
         unused[path] = reason or ("the layout has no use for it")
     doubts: list[Problem] = [
         UnusedFile(
-            own[0],
+            alike[0],
             f"it looks like {likeness}, and is not used"
-            + (f" (such files: {len(own)})." if own[1:] else "."),
+            + (f" (such files: {len(alike)})." if alike[1:] else "."),
             _FIXES[likeness],
         )
-        for (_, likeness), own in suspects.items()
+        for (_, likeness), alike in suspects.items()
     ]
     counts = Counter(used.values())
     read = {role: counts[role] for role in (PHOTO, MASK, ANNOTATION, CLASS_TABLE, SPLIT_LIST, SETTINGS)}
@@ -97,7 +101,9 @@ class _Judge:
     """Says why a file was not used."""
 
     def __init__(self, source: Path, listing: Listing, description: Description) -> None:
-        self.source, self.listing, self.description = source, listing, description
+        self.source = source
+        self.listing = listing
+        self.description = description
         self.faults = {p.subject: p.cause.rstrip(".") for p in listing.problems if not isinstance(p, Doubt)}
         self.faulty_names = {Path(subject).stem for subject in self.faults}
 
@@ -121,7 +127,7 @@ class _Judge:
         return finder_of(self.listing, self.source)
 
     def harmless_reason(self, path: Path) -> str | None:
-        """One that needs no warning of its own."""
+        """Says why a file is unused, if that needs no warning."""
         if files.is_litter(path.name):
             return "hidden, or left by a desktop"
         aside = self.listing.set_aside
@@ -227,5 +233,9 @@ def _is_named_as_a_list(stem: str) -> bool:
 def _pairing(listing: Listing) -> list[str]:
     samples = listing.samples[:: max(1, len(listing.samples) // PAIRS_LOOKED_AT)]
     names = [(s.image.stem, s.label.stem) for s in samples if s.opens_label and s.label != s.image]
-    patterns = Counter(shared_pattern(*own) for own in names if own[0] != own[1])
-    return [files.plain_text(f"{own[0]} with {own[1]}") for own, _ in patterns.most_common(3) if own]
+    patterns = Counter(shared_pattern(*stems) for stems in names if stems[0] != stems[1])
+    return [
+        files.plain_text(f"{affixes[0]} with {affixes[1]}")
+        for affixes, _ in patterns.most_common(3)
+        if affixes
+    ]

@@ -73,7 +73,8 @@ def list_source(
         format, root = recognise(source, format)
         description = description if dataset_yaml else _find_description(source, root)
     if description.photos or description.table:
-        format, root = "table" if description.table else "patterns", _stated_root(source, description)
+        format = "table" if description.table else "patterns"
+        root = _stated_root(source, description)
     assert format is not None
     layout = (FORMATS | STATED)[format]
     if selection != EVERYTHING and not layout.selects:
@@ -153,7 +154,8 @@ def list_source(
 
 def _with_sidecars(listing: Listing, paths: list[Path]) -> Listing:
     """With the pixel sizes that they state."""
-    labels, samples = {sample.label for sample in listing.samples}, list(listing.samples)
+    labels = {sample.label for sample in listing.samples}
+    samples = list(listing.samples)
     folders = {path.parent for path in paths if path.suffix == ".json" and path not in labels}
     for place, sample in enumerate(samples if folders else ()):
         if sample.image.parent in folders and (found := sidecar_pixel_size(sample.image)):

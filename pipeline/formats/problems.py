@@ -150,14 +150,14 @@ _remarks: ContextVar[list[Doubt] | None] = ContextVar("remarks", default=None)
 
 
 def remark(doubt: Doubt) -> None:
-    """How a reader warns of a file that it reads all the same."""
+    """Warns of a file that its reader reads all the same."""
     if (remarks := _remarks.get()) is not None:
         remarks.append(doubt)
 
 
 @contextmanager
 def collecting_remarks() -> Iterator[list[Doubt]]:
-    """Those that this thread makes."""
+    """Collects the remarks that this thread makes."""
     remarks: list[Doubt] = []
     token = _remarks.set(remarks)
     try:

@@ -18,7 +18,7 @@ SHARED = "\0"  # stands for a folder that a photo and its mask both have in thei
 
 
 def proposal(source: Path) -> str | None:
-    """A fix that ends in lines to paste."""
+    """Proposes patterns that pair the source's files, as a fix that ends in lines to paste."""
     paths = files.walk(source)
     tables = [path for path in files.with_suffix(paths, ".csv")[:20] if _is_pairing_table(path)]
     lines = [f"table: {_quoted(files.below(tables[0], source))}"] if tables else _patterns(source, paths)
@@ -62,14 +62,15 @@ def _patterns(source: Path, paths: list[Path]) -> list[str]:
         return []
     # Of several kinds of file, a depth map is the least likely photo, and one of instances the least mask.
     ranked = sorted(
-        votes, key=lambda own: (-len(votes[own]), "depth" in own[0].lower(), "inst" in own[1].lower(), own)
+        votes,
+        key=lambda pair: (-len(votes[pair]), "depth" in pair[0].lower(), "inst" in pair[1].lower(), pair),
     )
     most = len(votes[ranked[0]])
-    ranked = [own for own in ranked if len(votes[own]) > most / 2]
-    filled = [[_filled(shape, votes[own]) for shape in own] for own in ranked]
+    ranked = [pair for pair in ranked if len(votes[pair]) > most / 2]
+    filled = [[_filled(shape, votes[pair]) for shape in pair] for pair in ranked]
     if not any("{" in photos for photos, _ in filled):
         return []
-    if joined := _one_pattern([masks for _, masks in filled], [examples[own][0] for own in ranked]):
+    if joined := _one_pattern([masks for _, masks in filled], [examples[pair][0] for pair in ranked]):
         filled = [[photos, joined] for photos, _ in filled]
     lines = []
     for key, patterns in zip(("photos", "masks"), zip(*filled, strict=True), strict=True):
@@ -106,11 +107,11 @@ def _shapes(photo: Path, mask: Path, source: Path) -> tuple[tuple[str, str], tup
     first, second = (
         "/".join(
             [
-                *(f"{SHARED}{shared.index(f)}{SHARED}" if f in shared else f for f in own),
+                *(f"{SHARED}{shared.index(f)}{SHARED}" if f in shared else f for f in parts),
                 f"{name}{path.suffix}",
             ]
         )
-        for own, name, path in zip(folders, names, (photo, mask), strict=True)
+        for parts, name, path in zip(folders, names, (photo, mask), strict=True)
     )
     return (first, second), shared
 

@@ -23,7 +23,10 @@ Placed = dict[int, tuple[str, Path]]
 def place_by_lists(
     lists: dict[Path, list[Entry]], finder: Finder
 ) -> tuple[Placed, list[tuple[str, Unpaired]], list[Problem]]:
-    """Also returns the lines that name no image, each with its split, and what else is wrong."""
+    """Finds the split in which the lists put each image.
+
+    Also returns the lines that name no image, each with its split, and what else is wrong.
+    """
     placed: Placed = {}
     missing: list[tuple[str, Unpaired]] = []
     problems: list[Problem] = []
@@ -63,14 +66,17 @@ def _repeats_others(path: Path) -> bool:
 
 
 def with_folder_splits(tree: Tree, samples: Sequence[Sample]) -> tuple[list[Sample], list[Problem]]:
-    """Each in the split that its path names."""
+    """Puts each sample in the split that its path names."""
     splits, doubts = tree.splits([s.image for s in samples], has_groups=any(s.group for s in samples))
     pairs = zip(samples, splits, strict=True)
     return [replace(s, split=split, origin=origin or s.origin) for s, (split, origin) in pairs], doubts
 
 
 def with_found_lists(listing: Listing, root: Path, unused: Sequence[Path]) -> Listing:
-    """A list of which no line names an image is about something else, unless it names pictures."""
+    """Applies the split lists among the source's files.
+
+    A list of which no line names an image is about something else, unless it names pictures.
+    """
     if not (lists := {path: entries for path in unused if (entries := listed_entries(path))}):
         return listing
     finder = finder_of(listing, root)
@@ -83,7 +89,7 @@ def with_found_lists(listing: Listing, root: Path, unused: Sequence[Path]) -> Li
 
 
 def with_stated_splits(listing: Listing, root: Path, description: Description) -> Listing:
-    """Each entry of `splits` is a list file, a folder, or a pattern of paths or names."""
+    """Applies `splits` of dataset.yaml, whose entries are list files, folders, or patterns."""
     lists: dict[Path, list[Entry]] = {}
     stated: dict[int, tuple[str, str]] = {}
     paths = [files.below(sample.image, root).casefold() for sample in listing.samples]
@@ -93,11 +99,15 @@ def with_stated_splits(listing: Listing, root: Path, description: Description) -
             spelling = files.plain_text(entry.replace("\\", "/")).removeprefix("./").rstrip("/")
             places = (files.place(folder, *spelling.split("/")) for folder in (description.path.parent, root))
             if path := next((p for p in places if p.is_file() and not files.is_picture(p)), None):
-                own = [found for found in listed_entries(path) if found.split == split]
-                lists.setdefault(path, []).extend(own or [Entry(split, line) for line in list_lines(path)])
+                in_split = [found for found in listed_entries(path) if found.split == split]
+                lists.setdefault(path, []).extend(
+                    in_split or [Entry(split, line) for line in list_lines(path)]
+                )
                 continue
             pattern = spelling.casefold().replace("[", "[[]")
-            matching = [place for place, own in enumerate(paths) if fnmatchcase(f"/{own}/", f"*/{pattern}/*")]
+            matching = [
+                place for place, photo in enumerate(paths) if fnmatchcase(f"/{photo}/", f"*/{pattern}/*")
+            ]
             if not matching:
                 cause = f"{entry}, for {name}, is no list, and no photo's folder or name."
                 raise InputError(description.path, cause, "correct it.")
@@ -111,13 +121,15 @@ def with_stated_splits(listing: Listing, root: Path, description: Description) -
 
 
 def splits_beside_names(listing: Listing) -> Description | None:
-    """A data.yaml that names the classes of masks may also have YOLO's keys `train`, `val` and `test`."""
+    """Reads YOLO's keys `train`, `val` and `test` from a data.yaml that names the classes of masks."""
     for path in (path for path in listing.other_files if path.suffix.lower() in (".yaml", ".yml")):
         content = read_text_yaml(path)
-        own = {key: content.get(key) for key in ("val", "test") if content.get(key) != content.get("train")}
+        held_out = {
+            key: content.get(key) for key in ("val", "test") if content.get(key) != content.get("train")
+        }
         splits = {
             key: [str(entry).removeprefix("../") for entry in (value if isinstance(value, list) else [value])]
-            for key, value in own.items()
+            for key, value in held_out.items()
             if value and value not in ("null", "~")
         }
         if splits:
@@ -181,7 +193,7 @@ def _with_unique_ids(samples: list[Sample], root: Path) -> list[Sample]:
 
 
 def unusual_splits(samples: Sequence[Sample]) -> list[Problem]:
-    """A mistyped cell or folder makes a split that nothing reads."""
+    """Warns of splits that nothing reads, as a mistyped cell or folder makes them."""
     firsts = {sample.split: sample for sample in reversed(samples)}
     return [
         Assumption(

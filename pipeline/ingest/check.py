@@ -64,7 +64,7 @@ class CheckResult(Result):
     source: str
     format: str
     splits: dict[str, int]
-    """Their good images."""
+    """The number of good images in each."""
     classes: list[ClassCount]
     errors: list[Finding]
     warnings: list[Finding]
@@ -79,13 +79,13 @@ class CheckResult(Result):
     levels: Range | None = None
     """Black and white in the photos of more than 8 bits."""
     near_duplicates: list[tuple[str, str]] = Field(default_factory=list)
-    """Across splits, the nearest first."""
+    """Pairs of photos in different splits, the most alike first."""
     bands: int = 3
-    """Those that are used. Grey counts as 1."""
+    """The number of bands that are used. Grey counts as 1."""
     band_choice: list[str] = Field(default_factory=list)
-    """In words, for photos that are neither grey nor RGB."""
+    """The choice of bands in words, for photos that are neither grey nor RGB."""
     pixel_size: float | None = None
-    """In metres, to which the photos are resampled."""
+    """The size in metres to which the photos are resampled."""
     resampling: list[str] = Field(default_factory=list)
 
     def parts(self) -> list[str | Table]:

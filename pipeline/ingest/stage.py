@@ -35,6 +35,7 @@ class IngestResult(Result):
     format: str
     classes: list[str]
     splits: dict[str, int]
+    """The number of images in each."""
     skipped: list[Skipped]
 
     def parts(self) -> list[str | Table]:

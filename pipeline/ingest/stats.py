@@ -29,16 +29,19 @@ class StatsResult(ClassStatistics, Result):
 
 
 def stats(context: Context, dataset: Dataset, splits: Sequence[str] = ("train",)) -> StatsResult:
+    """Counts the classes of these splits, and draws their frequencies."""
     statistics = class_statistics(context, dataset, splits)
     warn_of_absent_classes(statistics)
-    chart, levels = write_chart(dataset, splits, statistics), dataset.manifest.levels
+    chart = write_chart(dataset, splits, statistics)
+    levels = dataset.manifest.levels
     return StatsResult(**dict(statistics), chart=str(chart), bands=levels and levels.bands)
 
 
 def write_chart(dataset: Dataset, splits: Sequence[str], statistics: ClassStatistics) -> Location:
     from scenelab.pipeline.reports.charts import frequency_chart
 
-    path, encoded = counts_file(dataset, splits).with_suffix(".png"), io.BytesIO()
+    path = counts_file(dataset, splits).with_suffix(".png")
+    encoded = io.BytesIO()
     frequency_chart(statistics).savefig(encoded, dpi=110)
     write_whole(path, encoded.getvalue())
     return path

@@ -15,7 +15,7 @@ COSTS = "RdBu_r"
 
 
 def kernel_chart(diagnosis: Diagnosis, drawn: Sequence[int], classes: Sequence[str]) -> Figure:
-    """Figure 2, for every pair of the classes `drawn`."""
+    """Draws the paper's Figure 2, for every pair of the classes `drawn`."""
     kernels = diagnosis.kernels[np.ix_(drawn, drawn)]
     tiles = np.pad(kernels, ((0, 0), (0, 0), (0, 1), (0, 1)), constant_values=np.nan)
     pitch = tiles.shape[2]
@@ -33,7 +33,7 @@ def kernel_chart(diagnosis: Diagnosis, drawn: Sequence[int], classes: Sequence[s
 
 
 def relation_chart(diagnosis: Diagnosis, relations: Sequence[Relation], classes: Sequence[str]) -> Figure:
-    """Each relation's kernel over its best Gaussian, on one scale."""
+    """Draws each relation's kernel over its best Gaussian, on one scale."""
     figure = Figure((0.4 + 1.5 * len(relations), 3.9), layout="constrained")
     columns = figure.subplots(2, len(relations), squeeze=False).T
     for relation, (above, below) in zip(relations, columns, strict=True):
@@ -70,8 +70,9 @@ def bilateral_chart(bilateral: Bilateral, drawn: Sequence[int], classes: Sequenc
 
 
 def fit_chart(fit: Fit, window: int) -> Figure:
-    """Figure 3. At 100 dots an inch, each panel has exactly the grid's pixels."""
-    gap, caption = 12, 52
+    """Draws the paper's Figure 3. At 100 dots an inch, each panel has exactly the grid's pixels."""
+    gap = 12
+    caption = 52
     width, height = 3 * SIDE + 4 * gap, SIDE + gap + caption
     figure = Figure((width / 100, height / 100))
     panels = (

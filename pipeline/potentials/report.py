@@ -22,8 +22,9 @@ def in_words(relation: Relation, classes: Sequence[str]) -> str:
 
 
 def write_diagnosis(diagnosis: Diagnosis, title: str, card: ModelCard, folder: Path) -> Path:
-    """Returns the page's path."""
-    classes, strongest = card.classes, diagnosis.relations[:MOST_RELATIONS]
+    """Writes the page with its charts and table, and returns its path."""
+    classes = card.classes
+    strongest = diagnosis.relations[:MOST_RELATIONS]
     drawn = sorted(np.argsort(-diagnosis.borders.sum(0), kind="stable")[:MOST_DRAWN_CLASSES].tolist())
     charts = {
         "kernels": kernel_chart(diagnosis, drawn, classes),

@@ -59,9 +59,11 @@ class FitResult(Result):
 
 
 def show_potentials(context: Context, model: str | Path) -> ShowResult:
+    """Writes a page on what a model's CRF has learned."""
     workspace = context.workspace
     folder = find_model(workspace, model)
-    loaded, title = Model.load(folder), model_title(workspace, folder)
+    loaded = Model.load(folder)
+    title = model_title(workspace, folder)
     if loaded.network.crf is None:
         raise InputError(
             model,
@@ -88,7 +90,7 @@ def show_potentials(context: Context, model: str | Path) -> ShowResult:
 
 
 def fit_potential(context: Context, target: str | Path, window: int = 7, steps: int = 4000) -> FitResult:
-    """`target` is "gaussian" or an image file, whose brightness is then the potential."""
+    """Fits a table and an MLP to `target`: "gaussian", or an image whose brightness is the potential."""
     workspace = context.workspace
     potential, name = (fitting.gaussian, "gaussian") if target == "gaussian" else _read_target(Path(target))
     fit = fitting.fit_both(

@@ -3,8 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import reduce
-from operator import or_
 from pathlib import Path
 
 import numpy as np
@@ -29,7 +27,7 @@ SKETCHES_PER_CLASS = 32
 
 
 class Seen(BaseModel):
-    """Photos that were trained on."""
+    """The photos that were trained on. The names of the fields are those of provenance.json."""
 
     looks: dict[str, str] = {}
     """Each one's perceptual hash, by its digest."""
@@ -56,7 +54,7 @@ class Seen(BaseModel):
         )
 
     def matches(self, photos: Sequence[IndexedPhoto]) -> dict[int, Reason]:
-        """By index, the `photos` that are among these, are like one, overlap one or are in its group."""
+        """Finds the `photos` that are among these, resemble or overlap one, or share its group."""
         hashes = [*(photo.identity.perceptual_hash for photo in photos), *self.looks.values()]
         sides = ["asked"] * len(photos) + ["seen"] * len(self.looks)
         near = set(near_pairs(list(map(bytes.fromhex, hashes)), sides)[:, 0].tolist())
@@ -90,9 +88,9 @@ class Snapshot(BaseModel):
 
     reference: str
     pixels: dict[str, int]
-    """Of each class in the training splits, in the order of the classes."""
+    """The pixels of each class in the training splits, in the order of the classes."""
     images: dict[str, int] = {}
-    """In each split that trains or validates."""
+    """The images in each split that trains or validates."""
     sketches: dict[str, str] = {}
     """Of the labels of some photos of each class, by the photo's digest."""
 
@@ -101,10 +99,10 @@ class Snapshot(BaseModel):
         cls, context: Context, dataset: Dataset, config: DataConfig, statistics: ClassStatistics
     ) -> "Snapshot":
         images = {split: size for split, size in dataset.sizes().items() if split in used_splits(config)}
-        sketches, taken = {}, Counter[int]()
-        for photo in sorted(
-            photos_of(context, dataset, list(images)), key=lambda photo: photo.identity.digest
-        ):
+        sketches = {}
+        taken = Counter[int]()
+        photos = photos_of(context, dataset, list(images))
+        for photo in sorted(photos, key=lambda photo: photo.identity.digest):
             if any(taken[index] < SKETCHES_PER_CLASS for index in photo.classes):
                 sketches[photo.identity.digest] = photo.sketch
                 taken.update(photo.classes)
@@ -116,7 +114,7 @@ class Provenance(Document):
     format_version: int = 2
     """Version 1 has shorter perceptual hashes, and no footprints."""
     seen: Seen
-    """By this model, and by all that it descends from."""
+    """What was seen by this model, and by all that it descends from."""
     data: Snapshot
     validated: Seen | None = None
     """The photos of its validation split, on which its calibration was fitted. Optional."""
@@ -127,14 +125,14 @@ def used_splits(config: DataConfig) -> list[str]:
 
 
 def provenance(context: Context, model: Path) -> Provenance:
-    """For a model folder without that file, as much as the workspace's data sets still tell."""
+    """Reads a model's record. Without one, it finds as much as the workspace's data sets still tell."""
     if (model / PROVENANCE_FILE).exists():
         return Provenance.read(model / PROVENANCE_FILE)
     return from_data_sets(context, ModelCard.read(model / CARD_FILE))
 
 
 def training_photos(context: Context, model: Path) -> Seen:
-    """What a model, its ancestors and its teachers trained on: from its folder, or else the data sets."""
+    """Returns what a model and all that it learned from trained on, by its record or the data sets."""
     stored = Provenance.read_if_sound(model / PROVENANCE_FILE)
     if stored and stored.format_version > 1:
         return stored.seen
@@ -143,17 +141,19 @@ def training_photos(context: Context, model: Path) -> Seen:
 
 
 def validation_photos(context: Context, model: Path) -> Seen:
-    """What a model's calibration was fitted on: from its folder, or else its data set."""
+    """Returns what a model's calibration was fitted on, by its record or its data set."""
     if (stored := Provenance.read_if_sound(model / PROVENANCE_FILE)) and stored.validated:
         return stored.validated
     return _validated(context, ModelCard.read(model / CARD_FILE))
 
 
 def from_data_sets(context: Context, card: ModelCard) -> Provenance:
+    """Makes a model's record from the data sets that its card names."""
     data = Snapshot(reference=_reference(card), pixels=_pixels(card.statistics))
     with suppress(InputError):
-        config = DataConfig.model_validate(card.recipe["data"])
-        dataset, statistics = Dataset.open(context.workspace, data.reference), card.statistics
+        config = card.recipe.data
+        dataset = Dataset.open(context.workspace, data.reference)
+        statistics = card.statistics
         if SELF_LABELLED in config.train_splits:  # which the source never had, and has therefore not lost
             given = tuple(split for split in config.train_splits if split != SELF_LABELLED)
             config = config.model_copy(update={"train_splits": given})
@@ -166,26 +166,30 @@ def from_data_sets(context: Context, card: ModelCard) -> Provenance:
 def _trained(context: Context, card: ModelCard) -> Seen:
     seen = seen_in(context, trained_on(context.workspace, card))
     if seen.unknown:
-        with suppress(InputError):  # the models that it learned from may know them
-            names = filter(None, map(card.recipe["train"].get, ("init_from", "teacher")))
-            parents = [find_model(context.workspace, name) for name in names]
-            if (
-                ancestry_from(context.workspace, [ModelCard.read(p / CARD_FILE) for p in parents])
-                == card.ancestry
-            ):
-                own = [(_reference(card), split) for split in card.recipe["data"]["train_splits"]]
-                known = (Provenance.read(parent / PROVENANCE_FILE).seen for parent in parents)
-                seen = reduce(or_, known, seen_in(context, own))
+        with suppress(InputError):
+            return _from_parents(context, card) or seen
+    return seen
+
+
+def _from_parents(context: Context, card: ModelCard) -> Seen | None:
+    """Asks the models that it learned from for the photos of deleted data sets, if they are unchanged."""
+    parents = [find_model(context.workspace, name) for name in card.recipe.train.parents()]
+    cards = [ModelCard.read(parent / CARD_FILE) for parent in parents]
+    if ancestry_from(context.workspace, cards) != card.ancestry:
+        return None
+    seen = seen_in(context, [(_reference(card), split) for split in card.recipe.data.train_splits])
+    for parent in parents:
+        seen |= Provenance.read(parent / PROVENANCE_FILE).seen
     return seen
 
 
 def _validated(context: Context, card: ModelCard) -> Seen:
-    splits = [card.recipe["data"]["val_split"]] if card.calibration else []
+    splits = [card.recipe.data.val_split] if card.calibration and card.recipe.data.val_split else []
     return seen_in(context, [(_reference(card), split) for split in splits])
 
 
 def seen_in(context: Context, trained: Iterable[tuple[str, str]]) -> Seen:
-    """The photos of these data sets' splits."""
+    """Returns the photos of these pairs of a data set's reference and a split."""
     seen = Seen()
     for reference, split in trained:
         found = Seen(unknown=[reference])

@@ -41,13 +41,14 @@ def screen(
     If there are none, it raises, unless the split is one that all the models were meant to train on.
     Asking for that split is then no accident, and all its images are chosen.
     """
-    dataset.images([split])  # which refuses an unknown one
+    dataset.images([split])  # refuses an unknown split
     photos = photos_of(context, dataset, [split])
     model_labelled = set(dataset.manifest.model_labelled.get(split, ()))
     seen: dict[int, Reason] = {
         index: "model_labelled" for index, photo in enumerate(photos) if photo.id in model_labelled
     }
-    unchecked, namesakes = set[str](), set[str]()
+    unchecked = set[str]()
+    namesakes = set[str]()
     for model in models:
         trained = training_photos(context, model)
         numbered = {p.group for p in photos if p.group and NUMBERED.fullmatch(p.group)} & set(trained.groups)
@@ -83,11 +84,11 @@ def _is_related(context: Context, model: Path, trained: Seen, dataset: Dataset) 
 
 
 def is_training_split(model: Path, split: str) -> bool:
-    return split in ModelCard.read(model / CARD_FILE).recipe["data"]["train_splits"]
+    return split in ModelCard.read(model / CARD_FILE).recipe.data.train_splits
 
 
 def calibration_images(context: Context, model: Path, dataset: Dataset, split: str) -> set[int] | None:
-    """The indices of the images of `split` that the model's calibration was fitted on. None if unknown."""
+    """Returns the indices in `split` that the model's calibration was fitted on, or None if unknown."""
     validated = validation_photos(context, model)
     return None if validated.unknown else set(validated.matches(photos_of(context, dataset, [split])))
 

@@ -12,13 +12,15 @@ from scenelab.models.losses.class_weights import ClassStatistics
 if TYPE_CHECKING:
     from scenelab.models.saved.card import CurvePoint
 
-FREQUENT, RARE = "#3b6ea5", "#e08a2e"
+FREQUENT = "#3b6ea5"
+RARE = "#e08a2e"
 MOST_NAMED_CLASSES = 200
-MOST_PANELS, PANELS_PER_ROW = 40, 4
+MOST_PANELS = 40
+PANELS_PER_ROW = 4
 
 
 def frequency_chart(statistics: ClassStatistics) -> Figure:
-    """Figure 4: the classes by falling frequency, with η, and the weight that Eq. 8 gives each."""
+    """Draws Figure 4: the classes by falling frequency, with η, and the weight that Eq. 8 gives each."""
     classes = sorted(statistics.classes, key=lambda entry: -entry.pixels)
     figure = Figure((float(np.clip(2 + 0.22 * len(classes), 7, 40)), 5), layout="constrained")
     above, below = figure.subplots(2, sharex=True, height_ratios=(3, 2))
@@ -47,7 +49,7 @@ def frequency_chart(statistics: ClassStatistics) -> Figure:
 
 
 def confusion_chart(confusion: np.ndarray, names: Sequence[str]) -> Figure:
-    """Each row in percent of its true class."""
+    """Draws the confusion matrix, with each row in percent of its true class."""
     side = float(np.clip(2.5 + 0.3 * len(names), 5, 28))
     figure = Figure((side, side), layout="constrained")
     axes = figure.subplots()
@@ -55,11 +57,9 @@ def confusion_chart(confusion: np.ndarray, names: Sequence[str]) -> Figure:
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=100)
     axes.set(xlabel="prediction", ylabel="truth")
     if len(names) <= MOST_NAMED_CLASSES:
-        places, labels, size = (
-            range(len(names)),
-            [short(name) for name in names],
-            10 if len(names) < 80 else 7,
-        )
+        places = range(len(names))
+        labels = [short(name) for name in names]
+        size = 10 if len(names) < 80 else 7
         axes.set_yticks(places, labels, parse_math=False, fontsize=size)
         axes.set_xticks(
             places, labels, rotation=50, ha="right", rotation_mode="anchor", parse_math=False, fontsize=size
@@ -72,7 +72,7 @@ def confusion_chart(confusion: np.ndarray, names: Sequence[str]) -> Figure:
 
 
 def training_chart(curve: Sequence["CurvePoint"]) -> Figure:
-    """The loss of each epoch and, if there was a validation split, its mean IoU."""
+    """Draws the loss of each epoch and, if there was a validation split, its mean IoU."""
     scores = {p.epoch: 100 * p.validation_mean_iou for p in curve if p.validation_mean_iou is not None}
     series = {"training loss": {point.epoch: point.loss for point in curve}}
     series |= {"validation mean IoU, %": scores} if scores else {}
@@ -88,7 +88,7 @@ def training_chart(curve: Sequence["CurvePoint"]) -> Figure:
 
 
 def reliability_chart(curves: Mapping[str, np.ndarray]) -> Figure:
-    """Accuracy against confidence, from each one's `reliability`. A dot's area follows its pixels."""
+    """Draws accuracy against confidence, from each one's `reliability`. A dot's area follows its pixels."""
     figure = Figure((4.4, 4), layout="constrained")
     axes = figure.subplots()
     axes.plot([0, 100], [0, 100], color="#999", linestyle="--", linewidth=1)
@@ -106,7 +106,7 @@ def reliability_chart(curves: Mapping[str, np.ndarray]) -> Figure:
 def history_chart(
     champions: Mapping[int, Mapping[str, float]], challengers: Mapping[int, Mapping[str, float]]
 ) -> Figure:
-    """A panel for each class, with its IoU by the number of the decision. Of very many, the weakest."""
+    """Draws a panel for each class, with its IoU by the number of the decision. Of very many, the weakest."""
     latest = {name: iou for scores in champions.values() for name, iou in scores.items()}
     weakest = sorted(latest, key=latest.__getitem__)[:MOST_PANELS]
     names = [name for name in latest if name in weakest]

@@ -14,7 +14,7 @@ METRICS = {"accuracy": "accuracy", "iou": "IoU", "dice": "Dice", "boundary_iou":
 
 
 def class_order(scores: Scores, training: ClassStatistics) -> list[int]:
-    """The classes that were frequent in training, then the rare ones, each by falling frequency here."""
+    """Orders the classes that were frequent in training before the rare ones, by falling frequency here."""
     return sorted(
         range(len(scores.classes)), key=lambda i: (training.classes[i].rare, -scores.classes[i].pixels)
     )
@@ -40,7 +40,7 @@ def class_table(scores: Scores, training: ClassStatistics) -> Table:
 
 
 def image_table(images: Sequence[ImageScore]) -> Table:
-    """A row for each class of each image."""
+    """Returns a table with a row for each class of each image."""
     rows: list[list[Cell]] = [
         [image.id, c.name, c.pixels, *_means([c])] for image in images for c in image.classes
     ]
@@ -71,11 +71,16 @@ def weight_table(statistics: ClassStatistics) -> Table:
 
 
 def band_table(bands: Bands) -> Table:
-    """In stored values."""
+    """Tabulates each used band's range, mean and deviation, in stored values."""
     rows: list[list[Cell]] = []
     for band in bands.used:
-        own = bands.channels.index(band)
-        black, white = bands.ranges[own]
-        figures = black, white, black + bands.mean[own] * (white - black), bands.std[own] * (white - black)
+        channel = bands.channels.index(band)
+        black, white = bands.ranges[channel]
+        figures = (
+            black,
+            white,
+            black + bands.mean[channel] * (white - black),
+            bands.std[channel] * (white - black),
+        )
         rows.append([bands.names[band], *(Formatted(f"{figure:.5g}") for figure in figures)])
     return Table(["band", "black", "white", "mean", "deviation"], [rows])

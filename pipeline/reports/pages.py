@@ -13,6 +13,7 @@ from scenelab.pipeline.reports.tables import shown
 
 
 def render(template: str, **values: object) -> str:
+    """Fills in a template of this folder."""
     loader = FileSystemLoader(Path(__file__).parent)
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     environment.filters |= {"shown": shown, "embedded": embedded}
@@ -20,6 +21,7 @@ def render(template: str, **values: object) -> str:
 
 
 def embedded(picture: Image.Image | Figure, format: str = "png") -> str:
+    """Returns the picture as a data URL."""
     encoded = io.BytesIO()
     if isinstance(picture, Figure):
         picture.savefig(encoded, format=format, dpi=110)

@@ -12,7 +12,7 @@ from scenelab.pipeline.reports.tables import Table
 
 class Result(BaseModel):
     def parts(self) -> list[str | Table]:
-        """The lines and tables of its summary."""
+        """Returns the lines and tables of its summary."""
         raise NotImplementedError
 
     def print_to(self, console: Console) -> None:

@@ -24,7 +24,7 @@ class WithInterval(Formatted):
     """Such as `+1.0 (−0.6 to +2.6)`."""
 
     def stacked(self) -> str:
-        """So that four of them fit in a terminal."""
+        """Puts the interval on a second line, so that four such cells fit in a terminal."""
         return self.replace(" (", "\n(").replace(" to ", ", ")
 
 
@@ -62,7 +62,7 @@ class Table:
         return [not any(type(row[i]) is str for row in self.rows) for i in range(len(self.header))]
 
     def csv(self) -> str:
-        """Fractions in full precision."""
+        """Returns CSV, with the fractions in full precision."""
         text = io.StringIO()
         csv.writer(text).writerows(
             [_spreadsheet_text(cell) for cell in row] for row in (self.header, *self.rows)
@@ -78,7 +78,7 @@ class Table:
         return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
     def latex(self) -> str:
-        """A plain tabular, which needs no package."""
+        """Returns a plain tabular, which needs no package."""
         lines = [
             rf"\begin{{tabular}}{{{''.join('r' if numeric else 'l' for numeric in self.numeric())}}}",
             r"\hline",
@@ -101,7 +101,7 @@ class Table:
         return f"<table><thead>{line(self.header, 'th')}</thead>{''.join(bodies)}</table>"
 
     def drawn(self) -> rich.table.Table:
-        """For a terminal."""
+        """Returns the table for a terminal."""
         drawn = rich.table.Table(box=rich.box.HORIZONTALS)
         for heading, numeric in zip(self.header, self.numeric(), strict=True):
             drawn.add_column(heading, justify="right" if numeric else "left", overflow="fold")
@@ -117,6 +117,7 @@ class Table:
 
 
 def shown(cell: Cell) -> str:
+    """Formats a cell for people: a fraction in percent, a count with commas, and a text on one line."""
     if cell is None:
         return "–"
     if isinstance(cell, float):

@@ -109,10 +109,10 @@ def interpolate(
             b, y = line // (height - dy), line % (height - dy)
             corners[:] = 0
             for c in range(3):
-                own, other = image[b, c, y, left:right], image[b, c, y + dy, left + dx : right + dx]
+                here, other = image[b, c, y, left:right], image[b, c, y + dy, left + dx : right + dx]
                 share = shares[c]
-                for i in range(len(own)):
-                    difference = other[i] - own[i]
+                for i in range(len(here)):
+                    difference = other[i] - here[i]
                     place = middle + stretch * difference / (abs(difference) + bend)
                     node = np.floor(min(place, last)) if place > 0 else real(0)
                     share[i] = min(max(place - node, real(0)), one)

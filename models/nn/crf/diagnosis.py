@@ -80,7 +80,8 @@ class Diagnosis:
 @torch.no_grad()
 def diagnose(crf: Crf) -> Diagnosis:
     raw = SpatialTerm.sample(crf.potentials, crf.config).kernels.dense().double().cpu().numpy()
-    kernels, spacing = centred(raw), crf.config.spacing()
+    kernels = centred(raw)
+    spacing = crf.config.spacing()
     borders = crf.contacts.double().cpu().numpy() * (1 - np.eye(crf.classes))
     borders /= borders.sum() / 2 or 1
     # Centring leaves two classes no order. Theirs acts only at the image's edges, and is read before it.
@@ -89,13 +90,16 @@ def diagnose(crf: Crf) -> Diagnosis:
 
 
 def centred(costs: np.ndarray) -> np.ndarray:
-    """Without the constants along the first two axes, which act as biases of single classes."""
+    """Removes the constants along the first two axes, which act as biases of single classes."""
     costs = costs - costs.mean(0, keepdims=True)
     return costs - costs.mean(1, keepdims=True)
 
 
 def relations(kernels: np.ndarray, borders: np.ndarray) -> list[Relation]:
-    """Pairs that never touch are left out: centring gives them an order that no image has tested."""
+    """Lists which class prefers to lie above, or left of, which other.
+
+    Pairs that never touch are left out: centring gives them an order that no image has tested.
+    """
     side = np.sign(np.arange(kernels.shape[2]) - kernels.shape[2] // 2)
     touching = borders > LEAST_CONTACT * borders.max()
     orders: dict[Literal["above", "left of"], np.ndarray] = {
@@ -111,9 +115,10 @@ def relations(kernels: np.ndarray, borders: np.ndarray) -> list[Relation]:
 
 
 def best_gaussians(kernels: np.ndarray, spacing: float) -> Gaussians:
-    """For `kernels` [..., k, k]. The Gaussians are round and centred, as a dense CRF's are."""
+    """Fits a Gaussian to each of `kernels` [..., k, k]. It is round and centred, as a dense CRF's are."""
     radius = kernels.shape[-1] // 2
-    steps, sigmas = np.arange(-radius, radius + 1), radius * WIDTHS
+    steps = np.arange(-radius, radius + 1)
+    sigmas = radius * WIDTHS
     bells = _bell(np.hypot(steps[:, None], steps).ravel(), sigmas[:, None])
     best, amplitude, explained = _best_multiple(kernels.reshape(*kernels.shape[:-2], -1), bells)
     fitted = (amplitude[..., None] * bells[best]).reshape(kernels.shape)
@@ -121,7 +126,8 @@ def best_gaussians(kernels: np.ndarray, spacing: float) -> Gaussians:
 
 
 def _bilateral(crf: Crf) -> Bilateral:
-    side, dilation = crf.config.bilateral_window, crf.config.cell * crf.config.bilateral_dilation
+    side = crf.config.bilateral_window
+    dilation = crf.config.cell * crf.config.bilateral_dilation
     steps = torch.arange(side) - side // 2
     taps = torch.cartesian_prod(steps, steps)
     taps = taps[taps.any(1)]
@@ -130,7 +136,8 @@ def _bilateral(crf: Crf) -> Bilateral:
         [(2 * taps / side)[:, None].expand(-1, len(nodes), 2), nodes[:, None].expand(len(taps), -1, 3)], -1
     )
     values = crf.potentials.affinity(points.to(crf.contacts)).double().cpu().numpy()
-    lengths, differences = dilation * np.hypot(*taps.numpy().T), expand(nodes).numpy()
+    lengths = dilation * np.hypot(*taps.numpy().T)
+    differences = expand(nodes).numpy()
     distances = np.unique(lengths)
     widths = WIDTHS[WIDTHS > 0.1]  # there is no centre tap, so a narrower bell would be zero everywhere
     sigmas = np.array([(s * dilation * (side // 2), c * 100) for s in widths for c in WIDTHS])
@@ -155,5 +162,6 @@ def _best_multiple(values: np.ndarray, shapes: np.ndarray) -> tuple[np.ndarray, 
     norms = np.linalg.norm(shapes, axis=1)
     along = values @ shapes.T / norms
     best = np.abs(along).argmax(-1)
-    length, total = np.take_along_axis(along, best[..., None], -1)[..., 0], np.square(values).sum(-1)
+    length = np.take_along_axis(along, best[..., None], -1)[..., 0]
+    total = np.square(values).sum(-1)
     return best, length / norms[best], length**2 / np.where(total > LEAST_COST**2, total, np.nan)

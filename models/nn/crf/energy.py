@@ -36,10 +36,14 @@ class SpatialTerm:
         return F.interpolate(convolved, scale_factor=self.grid)[:, :, :height, :width]
 
     def _convolve(self, q: Tensor) -> Tensor:
-        own, pairs, basis = self.kernels.own, self.kernels.pairs, self.kernels.basis
+        same_class, pairs, basis = self.kernels.same_class, self.kernels.pairs, self.kernels.basis
         parts = []
-        if own is not None:
-            parts.append(F.conv2d(q, own[:, None], padding="same", dilation=self.dilation, groups=len(own)))
+        if same_class is not None:
+            parts.append(
+                F.conv2d(
+                    q, same_class[:, None], padding="same", dilation=self.dilation, groups=len(same_class)
+                )
+            )
         if pairs is not None:
             mixed = F.conv2d(
                 q if basis is None else _mix(basis.T, q), pairs, padding="same", dilation=self.dilation
@@ -96,7 +100,10 @@ class Energy:
 def bilateral_lattice(
     potentials: Potentials, config: PotentialsConfig, resolution: float = 1
 ) -> tuple[Tensor, Tensor]:
-    """g [N, red, green, blue] for the N taps of half the window, and their offsets [N, 2] in pixels."""
+    """Samples g [N, red, green, blue] for the N taps of half the window.
+
+    Also returns their offsets [N, 2] in pixels.
+    """
     window = _window(config.bilateral_window, resolution, potentials.potts)
     taps, offsets, area = (part.flatten(0, 1)[len(part) ** 2 // 2 + 1 :] for part in window)
     colours = torch.cartesian_prod(
@@ -108,7 +115,8 @@ def bilateral_lattice(
 
 
 def _window(side: int, resolution: float, like: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The taps [k, k, 2] that cover a window of `side` × `resolution`, their offsets, and their areas.
+    """Returns the taps [k, k, 2] that cover a window of `side` × `resolution`, their offsets, and their
+    areas.
 
     The areas sum to 1, so a term is equally strong at any resolution. Taps on the rim count in part.
     """
@@ -125,7 +133,10 @@ def _taps(radius: int, device: torch.device) -> Tensor:
 
 
 def cell_means(q: Tensor, side: int, beyond: str = "constant") -> Tensor:
-    """By default with zeros `beyond` the image. On a CPU, `avg_pool2d` takes five times as long."""
+    """Averages over cells of `side` pixels, by default with zeros `beyond` the image.
+
+    On a CPU, `avg_pool2d` takes five times as long.
+    """
     if q.shape[2] % side or q.shape[3] % side:
         q = F.pad(q, (0, -q.shape[3] % side, 0, -q.shape[2] % side), beyond)
     for axis in (2, 3):

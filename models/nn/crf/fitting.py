@@ -31,12 +31,12 @@ class Fit:
 
 
 def gaussian(points: Tensor) -> Tensor:
-    """Three standard deviations reach the square's edge."""
+    """A Gaussian potential whose three standard deviations reach the square's edge."""
     return torch.exp(-4.5 * points.square().sum(-1, keepdim=True))
 
 
 def from_picture(picture: Tensor) -> Potential:
-    """`picture` [H, W, channels], interpolated between its pixels' centres."""
+    """Makes a potential of `picture` [H, W, channels], interpolated between its pixels' centres."""
     planes = picture.permute(2, 0, 1)[None]
 
     def potential(points: Tensor) -> Tensor:
@@ -63,7 +63,7 @@ def fit_both(
 
 
 def fit_table(points: Tensor, values: Tensor, window: int) -> Table:
-    """Each cell's mean, which is the least error that a table can have."""
+    """Fits the discrete representation. Each cell takes its mean, which gives the least error."""
     table = Table((window, window), values.shape[-1])
     cells = F.one_hot(table.cells(points).flatten(), window**2).T.to(values)
     table.values.data = cells @ values.flatten(0, -2) / cells.sum(1, keepdim=True) / GAIN

@@ -25,7 +25,7 @@ class Table(nn.Module):
         self.values = nn.Parameter(torch.zeros(math.prod(shape), outputs))
 
     def cells(self, points: Tensor) -> Tensor:
-        """The number of the cell that each point is in."""
+        """Returns the number of the cell that each point is in."""
         number = points.new_zeros(points.shape[:-1], dtype=torch.long)
         for side, coordinate in zip(self.shape, points.unbind(-1), strict=True):
             number = number * side + ((coordinate + 1) / 2 * side).long().clamp(0, side - 1)

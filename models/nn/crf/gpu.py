@@ -124,8 +124,8 @@ def lattice_gradient_kernel(
         link = tl.load(grad + (b * tl.num_programs(1) + n) * area + pixels, linked, other=0.0)
         rest = _share(green[:, None], jk // SIDE) * _share(blue[:, None], jk % SIDE)
         total = tl.dot(_share(red[None, :], i) * link[None, :], rest, total, input_precision="ieee")
-    own = (b * tl.num_programs(0) + part) * tl.num_programs(1) + n
-    tl.store(out + (own * SIDE + i) * SIDE * SIDE + jk, total, (i < SIDE) & (jk < SIDE * SIDE))
+    program = (b * tl.num_programs(0) + part) * tl.num_programs(1) + n
+    tl.store(out + (program * SIDE + i) * SIDE * SIDE + jk, total, (i < SIDE) & (jk < SIDE * SIDE))
 
 
 @triton.jit
@@ -176,9 +176,9 @@ def weight_gradient_kernel(
     others, linked = _partners(pixels, tl.load(offsets + 2 * n), tl.load(offsets + 2 * n + 1), height, width)
     total = tl.zeros((PIXELS,), tl.float32)
     for c in range(classes):
-        own, other = (b * classes + c) * area + pixels, (b * classes + c) * area + others
-        total += tl.load(grad + own, linked, other=0.0) * tl.load(q + other, linked, other=0.0)
-        total += tl.load(q + own, linked, other=0.0) * tl.load(grad + other, linked, other=0.0)
+        here, other = (b * classes + c) * area + pixels, (b * classes + c) * area + others
+        total += tl.load(grad + here, linked, other=0.0) * tl.load(q + other, linked, other=0.0)
+        total += tl.load(q + here, linked, other=0.0) * tl.load(grad + other, linked, other=0.0)
     tl.store(out + (b * tl.num_programs(1) + n) * area + pixels, total, pixels < area)
 
 

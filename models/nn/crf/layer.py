@@ -31,7 +31,8 @@ class Crf(nn.Module):
         super().__init__()
         if form not in FORMS:
             raise ValueError(f"form must be one of {', '.join(FORMS)}, not {form!r}")
-        self.classes, self.config = classes, config or PotentialsConfig()
+        self.classes = classes
+        self.config = config or PotentialsConfig()
         self.potentials = FORMS[form](classes, self.config)
         self.unary_weight = Positive(1.0)  # w
         self.step_size = Positive(0.1)  # γ
@@ -39,13 +40,15 @@ class Crf(nn.Module):
         self.register_buffer("contacts", torch.zeros(classes, classes))
 
     def forward(self, logits: Tensor, image: Tensor, resolution: float = 1.0) -> Tensor:
-        """Log-probabilities [B, classes, H, W], from logits of that shape and RGB [B, 3, H, W] in 0–255.
+        """Returns log-probabilities [B, classes, H, W], from logits of that shape and RGB [B, 3, H, W] in
+        0–255.
 
         `resolution` is how many times larger than in training the scene appears.
         """
         with torch.autocast(logits.device.type, enabled=False):
             self._check(logits, image, resolution)
-            logits = given = logits.to(self.potentials.potts.dtype).contiguous()
+            logits = logits.to(self.potentials.potts.dtype).contiguous()
+            without_noise = logits
             if self.training and self.config.noise:
                 blotches = torch.randn_like(logits[:, :, ::BLOTCH, ::BLOTCH])
                 logits = logits + _enlarged(self.config.noise * blotches, BLOTCH, logits)
@@ -53,16 +56,17 @@ class Crf(nn.Module):
             # result is each pixel's Gibbs distribution, given the labels at which its neighbours ended.
             result = self._gibbs_scores(logits, image, resolution).log_softmax(1)
         if self.training:
-            self._count_contacts(
-                (given if self.config.noise else result).detach()
-            )  # blotches are no neighbours
+            # The noise's blotches would count as neighbours.
+            self._count_contacts((without_noise if self.config.noise else result).detach())
         return result
 
     def _gibbs_scores(self, logits: Tensor, image: Tensor, resolution: float) -> Tensor:
+        """Returns −∇E after the descent. If that ran on cells, links between pixels then refine it."""
         if self.fine is None:
             energy, q = self._descent(logits, image, resolution)
             return -energy.gradient(q)
-        cell, image = self.config.cell, image.to(logits.dtype)
+        cell = self.config.cell
+        image = image.to(logits.dtype)
         means, colours = (cell_means(maps, cell, "replicate") for maps in (logits, image))
         energy, q = self._descent(means, colours, resolution)
         far = _enlarged(energy.gradient(q) - energy.unary, cell, logits)
@@ -74,7 +78,9 @@ class Crf(nn.Module):
         )
 
     def _descent(self, logits: Tensor, image: Tensor, resolution: float) -> tuple[Energy, Tensor]:
-        energy, q = self.energy(logits, image, resolution), logits.softmax(1)
+        """The unrolled RNN: minimises the energy from the network's probabilities, and returns both."""
+        energy = self.energy(logits, image, resolution)
+        q = logits.softmax(1)
         for _ in range(self.config.steps):
             q = descend(energy, q, self.step_size())
         return energy, q
@@ -89,7 +95,7 @@ class Crf(nn.Module):
         self.contacts.lerp_(shares + shares.T, CONTACT_MOMENTUM)
 
     def energy(self, logits: Tensor, image: Tensor, resolution: float = 1.0) -> Energy:
-        """Of what the descent works on: the pixels, or the means of their cells."""
+        """Builds E on what the descent works on: the pixels, or the means of their cells."""
         self._check(logits, image, resolution)
         bilateral = BilateralTerm.sample(self.potentials, self.config, image, resolution)
         return Energy(

@@ -19,9 +19,9 @@ FINE_COLOUR_SPREAD = 8.0
 
 @dataclass(frozen=True)
 class Kernels:
-    """K = diagonal(own) + basis · pairs · basisᵀ at each offset. A missing part is zero."""
+    """K = diagonal(same_class) + basis · pairs · basisᵀ at each offset. A missing part is zero."""
 
-    own: Tensor | None = None
+    same_class: Tensor | None = None
     """[classes, k, k]: each class with itself."""
     pairs: Tensor | None = None
     """[rank, rank, k, k]."""
@@ -29,17 +29,21 @@ class Kernels:
     """[classes, rank]. Without it, `pairs` is over the classes themselves."""
 
     def tied(self, area: Tensor) -> "Kernels":
-        """Weighted by each cell's area, and with K[a, b, Δ] = K[b, a, −Δ], so that K∗q is the gradient."""
-        own, pairs = self.own, self.pairs
+        """Weights by each cell's area, and ties K[a, b, Δ] = K[b, a, −Δ], so that K∗q is the gradient."""
+        same_class, pairs = self.same_class, self.pairs
         return Kernels(
-            None if own is None else (own + own.flip(1, 2)) * area / 2,
+            None if same_class is None else (same_class + same_class.flip(1, 2)) * area / 2,
             None if pairs is None else (pairs + pairs.transpose(0, 1).flip(2, 3)) * area / 2,
             self.basis,
         )
 
     def dense(self) -> Tensor:
-        """K[a, b, Δ]: the cost of class a at a pixel and class b at Δ from it."""
-        parts = [] if self.own is None else [self.own.permute(1, 2, 0).diag_embed().permute(2, 3, 0, 1)]
+        """Returns K[a, b, Δ]: the cost of class a at a pixel and class b at Δ from it."""
+        parts = (
+            []
+            if self.same_class is None
+            else [self.same_class.permute(1, 2, 0).diag_embed().permute(2, 3, 0, 1)]
+        )
         if self.pairs is not None:
             basis = self.basis
             parts.append(
@@ -57,22 +61,22 @@ class Potentials(nn.Module):
         self.potts = nn.Parameter(torch.zeros(()))
 
     def spatial(self, offsets: Tensor) -> Kernels:
-        """K at `offsets` [k, k, 2]."""
+        """Returns K at `offsets` [k, k, 2]."""
         raise NotImplementedError
 
     def affinity(self, points: Tensor) -> Tensor:
-        """The bilateral g at `points` [..., 5]: an offset and a compressed colour difference."""
+        """Returns the bilateral g at `points` [..., 5]: an offset and a compressed colour difference."""
         raise NotImplementedError
 
     def compatibility(self) -> Tensor:
-        """The symmetric [classes, classes] that multiplies g.
+        """Returns the symmetric [classes, classes] that multiplies g.
 
         Potts' is a reward for equal classes, which on the simplex is a cost for unequal ones.
         """
         return -GAIN * self.potts * torch.eye(self.classes, dtype=self.potts.dtype, device=self.potts.device)
 
     def finer(self, window: int) -> "FinePotts":
-        """For the links between pixels, where these potentials work on cells."""
+        """Returns the potentials that link pixels, for a CRF whose descent works on cells."""
         return FinePotts(self.classes, None)
 
 
@@ -82,7 +86,8 @@ class FinePotts(Potentials):
     def __init__(self, classes: int, correction: nn.Module | None) -> None:
         super().__init__(classes)
         self.offset_spread, self.colour_spread = Positive(OFFSET_SPREAD), Positive(FINE_COLOUR_SPREAD)
-        self.unary_weight, self.cell_weight = Positive(1.0), Positive(1.0)
+        self.unary_weight = Positive(1.0)
+        self.cell_weight = Positive(1.0)
         self.correction = correction
 
     def affinity(self, points: Tensor) -> Tensor:
@@ -101,7 +106,7 @@ class GaussianPotts(Potentials):
 
     def spatial(self, offsets: Tensor) -> Kernels:
         return Kernels(
-            own=(-GAIN * self.smoothness * _bell(offsets, self.spread())).expand(self.classes, -1, -1)
+            same_class=(-GAIN * self.smoothness * _bell(offsets, self.spread())).expand(self.classes, -1, -1)
         )
 
     def affinity(self, points: Tensor) -> Tensor:
@@ -116,13 +121,13 @@ class FreePotentials(Potentials):
         self.rank = min(config.rank or classes, classes)
         low_rank = self.rank < classes
         self.basis = nn.Parameter(nn.init.orthogonal_(torch.empty(classes, self.rank))) if low_rank else None
-        # A low rank cannot let every class attract itself, so each then has a kernel of its own too.
+        # A low rank cannot let every class attract itself, so each then has a kernel with itself too.
         self.kernels = self.function((config.window,) * 2, self.rank**2 + (classes if low_rank else 0))
         self.bilateral = self.function((config.bilateral_window,) * 2 + (COLOUR_NODES,) * 3, 1)
         self.pairs = nn.Parameter(torch.zeros(classes, classes))
 
     def function(self, grid: tuple[int, ...], outputs: int) -> nn.Module:
-        """A function that training will sample on this grid."""
+        """Returns a function that training will sample on this grid."""
         raise NotImplementedError
 
     def spatial(self, offsets: Tensor) -> Kernels:
@@ -161,7 +166,7 @@ FORMS: dict[str, Callable[[int, PotentialsConfig], Potentials]] = {
 
 
 def _even(function: nn.Module, points: Tensor) -> Tensor:
-    """A link then weighs the same from both of its ends."""
+    """Averages the function at ±points, so that a link weighs the same from both of its ends."""
     return function(torch.stack([points, -points])).mean(0)[..., 0]
 
 

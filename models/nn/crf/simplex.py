@@ -13,7 +13,7 @@ LEAK_DEPTH = 1.0  # a leak from further below would push an entry on for ever, a
 
 
 def project_simplex(x: Tensor, dim: int = -1, leak: float = 0.0) -> Tensor:
-    """The nearest point whose entries along `dim` are at least 0 and sum to 1.
+    """Returns the nearest point whose entries along `dim` are at least 0 and sum to 1.
 
     The exact gradient is zero for an entry that lands on 0. With `leak`, such an entry takes part in the
     backward pass with that weight, if it lay within `LEAK_DEPTH` of staying. The result is float64 for
@@ -54,18 +54,19 @@ _project = define_operator(
 )
 
 
-def _keep(ctx: Any, inputs: tuple[Tensor, float], output: Tensor) -> None:
-    (x, leak), kept = inputs, output.detach()
+def _save_for_backward(ctx: Any, inputs: tuple[Tensor, float], output: Tensor) -> None:
+    x, leak = inputs
+    kept = output.detach()
     removed = x.detach() - kept  # the threshold, or less for an entry that lands on 0
     is_near = removed >= removed.amax(1, keepdim=True) - LEAK_DEPTH
     ctx.save_for_backward(kept.sign().clamp_(min=leak).mul_(is_near))
 
 
-def _gradient(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
     (active,) = ctx.saved_tensors
     passed = grad * active
     mean = passed.sum(1, keepdim=True) / active.sum(1, keepdim=True)
     return passed.addcmul(active, mean, value=-1), None
 
 
-torch.library.register_autograd("scenelab::project", _gradient, setup_context=_keep)
+torch.library.register_autograd("scenelab::project", _backward, setup_context=_save_for_backward)

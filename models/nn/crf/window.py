@@ -21,7 +21,7 @@ KNEE = 32.0  # puts the nodes at differences of 0, ±9, ±26, ±64 and ±255: fi
 
 
 def compress(difference: Tensor) -> Tensor:
-    """From a colour difference in ±255 to its place in ±1 on the lattice."""
+    """Maps a colour difference in ±255 to its place in ±1 on the lattice."""
     return difference / (difference.abs() + KNEE) * (255 + KNEE) / 255
 
 
@@ -31,7 +31,7 @@ def expand(place: Tensor) -> Tensor:
 
 
 def link_weights(lattice: Tensor, image: Tensor, offsets: Tensor) -> Tensor:
-    """[B, N, H, W]: `lattice` [N, red, green, blue] interpolated at image[p + offset] − image[p].
+    """Returns [B, N, H, W]: `lattice` [N, red, green, blue] interpolated at image[p + offset] − image[p].
 
     A link that leaves the image weighs zero. The image is a constant, and gets no gradient.
     """
@@ -39,7 +39,7 @@ def link_weights(lattice: Tensor, image: Tensor, offsets: Tensor) -> Tensor:
 
 
 def filter_window(q: Tensor, weights: Tensor, offsets: Tensor) -> Tensor:
-    """[B, C, H, W]: at each pixel, the weighted sum of `q` over the pixels that are linked to it."""
+    """Returns [B, C, H, W]: at each pixel, the weighted sum of `q` over the pixels linked to it."""
     return _filter(q.contiguous(), weights.contiguous(), offsets)
 
 
@@ -50,34 +50,35 @@ def plain_link_weights(lattice: Tensor, image: Tensor, offsets: Tensor) -> Tenso
         values = F.grid_sample(nodes[None, None], places[None], padding_mode="border", align_corners=True)
         planes.append(values[0, 0])
     inside = image.new_zeros(len(offsets), *image.shape[2:])
-    for n, own, _ in _links(offsets, image):
-        inside[n][own] = 1
+    for n, here, _ in _links(offsets, image):
+        inside[n][here] = 1
     return torch.stack(planes, 1) * inside
 
 
 def plain_lattice_gradient(grad: Tensor, image: Tensor, offsets: Tensor, side: int) -> Tensor:
     """The transpose of `plain_link_weights`. A node's share falls linearly to 0 at its neighbours."""
-    out, nodes = grad.new_zeros(len(offsets), side, side, side), torch.arange(side, device=grad.device)
-    for n, own, other in _links(offsets, image):
-        places = (compress(image[other] - image[own]).clamp(-1, 1) + 1) * (side - 1) / 2
+    out = grad.new_zeros(len(offsets), side, side, side)
+    nodes = torch.arange(side, device=grad.device)
+    for n, here, there in _links(offsets, image):
+        places = (compress(image[there] - image[here]).clamp(-1, 1) + 1) * (side - 1) / 2
         red, green, blue = (1 - (places.transpose(0, 1).flatten(1)[..., None] - nodes).abs()).clamp(min=0)
-        weighted = red * grad[:, n][own].reshape(-1, 1)
+        weighted = red * grad[:, n][here].reshape(-1, 1)
         out[n] = torch.stack([(green * share[:, None]).T @ blue for share in weighted.T])
     return out
 
 
 def plain_filter(q: Tensor, weights: Tensor, offsets: Tensor) -> Tensor:
     out = q.new_zeros(q.shape)
-    for n, own, other in _links(offsets, q):
-        out[own] += weights[:, n, None][own] * q[other]
-        out[other] += weights[:, n, None][own] * q[own]
+    for n, here, there in _links(offsets, q):
+        out[here] += weights[:, n, None][here] * q[there]
+        out[there] += weights[:, n, None][here] * q[here]
     return out
 
 
 def plain_weight_gradient(q: Tensor, grad: Tensor, offsets: Tensor) -> Tensor:
     out = q.new_zeros(len(q), len(offsets), *q.shape[2:])
-    for n, own, other in _links(offsets, q):
-        out[:, n][own] = (grad[own] * q[other] + q[own] * grad[other]).sum(1)
+    for n, here, there in _links(offsets, q):
+        out[:, n][here] = (grad[here] * q[there] + q[here] * grad[there]).sum(1)
     return out
 
 
@@ -87,8 +88,8 @@ def _links(offsets: Tensor, maps: Tensor) -> Iterator[tuple[int, Any, Any]]:
     for n, (dy, dx) in enumerate(offsets.tolist()):
         left, right = max(0, -dx), min(width, width - dx)
         if dy < height and left < right:
-            own = (..., slice(height - dy), slice(left, right))
-            yield n, own, (..., slice(dy, None), slice(left + dx, right + dx))
+            here = (..., slice(height - dy), slice(left, right))
+            yield n, here, (..., slice(dy, None), slice(left + dx, right + dx))
 
 
 def _empty_links(maps: Tensor, offsets: Tensor) -> Tensor:

@@ -54,13 +54,13 @@ def scan_kernel(
                 total = tl.load(source + cells + outputs, inside, other=0.0)
                 for depth in range(0, size, UNITS):
                     inputs = depth + tl.arange(0, UNITS)
-                    own, valid = cells + inputs[None, :], (i < end) & (inputs[None, :] < size)
-                    summed = tl.load(out + own - down, valid & (i > 0), other=0.0)
-                    summed += tl.load(out + own - right, valid & (i < t), other=0.0)
+                    here, valid = cells + inputs[None, :], (i < end) & (inputs[None, :] < size)
+                    summed = tl.load(out + here - down, valid & (i > 0), other=0.0)
+                    summed += tl.load(out + here - right, valid & (i < t), other=0.0)
                     if CORNER:
-                        summed += tl.load(out + own - down - right, valid & (i > 0) & (i < t), other=0.0)
+                        summed += tl.load(out + here - down - right, valid & (i > 0) & (i < t), other=0.0)
                     if BACKWARD:
-                        tl.store(sums + own, summed, valid & (unit == 0))
+                        tl.store(sums + here, summed, valid & (unit == 0))
                     entries = (d * size + inputs[:, None]) * size + outputs
                     matrix = tl.load(weight + entries, (inputs[:, None] < size) & (outputs < size), other=0.0)
                     total = tl.dot(summed, matrix, total, input_precision="ieee")

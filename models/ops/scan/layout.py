@@ -8,7 +8,7 @@ from torch import Tensor
 
 
 def empty_maps(like: Tensor) -> Tensor:
-    """In the order that is nearest to `like`'s."""
+    """Allocates maps of this shape, in the order that is nearest to `like`'s."""
     batch, directions, height, width, size = like.shape
     if like.stride(1) < like.stride(3):
         return like.new_empty(batch, height, width, directions, size).permute(0, 3, 1, 2, 4)
@@ -16,7 +16,11 @@ def empty_maps(like: Tensor) -> Tensor:
 
 
 def laid_out(maps: Tensor, like: Tensor) -> Tensor:
-    """`maps` in the order of `empty_maps(like)`, copied only if it has another."""
+    """Returns `maps` in the order of `empty_maps(like)`, copied only if it has another."""
     empty = empty_maps(like)
     steps = zip(maps.shape, maps.stride(), empty.stride(), strict=True)
-    return maps if all(length == 1 or own == wanted for length, own, wanted in steps) else empty.copy_(maps)
+    return (
+        maps
+        if all(length == 1 or stride == wanted for length, stride, wanted in steps)
+        else empty.copy_(maps)
+    )

@@ -34,7 +34,7 @@ def dag_scan(drive: Tensor, weight: Tensor, neighborhood: int = 8) -> Tensor:
     is_shared = weight.shape[2] == size
     dtype = torch.promote_types(drive.dtype, torch.float32)
     drive, weight = drive.to(dtype), weight.to(dtype)
-    if torch.onnx.is_in_onnx_export():  # a placeholder, which `models.export` replaces by a loop
+    if torch.onnx.is_in_onnx_export():  # a placeholder, which `models.onnx` replaces by a loop
         name = f"{ONNX_DOMAIN}::DagScan"
         settings: dict[str, Any] = {"neighborhood": neighborhood, "shared": int(is_shared)}
         return torch.onnx.ops.symbolic(
@@ -64,7 +64,8 @@ def _scan_on_cpu(drive: Tensor, weight: Tensor, corner: bool) -> Tensor:
 def _scan_backward_on_cpu(
     grad: Tensor, hidden: Tensor, weight: Tensor, corner: bool
 ) -> tuple[Tensor, Tensor]:
-    errors, by_image = empty_maps(hidden), weight.new_empty(len(hidden), *weight.shape)
+    errors = empty_maps(hidden)
+    by_image = weight.new_empty(len(hidden), *weight.shape)
     given = laid_out(grad, errors).numpy(), laid_out(hidden, errors).numpy(), weight.contiguous().numpy()
     cpu.scan_backward(*given, errors.numpy(), by_image.numpy(), corner)
     return errors, by_image.sum(0)
@@ -88,14 +89,14 @@ _scan_backward = define_operator(
 )
 
 
-def _keep(ctx: Any, inputs: tuple[Tensor, Tensor, bool], output: Tensor) -> None:
+def _save_for_backward(ctx: Any, inputs: tuple[Tensor, Tensor, bool], output: Tensor) -> None:
     ctx.save_for_backward(output, inputs[1])
     ctx.corner = inputs[2]
 
 
 @once_differentiable
-def _gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     return *_scan_backward(grad, *ctx.saved_tensors, ctx.corner), None
 
 
-torch.library.register_autograd("scenelab::scan", _gradients, setup_context=_keep)
+torch.library.register_autograd("scenelab::scan", _backward, setup_context=_save_for_backward)

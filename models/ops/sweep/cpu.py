@@ -39,12 +39,13 @@ def _share_out(gates: np.ndarray, direction: int, shares: np.ndarray) -> None:
     zero, one = shares.dtype.type(0), shares.dtype.type(1)
     for row in range(height):
         for column in range(width):
-            own, has_left, has_up = gates[row, column, direction, 0], column != first_column, row != first_row
+            centre = gates[row, column, direction, 0]
+            has_left, has_up = column != first_column, row != first_row
             left = gates[row, column, direction, 1] if has_left else zero
             up = gates[row, column, direction, 2] if has_up else zero
             corner = gates[row, column, direction, 3] if has_left and has_up else zero
-            cell, scale = uint64((row + 1) * (width + 2) + column + 1), one / (own + left + up + corner)
-            shares[cell, 0], shares[cell, 1], shares[cell, 2] = own * scale, left * scale, up * scale
+            cell, scale = uint64((row + 1) * (width + 2) + column + 1), one / (centre + left + up + corner)
+            shares[cell, 0], shares[cell, 1], shares[cell, 2] = centre * scale, left * scale, up * scale
             shares[cell, 3], shares[cell, 4] = corner * scale, scale
 
 
@@ -72,16 +73,16 @@ def _walk(
     for row in range(height):
         for column in range(width):
             cell = origin + row * down + column * right
-            own, left, up, corner = (
+            centre, left, up, corner = (
                 uint64(cell),
                 uint64(cell - right),
                 uint64(cell - down),
                 uint64(cell - down - right),
             )
             if backward:  # an edge's gate belongs to the cell at which it ends
-                weights = quarter, shares[left, 1], shares[up, 2], shares[corner, 3], shares[own, 0]
+                weights = quarter, shares[left, 1], shares[up, 2], shares[corner, 3], shares[centre, 0]
             else:
-                weights = shares[own, 0], shares[own, 1], shares[own, 2], shares[own, 3], quarter
+                weights = shares[centre, 0], shares[centre, 1], shares[centre, 2], shares[centre, 3], quarter
             places = cell * size, (cell - right) * size, (cell - down) * size, (cell - down - right) * size
             mix_cell(out, total, source, out, places, weights, size)
 
@@ -103,10 +104,10 @@ def _gate_gradients(
         for column in range(width):
             cell = (row + 1) * (width + 2) + column + 1
             places = cell * size, (cell - right) * size, (cell - down) * size, (cell - down - right) * size
-            (own, left, up, corner), at = cell_products(errors, source, states, places, size), uint64(cell)
-            mean = own * shares[at, 0] + left * shares[at, 1] + up * shares[at, 2] + corner * shares[at, 3]
+            (centre, left, up, corner), at = cell_products(errors, source, states, places, size), uint64(cell)
+            mean = centre * shares[at, 0] + left * shares[at, 1] + up * shares[at, 2] + corner * shares[at, 3]
             has_left, has_up, scale = column != first_column, row != first_row, shares[at, 4]
-            found[row, column, direction, 0] = scale * (own - mean)
+            found[row, column, direction, 0] = scale * (centre - mean)
             found[row, column, direction, 1] = scale * (left - mean) if has_left else 0
             found[row, column, direction, 2] = scale * (up - mean) if has_up else 0
             found[row, column, direction, 3] = scale * (corner - mean) if has_left and has_up else 0

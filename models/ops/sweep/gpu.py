@@ -34,13 +34,13 @@ def recurrence_kernel(
         for first in range(tl.maximum(t - width + 1, 0), end, ROWS):
             i = first + tl.arange(0, ROWS)[:, None]
             cells, inside = origin + i * width + t - i, (i < end) & (channels < size)
-            own = out + cells * size + channels
-            total = tl.load(own, inside, other=0.0)
+            pointers = out + cells * size + channels
+            total = tl.load(pointers, inside, other=0.0)
             for k in tl.static_range(1, 4):  # as in BEHIND
                 exists = inside & (i >= k // 2) & (t - i >= k % 2)
-                before = tl.load(own - (k // 2 * width + k % 2) * size, exists, other=0.0)
+                before = tl.load(pointers - (k // 2 * width + k % 2) * size, exists, other=0.0)
                 total += tl.load(links + 3 * cells + k - 1, i < end, other=0.0) * before
-            tl.store(own, total, inside)
+            tl.store(pointers, total, inside)
         tl.debug_barrier()
 
 

@@ -24,7 +24,7 @@ def gated_sweep(maps: Tensor, gates: Tensor) -> Tensor:
         raise ValueError(f"gates {list(gates.shape)} must be [B, H, W, 4, 4] for maps {list(maps.shape)}")
     dtype = torch.promote_types(maps.dtype, torch.float32)
     maps, gates = maps.to(dtype), gates.to(dtype)
-    if torch.onnx.is_in_onnx_export():  # a placeholder, which `models.export` replaces by a loop
+    if torch.onnx.is_in_onnx_export():  # a placeholder, which `models.onnx` replaces by a loop
         name = f"{ONNX_DOMAIN}::GatedSweep"
         return torch.onnx.ops.symbolic(name, (maps, gates), dtype=dtype, shape=maps.shape, version=1)
     return _sweep(maps.contiguous(), gates.contiguous())
@@ -64,13 +64,13 @@ _sweep_backward = define_operator(
 )
 
 
-def _keep(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
+def _save_for_backward(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
     ctx.save_for_backward(*inputs)
 
 
 @once_differentiable
-def _gradients(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:
+def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:
     return _sweep_backward(grad, *ctx.saved_tensors)
 
 
-torch.library.register_autograd("scenelab::sweep", _gradients, setup_context=_keep)
+torch.library.register_autograd("scenelab::sweep", _backward, setup_context=_save_for_backward)

@@ -19,9 +19,9 @@ def reference_sweep(maps: Tensor, gates: Tensor) -> Tensor:
         for row, column in product(range(height)[::down], range(width)[::right]):
             places = {k: (row - down * i, column - right * j) for k, (i, j) in enumerate(BEHIND)}
             inputs = {0: maps[:, row, column]} | {k: states[at] for k, at in places.items() if at in states}
-            own = gates[:, row, column, direction, list(inputs), None]
+            cell_gates = gates[:, row, column, direction, list(inputs), None]
             states[row, column] = (
-                own / own.sum(1, keepdim=True) * torch.stack(list(inputs.values()), 1)
+                cell_gates / cell_gates.sum(1, keepdim=True) * torch.stack(list(inputs.values()), 1)
             ).sum(1)
             total[:, row, column] += states[row, column]
     return total / 4

@@ -33,7 +33,8 @@ def sweep_backward(
 ) -> tuple[Tensor, Tensor]:
     """An error flows back along the same edges, so this is the recurrence from the opposite corner."""
     inputs, shares, slopes = _southeast(maps, gates)
-    states, opposite = recurrence(shares[..., :1] * inputs, shares[..., 1:]), shares.flip(2, 3)
+    states = recurrence(shares[..., :1] * inputs, shares[..., 1:])
+    opposite = shares.flip(2, 3)
     links = torch.cat([_behind(opposite[..., k, None], k) for k in (1, 2, 3)], -1)
     errors = recurrence(_turned(_four(grad / 4)).flip(2, 3), links).flip(2, 3)
     mixed = inputs, *(_behind(states, k) for k in (1, 2, 3))
@@ -44,9 +45,9 @@ def sweep_backward(
 def _southeast(maps: Tensor, gates: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Each direction's inputs, its gates as shares of 1, and a share for each unit of its gate."""
     exists = torch.cat([_behind(torch.ones_like(maps[:1, ..., :1]), k) for k in range(4)], -1)
-    own = _turned(gates.permute(0, 3, 1, 2, 4))
-    slopes = exists / (own * exists).sum(-1, keepdim=True)
-    return _turned(_four(maps)), own * slopes, slopes
+    turned_gates = _turned(gates.permute(0, 3, 1, 2, 4))
+    slopes = exists / (turned_gates * exists).sum(-1, keepdim=True)
+    return _turned(_four(maps)), turned_gates * slopes, slopes
 
 
 def _four(maps: Tensor) -> Tensor:
@@ -56,7 +57,7 @@ def _four(maps: Tensor) -> Tensor:
 def _turned(maps: Tensor) -> Tensor:
     """[B, 4, H, W, C], flipped so that every direction starts at the top left, or back again."""
     axes = ([axis for axis, backwards in enumerate(flags, 1) if backwards] for flags in REVERSED)
-    return torch.stack([one.flip(own) for one, own in zip(maps.unbind(1), axes, strict=True)], 1)
+    return torch.stack([one.flip(flips) for one, flips in zip(maps.unbind(1), axes, strict=True)], 1)
 
 
 def _behind(maps: Tensor, k: int) -> Tensor:

@@ -15,18 +15,21 @@ NOTABLE_OVERLAP = 0.01  # of the class that lies on top
 def read_binary_masks(
     path: Path, masks: list[tuple[int, Path]], nearest: bool, on_top: str | None
 ) -> LabelMap:
-    """`masks` has each file with its class, and `path` is the first. What none covers is class 0."""
-    layers = [(index, own, _inside(own, nearest)) for index, own in masks]
+    """Combines one mask for each class into a label map.
+
+    `masks` has each file with its class, and `path` is the first. What none covers is class 0.
+    """
+    layers = [(index, file, _inside(file, nearest)) for index, file in masks]
     labels = np.zeros(layers[0][2].shape, np.int16)
     if on_top != "later":
         layers.sort(key=lambda layer: (layer[0] != 0, -np.count_nonzero(layer[2])))
-    for index, own, inside in layers:
+    for index, file, inside in layers:
         if inside.shape != labels.shape:
-            raise OtherSize(own, f"its size differs from that of {path.name}.", "export both at one size.")
+            raise OtherSize(file, f"its size differs from that of {path.name}.", "export both at one size.")
         if on_top is None and np.count_nonzero(labels[inside]) > NOTABLE_OVERLAP * np.count_nonzero(inside):
             remark(
                 TwoReadings(
-                    own,
+                    file,
                     "it overlaps the mask of another class, and the smaller of the two lies on top.",
                     "in dataset.yaml, write `on_top: smaller`, or `on_top: later` for the classes' order.",
                 )

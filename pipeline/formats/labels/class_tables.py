@@ -32,7 +32,7 @@ Entry = tuple[str, str, list[MaskValue | None]]
 
 
 def class_files(folder: Path) -> list[Path]:
-    """The files in `folder` that list classes, the most telling first."""
+    """Returns the files in `folder` that list classes, the most telling first."""
     found = [
         (rank, path)
         for path in files.children(folder)
@@ -62,7 +62,7 @@ def read_class_file(path: Path) -> Legend:
 
 
 def stated_legend(folders: Sequence[Path]) -> Legend | None:
-    """From the first folder that has a class file."""
+    """Reads the legend from the first folder that has a class file."""
     return next((read_class_file(path) for folder in folders for path in class_files(folder)), None)
 
 

@@ -12,7 +12,7 @@ from scenelab.pipeline.formats.base import CLASS_TABLE, Listing, Reading, Sample
 from scenelab.pipeline.formats.labels.class_tables import class_files, read_class_file
 from scenelab.pipeline.formats.labels.legend import Legend
 from scenelab.pipeline.formats.labels.masks import read_mask
-from scenelab.pipeline.formats.labels.survey import own_legend
+from scenelab.pipeline.formats.labels.survey import infer_legend
 from scenelab.pipeline.formats.problems import Problem
 
 
@@ -38,7 +38,8 @@ def folder_legends(
     complete: Callable[[Legend | None], Legend | None] = lambda stated: stated,
 ) -> Legends:
     """Classes of one name are one class. `complete` adds what the layout knows to a class file."""
-    description, in_folder = reading.description, cache(class_files)
+    description = reading.description
+    in_folder = cache(class_files)
     folders = sorted({mask.parent for mask in masks})
     nearest = {
         folder: next(
@@ -63,9 +64,12 @@ def folder_legends(
         ].append(mask)
     if len(parts) > 1:  # a plain list in dataset.yaml can then give only the order
         reading = replace(reading, description=replace(description, names=[]))
-    legends, problems = {}, []
-    for place, own in sorted(parts.items()) or [(0, [])]:
-        legends[place], doubts = own_legend(complete(distinct[place] if distinct else None), own, reading)
+    legends = {}
+    problems = []
+    for place, members in sorted(parts.items()) or [(0, [])]:
+        legends[place], doubts = infer_legend(
+            complete(distinct[place] if distinct else None), members, reading
+        )
         problems += doubts
     classes = list(dict.fromkeys(name for legend in legends.values() for name in legend.classes))
     if len(parts) > 1 and description.names:
@@ -82,7 +86,7 @@ def folder_legends(
             problems,
             other_files=dict.fromkeys(tables, CLASS_TABLE),
         ),
-        {mask.parent: readers[place] for place, own in parts.items() for mask in own},
+        {mask.parent: readers[place] for place, members in parts.items() for mask in members},
     )
 
 

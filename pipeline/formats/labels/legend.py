@@ -48,13 +48,13 @@ class Legend:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def palette(self) -> list[Colour] | None:
-        """The classes' own colours, except black, which shows void."""
-        own = {index: colour for colour, index in reversed(self.colours.items()) if any(colour)}
+        """Returns the classes' own colours, except black, which shows void."""
+        stated = {index: colour for colour, index in reversed(self.colours.items()) if any(colour)}
         others = distinct_colours(len(self.classes))
-        return [own.get(index, other) for index, other in enumerate(others)] if own else None
+        return [stated.get(index, other) for index, other in enumerate(others)] if stated else None
 
     def described(self, description: Description) -> "Legend":
-        """This legend of a layout, with what dataset.yaml adds or replaces."""
+        """Returns this legend of a layout, with what dataset.yaml adds or replaces."""
         legend = Legend.of(description.class_of) if description.class_of else self._renamed(description)
         void = description.void_values()
         if legend.colours and len(void) == 3 and all(isinstance(value, int) for value in void):
@@ -106,5 +106,5 @@ def is_background(name: str) -> bool:
 
 
 def after_background(names: Iterable[str]) -> list[str]:
-    """The classes of a layout of shapes, where all that is not drawn is background."""
+    """Returns the classes of a layout of shapes, where all that is not drawn is background."""
     return list(dict.fromkeys(["background", *(name for name in names if not is_background(name))]))

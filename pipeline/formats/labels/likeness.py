@@ -25,7 +25,12 @@ def likely_masks(paths: Sequence[Path]) -> set[Path]:
         if len(kinds) <= MOST_OPENED:
             break
     opened = list(kinds.values())[:MOST_OPENED]
-    return {path for own in opened if all(map(_is_like_a_mask, {own[0], own[-1]})) for path in own}
+    return {
+        path
+        for kind_paths in opened
+        if all(map(_is_like_a_mask, {kind_paths[0], kind_paths[-1]}))
+        for path in kind_paths
+    }
 
 
 def _is_like_a_mask(path: Path) -> bool:

@@ -31,7 +31,8 @@ class Mask:
     @classmethod
     def open(cls, path: Path) -> "Mask":
         raster = open_label(path)
-        content, further = raster.content, raster.further
+        content = raster.content
+        further = raster.further
         if further is not None and (further.shape[2] > 1 or (not raster.has_alpha and np.ptp(further * 1))):
             raise AmbiguousMask(
                 path,
@@ -48,7 +49,7 @@ class Mask:
         return cls(*distinct, transparent, mode, raster.is_lossy, raster.white_is_zero)
 
     def solid(self) -> np.ndarray:
-        """For each value, whether it fills some square of 3 × 3 pixels. A smoothed edge does not."""
+        """Tells for each value whether it fills some square of 3 × 3 pixels. A smoothed edge does not."""
         places = self.places
         middle = places[:, 1:-1]
         rows = (places[:, :-2] == middle) & (places[:, 2:] == middle)

@@ -110,7 +110,8 @@ def _classes_of_values(path: Path, mask: Mask, used: np.ndarray, legend: Legend)
 
 
 def _indices_or_colours(path: Path, legend: Legend) -> TwoReadings:
-    read, name = "indices" if legend.stated == "values" else "colours", legend.classes[-1]
+    read = "indices" if legend.stated == "values" else "colours"
+    name = legend.classes[-1]
     return TwoReadings(
         path,
         f"its indices and its palette's colours give different classes, and the {read} are read.",
@@ -125,7 +126,8 @@ def _tuples(colours: np.ndarray) -> list[Colour]:
 
 def _readings(path: Path, mask: Mask, legend: Legend) -> list[np.ndarray]:
     """The values that the values may have had before the file was saved, the likeliest first."""
-    stored, greys = mask.stored, mask.greys()
+    stored = mask.stored
+    greys = mask.greys()
     if stored is None:
         return [] if greys is None or legend.stated == "colours" else [greys]
     if mask.mode == "P":  # an optimiser may store a grey picture with a palette
@@ -178,7 +180,8 @@ def _unknown_value(
     path: Path, mask: Mask, values: np.ndarray, stray: np.ndarray, legend: Legend
 ) -> UnknownValue:
     y, x = np.unravel_index(stray[mask.places].argmax(), mask.places.shape)
-    value, count = f"{values[mask.places[y, x]]:g}", len(legend.classes)
+    value = f"{values[mask.places[y, x]]:g}"
+    count = len(legend.classes)
     numbered = all(legend.values.get(index) == index for index in range(count))
     expected = f"use 0 to {count - 1} for the {count} classes" if numbered else "use the classes' values"
     return UnknownValue(

@@ -11,7 +11,8 @@ from scenelab.pipeline.formats.tree.json_files import parse_json
 
 IGNORE = "__ignore__"  # LabelMe's name for void
 _GAP = r"(?:\s*(?:[-=]>|[:=,;|])\s*|\s+[-\u2013]\s+|\s+)"
-_NUMBER, _COLOUR = r"-?\d{1,9}", r"#[0-9a-fA-F]{6}|\(?\d{1,3}(?:[ ,\t]+\d{1,3}){2}\)?"
+_NUMBER = r"-?\d{1,9}"
+_COLOUR = r"#[0-9a-fA-F]{6}|\(?\d{1,3}(?:[ ,\t]+\d{1,3}){2}\)?"
 _FORMS = [
     re.compile(rf"(?P<value>{_COLOUR}){_GAP}(?P<name>.+)"),
     re.compile(rf"[\[(]?(?P<value>{_NUMBER})(?:[.)\]]\s+|{_GAP})(?P<name>.+?)(?:{_GAP}(?:{_COLOUR}))?"),
@@ -24,7 +25,7 @@ _COMMENT = re.compile(r"(^#|\s#(?=\D|$))(?![0-9a-fA-F]{6}\b).*|(^|\s)//.*|^;.*")
 
 
 def read_names(path: Path) -> dict[MaskValue, str]:
-    """Each value's class. Names that come without values are numbered from 0."""
+    """Reads each value's class. Names that come without values are numbered from 0."""
     suffix = path.suffix.lower()
     names = _from_lines(path) if suffix == ".txt" else _from_structure(structured_names(path), path)
     names = {value: name.encode(errors="replace").decode() for value, name in names.items() if name != IGNORE}
@@ -71,7 +72,7 @@ def _belong_to_the_names(found: list[re.Match[str]], rows: list[str]) -> bool:
 
 
 def structured_names(path: Path) -> Any:
-    """The part of a JSON or YAML file that names the classes, if it has one."""
+    """Returns the part of a JSON or YAML file that names the classes, if it has one."""
     if path.suffix.lower() != ".json":
         return read_text_yaml(path).get("names")
     try:
@@ -107,5 +108,5 @@ def _by_value(pairs: list[tuple[str, str]], path: Path) -> dict[MaskValue, str]:
 
 
 def numbered_names(path: Path) -> dict[int, str]:
-    """For layouts of shapes, which have no colours. Those of a list give only its order."""
+    """Reads the names for a layout of shapes, which has no colours. A list's colours give only its order."""
     return {v if isinstance(v, int) else row: name for row, (v, name) in enumerate(read_names(path).items())}

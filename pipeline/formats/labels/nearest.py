@@ -16,9 +16,13 @@ NOISE = 12  # levels by which a JPEG's flat region varies
 
 
 def nearest_classes(path: Path, mask: Mask, used: np.ndarray, legend: Legend) -> np.ndarray:
-    """The class of each of the mask's values. It refuses to swallow a region that was meant as a class."""
+    """Returns the class of each of the mask's values.
+
+    It refuses to swallow a region that was meant as a class.
+    """
     table = legend.colours or {(v, v, v): index for v, index in legend.values.items() if 0 <= v < 256}
-    listed, indices = np.array(list(table)).reshape(-1, 3), np.array(list(table.values()))
+    listed = np.array(list(table)).reshape(-1, 3)
+    indices = np.array(list(table.values()))
     gaps = np.abs(listed[:, None] - listed).max(axis=2)[indices[:, None] != indices]
     if not table or gaps.min(initial=255) < SMALLEST_GAP:
         raise LossyMask(

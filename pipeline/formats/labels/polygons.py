@@ -33,7 +33,10 @@ def draw_instances(
     on_top: str | None = None,
     usual: str = "single",
 ) -> LabelMap:
-    """`on_top` is dataset.yaml's, and `usual` is the order of the tool that wrote the file."""
+    """Draws the instances into one label map.
+
+    `on_top` is dataset.yaml's, and `usual` is the order of the tool that wrote the file.
+    """
     if size[0] * size[1] > MOST_PIXELS:
         raise too_large(path)
     masks = []
@@ -77,7 +80,7 @@ def _crowd_or_brush(path: Path, order: str) -> TwoReadings:
 
 
 def fill_through_pixels(points: np.ndarray, size: tuple[int, int]) -> dict[str, Any]:
-    """Run lengths by OpenCV's rule, which Ultralytics uses: corners are pixels, and the edge is inside."""
+    """Fills a polygon as OpenCV and Ultralytics do: corners are pixels, and the edge is inside."""
     corners = (points + 0.01).astype(int).ravel().tolist()  # as six decimals may fall just short of a pixel
     canvas = Image.new("L", size[::-1])
     ImageDraw.Draw(canvas).polygon(corners, 1)
@@ -111,7 +114,7 @@ def _run_lengths(segmentation: Any, size: tuple[int, int]) -> dict[str, Any]:
 
 
 def read_panoptic(path: Path, segments: dict[str, int]) -> LabelMap:
-    """A pixel's segment is red + 256·green + 256²·blue, and 0 is unlabelled."""
+    """Reads a panoptic PNG. A pixel's segment is red + 256·green + 256²·blue, and 0 is unlabelled."""
     mask = Mask.open(path)
     present = (
         mask.stored

@@ -30,7 +30,7 @@ class Survey:
 
 
 def survey(path: Path) -> Survey:
-    """A large mask is read in tiles."""
+    """Finds the values that one mask holds. A large mask is read in tiles."""
     header = tiff_header(path)
     if (
         not header
@@ -54,7 +54,8 @@ def _survey(path: Path) -> Survey:
     except Problem:
         return Survey()  # reported when the mask is read
     colours = [] if mask.colours is None else [(r, g, b) for r, g, b in mask.colours.tolist()]
-    greys, shown = None if mask.mode == DEEP else mask.greys(), list[MaskValue](colours)
+    greys = None if mask.mode == DEEP else mask.greys()
+    shown = list[MaskValue](colours)
     if mask.mode == "1" and mask.stored is not None:
         shown = (mask.stored // 255).tolist()
     elif (values := greys if greys is not None else mask.stored) is not None:
@@ -71,10 +72,10 @@ def _survey(path: Path) -> Survey:
     )
 
 
-def own_legend(stated: Legend | None, masks: list[Path], reading: Reading) -> tuple[Legend, list[Problem]]:
+def infer_legend(stated: Legend | None, masks: list[Path], reading: Reading) -> tuple[Legend, list[Problem]]:
     description = reading.description
     if stated and not stated.values and not description.class_of and _are_indices(stated, masks, reading):
-        legend, problems = own_legend(Legend.numbered(stated.classes), masks, reading)
+        legend, problems = infer_legend(Legend.numbered(stated.classes), masks, reading)
         cause = (
             "it holds indices, and the class table gives colours, so the table's rows are numbered from 0."
         )
@@ -168,9 +169,9 @@ def _unnamed(surveys: list[Survey], description: Description) -> tuple[Legend, l
     images: Counter[MaskValue] = Counter()
     in_colour = any(isinstance(value, tuple) for found in surveys for value in found.pixels)
     for found in surveys:
-        own = {(v, v, v) if in_colour and isinstance(v, int) else v: n for v, n in found.pixels.items()}
-        pixels.update(own)
-        images.update(own.keys())
+        by_value = {(v, v, v) if in_colour and isinstance(v, int) else v: n for v, n in found.pixels.items()}
+        pixels.update(by_value)
+        images.update(by_value.keys())
     if not pixels:
         return Legend([], {}), []
     void = set(description.void_values())

@@ -41,7 +41,7 @@ LEVELS = 4
 
 
 def recognise(source: Path, format: str | None = None) -> tuple[str, Path]:
-    """The layout's name, and its folder: `source`, or up to three levels below, as archives unpack."""
+    """Finds the layout's name and its folder: `source`, or up to three levels below, as archives unpack."""
     if format is not None and format not in FORMATS:
         raise InputError("--format", f"no layout is named {format!r}.", f"choose from {', '.join(FORMATS)}.")
     layouts = {FORMATS[name]: name for name in ([format] if format else reversed(FORMATS))}
@@ -50,7 +50,7 @@ def recognise(source: Path, format: str | None = None) -> tuple[str, Path]:
         found = [
             (name, source) for layout, name in layouts.items() if layout.loose and layout.matches(source)
         ]
-        found = [own for own in found if own[0] != "geo"] or found  # polygons may only outline the area
+        found = [match for match in found if match[0] != "geo"] or found  # polygons may only outline the area
     elif not format and files.place(found[0][1], "masks").is_dir() and MASKS.matches(found[0][1]):
         found.append(("masks", found[0][1]))
     if len(found) == 1:

@@ -34,7 +34,9 @@ def _read_names(path: Path) -> list[str]:
 def _list(root: Path, reading: Reading) -> Listing:
     names = _read_names(table := files.place(root, NAMES_FILE))
     legend = Legend.numbered(names, first=1, void=[0]).described(reading.description)
-    read, samples, problems = partial(read_mask, legend=legend), [], []
+    read = partial(read_mask, legend=legend)
+    samples = []
+    problems = []
     folders = files.subfolders(files.place(root, "annotations"))  # the test images have none
     splits = split_names({folder.name for folder in folders})
     for folder in folders:

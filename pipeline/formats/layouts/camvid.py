@@ -11,7 +11,7 @@ from scenelab.pipeline.formats.description import MaskValue
 from scenelab.pipeline.formats.labels.class_tables import read_table, stated_legend
 from scenelab.pipeline.formats.labels.legend import Legend
 from scenelab.pipeline.formats.labels.masks import read_mask
-from scenelab.pipeline.formats.labels.survey import own_legend
+from scenelab.pipeline.formats.labels.survey import infer_legend
 from scenelab.pipeline.formats.problems import borrowed_names
 from scenelab.pipeline.formats.tree import files
 from scenelab.pipeline.formats.tree.pairing import pair, pair_folders
@@ -40,7 +40,7 @@ _GROUPS |= dict.fromkeys(VOID_CLASSES, VOID)
 
 
 def standard_split(frame: str) -> str:
-    """The 367, 101 and 233 frames of the usual split, told by their names."""
+    """Returns a frame's part of the usual split into 367, 101 and 233, by its name."""
     match = re.fullmatch(r"(0001TP|0016E5|Seq05VD)_f?(\d+)", Path(frame).name)
     sequence, number = (match[1], int(match[2])) if match else ("", 0)
     if sequence == "Seq05VD" or (sequence == "0001TP" and number >= 8550):
@@ -62,7 +62,9 @@ def _list_index_labels(root: Path, reading: Reading) -> Listing:
     # The list files are not read, as they repeat the folders.
     stated = Legend.numbered(list(CLASSES), void=[11])
     legend = stated.described(reading.description)
-    read, samples, problems = partial(read_mask, legend=legend), [], []
+    read = partial(read_mask, legend=legend)
+    samples = []
+    problems = []
     for split in SPLITS:
         images, labels = (files.place(root, name) for name in (split, f"{split}annot"))
         if images.exists() or labels.exists():
@@ -70,7 +72,7 @@ def _list_index_labels(root: Path, reading: Reading) -> Listing:
             samples += [Sample(split, *entry, read, origin=f"the folder {images.name}") for entry in pairs]
             problems += unpaired
     if not all(_FRAME.match(sample.image.name) for sample in samples):
-        problems += own_legend(stated, [sample.label for sample in samples], reading)[1]
+        problems += infer_legend(stated, [sample.label for sample in samples], reading)[1]
         problems += [] if reading.description.names else [borrowed_names(root, "CamVid")]
     return Listing(legend.classes, samples, None if reading.description.names else PALETTE, problems)
 

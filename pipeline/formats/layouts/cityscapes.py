@@ -63,7 +63,8 @@ def _list(root: Path, reading: Reading) -> Listing:
     endings = list(_LEGENDS)[:: 1 if reading.description.class_of else -1]
     ending = max(endings, key=lambda ending: len(_ending_in(masks, ending)))
     pairs, problems = pair(_ending_in(images, "_leftimg8bit"), _ending_in(masks, ending))
-    stated, labels = stated_legend([root]), [pair.label for pair in pairs]
+    stated = stated_legend([root])
+    labels = [pair.label for pair in pairs]
     # A list of Cityscapes' own classes says nothing new, and may not fit the labelIds.
     if stated and len(set(stated.classes) & CLASSES.keys()) < len(CLASSES) - 2:
         legends = folder_legends(root, labels, reading)

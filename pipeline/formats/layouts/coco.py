@@ -79,14 +79,15 @@ class _Split:
     images: Path
     content: _Content
 
-    def is_cocos_own(self) -> bool:
+    def is_from_coco_release(self) -> bool:
         """COCO's own splits have years in their names."""
         return self.file.stem[-4:].isdecimal()
 
 
 def _list(root: Path, reading: Reading, kind: str) -> Listing:
     reading.description.refuse_classes("the annotations name them")
-    selection, (found, problems) = reading.selection, split_files(root, kind)
+    selection = reading.selection
+    found, problems = split_files(root, kind)
     splits = [
         _Split(name, *paths, read_json(paths.annotations, _Content, "COCO")) for name, paths in found.items()
     ]
@@ -105,7 +106,8 @@ def _list(root: Path, reading: Reading, kind: str) -> Listing:
     has_background = kind == "instances" or bool(selection.categories)
     classes = after_background(chosen) if has_background else list(dict.fromkeys(chosen))
     index_of = {name: classes.index(name) if name in classes else BACKGROUND for name in chosen}
-    wanted, aside = set(index_of.values()), dict[Path, str]()
+    wanted = set(index_of.values())
+    aside = dict[Path, str]()
     pictures = {split.images: pictures_by_name(split.images, root) for split in splits}
     unlisted = {path for by_name in pictures.values() for path in by_name.values()}
     samples = []
@@ -129,20 +131,16 @@ def _list(root: Path, reading: Reading, kind: str) -> Listing:
                 continue
             if path:
                 if kind == "instances":
-                    label, read = (
-                        split.file,
-                        _drawing(split, image, path, annotations, indices, reading.description),
-                    )
+                    label = split.file
+                    read = _drawing(split, image, path, annotations, indices, reading.description)
                 else:
                     label, read = _panoptic_label(split, image, annotations, indices)
                 samples.append(
                     Sample(split.name, key, path, label, read, opens_label=label != split.file, origin=origin)
                 )
             else:
-                missing, cause = (
-                    _relative(image.file_name),
-                    f"{split.file.name} lists it, and it is not there.",
-                )
+                missing = _relative(image.file_name)
+                cause = f"{split.file.name} lists it, and it is not there."
                 problems.append(
                     Unpaired(split.images / missing, cause, "add it, or remove it from that file.")
                 )
@@ -169,7 +167,7 @@ def _list(root: Path, reading: Reading, kind: str) -> Listing:
         classes,
         samples,
         problems=problems,
-        needs_validation=not any(split.is_cocos_own() for split in splits),
+        needs_validation=not any(split.is_from_coco_release() for split in splits),
         other_files={split.file: ANNOTATION for split in splits},
         set_aside=aside,
         has_stated_splits=len(splits) > 1,
@@ -178,7 +176,8 @@ def _list(root: Path, reading: Reading, kind: str) -> Listing:
 
 def _unused_parents(splits: list[_Split]) -> set[str]:
     """Roboflow lists the categories' parent as a category, and Mask R-CNN lists `BG`. Nothing shows them."""
-    parents, shown = {"BG", "bg"}, set()
+    parents = {"BG", "bg"}
+    shown = set()
     for content in (split.content for split in splits):
         ids = {segment.category_id for annotation in content.annotations for segment in annotation.segments()}
         shown |= {category.name for category in content.categories if category.id in ids}
@@ -187,7 +186,8 @@ def _unused_parents(splits: list[_Split]) -> set[str]:
 
 
 def _by_image(split: _Split) -> list[tuple[str, _Image, list[_Annotation]]]:
-    content, fix = split.content, "correct the file, or export it again."
+    content = split.content
+    fix = "correct the file, or export it again."
     keys = [files.plain_text(_relative(image.file_name)).rsplit(".", 1)[0] for image in content.images]
     images, categories = ({entry.id for entry in part} for part in (content.images, content.categories))
     if len(images) < len(keys) or len(set(keys)) < len(keys):
@@ -228,7 +228,7 @@ def _drawing(
         for annotation in annotations
         if annotation.category_id in indices
     ]
-    usual = "single" if split.is_cocos_own() else "smaller"
+    usual = "single" if split.is_from_coco_release() else "smaller"
     draw = partial(draw_instances, outlines=outlines, on_top=description.on_top, usual=usual)
     if image.height and image.width:
         return partial(draw, size=(image.height, image.width))

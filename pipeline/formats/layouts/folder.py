@@ -27,7 +27,8 @@ def _list(root: Path, reading: Reading) -> Listing:
         raise InputError(
             root / "classes.txt", "no such file.", "list the class names in it, one a line, from index 0."
         )
-    legends, samples = folder_legends(root, [pair.label for pair in pairs], reading), []
+    legends = folder_legends(root, [pair.label for pair in pairs], reading)
+    samples = []
     splits = split_names({pair.id.partition("/")[0] for pair in pairs if "/" in pair.id})
     for key, image, label in pairs:
         split, _, name = key.partition("/")

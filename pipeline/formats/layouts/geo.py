@@ -42,7 +42,9 @@ def _matches(root: Path) -> bool:
 
 
 def _list(root: Path, reading: Reading) -> Listing:
-    description, paths, problems = reading.description, files.walk(root), list[Problem]()
+    description = reading.description
+    paths = files.walk(root)
+    problems = list[Problem]()
     vectors = [path for path in paths if path.suffix.lower() in DRIVERS]
     require_geo(vectors[0], "it holds polygons", ("rasterio", "pyogrio", "shapely"))
     layers = [layer for path in vectors for layer in _layers(path, description, problems)]
@@ -53,7 +55,8 @@ def _list(root: Path, reading: Reading) -> Listing:
     classes = after_background(description.names or drawn)
     if unknown := [name for name in drawn if name not in classes and not is_background(name)]:
         raise InputError(description.path, f"`classes` lacks {unknown[0]!r}.", "add it.")
-    images, samples = [path for path in paths if path.suffix.lower() in TIFFS], []
+    images = [path for path in paths if path.suffix.lower() in TIFFS]
+    samples = []
     for image in images:
         try:
             label, shapes, indices = _shapes_on(image, layers, classes, description.on_top != "later")
@@ -90,10 +93,8 @@ def _layers(path: Path, description: Description, problems: list[Problem]) -> li
     import pyogrio
     import shapely
 
-    source, layers = (
-        f"{DRIVERS[path.suffix.lower()]}:{path}" if path.suffix.lower() == ".geojson" else path,
-        [],
-    )
+    source = f"{DRIVERS[path.suffix.lower()]}:{path}" if path.suffix.lower() == ".geojson" else path
+    layers = []
     try:
         read = {
             name: pyogrio.raw.read(source, layer=name) for name, kind in pyogrio.list_layers(source) if kind
@@ -136,11 +137,14 @@ def _shapes_on(
     from rasterio.warp import transform, transform_bounds
 
     with decoding(image), opened_raster(image) as source:
-        crs, to_pixels, bounds = source.crs, ~source.transform, source.bounds
+        crs = source.crs
+        to_pixels = ~source.transform
+        bounds = source.bounds
     if not crs and not (layers := _of_its_name(image, layers)):
         fix = f"georeference it, or give its polygons in pixels as {image.stem}.geojson."
         raise Unpaired(image, "it has no reference system, and no file of polygons has its name.", fix)
-    label, found = None, []
+    label = None
+    found = []
     for layer in layers:
         shapes, names = layer.shapes, layer.names
         if crs:
@@ -148,8 +152,8 @@ def _shapes_on(
                 shapely.envelope(shapes), shapely.box(*transform_bounds(crs, layer.crs or crs, *bounds))
             )
 
-            def in_pixels(points: np.ndarray, own: Any = layer.crs or crs) -> np.ndarray:
-                return np.column_stack(to_pixels @ tuple(np.array(transform(own, crs, *points.T))))
+            def in_pixels(points: np.ndarray, layer_crs: Any = layer.crs or crs) -> np.ndarray:
+                return np.column_stack(to_pixels @ tuple(np.array(transform(layer_crs, crs, *points.T))))
 
             shapes, names = shapely.transform(shapes[near], in_pixels), names[near]
         label = label or (layer.path if len(shapes) else None)
@@ -169,7 +173,7 @@ def _of_its_name(image: Path, layers: list[_Layer]) -> list[_Layer]:
         for layer in layers
         if layer.path.stem == image.stem
     }
-    best = [path for path, own in likeness.items() if own == max(likeness.values())]
+    best = [path for path, score in likeness.items() if score == max(likeness.values())]
     if len(best) > 1:
         raise SameName(image, f"both {best[0]} and {best[1]} have its name.", "put the right one beside it.")
     return [layer for layer in layers if layer.path in best]

@@ -25,7 +25,8 @@ from scenelab.pipeline.formats.tree.json_files import Side, has_keys, read_json
 from scenelab.pipeline.formats.tree.pairing import pair_labels
 
 _CLASS_LISTS = ("labels.txt", "classes.txt", "class_names.txt")
-LINE_WIDTH, POINT_RADIUS = 10, 5
+LINE_WIDTH = 10
+POINT_RADIUS = 5
 _FEWEST_POINTS = {"polygon": 3, "oriented_rectangle": 4, "linestrip": 2, "line": 2, "point": 1, "points": 1}
 _FEWEST_POINTS |= {"rectangle": 2, "circle": 2, "mask": 2}
 
@@ -100,7 +101,8 @@ def _draw(path: Path, image: Path, indices: dict[str, int], exif: str | None) ->
 
 
 def _draw_shape(canvas: Image.Image, kind: str, shape: _Shape, index: int) -> None:
-    draw, points = ImageDraw.Draw(canvas), shape.points
+    draw = ImageDraw.Draw(canvas)
+    points = shape.points
     corners = np.min(points, axis=0).tolist(), np.max(points, axis=0).tolist()
     match kind:
         case "rectangle":

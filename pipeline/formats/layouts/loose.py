@@ -23,8 +23,9 @@ def _images_and_masks(root: Path) -> tuple[Tree, Named, Named]:
     plain = [path for path in paths if not _PREVIEW.search(files.below(path, root))]
     pictures = [path for path in plain if files.is_picture(path)]
     unpaired = []
-    for own in {len(own): own for own in (pictures, plain, paths)}.values():
-        score, sides = _by_names(tree := Tree.of(own))
+    for subset in {len(subset): subset for subset in (pictures, plain, paths)}.values():
+        tree = Tree.of(subset)
+        score, sides = _by_names(tree)
         if score:
             return tree, *sides
         unpaired.append((tree, *sides))

@@ -32,7 +32,7 @@ class _Matches:
             n: PathPattern(text, description.path, description.names) for n, text in description.masks.items()
         }
         self.shared = [
-            name for name in self.pattern.names if all(name in own.names for own in masks.values())
+            name for name in self.pattern.names if all(name in mask.names for mask in masks.values())
         ]
         if not set(self.shared) - {"split"}:
             cause = "its patterns of photos and of masks share no placeholder."
@@ -44,7 +44,7 @@ class _Matches:
         keys = {self.key(values) for readings in self.photos.values() for values in readings}
         for name, pattern in masks.items():
             for path, readings in _fitting(pattern, paths, description).items():
-                values = next((own for own in readings if self.key(own) in keys), None)
+                values = next((reading for reading in readings if self.key(reading) in keys), None)
                 is_photo = path in self.photos and (
                     self.key(self.photos[path][0]) == self.key(readings[0])
                     or (not values and "class" in pattern.names)
@@ -52,8 +52,8 @@ class _Matches:
                 if not is_photo:
                     values = self.mask_values[path] = values or readings[0]
                     self.masks[self.key(values)].append((name or values.get("class", ""), path))
-        for own in self.masks.values():
-            for _, path in own:
+        for named_paths in self.masks.values():
+            for _, path in named_paths:
                 self.photos.pop(path, None)
 
     def key(self, values: dict[str, str]) -> Key:
@@ -80,11 +80,15 @@ def _fitting(
 
 def _list(root: Path, reading: Reading) -> Listing:
     matches = _Matches(root, reading.description)
-    photos, problems = defaultdict(list), list[Problem]()
+    photos = defaultdict(list)
+    problems = list[Problem]()
     for path, readings in matches.photos.items():
-        values = next((own for own in readings if matches.key(own) in matches.masks), readings[0])
+        values = next(
+            (candidate for candidate in readings if matches.key(candidate) in matches.masks), readings[0]
+        )
         photos[matches.key(values)].append((path, values))
-    samples, layers = [], []
+    samples = []
+    layers = []
     for key, ((photo, values), *others) in photos.items():
         masks = matches.masks.pop(key, [])
         twins = [path for n, (name, path) in enumerate(masks) if name in dict(masks[:n])]
@@ -148,10 +152,14 @@ def _from_binary_masks(
     indices = {name.casefold(): index for index, name in enumerate(classes)}
     listed = []
     for sample, masks in zip(samples, layers, strict=True):
-        own = sorted((indices[name.casefold()], path) for name, path in masks)
-        read = partial(read_binary_masks, masks=own, nearest=description.nearest, on_top=description.on_top)
+        indexed = sorted((indices[name.casefold()], path) for name, path in masks)
+        read = partial(
+            read_binary_masks, masks=indexed, nearest=description.nearest, on_top=description.on_top
+        )
         listed.append(
-            replace(sample, label=own[0][1], read_label=read, more_labels=tuple(p for _, p in own[1:]))
+            replace(
+                sample, label=indexed[0][1], read_label=read, more_labels=tuple(p for _, p in indexed[1:])
+            )
         )
     if partly := [sample.image for sample in listed if 1 + len(sample.more_labels) < len(drawn)]:
         cause = f"a class that has no mask for an image counts as absent from it (images: {len(partly)})."

@@ -17,7 +17,8 @@ from scenelab.pipeline.formats.tree import files
 from scenelab.pipeline.formats.tree.pairing import named, pair_folders
 
 LABEL_FOLDERS = ("SemanticLabels", "LabelsSemantic")
-HEADER, HEADER_TEXT = 128, 116  # bytes. The text holds the time of saving
+HEADER = 128  # bytes
+HEADER_TEXT = 116  # its first bytes, which hold the time of saving
 VERSION_5 = b"\x00\x01IM"  # and little-endian
 
 Found = TypeVar("Found")
@@ -68,7 +69,9 @@ def _variables(path: Path) -> list[bytes]:
     content = files.read_bytes(path)
     if content[HEADER - 4 : HEADER] != VERSION_5:
         return [content]
-    header, parts, start = b" " * HEADER_TEXT + content[HEADER_TEXT:HEADER], [], HEADER
+    header = b" " * HEADER_TEXT + content[HEADER_TEXT:HEADER]
+    parts = []
+    start = HEADER
     while start < len(content):
         end = start + 8 + int.from_bytes(content[start + 4 : start + 8], "little")
         parts.append(header + content[start:end])
@@ -93,7 +96,7 @@ def _decoded_names(variable: bytes) -> tuple[str, ...] | None:
 
 def _first(path: Path, name: str, decoded: Iterable[Found | None]) -> Found:
     with decoding(path):
-        if (found := next((own for own in decoded if own is not None), None)) is None:
+        if (found := next((value for value in decoded if value is not None), None)) is None:
             raise Unreadable(
                 path, f"it has no variable {name}.", "save the label map as S and its classes as names."
             )

@@ -26,7 +26,7 @@ class _Files:
         self._starts = table.parent, root
 
     def find(self, cell: str) -> Path | None:
-        """From the table's folder, or from the source's."""
+        """Finds a file that the table names, from the table's folder or from the source's."""
         texts = [
             files.plain_text(os.path.normpath(start / cell.replace("\\", "/"))) for start in self._starts
         ]

@@ -45,7 +45,10 @@ _OTHER_TASKS = ("Annotations", "SegmentationObject", "ImageSets/Action", "ImageS
 
 
 def voc_colour(index: int) -> Colour:
-    """The index's bits go to red, green and blue in turn, each from its highest bit down."""
+    """Returns VOC's colour for a class.
+
+    The index's bits go to red, green and blue in turn, each from its highest bit down.
+    """
     red, green, blue = (sum((index >> 3 * n + part & 1) << 7 - n for n in range(3)) for part in range(3))
     return red, green, blue
 
@@ -85,7 +88,8 @@ def _lists(root: Path) -> dict[Path, list[Entry]]:
 
 
 def _list(root: Path, reading: Reading) -> Listing:
-    images, (masks, *other_forms) = files.place(root, "JPEGImages"), _mask_folders(root)
+    images = files.place(root, "JPEGImages")
+    masks, *other_forms = _mask_folders(root)
     pairs, lone, problems = pair_labels(
         named(files.files_under(images), images), named(files.masks_under(masks), masks)
     )
@@ -97,10 +101,12 @@ def _list(root: Path, reading: Reading) -> Listing:
     names_from = "Pascal VOC" if legends.listing.classes == CLASSES else None
     if names_from and not all(re.fullmatch(r"20\d\d_\d{6}|\d{6}", pair.id) for pair in pairs):
         doubts.append(borrowed_names(root, names_from))
-    samples, has_lists = [], any(lists.values())
+    samples = []
+    has_lists = any(lists.values())
     for place, (key, image, label) in enumerate(pairs):
         if place in placed:
-            split, origin = placed[place][0], f"the list {files.below(placed[place][1], root)}"
+            split = placed[place][0]
+            origin = f"the list {files.below(placed[place][1], root)}"
             samples.append(Sample(split, key, image, label, legends.reader(label), origin=origin))
         elif has_lists:
             problems.append(

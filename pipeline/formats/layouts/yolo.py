@@ -77,15 +77,16 @@ def _class_list(root: Path) -> Path | None:
 
 def _class_lists(root: Path, labels: set[Path]) -> dict[Path, Path]:
     """For each folder of labels, the nearest classes.txt. It is empty unless all have one."""
-    shared, lists = _class_list(root), {}
+    shared = _class_list(root)
+    lists = {}
     for folder in sorted({label.parent for label in labels}):
         above = [f for f in (folder, *folder.parents) if root in f.parents]
-        own = (
+        nearer = (
             path
             for f in above
             if f != files.place(root, "labels") and (path := files.child(f, "classes.txt"))
         )
-        if (found := next(own, shared)) is None:
+        if (found := next(nearer, shared)) is None:
             return {}
         lists[folder] = found
     return lists
@@ -141,7 +142,8 @@ class _Stated:
 
 def _stated_splits(root: Path, settings: dict[str, Any], origin: Path, images: list[Path]) -> _Stated:
     """If `val` is `train` again, there is none."""
-    stated, finder = _Stated(), Finder(root, [(image,) for image in images])
+    stated = _Stated()
+    finder = Finder(root, [(image,) for image in images])
     for split in SPLITS:
         entries = settings.get(split) or []
         for entry in map(str, entries if isinstance(entries, list) else [entries]):
@@ -152,11 +154,13 @@ def _stated_splits(root: Path, settings: dict[str, Any], origin: Path, images: l
                 continue
             reached = files.walk(found) if found.is_dir() else []
             for line in [] if found.is_dir() else list_lines(found):
-                reached += (own := [images[place] for place in finder.find(line, found)])
-                if not own:
+                matches = [images[place] for place in finder.find(line, found)]
+                reached += matches
+                if not matches:
                     cause = f"it lists {line}, and there is no such image."
                     stated.problems.append(Unpaired(found, cause, "add it, or correct the line."))
-            stated.lists += [found] * found.is_file()
+            if found.is_file():
+                stated.lists.append(found)
             if shared := {stated.splits[image][0] for image in reached if image in stated.splits} - {split}:
                 cause = f"`{split}` has images that `{min(shared)}` has too, and they stay only there."
                 stated.problems.append(Assumption(origin, cause, f"give `{split}` images of its own."))
@@ -204,14 +208,15 @@ def _parse(line: str, place: str, path: Path, indices: dict[int, int]) -> tuple[
 def _list(root: Path, reading: Reading) -> Listing:
     origin = _settings_file(root)
     settings = read_text_yaml(origin) if origin else {}
-    labels, description = set(_label_files(root)), reading.description
+    labels = set(_label_files(root))
+    description = reading.description
     lists = {} if settings or description.names else _class_lists(root, labels)
     names: dict[Path | None, dict[int, str]] = {path: numbered_names(path) for path in lists.values()}
     names = names or {None: _names(root, settings, origin, reading)}
-    classes = after_background(name for own in names.values() for name in own.values())
+    classes = after_background(name for numbered in names.values() for name in numbered.values())
     indices = {
-        path: {number: classes.index(name) if name in classes else 0 for number, name in own.items()}
-        for path, own in names.items()
+        path: {number: classes.index(name) if name in classes else 0 for number, name in numbered.items()}
+        for path, numbered in names.items()
     }
     images = [p for p in _below_folders(root, "images", origin is not None) if not files.is_sidecar(p)]
     stated = _stated_splits(root, settings, origin, images) if origin else _Stated()
@@ -219,10 +224,14 @@ def _list(root: Path, reading: Reading) -> Listing:
     tree = Tree(root, [*images, *sorted(labels)])
     pairs, lone, unpaired = pair_labels(*tree.named(labels.__contains__))
     entries = [*pairs, *((key, image, image) for key, image in lone)]
-    samples, aside, problems = [], dict[Path, str](), stated.problems
+    samples = []
+    aside = dict[Path, str]()
+    problems = stated.problems
     for key, image, label in entries:
-        own = indices.get(lists.get(label.parent), {})  # an image without a label file needs none
-        read = partial(_draw, image=image, indices=own, exif=description.exif, on_top=description.on_top)
+        file_indices = indices.get(lists.get(label.parent), {})  # an image without a label file needs none
+        read = partial(
+            _draw, image=image, indices=file_indices, exif=description.exif, on_top=description.on_top
+        )
         sample = Sample(*split_and_name(key), image, label, read)
         if image in stated.splits:
             split, reason = stated.splits[image]

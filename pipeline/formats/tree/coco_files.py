@@ -54,7 +54,7 @@ def _coco_files(folders: Iterable[list[Path]]) -> list[Path]:
 
 
 def other_tasks(root: Path) -> list[Path]:
-    """What COCO's archives of annotations also hold."""
+    """Lists what COCO's archives of annotations also hold."""
     folder = files.place(root, "annotations")
     tasks = r"(captions|person_keypoints|instances|panoptic|stuff|image_info)_\D+\d{4}(\.json)?"
     return [
@@ -65,7 +65,9 @@ def other_tasks(root: Path) -> list[Path]:
 def _split_name(path: Path, root: Path, kind: str) -> str:
     if path.stem.lower().startswith(f"{kind}_"):
         return path.stem.partition("_")[2]
-    found = [own.split for part in path.relative_to(root).with_suffix("").parts if (own := split_in(part))]
+    found = [
+        named.split for part in path.relative_to(root).with_suffix("").parts if (named := split_in(part))
+    ]
     return found[0] if found else _split_folders(root).get(path.parent, "default")
 
 
@@ -86,7 +88,10 @@ def _image_folder(path: Path, root: Path, name: str) -> Path | None:
 
 
 def pictures_by_name(folder: Path, root: Path) -> dict[str, Path]:
-    """By each way in which `file_name` may give them: from `folder`, from `root`, or by a unique name."""
+    """Indexes the pictures.
+
+    By each way in which `file_name` may give them: from `folder`, from `root`, or by a unique name.
+    """
     paths = [path for path in files.walk(folder) if files.is_picture(path)]
     uses = Counter(_spelling(path.name) for path in paths)
     unique = {name: path for path in paths if uses[name := _spelling(path.name)] == 1}
@@ -96,7 +101,10 @@ def pictures_by_name(folder: Path, root: Path) -> dict[str, Path]:
 
 
 def find_picture(file_name: str, pictures: dict[str, Path]) -> Path | None:
-    """Label Studio writes its server's paths, so leading folders are dropped until the rest is known."""
+    """Finds the picture that an annotation names.
+
+    Label Studio writes its server's paths, so leading folders are dropped until the rest is known.
+    """
     parts = _spelling(file_name).split("/")
     return next(filter(None, (pictures.get("/".join(parts[start:])) for start in range(len(parts)))), None)
 

@@ -18,7 +18,9 @@ Row = tuple[str, dict[str, str]]
 def read_rows(
     path: Path, columns: Mapping[str, str], is_header: Callable[[Set[str]], bool]
 ) -> list[Row] | None:
-    """`columns` has a regular expression for each key. Without a header of enough keys it returns None.
+    """Reads a table's rows.
+
+    `columns` has a regular expression for each key. Without a header of enough keys it returns None.
 
     A spreadsheet separates by comma, semicolon or tab. The header shows which, and where the table starts.
     """
@@ -46,7 +48,7 @@ def read_rows(
 
 
 def pairing_rows(path: Path) -> list[Row] | None:
-    """Of a table with the columns `photo` and `mask`, and perhaps `split` and `group`."""
+    """Reads a table with the columns `photo` and `mask`, and perhaps `split` and `group`."""
     columns = {
         "photo": "(photo|image|img)s?([ _]?(path|file|filename|name))?",
         "mask": "(mask|label)s?([ _]?(path|file|filename))?",
@@ -64,7 +66,7 @@ def pairing_rows(path: Path) -> list[Row] | None:
 
 
 def plain_number(cell: str) -> str:
-    """A spreadsheet may write 12 as 12.0 or 1.2E+01. Any other text stays, in one spelling."""
+    """Spells a cell in one way, as a spreadsheet may write 12 as 12.0 or 1.2E+01."""
     cell = unicodedata.normalize("NFKC", cell)
     is_number = re.fullmatch(r"\d{1,15}(\.0+|(\.\d+)?[eE]\+\d\d?)", cell)
     return f"{float(cell):.0f}" if is_number and float(cell).is_integer() else cell

@@ -9,7 +9,8 @@ from scenelab.models.errors import InputError
 from scenelab.pipeline.formats.problems import Unreadable
 
 _LITTER = {"__macosx", "@eadir", "$recycle.bin", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r"}
-DRAFTS, DRAFT_RECORD = "drafts-", ".model-labelled.json"
+DRAFTS = "drafts-"
+DRAFT_RECORD = ".model-labelled.json"
 _LITTER_ENDINGS = ("~", "zone.identifier")
 # Notes and sidecars that lie beside pictures. Any other file counts, so that none is dropped silently.
 _SIDECARS = {".txt", ".md", ".json", ".xml", ".xmp", ".csv", ".yaml", ".yml", ".aae", ".bak", ".cache"}
@@ -23,7 +24,7 @@ _PICTURES |= {".heic", ".heif", ".jxl", ".exr", ".dng", ".cr2", ".cr3", ".nef", 
 
 
 def children(folder: Path) -> list[Path]:
-    """Without hidden files and what desktops leave behind."""
+    """Lists a folder, without hidden files and what desktops leave behind."""
     return [folder / entry.name for entry in _visible(_entries(folder))]
 
 
@@ -59,21 +60,24 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
 
 
 def child(folder: Path, *names: str) -> Path | None:
-    """The entry with one of these names, in any letter case."""
+    """Finds the entry with one of these names, in any letter case."""
     wanted = {name.lower() for name in names}
     entries = _entries(folder) if folder.is_dir() else []
     return next((folder / entry.name for entry in entries if entry.name.lower() in wanted), None)
 
 
 def place(folder: Path, *parts: str) -> Path:
-    """The path below `folder` in the letter case that it has there, or else as given."""
+    """Returns the path below `folder` in the letter case that it has there, or else as given."""
     for part in parts:
         folder = folder / part if os.path.exists(folder / part) else child(folder, part) or folder / part
     return folder
 
 
 def walk(folder: Path, above: tuple[Path, ...] = (), with_litter: bool = False) -> list[Path]:
-    """Every file below `folder`. Links are followed, unless they lead back up. Hidden folders never are."""
+    """Lists every file below `folder`.
+
+    Links are followed, unless they lead back up. Hidden folders never are.
+    """
     above += (folder.resolve(),)
     found: list[Path] = []
     visible = set(_visible(entries := _entries(folder)))
@@ -89,7 +93,7 @@ def walk(folder: Path, above: tuple[Path, ...] = (), with_litter: bool = False) 
 
 
 def masks_under(folder: Path) -> list[Path]:
-    """As `files_under`, with the NumPy files that no picture repeats."""
+    """Returns what `files_under` does, and the NumPy files that no picture repeats."""
     paths = walk(folder)
     masks = [path for path in paths if not is_sidecar(path)]
     arrays = with_suffix(paths, ".npy")
@@ -98,12 +102,12 @@ def masks_under(folder: Path) -> list[Path]:
 
 
 def below(path: Path, folder: Path) -> str:
-    """As `relative_to`, as plain text, and quick enough for every file of a source."""
+    """Returns the path relative to the folder, as plain text. It is quicker than `relative_to`."""
     return plain_text("/".join(path.parts[len(folder.parts) :]))
 
 
 def files_under(folder: Path) -> list[Path]:
-    """For a folder that is meant to hold only images, or only masks."""
+    """Lists the files of a folder that is meant to hold only images, or only masks."""
     return [path for path in walk(folder) if not is_sidecar(path)]
 
 
@@ -120,7 +124,7 @@ def with_suffix(paths: list[Path], suffix: str) -> list[Path]:
 
 
 def plain_text(name: str) -> str:
-    """One spelling of a file's name, however its system composed accents."""
+    """Returns one spelling of a file's name, however its system composed accents."""
     if name.isascii():
         return name
     try:
@@ -149,7 +153,7 @@ def read_text(path: Path) -> str:
 
 
 def read_lines(path: Path) -> list[str]:
-    """The lines that are not blank, stripped."""
+    """Returns the lines that are not blank, stripped."""
     return [line.strip() for line in read_text(path).splitlines() if line.strip()]
 
 

@@ -49,7 +49,7 @@ class Tree:
         return False
 
     def id(self, path: Path, with_folders: bool, among: set[str] | None = None) -> str:
-        """SPLIT/NAME, with the rest of the folders' names between the two, or with those `among` these."""
+        """Returns SPLIT/NAME, with the other folders' names between the two, or only those `among` these."""
         found = self._splits.get(folders := self._folders(path))
         is_a_place = bool(found and not found.is_taken and found.split != "train")
         rest = [
@@ -77,19 +77,19 @@ class Tree:
     def splits(
         self, images: Sequence[Path], has_groups: bool = False
     ) -> tuple[list[tuple[str, str]], list[Problem]]:
-        """Each image's split and what gave it, with the names that may or may not be splits."""
+        """Returns each image's split and what gave it, with the names that may or may not be splits."""
         found = [self._splits.get(self._folders(path)) for path in images]
         doubts: list[Problem] = [
-            _doubt(self.base / own.folder, own)
-            for own in dict.fromkeys(filter(None, found))
-            if not own.is_sure and own.split != "train"
+            _doubt(self.base / named.folder, named)
+            for named in dict.fromkeys(filter(None, found))
+            if not named.is_sure and named.split != "train"
         ]
         doubts += self._beside_train(set(map(self._folders, images)))
-        if any(own and own.is_taken for own in found):
+        if any(named and named.is_taken for named in found):
             return [
                 (f.split, f"the folder {f.folder}") if f and f.is_taken else ("train", "") for f in found
             ], doubts
-        by_name = [own.split if (own := split_in(path.stem)) else "" for path in images]
+        by_name = [named.split if (named := split_in(path.stem)) else "" for path in images]
         hints = (split_in(path.stem) or hinted_split(path.stem) for path in images)
         hinted = [hint.split for hint in takewhile(bool, hints) if hint]
         if len(hinted) == len(images) and "train" in hinted and len(set(hinted)) > 1:
@@ -128,13 +128,13 @@ class Tree:
     def _beside_train(self, places: set[tuple[str, ...]]) -> list[Problem]:
         """A folder beside `train` is seldom meant for training, whatever its name."""
         found = (self._splits[place] for place in places & self._splits.keys())
-        trains = [own.folder for own in found if own.split == "train" and own.is_sure]
+        trains = [named.folder for named in found if named.split == "train" and named.is_sure]
         parents = {tuple(folder.split("/")[:-1]) for folder in trains}
         folders = {
-            self.base.joinpath(*own[: len(parent) + 1])
-            for own in places - self._splits.keys()
+            self.base.joinpath(*parts[: len(parent) + 1])
+            for parts in places - self._splits.keys()
             for parent in parents
-            if own[: len(parent)] == parent != own
+            if parts[: len(parent)] == parent != parts
         }
         return [
             UnclearSplit(

@@ -17,7 +17,7 @@ _CONTAINERS = frozenset((list, dict))
 
 
 def parse_json(text: str) -> Any:
-    """As `json.loads`, but raises ValueError for nesting that would overflow whatever reads the result."""
+    """Parses JSON, but raises ValueError for nesting that would overflow whatever reads the result."""
     with suppress(RecursionError):
         content = json.loads(text)
         containers = [[content]]
@@ -47,6 +47,6 @@ Side = Annotated[
 
 
 def has_keys(path: Path, *keys: str) -> bool:
-    """A quick look, to tell one tool's files from another's."""
+    """Looks quickly for keys, to tell one tool's files from another's."""
     content = files.read_bytes(path) if path.suffix.lower() == ".json" and path.is_file() else b""
     return all(f'"{key}"'.encode() in content for key in keys)

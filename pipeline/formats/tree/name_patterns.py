@@ -7,7 +7,8 @@ from itertools import accumulate
 from typing import NamedTuple
 
 MOST_TOKENS = 8  # in a prefix, or in a suffix
-VOTERS, MOST_PATTERNS = 60, 6
+VOTERS = 60
+MOST_PATTERNS = 6
 MOST_SHARING = 12  # a part of more images' names than this, such as `tile`, is nobody's id
 
 
@@ -24,7 +25,7 @@ class Affixes(NamedTuple):
 
 
 def cuts(name: str) -> Iterator[tuple[str, Affixes]]:
-    """Each way to cut an id out of a name, between its runs of letters and of digits."""
+    """Yields each way to cut an id out of a name, between its runs of letters and of digits."""
     tokens = re.findall(r"\d+|[^\W\d_]+|.", name, re.DOTALL)
     edges = [0, *accumulate(map(len, tokens))]
     for start in edges[:-1][: MOST_TOKENS + 1]:
@@ -34,17 +35,17 @@ def cuts(name: str) -> Iterator[tuple[str, Affixes]]:
 
 
 def shared_pattern(image: str, label: str) -> tuple[Affixes, Affixes] | None:
-    """Around the longest part that two names share, which holds a digit if any such part does."""
-    own = {_number_blind(core): affixes for core, affixes in reversed(list(cuts(image)))}
-    shared = [(core, affixes) for core, affixes in cuts(label) if _number_blind(core) in own]
+    """Returns the affixes around the longest part that two names share, preferably one with a digit."""
+    by_core = {_number_blind(core): affixes for core, affixes in reversed(list(cuts(image)))}
+    shared = [(core, affixes) for core, affixes in cuts(label) if _number_blind(core) in by_core]
     if not shared:
         return None
     core, affixes = max(shared, key=lambda cut: (any(map(str.isdigit, cut[0])), len(cut[0])))
-    return own[_number_blind(core)], affixes
+    return by_core[_number_blind(core)], affixes
 
 
 def match_names(images: Sequence[str], labels: Sequence[str]) -> list[tuple[int, int]]:
-    """The places of partners. A name may start with folders, which must be the same in both."""
+    """Pairs names by their indices. A name may start with folders, which must be the same in both."""
     sides = [
         {place: id.casefold().rpartition("/")[::2] for place, id in enumerate(side)}
         for side in (images, labels)
@@ -73,17 +74,18 @@ def _likely_patterns(images: Side, labels: Side) -> list[tuple[Affixes, Affixes]
     """Some labels vote, each for the patterns that would give it an image."""
     voters = list(labels.values())[:: max(1, len(labels) // VOTERS)]
     wanted = {(folder, _number_blind(core)) for folder, name in voters for core, _ in cuts(name)}
-    folders, by_core = {folder for folder, _ in voters}, defaultdict(list)
+    folders = {folder for folder, _ in voters}
+    by_core = defaultdict(list)
     for folder, name in images.values():
         for core, affixes in cuts(name) if folder in folders else ():
             if (key := (folder, _number_blind(core))) in wanted:
                 by_core[key].append(affixes)
     votes = Counter(
-        (theirs, affixes)
+        (image_affixes, affixes)
         for folder, name in voters
         for core, affixes in cuts(name)
         if len(sharing := by_core[folder, _number_blind(core)]) <= MOST_SHARING
-        for theirs in sharing
+        for image_affixes in sharing
     )
     likeliest = votes.most_common(20)
     return [pattern for pattern, count in likeliest if count > likeliest[0][1] / 3]
@@ -96,7 +98,9 @@ def _matches(sides: list[Side], pattern: tuple[Affixes, Affixes]) -> dict[int, i
         for place, (folder, name) in side.items():
             if core := affixes.core(name):
                 found[folder, _number_blind(core)].append(place)
-    return {own[0]: labels[id][0] for id, own in images.items() if len(own) == len(labels[id]) == 1}
+    return {
+        indices[0]: labels[id][0] for id, indices in images.items() if len(indices) == len(labels[id]) == 1
+    }
 
 
 def _rival(best: dict[int, int], other: dict[int, int]) -> bool:

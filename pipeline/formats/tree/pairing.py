@@ -26,7 +26,7 @@ class Pair(NamedTuple):
 
 
 def named(paths: Iterable[Path], folder: Path) -> Named:
-    """Each file with its path below `folder`, without its suffix."""
+    """Returns each file with its path below `folder`, without its suffix."""
     return [(files.below(path, folder).removesuffix(files.plain_text(path.suffix)), path) for path in paths]
 
 
@@ -35,7 +35,7 @@ def pair_folders(images: Path, labels: Path) -> tuple[list[Pair], list[Problem]]
 
 
 def pair(images: Named, labels: Named) -> tuple[list[Pair], list[Problem]]:
-    """A pair has its image's id."""
+    """Pairs images with labels. A pair has its image's id."""
     pairs, lone_images, problems = pair_labels(images, labels)
     return pairs, [*problems, *(without_label(path) for _, path in lone_images)]
 
@@ -45,7 +45,10 @@ def without_label(image: Path) -> Unpaired:
 
 
 def pair_labels(images: Named, labels: Named) -> tuple[list[Pair], Named, list[Problem]]:
-    """Also returns the images without a label. Equal names pair first, and inferred patterns last."""
+    """Pairs labels with images.
+
+    Also returns the images without a label. Equal names pair first, and inferred patterns last.
+    """
     pairs: list[Pair] = []
     problems: list[Problem] = []
     for image_key, label_key in _SPELLINGS:

@@ -14,7 +14,8 @@ class PathPattern:
 
     def __init__(self, text: str, origin: Path, classes: Sequence[str] = ()) -> None:
         """`classes` are what `{class}` may stand for, if they are known."""
-        self.text, parts = text, _PART.split(text)
+        self.text = text
+        parts = _PART.split(text)
         self.names = list(dict.fromkeys(part[1:-1] for part in parts[1::2] if part[0] == "{"))
         if set("{}") & set("".join(parts[::2])) or not set(self.names) - {"split", "class"}:
             fix = 'write the part that a photo and its mask share as {id}: "images/{id}.png".'
@@ -27,8 +28,13 @@ class PathPattern:
         ]
 
     def readings(self, path: str) -> Iterator[dict[str, str]]:
-        """`a_b_c` fits `{id}_{class}` in two ways. The one with the shorter first part comes first."""
-        return (match.groupdict() for own in self._expressions if (match := own.fullmatch(path)))
+        """Yields each way in which a path fits.
+
+        `a_b_c` fits `{id}_{class}` in two ways. The one with the shorter first part comes first.
+        """
+        return (
+            match.groupdict() for expression in self._expressions if (match := expression.fullmatch(path))
+        )
 
 
 def _expression(parts: list[str], anything: str, classes: Sequence[str]) -> str:

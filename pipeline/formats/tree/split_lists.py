@@ -26,8 +26,9 @@ class Entry(NamedTuple):
 
 
 def listed_entries(path: Path) -> list[Entry]:
-    """Empty unless the file is a split list, by its name or by its content."""
-    suffix, split = path.suffix.lower(), named_split(path.stem)
+    """Returns a file's entries if it is a split list, by its name or by its content."""
+    suffix = path.suffix.lower()
+    split = named_split(path.stem)
     if suffix not in (*LINES, ".json") or not path.is_file() or path.stat().st_size > LARGEST_LIST:
         return []
     if suffix in (".csv", ".tsv") and (rows := _rows_with_splits(path)):
@@ -42,7 +43,7 @@ def listed_entries(path: Path) -> list[Entry]:
 
 
 def list_lines(path: Path) -> list[str]:
-    """Without comments, and without a header."""
+    """Reads a list's lines, without comments, and without a header."""
     if path.suffix.lower() in (".csv", ".tsv") and (rows := read_rows(path, {"name": _NAME_COLUMN}, bool)):
         return [cells["name"] for _, cells in rows]
     lines = [line for line in files.read_lines(path) if not line.startswith("#") and line.strip(",;")]
@@ -72,10 +73,11 @@ class Finder:
 
     def __init__(self, root: Path, paths: Sequence[Sequence[Path]]) -> None:
         """`paths` has each image's own files."""
-        self._root, self._wholes = root, set[str]()
+        self._root = root
+        self._wholes = set[str]()
         self._by_tail: dict[str, dict[int, str]] = defaultdict(dict)
-        for place, own in enumerate(paths):
-            for path in own:
+        for place, image_files in enumerate(paths):
+            for path in image_files:
                 whole = files.below(path, root).casefold()
                 for spelling in (whole, whole.removesuffix(path.suffix.casefold())):
                     self._wholes.add(spelling)
@@ -83,7 +85,10 @@ class Finder:
                         self._by_tail[tail].setdefault(place, whole)
 
     def find(self, line: str, listed_in: Path) -> list[int]:
-        """A line may go on, as with the label's path. Among equal names, those below the list count."""
+        """Returns the images that a line names.
+
+        A line may go on, as with the label's path. Among equal names, those below the list count.
+        """
         starts = [line, *(line[: gap.start()] for gap in re.finditer(r"[\s,;]+", line))]
         found = next(filter(None, (self._by_name(start.strip("\"' ")) for start in starts)), {})
         folder = files.below(listed_in.parent, self._root).casefold() + "/"

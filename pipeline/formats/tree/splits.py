@@ -39,12 +39,12 @@ _SPLIT_WORD = re.compile(
 
 
 def words(name: str) -> list[str]:
-    """`TrainMasks_2` has train, masks and 2."""
+    """Splits a name into words: `TrainMasks_2` has train, masks and 2."""
     return [word.casefold() for word in re.split(r"[-_. ]+|(?<=[a-z])(?=[A-Z])", name) if word]
 
 
 def split_of(word: str) -> str | None:
-    """Of a word in a name, such as `val2017`, `dev` or `testset`."""
+    """Returns the split that a word stands for, such as `val2017`, `dev` or `testset`."""
     match = _SPLIT_WORD.fullmatch(word)
     return _SPLITS[match[1]] if match else None
 
@@ -61,44 +61,47 @@ class SplitName(NamedTuple):
 
 @lru_cache(4096)
 def split_in(name: str) -> SplitName | None:
-    """The split that a folder's or a list's name speaks of."""
-    own = words(re.sub(r"[()\[\]]|(?<=\d)(?=[^\W\d])", " ", re.sub("(?i)annot$", "_annot", name)))
-    if len(own) == 2 and tells_role(own[0]) and own[1] in _SHORT:  # nnU-Net's imagesTr and imagesTs
-        return SplitName(_SHORT[own[1]], ())
-    if not (splits := [split for word in own if (split := split_of(word))]):
+    """Returns the split that a folder's or a list's name speaks of."""
+    parts = words(re.sub(r"[()\[\]]|(?<=\d)(?=[^\W\d])", " ", re.sub("(?i)annot$", "_annot", name)))
+    if len(parts) == 2 and tells_role(parts[0]) and parts[1] in _SHORT:  # nnU-Net's imagesTr and imagesTs
+        return SplitName(_SHORT[parts[1]], ())
+    if not (splits := [split for word in parts if (split := split_of(word))]):
         return None
-    rest = [word for word in own if not (split_of(word) or tells_role(word) or _FILLER.fullmatch(word))]
+    rest = [word for word in parts if not (split_of(word) or tells_role(word) or _FILLER.fullmatch(word))]
     if {"train", "test"} <= set(splits):  # train_test_split is neither
         rest += splits[1:]
     return SplitName(splits[0], tuple(rest))
 
 
 def hinted_split(name: str) -> SplitName | None:
-    """Of a name such as `ts` or `tr_images`. It has a `rest`, as the name may mean another thing."""
+    """Guesses the split of a name such as `ts` or `tr_images`.
+
+    It has a `rest`, as the name may mean another thing.
+    """
     plain = words(unicodedata.normalize("NFC", name))
     others = [word for word in plain if not (tells_role(word) or _FILLER.fullmatch(word))]
     return SplitName(_HINTED[others[0]], ("?",)) if len(others) == 1 and others[0] in _HINTED else None
 
 
 def is_union(name: str) -> bool:
-    """Of train and val, as in `trainval` or `train_val`."""
+    """Whether a name joins train and val, as `trainval` and `train_val` do."""
     return "".join(words(name)[:2]).startswith("trainval")
 
 
 def named_split(name: str) -> str | None:
-    """The split, if the name says nothing else."""
+    """Returns the split, if the name says nothing else."""
     found = split_in(name)
     return found.split if found and not found.rest else None
 
 
 def stated_split(text: str) -> str:
-    """Of a cell or a key, which may also name a split of the user's own."""
+    """Returns the split that a cell or a key names, which may be an unusual one."""
     text = unicodedata.normalize("NFKC", text)
     return named_split(text) or text.lower()
 
 
 def folder_splits(folders: Collection[tuple[str, ...]]) -> dict[tuple[str, ...], "FolderSplit"]:
-    """For each path of folders in which a name speaks of a split.
+    """Returns the split of each path of folders in which a name speaks of one.
 
     A name that says more, such as `seg_test` or `test_site`, is a split only beside another split.
     So is one that only hints at it, such as `ts`.
@@ -113,9 +116,9 @@ def folder_splits(folders: Collection[tuple[str, ...]]) -> dict[tuple[str, ...],
     }
     # `test/` outweighs `train_station/` below it, and `val/` outweighs `trainval/` above it.
     best = {
-        path: min(own, key=lambda entry: (len(entry[1].rest), is_union(path[entry[0]])))
-        for path, own in named.items()
-        if own
+        path: min(entries, key=lambda entry: (len(entry[1].rest), is_union(path[entry[0]])))
+        for path, entries in named.items()
+        if entries
     }
     splits_by_rest = defaultdict(set)
     for _, found in best.values():
@@ -138,6 +141,6 @@ class FolderSplit(NamedTuple):
 
 
 def split_names(names: set[str]) -> dict[str, str]:
-    """`Validation` becomes `val`, unless two splits would then become one."""
+    """Gives splits their usual names. `Validation` becomes `val`, unless two splits would then become one."""
     usual = {name: named_split(name) or name for name in names}
     return usual if len(set(usual.values())) == len(names) else {name: name for name in names}

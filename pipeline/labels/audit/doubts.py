@@ -17,16 +17,17 @@ Cause = Literal[
 ]
 EXPLAINED = 0.55  # of the doubt, that a moved mask or a swap must remove
 STRANGE = 0.3  # of the labelled area, past which a mask that nothing explains is another photo's
-LEAST_CONFUSION, LEAST_IMAGES = 0.2, 3
+LEAST_CONFUSION = 0.2
+LEAST_IMAGES = 3
 
 
 class Evidence(NamedTuple):
-    """Of one image, and small enough to keep for all. Areas are shares of its labelled area."""
+    """How the probe and the labels differ in one image. Areas are shares of its labelled area."""
 
     pairs: np.ndarray
     """[N, 2]: a class of the labels, and one that the probe sees there."""
     areas: np.ndarray
-    """Of each pair."""
+    """The area of each pair."""
     doubts: np.ndarray
     """The same, each cell counted by how much surer the probe is of its own class."""
     moved: tuple[str, float]
@@ -34,7 +35,8 @@ class Evidence(NamedTuple):
 
     @classmethod
     def of(cls, probabilities: Tensor, shares: Tensor) -> "Evidence":
-        classes, (doubt, given, seen) = shares.shape[2], disagreement(probabilities, shares)
+        classes = shares.shape[2]
+        doubt, given, seen = disagreement(probabilities, shares)
         labelled = shares.sum(2) / shares.sum().clamp(min=1e-6)
         keys, places = np.unique((given * classes + seen)[labelled > 0].numpy(), return_inverse=True)
         areas, doubts = (
@@ -46,7 +48,7 @@ class Evidence(NamedTuple):
 
 
 def disagreement(probabilities: Tensor, shares: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """For each cell: the doubt from 0 to 1, the labels' class and the probe's.
+    """Returns for each cell the doubt from 0 to 1, the labels' class and the probe's.
 
     A cell on a border is in no doubt if the probe sees either of its classes.
     """
@@ -56,14 +58,16 @@ def disagreement(probabilities: Tensor, shares: Tensor) -> tuple[Tensor, Tensor,
 
 
 def _best_move(probabilities: Tensor, shares: Tensor) -> tuple[str, float]:
+    """Returns the flip, turn or shift of the mask that fits best, and the share of errors that it removes."""
     shown = shares.any(0).any(0)
     seen, mask = (part[..., shown].permute(2, 0, 1)[None] for part in (probabilities, shares))
-    if not (missed := float(((1 - seen) * mask).sum())):
+    missed = float(((1 - seen) * mask).sum())
+    if not missed:
         return "", 0
     moves = {"mirrored": mask.flip(3), "upside down": mask.flip(2), "turned by 180°": mask.flip(2, 3)}
     turned = {"turned to the right": mask.rot90(1, (2, 3)), "turned to the left": mask.rot90(-1, (2, 3))}
     moves |= {name: F.interpolate(other, mask.shape[2:]) for name, other in turned.items()}
-    left = {name: float(((1 - seen) * other).sum()) for name, other in moves.items()}
+    remaining = {name: float(((1 - seen) * other).sum()) for name, other in moves.items()}
     # By the Fourier transform, for every shift of up to a quarter of each side at once.
     size = 2 * mask.shape[2], 2 * mask.shape[3]
     spectrum = torch.fft.rfft2(mask, size).conj()
@@ -72,11 +76,11 @@ def _best_move(probabilities: Tensor, shares: Tensor) -> tuple[str, float]:
         for p in (1 - seen, torch.ones_like(seen))
     )
     near = np.ix_(*(np.arange(-(side // 8), side // 8 + 1) for side in size))
-    left["shifted"] = float(
+    remaining["shifted"] = float(
         (wrong / overlap.clamp(min=1e-3) + (overlap < 0.3 * mask.sum())).numpy()[near].min() * mask.sum()
     )
-    best = min(left, key=left.__getitem__)
-    return best, 1 - left[best] / missed
+    best = min(remaining, key=remaining.__getitem__)
+    return best, 1 - remaining[best] / missed
 
 
 class Finding(NamedTuple):
@@ -93,15 +97,15 @@ class Confusion(NamedTuple):
     images: int
 
 
-class Usual:
+class UsualErrors:
     """How the probe and the labels usually differ in a data set."""
 
     def __init__(self, evidence: Sequence[Evidence], classes: Sequence[str]) -> None:
         self.classes = classes
         self.areas, self.images = np.zeros((2, len(classes), len(classes)))
-        for own in evidence:
-            np.add.at(self.areas, tuple(own.pairs.T), own.areas)
-            np.add.at(self.images, tuple(own.pairs.T), own.doubts > 0.001)
+        for image in evidence:
+            np.add.at(self.areas, tuple(image.pairs.T), image.areas)
+            np.add.at(self.images, tuple(image.pairs.T), image.doubts > 0.001)
 
     def confusions(self) -> list[Confusion]:
         shares = self.areas / self.areas.sum(1, keepdims=True).clip(min=1e-9)
@@ -110,34 +114,36 @@ class Usual:
         found = [Confusion(a, b, float(shares[a, b]), int(self.images[a, b])) for a, b in pairs]
         return sorted(found, key=lambda confusion: -confusion.share)
 
-    def finding(self, own: Evidence) -> Finding:
-        weighed = own.doubts * self._surprise(own)
+    def finding(self, image: Evidence) -> Finding:
+        weighted = image.doubts * self._surprise(image)
         # A shift errs at edges as the probe does, so the share that a move explains is not discounted.
-        score = weighed.sum() + max(own.moved[1], 0) * (own.doubts - weighed).sum()
-        return Finding(float(score), *self._cause(own, weighed))
+        score = weighted.sum() + max(image.moved[1], 0) * (image.doubts - weighted).sum()
+        return Finding(float(score), *self._cause(image, weighted))
 
-    def _surprise(self, own: Evidence) -> np.ndarray:
-        """From 0 to 1: how seldom the other images have each pair's label where the probe sees its class."""
-        given, seen = own.pairs.T
-        alike = np.bincount(seen, own.areas, len(self.classes))[seen]
-        usual = (self.areas[given, seen] - own.areas + 0.001) / (self.areas.sum(0)[seen] - alike + 0.1)
-        whole = own.areas / alike  # a fault takes all of an object, and the probe's own errors only its edge
+    def _surprise(self, image: Evidence) -> np.ndarray:
+        """Rates from 0 to 1 how seldom other images have each pair's label where the probe sees its class."""
+        given, seen = image.pairs.T
+        alike = np.bincount(seen, image.areas, len(self.classes))[seen]
+        usual = (self.areas[given, seen] - image.areas + 0.001) / (self.areas.sum(0)[seen] - alike + 0.1)
+        whole = (
+            image.areas / alike
+        )  # a fault takes all of an object, and the probe's own errors only its edge
         return np.log(usual.clip(0.001, 1)) / np.log(0.001) * whole
 
-    def _cause(self, own: Evidence, weighed: np.ndarray) -> tuple[Cause, str]:
-        if not weighed.any():
+    def _cause(self, image: Evidence, weighted: np.ndarray) -> tuple[Cause, str]:
+        if not weighted.any():
             return "a region with the wrong class", ""
-        given, seen = own.pairs[weighed.argmax()]
+        given, seen = image.pairs[weighted.argmax()]
         names = repr(self.classes[given]), repr(self.classes[seen])
         forth, back = (
-            float(own.doubts[(own.pairs == pair).all(1)].sum()) for pair in ((given, seen), (seen, given))
+            float(image.doubts[(image.pairs == pair).all(1)].sum()) for pair in ((given, seen), (seen, given))
         )
-        agreed = [float(own.areas[(own.pairs == index).all(1)].sum()) for index in (given, seen)]
-        if own.moved[1] > EXPLAINED:
-            return "a shifted or turned mask", f"it fits better if it is taken as {own.moved[0]}"
-        is_one_pair = forth + back > EXPLAINED * own.doubts.sum()
-        if not is_one_pair and own.doubts.sum() > STRANGE:
-            return "another photo's mask", f"{own.doubts.sum():.0%} of it is in doubt"
+        agreed = [float(image.areas[(image.pairs == index).all(1)].sum()) for index in (given, seen)]
+        if image.moved[1] > EXPLAINED:
+            return "a shifted or turned mask", f"it fits better if it is taken as {image.moved[0]}"
+        is_one_pair = forth + back > EXPLAINED * image.doubts.sum()
+        if not is_one_pair and image.doubts.sum() > STRANGE:
+            return "another photo's mask", f"{image.doubts.sum():.0%} of it is in doubt"
         if forth > agreed[0] and back > agreed[1]:
             return "two classes swapped", " and ".join(names)
         if forth > 4 * agreed[0]:

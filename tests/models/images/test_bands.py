@@ -88,7 +88,7 @@ def test_a_saved_model_and_its_onnx_file_take_the_stored_values(tmp_path, white,
     model.save(tmp_path)
     values, loaded = bands_of(5).astype(dtype) * (white // 255), Model.load(tmp_path)
     labels = model.predict(values)
-    assert loaded.card.format_version == 3
+    assert loaded.card.format_version == 4
     assert np.array_equal(loaded.predict(values), labels)
     assert len(np.unique(labels)) > 1
     session = onnxruntime.InferenceSession(to_onnx(loaded).SerializeToString())

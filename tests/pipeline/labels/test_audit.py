@@ -11,7 +11,7 @@ from scipy import ndimage
 from scenelab import api
 from scenelab.pipeline.data.folds import folds_of
 from scenelab.pipeline.data.photo_index import IndexedPhoto, PhotoIdentity
-from scenelab.pipeline.labels.audit.doubts import Evidence, Usual
+from scenelab.pipeline.labels.audit.doubts import Evidence, UsualErrors
 from scenelab.pipeline.labels.audit.probe import Cells, Probe
 
 FAULTS = {
@@ -66,7 +66,7 @@ def test_planted_faults_come_first_with_their_causes(result):
 @pytest.mark.parametrize(("explained", "score"), [(-0.5, 0), (0, 0), (0.5, 0.05), (1, 0.1)])
 def test_a_usual_confusion_counts_as_far_as_a_moved_mask_explains_it(explained, score):
     usual = Evidence(np.array([[0, 0], [0, 1]]), np.array([0.8, 0.2]), np.array([0, 0.1]), ("", 0))
-    finding = Usual([usual] * 1000, CLASSES).finding(usual._replace(moved=("shifted", explained)))
+    finding = UsualErrors([usual] * 1000, CLASSES).finding(usual._replace(moved=("shifted", explained)))
     assert finding.score == pytest.approx(score, abs=1e-4)
 
 
