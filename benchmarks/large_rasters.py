@@ -1,6 +1,6 @@
 """A synthetic GeoTIFF of 20,000 × 20,000 pixels is ingested and labelled: `large_rasters.py memory [SIDE]`.
 
-The accuracy at the windows' seams, on a mosaic of test tiles: `large_rasters.py seams RUN DATASET`.
+The accuracy at the tiles' seams, on a mosaic of test tiles: `large_rasters.py seams RUN DATASET`.
 """
 
 import math
@@ -21,7 +21,7 @@ from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.formats.windows import windows
 from scenelab.pipeline.storage.workspace import Workspace
 
-SEAM = 64  # pixels from the line at which a window's part begins
+SEAM = 64  # pixels from the line at which a tile's part begins
 
 
 def write_source(folder: Path, side: int) -> None:
@@ -51,9 +51,9 @@ def memory(side: str = "20000") -> None:
     """The network trains on a small image of the same kind."""
     with tempfile.TemporaryDirectory() as scratch:
         large, small, options = Path(scratch, "large"), Path(scratch, "small"), {"workspace": f"{scratch}/ws"}
-        for folder, own in ((large, int(side)), (small, 1280)):
+        for folder, pixels in ((large, int(side)), (small, 1280)):
             folder.mkdir()
-            in_new_process(write_source, folder, own)
+            in_new_process(write_source, folder, pixels)
         settings = {"model.context": "none", "data.crop": 64, "train.epochs": 20, "train.validate_every": 20}
         in_new_process(measured, api.run, (small, "tiny"), options | {"recipe": "demo", "settings": settings})
         print(in_new_process(measured, api.ingest, (large, "large"), options), flush=True)
@@ -77,8 +77,8 @@ def seams(run: str, data: str) -> None:
     model, images = api.load_model(run), Dataset.open(Workspace.at(), data).images(["test"])
     count, images = math.isqrt(len(images)), images.seen_with(model.card.levels)
     samples = [[images[count * row + column] for column in range(count)] for row in range(count)]
-    mosaic = np.vstack([np.hstack([np.asarray(own.picture) for own in row]) for row in samples])
-    truth, passes = np.block([[own.labels for own in row] for row in samples]), []
+    mosaic = np.vstack([np.hstack([np.asarray(sample.picture) for sample in row]) for row in samples])
+    truth, passes = np.block([[sample.labels for sample in row] for row in samples]), []
     for shift in (0, 160):
         shown, right, near = mosaic[shift:, shift:], np.zeros(truth.shape), np.zeros(truth.shape, bool)
         predictor = model.predictor(model.training_scale)

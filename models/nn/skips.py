@@ -22,7 +22,7 @@ class Details(nn.Module):
         super().__init__()
         name = config.detail_backbone
         finest, below = (2, 8) if config.upsampling == "guided" else (config.finest, backbone_stride)
-        if config.has_own_details():
+        if config.has_built_in_details():
             all_channels = PLAIN_CHANNELS if name == "plain" else LIGHT_CHANNELS
         else:
             info = create(name, config.offline(), "detail_", features_only=True).feature_info
@@ -44,7 +44,7 @@ class Details(nn.Module):
         source = config.model_copy(update={"weights": config.detail_weights})
         self.encoder = (
             _Plain(stages, list(all_channels.values()), is_doubled=name == "plain")
-            if config.has_own_details()
+            if config.has_built_in_details()
             else create(name, source, "detail_", features_only=True, out_indices=stages)
         )
 

@@ -59,7 +59,7 @@ def _mix(g: Graph, matrix: Tensor, maps: Value) -> Value:
 def _spatial(g: Graph, crf: Crf) -> Term:
     term = SpatialTerm.sample(crf.potentials, crf.config)
     kernels, grid = term.kernels, term.grid
-    same_class, pairs, basis = kernels.own, kernels.pairs, kernels.basis
+    same_class, pairs, basis = kernels.same_class, kernels.pairs, kernels.basis
     same = {"dilations": [term.dilation] * 2, "pads": [term.dilation * (crf.config.window // 2)] * 4}
 
     def apply(q: Value) -> Value:

@@ -24,8 +24,8 @@ from scenelab.pipeline.data.datasets import Dataset, Images, LabelledImage
 from scenelab.pipeline.data.pictures import error_map
 from scenelab.pipeline.evaluate.report import Confidence, Evaluation, write_evaluation
 from scenelab.pipeline.evaluate.tally import ScoredImage, Tally
-from scenelab.pipeline.features.cache import FeatureStore
-from scenelab.pipeline.features.labelling import stored_features, stored_maps
+from scenelab.pipeline.features.embed import stored_features, stored_maps
+from scenelab.pipeline.features.store import FeatureStore
 from scenelab.pipeline.provenance.screening import (
     AllSeenError,
     KeepSeen,

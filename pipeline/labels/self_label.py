@@ -20,9 +20,9 @@ from scenelab.pipeline.data.pictures import encode_labels
 from scenelab.pipeline.data.prediction_files import without_no_data
 from scenelab.pipeline.data.sample_reading import class_counts
 from scenelab.pipeline.data.shard_files import is_sound, read_row, write_shard
-from scenelab.pipeline.features.cache import FeatureStore
-from scenelab.pipeline.features.embed import feature_bytes, feature_room
-from scenelab.pipeline.features.labelling import stored_features, stored_maps
+from scenelab.pipeline.features.cache import feature_room
+from scenelab.pipeline.features.embed import stored_features, stored_maps
+from scenelab.pipeline.features.store import FeatureStore, feature_bytes
 from scenelab.pipeline.labels.pseudo_labels import confident, probability_counts, thresholds
 from scenelab.pipeline.labels.unlabelled_shards import Unlabelled, extended
 from scenelab.pipeline.recipe import ExecutionConfig

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from scenelab.jobs.retrain.gate.common_classes import CommonClasses
 from scenelab.jobs.retrain.gate.entries import Entry
 from scenelab.models.errors import InputError
-from scenelab.models.images.bands import OtherBandsError
+from scenelab.models.images.band_names import OtherBandsError
 from scenelab.models.images.labels import VOID, Colour
 from scenelab.models.images.pixel_sizes import PixelSizeError
 from scenelab.models.inference.predictor import Labelling

@@ -9,7 +9,7 @@ from imagecodecs import jpeg_check, png_check, tiff_check
 from PIL import Image
 from pydantic import BaseModel
 
-from scenelab.models.images.bands import OtherBandsError
+from scenelab.models.images.band_names import OtherBandsError
 from scenelab.models.images.labels import VOID, LabelMap
 from scenelab.models.images.pictures import Picture
 from scenelab.models.images.pixel_sizes import PixelSizeError

@@ -136,9 +136,8 @@ def test_a_cross_validation_resumes_on_the_folds_that_it_began_with(place, tmp_p
     data = add(place, tmp_path / "begun", {"train": "k l m n o p"})
     with monkeypatch.context() as patch:  # as a release with another draw would have begun it
         patch.setattr(folds, "folds_of", lambda photos, count: np.array([2, 1, 1, 0, 0, 0]))
-        begun = folds.fold_versions(
-            workspace := Workspace.at(place["workspace"]), Dataset.open(workspace, data), 3
-        )
+        workspace = Workspace.at(place["workspace"])
+        begun = folds.fold_versions(Context(workspace), Dataset.open(workspace, data), 3)
     settings = TRAINING["settings"] | {"data.val_split": None}
     api.train(begun[0].reference, "begun-fold1", recipe="demo", settings=settings, **place)
     result = api.cross_validate(data, 3, "begun", **TRAINING, **place)

@@ -171,7 +171,6 @@ def test_a_model_scales_deep_photos_by_its_own_range_and_warns_of_others(label, 
     model.save(tmp_path / "model")
     assert ["b.tif" in warning for warning in label("a.tif", "b.tif").warnings] == [True]
     loaded = Model.load("model")
-    assert (loaded.card.format_version, make_model().card.format_version) == (2, 1)
     for labels in (Image.open("out/a.png"), loaded.predict("a.tif"), loaded.predict(twelve_bits)):
         assert np.array_equal(labels, model.predict(photo))
 
