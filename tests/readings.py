@@ -84,4 +84,4 @@ def ingested(source, name="data", **options):
 def by_id(dataset):
     """Each image, with its split."""
     splits = {split: dataset.images([split]) for split in dataset.sizes()}
-    return {own[n].id: (split, own[n]) for split, own in splits.items() for n in range(len(own))}
+    return {images[n].id: (split, images[n]) for split, images in splits.items() for n in range(len(images))}

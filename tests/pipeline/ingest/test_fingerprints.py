@@ -18,12 +18,12 @@ def test_a_fingerprint_is_the_same_after_use_and_in_another_process(tmp_path, wr
     write(tmp_path, *[random_maps(0)] * (write in MASK_LAYOUTS))
     samples = listed(tmp_path).samples
     fresh = fingerprints(samples, 3, tmp_path)
-    for own in (samples, pickle.loads(pickle.dumps(samples)), listed(tmp_path).samples):
-        for sample in own:
+    for copies in (samples, pickle.loads(pickle.dumps(samples)), listed(tmp_path).samples):
+        for sample in copies:
             sample.read_label(sample.label)
         assert (
-            fingerprints(own, 3, tmp_path)
-            == fingerprints(pickle.loads(pickle.dumps(own)), 3, tmp_path)
+            fingerprints(copies, 3, tmp_path)
+            == fingerprints(pickle.loads(pickle.dumps(copies)), 3, tmp_path)
             == fresh
         )
 

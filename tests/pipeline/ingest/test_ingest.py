@@ -51,7 +51,7 @@ def test_processes_give_the_version_and_the_errors_that_threads_give(place, sour
     (source / "images/train/broken.png").write_text("no picture")
     shutil.copy(source / "labels/train/00.png", source / "labels/train/broken.png")
     result = ingest(Context(place), source, "b", SourceOptions(skip_bad=True))
-    assert (result.version, [own.file for own in result.skipped]) == (version, ["images/train/broken.png"])
+    assert (result.version, [case.file for case in result.skipped]) == (version, ["images/train/broken.png"])
 
 
 def test_one_changed_pixel_is_a_new_version_that_shares_the_other_shards(place, source):

@@ -21,7 +21,7 @@ FAULTS = {
     "03": "a shifted or turned mask",
     "04": "another photo's mask",
 }
-OWN = {"recipe": "demo", "settings": ["data.scale=2"], "progress": False}
+DEMO = {"recipe": "demo", "settings": ["data.scale=2"], "progress": False}
 
 
 def scene(seed):
@@ -55,7 +55,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def result(folder):
-    return api.audit("photos", top=5, format="source", out=folder, workspace=folder / "workspace", **OWN)
+    return api.audit("photos", top=5, format="source", out=folder, workspace=folder / "workspace", **DEMO)
 
 
 def test_planted_faults_come_first_with_their_causes(result):
@@ -86,8 +86,8 @@ def test_the_page_keeps_names_as_text_and_the_table_has_every_score(result):
 def test_its_drafts_are_nearer_the_truth_and_the_source_is_untouched(result, folder):
     for id in FAULTS:
         given, draft = (
-            np.asarray(Image.open(folder / own / f"train/{id}.png"))
-            for own in ("photos/labels", "drafts-source")
+            np.asarray(Image.open(folder / labels / f"train/{id}.png"))
+            for labels in ("photos/labels", "drafts-source")
         )
         assert (draft != scene(int(id))).mean() < (given != scene(int(id))).mean() / 2
 
@@ -116,18 +116,18 @@ def test_one_image_cannot_be_audited(folder, tmp_path):
         folder / "photos", dataset_yaml=tmp_path / "dataset.yaml", workspace=tmp_path / "ws", progress=False
     )
     with pytest.raises(api.InputError, match="no two of the labelled images are independent"):
-        api.audit("photos", workspace=tmp_path / "ws", **OWN)
+        api.audit("photos", workspace=tmp_path / "ws", **DEMO)
 
 
 def test_drafts_never_take_the_place_of_labels_that_they_equal_or_cannot_spell(folder, tmp_path):
-    own = {"workspace": folder / "workspace", "progress": False}
-    api.audit("photos", format="source", out=tmp_path, **OWN | own)
+    place = {"workspace": folder / "workspace", "progress": False}
+    api.audit("photos", format="source", out=tmp_path, **DEMO | place)
     assert not [
-        finding for finding in api.check(folder / "photos", **own).warnings if "drafts" in finding.kind
+        finding for finding in api.check(folder / "photos", **place).warnings if "drafts" in finding.kind
     ]
     (tmp_path / "merged.yaml").write_text("merge: {both: [sky, =road]}")
-    api.ingest(folder / "photos", "merged", dataset_yaml=tmp_path / "merged.yaml", **own)
+    api.ingest(folder / "photos", "merged", dataset_yaml=tmp_path / "merged.yaml", **place)
     with pytest.raises(api.InputError, match="a draft would lose the difference"):
-        api.audit("merged", format="source", out=tmp_path, **OWN | own)
+        api.audit("merged", format="source", out=tmp_path, **DEMO | place)
     with pytest.raises(api.InputError, match="its features would take"):
-        api.audit("photos", recipe="demo", settings="execution.max_feature_gb=1e-6", **own)
+        api.audit("photos", recipe="demo", settings="execution.max_feature_gb=1e-6", **place)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from scenes import CLASSES, TINY, stored
+from scenes import CLASSES, TINY, make_trainer, stored
 
 from scenelab.jobs.recipes import load_recipe
 from scenelab.models.errors import InputError
@@ -19,8 +19,7 @@ from scenelab.pipeline.potentials.stage import fit_potential, show_potentials
 from scenelab.pipeline.storage.workspace import Workspace
 from scenelab.pipeline.tracking.connection import connect
 from scenelab.pipeline.train.initialization import initial_network
-from scenelab.pipeline.train.learner import Learner
-from scenelab.pipeline.train.loop import TrainingData, train_epochs
+from scenelab.pipeline.train.loader import TrainingData
 from scenelab.pipeline.train.stage import train
 
 ADDED = [*TINY, "train.init_from=first", "train.freeze=network", "train.optimizer=adamw", "train.lr=0.01"]
@@ -34,7 +33,8 @@ def added(workspace, dataset, trained):
 @pytest.mark.parametrize("form", ["gaussian", "discrete", "continuous"])
 def test_adding_a_crf_leaves_a_trained_models_loss(dataset, trained, form):
     start, sample = Model.load(trained.model), dataset.images(["train"])[0]
-    extended = initial_network(load_recipe("demo", [*ADDED, f"model.crf={form}"]), CLASSES, start).eval()
+    recipe = load_recipe("demo", [*ADDED, f"model.crf={form}"]).provisional()
+    extended = initial_network(recipe, CLASSES, start).eval()
     image, labels = torch.tensor(np.array(sample.image)).permute(2, 0, 1)[None], torch.tensor(sample.labels)
     before, after = (
         weighted_cross_entropy(n(image), labels[None], torch.ones(3)) for n in (start.network, extended)
@@ -53,7 +53,7 @@ def test_a_frozen_network_is_what_evaluate_scores_without_the_crf(workspace, dat
 
 
 def test_another_network_cannot_be_frozen(trained):
-    recipe = load_recipe("demo", [*ADDED, "model.crf=discrete", "model.hidden=9"])
+    recipe = load_recipe("demo", [*ADDED, "model.crf=discrete", "model.hidden=9"]).provisional()
     with pytest.raises(InputError, match=r"set model\.hidden=8"):
         initial_network(recipe, CLASSES, Model.load(trained.model))
 
@@ -97,9 +97,9 @@ def test_the_order_in_the_scenes_is_named(tmp_path, form, flipped):
         stored(write_riders(tmp_path, flipped), tmp_path / "shards"),
     )
     recipe = load_recipe("demo", [f"model.crf={form}", "train.epochs=4"])
-    learner = Learner(initial_network(recipe, classes), recipe, [1.0] * 3, torch.device("cpu"))
-    list(train_epochs(learner, TrainingData(classes, images, None)))
-    strongest = [in_words(relation, classes) for relation in diagnose(learner.network.crf).relations[:3]]
+    trainer = make_trainer(recipe, TrainingData(classes, images, None))
+    trainer.train()
+    strongest = [in_words(relation, classes) for relation in diagnose(trainer.network.crf).relations[:3]]
     assert ("horse above rider" if flipped else "rider above horse") in strongest
 
 
