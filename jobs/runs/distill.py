@@ -4,12 +4,12 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from scenelab.jobs.runs.run import evaluation_split, run_lines, train_and_evaluate
+from scenelab.jobs.runs.run import evaluation_split, run_lines
 from scenelab.jobs.runs.self_training import with_self_labelled
 from scenelab.models.model import Model
 from scenelab.pipeline.context import Context
 from scenelab.pipeline.data.datasets import Dataset
-from scenelab.pipeline.evaluate.stage import EvaluateOptions, EvaluateResult, evaluation_on
+from scenelab.pipeline.evaluate.stage import EvaluateOptions, EvaluateResult, evaluate, evaluation_on
 from scenelab.pipeline.features.teacher import Teacher
 from scenelab.pipeline.provenance.screening import screen
 from scenelab.pipeline.recipe import Recipe
@@ -19,7 +19,7 @@ from scenelab.pipeline.scores.metrics import Scores
 from scenelab.pipeline.storage.digests import digest
 from scenelab.pipeline.storage.workspace import checked_name
 from scenelab.pipeline.tracking.model_lookup import find_model, pinned
-from scenelab.pipeline.train.stage import TrainResult
+from scenelab.pipeline.train.stage import TrainOptions, TrainResult, train
 
 
 class ModelSummary(BaseModel):
@@ -71,9 +71,10 @@ def distill(
     trained_on = dataset
     if unlabelled:
         trained_on, taught = with_self_labelled(context, dataset, taught, name, unlabelled)
-    trained, evaluated = train_and_evaluate(
-        context, trained_on, taught, name, EvaluateOptions(split, "if_no_others")
-    )
+    trained = train(context, trained_on, taught, name, TrainOptions(then_evaluated=dataset.sizes()[split]))
+    # On the version without the unlabelled photos, on which the teacher is scored too.
+    evaluated = evaluate(context, name, dataset, EvaluateOptions(split, "if_no_others"))
+
     folders = {model: find_model(context.workspace, model) for model in (name, teacher)}
     screening = screen(context, list(folders.values()), dataset, split, "if_no_others")
 

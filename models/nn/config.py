@@ -110,7 +110,9 @@ class ModelConfig(Settings):
     pixels.
     """
     finest: Literal[2, 4, 8] = 4
-    """The stride of the finest of those maps."""
+    """The stride of the finest map of `skips`. Only `skips` has this key, `skip_channels`, `subpixel` and
+    `coarse_scores`.
+    """
     skip_channels: int = Field(16, ge=1)
     """The channels of a skip connection's level, for each pixel of its stride."""
     subpixel: bool = False
@@ -176,7 +178,8 @@ class LossConfig(Settings):
     """
     pixel_step: Literal[1, 2, 4, 8, 16] = 1
     """Take the loss only on every such row and column, from a random start. The soft IoU then misses thinner
-    objects. It is at most half the deconvolution's stride, and has no effect with a CRF or a teacher.
+    objects. It has no effect with a teacher, or while a CRF trains. Without the guided decoder it is at most
+    half the deconvolution's stride.
     """
     distillation: float = Field(1.0, ge=0)
     """The weight of the divergence from the probabilities of `train.teacher`, where there is one."""

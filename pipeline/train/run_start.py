@@ -8,17 +8,15 @@ from scenelab.models.model import Model
 from scenelab.models.nn.network import LabelingNetwork
 from scenelab.models.saved.card import CurvePoint, ModelCard
 from scenelab.pipeline.compute.executor import Executor
-from scenelab.pipeline.compute.this_computer import core_count
 from scenelab.pipeline.context import Context
 from scenelab.pipeline.data.class_counts import class_statistics, warn_of_absent_classes
 from scenelab.pipeline.data.datasets import Dataset
-from scenelab.pipeline.features.cache import feature_room
 from scenelab.pipeline.features.teacher import Teacher
 from scenelab.pipeline.recipe import Choice, Recipe, SettledRecipe
 from scenelab.pipeline.storage.code_version import code_version
 from scenelab.pipeline.tracking.model_lookup import ancestry_from, find_model
 from scenelab.pipeline.tracking.run_folder import RunFolder, RunRecord
-from scenelab.pipeline.train.autoconfig.measures import ResourceBudget, measure_data, measure_footprint
+from scenelab.pipeline.train.autoconfig.measures import measure_for
 from scenelab.pipeline.train.autoconfig.rules import settle
 from scenelab.pipeline.train.initialization import initial_network, takes_head
 from scenelab.pipeline.train.loader import TrainingData
@@ -64,13 +62,9 @@ def new_run(
     start_recipe = start.card.recipe if start else None
     network = initial_network(recipe.provisional(start_recipe), data.classes, start, data.bands)
     has_trained_head = start is not None and takes_head(network, start, data.classes)
-    settled, choices = settle(
-        recipe,
-        measure_data(data.train, data.validation) if recipe.auto else None,
-        _budget(executor, dataset, recipe, network),
-        classes=data.classes,
-        trained=start_recipe if has_trained_head else None,
-    )
+    measures, budget = measure_for(recipe, executor, dataset, data, network)
+    trained = start_recipe if has_trained_head else None
+    settled, choices = settle(recipe, measures, budget, classes=data.classes, trained=trained)
     network.use_token(settled.model.token)
     _warn_of_raised_batch(recipe, settled, choices)
 
@@ -91,22 +85,6 @@ def new_run(
         code=code_version(),
     )
     return record, network
-
-
-def _budget(executor: Executor, dataset: Dataset, recipe: Recipe, network: LabelingNetwork) -> ResourceBudget:
-    """Measures only what the recipe's `auto` keys need."""
-    if not recipe.auto:
-        return ResourceBudget(most_workers=executor.world_size)
-    may_store = "train.frozen_features" in recipe.auto
-    return ResourceBudget(
-        memory_bytes=executor.worker_memory(),
-        fewest_workers=executor.worker_range[0],
-        footprint=measure_footprint(network, recipe),
-        most_workers=executor.world_size,
-        feature_bytes=feature_room(dataset, recipe.execution) if may_store else 0,
-        cores=core_count() if executor.is_local else executor.fair_share(),
-        on_gpus=executor.on_gpus,
-    )
 
 
 def _warn_of_raised_batch(asked: Recipe, settled: SettledRecipe, choices: dict[str, Choice]) -> None:

@@ -74,7 +74,7 @@ def test_the_heads_checkpoints_count_as_progress_and_belong_to_their_run(answers
     unfinished = Path("workspace/runs/in-tuning/head-checkpoints")
     shutil.copytree(unfinished, "workspace/runs/two-phases/head-checkpoints")  # as a late kill leaves them
     assert api.gc(keep=0).foreign == []
-    assert list(Path("workspace/runs").glob("*/head-checkpoints")) == [unfinished]
+    assert {file.parents[1] for file in Path("workspace/runs").glob("*/head-checkpoints/*/*")} == {unfinished}
 
 
 def test_a_student_still_knows_its_teacher(answers):

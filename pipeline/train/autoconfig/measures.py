@@ -12,12 +12,16 @@ from torch import Tensor
 from scenelab.models.errors import InputError
 from scenelab.models.images.labels import VOID, LabelMap
 from scenelab.models.nn.network import LabelingNetwork
-from scenelab.pipeline.data.datasets import Images, evenly_spaced
+from scenelab.pipeline.compute.executor import Executor
+from scenelab.pipeline.compute.this_computer import core_count
+from scenelab.pipeline.data.datasets import Dataset, Images, evenly_spaced
 from scenelab.pipeline.data.shard_files import read_pixel_counts
+from scenelab.pipeline.features.cache import feature_room
 from scenelab.pipeline.features.store import cached_blocks, map_layout
 from scenelab.pipeline.recipe import Recipe, SettledRecipe
 from scenelab.pipeline.train.autoconfig.orientation import Leanings, has_no_horizon, has_no_up, leanings
 from scenelab.pipeline.train.initialization import frozen_modules
+from scenelab.pipeline.train.loader import TrainingData
 
 SAMPLE = 64  # images
 IMAGES_PER_CLASS = 3  # that the sample holds at least, however rare the class is
@@ -76,6 +80,25 @@ class ResourceBudget:
     def images_per_worker(self, pixels: float) -> float:
         """Returns how many images of this size each worker can train on at once."""
         return (self.memory_bytes - self.footprint.fixed_bytes) / (self.footprint.bytes_per_pixel * pixels)
+
+
+def measure_for(
+    recipe: Recipe, executor: Executor, dataset: Dataset, data: TrainingData, network: LabelingNetwork
+) -> tuple[DataMeasures | None, ResourceBudget]:
+    """Measures the data, the machines and the network, as far as the recipe's `auto` keys need them."""
+    if not recipe.auto:
+        return None, ResourceBudget(most_workers=executor.world_size)
+    may_store = "train.frozen_features" in recipe.auto
+    budget = ResourceBudget(
+        memory_bytes=executor.worker_memory(),
+        fewest_workers=executor.worker_range[0],
+        footprint=measure_footprint(network, recipe),
+        most_workers=executor.world_size,
+        feature_bytes=feature_room(dataset, recipe.execution) if may_store else 0,
+        cores=core_count() if executor.is_local else executor.fair_share(),
+        on_gpus=executor.on_gpus,
+    )
+    return measure_data(data.train, data.validation), budget
 
 
 def measure_data(images: Images, validation: Images | None = None) -> DataMeasures:

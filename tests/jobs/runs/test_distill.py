@@ -6,7 +6,8 @@ from scenes import TINY, relabel, write_scenes
 
 from scenelab import api
 from scenelab.models.model import Model
-from scenelab.pipeline.compute.trainers import Trainers
+from scenelab.pipeline.compute.resources import Resources
+from scenelab.pipeline.context import Context
 from scenelab.pipeline.features import teacher as teach
 from scenelab.pipeline.provenance.record import Provenance
 from scenelab.pipeline.storage.workspace import Workspace

@@ -7,6 +7,7 @@ from scenes import TINY, write_scenes
 from untrained import make_photo
 
 from scenelab import api
+from scenelab.pipeline.context import Context
 from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.labels.pseudo_labels import confident, probability_counts, thresholds
 from scenelab.pipeline.labels.unlabelled_shards import store_unlabelled
@@ -37,7 +38,7 @@ def folder(tmp_path):
 def test_held_out_photos_and_their_near_duplicates_never_enter(folder):
     api.ingest(folder / "photos", workspace=(workspace := Workspace.at(folder / "ws")), progress=False)
     dataset = Dataset.open(workspace, "photos")
-    stored = store_unlabelled(workspace, dataset, str(folder / "more"), ["train"])
+    stored = store_unlabelled(Context(workspace), dataset, str(folder / "more"), ["train"])
     assert sum(shard.images for shard in stored.shards) == 5
     assert stored.left_out == {
         "like a held-out photo": 2,
@@ -46,7 +47,7 @@ def test_held_out_photos_and_their_near_duplicates_never_enter(folder):
         "unreadable": 1,
     }
     with pytest.raises(api.InputError, match=r"none of its photos can be added \(.*masks: 8"):
-        store_unlabelled(workspace, dataset, str(folder / "photos"), ["train"])
+        store_unlabelled(Context(workspace), dataset, str(folder / "photos"), ["train"])
 
 
 def test_the_second_model_trains_on_the_first_ones_confident_labels_and_the_command_resumes(folder):

@@ -140,10 +140,13 @@ def test_every_variant_of_a_built_in_study_trains(name, tmp_path):
     for arm in loaded.arms:
         if arm.recipe.model.backbone.startswith("dinov2-"):  # a smaller transformer is built much sooner
             arm = replace(arm, recipe=arm.recipe.changed({f"model.{k}": v for k, v in SMALL_VIT.items()}))
-        network = initial_network(arm.recipe, CLASSES, None if arm.start is None else trained[arm.start])
+        recipe = arm.recipe.provisional()
+        network = initial_network(recipe, CLASSES, None if arm.start is None else trained[arm.start])
         before = torch.nn.utils.parameters_to_vector(p.contiguous() for p in network.parameters()).detach()
         make_trainer(arm.recipe, data, network).train()
         assert not torch.equal(
             torch.nn.utils.parameters_to_vector(p.contiguous() for p in network.parameters()), before
         )
-        trained.append(Model(network, make_model().card.model_copy(update={"classes": CLASSES})))
+        trained.append(
+            Model(network, make_model().card.model_copy(update={"classes": CLASSES, "recipe": recipe}))
+        )
