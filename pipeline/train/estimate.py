@@ -120,7 +120,8 @@ class Rehearsal:
         return images * self.mean_pixels * per_pixel
 
     def _step_seconds(self, phase: Phase) -> float:
-        recipe, threads = phase.recipe, this_computer.usable_threads()
+        recipe = phase.recipe
+        threads = this_computer.usable_threads()
         augmenter = Augmenter(self.data.train, recipe.data, seed=0)
         started = monotonic()
         draws = range(min(recipe.train.batch_size, len(self.data.train)))

@@ -38,7 +38,8 @@ class TrainingData:
     @classmethod
     def of(cls, dataset: Dataset, config: DataConfig) -> "TrainingData":
         """Opens the recipe's splits. One that is missing, or is trained on, gives no validation."""
-        split, validation = config.val_split, None
+        split = config.val_split
+        validation = None
         if split is not None and split in dataset.manifest.splits and split not in config.train_splits:
             validation = dataset.images([split]).resampled()
         return cls(dataset.manifest.classes, dataset.images(config.train_splits).resampled(), validation)
@@ -53,13 +54,6 @@ class TrainingData:
         if self.validation:
             views.append((self.validation, [View(config.scale, for_labelling=True)]))
         return views
-
-    def validation_example(self, scale: float, index: int) -> Example:
-        """Returns a whole validation image, with any features that it is labelled from at this scale."""
-        assert self.validation
-        sample = self.validation[index]
-        features = self.features.read_for_labelling(sample.picture, scale) if self.features else ()
-        return Example(np.asarray(sample.picture)[None], sample.labels[None], features)
 
 
 class DecodedImages(Images):
@@ -121,7 +115,8 @@ class Loader:
         With `data.crops_per_decode`, that many epochs pool their draws. A block of images then comes that
         many times in a row, and in one order, so that an image meets the same worker each time.
         """
-        images, batch_size = len(self.augmenter.images), self.config.batch_size
+        images = len(self.augmenter.images)
+        batch_size = self.config.batch_size
         first = epoch - epoch % self._crops_per_decode
         pooled_epochs = range(first, min(first + self._crops_per_decode, self.config.epochs))
         order = np.random.default_rng([self.config.seed, first]).permutation(images)

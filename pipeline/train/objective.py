@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from scenelab.models.losses import training_loss
 from scenelab.models.losses.distillation import distillation_loss
+from scenelab.models.losses.total import training_loss
 from scenelab.models.nn.network import LabelingNetwork
 from scenelab.pipeline.recipe import SettledRecipe
 from scenelab.pipeline.train.augmentation.batches import Batch
@@ -32,8 +32,9 @@ class Objective(nn.Module):
 
     def forward(self, batches: list[Batch], labelled_pixels: Tensor, taught_pixels: Tensor) -> Tensor:
         """The pixels with labels and with soft labels are counted over all workers, whose losses add up."""
-        config, losses = self.config, []
+        config = self.config
         pixels = labelled_pixels / self.pixel_step**2
+        losses = []
         for batch in batches:
             scores, labels, stride = self._scores(batch)
             losses.append(training_loss(config, scores.float(), labels, self.class_weights, pixels, stride))
@@ -44,7 +45,8 @@ class Objective(nn.Module):
 
     def _scores(self, batch: Batch) -> tuple[Tensor, Tensor, int]:
         """Returns the class scores, the labels that they are held against, and their stride in those."""
-        network, step = self.network, self.pixel_step
+        network = self.network
+        step = self.pixel_step
         images, labels, frozen, _ = batch
         if self.on_patches:
             return network.classify_patches(images), labels, 1

@@ -148,13 +148,14 @@ class _Run:
 
     def prepare(self, data: TrainingData) -> TrainingData:
         """Leaves seen photos out of the validation, and adds any soft labels and the feature store."""
-        context, dataset, recipe = self.context, self.dataset, self.recipe
+        dataset = self.dataset
+        recipe = self.recipe
         if data.validation and recipe.data.val_split:
             trained = [*self.record.ancestry, *((dataset.reference, s) for s in recipe.data.train_splits)]
-            validation = fair_validation_images(context, dataset, recipe.data.val_split, trained)
+            validation = fair_validation_images(self.context, dataset, recipe.data.val_split, trained)
             data = replace(data, validation=validation.resampled())
         if self.record.teacher:
-            soft_labels = teach(context, self.executor.widened(), dataset, recipe, self.record.teacher)
+            soft_labels = teach(self.context, self.executor.widened(), dataset, recipe, self.record.teacher)
             data = replace(data, teacher=soft_labels)
         if recipe.train.frozen_features == "stored":
             data = replace(data, features=feature_store(dataset, self.network, recipe, self.executor.on_gpus))

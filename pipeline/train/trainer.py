@@ -23,13 +23,14 @@ from scenelab.models.inference.tiling import vit_crop
 from scenelab.models.nn.network import LabelingNetwork, overflow_advice
 from scenelab.pipeline.compute.executor import Feed
 from scenelab.pipeline.compute.precision import compute_dtype
+from scenelab.pipeline.data.datasets import Images
 from scenelab.pipeline.recipe import ExecutionConfig, SettledRecipe
 from scenelab.pipeline.scores.scoring import PixelCounts
 from scenelab.pipeline.tracking.history import Epoch, PartialEpoch, is_finished
 from scenelab.pipeline.train import distributed
 from scenelab.pipeline.train.augmentation.augmenter import Augmenter
 from scenelab.pipeline.train.augmentation.batches import collate, spliced, to_device, turned
-from scenelab.pipeline.train.augmentation.examples import Example
+from scenelab.pipeline.train.augmentation.examples import Example, whole_image
 from scenelab.pipeline.train.checkpoint import Checkpoints, CheckpointState, CheckpointTimer
 from scenelab.pipeline.train.initialization import frozen_modules
 from scenelab.pipeline.train.loader import Loader, TrainingData
@@ -154,7 +155,7 @@ class Trainer:
             self.history.append(result)
             is_last = is_finished(self.history, config.epochs)
             if self.data.validation and (is_last or schedule.validations_due(epoch + 1) > validations_before):
-                counts = self.validate()
+                counts = self.validate(self.data.validation)
                 result.validation = counts.scores(self.data.classes).summary()
                 if is_last:
                     result.calibration = Calibration.fit(counts.calibration, len(self.data.validation))
@@ -169,7 +170,7 @@ class Trainer:
     def train_step(self, examples: Sequence[Example], lr: float) -> Tensor:
         """Makes one update from this worker's examples, and returns its outcome for `read_outcomes`."""
         outcome = self.forward_backward(examples)
-        if self.steps_between_reads == 1:  # on a CPU, `constrain` would fail on an overflow without a word
+        if self.steps_between_reads == 1:  # on a CPU, `constrain` would fail on an overflow, unexplained
             self.read_outcomes([outcome])
         for group in self.optimizer.param_groups:
             group["lr"] = lr * group["lr_scale"]
@@ -213,18 +214,21 @@ class Trainer:
                 raise NotFiniteError("training", "the loss or its gradient is not finite.", advice)
         return [(loss, int(pixels)) for loss, pixels, _ in rows]
 
-    def validate(self) -> PixelCounts:
-        """Labels this worker's share of the validation images, and returns the counts of all workers."""
-        config, data = self.recipe.data, self.data
+    def validate(self, images: Images) -> PixelCounts:
+        """Labels this worker's share of the images, and returns the counts of all workers."""
+        config = self.recipe.data
+        store = self.data.features
+        classes = len(self.data.classes)
         distributed.broadcast_buffers(self.network)  # the first worker's are the ones that get saved
         predictor = Predictor(self.network.eval(), config.scale, vit_crop(config.crop, config.fineness))
-        indices = range(distributed.rank(), len(data.validation or ()), distributed.world_size())
-        counts = PixelCounts.zeros(len(data.classes))
-        for example in self.loader.feed(partial(data.validation_example, config.scale), indices):
+        load = partial(whole_image, images, store=store, scale=config.scale)
+        indices = range(distributed.rank(), len(images), distributed.world_size())
+        counts = PixelCounts.zeros(classes)
+        for example in self.loader.feed(load, indices):
             maps = [to_device([each], self.device) for each in example.features]
-            frozen = data.features.as_frozen_maps(maps) if data.features else None
+            frozen = store.as_frozen_maps(maps) if store else None
             labelling = predictor.label(example.images[0], frozen, confidence_step=STEP)
-            counts += PixelCounts.of(example.labels[0], labelling, len(data.classes))
+            counts += PixelCounts.of(example.labels[0], labelling, classes)
         return counts.reduced(
             lambda array: distributed.all_sum(to_device([array], self.device)).cpu().numpy()
         )

@@ -84,7 +84,8 @@ class Augmenter:
         rng: Generator,
     ) -> Example:
         """Crops one view's maps and the same part of the photo. Colour jitter reaches only the pixels."""
-        config, multiple = self.config, store.multiple
+        config = self.config
+        multiple = store.multiple
         views = training_views(config)
         view = views[rng.integers(len(views))]
         turn = view.as_turn()

@@ -18,6 +18,7 @@ from scenelab.models.images.labels import VOID, LabelMap, resized_labels
 from scenelab.models.images.pictures import Picture, Turn, turned_array
 from scenelab.models.inference.soft_labels import SoftLabels
 from scenelab.pipeline.data.datasets import Images, LabelledImage
+from scenelab.pipeline.features.store import FeatureStore
 
 ROUGH_MARGIN = 3  # pixels that interpolation may need beyond a crop
 PADDING = (124, 116, 104)  # ImageNet's mean colour, which the network normalises to about zero
@@ -46,10 +47,11 @@ class Example(NamedTuple):
         return self._replace(labels=np.full_like(self.labels, VOID), soft_labels=soft_labels)
 
 
-def whole_image(images: Images, index: int) -> Example:
-    """Returns an image as it is stored."""
+def whole_image(images: Images, index: int, store: FeatureStore | None = None, scale: float = 1) -> Example:
+    """Returns an image without augmentation, and any stored features that it is labelled from at `scale`."""
     sample = images[index]
-    return Example(np.asarray(sample.picture)[None], sample.labels[None])
+    features = store.read_for_labelling(sample.picture, scale) if store else ()
+    return Example(np.asarray(sample.picture)[None], sample.labels[None], features)
 
 
 @dataclass(frozen=True)

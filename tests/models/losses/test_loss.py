@@ -3,9 +3,9 @@ import math
 import pytest
 import torch
 
-from scenelab.models.losses import training_loss
 from scenelab.models.losses.cross_entropy import weighted_cross_entropy
 from scenelab.models.losses.soft_iou import soft_iou_loss
+from scenelab.models.losses.total import training_loss
 from scenelab.models.nn.config import LossConfig
 
 

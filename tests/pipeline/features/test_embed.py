@@ -36,8 +36,8 @@ CUTS = {
 }
 
 
-def prepared(folder, settings=VIT, dtype=torch.float32):
-    recipe = load_recipe("quick", changes=SMALL | settings).provisional()
+def prepared(folder, settings=VIT, dtype=torch.float32, settled=None):
+    recipe = load_recipe("quick", changes=SMALL | settings).provisional().changed(settled or {})
     network = initial_network(recipe, CLASSES).eval()
     return recipe, network, FeatureStore.of(folder, network, recipe, dtype)
 
@@ -160,8 +160,12 @@ def test_a_view_that_is_labelled_in_tiles_is_stored_only_for_training(images, tm
 
 def test_a_transformer_that_trains_on_whole_images_or_finer_tokens_sees_more_at_once(tmp_path):
     photo = Picture.of(Image.new("RGB", (800, 600)))
-    ways = {"data.crop": None}, {"data.crop": 256}, {"data.crop": 128, "data.fineness": 1.25}
-    assert [prepared(tmp_path, VIT | way)[2].is_one_pass(photo, 1) for way in ways] == [True, False, True]
+    ways = (
+        {"data.crop": None, "data.rare_crops": 0},
+        {"data.crop": 256},
+        {"data.crop": 128, "data.fineness": 1.25},
+    )
+    assert [prepared(tmp_path, settled=way)[2].is_one_pass(photo, 1) for way in ways] == [True, False, True]
 
 
 def test_features_are_computed_on_the_cpu_where_a_run_asks_for_it(images, tmp_path, monkeypatch):
@@ -236,9 +240,12 @@ def test_each_further_view_differs_from_those_before():
 
 @pytest.mark.parametrize("turns", [False, True])
 def test_a_smaller_second_view_pays_for_finer_tokens(turns):
-    data = load_recipe(
-        "quick", changes={"data.scale": 2, "data.fineness": 2, "data.turns": turns, "data.views": 2}
-    ).data
+    data = (
+        load_recipe("quick")
+        .provisional()
+        .changed({"data.scale": 2, "data.fineness": 2, "data.turns": turns, "data.views": 2})
+        .data
+    )
     first, second = training_views(data)
     assert (first, second.scale) == (View(2), 0.5)
     assert second.as_turn() is not None

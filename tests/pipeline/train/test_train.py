@@ -11,12 +11,14 @@ from scenes import CLASSES, TINY
 from scenelab.jobs.recipes import load_recipe
 from scenelab.models.errors import InputError, NotFiniteError
 from scenelab.models.model import Model
+from scenelab.pipeline.compute.local_executor import LocalExecutor
 from scenelab.pipeline.compute.resources import Resources
 from scenelab.pipeline.context import Context
 from scenelab.pipeline.tracking.connection import connect
 from scenelab.pipeline.tracking.run_folder import RunFolder
 from scenelab.pipeline.train.initialization import initial_network
-from scenelab.pipeline.train.run_start import first_record
+from scenelab.pipeline.train.loader import TrainingData
+from scenelab.pipeline.train.run_start import new_run
 from scenelab.pipeline.train.stage import train
 
 
@@ -41,9 +43,14 @@ def test_mlflow_has_the_recipe_data_weights_and_curves(workspace, dataset, train
     }
 
 
-def test_the_batch_rises_to_one_image_for_each_worker(dataset, trained, caplog):
-    statistics = Model.load(trained.model).card.statistics
-    record = first_record(load_recipe("demo", ["train.batch_size=1"]), {}, dataset, statistics, 2, [])
+def test_the_batch_rises_to_one_image_for_each_worker(workspace, dataset, caplog):
+    class TwoWorkers(LocalExecutor):
+        world_size = 2
+
+    context, recipe = Context(workspace), load_recipe("demo", ["train.batch_size=1"])
+    record, _ = new_run(
+        context, TwoWorkers(Resources()), dataset, TrainingData.of(dataset, recipe.data), recipe
+    )
     assert record.settled_recipe().train.batch_size == 2
     assert "batch size rises from 1 to 2" in caplog.text
 
