@@ -18,30 +18,32 @@ from torch.utils.data import DataLoader
 
 from scenelab.models.images.labels import VOID
 from scenelab.models.model import Model
+from scenelab.pipeline.compute.precision import compute_dtype
 from scenelab.pipeline.data.datasets import Dataset, Images
-from scenelab.pipeline.recipe import Recipe
-from scenelab.pipeline.train.augmentation.batches import Augmenter
+from scenelab.pipeline.recipe import SettledRecipe
+from scenelab.pipeline.train.augmentation.augmenter import Augmenter
 from scenelab.pipeline.train.initialization import initial_network
-from scenelab.pipeline.train.optimizer import compute_dtype
 
 
 class _Crops(torch.utils.data.Dataset):
-    def __init__(self, images: Images, recipe: Recipe) -> None:
-        self.images, self.augment = images, Augmenter(images, recipe.data, 0, 0)
+    def __init__(self, images: Images, recipe: SettledRecipe) -> None:
+        self.images = images
+        self.augmenter = Augmenter(images, recipe.data, seed=0)
 
     def __len__(self) -> int:
         return len(self.images)
 
     def __getitem__(self, index: int) -> tuple[np.ndarray, np.ndarray]:
-        example = self.augment(index)
+        (example,) = self.augmenter.examples([index])
         return example.images[0], example.labels[0]
 
 
-def training_steps(dataset: Dataset, recipe: Recipe) -> Iterator[None]:
-    """Yields after each, without end."""
+def training_steps(dataset: Dataset, recipe: SettledRecipe) -> Iterator[None]:
+    """Trains without end, and yields after each step."""
     network = initial_network(recipe, dataset.manifest.classes)
     optimizer = torch.optim.AdamW(network.parameters(), 1e-4, fused=True)
-    crops, dtype = _Crops(dataset.images(["train"]), recipe), compute_dtype(recipe.train, torch.device("cpu"))
+    crops = _Crops(dataset.images(["train"]), recipe)
+    dtype = compute_dtype(recipe.train, torch.device("cpu"))
     loader = DataLoader(crops, recipe.train.batch_size, shuffle=True, num_workers=1, persistent_workers=True)
     while True:
         for images, labels in loader:
@@ -69,8 +71,8 @@ def forward_passes(model: str, dataset: Dataset) -> float:
 def _passes(model: str, dataset: Dataset, processes: int, ready: Barrier, rank: int) -> float:
     torch.set_num_threads(2 // processes)
     network, images = Model.load(model).network, dataset.images(["test"])
-    own = range(rank, len(images), processes)
-    inputs = [torch.tensor(np.array(images[n].image)).permute(2, 0, 1)[None] for n in own]
+    indices = range(rank, len(images), processes)
+    inputs = [torch.tensor(np.array(images[n].image)).permute(2, 0, 1)[None] for n in indices]
     network(inputs[0])
     ready.wait()
     return seconds(lambda: [network(image).shape for image in inputs])

@@ -18,9 +18,10 @@ from torch import Tensor
 from scenelab.models.images.labels import scaled_size
 from scenelab.models.model import Model
 from scenelab.models.nn.backbones.timm_models import resized
+from scenelab.pipeline.compute.resources import Resources
 from scenelab.pipeline.context import Context
 from scenelab.pipeline.data.datasets import Dataset, Images, LabelledImage, evenly_spaced
-from scenelab.pipeline.features.labelling import stored_features, stored_maps
+from scenelab.pipeline.features.embed import stored_features, stored_maps
 from scenelab.pipeline.recipe import Recipe, flatten
 from scenelab.pipeline.scores.metrics import confusion_matrix, near_borders
 from scenelab.pipeline.scores.significance import Counts, paired_difference
@@ -46,9 +47,11 @@ def further_runs(
     found = defaultdict(list)
     for name in names or variants:
         for seed in range(1, 1 + (seeds if name == "discrete" else 1)):
-            own = recipe.changed(EQUAL_TIME | variants[name] | {"train.init_from": run, "train.seed": seed})
+            variant = recipe.changed(
+                EQUAL_TIME | variants[name] | {"train.init_from": run, "train.seed": seed}
+            )
             found[name].append(
-                Model.load(train(Context(workspace), dataset, own, f"{run}-{name}-{seed}").model)
+                Model.load(train(Context(workspace), dataset, variant, f"{run}-{name}-{seed}").model)
             )
     return found
 
@@ -77,11 +80,12 @@ def scorer(
     base: Model, dataset: Dataset, images: Images
 ) -> Callable[[Model, LabelledImage], tuple[Tensor, Tensor]]:
     """It gives a model's class scores, and the image as the network saw it."""
-    store = stored_features(base, dataset, images, 1, "local", True)
+    context = Context(Workspace.at(), Resources("local", device="cpu"))
+    store = stored_features(context, context.executor(), base, dataset, images)
 
     @torch.inference_mode()
     def scores(model: Model, sample: LabelledImage) -> tuple[Tensor, Tensor]:
-        image = seen(sample, base.card.recipe["data"]["scale"])
+        image = seen(sample, base.card.recipe.data.scale)
         return model.network.eval()(image, frozen=stored_maps(store, base, sample.picture)), image
 
     return scores
@@ -89,10 +93,8 @@ def scorer(
 
 def tuned_peer(base: Model, dataset: Dataset) -> dense_crf.Settings:
     images = dataset.images(["val"])
-    scores, samples = (
-        scorer(base, dataset, images),
-        [images[i] for i in evenly_spaced(len(images), TUNING_IMAGES)],
-    )
+    scores = scorer(base, dataset, images)
+    samples = [images[index] for index in evenly_spaced(len(images), TUNING_IMAGES)]
     inputs = [(scores(base, sample), sample) for sample in samples]
 
     def mean_iou(settings: dense_crf.Settings) -> float:
@@ -120,8 +122,8 @@ def tested(
                 for seed, model in enumerate(models):
                     crf = model.network.eval().crf
                     results[name, seed] = crf(plain, image) if crf else scores(model, sample)[0]
-        for key, own in results.items():
-            found[key].append(confusions(labels_of(own, sample), sample, len(base.classes)))
+        for key, refined in results.items():
+            found[key].append(confusions(labels_of(refined, sample), sample, len(base.classes)))
     counts: dict[str, list[list[Counts]]] = defaultdict(lambda: [[], []])
     for (name, _), by_image in found.items():
         for seeds, part in zip(counts[name], zip(*by_image, strict=True), strict=True):
@@ -148,6 +150,8 @@ if __name__ == "__main__":
     run, seeds, names = sys.argv[1], int(sys.argv[2]) if sys.argv[2:] else 1, sys.argv[3:]
     base = Model.load(find_model(workspace := Workspace.at(), run))
     dataset = Dataset.open(workspace, f"{base.card.dataset}@{base.card.dataset_version}")
-    further = further_runs(workspace, dataset, run, Recipe.model_validate(base.card.recipe), seeds, names)
+    further = further_runs(
+        workspace, dataset, run, Recipe.model_validate(base.card.recipe.model_dump()), seeds, names
+    )
     print(f"{PEER} on val: {(settings := tuned_peer(base, dataset))}")
     print_tables(tested(base, further, settings, dataset))

@@ -38,8 +38,8 @@ def row(model: str, title: str, photos: list[Image.Image]) -> str:
 
 
 if __name__ == "__main__":
-    model, own, others = sys.argv[1], *map(evenly_spaced, sys.argv[2:])
+    model, held_out, others = sys.argv[1], *map(evenly_spaced, sys.argv[2:])
     print("| photos | flagged | as |\n|---|---:|---|")
     for title, change in CHANGES.items():
-        print(row(model, title, list(map(change, own))), flush=True)
+        print(row(model, title, list(map(change, held_out))), flush=True)
     print(row(model, "of the other data set", others))

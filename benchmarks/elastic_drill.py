@@ -11,22 +11,14 @@ import tempfile
 from itertools import groupby
 from pathlib import Path
 
-import torch
 from mlflow import MlflowClient
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from scenes import CLASSES, TINY, write_scenes
+from scenes import TINY, write_scenes
 from services import free_port, mlflow_server, ray_cluster, scenelab, start_scenelab, wait_until
 
+from scenelab import api
 from scenelab.jobs.recipes import load_recipe
-from scenelab.models.losses.class_weights import loss_weights
-from scenelab.models.model import Model
-from scenelab.pipeline.data.datasets import Dataset
-from scenelab.pipeline.storage.workspace import Workspace
-from scenelab.pipeline.train.initialization import initial_network
-from scenelab.pipeline.train.learner import Learner
-from scenelab.pipeline.train.loop import train_epochs
-from scenelab.pipeline.train.stage import training_data
 
 EPOCHS = 100
 SETTINGS = [*TINY, f"train.epochs={EPOCHS}", "train.lr=0.002", "execution.checkpoint_minutes=0"]
@@ -64,11 +56,10 @@ def main(folder: Path) -> None:
 
     points.sort(key=lambda point: point.step)
     spells = [(int(workers), len(list(epochs))) for workers, epochs in groupby(p.value for p in points)]
-    recipe, model = load_recipe("demo", SETTINGS), Model.load(result["model"])
-    unbroken = initial_network(recipe, CLASSES)
-    learner = Learner(unbroken, recipe, loss_weights(model.card.statistics, "rare"), torch.device("cpu"))
-    list(train_epochs(learner, training_data(Dataset.open(Workspace.at(folder / "workspace"), "a"), recipe)))
-    pairs = zip(unbroken.parameters(), model.network.parameters(), strict=True)
+    recipe = load_recipe("demo", SETTINGS)
+    unbroken = api.train("a", "unbroken", recipe=recipe, workspace=folder / "workspace", progress=False)
+    networks = [api.load_model(model).network for model in (unbroken.model, result["model"])]
+    pairs = zip(*(network.parameters() for network in networks), strict=True)
     difference = max((ours - theirs).abs().max().item() for ours, theirs in pairs)
     print("Workers:", ", then ".join(f"{workers} for {epochs} epochs" for workers, epochs in spells))
     print(f"Largest difference from an unbroken run's weights: {difference:.1e}")

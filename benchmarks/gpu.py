@@ -27,7 +27,8 @@ def times(functions: list[Callable[[], object]]) -> list[float]:
 
 def captured(function: Callable[[], object]) -> Callable[[], None]:
     """As a CUDA graph, which costs the host one launch."""
-    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream = torch.cuda.Stream()
+    graph = torch.cuda.CUDAGraph()
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):
         for _ in range(3):
@@ -41,9 +42,10 @@ def rows() -> Iterator[Row]:
     for shape in scan.SHAPES:
         kernel, plain = scan.passes([dag_scan, wavefront_scan], shape, "cuda")
         ours, eager, graph = times([kernel, plain, captured(plain)])
-        what, own = f"`dag_scan` at {' × '.join(map(str, shape))}", f"{ours:.2f} ms"
-        yield Row(what, own, f"the wavefront, {eager:.2f} ms", *at_least(eager / ours, 20))
-        yield Row(what, own, f"in a CUDA graph, {graph:.2f} ms", *at_least(graph / ours, 3))
+        what = f"`dag_scan` at {' × '.join(map(str, shape))}"
+        taken = f"{ours:.2f} ms"
+        yield Row(what, taken, f"the wavefront, {eager:.2f} ms", *at_least(eager / ours, 20))
+        yield Row(what, taken, f"in a CUDA graph, {graph:.2f} ms", *at_least(graph / ours, 3))
     models = [{"context": "dag8"}, {"context": "enn"}, {"crf": "discrete"}]
     dag, enn, crf = times([step.training_step("cuda", BATCH, **model) for model in models])
     yield Row(

@@ -9,12 +9,12 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from scenelab.jobs.recipes import load_recipe
 from scenelab.models.model import Model
-from scenelab.pipeline.compute.actor_pool import map_with_model
 from scenelab.pipeline.compute.resources import Resources
 from scenelab.pipeline.context import Context
 from scenelab.pipeline.data.datasets import Dataset, Images
@@ -23,11 +23,14 @@ from scenelab.pipeline.storage.workspace import Workspace
 from scenelab.pipeline.tracking.run_folder import RunFolder, RunRecord
 from scenelab.pipeline.train.stage import TrainOptions, train
 
-ROOT, RUN, UNFINISHED = Path(__file__).parents[1], "gpu-trial", 75
+ROOT = Path(__file__).parents[1]
+RUN = "gpu-trial"
+UNFINISHED = 75  # the exit status
+THIS_PROCESS = Resources("local", workers=1)
 TESTS = [
     "tests/models/ops/test_cuda.py",
     "tests/models/ops/test_scan.py",
-    "tests/pipeline/train/test_learner.py",
+    "tests/pipeline/train/test_train_step.py",
 ]
 
 
@@ -36,7 +39,8 @@ class OutOfTime(Exception):
 
 
 def output_of(arguments: list[str], deadline: float) -> str:
-    command, seconds = [sys.executable, *arguments], deadline - time.monotonic()
+    command = [sys.executable, *arguments]
+    seconds = deadline - time.monotonic()
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=min(seconds, 1e6))
     if done.returncode:
         sys.exit(done.stdout + done.stderr)
@@ -48,14 +52,9 @@ def training(workspace: Workspace, dataset: Dataset, settings: list[str], deadli
         if time.monotonic() > deadline:
             raise OutOfTime
 
-    recipe = load_recipe("default", ["execution.engine=local", "execution.checkpoint_minutes=0.5", *settings])
-    result = train(
-        Context(workspace, Resources(workers=1)),
-        dataset,
-        recipe,
-        RUN,
-        TrainOptions(on_step=stop_in_time, on_embedded=stop_in_time, tracked=False),
-    )
+    recipe = load_recipe("default", ["execution.checkpoint_minutes=0.5", *settings])
+    context = Context(workspace, replace(THIS_PROCESS, device=recipe.execution.device), stop_in_time)
+    result = train(context, dataset, recipe, RUN, TrainOptions(tracked=False))
     record = RunRecord.read(RunFolder(workspace.run(RUN)).record)
     epochs = [
         epoch.model_dump_json(include={"number", "loss", "images_per_second", "data_wait"})
@@ -70,9 +69,11 @@ def scores(workspace: Workspace, dataset: Dataset, deadline: float) -> str:
         sample = images[index]
         return confusion_matrix(sample.labels, model.predict(sample.image), len(model.classes))
 
-    model, images = Model.load(str(RunFolder(workspace.run(RUN)).model)), dataset.images(["test"])
+    model = Model.load(str(RunFolder(workspace.run(RUN)).model))
+    images = dataset.images(["test"])
+    executor = Context(workspace, THIS_PROCESS).executor()
     started = time.monotonic()
-    total = sum(map_with_model(model, partial(confusion, images), range(len(images)), None, "local"))
+    total = sum(executor.map_with_model(model, partial(confusion, images), range(len(images))))
     speed = len(images) / (time.monotonic() - started)
     return f"{Scores.from_confusion(total, model.classes).summary()}, at {speed:.1f} images a second"
 

@@ -133,29 +133,29 @@ class Drill:
         return ended
 
 
-def drill(own: Drill, fault: str, count: int, seed: int) -> None:
+def drill(state: Drill, fault: str, count: int, seed: int) -> None:
     draws, struck = random.Random(seed), Counter[str]()
-    stages = [stage for stage in STAGES if not (own.ray and stage == "checkpoint")]  # a worker writes those
-    own.new_data()
-    own.finish()
-    champion = own.champion()
+    stages = [stage for stage in STAGES if not (state.ray and stage == "checkpoint")]  # a worker writes those
+    state.new_data()
+    state.finish()
+    champion = state.champion()
     while sum(struck[stage] for stage in stages) < count:
-        own.new_data()
+        state.new_data()
         for stage in stages:
-            ended = own.fail(fault, stage, draws.random())
-            before, champion = champion, own.champion()
+            ended = state.fail(fault, stage, draws.random())
+            before, champion = champion, state.champion()
             assert champion >= before
             struck[stage] += ended.status != 0
             struck["with the alias moved"] += ended.status != 0 and champion > before
             if ended.status == 0 or champion > before:
                 break
-        api.gc(**own.place)
+        api.gc(**state.place)
         print(dict(struck), flush=True)
-    own.finish()
-    history = decisions_in(own.root / "retraining/drill")
+    state.finish()
+    history = decisions_in(state.root / "retraining/drill")
     promoted = [decision.champion for decision in history if decision.outcome == "promoted"]
-    assert promoted == list(range(1, own.champion() + 1)), "the history lacks a promotion, or has one twice"
-    print(f"Passed. {len(promoted)} of {own.versions} versions were promoted, each exactly once")
+    assert promoted == list(range(1, state.champion() + 1)), "the history lacks a promotion, or has one twice"
+    print(f"Passed. {len(promoted)} of {state.versions} versions were promoted, each exactly once")
 
 
 def main() -> None:

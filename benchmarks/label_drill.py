@@ -71,7 +71,9 @@ def promoted_share(pairs: list[tuple[Counts, Counts]], has_new_images: bool) -> 
             for images in (drawn[0], drawn[int(has_new_images)])
         )
         has_won = judge(*new, CLASSES, rule, range(len(CLASSES))).outcome == "promoted"
-        wins += has_won and not on_reference(*reference, CLASSES, rule, ReferenceSplit("", "val"), {}).doubt(rule)
+        wins += has_won and not on_reference(*reference, CLASSES, rule, ReferenceSplit("", "val"), {}).doubt(
+            rule
+        )
     return wins / CONTESTS
 
 

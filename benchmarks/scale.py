@@ -6,29 +6,31 @@ the training images, as the test split is too small to time.
 
 import statistics
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sources import barcelona_shaped, copies
-from timing import Row, at_most, cap_object_store, in_new_process, peak_megabytes, rate_after, seconds
+from timing import (
+    ProgressClock,
+    Row,
+    at_most,
+    cap_object_store,
+    in_new_process,
+    peak_megabytes,
+    rate_after,
+    seconds,
+)
 
-from scenelab.jobs.recipes import load_recipe
-from scenelab.pipeline.compute.resources import Resources
-from scenelab.pipeline.context import Context
+from scenelab import api
+from scenelab.pipeline.compute import connection
 from scenelab.pipeline.data.datasets import Dataset
-from scenelab.pipeline.evaluate.stage import EvaluateOptions, evaluate
-from scenelab.pipeline.ingest.stage import ingest
-from scenelab.pipeline.ingest.stats import class_statistics
 from scenelab.pipeline.storage.workspace import Workspace
-from scenelab.pipeline.train.stage import TrainOptions, train
+from scenelab.pipeline.tracking.run_folder import RunFolder, RunRecord
 
 TRAIN, TEST = 2488, 200
 OBJECT_STORE_BYTES = 400 << 20  # SIFT Flow is then held in it, and ten times that is streamed
-RECIPE = load_recipe(
-    "demo", ["data.scale=0.25", "train.epochs=2", "train.batch_size=32", "execution.engine=ray"]
-)
+RECIPE = api.load_recipe("demo", {"data.scale": 0.25, "train.epochs": 2, "train.batch_size": 32})
 
 
 class Measured(NamedTuple):
@@ -40,55 +42,59 @@ class Measured(NamedTuple):
     classes: int
 
 
+def epoch_seconds(workspace: Workspace, run: str) -> float:
+    """Returns the mean time of a finished run's epochs, without its start and its validations."""
+    history = RunRecord.read(RunFolder(workspace.run(run)).record).history
+    return statistics.mean(epoch.images / epoch.images_per_second for epoch in history)
+
+
 def stages(source: Path, warming_up: Path) -> Measured:
     cap_object_store(OBJECT_STORE_BYTES)
-    with tempfile.TemporaryDirectory() as folder:
-        workspace, rates, ends = Workspace.at(folder), {}, {}
-        ingest(Context(workspace, Resources(engine="ray")), warming_up, "warm-up")
-        class_statistics(Dataset.open(workspace, "warm-up"), engine="ray")
-        times = {
-            "ingest": seconds(lambda: ingest(Context(workspace, Resources(engine="ray")), source, "bench"))
-        }
-        dataset = Dataset.open(workspace, "bench")
-        times["statistics"] = seconds(lambda: class_statistics(dataset, engine="ray"))
-        train(
-            Context(workspace, Resources(workers=1)),
-            dataset,
-            RECIPE,
-            "bench",
-            TrainOptions(on_step=lambda s: rates.update({s.epoch: s.images_per_second})),
-        )
-        images = dataset.sizes()["train"]
-        times["an epoch"] = statistics.mean(images / rate for rate in rates.values())
-        result = evaluate(
-            Context(workspace, Resources(engine="ray")),
-            "bench",
-            dataset,
-            EvaluateOptions("train", on_image=lambda n, _: ends.update({n: time.perf_counter()})),
-        )
-        times["evaluation"] = images / rate_after(min(ends), ends)
-        import ray
+    connection.connect()  # for all the stages
+    import ray
 
-        stored = sum(path.stat().st_size for path in dataset.images(["train", "test"]).paths)
+    with tempfile.TemporaryDirectory() as folder:
+        workspace = Workspace.at(folder)
+        clock = ProgressClock()
+        on_ray: dict[str, Any] = {"engine": "ray", "workspace": workspace, "progress": clock}
+        api.ingest(warming_up, "warm-up", **on_ray)
+        api.stats("warm-up", **on_ray)
+        times = {
+            "ingest": seconds(lambda: api.ingest(source, "bench", **on_ray)),
+            "statistics": seconds(lambda: api.stats("bench", **on_ray)),
+        }
+        api.train("bench", "bench", recipe=RECIPE, workers=1, **on_ray)
+        times["an epoch"] = epoch_seconds(workspace, "bench")
+        api.evaluate("bench", "bench", split="train", **on_ray)
+        dataset = Dataset.open(workspace, "bench")
+        times["evaluation"] = dataset.sizes()["train"] / rate_after(0, clock.times["Evaluating"])
+
+        stored = dataset.images(["train", "test"]).stored_bytes()
         store = ray.cluster_resources()["object_store_memory"]
-        return Measured(times, peak_megabytes(), stored / 1e6, store / 1e6, len(result.confusion))
+        return Measured(times, peak_megabytes(), stored / 1e6, store / 1e6, len(dataset.manifest.classes))
 
 
 def rows(source: Path) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as scratch:
-        few, once = (
-            copies(source, Path(scratch, "few"), 300, 8),
-            copies(source, Path(scratch, "1"), TRAIN, TEST),
-        )
+        few = copies(source, Path(scratch, "few"), 300, 8)
+        once = copies(source, Path(scratch, "1"), TRAIN, TEST)
         tenfold = copies(source, Path(scratch, "10"), 10 * TRAIN, 10 * TEST)
         before, large, after = (in_new_process(stages, folder, few) for folder in (once, tenfold, once))
-        for stage, own in large.seconds.items():
+        for stage, larger in large.seconds.items():
             small = statistics.mean(run.seconds[stage] for run in (before, after))
             yield Row(
-                f"{stage}, 10 × SIFT Flow", f"{own:.1f} s", f"1 ×, {small:.1f} s", *at_most(own / small, 11)
+                f"{stage}, 10 × SIFT Flow",
+                f"{larger:.1f} s",
+                f"1 ×, {small:.1f} s",
+                *at_most(larger / small, 11),
             )
-        own, small = large.driver_megabytes, statistics.mean(run.driver_megabytes for run in (before, after))
-        yield Row("the driver's peak memory", f"{own:.0f} MB", f"1 ×, {small:.0f} MB", f"{own / small:.2f}×")
+        larger, small = (
+            large.driver_megabytes,
+            statistics.mean(run.driver_megabytes for run in (before, after)),
+        )
+        yield Row(
+            "the driver's peak memory", f"{larger:.0f} MB", f"1 ×, {small:.0f} MB", f"{larger / small:.2f}×"
+        )
         yield Row(
             "the shards", f"{large.data_megabytes:.0f} MB", f"object store, {large.store_megabytes:.0f} MB"
         )

@@ -6,6 +6,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 from scipy.io import loadmat, savemat
+from timing import in_new_process
+
+from scenelab import api
+from scenelab.pipeline.data.datasets import Dataset
+from scenelab.pipeline.storage.workspace import Workspace
 
 BARCELONA_CLASSES = 170
 
@@ -54,3 +59,13 @@ def _layout(folder: Path, train: int, test: int) -> tuple[Path, Path]:
         (folder / part).mkdir(parents=True)
     (folder / "TestSet1.txt").write_text("".join(f"{n:05}.jpg\n" for n in range(train, train + test)))
     return folder / "Images", folder / "SemanticLabels"
+
+
+def ingested(workspace: Workspace, source: Path, name: str) -> Dataset:
+    """Ingests in another process, so that nothing of it disturbs a measurement in this one."""
+    in_new_process(_ingest, workspace, source, name)
+    return Dataset.open(workspace, name)
+
+
+def _ingest(workspace: Workspace, source: Path, name: str) -> None:
+    api.ingest(source, name, workspace=workspace, progress=False)

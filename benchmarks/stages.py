@@ -7,21 +7,15 @@ from functools import partial
 from pathlib import Path
 
 import bare
-from sources import copies
-from timing import Row, at_least, in_new_process, medians, rate_after
+from sources import copies, ingested
+from timing import ProgressClock, Row, at_least, in_new_process, medians, rate_after
 from turns import training_rates
 
-from scenelab.jobs.recipes import load_recipe
-from scenelab.pipeline.compute.resources import Resources
-from scenelab.pipeline.context import Context
-from scenelab.pipeline.data.datasets import Dataset
-from scenelab.pipeline.evaluate.stage import EvaluateOptions, evaluate
-from scenelab.pipeline.ingest.stage import ingest
+from scenelab import api
 from scenelab.pipeline.recipe import Engine
 from scenelab.pipeline.storage.workspace import Workspace
-from scenelab.pipeline.train.stage import train
 
-RECIPE = load_recipe("resnet18", ["model.pretrained=false", "train.epochs=4"])
+RECIPE = api.load_recipe("resnet18", {"model.pretrained": False, "train.epochs": 4})
 TRAIN, TEST = 192, 200
 REPEATS = 3
 TARGETS: dict[str, dict[Engine, float]] = {
@@ -33,53 +27,53 @@ STAGES = tuple(TARGETS)
 WARMING_UP = 32  # images, by when every evaluating process has loaded the model
 
 
-def evaluation(workspace: Workspace, dataset: Dataset, engine: Engine) -> float:
-    """Up to the last image. The report takes the same few seconds for any number of them."""
-    ends: dict[int, float] = {}
-    evaluate(
-        Context(workspace, Resources(engine=engine)),
-        "bench",
-        dataset,
-        EvaluateOptions(on_image=lambda done, _: ends.update({done: time.perf_counter()})),
-    )
-    return rate_after(WARMING_UP, ends)
+def evaluation(workspace: Workspace, engine: Engine) -> float:
+    """Returns the images a second, up to the last image. The report takes the same time for any number."""
+    clock = ProgressClock()
+    api.evaluate("bench", "few", engine=engine, workspace=workspace, progress=clock)
+    return rate_after(WARMING_UP, clock.times["Evaluating"])
 
 
 def ingestion(source: Path, small: Path, engine: Engine) -> float:
     with tempfile.TemporaryDirectory() as folder:
-        ingest(Context(Workspace.at(folder), Resources(engine=engine)), small, "warm-up")
+        ingest = partial(api.ingest, engine=engine, workspace=folder, progress=False)
+        ingest(small, "warm-up")
         started = time.perf_counter()
-        return sum(
-            ingest(Context(Workspace.at(folder), Resources(engine=engine)), source, "bench").splits.values()
-        ) / (time.perf_counter() - started)
+        images = sum(ingest(source, "bench").splits.values())
+        return images / (time.perf_counter() - started)
 
 
-def _row(stage: str, engine: Engine, own: float, name: str, theirs: float) -> Row:
+def brief_training(workspace: Workspace) -> str:
+    recipe = RECIPE.changed({"train.max_minutes": 0.05})
+    return api.train("few", "bench", recipe=recipe, workspace=workspace, progress=False).model
+
+
+def _row(stage: str, engine: Engine, ours: float, peer: str, theirs: float) -> Row:
     what = f"`{stage}` {'on Ray' if engine == 'ray' else 'in one process'}, images a second"
-    return Row(what, f"{own:.4g}", f"{name}, {theirs:.4g}", *at_least(own / theirs, TARGETS[stage][engine]))
+    return Row(what, f"{ours:.4g}", f"{peer}, {theirs:.4g}", *at_least(ours / theirs, TARGETS[stage][engine]))
 
 
 def rows(source: Path, stage: str) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as scratch:
-        workspace, small = (
-            Workspace.at(Path(scratch, "workspace")),
-            copies(source, Path(scratch, "few"), TRAIN, TEST),
-        )
-        in_new_process(ingest, workspace, small, "few")
-        dataset, engines = Dataset.open(workspace, "few"), list(TARGETS[stage])
+        workspace = Workspace.at(Path(scratch, "workspace"))
+        small = copies(source, Path(scratch, "few"), TRAIN, TEST)
+        dataset = ingested(workspace, small, "few")
+        engines = list(TARGETS[stage])
         if stage == "train":
             for engine in engines:
-                own, theirs = training_rates(workspace, dataset, RECIPE.changed({"execution.engine": engine}))
-                yield _row(stage, engine, own, "a bare loop", theirs)
+                ours, theirs = training_rates(
+                    workspace, dataset, RECIPE.changed({"execution.engine": engine})
+                )
+                yield _row(stage, engine, ours, "a bare loop", theirs)
             return
         if stage == "evaluate":
-            brief = RECIPE.changed({"train.max_minutes": 0.05})
-            model = in_new_process(train, workspace, dataset, brief, "bench").model
-            ours = [partial(evaluation, workspace, dataset, engine) for engine in engines]
-            name, peer = "bare forward passes", partial(bare.forward_passes, model, dataset)
+            measures = [partial(evaluation, workspace, engine) for engine in engines]
+            name = "bare forward passes"
+            peer = partial(bare.forward_passes, in_new_process(brief_training, workspace), dataset)
         else:
-            ours = [partial(ingestion, source, small, engine) for engine in engines]
-            name, peer = "a pool that decodes and counts", partial(bare.decode_and_count, source)
-        theirs, *rates = medians([partial(in_new_process, measure) for measure in (peer, *ours)], REPEATS)
-        for engine, own in zip(engines, rates, strict=True):
-            yield _row(stage, engine, own, name, theirs)
+            measures = [partial(ingestion, source, small, engine) for engine in engines]
+            name = "a pool that decodes and counts"
+            peer = partial(bare.decode_and_count, source)
+        theirs, *rates = medians([partial(in_new_process, measure) for measure in (peer, *measures)], REPEATS)
+        for engine, ours in zip(engines, rates, strict=True):
+            yield _row(stage, engine, ours, name, theirs)

@@ -51,9 +51,9 @@ def timed(command: str, source: str, engine: str) -> float:
 def rows(source: str) -> Iterator[Row]:
     timed("train", source, "auto")  # downloads the weights and compiles the kernels, which happens only once
     for command, what in (("check", "`check`"), ("ingest", "`ingest`"), ("train", "`train`'s first step")):
-        own, ray = medians([partial(timed, command, source, engine) for engine in ("auto", "ray")], REPEATS)
-        target = f"≤ {MOST_SECONDS} s" + " **missed**" * (own > MOST_SECONDS)
-        yield Row(what, f"{own:.1f} s", f"on Ray, {ray:.1f} s", f"{own / ray:.2f}×", target)
+        ours, ray = medians([partial(timed, command, source, engine) for engine in ("auto", "ray")], REPEATS)
+        target = f"≤ {MOST_SECONDS} s" + " **missed**" * (ours > MOST_SECONDS)
+        yield Row(what, f"{ours:.1f} s", f"on Ray, {ray:.1f} s", f"{ours / ray:.2f}×", target)
 
 
 if __name__ == "__main__":

@@ -1,16 +1,20 @@
 """A training step of ResNet-18 with DAG(8) against one with ENN, and what a CRF adds to it."""
 
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import numpy as np
 import torch
 from timing import Row, at_most, milliseconds
 
 from scenelab.models.nn.config import ModelConfig, PotentialsConfig
-from scenelab.pipeline.recipe import Recipe
-from scenelab.pipeline.train.augmentation.batches import Example
+from scenelab.pipeline.data.datasets import Images
+from scenelab.pipeline.recipe import SettledRecipe
+from scenelab.pipeline.train.augmentation.examples import Example
+from scenelab.pipeline.train.checkpoint import Checkpoints
 from scenelab.pipeline.train.initialization import initial_network
-from scenelab.pipeline.train.learner import Learner
+from scenelab.pipeline.train.loader import TrainingData
+from scenelab.pipeline.train.trainer import Trainer, TrainingJob
 
 CLASSES, BATCH, SIDE = 11, 4, 256
 REPEATS = 51  # the difference is smaller than the spread of single steps
@@ -19,12 +23,17 @@ SHAPES = {"on cells": ON_CELLS, "on pixels": PotentialsConfig()}
 
 
 def training_step(device: str = "cpu", batch: int = BATCH, **model: object) -> Callable[[], object]:
-    recipe, rng = Recipe(model=ModelConfig(pretrained=False, **model)), np.random.default_rng(0)
-    network = initial_network(recipe, list(map(str, range(CLASSES))))
-    learner = Learner(network, recipe, [1.0] * CLASSES, torch.device(device))
+    """Returns a function that makes one update from a fixed batch of noise. Nothing is read or saved."""
+    recipe = SettledRecipe(model=ModelConfig(pretrained=False, **model))
+    classes = list(map(str, range(CLASSES)))
+    data = TrainingData(classes, Images(Path("unused"), []), None)
+    network = initial_network(recipe, classes)
+    job = TrainingJob(recipe, data, [1.0] * CLASSES, network, Checkpoints(Path("unused")))
+    trainer = Trainer(job, torch.device(device))
+    rng = np.random.default_rng(0)
     images = rng.integers(256, size=(batch, 1, SIDE, SIDE, 3), dtype=np.uint8)
     labels = rng.integers(CLASSES, size=(batch, 1, SIDE, SIDE), dtype=np.int16)
-    return lambda: learner.step(list(map(Example, images, labels)), 1e-4)
+    return lambda: trainer.train_step(list(map(Example, images, labels)), 1e-4)
 
 
 def rows() -> Iterator[Row]:

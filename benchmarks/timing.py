@@ -5,6 +5,7 @@ import os
 import re
 import statistics
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -19,10 +20,20 @@ class Row(NamedTuple):
     target: str = ""
 
 
+class ProgressClock:
+    """A `progress` callback that notes, by stage, when each amount of work was reached."""
+
+    def __init__(self) -> None:
+        self.times: dict[str, dict[int, float]] = defaultdict(dict)
+
+    def __call__(self, stage: str, done: int, total: int, detail: str) -> None:
+        self.times[stage][done] = time.perf_counter()
+
+
 def medians(measurements: Sequence[Callable[[], float]], repeats: int) -> list[float]:
     """They take turns, so that a change in the machine's speed meets them all."""
     rounds = [[measure() for measure in measurements] for _ in range(repeats)]
-    return [statistics.median(own) for own in zip(*rounds, strict=True)]
+    return [statistics.median(values) for values in zip(*rounds, strict=True)]
 
 
 def seconds(function: Callable[[], object]) -> float:

@@ -16,12 +16,10 @@ import bare
 import psutil
 from timing import cap_object_store
 
-from scenelab.pipeline.compute.resources import Resources
-from scenelab.pipeline.context import Context
+from scenelab import api
 from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.recipe import Recipe
 from scenelab.pipeline.storage.workspace import Workspace
-from scenelab.pipeline.train.stage import TrainOptions, train
 
 TURN = 6  # steps
 WARMING_UP = 6
@@ -33,7 +31,9 @@ def training_rates(workspace: Workspace, dataset: Dataset, recipe: Recipe) -> tu
 
     A repeat is as long as an epoch, and so holds one checkpoint. Their number is that of the epochs less one.
     """
-    batch, steps = recipe.train.batch_size, bare.training_steps(dataset, recipe)
+    settled = recipe.provisional()
+    batch = settled.train.batch_size
+    steps = bare.training_steps(dataset, settled)
     epoch = math.ceil(dataset.sizes()["train"] / batch)
     list(islice(steps, WARMING_UP))
     reports, sender = multiprocessing.Pipe(duplex=False)
@@ -42,31 +42,35 @@ def training_rates(workspace: Workspace, dataset: Dataset, recipe: Recipe) -> tu
     )
     process.start()
     sender.close()
-    done, repeats = _wait(reports, WARMING_UP), []
-    for end in range(done + epoch, recipe.train.epochs * epoch, epoch):
-        first, own, theirs = done, 0.0, 0.0
+    done = _wait(reports, WARMING_UP)
+    repeats = []
+    for end in range(done + epoch, settled.train.epochs * epoch, epoch):
+        first = done
+        ours = theirs = 0.0
         while done < end:
-            before, started = done, time.perf_counter()
+            before = done
+            started = time.perf_counter()
             done = _wait(reports, min(done + TURN, end))
             with _paused(psutil.Process(process.pid)) as paused_at:
-                own, started = own + paused_at - started, time.perf_counter()
+                ours += paused_at - started
+                started = time.perf_counter()
                 list(islice(steps, done - before))
                 theirs += time.perf_counter() - started
-        repeats.append((batch * (done - first) / own, batch * (done - first) / theirs))
+        repeats.append((batch * (done - first) / ours, batch * (done - first) / theirs))
     process.join()
-    middle = statistics.median_low(own / theirs for own, theirs in repeats)
-    return next((own, theirs) for own, theirs in repeats if own / theirs == middle)
+    middle = statistics.median_low(ours / theirs for ours, theirs in repeats)
+    return next((ours, theirs) for ours, theirs in repeats if ours / theirs == middle)
 
 
 def _train(workspace: Workspace, dataset: Dataset, recipe: Recipe, reports: Connection) -> None:
     cap_object_store(OBJECT_STORE_BYTES)
-    train(
-        Context(workspace, Resources(workers=1)),
-        dataset,
-        recipe,
-        recipe.execution.engine,
-        TrainOptions(on_step=lambda step: reports.send(step.done)),
-    )
+
+    def report(stage: str, done: int, total: int, detail: str) -> None:
+        if stage == "Training":
+            reports.send(done)
+
+    name = recipe.execution.engine
+    api.train(dataset.reference, name, recipe=recipe, workers=1, workspace=workspace, progress=report)
 
 
 def _wait(reports: Connection, step: int) -> int:

@@ -8,41 +8,31 @@ from functools import partial
 from pathlib import Path
 
 import psutil
-from sources import copies
+from sources import copies, ingested
 from timing import Row, in_new_process, medians
 
-from scenelab.jobs.recipes import load_recipe
+from scenelab import api
 from scenelab.models.nn.network import LabelingNetwork
-from scenelab.pipeline.compute.resources import Resources
-from scenelab.pipeline.context import Context
-from scenelab.pipeline.data.datasets import Dataset
-from scenelab.pipeline.ingest.stage import ingest
 from scenelab.pipeline.storage.workspace import Workspace
-from scenelab.pipeline.tracking.history import Step
-from scenelab.pipeline.train.augmentation.batches import Augmenter
-from scenelab.pipeline.train.stage import TrainOptions, train
+from scenelab.pipeline.train.augmentation.augmenter import Augmenter
 
-RECIPE = load_recipe("resnet18", ["model.pretrained=false", "train.epochs=1", "execution.engine=ray"])
-IMAGES, WARMING_UP = 112, 4  # steps
+RECIPE = api.load_recipe("resnet18", {"model.pretrained": False, "train.epochs": 1}, engine="ray")
+IMAGES = 112
+WARMING_UP = 4  # steps
 REPEATS = 3
 
 
 def training(source: Path, workers: int) -> tuple[float, float]:
-    """Images a second, and the bytes of a step on the loopback interface."""
+    """Returns the images a second, and the bytes of a step on the loopback interface."""
     marks: dict[int, tuple[float, int]] = {}
 
-    def mark(step: Step) -> None:
-        marks[step.done] = time.perf_counter(), psutil.net_io_counters(pernic=True)["lo"].bytes_sent
+    def mark(stage: str, done: int, total: int, detail: str) -> None:
+        if stage == "Training":
+            marks[done] = time.perf_counter(), psutil.net_io_counters(pernic=True)["lo"].bytes_sent
 
     with tempfile.TemporaryDirectory() as folder:
-        ingest(Context(workspace := Workspace.at(folder)), source, "few")
-        train(
-            Context(workspace, Resources(workers=workers)),
-            Dataset.open(workspace, "few"),
-            RECIPE,
-            "bench",
-            TrainOptions(on_step=mark),
-        )
+        api.ingest(source, "few", workspace=folder, progress=False)
+        api.train("few", "bench", recipe=RECIPE, workers=workers, workspace=folder, progress=mark)
     first, last = min(done for done in marks if done >= WARMING_UP), max(marks)
     seconds, sent = (
         (end - start) / (last - first) for start, end in zip(marks[first], marks[last], strict=True)
@@ -52,10 +42,11 @@ def training(source: Path, workers: int) -> tuple[float, float]:
 
 def feed(source: Path) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
-        in_new_process(ingest, workspace := Workspace.at(folder), source, "few")
-        dataset = Dataset.open(workspace, "few")
-        augment, started = Augmenter(dataset.images(["train"]), RECIPE.data, 0, 0), time.perf_counter()
-        sizes = [sum(part.nbytes for part in augment(index)) for index in range(IMAGES)]
+        dataset = ingested(Workspace.at(folder), source, "few")
+        augmenter = Augmenter(dataset.images(["train"]), RECIPE.provisional().data, seed=0)
+        started = time.perf_counter()
+        examples = (augmenter.examples([index])[0] for index in range(IMAGES))
+        sizes = [example.images.nbytes + example.labels.nbytes for example in examples]
         rate = IMAGES / (time.perf_counter() - started)
     yield Row("images a second that one core reads and augments", f"{rate:.0f}")
     yield Row("an augmented image", f"{statistics.mean(sizes) / 1e6:.2f} MB")

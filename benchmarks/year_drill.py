@@ -37,10 +37,10 @@ def upload(scenes: Path, source: Path, week: int) -> None:
     shutil.rmtree(source, ignore_errors=True)
     names = sorted(path.name for path in scenes.glob("images/train/*"))
     splits = {"val": names[-VALIDATION_IMAGES:], "train": names[: FIRST_IMAGES + WEEKLY_IMAGES * week]}
-    for split, own in splits.items():
+    for split, split_names in splits.items():
         for kind in ("images", "labels"):
             (source / kind / split).mkdir(parents=True)
-            for name in own:
+            for name in split_names:
                 shutil.copy(scenes / kind / "train" / name, source / kind / split)
     (source / "classes.txt").write_text("\n".join(CLASSES).replace("hedge", "bush" if week >= 8 else "hedge"))
 
@@ -80,13 +80,12 @@ def test_score(model: Path, scenes: Path) -> float:
 
 
 def year(folder: Path, options: list[str], seed: int) -> None:
-    write_demo(scenes := folder / "scenes")
-    run, root, outcomes, scores = (
-        partial(scenelab, folder, folder),
-        folder / "workspace",
-        Counter[str](),
-        [0.0],
-    )
+    scenes = folder / "scenes"
+    write_demo(scenes)
+    run = partial(scenelab, folder, folder)
+    root = folder / "workspace"
+    outcomes = Counter[str]()
+    scores = [0.0]
     for week in range(WEEKS):
         upload(scenes, folder / "source", week)
         accident, happen = ACCIDENTS.get(week, ("", lambda folder: None))
@@ -128,7 +127,7 @@ def main() -> None:
     start_warm_process()
     with tempfile.TemporaryDirectory() as folder:
         try:
-            year(Path(folder), ["--afresh"] * asked.afresh, asked.seed)
+            year(Path(folder), ["--afresh"] if asked.afresh else [], asked.seed)
         finally:
             if asked.page:
                 shutil.copy(Path(folder, "workspace/retraining/year/history.html"), asked.page)
