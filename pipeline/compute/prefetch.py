@@ -65,7 +65,7 @@ def load_within(
 
 
 def _bytes(value: Any) -> int:
-    """Returns the size of an array, an example or a list of them."""
-    if value is None or isinstance(value, np.ndarray):
-        return 0 if value is None else value.nbytes
-    return sum(map(_bytes, (*value, getattr(value, "soft", None), *getattr(value, "features", ()))))
+    """Returns the size of an array, or of all arrays in nested tuples and lists such as examples."""
+    if value is None:
+        return 0
+    return value.nbytes if isinstance(value, np.ndarray) else sum(map(_bytes, value))

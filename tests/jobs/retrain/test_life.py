@@ -51,7 +51,7 @@ def test_only_a_better_model_is_promoted(workspace, life):
     ]
     assert outcomes == [("promoted", 1), ("unchanged", 1), ("rejected", 1), ("promoted", 2)]
     assert sum(name.startswith("streets-") for name in workspace.names("runs")) == 3
-    card = api.load_model("models:/streets@champion", workspace=workspace).card
+    card = api.load_model("models:/streets@champion", workspace=workspace.root).card
     assert card.recipe.train.init_from == "models:/streets/1"
     assert trained_on(workspace, card) == [(life.first.dataset, "train"), (life.helped.dataset, "train")]
     assert trained_on(workspace, card.model_copy(update={"ancestry": []})) == trained_on(workspace, card)
@@ -61,7 +61,9 @@ def test_the_reason_and_the_drift_are_recorded_either_way(workspace, life):
     registry = Registry(workspace, "streets")
     stored = [Decision.read(path) for path in sorted(registry.folder.glob("*.json"))][:3]
     assert [d.reason for d in stored] == [life.first.reason, life.ruined.reason, life.helped.reason]
-    run = registry.client.get_run(api.load_model(life.ruined.run, workspace=workspace).card.mlflow_run_id)
+    run = registry.client.get_run(
+        api.load_model(life.ruined.run, workspace=workspace.root).card.mlflow_run_id
+    )
     assert "does not exceed the margin" in run.data.tags["scenelab.reason"]
     trees = life.helped.drift.classes[1]
     assert trees.after.pixels > 9 * trees.before.pixels > 0
@@ -129,5 +131,5 @@ def test_a_changed_recipe_trains_again_and_the_users_own_start_stands(workspace,
     plain = retrain(workspace, life.source, "second", load_recipe("resnet18", settings))
     changed = retrain(workspace, life.source, "second", load_recipe("default", settings))
     assert changed.run not in (None, plain.run)
-    trained = api.load_model(changed.run, workspace=workspace).card.recipe
+    trained = api.load_model(changed.run, workspace=workspace.root).card.recipe
     assert (trained["train"]["init_from"], trained["model"]["upsampling"]) == (life.first.run, "guided")

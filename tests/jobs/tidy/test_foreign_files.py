@@ -154,7 +154,8 @@ def test_all_that_a_release_wrote_can_be_removed(archive, tmp_path):
         content.extractall(tmp_path, filter="data")
     root = tmp_path / "workspace"
     assert api.verify(workspace=root, progress=False).damaged == []
-    shutil.rmtree(root / "retraining")
+    if (root / "retraining").exists():  # whose champion would be kept
+        shutil.rmtree(root / "retraining")
     (root / "mlflow.db").unlink()  # so that no run is a champion
     names = [path.name for path in root.glob("runs/[!.]*")]
     names += [f"{path.parts[-3]}@{path.stem}" for path in root.glob("datasets/*/versions/*")]

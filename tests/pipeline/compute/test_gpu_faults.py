@@ -17,8 +17,8 @@ from scenelab.pipeline.compute.failures import FailureCount, fatal_cause
 from scenelab.pipeline.context import Context
 from scenelab.pipeline.tracking.connection import connect
 from scenelab.pipeline.train.checkpoint import Checkpoints
-from scenelab.pipeline.train.learner import Learner
 from scenelab.pipeline.train.stage import TrainOptions, train
+from scenelab.pipeline.train.trainer import Trainer
 
 ADVICE = (
     "\nCUDA kernel errors might be asynchronously reported.\nCompile with `TORCH_USE_CUDA_DSA` to see more.\n"
@@ -36,10 +36,11 @@ def test_an_old_driver_is_named_with_the_install_line_that_suits_it(
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.setattr(torch.version, "cuda", "13.0")
+    on_gpu = RECIPE.changed({"execution.device": "gpu"})
     with pytest.raises(
         ExplainedError, match=r"(?s)driver 580 or later, and this is 550.54.15.*--torch-backend"
     ):
-        train(Context(workspace), dataset, RECIPE.changed({"execution.device": "gpu"}), "old driver")
+        api.train("scenes", "old driver", recipe=on_gpu, workspace=workspace, progress=False)
     train(Context(workspace), dataset, RECIPE, "old driver", TrainOptions(tracked=False))
     assert "GPU stays idle" in caplog.text
     checks = api.doctor(recipe="demo", workspace=tmp_path, progress=False).checks
@@ -66,7 +67,7 @@ def test_an_error_that_would_recur_keeps_its_cause_and_is_not_retried(
     def fail(*arguments):
         raise error
 
-    monkeypatch.setattr(Learner, "step", fail)
+    monkeypatch.setattr(Trainer, "train_step", fail)
     with pytest.raises(ExplainedError, match=message) as raised:
         train(Context(workspace), dataset, RECIPE, "faulty", TrainOptions(tracked=False))
     assert fatal_cause(raised.value) is raised.value
@@ -118,24 +119,21 @@ def test_the_device_cpu_keeps_a_whole_run_off_the_gpu(tmp_path, monkeypatch, tra
     with pytest.raises(ExplainedError, match="has no GPU"):
         api.evaluate("first", "scenes", device="gpu", **place)
     monkeypatch.setattr(this_computer, "gpu_count", lambda: 1)  # whose use would raise
-    source, recipe = (
-        write_scenes(tmp_path / "own", {"train": 4, "test": 2}),
-        RECIPE.changed({"execution.device": "cpu"}),
-    )
+    source = write_scenes(tmp_path / "few", {"train": 4, "test": 2})
+    recipe = RECIPE.changed({"execution.device": "cpu"})
     assert api.run(source, "on the cpu", recipe=recipe, **place).evaluate.images == 2
     assert api.predict("first", source / "images/test", tmp_path / "out", device="cpu", **place).images == 2
 
 
 def test_the_deterministic_mode_holds_while_it_trains_and_changes_only_rounding(workspace, dataset):
-    modes, exact = set(), RECIPE.changed({"execution.deterministic": True})
+    modes = set()
+    exact = RECIPE.changed({"execution.deterministic": True})
+    untracked = TrainOptions(tracked=False)
 
-    def look(step):
+    def look(*progress):
         modes.add(torch.are_deterministic_algorithms_enabled())
 
-    losses = train(
-        Context(workspace), dataset, exact, "exact", TrainOptions(on_step=look, tracked=False)
-    ).losses
+    losses = train(Context(workspace, progress=look), dataset, exact, "exact", untracked).losses
     assert (modes, torch.are_deterministic_algorithms_enabled()) == ({True}, False)
-    assert losses == pytest.approx(
-        train(Context(workspace), dataset, RECIPE, "usual", TrainOptions(tracked=False)).losses, rel=1e-5
-    )
+    usual = train(Context(workspace), dataset, RECIPE, "usual", untracked).losses
+    assert losses == pytest.approx(usual, rel=1e-5)

@@ -10,13 +10,17 @@ from scenelab.models.errors import ExplainedError
 from scenelab.pipeline.compute import local_executor, this_computer
 from scenelab.pipeline.compute.local_executor import LocalExecutor
 from scenelab.pipeline.compute.resources import Resources
+from scenelab.pipeline.context import Context
+from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.storage.buckets import BucketPath
+from scenelab.pipeline.train import stage
 
 RECIPE = load_recipe("demo", [*TINY, "execution.max_failures=2"])
 
 
 def train(workspace, name):
-    return api.train("scenes", name, recipe=RECIPE, workspace=workspace, progress=False)
+    dataset = Dataset.open(workspace, "scenes")
+    return stage.train(Context(workspace), dataset, RECIPE, name, stage.TrainOptions(tracked=False))
 
 
 def test_it_outlasts_a_buckets_outage_but_not_one_that_stays(bucket, monkeypatch, tmp_path):
@@ -31,7 +35,7 @@ def test_it_outlasts_a_buckets_outage_but_not_one_that_stays(bucket, monkeypatch
         write(path, content)
 
     def weights(name):
-        model = api.load_model(train(bucket, name).run, workspace=bucket)
+        model = api.load_model(train(bucket, name).run, workspace=str(bucket.store))
         return model.network.state_dict()
 
     monkeypatch.setattr(BucketPath, "write_bytes", write_unless_away)

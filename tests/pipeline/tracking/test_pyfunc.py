@@ -66,7 +66,7 @@ def test_the_served_model_answers_with_predicts_labels(workspace, dataset, train
 def test_the_logged_model_has_a_signature_its_own_code_and_no_pickle(workspace, trained):
     folder = download_model(workspace, f"runs:/{trained.mlflow_run_id}/model").parents[1]
     assert "int16" in (folder / "MLmodel").read_text()
-    assert (folder / "code/scenelab/models/network.py").is_file()
+    assert (folder / "code/scenelab/models/nn/network.py").is_file()
     assert "scenelab" not in (folder / "requirements.txt").read_text()
     assert not list(folder.rglob("*.pkl"))
 
