@@ -22,17 +22,15 @@ def result(workspace, dataset, trained):
     return evaluate(Context(workspace, Resources(workers=1)), "first", dataset, EvaluateOptions())
 
 
-def test_every_pixel_counts_once_on_either_engine(workspace, dataset, trained, result, ray_address):
-    assert (
-        evaluate(
-            Context(workspace, Resources(workers=2)), trained.model, dataset, EvaluateOptions()
-        ).confusion
-        == result.confusion
-    )
+def test_every_pixel_counts_once(workspace, dataset, result):
+    statistics = class_statistics(Context(workspace), dataset, ["test"])
     assert result.images == 11
-    assert np.sum(result.confusion, 1).tolist() == [
-        c.pixels for c in class_statistics(dataset, ["test"]).classes
-    ]
+    assert np.sum(result.confusion, 1).tolist() == [entry.pixels for entry in statistics.classes]
+
+
+def test_ray_counts_the_same(workspace, dataset, trained, result, ray_address):
+    on_ray = evaluate(Context(workspace, Resources(workers=2)), trained.model, dataset, EvaluateOptions())
+    assert on_ray.confusion == result.confusion
 
 
 def test_the_tables_and_the_report_are_written(result):

@@ -16,6 +16,7 @@ from scenelab.models.errors import InputError
 from scenelab.models.levels import Levels
 from scenelab.models.model import Model
 from scenelab.models.saved.card import ModelCard
+from scenelab.pipeline.compute.resources import Resources
 from scenelab.pipeline.context import Context
 from scenelab.pipeline.data.prediction_files import NOTE
 from scenelab.pipeline.predict.stage import PredictOptions, predict
@@ -26,8 +27,12 @@ from scenelab.pipeline.storage.workspace import Workspace
 def label(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     make_model().save(tmp_path / "model")
-    return lambda *inputs, out="out", **options: predict(
-        Context(Workspace.at("w")), "model", inputs, out, PredictOptions(**options)
+    return lambda *inputs, out="out", workers=None, **options: predict(
+        Context(Workspace.at("w"), Resources(workers=workers)),
+        "model",
+        inputs,
+        out,
+        PredictOptions(**options),
     )
 
 
