@@ -76,7 +76,11 @@ def _build_app() -> typer.Typer:
         root.add_typer(groups[name], name=name)
     for words, command in COMMANDS.items():
         group, _, name = words.rpartition(" ")
-        groups[group].command(name, cls=StrictCommand, help=command.help())(command.for_typer())
+        first_sentence = command.help().partition(". ")[0].removesuffix(".") + "."
+        register = groups[group].command(
+            name, cls=StrictCommand, help=command.help(), short_help=first_sentence
+        )
+        register(command.for_typer())
     return root
 
 
