@@ -70,7 +70,7 @@ def paired_difference(
     scores = [np.array([counts.score(metric) for counts in side]) for side in (ours, theirs)]
     mean = scores[0].mean() - scores[1].mean()
 
-    is_labelled = ours[0].truth.any(axis=1)
+    is_labelled = ours[0].truth.sum(axis=1) > 0
     units = _sampling_units(np.arange(len(is_labelled)) if groups is None else np.array(groups), is_labelled)
     repeats = np.zeros((RESAMPLES, len(is_labelled)))
     repeats[:, is_labelled] = _draws(units.max() + 1)[:, units]

@@ -10,7 +10,7 @@ from scenelab.jobs.retrain.gate.rule import Limits
 from scenelab.models.images.labels import VOID
 from scenelab.models.levels import Levels
 from scenelab.models.saved.documents import Document
-from scenelab.pipeline.data.photo_index import Photo
+from scenelab.pipeline.data.photo_index import IndexedPhoto
 from scenelab.pipeline.provenance.record import Snapshot
 from scenelab.pipeline.scores.significance import RESAMPLES, Counts
 
@@ -37,10 +37,12 @@ class Change:
     """As `transitions` gives it."""
 
     @classmethod
-    def between(cls, before: Snapshot, now: Snapshot, photos: Sequence[Photo]) -> "Change":
+    def between(cls, before: Snapshot, now: Snapshot, photos: Sequence[IndexedPhoto]) -> "Change":
         """`photos` are all those of `now`, which has sketches of only some."""
         old, new = list(before.pixels), list(now.pixels)
-        moved = transitions(before.sketches, {p.digest: p.sketch for p in photos}, len(old), len(new))
+        moved = transitions(
+            before.sketches, {p.identity.digest: p.sketch for p in photos}, len(old), len(new)
+        )
         unlearned = [name for name in old if not before.pixels[name] and now.pixels.get(name)]
         moved[[old.index(name) for name in unlearned]] = 0
         return cls(before, now, CommonClasses.between(old, new, moved, unlearned), moved)

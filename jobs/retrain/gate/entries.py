@@ -10,7 +10,7 @@ from scenelab.models.images.labels import VOID
 from scenelab.pipeline.context import Context
 from scenelab.pipeline.data.datasets import Dataset, Images
 from scenelab.pipeline.data.folds import clusters_of
-from scenelab.pipeline.data.photo_index import Photo, photos_of
+from scenelab.pipeline.data.photo_index import IndexedPhoto, photos_of
 from scenelab.pipeline.provenance.record import Seen
 from scenelab.pipeline.storage.digests import digest
 
@@ -31,7 +31,7 @@ class Entry:
     images: Images
     """Labelled with the common classes."""
     index: int
-    photo: Photo
+    photo: IndexedPhoto
     classes: frozenset[int]
     key: Hashable
     """Equal for the same photo with the same labels, also in another version of the data."""

@@ -22,7 +22,7 @@ from scenelab.models.images.labels import VOID
 from scenelab.models.levels import Levels
 from scenelab.models.model import Model
 from scenelab.pipeline.data.datasets import Dataset
-from scenelab.pipeline.data.photo_index import Photo
+from scenelab.pipeline.data.photo_index import IndexedPhoto
 from scenelab.pipeline.provenance.record import Provenance, Seen
 from scenelab.pipeline.storage.workspace import Workspace
 
@@ -71,7 +71,7 @@ class Gate:
     def champions_baseline(self) -> Baseline:
         card = self.champion.model.card
         indices = self.change.classes.of_old
-        splits = [card.recipe["data"]["val_split"], self.split]
+        splits = [card.recipe.data.val_split, self.split]
         reference = self._reference(self.change.before.reference, splits, indices)
         anchor = None
         if (verdict := self.champion.verdict) and verdict.references:
@@ -80,7 +80,7 @@ class Gate:
                 anchor = self._reference(oldest.dataset, [oldest.split], indices)
         return Baseline(self.change, card.levels, reference, anchor)
 
-    def accepted_baseline(self, accepted: Accepted, photos: Sequence[Photo]) -> Baseline:
+    def accepted_baseline(self, accepted: Accepted, photos: Sequence[IndexedPhoto]) -> Baseline:
         """`photos` are all those of the new data."""
         change = Change.between(accepted.data, self.change.now, photos)
         common = dict(zip(change.classes.of_new, self.change.classes.of_new, strict=True)) | {VOID: VOID}

@@ -39,7 +39,7 @@ MAX_VALIDATIONS = 5
 VALIDATION_SHARE = 0.1  # of the time
 TRAINING_OVER_FORWARD = 2.5
 
-FLOPS_PER_CORE = 5e10  # in a second, for a backbone's forward pass on a CPU
+FLOPS_PER_CORE = 1e11  # in a second, for a backbone's forward pass on a CPU
 STORING_OVER_BUDGET = 2
 
 MAX_CROPS_PER_DECODE = 8

@@ -6,7 +6,7 @@ import pytest
 from scenelab.jobs.retrain.gate.common_classes import CommonClasses
 from scenelab.jobs.retrain.gate.data_checks import Change
 from scenelab.jobs.retrain.gate.rule import Limits
-from scenelab.pipeline.data.photo_index import Photo
+from scenelab.pipeline.data.photo_index import IndexedPhoto, PhotoIdentity
 from scenelab.pipeline.data.pictures import encode_labels
 from scenelab.pipeline.provenance.record import Snapshot
 
@@ -57,7 +57,7 @@ def change(before, now, pixels_before):
     return Change.between(
         Snapshot(reference="a", pixels=dict(zip(OLD, pixels_before, strict=True)), sketches={"photo": old}),
         Snapshot(reference="b", pixels=dict.fromkeys(OLD, 9)),
-        [Photo("photo", "", None, [], new)],
+        [IndexedPhoto(PhotoIdentity("photo", ""), sketch=new)],
     )
 
 
