@@ -193,7 +193,7 @@ def test_features_are_stored_where_they_fit_and_repay_their_pass(
     ],
 )
 def test_features_are_stored_unless_that_would_dwarf_the_time_budget(minutes, machines, expected):
-    budget = ResourceBudget(16e9, 1, storing(flops_per_token=2.2e7), **machines)  # five minutes on one core
+    budget = ResourceBudget(16e9, 1, storing(flops_per_token=4.4e7), **machines)  # five minutes on one core
     settled, _ = settle(load_recipe("quick", [f"train.max_minutes={minutes}"]), STREETS, budget)
     assert settled.train.frozen_features == expected
 
