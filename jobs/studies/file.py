@@ -35,11 +35,6 @@ class StudyFile:
     seeds: list[int] | None
     baseline: str
 
-    def recipe_files(self) -> list[Path]:
-        """Returns the recipes that it names and that are not built in."""
-        names = {self.recipe, *(variant.recipe for variant in self.variants if variant.recipe)}
-        return [Path(name) for name in sorted(names) if name not in recipes.BUILT_IN]
-
 
 def read_study(reference: str | Path) -> StudyFile:
     """Reads and checks a built-in study or a file."""
