@@ -48,8 +48,9 @@ def row(dataset: Dataset, arguments: argparse.Namespace) -> str:
     data, settings = f"--data={dataset.reference}", [f"train.seed={arguments.seed}", *arguments.set]
     options = [f"--recipe={arguments.recipe}", *(f"--set={setting}" for setting in settings)]
     _, training = scenelab(workspace.root, "train", data, "--name=run", *options)
-    recipe = RunRecord.read(RunFolder(workspace.run("run")).record).settled_recipe()
-    split = evaluation_split(dataset, recipe)
+    record = RunRecord.read(RunFolder(workspace.run("run")).record)
+    recipe = record.settled_recipe()
+    split = evaluation_split(dataset, record.recipe)
     ours, scoring = scenelab(workspace.root, "evaluate", "run", data, f"--split={split}", "--keep-seen")
     cells = [dataset.name, f"{100 * ours['mean_iou']:.1f}", f"{training + scoring:.0f}"]
     if arguments.unet:

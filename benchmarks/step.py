@@ -8,7 +8,7 @@ import torch
 from timing import Row, at_most, milliseconds
 
 from scenelab.models.nn.config import ModelConfig, PotentialsConfig
-from scenelab.pipeline.data.datasets import Images
+from scenelab.pipeline.data.datasets import Images, Shard
 from scenelab.pipeline.recipe import SettledRecipe
 from scenelab.pipeline.train.augmentation.examples import Example
 from scenelab.pipeline.train.checkpoint import Checkpoints
@@ -26,7 +26,8 @@ def training_step(device: str = "cpu", batch: int = BATCH, **model: object) -> C
     """Returns a function that makes one update from a fixed batch of noise. Nothing is read or saved."""
     recipe = SettledRecipe(model=ModelConfig(pretrained=False, **model))
     classes = list(map(str, range(CLASSES)))
-    data = TrainingData(classes, Images(Path("unused"), []), None)
+    unread = Images(Path("unused"), [Shard(file="unused", images=batch, height=SIDE, width=SIDE)])
+    data = TrainingData(classes, unread, None)
     network = initial_network(recipe, classes)
     job = TrainingJob(recipe, data, [1.0] * CLASSES, network, Checkpoints(Path("unused")))
     trainer = Trainer(job, torch.device(device))

@@ -132,4 +132,4 @@ def test_a_changed_recipe_trains_again_and_the_users_own_start_stands(workspace,
     changed = retrain(workspace, life.source, "second", load_recipe("default", settings))
     assert changed.run not in (None, plain.run)
     trained = api.load_model(changed.run, workspace=workspace.root).card.recipe
-    assert (trained["train"]["init_from"], trained["model"]["upsampling"]) == (life.first.run, "guided")
+    assert (trained.train.init_from, trained.model.upsampling) == (life.first.run, "guided")
