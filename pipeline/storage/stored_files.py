@@ -49,7 +49,7 @@ def beside(page: str) -> Signature:
 
 DATASET = Layout(
     {
-        r"latest\.json|files\.json": is_document,
+        r"(?:latest|files|splits)\.json": is_document,
         rf"versions/{VERSION}\.json": is_document,
         f"shards/{SHARD}": is_shard,
         rf"photos/{SHARD}(?:\.[a-z]+)?\.json": is_document,

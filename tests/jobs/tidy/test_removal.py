@@ -2,7 +2,7 @@ import os
 import shutil
 
 import pytest
-from scenes import TINY
+from scenes import TINY, write_scenes
 from teams import Team
 
 from scenelab import api
@@ -125,3 +125,16 @@ def test_a_persons_own_runs_links_and_files_are_left_alone(team):
     assert os.listdir(team.root / "runs/backup") == ["photos"]
     assert team.runs() == {team.first.run, dated, "notes.txt", "backup", "best"}
     assert (team.retrain(1).outcome, api.verify(**team.place).damaged) == ("unchanged", [])
+
+
+def test_the_record_of_made_splits_goes_with_the_last_version(tmp_path):
+    place = {"workspace": tmp_path / "workspace", "progress": False}
+    versions = []
+    for images in (10, 12):
+        source = write_scenes(tmp_path / "photos", {"train": images})
+        (source / "dataset.yaml").write_text("validation: 0.2")
+        versions.append(api.ingest(source, **place).version)
+    folder = tmp_path / "workspace/datasets/photos"
+    assert (folder / "splits.json").exists()
+    assert [api.rm(f"photos@{version}", **place).foreign for version in versions] == [[], []]
+    assert not folder.exists()
