@@ -7,7 +7,7 @@ import pytest
 import torch
 from pyarrow.fs import FileSelector
 from safetensors.torch import load
-from scenes import CLASSES, TINY, stored, write_scenes
+from scenes import CLASSES, TINY, make_trainer, stored, write_scenes
 from services import (
     SECRET,
     can_hide_folders,
@@ -25,8 +25,7 @@ from scenelab.pipeline.storage.workspace import Workspace
 from scenelab.pipeline.tracking.connection import connect
 from scenelab.pipeline.tracking.run_folder import RunRecord
 from scenelab.pipeline.train.initialization import initial_network
-from scenelab.pipeline.train.learner import Learner
-from scenelab.pipeline.train.loop import TrainingData, train_epochs
+from scenelab.pipeline.train.loader import TrainingData
 
 WORKSPACE = "s3://team/our work"
 
@@ -137,7 +136,7 @@ def test_a_wrong_token_is_explained(nodes, tmp_path):
 @pytest.mark.skipif(not can_hide_folders(), reason="hiding a folder from a node needs root on Linux")
 def test_a_workspace_on_the_heads_disk_is_refused_before_any_work(nodes, source, tmp_path):
     local = nodes.head_disk / "workspace"
-    done = scenelab("ingest", source, "--name", "a", "--workspace", local, cwd=tmp_path, **nodes.environment)
+    done = scenelab("run", "--data", source, "--workspace", local, cwd=tmp_path, **nodes.environment)
     assert done.returncode == 2
     assert "lies on one node's disk" in done.stderr
     assert "--workspace s3://" in done.stderr
@@ -183,8 +182,8 @@ def test_a_killed_driver_and_then_a_killed_worker_end_in_the_unbroken_weights(
 
     recipe, statistics = load_recipe("demo", settings), RunRecord.read(run / "run.json").statistics
     network = initial_network(recipe, CLASSES)
-    learner = Learner(network, recipe, loss_weights(statistics, "rare"), torch.device("cpu"))
-    epochs = list(train_epochs(learner, TrainingData(CLASSES, stored(source, tmp_path / "shards"), None)))
+    data = TrainingData(CLASSES, stored(source, tmp_path / "shards"), None)
+    epochs = make_trainer(recipe, data, network, loss_weights(statistics, "rare")).train()
     weights = load((run / "model/model.safetensors").read_bytes())
     torch.testing.assert_close(weights, dict(network.state_dict()), atol=1e-6, rtol=0, check_stride=False)
     assert result["losses"] == pytest.approx([epoch.loss for epoch in epochs], rel=1e-5)
@@ -196,7 +195,7 @@ def test_a_killed_driver_and_then_a_killed_worker_end_in_the_unbroken_weights(
 def test_two_nodes_and_a_bucket_train_on_stored_features_as_one_process_does(
     nodes, source, submitted, tmp_path
 ):
-    settings = [*TINY, "train.freeze=encoder", "train.frozen_features=stored", "train.head_epochs=2"]
+    settings = [*TINY, "train.freeze=encoder", "train.frozen_features=stored"]
     command = ["--recipe", "demo", "--name", "stored", *(f"--set={setting}" for setting in settings)]
     there = scenelab("train", "--data", "scenes", *command, "--workers", 2, cwd=tmp_path, **nodes.environment)
     here = scenelab("run", "--data", source, *command, "--workspace", tmp_path / "own", cwd=tmp_path)
