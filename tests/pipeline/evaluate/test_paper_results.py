@@ -16,7 +16,7 @@ def dataset(classes, **splits):
 
 
 def rows(benchmark, study):
-    return [benchmark.reported(arm.recipe.model_dump()) for arm in load_study(study).arms]
+    return [benchmark.reported(arm.recipe.provisional()) for arm in load_study(study).arms]
 
 
 def test_the_papers_rows_stand_beside_its_own_networks_on_its_own_test_images():
@@ -28,7 +28,7 @@ def test_the_papers_rows_stand_beside_its_own_networks_on_its_own_test_images():
         [0.532, 0.581, 0.663, 0.683, 0.765, 0.781]
     )
     frozen = load_recipe("vgg-dag8", ["train.freeze=encoder", "loss.pixel_step=8"])
-    assert benchmark.reported(frozen.model_dump()) == pytest.approx((0.916, 0.781))
+    assert benchmark.reported(frozen.provisional()) == pytest.approx((0.916, 0.781))
     assert not any(rows(benchmark, "context"))
     assert rows(benchmark, "joint")[1] is None
     siftflow = recognise_benchmark(dataset(33, train=2488, test=200), "test")
