@@ -73,6 +73,7 @@ class Reporter:
         self._kernel_warnings_sent = 0
         self._waiting_since: float | None = None
         self._has_warned_of_wait = False
+        self._first_report: tuple[float, int] | None = None
         self._has_checked_budget = False
 
     def send(self, event: Event) -> None:
@@ -95,7 +96,7 @@ class Reporter:
             self.send(Step(done, total, epoch + 1, epochs, sums.loss, sums.images_per_second))
             self._last_report = monotonic()
         self._warn_of_data_wait(sums.data_wait)
-        self._tell_of_shortening(schedule, total)
+        self._tell_of_shortening(schedule, done)
 
     def validation(self, epoch: Epoch) -> None:
         if "mean_iou" in epoch.validation:
@@ -114,14 +115,19 @@ class Reporter:
                 logging.WARNING,
             )
 
-    def _tell_of_shortening(self, schedule: Schedule, expected_steps: int) -> None:
+    def _tell_of_shortening(self, schedule: Schedule, steps_done: int) -> None:
+        """The pace counts from the first report, as the first steps also start feeds and build kernels."""
         minutes = schedule.config.max_minutes
-        if not minutes or self._has_checked_budget or schedule.elapsed_seconds() < SECONDS_TO_STEADY_PACE:
+        now = schedule.elapsed_seconds()
+        self._first_report = self._first_report or (now, steps_done)
+        first_time, first_done = self._first_report
+        if not minutes or self._has_checked_budget or now - first_time < SECONDS_TO_STEADY_PACE:
             return
         self._has_checked_budget = True
-        if expected_steps < schedule.total_steps:
-            full_minutes = minutes * schedule.total_steps / expected_steps
+        seconds_per_step = (now - first_time) / (steps_done - first_done)
+        full_seconds = now + (schedule.total_steps - steps_done) * seconds_per_step
+        if full_seconds > 60 * minutes:
             self.log(
-                f"The full training would take about {duration(60 * full_minutes)}. "
+                f"The full training would take about {duration(full_seconds)}. "
                 f"It is shortened to {duration(60 * minutes)}, as train.max_minutes asks"
             )

@@ -18,10 +18,11 @@ def clock(monkeypatch):
     return times
 
 
-def notices(clock, config, data_waits):
+def notices(clock, config, data_waits, start_up=0):
     """Those of an epoch of 1,000 steps, which take two seconds each."""
     events = []
     reporter, schedule = Reporter(events.append), Schedule(config, 1000, 0, torch.device("cpu"))
+    clock.append(clock[-1] + start_up)
     for steps, data_wait in enumerate(data_waits, 1):
         clock.append(clock[-1] + 2)
         schedule.read_clock()
@@ -55,3 +56,7 @@ def test_a_budget_that_shortens_the_training_is_told_once(clock):
     (text,) = notices(clock, TrainConfig(epochs=1, batch_size=1, max_minutes=5), [0] * 60)
     assert "about 33 min. It is shortened to 5 min," in text
     assert not notices(clock, TrainConfig(epochs=1, batch_size=1, max_minutes=40), [0] * 60)
+
+
+def test_a_slow_first_step_is_not_taken_for_the_pace(clock):
+    assert not notices(clock, TrainConfig(epochs=1, batch_size=1, max_minutes=40), [0] * 60, start_up=60)
