@@ -23,6 +23,7 @@ from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.evaluate.stage import EvaluateOptions
 from scenelab.pipeline.storage.credentials import redacted
 from scenelab.pipeline.storage.workspace import Workspace
+from scenelab.pipeline.train.phases import NETWORK_STAGE
 
 log = logging.getLogger(__name__)
 
@@ -240,9 +241,12 @@ def _attempt(
     setup: Setup, run: PlannedRun, resources: Resources, on_status: Callable[[Status], None]
 ) -> str | None:
     """Trains and evaluates one run. Returns the cause of its failure, if it fails."""
+    share = 0.0
 
     def progress(stage: str, done: int, total: int, detail: str) -> None:
-        share = {"Training": done / total, "Training the CRF": 1, "Evaluating": 1}.get(stage, 0)
+        nonlocal share
+        if stage == NETWORK_STAGE:  # which takes nearly all of the time
+            share = done / total
         on_status(Status(0.99 * share, f"{run.variant}: {stage.lower()}, {detail.partition('  ')[0]}"))
 
     context = Context(setup.workspace, resources, progress)

@@ -72,6 +72,17 @@ def test_a_grid_is_one_parent_and_two_children(workspace, dataset, grid):
         assert child.tags["scenelab.code"].startswith(f"{version('scenelab')}+")
 
 
+def test_the_progress_does_not_fall_back_while_the_evaluation_stores_features(workspace, dataset, tmp_path):
+    stored = "train.freeze: backbone, train.frozen_features: stored, data.val_split: null"
+    (tmp_path / "stored.yaml").write_text(GRID.replace("train.epochs: 5", f"train.epochs: 1, {stored}"))
+    reports = []
+    context = Context(workspace, progress=lambda *report: reports.append(report))
+    ablate(context, load_study(tmp_path / "stored.yaml", only=["*enn"]), dataset)
+    steps = [(done, detail) for stage, done, _, detail in reports if stage == "Study"]
+    assert any("storing features" in detail for done, detail in steps if done)
+    assert [done for done, _ in steps] == sorted(done for done, _ in steps)
+
+
 def test_a_study_on_two_data_sets_compares_on_each_and_pools_the_differences(workspace, dataset, tmp_path):
     (tmp_path / "two.yaml").write_text(GRID)
     api.ingest(
