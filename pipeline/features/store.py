@@ -149,9 +149,13 @@ def feature_store(
 
 def feature_bytes(network: LabelingNetwork, recipe: SettledRecipe, images: Images) -> float:
     """Estimates the bytes that one view of each image takes."""
+    return feature_bytes_per_pixel(network, recipe) * images.estimate_pixels() * recipe.data.scale**2
+
+
+def feature_bytes_per_pixel(network: LabelingNetwork, recipe: SettledRecipe) -> float:
+    """Returns the float16 bytes that are stored for each pixel of a view."""
     layout = map_layout(network, cached_blocks(recipe))
-    per_pixel = sum(2 * channels / stride**2 for channels, stride in layout if stride)
-    return per_pixel * images.estimate_pixels() * recipe.data.scale**2
+    return sum(2 * channels / stride**2 for channels, stride in layout if stride)
 
 
 def cached_blocks(recipe: SettledRecipe) -> int | None:

@@ -17,7 +17,7 @@ from scenelab.pipeline.compute.this_computer import core_count
 from scenelab.pipeline.data.datasets import Dataset, Images, evenly_spaced
 from scenelab.pipeline.data.shard_files import read_pixel_counts
 from scenelab.pipeline.features.cache import feature_room
-from scenelab.pipeline.features.store import cached_blocks, map_layout
+from scenelab.pipeline.features.store import cached_blocks, feature_bytes_per_pixel
 from scenelab.pipeline.recipe import Recipe, SettledRecipe
 from scenelab.pipeline.train.autoconfig.orientation import Leanings, has_no_horizon, has_no_up, leanings
 from scenelab.pipeline.train.initialization import frozen_modules
@@ -173,10 +173,9 @@ def measure_footprint(network: LabelingNetwork, asked: Recipe) -> Footprint:
 def _feature_bytes(network: LabelingNetwork, recipe: SettledRecipe) -> float | None:
     """Returns the float16 bytes for each token, or None if the backbone's maps cannot be cropped."""
     try:
-        layout = map_layout(network, cached_blocks(recipe))
+        return feature_bytes_per_pixel(network, recipe) * recipe.model.token**2
     except InputError:
         return None
-    return sum(2 * channels * (recipe.model.token / stride) ** 2 for channels, stride in layout if stride)
 
 
 @torch.no_grad()
