@@ -6,12 +6,14 @@ From that come the check of the argument, the command's `--top N` and its line i
 """
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import wraps
+from os import PathLike, fspath
+from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
-from pydantic import ConfigDict, TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
 from scenelab.models.errors import InputError
 
@@ -40,6 +42,10 @@ class Argument:
     metavar: str
 
 
+class ArgumentError(InputError):
+    """An argument, which is the `subject`, has the wrong type or is out of range."""
+
+
 def checked(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
     """Checks each argument against its annotation before the function runs."""
     signature = inspect.signature(function)
@@ -48,18 +54,36 @@ def checked(function: Callable[Arguments, Returned]) -> Callable[Arguments, Retu
     def checking(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
         given = signature.bind(*args, **kwargs)
         for name, value in given.arguments.items():
-            given.arguments[name] = validated(value, signature.parameters[name].annotation, name)
+            parameter = signature.parameters[name]
+            is_switch = isinstance(parameter.default, bool)
+            given.arguments[name] = validated(value, parameter.annotation, name, is_switch)
         return function(*given.args, **given.kwargs)
 
     return checking
 
 
-def validated(value: object, annotation: Any, subject: str) -> Any:
-    """Returns the value, or raises an `InputError`. It is strict, so neither True nor "3" is a number."""
+def validated(value: object, annotation: Any, subject: str, is_switch: bool = False) -> Any:
+    """Returns the value in Python's plain types, or raises. Neither True nor "3" is a number."""
+    plain = _plain(value)
+    if isinstance(plain, Iterable) and not (callable(plain) or isinstance(plain, str | Mapping | BaseModel)):
+        plain = tuple(map(_plain, plain))
+    elif is_switch and plain in (None, 0, 1):
+        plain = bool(plain)
     try:
-        return TypeAdapter(annotation, config=ConfigDict(strict=True)).validate_python(value)
+        return TypeAdapter(annotation, config=ConfigDict(strict=True)).validate_python(plain)
     except ValidationError as error:
-        raise InputError(subject, f"it cannot be {value!r}.", _fix(error)) from None
+        raise ArgumentError(subject, f"it cannot be {value!r}.", _fix(error)) from None
+
+
+def _plain(value: Any) -> Any:
+    """Converts what a strict check would refuse only for its class: NumPy's scalars, other paths, and 3.0."""
+    if callable(value) or isinstance(value, Path):
+        return value
+    if isinstance(value, PathLike):
+        return str(value) if "://" in str(value) else fspath(value)  # which would download a cloud path
+    if getattr(value, "ndim", None) == 0:
+        value = value.item()
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _fix(error: ValidationError) -> str:

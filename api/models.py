@@ -97,7 +97,7 @@ def predict(
         bool, Option("Also write predicted-objects.csv: each region's class, area and place.")
     ] = False,
     least_area: Annotated[
-        int | None, Field(ge=1), Option("List only regions of this size or more.", "PIXELS")
+        int | None, Field(ge=0), Option("List only regions of this size or more.", "PIXELS")
     ] = None,
     pixel_size: Annotated[
         str | None, Option("Such as 0.1um. Default: what each photo states.", "LENGTH")

@@ -1,8 +1,10 @@
 import inspect
 import subprocess
 import sys
-from pathlib import Path
+from pathlib import Path, PurePath
+from unittest.mock import MagicMock
 
+import numpy as np
 import pytest
 from pydantic.fields import FieldInfo
 
@@ -21,6 +23,9 @@ from scenelab.pipeline.deploy.serve.limits import RequestLimits
         (lambda: api.gc(keep_days=True), "keep_days", "it should be a valid number."),
         (lambda: api.gc(keep_days=float("nan")), "keep_days", "it should be greater than or equal to 0."),
         (lambda: api.gc(dry_run="no"), "dry_run", "it should be a valid boolean."),
+        (lambda: api.gc(dry_run=2), "dry_run", "it should be a valid boolean."),
+        (lambda: api.gc(keep=1.5), "keep", "it should be a valid integer."),
+        (lambda: api.gc(keep=np.True_), "keep", "it should be a valid integer."),
         (
             lambda: api.predict("a", ["b.png", 3], "c"),
             "images",
@@ -54,6 +59,58 @@ def test_one_value_or_any_iterable_arrives_as_a_list(given):
         return categories
 
     assert take(given) == ["sky"]
+
+
+class CloudPath:
+    def __str__(self):
+        return "s3://bucket/photos"
+
+    def __fspath__(self):
+        raise AssertionError("this would download it")
+
+
+@pytest.mark.parametrize(
+    ("function", "name", "given", "taken"),
+    [
+        (api.gc, "keep", np.int64(2), 2),
+        (api.gc, "keep_days", np.float32(0.5), 0.5),
+        (api.gc, "keep_days", 7, 7.0),
+        (api.gc, "dry_run", 1, True),
+        (api.evaluate, "flip", np.True_, True),
+        (api.evaluate, "crf", 0, False),
+        (api.evaluate, "progress", None, False),
+        (api.evaluate, "scales", np.arange(1, 3), [1.0, 2.0]),
+        (api.predict, "least_area", 50.0, 50),
+        (api.predict, "least_area", 0, 0),
+        (api.predict, "images", [PurePath("a"), Path("b")], ["a", Path("b")]),
+        (api.ingest, "source", CloudPath(), "s3://bucket/photos"),
+        (api.ingest, "workspace", PurePath("a"), "a"),
+        (api.train, "workers", [np.int32(2), 8], (2, 8)),
+        (api.train, "settings", iter(["train.epochs=3"]), ("train.epochs=3",)),
+        (api.train, "recipe", api.Recipe(), api.Recipe()),
+        (api.ablate, "seeds", np.arange(2), [0, 1]),
+        (api.ablate, "settings", {"train.epochs=3"}, ("train.epochs=3",)),
+    ],
+)
+def test_the_values_that_programs_pass_arrive_as_plain_ones(function, name, given, taken):
+    arrived = checked_argument(function, name, given)
+    assert (arrived, repr(arrived)) == (taken, repr(taken))
+
+
+def test_any_callable_reports_progress():
+    report = MagicMock()  # which is also iterable, and a path
+    assert checked_argument(api.train, "progress", report) is report
+
+
+def checked_argument(function, name, value):
+    """Returns what the function would get for this argument."""
+
+    def take(**given):
+        return given[name]
+
+    parameter = inspect.signature(function).parameters[name]
+    take.__signature__ = inspect.Signature([parameter.replace(kind=parameter.KEYWORD_ONLY)])
+    return checked(take)(**{name: value})
 
 
 def test_paths_stay_paths_and_texts_stay_texts():
