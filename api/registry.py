@@ -1,5 +1,9 @@
 """Registered models: retraining them, and moving their champion."""
 
+import inspect
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -7,16 +11,18 @@ from pydantic import Field
 
 from scenelab.api import options
 from scenelab.api.data import source_options
-from scenelab.api.declarations import Argument, Option, checked
+from scenelab.api.declarations import Argument, ArgumentError, Arguments, Option, Returned, checked
 from scenelab.api.recipes import load_recipe, recipe_for_source
-from scenelab.api.session import load_torch, open_session
+from scenelab.api.session import Session, load_torch, open_session
 from scenelab.pipeline.compute.resources import Resources
 from scenelab.pipeline.recipe import Recipe
 from scenelab.pipeline.scores.significance import Metric
+from scenelab.pipeline.storage.credentials import redacted
 from scenelab.pipeline.storage.workspace import checked_model_name
 
 if TYPE_CHECKING:
     from scenelab.api import results
+    from scenelab.jobs.retrain.attempts import Attempt
 
 _MODEL_HELP = "A registered model. Its version in use is models:/NAME@champion."
 RegisteredModel = Annotated[str, Option(_MODEL_HELP, "NAME")]
@@ -24,6 +30,36 @@ RegisteredModelArgument = Annotated[str, Argument(_MODEL_HELP, "NAME")]
 SHARE = Field(ge=0, le=1)
 
 
+def _refusals_recorded(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
+    """Records a wrong argument as a failed retraining and posts it, as nobody may be watching the caller."""
+
+    @wraps(function)
+    def recording(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
+        try:
+            return function(*args, **kwargs)
+        except ArgumentError as refusal:
+            given = inspect.signature(function).bind(*args, **kwargs).arguments
+            reason = redacted(str(refusal))
+            _record_refusal(reason, given["model"], given.get("notify"), given.get("workspace"))
+            raise
+
+    return recording
+
+
+@checked
+def _record_refusal(reason: str, model: str, notify: str | None, workspace: options.Workspace) -> None:
+    with open_session(workspace, False) as session, _recorded(session, model, notify) as attempt:
+        attempt.fail(reason)
+
+
+def _recorded(session: Session, model: str, notify: str | None) -> AbstractContextManager["Attempt"]:
+    from scenelab.jobs.retrain.attempts import recorded
+    from scenelab.jobs.retrain.webhook import webhook_address
+
+    return recorded(session.workspace.model(model), webhook_address(notify))
+
+
+@_refusals_recorded
 @checked
 def retrain(
     source: options.Source,
@@ -87,13 +123,7 @@ def retrain(
 
     It retrains once, so call it from your scheduler. A hold raises nothing: its `outcome` is "held".
     """
-    from scenelab.jobs.retrain.attempts import recorded
-    from scenelab.jobs.retrain.webhook import webhook_address
-
-    with (
-        open_session(workspace, progress) as session,
-        recorded(session.workspace.model(model), webhook_address(notify)) as attempt,
-    ):
+    with open_session(workspace, progress) as session, _recorded(session, model, notify) as attempt:
         from scenelab.jobs.retrain.gate.rule import Limits, Rule
 
         loaded = retraining_recipe(source, model, recipe, settings, engine)

@@ -58,6 +58,13 @@ def test_a_notice_that_fails_is_sent_later_and_the_address_is_kept_nowhere(team,
     assert (status.state, status.exit_status, status.champion) == ("failed", 1, 1)
 
 
+def test_a_wrong_argument_of_a_scheduler_is_a_failure_with_a_notice(team, hook):
+    with pytest.raises(api.InputError, match="max_class_drop: it cannot be 5"):
+        team.retrain(1, max_class_drop=5, notify=hook.url)
+    assert [(n["outcome"], n["reason"].split(":")[0]) for n in hook.notices] == [("failed", "max_class_drop")]
+    assert api.status("streets", **team.place).state == "failed"
+
+
 def test_what_is_no_web_address_is_refused_without_being_repeated(team):
     with pytest.raises(api.InputError, match="not an http or https URL") as refusal:
         team.retrain(notify=f"hooks.example/{SECRET}")
