@@ -17,8 +17,8 @@ from scenelab import api
 from scenelab.api import results
 from scenelab.api.declarations import Argument
 from scenelab.jobs import recipes
-from scenelab.jobs.cli import COMMANDS
-from scenelab.jobs.cli.command import REQUIRED, Command, Parameter, declared_parameters
+from scenelab.jobs.cli.commands import COMMANDS
+from scenelab.jobs.cli.from_signature import REQUIRED, Command, Parameter, declared_parameters
 from scenelab.pipeline.recipe import AUTO_KEYS as AUTO_KEYS
 
 NOTICE = "<!-- Written by docs/generate.py. Change the code, and run `make docs`. -->"

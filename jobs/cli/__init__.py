@@ -1,4 +1,4 @@
-"""The command line. A new command is a function of `scenelab.api` and a line in `COMMANDS`."""
+"""The command line, which is built from the table in `commands.py`."""
 
 import atexit
 import gc
@@ -7,45 +7,9 @@ from typing import Annotated
 import typer
 
 from scenelab import api
-from scenelab.jobs.cli import cluster, handlers
-from scenelab.jobs.cli.command import ApiCommand, Command
+from scenelab.jobs.cli.commands import COMMANDS, GROUPS
+from scenelab.jobs.cli.from_signature import ApiCommand, Command
 from scenelab.jobs.cli.repeats import StrictCommand
-
-COMMANDS: dict[str, Command] = {
-    "run": ApiCommand(api.run, handlers.run),
-    "check": ApiCommand(api.check, handlers.check),
-    "ingest": ApiCommand(api.ingest),
-    "stats": ApiCommand(api.stats),
-    "audit": ApiCommand(api.audit),
-    "train": ApiCommand(api.train),
-    "distill": ApiCommand(api.distill),
-    "evaluate": ApiCommand(api.evaluate),
-    "predict": ApiCommand(api.predict),
-    "export": ApiCommand(api.export),
-    "serve": ApiCommand(api.serve, handlers.serve),
-    "potentials show": ApiCommand(api.show_potentials),
-    "potentials fit": ApiCommand(api.fit_potential),
-    "ablate": ApiCommand(api.ablate, handlers.ablate),
-    "compare": ApiCommand(api.compare),
-    "retrain": ApiCommand(api.retrain, handlers.retrain),
-    "promote": ApiCommand(api.promote),
-    "rollback": ApiCommand(api.rollback),
-    "restore": ApiCommand(api.restore),
-    "status": ApiCommand(api.status, handlers.status),
-    "submit": Command(cluster.submit),
-    "job status": Command(cluster.status),
-    "job logs": Command(cluster.logs),
-    "job stop": Command(cluster.stop),
-    "list": ApiCommand(api.inventory),
-    "du": ApiCommand(api.du),
-    "rm": ApiCommand(api.rm),
-    "gc": ApiCommand(api.gc),
-    "verify": ApiCommand(api.verify, handlers.verify),
-    "doctor": ApiCommand(api.doctor, handlers.doctor),
-    "recipe": Command(handlers.recipe),
-    "ui": Command(handlers.ui),
-}
-GROUPS = {"job": "Looks at submitted jobs, or stops one.", "potentials": "Looks at a CRF's potentials."}
 
 
 def _print_version(is_asked: bool) -> None:

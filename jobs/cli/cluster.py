@@ -9,7 +9,7 @@ from typer.main import get_command
 from scenelab.api.declarations import Argument, Option
 from scenelab.api.options import WorkspaceLocation
 from scenelab.api.terminal import Terminal
-from scenelab.jobs.cli.command import Json
+from scenelab.jobs.cli.from_signature import Json
 from scenelab.jobs.cli.output import plain_terminal
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from scenes import CLASSES, TINY, write_scenes
 from untrained import make_model, make_photo
 
 from scenelab import api
-from scenelab.jobs.cli import COMMANDS
+from scenelab.jobs.cli.commands import COMMANDS
 
 
 @pytest.fixture(scope="module")

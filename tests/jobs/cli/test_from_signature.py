@@ -8,8 +8,9 @@ from typer.testing import CliRunner
 
 from scenelab.api import options
 from scenelab.api.declarations import Argument, Option
-from scenelab.jobs.cli import COMMANDS, app
-from scenelab.jobs.cli.command import Command
+from scenelab.jobs.cli import app
+from scenelab.jobs.cli.commands import COMMANDS
+from scenelab.jobs.cli.from_signature import Command
 
 
 def invoke(line):

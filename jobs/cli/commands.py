@@ -1,5 +1,6 @@
-"""The commands that do more than call a function of the API and show its result.
+"""The table of commands, and the handlers of those that do more than call the API and show its result.
 
+A new command is a function of `scenelab.api` and a line in `COMMANDS`.
 A handler returns the exit status, and its docstring is added to the command's help.
 """
 
@@ -18,6 +19,8 @@ from scenelab.api.recipes import recipe_for_source, stored_fold_recipe
 from scenelab.api.registry import retraining_recipe
 from scenelab.api.terminal import Terminal
 from scenelab.api.training import FOLDS
+from scenelab.jobs.cli import cluster
+from scenelab.jobs.cli.from_signature import ApiCommand, Command
 from scenelab.jobs.cli.output import logged_command
 from scenelab.jobs.recipes import BUILT_IN, recipe_yaml
 from scenelab.models.errors import InputError
@@ -171,3 +174,40 @@ def _without_options(words: list[str], flags: set[str]) -> list[str]:
         for previous, word in zip(["", *words], words, strict=False)
         if previous not in flags and word.partition("=")[0] not in flags
     ]
+
+
+COMMANDS: dict[str, Command] = {
+    "run": ApiCommand(api.run, run),
+    "check": ApiCommand(api.check, check),
+    "ingest": ApiCommand(api.ingest),
+    "stats": ApiCommand(api.stats),
+    "audit": ApiCommand(api.audit),
+    "train": ApiCommand(api.train),
+    "distill": ApiCommand(api.distill),
+    "evaluate": ApiCommand(api.evaluate),
+    "predict": ApiCommand(api.predict),
+    "export": ApiCommand(api.export),
+    "serve": ApiCommand(api.serve, serve),
+    "potentials show": ApiCommand(api.show_potentials),
+    "potentials fit": ApiCommand(api.fit_potential),
+    "ablate": ApiCommand(api.ablate, ablate),
+    "compare": ApiCommand(api.compare),
+    "retrain": ApiCommand(api.retrain, retrain),
+    "promote": ApiCommand(api.promote),
+    "rollback": ApiCommand(api.rollback),
+    "restore": ApiCommand(api.restore),
+    "status": ApiCommand(api.status, status),
+    "submit": Command(cluster.submit),
+    "job status": Command(cluster.status),
+    "job logs": Command(cluster.logs),
+    "job stop": Command(cluster.stop),
+    "list": ApiCommand(api.inventory),
+    "du": ApiCommand(api.du),
+    "rm": ApiCommand(api.rm),
+    "gc": ApiCommand(api.gc),
+    "verify": ApiCommand(api.verify, verify),
+    "doctor": ApiCommand(api.doctor, doctor),
+    "recipe": Command(recipe),
+    "ui": Command(ui),
+}
+GROUPS = {"job": "Looks at submitted jobs, or stops one.", "potentials": "Looks at a CRF's potentials."}
