@@ -8,7 +8,6 @@ import typer
 
 from scenelab import api
 from scenelab.jobs.cli.commands import COMMANDS, GROUPS
-from scenelab.jobs.cli.from_signature import ApiCommand, Command
 from scenelab.jobs.cli.repeats import StrictCommand
 
 
