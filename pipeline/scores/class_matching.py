@@ -19,9 +19,9 @@ def model_indices(
     unused = [ours[index] for index in sorted(set(range(len(ours))) - set(indices))]
     if unknown and (not ignore_unknown or len(unknown) == len(theirs)):
         near = [
-            f"{{{own!r}: [{name!r}]}}"
+            f"{{{match!r}: [{name!r}]}}"
             for name in unknown
-            for own in difflib.get_close_matches(name, unused, 1)
+            for match in difflib.get_close_matches(name, unused, 1)
         ]
         example = near[0] if near else "{MODEL_NAME: [DATA_NAME]}"
         others = f" Only the model has {named(unused)}." if unused else ""

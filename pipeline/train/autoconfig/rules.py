@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from scenelab.models.images.labels import scaled_size
+from scenelab.models.inference.tiling import vit_crop
 from scenelab.models.waiting import duration
 from scenelab.pipeline.features.store import training_views
 from scenelab.pipeline.recipe import Choice, Recipe, SettledRecipe, backbone_choices
@@ -179,6 +180,11 @@ def _crop(recipe: SettledRecipe, facts: _Facts) -> Choice:
     if side > shorter:
         side = CROP_STEP * math.ceil(shorter / CROP_STEP)
         reason = f"it covers the shorter side, {shorter}"
+    frozen_crop = facts.trained.data.crop if facts.trained and recipe.train.freeze == "network" else None
+    if frozen_crop and recipe.model.is_patch_transformer():
+        fineness = recipe.data.fineness
+        if vit_crop(frozen_crop, fineness) != vit_crop(side, fineness):
+            return Choice(value=frozen_crop, reason="the frozen network's tiles follow from it")
 
     batch_size = 1 if "train.batch_size" in facts.auto else recipe.train.batch_size
     per_worker = math.ceil(max(batch_size, budget.most_workers) / budget.fewest_workers)

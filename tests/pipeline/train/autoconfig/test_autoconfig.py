@@ -198,6 +198,15 @@ def test_features_are_stored_unless_that_would_dwarf_the_time_budget(minutes, ma
     assert settled.train.frozen_features == expected
 
 
+@pytest.mark.parametrize(("trained_crop", "crop"), [(480, 480), (192, 96)])
+def test_a_crf_on_a_frozen_transformer_keeps_the_tiles_of_that_network(trained_crop, crop):
+    budget = ResourceBudget(16e9, 1, storing())
+    trained, _ = settle(load_recipe("quick", [f"data.crop={trained_crop}"]), STREETS, budget)
+    frozen = ["train.freeze=network", "train.init_from=first", "train.frozen_features=stored"]
+    settled, _ = settle(load_recipe("quick", frozen), STREETS, budget, trained=trained)
+    assert settled.data.crop == crop
+
+
 def test_a_trained_head_is_fine_tuned_at_half_the_rate():
     recipe = load_recipe(
         "fine-tuned", ["data.views=1", "train={frozen_features: auto, lr: auto, init_from: a}"]
