@@ -17,6 +17,7 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 from scenelab.api.data import audit, check, ingest, stats
+from scenelab.api.datasets import open_dataset
 from scenelab.api.models import evaluate, export, fit_potential, load_model, predict, serve, show_potentials
 from scenelab.api.process import left_as_found
 from scenelab.api.recipes import load_recipe
@@ -53,6 +54,7 @@ __all__ = [
     "inventory",
     "load_model",
     "load_recipe",
+    "open_dataset",
     "plan_study",
     "predict",
     "promote",
