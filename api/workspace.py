@@ -46,7 +46,6 @@ def rm(
 ) -> "results.RemovalResult":
     """Removes a run or a data version, unless a champion, a rollback or a job needs it."""
     with open_session(workspace, progress) as session:
-        load_torch()
         from scenelab.jobs.tidy.remove import remove
 
         return remove(session.workspace, name, dry_run)
@@ -66,7 +65,6 @@ def gc(
 ) -> "results.RemovalResult":
     """Removes old challengers, old data versions and leftovers. Runs that you named stay, with their data."""
     with open_session(workspace, progress) as session:
-        load_torch()
         from scenelab.jobs.tidy.collect import collect
 
         return collect(session.workspace, keep, keep_days, features, dry_run)

@@ -24,7 +24,7 @@ from scenelab.models.nn.network import LabelingNetwork
 from scenelab.models.photos import Photo, most_whole_pixels, read_photo, read_picture, zoom_for
 from scenelab.models.saved.card import ModelCard
 from scenelab.models.saved.documents import CARD_FILE, WEIGHTS_FILE
-from scenelab.models.saved.tensor_files import load_tensors, save_tensors
+from scenelab.models.saved.tensor_files import BlankWeights, load_weights, save_tensors
 
 
 @dataclass
@@ -40,9 +40,10 @@ class Model:
         folder = Path(folder)
         card = ModelCard.read(folder / CARD_FILE)
         config = card.recipe.model.offline()
-        network = LabelingNetwork(config, len(card.classes), card.bands)
+        with BlankWeights():
+            network = LabelingNetwork(config, len(card.classes), card.bands)
         try:
-            network.load_state_dict(load_tensors(folder / WEIGHTS_FILE))
+            load_weights(network, folder / WEIGHTS_FILE)
         except (OSError, SafetensorError, RuntimeError) as error:
             reason = str(error).splitlines()[0]
             raise InputError(

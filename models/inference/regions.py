@@ -4,9 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
+import scipy  # which imports each of its parts at first use
 
 from scenelab.models.images.labels import VOID, LabelMap
 
@@ -30,7 +28,7 @@ def numbered(labels: LabelMap) -> tuple[np.ndarray, np.ndarray]:
     numbers = np.zeros(labels.shape, np.int32)
     classes: list[int] = []
     for index in np.flatnonzero(np.bincount(labels.ravel() - VOID)[1:]).tolist():
-        of_class, count = ndimage.label(labels == index)
+        of_class, count = scipy.ndimage.label(labels == index)
         np.add(of_class, len(classes), out=numbers, where=of_class > 0)
         classes += [index] * count
     return numbers, np.array(classes, int)
@@ -61,13 +59,13 @@ def _measure(numbers: np.ndarray, classes: np.ndarray, top: int) -> np.ndarray:
         np.bincount(numbers.ravel(), np.broadcast_to(weight, numbers.shape).ravel(), len(classes) + 1)[1:]
         for weight in (1.0, columns + 0.5, rows + top + 0.5)
     ]
-    boxes = [(x.start, y.start + top, x.stop, y.stop + top) for y, x in ndimage.find_objects(numbers)]
+    boxes = [(x.start, y.start + top, x.stop, y.stop + top) for y, x in scipy.ndimage.find_objects(numbers)]
     return np.column_stack([classes, *sums, np.reshape(boxes, (-1, 4))])
 
 
 def _join(pieces: np.ndarray, links: np.ndarray) -> Regions:
-    graph = coo_array((np.ones(links.shape[1]), links), (len(pieces), len(pieces)))
-    count, region_of_piece = connected_components(graph, directed=False)
+    graph = scipy.sparse.coo_array((np.ones(links.shape[1]), links), (len(pieces), len(pieces)))
+    count, region_of_piece = scipy.sparse.csgraph.connected_components(graph, directed=False)
 
     def combined(operation: np.ufunc, values: np.ndarray, start: float) -> np.ndarray:
         totals = np.full((count, *values.shape[1:]), start, float)

@@ -2,11 +2,15 @@
 
 import json
 import zlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
 
 import torch
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import load, save
-from torch import Tensor
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from scenelab.models.saved.documents import File, write_whole
 
@@ -23,9 +27,30 @@ def load_tensors(path: File) -> dict[str, Tensor]:
     """Raises SafetensorError for a damaged file. One that was saved without a checksum is taken on trust."""
     tensors = load(content := path.read_bytes())
     header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
-    if (stored := header.get("__metadata__", {}).get(CHECKSUM)) and stored != _checksum(tensors):
-        raise SafetensorError("its checksum does not match")
-    return tensors
+    return _checked(tensors, header.get("__metadata__"))
+
+
+def load_weights(network: nn.Module, path: Path) -> None:
+    """Copies a checked file's tensors into a network. The file is mapped, which saves two more copies."""
+    with safe_open(path, "pt") as file:
+        names = file.keys()
+        tensors = {name: file.get_tensor(name) for name in names}
+        network.load_state_dict(_checked(tensors, file.metadata()))
+
+
+class BlankWeights(TorchFunctionMode):
+    """Layers that this thread builds inside it get zeros for random weights, which are slow to draw."""
+
+    DRAWS = (Tensor.uniform_, Tensor.normal_, nn.init.uniform_, nn.init.normal_, nn.init.kaiming_uniform_)
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if func in self.DRAWS:
+            target = args[0] if args else kwargs["tensor"]
+            if isinstance(target, nn.Parameter):
+                return nn.init.zeros_(target)
+        return func(*args, **(kwargs or {}))
 
 
 def is_sound(path: File) -> bool:
@@ -34,6 +59,12 @@ def is_sound(path: File) -> bool:
     except (FileNotFoundError, SafetensorError):
         return False
     return True
+
+
+def _checked(tensors: dict[str, Tensor], metadata: dict[str, str] | None) -> dict[str, Tensor]:
+    if (stored := (metadata or {}).get(CHECKSUM)) and stored != _checksum(tensors):
+        raise SafetensorError("its checksum does not match")
+    return tensors
 
 
 def _checksum(tensors: dict[str, Tensor]) -> str:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import cache, partial
 
 import numpy as np
-from scipy import ndimage
+import scipy  # which imports each of its parts at first use
 
 from scenelab.models.errors import InputError
 from scenelab.models.images.labels import VOID, LabelMap
@@ -163,7 +163,7 @@ def is_redrawn(draft: LabelMap, labels: LabelMap) -> bool:
         gains.sum() <= MOST_SHAVED * (border + sum(draft.shape))  # the picture's edges are shaved too
         and is_one_way
         and np.count_nonzero(changed & ~_near_borders(draft)) <= REACH**2 + MOST_STRAYED * border
-        and not ndimage.minimum_filter(changed, patch, mode="constant").any()
+        and not scipy.ndimage.minimum_filter(changed, patch, mode="constant").any()
     )
 
 
@@ -171,11 +171,13 @@ def _filled_holes(draft: LabelMap, labels: LabelMap, changed: np.ndarray) -> np.
     """Returns the pixels that have taken the class which encloses them."""
     filled = np.zeros_like(changed)
     for index in np.setdiff1d(labels[changed], [VOID]):
-        filled |= (labels == index) & ndimage.binary_fill_holes(draft == index)
+        filled |= (labels == index) & scipy.ndimage.binary_fill_holes(draft == index)
     return filled
 
 
 def _near_borders(draft: LabelMap) -> np.ndarray:
     """Returns the pixels within reach of another class, or of a drawn region's end at the picture's edge."""
     window = {"size": 2 * REACH + 1, "mode": "constant", "cval": VOID}
-    return np.asarray(ndimage.maximum_filter(draft, **window) != ndimage.minimum_filter(draft, **window))
+    return np.asarray(
+        scipy.ndimage.maximum_filter(draft, **window) != scipy.ndimage.minimum_filter(draft, **window)
+    )

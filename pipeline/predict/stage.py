@@ -14,9 +14,10 @@ from scenelab.models.errors import InputError
 from scenelab.models.inference.views import SINGLE_PASS, Views
 from scenelab.models.model import Model
 from scenelab.models.ops.operators import kernel_warnings
-from scenelab.models.saved.documents import CARD_FILE, WEIGHTS_FILE
+from scenelab.models.saved.documents import CARD_FILE
 from scenelab.models.waiting import waiting
 from scenelab.pipeline.compute.choice import Files
+from scenelab.pipeline.compute.this_computer import memory_reused
 from scenelab.pipeline.context import Context
 from scenelab.pipeline.data.draft_records import DraftRecord
 from scenelab.pipeline.data.prediction_files import Remarks, Trust, read_labels, short_digest
@@ -33,7 +34,7 @@ from scenelab.pipeline.reports.result import Result
 from scenelab.pipeline.reports.tables import Table
 from scenelab.pipeline.storage.code_version import code_version
 from scenelab.pipeline.storage.workspace import Workspace, writable_folder
-from scenelab.pipeline.tracking.model_lookup import find_model
+from scenelab.pipeline.tracking.model_lookup import find_model, weights_digest
 
 log = logging.getLogger(__name__)
 
@@ -170,7 +171,7 @@ def _check_options(options: PredictOptions, model: Model, photos: list[PhotoFile
 
 def _settings(model: Model, folder: Path, clear: str | None) -> Callable[[PhotoFile], str]:
     """Returns a function that digests all that a photo's outputs depend on, apart from its bytes."""
-    stored = [short_digest((folder / name).read_bytes()) for name in (CARD_FILE, WEIGHTS_FILE)]
+    stored = [short_digest((folder / CARD_FILE).read_bytes()), weights_digest(folder)]
     shared = [*stored, code_version(), model.network.crf is None, model.views.ending(), clear]
     return lambda photo: short_digest(
         repr([*shared, photo.pixel_size, photo.pixel_aspect, side_file_state(photo)]).encode()
@@ -212,7 +213,8 @@ def _label_all(
     photos = Files([job.photo.path for job in jobs], for_network=True)
     executor = context.file_executor(photos, [out, *{path.parent for path in photos.paths}])
     if executor.is_local and not executor.on_gpus and len(jobs) <= MOST_IN_TURN:
-        yield from (task(model, job) for job in jobs)
+        with memory_reused():
+            yield from (task(model, job) for job in jobs)
     else:
         yield from executor.map_with_model(model, task, jobs)
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse.csgraph import connected_components
+import scipy  # which imports each of its parts at first use
 
 from scenelab.models.images.labels import VOID
 from scenelab.pipeline.data.photo_index import sketch_labels
@@ -55,7 +55,8 @@ class CommonClasses:
         links[gone & ((shared * links).sum(1) < CLEAR_SHARE * had)] = False
         graph = np.zeros((len(old) + len(new),) * 2, bool)
         graph[: len(old), len(old) :] = links
-        of_old, of_new = np.split(connected_components(graph, directed=False)[1], [len(old)])
+        _, components = scipy.sparse.csgraph.connected_components(graph, directed=False)
+        of_old, of_new = np.split(components, [len(old)])
         kept = dict.fromkeys(of_new[links.any(0)].tolist())
         numbers = {component: number for number, component in enumerate(kept)}
         return cls(old, new, *([numbers.get(c, VOID) for c in side.tolist()] for side in (of_old, of_new)))

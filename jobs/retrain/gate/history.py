@@ -1,10 +1,7 @@
 """One page for each registered model: its decisions, its classes over time and its data's drift."""
 
-from scenelab.jobs.retrain.gate.contest import Examples
 from scenelab.jobs.retrain.gate.decisions import Decision, decisions_in
 from scenelab.models.saved.documents import write_whole
-from scenelab.pipeline.reports.charts import history_chart
-from scenelab.pipeline.reports.pages import render
 from scenelab.pipeline.storage.buckets import Location
 
 HISTORY_PAGE = "history.html"
@@ -13,6 +10,11 @@ EXAMPLES_FILE = "notes/examples.json"
 
 def write_history(folder: Location) -> None:
     """Writes the page of the model whose decisions lie in this folder."""
+    # These load PyTorch and Matplotlib, which `status` does without as long as the page is there.
+    from scenelab.jobs.retrain.gate.contest import Examples
+    from scenelab.pipeline.reports.charts import history_chart
+    from scenelab.pipeline.reports.pages import render
+
     history = decisions_in(folder)
     scores = {number: iou for number, d in enumerate(history, 1) if (iou := _champions_iou(d))}
     challengers = {number: d.verdict.challenger_iou for number, d in enumerate(history, 1) if d.verdict}

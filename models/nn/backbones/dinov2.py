@@ -5,13 +5,13 @@ from safetensors.torch import load_file
 from torch import Tensor, cat
 
 from scenelab.models.errors import InputError, NoWeightsError
+from scenelab.models.nn.backbones.dinov2_layers import Encoder
 from scenelab.models.nn.backbones.openvino_blocks import run_blocks, suits_openvino
-from scenelab.models.nn.backbones.timm_models import create
 from scenelab.models.nn.backbones.transformer import Transformer
 from scenelab.models.nn.config import ModelConfig
 from scenelab.models.waiting import waiting
 
-SIZES = ("small", "base", "large")
+SIZES = {"small": (384, 12), "base": (768, 12), "large": (1024, 24)}  # channels and blocks
 # The parts of a published name, and timm's for them.
 RENAMED = {
     "embeddings.cls_token": "cls_token",
@@ -36,7 +36,7 @@ class Dinov2(Transformer):
 def dinov2(config: ModelConfig) -> Transformer:
     size = config.backbone.removeprefix("dinov2-")
     repository = f"facebook/{config.backbone}"
-    encoder = create(f"vit_{size}_patch14_dinov2", config.offline())
+    encoder = Encoder(*SIZES[size])
     if config.pretrained or config.weights:
         path = config.weights or _download(repository)
         try:

@@ -14,6 +14,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from scenelab.models.nn.backbones.dinov2_layers import HEAD_CHANNELS
+
 FEWEST_TOKENS = 256  # PyTorch is done with fewer before a graph is compiled
 KEPT_KERNELS = 64  # each size of photo has its own, and by default they would add up to gigabytes
 
@@ -82,7 +84,7 @@ def _import_openvino() -> Any:
 
 
 def _block(ops: Any, block: Any, tokens: Any) -> Any:
-    """timm's `Block`, as DINOv2 configures it."""
+    """The graph of `dinov2_layers.Block`."""
 
     def constant(weights: Tensor) -> Any:
         return ops.constant(weights.detach().float().numpy())
@@ -97,10 +99,10 @@ def _block(ops: Any, block: Any, tokens: Any) -> Any:
 
     attention, mlp = block.attn, block.mlp
     joined = linear(attention.qkv, norm(block.norm1, tokens))
-    by_head = ops.reshape(joined, [0, 0, 3 * attention.num_heads, attention.head_dim], True)
+    by_head = ops.reshape(joined, [0, 0, 3 * attention.num_heads, HEAD_CHANNELS], True)
     query, key, value = ops.split(ops.transpose(by_head, [0, 2, 1, 3]), 1, 3).outputs()
     attended = ops.transpose(ops.scaled_dot_product_attention(query, key, value), [0, 2, 1, 3])
-    attended = ops.reshape(attended, [0, 0, attention.num_heads * attention.head_dim], True)
+    attended = ops.reshape(attended, [0, 0, attention.proj.in_features], True)
     tokens = tokens + linear(attention.proj, attended) * constant(block.ls1.gamma)
     hidden = ops.gelu(linear(mlp.fc1, norm(block.norm2, tokens)), "erf")
     return tokens + linear(mlp.fc2, hidden) * constant(block.ls2.gamma)

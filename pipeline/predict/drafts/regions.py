@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # which imports each of its parts at first use
 from contourpy import contour_generator
 from PIL import Image, ImageDraw
-from scipy import ndimage
 
 from scenelab.models.images.labels import LabelMap
 
@@ -24,8 +24,8 @@ class Region(NamedTuple):
 def regions(labels: LabelMap, diagonal: bool) -> Iterator[Region]:
     """Yields the connected regions. With `diagonal`, pixels that share only a corner belong together."""
     for label in np.unique(labels).tolist():
-        numbers, _ = ndimage.label(labels == label, np.ones((3, 3)) if diagonal else None)
-        for number, box in enumerate(ndimage.find_objects(numbers), 1):
+        numbers, _ = scipy.ndimage.label(labels == label, np.ones((3, 3)) if diagonal else None)
+        for number, box in enumerate(scipy.ndimage.find_objects(numbers), 1):
             yield Region(label, box, numbers[box] == number)
 
 
@@ -34,7 +34,9 @@ def stacked_polygons(labels: LabelMap, background: int) -> list[tuple[int, np.nd
 
     A polygon cannot have a hole. So it covers its holes, and the regions within them come later.
     """
-    filled = [Region(r.label, r.box, ndimage.binary_fill_holes(r.inside)) for r in regions(labels, False)]
+    filled = [
+        Region(r.label, r.box, scipy.ndimage.binary_fill_holes(r.inside)) for r in regions(labels, False)
+    ]
     polygons = []
     drawn = np.full_like(labels, background)
     for label, box, inside in sorted(filled, key=lambda region: -region.inside.sum()):

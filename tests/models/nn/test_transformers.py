@@ -1,4 +1,5 @@
 import pytest
+import timm
 import torch
 import torch.nn.functional as F
 from huggingface_hub import hf_hub_download
@@ -8,6 +9,8 @@ from untrained import SMALL_VIT, make_model, make_photo
 from scenelab.models.errors import InputError
 from scenelab.models.model import Model
 from scenelab.models.nn.backbones import build_backbone
+from scenelab.models.nn.backbones.dinov2 import SIZES
+from scenelab.models.nn.backbones.dinov2_layers import Encoder
 from scenelab.models.nn.config import ModelConfig
 from scenelab.models.nn.network import LabelingNetwork
 
@@ -31,6 +34,25 @@ def test_skips_train_at_any_size_and_load_without_a_download(settings, tmp_path)
     scores.square().mean().backward()
     assert all(parameter.grad.any() for parameter in model.network.skips.parameters())
     assert model.network.context.recurrent.grad.any()
+
+
+@pytest.mark.parametrize(
+    "size", ["small", *(pytest.param(s, marks=pytest.mark.slow) for s in ("base", "large"))]
+)
+def test_dinov2_is_timms_network_with_the_same_random_weights(size):
+    """Stored models have its names, the keys of stored features its order, and seeded runs its draws."""
+    torch.manual_seed(0)
+    ours = Encoder(*SIZES[size])
+    torch.manual_seed(0)
+    theirs = timm.create_model(f"vit_{size}_patch14_dinov2")
+    assert list(ours.state_dict()) == list(theirs.state_dict())
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), atol=0, rtol=0)
+    assert ours.pretrained_cfg.items() <= theirs.pretrained_cfg.items()
+    for block in (*ours.blocks, *theirs.blocks):
+        block.ls1.gamma.data += 1
+        block.ls2.gamma.data += 2
+    tokens = torch.randn(2, 9, ours.embed_dim)
+    assert torch.equal(ours.norm(ours.blocks(tokens)), theirs.norm(theirs.blocks(tokens)))
 
 
 def test_dinov2_attends_as_its_published_tensors_say():
