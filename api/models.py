@@ -42,7 +42,12 @@ def load_model(
 
 @checked
 def evaluate(
-    model: options.Model,
+    model: Annotated[
+        str | Path,
+        Argument(
+            "A run's name, a model folder, models:/NAME@ALIAS, or a folder of predicted masks.", "MODEL"
+        ),
+    ],
     data: options.Dataset,
     *,
     split: Annotated[str, Option("The split to evaluate on.", "SPLIT")] = "test",
@@ -57,16 +62,22 @@ def evaluate(
     workspace: options.Workspace = None,
     progress: options.Progress = True,
 ) -> "results.EvaluateResult":
-    """Scores a model on a split, and writes its tables and report."""
+    """Scores a model, or another tool's masks, on a split, and writes its tables and report."""
     with open_session(workspace, progress) as session:
         views = Views(flip, scales)
         dataset = session.dataset(data)
         context = session.context(Resources(engine, workers, device))
-        session.check_model(model)
+        from scenelab.pipeline.evaluate.mask_folder import is_mask_folder
+
+        are_masks = is_mask_folder(session.workspace, model)
+        if not are_masks:
+            session.check_model(model)
         load_torch()
-        from scenelab.pipeline.evaluate.stage import EvaluateOptions, evaluate
+        from scenelab.pipeline.evaluate.stage import EvaluateOptions, evaluate, evaluate_masks
 
         scoring = EvaluateOptions(split, "always" if keep_seen else "never", crf, views, ignore_unknown)
+        if are_masks:
+            return evaluate_masks(context, Path(model).expanduser(), dataset, scoring)
         return evaluate(context, model, dataset, scoring)
 
 

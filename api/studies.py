@@ -100,7 +100,7 @@ def compare(
     models: Annotated[
         str | Path | Iterable[str | Path],
         options.LISTED,
-        Argument("Finished runs, or other models. The first is the baseline.", "RUN..."),
+        Argument("Finished runs, other models, or folders of masks. The first is the baseline.", "RUN..."),
     ],
     data: Annotated[str | None, Option("Default: the one that the first run trained on.", "DATASET")] = None,
     *,

@@ -9,12 +9,13 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from scenelab.models.errors import InputError
+from scenelab.models.images.labels import LabelMap
 from scenelab.models.model import Model
 from scenelab.models.saved.card import ModelCard
 from scenelab.models.saved.documents import CARD_FILE
 from scenelab.models.waiting import waiting
 from scenelab.pipeline.context import Context
-from scenelab.pipeline.data.datasets import Dataset
+from scenelab.pipeline.data.datasets import Dataset, Images, LabelledImage
 from scenelab.pipeline.data.folds import clusters_of
 from scenelab.pipeline.data.photo_index import photos_of
 from scenelab.pipeline.evaluate.comparison_report import write_page
@@ -26,14 +27,14 @@ from scenelab.pipeline.evaluate.comparison_tables import (
     difference_table,
     summary_table,
 )
+from scenelab.pipeline.evaluate.mask_folder import MaskFolder, assumed_statistics, is_mask_folder
 from scenelab.pipeline.evaluate.paper_results import recognise_benchmark
-from scenelab.pipeline.evaluate.stage import evaluation_on
+from scenelab.pipeline.evaluate.stage import evaluation_on, tally_masks
 from scenelab.pipeline.provenance.screening import KeepSeen, screen
 from scenelab.pipeline.reports.result import Result
 from scenelab.pipeline.reports.tables import Table
 from scenelab.pipeline.scores.class_matching import model_indices
-from scenelab.pipeline.scores.coverage import Coverage
-from scenelab.pipeline.scores.scoring import ImageConfusions
+from scenelab.pipeline.scores.coverage import Coverage, Screening
 from scenelab.pipeline.scores.significance import Difference
 from scenelab.pipeline.storage.digests import digest
 from scenelab.pipeline.storage.workspace import is_name, name_from
@@ -104,21 +105,23 @@ def compare_models(
     split: str | None = None,
     keep_seen: KeepSeen = "never",
 ) -> ComparisonResult:
-    """The first is the baseline. By default on its own data set, and on `test` or else `val`."""
-    folders = {model: find_model(context.workspace, model) for model in models}
-    cards = {model: ModelCard.read(folder / CARD_FILE) for model, folder in folders.items()}
-    first = cards[models[0]]
+    """The first is the baseline. By default on the first model's data set, and on `test` or else `val`."""
+    cards = {
+        model: ModelCard.read(path / CARD_FILE) for model, path in _model_folders(context, models).items()
+    }
+    first = next(iter(cards), "")
     for model, card in cards.items():
-        if card.classes != first.classes:
-            raise InputError(
-                model,
-                f"its classes differ from those of {models[0]}.",
-                "compare models with the same classes.",
-            )
-    dataset = dataset or Dataset.open(context.workspace, f"{first.dataset}@{first.dataset_version}")
+        if card.classes != cards[first].classes:
+            cause = f"its classes differ from those of {first}."
+            raise InputError(model, cause, "compare models with the same classes.")
+    if not dataset and not cards:
+        raise InputError(models[0], "masks do not tell their data set.", "name it with --data.")
+    dataset = dataset or Dataset.open(
+        context.workspace, f"{cards[first].dataset}@{cards[first].dataset_version}"
+    )
     split = split or next((name for name in ("test", "val") if name in dataset.manifest.splits), "test")
     name = f"{name_from(Path(models[0]).name)}-{digest([list(models), dataset.reference, split])[:6]}"
-    entries = [Entry(model, [model]) for model in folders]
+    entries = [Entry(model, [model]) for model in dict.fromkeys(models)]
     output = context.workspace.root / "comparisons" / (name if keep_seen == "never" else f"{name}-whole")
     return write_comparison(
         context, Lineup("Comparison", entries, models[0]), dataset, split, output, keep_seen
@@ -138,12 +141,21 @@ def write_comparison(
     A baseline without any model gives way to the first entry with one.
     """
     entries = lineup.entries
-    folders = {model: find_model(context.workspace, model) for entry in entries for model in entry.models}
+    models = [model for entry in entries for model in entry.models]
+    folders = _model_folders(context, models)
     screening = screen(context, list(folders.values()), dataset, split, keep_seen)
-    trials = {}
-    for model, folder in folders.items():
-        evaluation = evaluation_on(context, folder, dataset, screening)
-        trials[model] = _trial(folder, evaluation, _training_seconds(context, model))
+    trials = {
+        model: _model_trial(context, model, path, dataset, screening) for model, path in folders.items()
+    }
+    card = next((trial.card for trial in trials.values()), None)
+    classes = card.classes if card else dataset.manifest.classes
+    images = dataset.images([split]).relabelled(
+        model_indices(dataset.manifest.classes, classes, dataset.name)
+    )
+    for model in models:
+        if model not in folders:
+            masks = MaskFolder.open(Path(model).expanduser(), dataset, screening, classes)
+            trials[model] = _mask_trial(context, masks, images, screening)
     contestants = [Contestant(e.name, [trials[m] for m in e.models], e.status, e.cause) for e in entries]
     usable = [contestant for contestant in contestants if contestant.trials]
     if usable and not usable[0].trials[0].counts.truth.any():
@@ -159,14 +171,11 @@ def write_comparison(
         reference,
         recognise_benchmark(dataset, split),
         groups,
+        card.statistics if card else assumed_statistics(context, dataset, split),
+        card.palette if card else dataset.manifest.palette,
     )
-    images = dataset.images([split])
-    if usable:
-        images = images.relabelled(
-            model_indices(dataset.manifest.classes, compared.card.classes, dataset.name)
-        )
     with waiting("Writing the comparison"):
-        page = write_page(compared, images, lambda trial: Model.load(trial.folder), output)
+        page = write_page(compared, images, output)
     context.workspace.publish(output)
     variants = [
         VariantResult(
@@ -191,14 +200,33 @@ def write_comparison(
     )
 
 
-def _trial(folder: Path, evaluation: ImageConfusions, training_seconds: float | None) -> Trial:
+def _model_folders(context: Context, references: Sequence[str]) -> dict[str, Path]:
+    """Returns the folder of each that is no folder of masks."""
+    workspace = context.workspace
+    return {name: find_model(workspace, name) for name in references if not is_mask_folder(workspace, name)}
+
+
+def _model_trial(context: Context, name: str, folder: Path, dataset: Dataset, screening: Screening) -> Trial:
+    def label(samples: list[LabelledImage]) -> list[LabelMap]:
+        model = Model.load(folder)
+        return [model.predict(sample.picture) for sample in samples]
+
+    evaluation = evaluation_on(context, folder, dataset, screening)
     return Trial(
-        folder=folder,
+        label,
+        evaluation.counts(),
+        evaluation.border_counts(),
         card=ModelCard.read(folder / CARD_FILE),
-        counts=evaluation.counts(),
         seconds_per_image=evaluation.seconds_per_image,
-        training_seconds=training_seconds,
-        at_borders=evaluation.border_counts(),
+        training_seconds=_training_seconds(context, name),
+    )
+
+
+def _mask_trial(context: Context, masks: MaskFolder, images: Images, screening: Screening) -> Trial:
+    tally = tally_masks(context, masks, images, screening.indices)
+    evaluation = tally.by_image(masks.digest, masks.legend.classes)
+    return Trial(
+        lambda samples: list(map(masks.labels, samples)), evaluation.counts(), evaluation.border_counts()
     )
 
 

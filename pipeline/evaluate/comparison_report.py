@@ -1,6 +1,5 @@
 """The files that a comparison writes: its tables in three formats, its charts and its page."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -8,11 +7,10 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from scenelab.models.model import Model
 from scenelab.pipeline.data.datasets import Images
 from scenelab.pipeline.data.pictures import paint, shrunk
 from scenelab.pipeline.evaluate import comparison_tables as tables
-from scenelab.pipeline.evaluate.comparison_tables import Compared, Contestant, Trial
+from scenelab.pipeline.evaluate.comparison_tables import Compared, Contestant
 from scenelab.pipeline.reports.charts import short
 from scenelab.pipeline.reports.class_table import write_seen_images
 from scenelab.pipeline.reports.pages import render
@@ -23,7 +21,7 @@ EXAMPLES = 4
 MARKERS = "osD^v<>Ph*"
 
 
-def write_page(compared: Compared, images: Images, load: Callable[[Trial], Model], folder: Path) -> Path:
+def write_page(compared: Compared, images: Images, folder: Path) -> Path:
     """Returns the page's path."""
     usable = [contestant for contestant in compared.contestants if contestant.trials]
     readable: dict[str, Table] = {"summary": tables.summary_table(compared)}
@@ -37,8 +35,10 @@ def write_page(compared: Compared, images: Images, load: Callable[[Trial], Model
             per_class = tables.per_class_table(compared)
             (partial / "per-class.csv").write_bytes(per_class.csv().encode())
             readable["per-class"] = tables.without_signs(per_class)
-            (chart := _time_chart(usable)).savefig(partial / "time.pdf")
-            examples = _examples(compared, usable, images, load)
+            examples = _examples(compared, usable, images)
+        if models := [contestant for contestant in usable if contestant.trials[0].card]:
+            chart = _time_chart(models)
+            chart.savefig(partial / "time.pdf")
         for name, table in readable.items():
             (partial / f"{name}.md").write_bytes(table.markdown().encode())
             (partial / f"{name}.tex").write_bytes(table.latex().encode())
@@ -47,6 +47,7 @@ def write_page(compared: Compared, images: Images, load: Callable[[Trial], Model
             "comparison.html",
             compared=compared,
             usable=usable,
+            models=models,
             tables=readable,
             seeds=sorted({len(contestant.trials) for contestant in usable}),
             chart=chart,
@@ -96,9 +97,7 @@ def _time_chart(usable: list[Contestant]) -> Figure:
     return figure
 
 
-def _examples(
-    compared: Compared, usable: list[Contestant], images: Images, load: Callable[[Trial], Model]
-) -> list[dict[str, Any]]:
+def _examples(compared: Compared, usable: list[Contestant], images: Images) -> list[dict[str, Any]]:
     """Figure 6. The images are evenly spaced in the split, so that no variant's strengths choose them."""
     labelled = np.flatnonzero(compared.baseline.trials[0].counts.truth.any(axis=1))
     chosen = dict.fromkeys(
@@ -106,14 +105,14 @@ def _examples(
     )
     scored = compared.screening.indices
     samples = {index: images[scored[index]] for index in chosen}
-    palette = compared.card.palette
+    palette = compared.palette
     panels: dict[int, list[dict[str, Any]]] = {index: [] for index in chosen}
     for contestant in usable:
-        model, counts = load(contestant.trials[0]), contestant.trials[0].counts
-        for index, sample in samples.items():
+        counts = contestant.trials[0].counts
+        for index, labels in zip(samples, contestant.trials[0].label(list(samples.values())), strict=True):
             alone = (np.arange(len(scored)) == index).astype(np.float64)
             scores = [100 * counts.score(metric, alone) for metric in ("global_accuracy", "class_accuracy")]
-            picture = paint(shrunk(model.predict(sample.picture)), palette)
+            picture = paint(shrunk(labels), palette)
             panels[index].append({"name": contestant.name, "scores": scores, "picture": picture})
     return [
         {

@@ -1,13 +1,17 @@
 """The tables of a comparison, after the paper's Tables 1 to 4."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
+from scenelab.models.images.labels import Colour, LabelMap
+from scenelab.models.losses.class_weights import ClassStatistics
 from scenelab.models.saved.card import ModelCard
+from scenelab.pipeline.data.datasets import LabelledImage
+from scenelab.pipeline.evaluate.mask_folder import UNKNOWN_TRAINING
 from scenelab.pipeline.evaluate.paper_results import Benchmark
 from scenelab.pipeline.reports.tables import Cell, Formatted, Table, WithInterval
 from scenelab.pipeline.scores.coverage import Coverage, Screening
@@ -32,14 +36,14 @@ TITLES: dict[Column, str] = {
 
 @dataclass(frozen=True)
 class Trial:
-    """One model's evaluation."""
+    """The evaluation of one model, or of a folder of masks, which has no card and no times."""
 
-    folder: Path
-    card: ModelCard
+    label: Callable[[list[LabelledImage]], list[LabelMap]]
     counts: Counts
-    seconds_per_image: float
-    training_seconds: float | None
-    at_borders: Counts | None = None
+    at_borders: Counts | None
+    card: ModelCard | None = None
+    seconds_per_image: float | None = None
+    training_seconds: float | None = None
 
 
 @dataclass(frozen=True)
@@ -88,17 +92,22 @@ class Compared:
     benchmark: Benchmark | None
     groups: list[int]
     """Of the scored images. An interval draws the images of a group together."""
+    statistics: ClassStatistics
+    """Of the training. It has the classes in the order of the counts."""
+    palette: list[Colour]
 
     @property
-    def card(self) -> ModelCard:
-        return self.baseline.trials[0].card
+    def classes(self) -> list[str]:
+        return [entry.name for entry in self.statistics.classes]
 
     @cached_property
     def coverage(self) -> Coverage:
         if not self.baseline.trials:
             return Coverage.of(self.screening, [], [])
         pixels = self.baseline.trials[0].counts.truth.sum(axis=0)
-        coverage = Coverage.of(self.screening, self.card.classes, pixels.tolist())
+        coverage = Coverage.of(self.screening, self.classes, pixels.tolist())
+        if not all(trial.card for contestant in self.contestants for trial in contestant.trials):
+            coverage.notes.append(UNKNOWN_TRAINING)
         if self.differences and (note := grouping_note(self.groups)):
             coverage.notes.append(note)
         return coverage
@@ -113,9 +122,10 @@ class Compared:
 
     def reported(self, contestant: Contestant) -> tuple[float, float] | None:
         """The paper's figures, if these are on the same images."""
-        if not self.benchmark or not contestant.trials or self.coverage.left_out:
+        card = contestant.trials[0].card if contestant.trials else None
+        if not self.benchmark or not card or self.coverage.left_out:
             return None
-        return self.benchmark.reported(contestant.trials[0].card.recipe)
+        return self.benchmark.reported(card.recipe)
 
 
 def summary_table(compared: Compared) -> Table:
@@ -166,7 +176,7 @@ def figures_table(compared: Compared) -> Table:
 
 def per_class_table(compared: Compared) -> Table:
     """Table 4: each class's accuracy. The frequent classes come first, each group by falling frequency."""
-    truth, training = compared.baseline.trials[0].counts.truth.sum(axis=0), compared.card.statistics.classes
+    truth, training = compared.baseline.trials[0].counts.truth.sum(axis=0), compared.statistics.classes
     order = sorted(np.flatnonzero(truth), key=lambda i: (training[i].rare, -truth[i]))
     groups = [[i for i in order if training[i].rare == rare] for rare in (False, True)]
     shares = truth / truth.sum()
@@ -195,7 +205,8 @@ def training_minutes(contestant: Contestant) -> float | None:
 
 
 def milliseconds(contestant: Contestant) -> float | None:
-    return mean_of_defined([1000 * trial.seconds_per_image for trial in contestant.trials])
+    seconds = mean_of_defined([trial.seconds_per_image for trial in contestant.trials])
+    return None if seconds is None else 1000 * seconds
 
 
 def _percent(value: float | None, spread: float | None = None) -> Cell:

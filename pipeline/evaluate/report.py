@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from scenelab.models.images.labels import Colour
 from scenelab.models.inference.views import SINGLE_PASS, Views
+from scenelab.models.losses.class_weights import ClassStatistics
 from scenelab.models.saved.card import ModelCard
 from scenelab.models.saved.documents import write_whole
 from scenelab.pipeline.data.datasets import Images
@@ -47,7 +49,10 @@ class Confidence:
 @dataclass(frozen=True)
 class Evaluation:
     model: str
-    card: ModelCard
+    card: ModelCard | None
+    """None for a folder of masks."""
+    statistics: ClassStatistics
+    palette: list[Colour]
     dataset: str
     images: Images
     screening: Screening
@@ -58,10 +63,14 @@ class Evaluation:
     crf_left_out: bool = False
     views: Views = SINGLE_PASS
 
+    @property
+    def classes(self) -> list[str]:
+        return [entry.name for entry in self.scores.classes]
+
 
 def write_evaluation(evaluation: Evaluation, folder: Path) -> Path:
     """Writes the tables, the error maps and the HTML page, and returns the page's path."""
-    table = class_table(evaluation.scores, evaluation.card.statistics)
+    table = class_table(evaluation.scores, evaluation.statistics)
     page = _page(evaluation, table)
     with replacing_report(folder) as partial:
         table.write(partial / "per-class")
@@ -76,7 +85,7 @@ def write_evaluation(evaluation: Evaluation, folder: Path) -> Path:
 
 
 def _csv_tables(evaluation: Evaluation) -> dict[str, Table]:
-    classes, tally = evaluation.card.classes, evaluation.tally
+    classes, tally = evaluation.classes, evaluation.tally
     images = sorted(tally.images, key=lambda score: score.index)
     by_image: list[list[Cell]] = [
         [image.id, image.pixels, image.accuracy, image.mean_iou] for image in images
@@ -90,17 +99,17 @@ def _csv_tables(evaluation: Evaluation) -> dict[str, Table]:
 
 
 def _page(evaluation: Evaluation, table: Table) -> str:
-    card, tally = evaluation.card, evaluation.tally
-    order = class_order(evaluation.scores, card.statistics)
+    card, classes, tally = evaluation.card, evaluation.classes, evaluation.tally
+    order = class_order(evaluation.scores, evaluation.statistics)
     curves = evaluation.confidence.curves()
     return render(
         "evaluation.html",
         evaluation=evaluation,
         table=table,
-        colours={name: css_colour(c) for name, c in zip(card.classes, card.palette, strict=True)},
-        confusion=confusion_chart(tally.confusion[np.ix_(order, order)], [card.classes[i] for i in order]),
-        frequencies=frequency_chart(card.statistics),
-        curves=training_chart(card.curve) if card.curve else None,
+        colours={name: css_colour(c) for name, c in zip(classes, evaluation.palette, strict=True)},
+        confusion=confusion_chart(tally.confusion[np.ix_(order, order)], [classes[i] for i in order]),
+        frequencies=frequency_chart(card.statistics) if card else None,
+        curves=training_chart(card.curve) if card and card.curve else None,
         reliability=reliability_chart(curves) if tally.reliability.any() else None,
         errors={name: calibration_error(counts) for name, counts in curves.items()},
         galleries={
@@ -112,7 +121,7 @@ def _page(evaluation: Evaluation, table: Table) -> str:
 
 def _example(evaluation: Evaluation, image: ScoredImage) -> dict[str, Any]:
     sample = evaluation.images[image.score.index]
-    palette = evaluation.card.palette
+    palette = evaluation.palette
     prediction = paint(image.preview, palette)
     photo = sample.image.resize(prediction.size, Image.Resampling.BILINEAR)
     truth = shrunk(sample.labels)

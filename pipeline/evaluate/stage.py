@@ -13,6 +13,7 @@ from pydantic import Field
 from scenelab.models.errors import InputError
 from scenelab.models.images.labels import VOID, Colour, LabelMap
 from scenelab.models.inference.calibration import STEP
+from scenelab.models.inference.predictor import Labelling
 from scenelab.models.inference.shared_passes import THREADS_PER_GPU
 from scenelab.models.inference.views import SINGLE_PASS, Views
 from scenelab.models.levels import range_text
@@ -22,6 +23,7 @@ from scenelab.models.waiting import waiting
 from scenelab.pipeline.context import Context
 from scenelab.pipeline.data.datasets import Dataset, Images, LabelledImage
 from scenelab.pipeline.data.pictures import error_map
+from scenelab.pipeline.evaluate.mask_folder import UNKNOWN_TRAINING, MaskFolder, assumed_statistics
 from scenelab.pipeline.evaluate.report import Confidence, Evaluation, write_evaluation
 from scenelab.pipeline.evaluate.tally import ScoredImage, Tally
 from scenelab.pipeline.features.embed import stored_features, stored_maps
@@ -135,6 +137,8 @@ def evaluate(
     evaluation = Evaluation(
         model=model_title(context.workspace, folder),
         card=loaded.card,
+        statistics=loaded.card.statistics,
+        palette=loaded.card.palette,
         dataset=dataset.reference,
         images=images,
         screening=screening,
@@ -145,21 +149,58 @@ def evaluate(
         crf_left_out=not options.crf and loaded.network.config.crf != "none",
         views=options.views,
     )
-    report, mlflow_run_id = _publish(context, evaluation, folder, dataset)
-    return EvaluateResult(
-        **dict(scores),
-        **dict(coverage),
+    result = _publish(context, evaluation, dataset, weights_digest(folder), _name_ending(evaluation, folder))
+    result.calibration_error = calibration_error(tally.reliability[0]) if held_out else None
+    return result
+
+
+def evaluate_masks(
+    context: Context, folder: Path, dataset: Dataset, options: EvaluateOptions
+) -> EvaluateResult:
+    """Scores the masks that another tool predicted for a split, and writes the tables and the report."""
+    if options != EvaluateOptions(options.split, options.keep_seen):
+        fix = "leave out --no-crf, --flip, --scales and --ignore-unknown."
+        raise InputError(folder, "it holds masks, and an option is only for models.", fix)
+    classes, palette = dataset.manifest.classes, dataset.manifest.palette
+    images = dataset.images([options.split])
+    screening = screen(context, [], dataset, options.split, options.keep_seen)
+    masks = MaskFolder.open(folder, dataset, screening, classes)
+    tally = tally_masks(context, masks, images, screening.indices, palette)
+    scores = Scores.from_confusion(tally.confusion, classes, tally.at_borders)
+    coverage = Coverage.of(screening, classes, [entry.pixels for entry in scores.classes])
+    coverage.notes.append(UNKNOWN_TRAINING)
+    evaluation = Evaluation(
+        model=f"{name_from(folder.resolve().name)}-{masks.digest[:8]}",
+        card=None,
+        statistics=assumed_statistics(context, dataset, options.split),
+        palette=palette,
         dataset=dataset.reference,
-        split=split,
-        confusion=tally.confusion.tolist(),
-        report=str(context.workspace.stored(report)),
-        mlflow_run_id=mlflow_run_id,
-        table=class_table(scores, loaded.card.statistics),
-        calibration_error=calibration_error(tally.reliability[0]) if held_out else None,
-        softmax_error=calibration_error(tally.reliability[1]),
-        warnings=list(kernel_warnings),
-        views=None if options.views == SINGLE_PASS else str(options.views),
+        images=images,
+        screening=screening,
+        coverage=coverage,
+        tally=tally,
+        scores=scores,
+        confidence=Confidence(tally.reliability[1], calibrated=None),
     )
+    return _publish(context, evaluation, dataset, masks.digest, FLATTERED if screening.is_flattered else "")
+
+
+def tally_masks(
+    context: Context,
+    masks: MaskFolder,
+    images: Images,
+    indices: list[int],
+    palette: list[Colour] | None = None,
+) -> Tally:
+    """Scores the masks of these images. With a `palette`, it also draws their errors."""
+    tally = Tally(len(masks.legend.classes))
+    for index in context.counted("Evaluating", indices, len(indices)):
+        sample = images[index]
+        labels = masks.labels(sample)
+        scored = ScoredImage.of(index, sample.id, sample.labels, Labelling(labels), masks.legend.classes)
+        errors = _error_png(sample, labels, palette) if palette and len(images) <= MOST_ERROR_MAPS else None
+        tally.add(replace(scored, error_map=errors))
+    return tally
 
 
 def stored_evaluation(
@@ -237,25 +278,39 @@ def _error_png(sample: LabelledImage, labels: LabelMap, palette: list[Colour]) -
     return png.getvalue()
 
 
-def _publish(context: Context, evaluation: Evaluation, model: Path, dataset: Dataset) -> tuple[Path, str]:
-    """Stores and tracks the evaluation. Returns its report, and the id of its MLflow run."""
-    card, split = evaluation.card, evaluation.screening.split
-    ending = _name_ending(evaluation, model)
+def _publish(
+    context: Context, evaluation: Evaluation, dataset: Dataset, weights: str, ending: str
+) -> EvaluateResult:
+    """Stores and tracks the evaluation. `weights` is the digest of what was scored."""
+    card, split, tally = evaluation.card, evaluation.screening.split, evaluation.tally
     output = _output(context, evaluation.model, dataset, split, ending)
     with waiting("Writing the report"):
         report = write_evaluation(evaluation, output)
-    by_image = evaluation.tally.by_image(weights_digest(model), card.classes)
+    by_image = tally.by_image(weights, evaluation.classes)
     version = dataset.manifest.version
-    name = split if card.dataset_version == version else f"{dataset.name}-{version}-{split}"
+    name = split if not card or card.dataset_version == version else f"{dataset.name}-{version}-{split}"
 
     def track(tracker: Tracker) -> None:
         tracker.log_evaluation(name + ending, evaluation.scores, output)
         by_image.tracked = True
 
-    run_id = log_if_reachable(context.workspace, card.mlflow_run_id, f"evaluate {evaluation.model}", track)
+    training_run = card.mlflow_run_id if card else None
+    run_id = log_if_reachable(context.workspace, training_run, f"evaluate {evaluation.model}", track)
     by_image.write(output / CONFUSIONS_FILE)
     context.workspace.publish(output)
-    return report, run_id
+    return EvaluateResult(
+        **dict(evaluation.scores),
+        **dict(evaluation.coverage),
+        dataset=dataset.reference,
+        split=split,
+        confusion=tally.confusion.tolist(),
+        report=str(context.workspace.stored(report)),
+        mlflow_run_id=run_id,
+        table=class_table(evaluation.scores, evaluation.statistics),
+        softmax_error=calibration_error(tally.reliability[1]),
+        warnings=list(kernel_warnings),
+        views=None if evaluation.views == SINGLE_PASS else str(evaluation.views),
+    )
 
 
 def _name_ending(evaluation: Evaluation, model: Path) -> str:

@@ -14,7 +14,7 @@ def model_indices(
     theirs: list[str], ours: list[str], dataset: str, ignore_unknown: bool = False
 ) -> list[int]:
     """For each of the data set's classes the model's index, or VOID. Letter case only breaks ties."""
-    indices = _matched(theirs, ours)
+    indices = matched(theirs, ours)
     unknown = [name for name, index in zip(theirs, indices, strict=True) if index == VOID]
     unused = [ours[index] for index in sorted(set(range(len(ours))) - set(indices))]
     if unknown and (not ignore_unknown or len(unknown) == len(theirs)):
@@ -43,7 +43,7 @@ def model_indices(
 
 def teacher_indices(classes: list[str], taught: list[str], teacher: str) -> list[int]:
     """For each of a data set's `classes`, its index among those that a teacher knows."""
-    indices = _matched(classes, taught)
+    indices = matched(classes, taught)
     if unknown := [name for name, index in zip(classes, indices, strict=True) if index == VOID]:
         raise InputError(
             teacher,
@@ -53,7 +53,8 @@ def teacher_indices(classes: list[str], taught: list[str], teacher: str) -> list
     return indices
 
 
-def _matched(theirs: list[str], ours: list[str]) -> list[int]:
+def matched(theirs: list[str], ours: list[str]) -> list[int]:
+    """For each of `theirs`, the index of its name in `ours`, or VOID."""
     alike = {name.casefold(): index for index, name in reversed(list(enumerate(ours)))}
     exact = {name: index for index, name in enumerate(ours)}
     return [exact.get(name, alike.get(name.casefold(), VOID)) for name in theirs]
