@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from scenelab.models.images.labels import LabelMap
+from scenelab.models.images.labels import VOID, LabelMap
 from scenelab.pipeline.formats.labels.mask_values import Mask
 from scenelab.pipeline.formats.labels.masks import refuse_lossy
 from scenelab.pipeline.formats.problems import AmbiguousMask, OtherSize, TwoReadings, remark
@@ -19,7 +19,8 @@ def read_binary_masks(
 
     `masks` has each file with its class, and `path` is the first. What none covers is class 0.
     """
-    layers = [(index, file, _inside(file, nearest)) for index, file in masks]
+    opened = {file: Mask.open(file) for _, file in masks}
+    layers = [(index, file, _inside(file, opened[file], nearest)) for index, file in masks]
     labels = np.zeros(layers[0][2].shape, np.int16)
     if on_top != "later":
         layers.sort(key=lambda layer: (layer[0] != 0, -np.count_nonzero(layer[2])))
@@ -35,12 +36,14 @@ def read_binary_masks(
                 )
             )
         labels[inside] = index
+    for mask in opened.values():
+        if mask.missing is not None:
+            labels[mask.missing & (labels == 0)] = VOID
     return labels
 
 
-def _inside(path: Path, nearest: bool) -> np.ndarray:
+def _inside(path: Path, mask: Mask, nearest: bool) -> np.ndarray:
     """The object is the value other than 0. Along a smoothed edge it ends at half of that value."""
-    mask = Mask.open(path)
     refuse_lossy(path, mask, nearest)
     if mask.transparent is not None:
         return ~mask.transparent
@@ -59,4 +62,5 @@ def _inside(path: Path, nearest: bool) -> np.ndarray:
             f"it is one class's mask, and holds the values {', '.join(f'{v:g}' for v in regions[:5])}.",
             "save it with 0 and one other value, or make the pattern under `masks` leave it out.",
         )
-    return (levels > (regions.max() if regions.any() else levels.max()) / 2)[mask.places]
+    inside = (levels > (regions.max() if regions.any() else levels.max()) / 2)[mask.places]
+    return inside if mask.missing is None else inside & ~mask.missing

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from scenelab.models.images.rasters import Raster
 from scenelab.pipeline.formats.decoding import decoding, open_label
 from scenelab.pipeline.formats.problems import AmbiguousMask
 
@@ -27,6 +28,10 @@ class Mask:
     """Pillow's, or DEEP."""
     is_lossy: bool
     white_is_zero: bool = False
+    missing: np.ndarray | None = None
+    """[H, W]: where the file says that it has no data. These pixels are not counted."""
+    no_data: int | None = None
+    """The place in the list of a no-data value from 0 to 255, as that may be a class all the same."""
 
     @classmethod
     def open(cls, path: Path) -> "Mask":
@@ -40,13 +45,23 @@ class Mask:
                 "save it with one band of class indices, or save each band as a binary mask of its own.",
             )
         with decoding(path):
+            if (missing := _missing(raster)) is not None:
+                content = _filled(content, missing)
             if isinstance(content, np.ndarray) and content.ndim == 3:
                 content = _grey_or_colour(content)
             mode = DEEP if isinstance(content, np.ndarray) else content.mode.replace("PA", "P")
             distinct = _distinct_levels(content) if isinstance(content, np.ndarray) else _distinct(content)
+        places, counts, stored, colours = distinct
         clear = further[..., 0] == 0 if further is not None and raster.has_alpha else None
+        if missing is not None:
+            counts[places[missing][0]] -= missing.sum()
+            clear = None if clear is None else clear & ~missing
         transparent = clear if clear is not None and clear.any() else None
-        return cls(*distinct, transparent, mode, raster.is_lossy, raster.white_is_zero)
+        no_data = None
+        if raster.no_data is not None:
+            values = colours if stored is None else stored[:, None]
+            no_data = next(iter(np.flatnonzero(np.all(values == raster.no_data, axis=1)).tolist()), None)
+        return cls(*distinct, transparent, mode, raster.is_lossy, raster.white_is_zero, missing, no_data)
 
     def solid(self) -> np.ndarray:
         """Tells for each value whether it fills some square of 3 × 3 pixels. A smoothed edge does not."""
@@ -64,7 +79,29 @@ class Mask:
     def opaque_counts(self) -> np.ndarray:
         if self.transparent is None:
             return self.counts
-        return np.bincount(self.places[~self.transparent], minlength=len(self.counts))
+        return self.counts - np.bincount(self.places[self.transparent], minlength=len(self.counts))
+
+
+def _missing(raster: Raster) -> np.ndarray | None:
+    missing = raster.masked
+    if isinstance(raster.content, np.ndarray):
+        values = np.atleast_3d(raster.content)
+        gaps = np.isnan(values).any(axis=2)
+        if raster.no_data is not None and raster.no_data not in range(256):
+            gaps |= (values == raster.no_data).all(axis=2)
+        missing = gaps if missing is None else gaps | missing
+    return missing if missing is not None and missing.any() else None
+
+
+def _filled(content: np.ndarray | Image.Image, missing: np.ndarray) -> np.ndarray | Image.Image:
+    """Gives the missing pixels the value of another pixel, so that theirs is not listed."""
+    row, column = divmod(int(missing.argmin()), missing.shape[1])
+    content = content.copy()
+    if isinstance(content, np.ndarray):
+        content[missing] = 0 if missing.all() else content[row, column]
+    else:
+        content.paste(content.getpixel((column, row)) or 0, mask=Image.fromarray(missing))
+    return content
 
 
 def _grey_or_colour(values: np.ndarray) -> np.ndarray | Image.Image:

@@ -37,10 +37,29 @@ def read_mask(path: Path, legend: Legend) -> LabelMap:
     used = mask.opaque_counts() if TRANSPARENT in legend.index_of else mask.counts
     if mask.transparent is not None and TRANSPARENT not in legend.index_of:
         _check_transparency(path, mask)
-    labels = _classes_of_values(path, mask, used, legend).astype(np.int16)[mask.places]
+    if mask.no_data is not None:
+        used = np.where(np.arange(len(used)) == mask.no_data, 0, used)
+    classes = _classes_of_values(path, mask, used, legend).astype(np.int16)
+    if mask.no_data is not None:
+        classes[mask.no_data] = _class_of_no_data(path, int(classes[mask.no_data]), legend)
+    labels = classes[mask.places]
     if mask.transparent is not None and TRANSPARENT in legend.index_of:
         labels[mask.transparent] = legend.index_of[TRANSPARENT]
+    if mask.missing is not None:
+        labels[mask.missing] = VOID
     return labels
+
+
+def _class_of_no_data(path: Path, index: int, legend: Legend) -> int:
+    """No-data is void, unless its value has a class: many tools tag the background so."""
+    if index in (UNKNOWN, VOID):
+        return VOID
+    if not legend.has_own_values:
+        name = legend.classes[index]
+        cause = f"its no-data value is also that of the class {name!r}, as which it is read."
+        fix = f"in dataset.yaml, write `void: [{name}]`, or confirm each class's value: `classes: {{a: 0}}`."
+        remark(TwoReadings(path, cause, fix))
+    return index
 
 
 def refuse_lossy(path: Path, mask: Mask, nearest: bool) -> None:

@@ -27,6 +27,8 @@ class Survey:
     palette: dict[int, Colour] = field(default_factory=dict)
     """The entries that it uses, if it has a palette."""
     is_lossy: bool = False
+    no_data: MaskValue | None = None
+    """The one of its values that the file calls no-data."""
 
 
 def survey(path: Path) -> Survey:
@@ -45,7 +47,8 @@ def survey(path: Path) -> Survey:
             parts.append(_survey(path))
     pixels = sum((Counter(part.pixels) for part in parts), Counter[MaskValue]())
     palette = {index: colour for part in parts for index, colour in part.palette.items()}
-    return Survey(dict(pixels.most_common(MOST_CLASSES)), palette, parts[0].is_lossy)
+    no_data = next((part.no_data for part in parts if part.no_data is not None), None)
+    return Survey(dict(pixels.most_common(MOST_CLASSES)), palette, parts[0].is_lossy, no_data)
 
 
 def _survey(path: Path) -> Survey:
@@ -61,15 +64,14 @@ def _survey(path: Path) -> Survey:
     elif (values := greys if greys is not None else mask.stored) is not None:
         shown = [int(value) if value % 1 == 0 else VOID for value in values.tolist()]
     is_indexed = mask.mode == "P" and greys is None
-    counts = Counter(dict(zip(shown, mask.counts.tolist(), strict=True)))
+    counts = +Counter(dict(zip(shown, mask.counts.tolist(), strict=True)))
     palette = (
         dict(zip(mask.stored.tolist(), colours, strict=True))
         if is_indexed and mask.stored is not None
         else {}
     )
-    return Survey(
-        dict(counts.most_common(MOST_CLASSES if mask.mode == DEEP else 256)), palette, mask.is_lossy
-    )
+    commonest = dict(counts.most_common(MOST_CLASSES if mask.mode == DEEP else 256))
+    return Survey(commonest, palette, mask.is_lossy, None if mask.no_data is None else shown[mask.no_data])
 
 
 def infer_legend(stated: Legend | None, masks: list[Path], reading: Reading) -> tuple[Legend, list[Problem]]:
@@ -175,6 +177,10 @@ def _unnamed(surveys: list[Survey], description: Description) -> tuple[Legend, l
     if not pixels:
         return Legend([], {}), []
     void = set(description.void_values())
+    no_data = {found.no_data for found in surveys if found.no_data is not None}
+    if len(pixels.keys() - {*void, *no_data, *USUAL_VOID}) < 2:  # it is then the background of a single class
+        no_data = set()
+    void |= no_data
     void |= {(value, value, value) for value in void if in_colour and isinstance(value, int)}
     shown = [value for value in pixels if value not in void]
     values = sorted(value for value in shown if isinstance(value, int) and value not in USUAL_VOID)
@@ -182,6 +188,7 @@ def _unnamed(surveys: list[Survey], description: Description) -> tuple[Legend, l
     smoothed = any(found.is_lossy for found in surveys)
     if len(values) > (0 if void else 1) and values == counted and values[-1] < 254 and not smoothed:
         as_void = ", and 255 is void" if 255 in shown else ""
+        as_void += "".join(f", and the no-data value {value_text(value)} is void" for value in no_data)
         return Legend.of({value: str(value) for value in values}).described(description), [
             Assumption(
                 description.path,
