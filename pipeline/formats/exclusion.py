@@ -32,7 +32,7 @@ def without_excluded(listing: Listing, root: Path, description: Description) -> 
     problems = list(listing.problems)
     lone = list[Path]()
     for entry in entries:
-        name = files.plain_text(entry.replace("\\", "/")).removeprefix("./")
+        name = files.plain_path(entry)
         found = [s for s in named[name] if name == f"{s.split}/{s.id}"] or named[name]
         if len(found) > 1:
             choices = " or ".join(f"{sample.split}/{sample.id}" for sample in found[:3])
@@ -49,11 +49,11 @@ def without_excluded(listing: Listing, root: Path, description: Description) -> 
         if not found and not faulty:
             fix = "correct it to an id that `scenelab audit` lists, or remove it."
             problems.append(Assumption(description.path, f"{entry!r}, in `exclude`, is no image.", fix))
-        gone |= {(sample.split, sample.id): sample for sample in found}
-    paths = [path for sample in gone.values() for path in (sample.image, sample.label, *sample.more_labels)]
+        gone |= {sample.key: sample for sample in found}
+    paths = [path for sample in gone.values() for path in sample.files]
     return replace(
         listing,
-        samples=[sample for sample in listing.samples if (sample.split, sample.id) not in gone],
+        samples=[sample for sample in listing.samples if sample.key not in gone],
         problems=problems,
         set_aside=listing.set_aside | dict.fromkeys(paths + lone, "dataset.yaml excludes it"),
     )

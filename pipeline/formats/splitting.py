@@ -1,7 +1,7 @@
 """Samples' splits, as their folders, list files or dataset.yaml give them."""
 
 import re
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -96,7 +96,7 @@ def with_stated_splits(listing: Listing, root: Path, description: Description) -
     for name, entries in description.splits.items():
         split = stated_split(name)
         for entry in entries:
-            spelling = files.plain_text(entry.replace("\\", "/")).removeprefix("./").rstrip("/")
+            spelling = files.plain_path(entry)
             places = (files.place(folder, *spelling.split("/")) for folder in (description.path.parent, root))
             if path := next((p for p in places if p.is_file() and not files.is_picture(p)), None):
                 in_split = [found for found in listed_entries(path) if found.split == split]
@@ -160,9 +160,7 @@ def _with_lists(
                 problems.append(Assumption(sample.image, cause, "move it, or correct the list."))
             samples.append(replace(sample, split=split, origin=origin))
         elif has_train_list and sample.split == "train":
-            left_out |= dict.fromkeys(
-                (sample.image, sample.label, *sample.more_labels), "no split list names it"
-            )
+            left_out |= dict.fromkeys(sample.files, "no split list names it")
         else:
             samples.append(sample)
     if left_out:
@@ -184,12 +182,8 @@ def _with_lists(
 
 def _with_unique_ids(samples: list[Sample], root: Path) -> list[Sample]:
     """Images of one name that come together from two splits are known by their paths."""
-    by_id = defaultdict(list)
-    for sample in samples:
-        by_id[sample.split, sample.id].append(sample)
-    return [
-        s if len(by_id[s.split, s.id]) == 1 else replace(s, id=files.below(s.image, root)) for s in samples
-    ]
+    uses = Counter(sample.key for sample in samples)
+    return [s if uses[s.key] == 1 else replace(s, id=files.below(s.image, root)) for s in samples]
 
 
 def unusual_splits(samples: Sequence[Sample]) -> list[Problem]:

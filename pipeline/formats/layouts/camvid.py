@@ -4,7 +4,6 @@ import re
 from functools import partial
 from pathlib import Path
 
-from scenelab.models.errors import InputError
 from scenelab.models.images.labels import VOID, Colour
 from scenelab.pipeline.formats.base import CLASS_TABLE, Format, Listing, Reading, Sample
 from scenelab.pipeline.formats.description import MaskValue
@@ -86,8 +85,6 @@ def _has_colour_labels(root: Path) -> bool:
 
 def _list_colour_labels(root: Path, reading: Reading) -> Listing:
     table = read_table(path := files.place(root, "label_colors.txt"))
-    if others := [name for name in table.classes if name not in _GROUPS]:
-        raise InputError(path, f"{others[0]!r} is none of CamVid's 32 classes.", "use --format masks.")
     index_of: dict[MaskValue, int] = {
         colour: _GROUPS[table.classes[index]] for colour, index in table.colours.items()
     }

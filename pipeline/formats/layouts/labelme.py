@@ -4,7 +4,7 @@ import base64
 import io
 import math
 from functools import partial
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -63,11 +63,14 @@ def _summarise(path: Path) -> _Summary | Problem:
         content = _read(path)
     except Problem as problem:
         return problem
-    name = files.plain_text(PureWindowsPath(content.imagePath).name)
+    name = files.plain_path(content.imagePath).rpartition("/")[2]
     return _Summary({shape.label for shape in content.shapes}, name, bool(content.imageData))
 
 
-def _embedded_image(path: Path) -> bytes:
+def _read_photo(path: Path) -> bytes:
+    """A JSON file stands for the photo that it embeds."""
+    if files.is_picture(path):
+        return files.read_bytes(path)
     with decoding(path):
         return base64.b64decode(_read(path).imageData or "")
 
@@ -77,9 +80,7 @@ def _draw(path: Path, image: Path, indices: dict[str, int], exif: str | None) ->
     content = _read(path)
     height, width = content.imageHeight, content.imageWidth
     if not height or not width:
-        height, width = photo_shape(
-            image, _embedded_image(path) if image == path else files.read_bytes(image), exif
-        )
+        height, width = photo_shape(image, _read_photo(image), exif)
     if width * height > MOST_PIXELS:
         raise too_large(path)
     canvas = Image.new("I", (width, height))
@@ -157,9 +158,7 @@ def _list(root: Path, reading: Reading) -> Listing:
 
     def sample(key: str, image: Path, label: Path) -> Sample:
         read = partial(_draw, image=image, indices=indices, exif=reading.description.exif)
-        return Sample(
-            *split_and_name(key), image, label, read, _embedded_image if image == label else files.read_bytes
-        )
+        return Sample(*split_and_name(key), image, label, read, _read_photo)
 
     samples = [sample(*pair) for pair in pairs if pair.label in whole]
 
@@ -174,14 +173,8 @@ def _list(root: Path, reading: Reading) -> Listing:
             samples.append(sample(key, path, path))
         else:
             problems.append(unpaired[str(path)])
-    problems += [
-        Unpaired(
-            path,
-            "it has no JSON file.",
-            "label it, or save it in LabelMe without shapes if it shows nothing.",
-        )
-        for _, path in spare.values()
-    ]
+    fix = "label it, or save it in LabelMe without shapes if it shows nothing."
+    problems += [Unpaired(path, "it has no JSON file.", fix) for _, path in spare.values()]
     samples, doubts = with_folder_splits(tree, samples)
     return Listing(classes, samples, None, problems + doubts, True, dict.fromkeys(lists, CLASS_TABLE))
 

@@ -3,7 +3,7 @@
 import io
 from collections.abc import Iterable
 from functools import lru_cache, partial
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
@@ -54,7 +54,7 @@ def _list(root: Path, reading: Reading) -> Listing:
 def _read_list(path: Path, ids: set[str]) -> list[str]:
     listed = []
     for line in files.read_lines(path):
-        name = files.plain_text(PureWindowsPath(line).as_posix())
+        name = files.plain_path(line)
         key = name if name in ids else name.rpartition(".")[0]
         if key not in ids:
             raise InputError(

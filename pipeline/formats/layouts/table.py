@@ -17,20 +17,8 @@ from scenelab.pipeline.formats.tree.folders import Tree
 from scenelab.pipeline.formats.tree.splits import stated_split
 
 
-class _Files:
-    """The source's files, by any spelling of their paths."""
-
-    def __init__(self, root: Path, table: Path) -> None:
-        paths = {files.plain_text(str(path)): path for path in files.walk(root)}
-        self._paths = {text.casefold(): path for text, path in paths.items()} | paths
-        self._starts = table.parent, root
-
-    def find(self, cell: str) -> Path | None:
-        """Finds a file that the table names, from the table's folder or from the source's."""
-        texts = [
-            files.plain_text(os.path.normpath(start / cell.replace("\\", "/"))) for start in self._starts
-        ]
-        return next(filter(None, map(self._paths.get, [*texts, *map(str.casefold, texts)])), None)
+def _paths(cell: str, *starts: Path) -> list[str]:
+    return [files.plain_text(os.path.normpath(start / files.plain_path(cell))) for start in starts]
 
 
 def _list(root: Path, reading: Reading) -> Listing:
@@ -46,10 +34,10 @@ def _list(root: Path, reading: Reading) -> Listing:
         raise InputError(table, "it has no rows.", "add one for each photo and its mask.")
     found: dict[Path, tuple[Path, dict[str, str]]] = {}
     problems: list[Problem] = []
-    present = _Files(root, table)
+    present = files.PathIndex({files.plain_text(str(path)): path for path in files.walk(root)})
     has_splits = any(cells.get("split") for _, cells in rows)
     for line, cells in rows:
-        photo, mask = present.find(cells["photo"]), present.find(cells["mask"])
+        photo, mask = (present.first(_paths(cells[key], table.parent, root)) for key in ("photo", "mask"))
         if photo is None or mask is None:
             cause = f"the {'mask' if photo else 'photo'} of the row {line!r} is not in the source."
             problems.append(Unpaired(table, cause, "correct the path, which starts at the table's folder."))
@@ -61,11 +49,11 @@ def _list(root: Path, reading: Reading) -> Listing:
         elif found.setdefault(photo, (mask, cells)) != (mask, cells):
             problems.append(SameName(table, f"{cells['photo']} has two rows that differ.", "remove one."))
     legends = folder_legends(root, [mask for mask, _ in found.values()], reading)
-    stems = Counter(photo.with_suffix("") for photo in found)
+    ids = files.distinct_ids([files.below(photo, root) for photo in found])
     samples = [
         Sample(
             stated_split(cells["split"]) if has_splits else "train",
-            files.below(photo if stems[photo.with_suffix("")] > 1 else photo.with_suffix(""), root),
+            id,
             photo,
             mask,
             legends.reader(mask),
@@ -73,7 +61,7 @@ def _list(root: Path, reading: Reading) -> Listing:
             group=plain_number(cells.get("group", "")).casefold() or None,
             pixel_size=parse_length(cells.get("pixel_size", "")),
         )
-        for photo, (mask, cells) in found.items()
+        for id, (photo, (mask, cells)) in zip(ids, found.items(), strict=True)
     ]
     if 0 < (lone := sum(sample.group is None for sample in samples)) < len(samples):
         cause = f"an image without a group is taken to belong with no other (rows: {lone})."

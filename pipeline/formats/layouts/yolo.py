@@ -71,56 +71,33 @@ def _is_matrix(path: Path) -> bool:
     return all(re.fullmatch(rb"-?\d+(\.0*|(\.\d+)?e\+\d+)?", number) for number in set().union(*rows))
 
 
-def _class_list(root: Path) -> Path | None:
-    return files.child(root, "classes.txt") or files.child(files.place(root, "labels"), "classes.txt")
-
-
 def _class_lists(root: Path, labels: set[Path]) -> dict[Path, Path]:
     """For each folder of labels, the nearest classes.txt. It is empty unless all have one."""
-    shared = _class_list(root)
+    top = files.place(root, "labels")
     lists = {}
     for folder in sorted({label.parent for label in labels}):
-        above = [f for f in (folder, *folder.parents) if root in f.parents]
-        nearer = (
-            path
-            for f in above
-            if f != files.place(root, "labels") and (path := files.child(f, "classes.txt"))
-        )
-        if (found := next(nearer, shared)) is None:
+        above = [f for f in (folder, *folder.parents) if root in f.parents and f != top]
+        found = next(filter(None, (files.child(f, "classes.txt") for f in (*above, root, top))), None)
+        if found is None:
             return {}
         lists[folder] = found
     return lists
 
 
-def _names(root: Path, settings: dict[str, Any], origin: Path | None, reading: Reading) -> dict[int, str]:
-    description = reading.description
-    if "kpt_shape" in settings:
-        raise InputError(origin, "it describes poses.", "export the labels for segmentation.")
-    if settings or description.class_of:
-        description.refuse_classes("YOLO's classes are numbered by `names` in data.yaml")
-    names = description.names or settings.get("names")
-    if not names and (listed := _class_list(root)):
-        return numbered_names(listed)
+def _stated_names(names: Any, origin: Path) -> dict[int, str]:
     if isinstance(names, list):
         names = {str(number): name for number, name in enumerate(names)}
-    if (
-        not names
-        or not isinstance(names, dict)
-        or not all(k.isdecimal() and v and isinstance(v, str) for k, v in names.items())
-    ):
-        raise InputError(
-            origin or root / "data.yaml",
-            "it does not name the classes.",
-            "write a line such as `names: [cat, dog]`, in the order of their numbers.",
-        )
-    return dict(sorted((int(number), name.strip()) for number, name in names.items()))
+    entries = names.items() if isinstance(names, dict) else ()
+    if not entries or not all(key.isdecimal() and name and isinstance(name, str) for key, name in entries):
+        fix = "write a line such as `names: [cat, dog]`, in the order of their numbers."
+        raise InputError(origin, "it does not name the classes.", fix)
+    return dict(sorted((int(number), name.strip()) for number, name in entries))
 
 
 def _locate(root: Path, base: str, entry: str) -> Path | None:
     """Leading folders may be another computer's, but `valid/images` never falls back to `images`."""
-    stated = PureWindowsPath(entry)
-    parts = [part for part in stated.parts if part not in ("..", stated.anchor)]
-    above = [part for part in PureWindowsPath(base).parts if part not in ("..", PureWindowsPath(base).anchor)]
+    paths = map(PureWindowsPath, (base, entry))
+    above, parts = ([part for part in path.parts if part not in ("..", path.anchor)] for path in paths)
     tails = [above[start:] + parts for start in range(len(above) + 1)]
     for start in range(1, len(parts)):
         is_all_images = parts[start:] == ["images"] and parts[start - 1].casefold() != root.name.casefold()
@@ -210,9 +187,14 @@ def _list(root: Path, reading: Reading) -> Listing:
     settings = read_text_yaml(origin) if origin else {}
     labels = set(_label_files(root))
     description = reading.description
-    lists = {} if settings or description.names else _class_lists(root, labels)
+    if "kpt_shape" in settings:
+        raise InputError(origin, "it describes poses.", "export the labels for segmentation.")
+    if settings or description.class_of:
+        description.refuse_classes("YOLO's classes are numbered by `names` in data.yaml")
+    stated_names = description.names or settings.get("names")
+    lists = {} if stated_names else _class_lists(root, labels)
     names: dict[Path | None, dict[int, str]] = {path: numbered_names(path) for path in lists.values()}
-    names = names or {None: _names(root, settings, origin, reading)}
+    names = names or {None: _stated_names(stated_names, origin or root / "data.yaml")}
     classes = after_background(name for numbered in names.values() for name in numbered.values())
     indices = {
         path: {number: classes.index(name) if name in classes else 0 for number, name in numbered.items()}
@@ -250,26 +232,17 @@ def _list(root: Path, reading: Reading) -> Listing:
             Assumption(origin, f"it puts {left_out} images in no split, so they are left out.", "add them.")
         )
     if empty := [sample.image for sample in samples if sample.label == sample.image]:
-        problems.append(
-            Assumption(
-                empty[0],
-                f"an image without a label file is all background, as in YOLO (images: {len(empty)}).",
-                "remove those that were never labelled.",
-            )
-        )
-    read_too = dict.fromkeys(stated.lists, SPLIT_LIST)
-    read_too |= dict.fromkeys(lists.values(), CLASS_TABLE)
-    if table := origin or (None if description.names or lists else _class_list(root)):
-        read_too[table] = CLASS_TABLE
+        cause = f"an image without a label file is all background, as in YOLO (images: {len(empty)})."
+        problems.append(Assumption(empty[0], cause, "remove those that were never labelled."))
+    tables = filter(None, [*lists.values(), origin])
     return Listing(
         classes,
         samples,
-        None,
-        problems + unpaired,
-        True,
-        read_too,
-        aside,
-        len({split for split, _ in stated.splits.values()}) > 1,
+        problems=problems + unpaired,
+        needs_validation=True,
+        other_files=dict.fromkeys(stated.lists, SPLIT_LIST) | dict.fromkeys(tables, CLASS_TABLE),
+        set_aside=aside,
+        has_stated_splits=len({split for split, _ in stated.splits.values()}) > 1,
     )
 
 

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import NamedTuple
 
 from scenelab.models.errors import InputError
@@ -26,9 +26,13 @@ class SplitFiles(NamedTuple):
     images: Path
 
 
-def annotation_files(root: Path, kind: str) -> list[Path]:
+def _in_annotations(root: Path) -> list[Path]:
     folder = files.place(root, "annotations")
-    paths = files.children(folder) if folder.is_dir() else []
+    return files.children(folder) if folder.is_dir() else []
+
+
+def annotation_files(root: Path, kind: str) -> list[Path]:
+    paths = _in_annotations(root)
     released = [path for path in paths if re.fullmatch(rf"{kind}_.+\.json", path.name, re.IGNORECASE)]
     if released or kind != "instances":
         return released
@@ -55,11 +59,8 @@ def _coco_files(folders: Iterable[list[Path]]) -> list[Path]:
 
 def other_tasks(root: Path) -> list[Path]:
     """Lists what COCO's archives of annotations also hold."""
-    folder = files.place(root, "annotations")
     tasks = r"(captions|person_keypoints|instances|panoptic|stuff|image_info)_\D+\d{4}(\.json)?"
-    return [
-        path for path in (files.children(folder) if folder.is_dir() else []) if re.fullmatch(tasks, path.name)
-    ]
+    return [path for path in _in_annotations(root) if re.fullmatch(tasks, path.name)]
 
 
 def _split_name(path: Path, root: Path, kind: str) -> str:
@@ -76,9 +77,7 @@ def _image_folder(path: Path, root: Path, name: str) -> Path | None:
     if path.parent in _split_folders(root):
         return path.parent
     for folder in (*files.subfolders(root), *(files.subfolders(shared) if shared.is_dir() else ())):
-        if SPLIT_WORDS.get(folder.name.lower(), folder.name.lower()) == SPLIT_WORDS.get(
-            name.lower(), name.lower()
-        ):
+        if len({SPLIT_WORDS.get(text, text) for text in (folder.name.lower(), name.lower())}) == 1:
             return folder
     if folder_of_split := next((f for f in files.subfolders(root) if named_split(f.name) == name), None):
         return folder_of_split
@@ -87,30 +86,12 @@ def _image_folder(path: Path, root: Path, name: str) -> Path | None:
     return root if path.parent == root else None
 
 
-def pictures_by_name(folder: Path, root: Path) -> dict[str, Path]:
-    """Indexes the pictures.
-
-    By each way in which `file_name` may give them: from `folder`, from `root`, or by a unique name.
-    """
-    paths = [path for path in files.walk(folder) if files.is_picture(path)]
-    uses = Counter(_spelling(path.name) for path in paths)
-    unique = {name: path for path in paths if uses[name := _spelling(path.name)] == 1}
-    return unique | {
-        _spelling(str(path.relative_to(base))): path for base in (root, folder) for path in paths
-    }
-
-
-def find_picture(file_name: str, pictures: dict[str, Path]) -> Path | None:
-    """Finds the picture that an annotation names.
-
-    Label Studio writes its server's paths, so leading folders are dropped until the rest is known.
-    """
-    parts = _spelling(file_name).split("/")
-    return next(filter(None, (pictures.get("/".join(parts[start:])) for start in range(len(parts)))), None)
-
-
-def _spelling(file_name: str) -> str:
-    return files.plain_text(PureWindowsPath(file_name).as_posix()).casefold()
+def index_pictures(paths: list[Path], folder: Path, root: Path) -> files.PathIndex:
+    """Knows each way in which `file_name` may give them: from `folder`, from `root`, or by a unique name."""
+    names = {path: files.plain_text(path.name) for path in paths}
+    uses = Counter(map(str.casefold, names.values()))
+    unique = {name: path for path, name in names.items() if uses[name.casefold()] == 1}
+    return files.PathIndex(unique | {files.below(p, base): p for base in (root, folder) for p in paths})
 
 
 def split_files(root: Path, kind: str) -> tuple[dict[str, SplitFiles], list[Problem]]:

@@ -3,7 +3,8 @@
 import os
 import unicodedata
 from collections import Counter
-from pathlib import Path
+from collections.abc import Iterable, Mapping
+from pathlib import Path, PureWindowsPath
 
 from scenelab.models.errors import InputError
 from scenelab.pipeline.formats.problems import Unreadable
@@ -132,6 +133,29 @@ def plain_text(name: str) -> str:
     except UnicodeEncodeError:  # an escape in a text file may stand for half a character
         encoded = name.encode(errors="backslashreplace")
     return unicodedata.normalize("NFC", encoded.decode(errors="backslashreplace"))
+
+
+def plain_path(text: str) -> str:
+    """Returns one spelling of a path that a text file gives, whichever system wrote it."""
+    return plain_text(PureWindowsPath(text).as_posix())
+
+
+def distinct_ids(names: list[str]) -> list[str]:
+    """Drops each name's suffix, unless another name has the same stem."""
+    stems = [name.rsplit(".", 1)[0] for name in names]
+    uses = Counter(stems)
+    return [stem if uses[stem] == 1 else name for name, stem in zip(names, stems, strict=True)]
+
+
+class PathIndex:
+    """Files by their plain paths. Letter case counts only where it tells two apart."""
+
+    def __init__(self, paths: Mapping[str, Path]) -> None:
+        self._paths = {text.casefold(): path for text, path in paths.items()} | dict(paths)
+
+    def first(self, texts: Iterable[str]) -> Path | None:
+        found = (self._paths.get(text) or self._paths.get(text.casefold()) for text in texts)
+        return next(filter(None, found), None)
 
 
 def read_bytes(path: Path) -> bytes:

@@ -1,16 +1,16 @@
 """Files that list a split's images: `val.txt`, `splits.json`, or a CSV file with a column `split`."""
 
-import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from pathlib import Path, PurePosixPath, PureWindowsPath
+from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
 from scenelab.models.errors import InputError
 from scenelab.pipeline.formats.tree import files
 from scenelab.pipeline.formats.tree.csv_files import read_rows
+from scenelab.pipeline.formats.tree.json_files import parse_json
 from scenelab.pipeline.formats.tree.splits import named_split, split_in, stated_split
 
 SPLIT_COLUMN = "split|(sub)?set|partition|phase"
@@ -37,8 +37,8 @@ def listed_entries(path: Path) -> list[Entry]:
         return [Entry(split, line) for line in list_lines(path)]
     is_candidate = re.search("split|fold|partition", path.stem, re.IGNORECASE) or split_in(path.stem)
     if suffix == ".json" and is_candidate:
-        with suppress(ValueError, RecursionError, InputError):
-            return list(_json_entries(json.loads(files.read_text(path)), split))
+        with suppress(ValueError, InputError):
+            return list(_json_entries(parse_json(files.read_text(path)), split))
     return []
 
 
@@ -81,7 +81,7 @@ class Finder:
                 whole = files.below(path, root).casefold()
                 for spelling in (whole, whole.removesuffix(path.suffix.casefold())):
                     self._wholes.add(spelling)
-                    for tail in _tails(spelling):
+                    for tail in tails(spelling):
                         self._by_tail[tail].setdefault(place, whole)
 
     def find(self, line: str, listed_in: Path) -> list[int]:
@@ -95,14 +95,13 @@ class Finder:
         return [place for place, whole in found.items() if whole.startswith(folder)] or list(found)
 
     def _by_name(self, name: str) -> dict[int, str]:
-        path = PureWindowsPath(name)
-        whole = files.plain_text(path.as_posix()).casefold()
-        bare = whole.rpartition(".")[0] if files.is_picture(Path(PurePosixPath(whole).name)) else whole
+        whole = files.plain_path(name).casefold()
+        bare = whole.rpartition(".")[0] if files.is_picture(Path(whole)) else whole
         for spelling in (whole, bare):
             parts = spelling.split("/")
-            for start, tail in enumerate(_tails(spelling)):
+            for start, tail in enumerate(tails(spelling)):
                 # Leading folders may be another computer's, but one that names a split is never dropped.
-                is_elsewhere = bool(path.anchor) or tail in self._wholes
+                is_elsewhere = bool(PureWindowsPath(name).anchor) or tail in self._wholes
                 if tail in self._by_tail and (not start or is_elsewhere):
                     return self._by_tail[tail]
                 if named_split(parts[start]):
@@ -112,6 +111,7 @@ class Finder:
         return {}
 
 
-def _tails(path: str) -> list[str]:
+def tails(path: str) -> list[str]:
+    """Returns the path, and what is left as its leading folders are dropped one by one."""
     parts = path.split("/")
     return ["/".join(parts[start:]) for start in range(len(parts))]

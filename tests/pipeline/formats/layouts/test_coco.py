@@ -221,3 +221,35 @@ def test_there_is_one_background_and_no_class_for_an_unused_parent(tmp_path):
     path.write_text(json.dumps(json.loads(path.read_text("utf-8-sig")) | {"categories": categories}))
     classes, labels = read(tmp_path)
     assert (classes, labels["train/0"].any()) == (["background", "pothole", "crack"], False)
+
+
+def rewrite(source, change):
+    (path,) = (source / "annotations").iterdir()
+    content = json.loads(path.read_text("utf-8-sig"))
+    change(content)
+    path.write_text(json.dumps(content))
+
+
+@pytest.mark.parametrize("spelling", [str, float, "{:012}".format, " {}.0".format])
+def test_an_id_is_the_same_as_a_number_and_as_text(tmp_path, spelling):
+    write_coco(tmp_path, [instance(spelling(19), polygon(1, 2, 4, 9), spelling(1))], images=2)
+    labels = read(tmp_path)[1]
+    assert np.array_equal(labels["train/1"], 2 * box(1, 2, 4, 9))
+    assert not labels["train/0"].any()
+
+
+def test_photos_of_one_stem_keep_their_suffixes(tmp_path):
+    write_coco(tmp_path, [instance(19, polygon(1, 2, 4, 9), 1)], images=3)
+    Image.new("RGB", SIZE[::-1]).save(tmp_path / "train2017" / "0.png")
+    rewrite(tmp_path, lambda content: content["images"][1].update(file_name="0.png"))
+    pixels = {id: np.count_nonzero(labels) for id, labels in read(tmp_path)[1].items()}
+    assert pixels == {"train/0.jpg": 0, "train/0.png": 21, "train/2": 0}
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"), [({"id": "0"}, "image id 0 twice"), ({"file_name": ".\\0.jpg"}, "image 0.jpg twice")]
+)
+def test_an_image_that_is_listed_twice_is_named(tmp_path, change, cause):
+    rewrite(write_coco(tmp_path, [], images=2), lambda content: content["images"][1].update(change))
+    with pytest.raises(InputError, match=cause):
+        read(tmp_path)
