@@ -1,32 +1,37 @@
 """The optimisers: SGD, AdamW and Muon, with a learning rate and a decay for each part of the network."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+from torch.optim.adamw import adamw
 
 from scenelab.models.nn.network import LabelingNetwork
 from scenelab.pipeline.compute.precision import compute_dtype
 from scenelab.pipeline.recipe import TrainConfig
 
 ADAM_BETA_2 = 0.999
+ADAM_EPSILON = 1e-8
 MUON_MOMENTUM = 0.95
 MUON_MIN_SIDE = 16  # a narrower matrix has too few directions to even out
 NEWTON_SCHULZ_COEFFICIENTS = 3.4445, -4.775, 2.0315
 NEWTON_SCHULZ_STEPS = 5
+MOST_PADDING = 1 << 15  # numbers, which cost a CPU less than a batch of their own would
 ADAM_RMS = 0.2  # of an AdamW update. Muon's is scaled to it, so that both take one learning rate
 
 
 def build_optimizer(network: LabelingNetwork, config: TrainConfig) -> torch.optim.Optimizer:
     """Returns the recipe's optimiser. Each group's `lr_scale` multiplies the schedule's learning rate."""
     groups = _parameter_groups(network, config)
+    dtype = compute_dtype(config, network.mean.device)
     if config.optimizer == "muon":
-        return Muon(groups, config.lr, (config.momentum, ADAM_BETA_2))
+        return Muon(groups, config.lr, (config.momentum, ADAM_BETA_2), in_bfloat16=dtype == torch.bfloat16)
     if config.optimizer == "sgd":
         # The fused one has no momentum to go on from when float16's scaler skips the first step.
-        is_fused = network.mean.is_cuda and compute_dtype(config, network.mean.device) != torch.float16
+        is_fused = network.mean.is_cuda and dtype != torch.float16
         return torch.optim.SGD(groups, config.lr, momentum=config.momentum, fused=is_fused or None)
     return torch.optim.AdamW(groups, config.lr, betas=(config.momentum, ADAM_BETA_2), fused=True)
 
@@ -72,52 +77,91 @@ def _is_matrix(weight: Tensor) -> bool:
 class Muon(torch.optim.Optimizer):
     """Muon (Jordan et al., 2024) for the groups that are marked `orthogonal`, and AdamW for the others.
 
-    It orthogonalises the momentum, so that all directions learn alike. PyTorch's and timm's do that in
-    bfloat16, which many CPUs only emulate, and PyTorch's takes no convolutions.
+    It orthogonalises the momentum, so that all directions learn alike. PyTorch's and timm's always do that in
+    bfloat16, which many CPUs only emulate, and one matrix at a time. PyTorch's takes no convolutions.
     """
 
-    def __init__(self, groups: Iterable[dict[str, Any]], lr: float, betas: tuple[float, float]) -> None:
-        super().__init__(groups, {"lr": lr, "betas": betas, "weight_decay": 0.0, "orthogonal": False})
+    def __init__(
+        self,
+        groups: Iterable[dict[str, Any]],
+        lr: float,
+        betas: tuple[float, float],
+        in_bfloat16: bool = False,
+    ) -> None:
+        # `fused` makes `load_state_dict` put the counts of steps where the fused AdamW needs them.
+        defaults = {"lr": lr, "betas": betas, "weight_decay": 0.0, "orthogonal": False, "fused": True}
+        super().__init__(groups, defaults)
+        self.dtype = torch.bfloat16 if in_bfloat16 else torch.float32
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            for weight in group["params"]:
-                if weight.grad is None:
-                    continue
-                if group["orthogonal"]:
-                    update = _muon_update(weight.grad, self.state[weight])
-                else:
-                    update = _adam_update(weight.grad, self.state[weight], *group["betas"])
-                weight.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update, alpha=group["lr"])
+            weights = [weight for weight in group["params"] if weight.grad is not None]
+            if weights:
+                update = self._muon if group["orthogonal"] else self._adamw
+                update(weights, [weight.grad for weight in weights], group)
+
+    def _muon(self, weights: list[Tensor], gradients: list[Tensor], group: dict[str, Any]) -> None:
+        momenta = self._states(weights, "momentum", torch.zeros_like)
+        torch._foreach_lerp_(momenta, gradients, 1 - MUON_MOMENTUM)
+        nesterov = torch._foreach_lerp(gradients, momenta, MUON_MOMENTUM)
+        updates = orthogonalised(nesterov, self.dtype)
+        scales = [ADAM_RMS * max(len(weight), weight[0].numel()) ** 0.5 for weight in weights]
+        torch._foreach_mul_(updates, scales)
+        torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
+        torch._foreach_sub_(weights, updates, alpha=group["lr"])
+
+    def _adamw(self, weights: list[Tensor], gradients: list[Tensor], group: dict[str, Any]) -> None:
+        adamw(
+            weights,
+            gradients,
+            exp_avgs=self._states(weights, "mean", torch.zeros_like),
+            exp_avg_sqs=self._states(weights, "square", torch.zeros_like),
+            max_exp_avg_sqs=[],
+            state_steps=self._states(weights, "step", lambda weight: weight.new_zeros(())),
+            fused=True,
+            amsgrad=False,
+            beta1=group["betas"][0],
+            beta2=group["betas"][1],
+            lr=group["lr"],
+            weight_decay=group["weight_decay"],
+            eps=ADAM_EPSILON,
+            maximize=False,
+        )
+
+    def _states(self, weights: list[Tensor], name: str, initial: Callable[[Tensor], Tensor]) -> list[Tensor]:
+        for weight in weights:
+            if name not in self.state[weight]:
+                self.state[weight][name] = initial(weight)
+        return [self.state[weight][name] for weight in weights]
 
 
-def _muon_update(gradient: Tensor, state: dict[str, Tensor]) -> Tensor:
-    if not state:
-        state["momentum"] = torch.zeros_like(gradient)
-    momentum = state["momentum"].lerp_(gradient, 1 - MUON_MOMENTUM)
-    nesterov = gradient.lerp(momentum, MUON_MOMENTUM).flatten(1).contiguous()
-    return orthogonalised(nesterov).reshape(gradient.shape) * (ADAM_RMS * max(nesterov.shape) ** 0.5)
+def orthogonalised(tensors: Sequence[Tensor], dtype: torch.dtype = torch.float32) -> list[Tensor]:
+    """Returns each matrix or convolution with the same singular vectors, and singular values near 1.
+
+    Matrices with the same shorter side and a like size form one batch, filled up with rows of zeros.
+    """
+    matrices = [tensor.movedim(1, -1).flatten(1) for tensor in tensors]  # a view, with channels last
+    tall = [matrix if len(matrix) >= matrix.shape[1] else matrix.T for matrix in matrices]
+    batches = defaultdict(list)
+    for index, matrix in enumerate(tall):
+        batches[matrix.shape[1], matrix.numel() // MOST_PADDING].append(index)
+
+    results = {}
+    for indices in batches.values():
+        batch = _newton_schulz(pad_sequence([tall[index] for index in indices], batch_first=True), dtype)
+        for index, padded in zip(indices, batch, strict=True):
+            matrix = padded[: len(tall[index])]
+            matrix = matrix if tall[index] is matrices[index] else matrix.T
+            results[index] = matrix.reshape(tensors[index].movedim(1, -1).shape).movedim(-1, 1)
+    return [results[index] for index in range(len(tensors))]
 
 
-def orthogonalised(matrix: Tensor) -> Tensor:
-    """Returns a matrix with the same singular vectors, and singular values near 1."""
-    if len(matrix) > matrix.shape[1]:
-        return orthogonalised(matrix.T).T
+def _newton_schulz(matrices: Tensor, dtype: torch.dtype) -> Tensor:
+    """Orthogonalises a batch of tall matrices."""
     a, b, c = NEWTON_SCHULZ_COEFFICIENTS
-    matrix = matrix / (matrix.norm() + 1e-7)
+    x = (matrices / (torch.linalg.matrix_norm(matrices, keepdim=True) + 1e-7)).to(dtype)
     for _ in range(NEWTON_SCHULZ_STEPS):
-        gram = matrix @ matrix.T
-        matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=b, alpha=c), matrix, beta=a)
-    return matrix
-
-
-def _adam_update(gradient: Tensor, state: dict[str, Tensor], beta_1: float, beta_2: float) -> Tensor:
-    if not state:
-        state["step"] = torch.zeros(())
-        state["mean"] = torch.zeros_like(gradient)
-        state["square"] = torch.zeros_like(gradient)
-    steps = float(state["step"].add_(1))
-    mean = state["mean"].lerp_(gradient, 1 - beta_1)
-    square = state["square"].lerp_(gradient.square(), 1 - beta_2)
-    return mean / (1 - beta_1**steps) / ((square / (1 - beta_2**steps)).sqrt_() + 1e-8)
+        gram = x.mT @ x
+        x = torch.baddbmm(x, x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), beta=a)
+    return x.to(matrices)

@@ -9,16 +9,26 @@ from scenelab.pipeline.train.optimizer import Muon, orthogonalised
 def test_a_matrix_keeps_its_singular_vectors_and_gets_values_near_one(shape):
     matrix = torch.randn(shape, generator=torch.Generator().manual_seed(0))
     left, _, right = torch.linalg.svd(matrix, full_matrices=False)
-    values = left.T @ orthogonalised(matrix) @ right.T
+    values = left.T @ orthogonalised([matrix])[0] @ right.T
     torch.testing.assert_close(values, values.diag().diag(), atol=1e-4, rtol=0)
     assert 0.6 < values.diag().min() <= values.diag().max() < 1.25
 
 
+def test_tensors_in_one_batch_get_what_each_gets_alone():
+    torch.manual_seed(0)
+    tensors = [torch.randn(shape) for shape in [(16, 40), (90, 16), (16, 8, 3, 3), (16, 16), (24, 16, 1, 1)]]
+    for tensor, together in zip(tensors, orthogonalised(tensors), strict=True):
+        (alone,) = orthogonalised([tensor.flatten(1)])
+        torch.testing.assert_close(together, alone.view(tensor.shape), atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("in_bfloat16", [True, False])
 @pytest.mark.parametrize("is_orthogonal", [True, False])
-def test_its_updates_are_those_of_pytorchs_optimisers(is_orthogonal):
+def test_its_updates_are_those_of_pytorchs_optimisers(is_orthogonal, in_bfloat16):
     torch.manual_seed(0)
     ours, theirs = (torch.nn.Parameter(torch.full((16, 24), 0.1)) for _ in range(2))
-    muon = Muon([{"params": [ours], "orthogonal": is_orthogonal, "weight_decay": 0.1}], 0.1, (0.9, 0.999))
+    group = {"params": [ours], "orthogonal": is_orthogonal, "weight_decay": 0.1}
+    muon = Muon([group], 0.1, (0.9, 0.999), in_bfloat16)
     peer = (
         torch.optim.Muon([theirs], 0.1, weight_decay=0.1, adjust_lr_fn="match_rms_adamw")
         if is_orthogonal

@@ -20,10 +20,12 @@ SETTINGS = [["model.crf=discrete", "loss.iou=1"], ["model.crf=continuous", "trai
 class _Operators(TorchDispatchMode):
     def __enter__(self):
         self.names = set()
+        self.launches = 0
         return super().__enter__()
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
         self.names.add(operator.overloadpacket.__name__)
+        self.launches += not operator.is_view
         return operator(*args, **kwargs or {})
 
 
@@ -41,6 +43,17 @@ def test_finding_the_gradients_reads_no_value(trainer_on, settings):
         trainer.forward_backward(SHARE)
     assert "scan_backward" in seen.names
     assert not seen.names & {"_local_scalar_dense", "item", "nonzero", "bincount", "masked_select"}
+
+
+def test_muon_updates_the_default_head_in_few_operations(tmp_path):
+    settings = "model.backbone=tiny", "train.freeze=backbone", "train.frozen_features=computed"
+    trainer = trainer_for("quick", scenes_to_train_on(tmp_path, 1), *settings)
+    trainer.train_step(SHARE, 1e-3)
+    trainer.forward_backward(SHARE)
+    with _Operators() as seen:
+        trainer.optimizer.step()
+    assert "baddbmm" in seen.names
+    assert seen.launches < 150
 
 
 def test_the_loss_on_every_few_pixels_averages_to_the_whole_loss(trainer_on, monkeypatch):
