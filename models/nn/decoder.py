@@ -1,5 +1,8 @@
 """The decoder that takes a backbone's coarse features to a class score for every pixel."""
 
+from collections.abc import Sequence
+
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -8,6 +11,7 @@ from scenelab.models.nn.symmetry import Symmetry
 from scenelab.models.ops.sweep.layer import GatedSweeps
 
 WIDE, NARROW = 48, 16  # channels at strides 8 and 4, and at stride 2
+LARGEST_STEP = 16
 
 
 class GuidedDecoder(nn.Module):
@@ -38,8 +42,18 @@ class GuidedDecoder(nn.Module):
 
         self.scores1 = _subpixel(NARROW, classes)
 
-    def forward(self, features: Tensor, pixels: dict[int, Tensor], symmetry: Symmetry) -> Tensor:
-        """Returns [B, classes, H, W]. The `pixels` show the features' picture under `symmetry`."""
+    def forward(
+        self,
+        features: Tensor,
+        pixels: dict[int, Tensor],
+        symmetry: Symmetry,
+        step: int = 1,
+        start: Sequence[int] = (0, 0),
+    ) -> Tensor:
+        """Returns [B, classes, H, W]. The `pixels` show the features' picture under `symmetry`.
+
+        With an even `step`, only every such row and column from `start` is computed.
+        """
         # A token's channels describe its parts as the backbone saw them, so they are read before the turn.
         coarse_scores = symmetry(self.token_scores(features))
         coarse = symmetry(self.token_features(features))
@@ -61,18 +75,39 @@ class GuidedDecoder(nn.Module):
         if self.sweeps2 is not None:
             scores = self.sweeps2(scores, at2)
 
-        details = self.scores1(at2)
-        return details + _resized(scores, details)
+        if step == 1:
+            details = self.scores1(at2)
+            return details + _resized(scores, details)
+        top, left = start
+        quarter = self._one_quarter(scores, at2, lower=top % 2, right=left % 2)
+        return quarter[:, :, top // 2 :: step // 2, left // 2 :: step // 2]
+
+    def _one_quarter(self, scores: Tensor, at2: Tensor, lower: int, right: int) -> Tensor:
+        """Returns the final scores of just one of each cell's four pixels."""
+        convolution = self.scores1[0]
+        channels = slice(2 * lower + right, None, 4)
+        details = F.conv2d(at2, convolution.weight[channels], convolution.bias[channels])
+        return details + _off_centre(_off_centre(scores, 2, lower), 3, right)
 
 
 def _block(inputs: int, outputs: int, side: int, stride: int = 1) -> nn.Module:
     return nn.Sequential(normalised_convolution(inputs, outputs, side, stride), nn.ReLU(inplace=True))
 
 
-def _subpixel(inputs: int, outputs: int) -> nn.Module:
+def _subpixel(inputs: int, outputs: int) -> nn.Sequential:
     """A learned deconvolution of stride 2: each cell predicts its four quarters."""
     return nn.Sequential(nn.Conv2d(inputs, 4 * outputs, 1), nn.PixelShuffle(2))
 
 
 def _resized(maps: Tensor, like: Tensor) -> Tensor:
     return F.interpolate(maps, like.shape[2:], mode="bilinear")
+
+
+def _off_centre(maps: Tensor, axis: int, forwards: int) -> Tensor:
+    """Interpolates a quarter of a cell along an axis, which gives every other value of a doubling."""
+    last = maps.shape[axis] - 1
+    if forwards:
+        neighbours = maps.narrow(axis, 1, last), maps.narrow(axis, last, 1)
+    else:
+        neighbours = maps.narrow(axis, 0, 1), maps.narrow(axis, 0, last)
+    return maps.lerp(torch.cat(neighbours, axis), 0.25)

@@ -47,13 +47,3 @@ def _shuffled(blocks: Tensor, stride: int) -> Tensor:
     batch, _, height, width = blocks.shape  # onnxruntime is quick only at moving one axis
     rows = blocks.reshape(-1, stride, height * width).mT.reshape(-1, stride, height, width * stride)
     return rows.transpose(1, 2).reshape(batch, -1, height * stride, width * stride)
-
-
-class NoDeconvolution(nn.Module):
-    """Takes the place of `Deconvolution` behind a decoder that gives every pixel its scores."""
-
-    stride = 1
-    largest_step = 16
-
-    def forward(self, scores: Tensor, step: int = 1, start: Sequence[int] = (0, 0)) -> Tensor:
-        return scores[:, :, start[0] :: step, start[1] :: step]

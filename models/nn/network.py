@@ -1,5 +1,6 @@
 """The full labeling network of section 3.4 and Figure 3."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -15,8 +16,8 @@ from scenelab.models.nn.band_path import BandPath
 from scenelab.models.nn.config import ModelConfig
 from scenelab.models.nn.context import DagRnn, build_context
 from scenelab.models.nn.crf.layer import Crf
-from scenelab.models.nn.decoder import GuidedDecoder
-from scenelab.models.nn.deconvolution import Deconvolution, NoDeconvolution
+from scenelab.models.nn.decoder import LARGEST_STEP, GuidedDecoder
+from scenelab.models.nn.deconvolution import Deconvolution
 from scenelab.models.nn.skips import Details, SkipUpsampling
 from scenelab.models.nn.symmetry import IDENTITY, Symmetry
 
@@ -71,15 +72,25 @@ class LabelingNetwork(nn.Module):
         height, width = images.shape[2:]
         encoding = self._encode(self.padded(images), frozen)
         context = self._context(encoding.features)
-        scores = self.deconvolution(self._decode(context, encoding))[:, :, :height, :width]
+        scores = self._upsample(context, encoding)[:, :, :height, :width]
         if self.crf is not None:
             scores = self.crf(scores, self._colours(images), resolution)
         return (scores, encoding.backbone_features.detach().mean((2, 3))) if return_features else scores
 
-    def cell_scores(self, padded: Tensor, frozen: FrozenMaps | None = None) -> Tensor:
-        """Returns the class scores before the deconvolution, of images that are `padded` already."""
+    def pixel_scores(
+        self, padded: Tensor, frozen: FrozenMaps | None = None, step: int = 1, start: Sequence[int] = (0, 0)
+    ) -> Tensor:
+        """Returns the class scores before the CRF, of images that are `padded` already.
+
+        With a `step` up to `largest_step`, only every such row and column from `start` is computed.
+        """
         encoding = self._encode(padded, frozen)
-        return self._decode(self._context(encoding.features), encoding)
+        return self._upsample(self._context(encoding.features), encoding, step, start)
+
+    def cell_scores(self, padded: Tensor, frozen: FrozenMaps | None = None) -> Tensor:
+        """Returns the class scores that the deconvolution takes, of images that are `padded` already."""
+        encoding = self._encode(padded, frozen)
+        return self._cells(self._context(encoding.features), encoding)
 
     def padded(self, images: Tensor) -> Tensor:
         """Normalises images, and extends them below and to the right to a size that the backbone takes."""
@@ -110,13 +121,17 @@ class LabelingNetwork(nn.Module):
             return context if self.shortcut is None else context + self.shortcut(features)
         return features + context if self.config.shortcut else context
 
-    def _decode(self, context: Tensor, encoding: Encoding) -> Tensor:
-        """Returns class scores at the deconvolution's stride."""
+    def _upsample(
+        self, context: Tensor, encoding: Encoding, step: int = 1, start: Sequence[int] = (0, 0)
+    ) -> Tensor:
+        """Returns the pixels' class scores."""
         if self.decoder is not None:
-            return self.decoder(context, encoding.fine, encoding.symmetry)
-        if self.skips is not None:
-            return self.skips(context, encoding.fine)
-        return context
+            return self.decoder(context, encoding.fine, encoding.symmetry, step, start)
+        assert self.deconvolution is not None
+        return self.deconvolution(self._cells(context, encoding), step, start)
+
+    def _cells(self, context: Tensor, encoding: Encoding) -> Tensor:
+        return context if self.skips is None else self.skips(context, encoding.fine)
 
     def normalise(self, bands: Bands | None) -> None:
         """Sets `mean` and `std`: the backbone's for RGB, and the data's for any further bands."""
@@ -140,6 +155,16 @@ class LabelingNetwork(nn.Module):
     def channels(self) -> int:
         """The number of input channels. The first three are RGB."""
         return len(self.mean)
+
+    @property
+    def cell_stride(self) -> int:
+        """The stride of the scores that the deconvolution takes, or 1 without one."""
+        return 1 if self.deconvolution is None else self.deconvolution.stride
+
+    @property
+    def largest_step(self) -> int:
+        """The coarsest grid of pixels that `pixel_scores` can compute."""
+        return LARGEST_STEP if self.deconvolution is None else self.deconvolution.largest_step
 
     @property
     def sees_pixels(self) -> bool:
@@ -183,13 +208,12 @@ class LabelingNetwork(nn.Module):
         self.details: Details | None = None
         self.skips: SkipUpsampling | None = None
         self.decoder: GuidedDecoder | None = None
-        self.deconvolution: Deconvolution | NoDeconvolution
+        self.deconvolution: Deconvolution | None = None
         if config.upsampling == "guided":
             self.details = Details(config, backbone.stride)
             self.decoder = GuidedDecoder(
                 backbone.channels, self.details.channels, self.classes, config.sweeps
             )
-            self.deconvolution = NoDeconvolution()
             return self.details.channels
         fine: dict[int, int] = {}
         if config.upsampling == "skips":

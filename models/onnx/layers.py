@@ -21,7 +21,7 @@ class _Layers(nn.Module):
         self.network = network
 
     def forward(self, padded: Tensor) -> Tensor:
-        return self.network.deconvolution(self.network.cell_scores(padded))
+        return self.network.pixel_scores(padded)
 
 
 @torch.no_grad()

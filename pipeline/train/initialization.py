@@ -145,7 +145,9 @@ def takes_head(network: LabelingNetwork, start: Model, classes: list[str]) -> bo
 
 def frozen_modules(network: LabelingNetwork, recipe: SettledRecipe) -> list[nn.Module | nn.Parameter]:
     """Returns the layers that the recipe does not train."""
-    frozen: list[nn.Module | nn.Parameter] = [network.deconvolution] if recipe.data.patches else []
+    frozen: list[nn.Module | nn.Parameter] = []
+    if recipe.data.patches and network.deconvolution is not None:
+        frozen.append(network.deconvolution)
     if recipe.train.frozen_blocks:
         frozen += network.backbone.early_layers(recipe.train.frozen_blocks)
     if recipe.train.freeze in ("encoder", "backbone"):

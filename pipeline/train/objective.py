@@ -26,7 +26,7 @@ class Objective(nn.Module):
         self.on_patches = bool(recipe.data.patches)
         self.on_cells = takes_loss_on_cells(network, recipe)
         needs_every_pixel = network.crf is not None or recipe.train.teacher or self.on_patches
-        largest_step = 1 if needs_every_pixel else network.deconvolution.largest_step
+        largest_step = 1 if needs_every_pixel else network.largest_step
         self.pixel_step = min(recipe.loss.pixel_step, largest_step)
         self.register_buffer("class_weights", torch.tensor(class_weights, dtype=torch.float32))
 
@@ -54,18 +54,18 @@ class Objective(nn.Module):
             return network(images, frozen=frozen), labels, 1
 
         needs_pixels = frozen is None or network.sees_pixels
-        cells = network.cell_scores(network.padded(images) if needs_pixels else images, frozen)
+        padded = network.padded(images) if needs_pixels else images
         if self.on_cells:
-            return cells, labels, network.deconvolution.stride
+            return network.cell_scores(padded, frozen), labels, network.cell_stride
         # Only a grid of pixels is scored, from a random start.
         top, left = torch.randint(step, (2,)).tolist()
         top, left = top % labels.shape[1], left % labels.shape[2]
         labels = labels[:, top::step, left::step]
-        scores = network.deconvolution(cells, step, (top, left))
+        scores = network.pixel_scores(padded, frozen, step, (top, left))
         return scores[..., : labels.shape[1], : labels.shape[2]], labels, 1
 
 
 def takes_loss_on_cells(network: LabelingNetwork, recipe: SettledRecipe) -> bool:
     """Tells whether the loss is taken before the deconvolution, which then has to stay bilinear."""
     needs_pixels = network.crf is not None or recipe.train.teacher or recipe.model.deconvolution == "dense"
-    return recipe.loss.on_cells and network.deconvolution.stride == 2 and not needs_pixels
+    return recipe.loss.on_cells and network.cell_stride == 2 and not needs_pixels

@@ -11,6 +11,7 @@ from scenelab.models.errors import InputError
 from scenelab.models.nn.backbones.base import Backbone, FrozenMaps
 from scenelab.models.nn.backbones.timm_models import create, resized
 from scenelab.models.nn.config import ModelConfig
+from scenelab.models.nn.dropout import ByteDropout
 
 
 class Transformer(Backbone):
@@ -27,7 +28,7 @@ class Transformer(Backbone):
         self.mean, self.std = encoder.pretrained_cfg["mean"], encoder.pretrained_cfg["std"]
         depth = len(encoder.blocks)
         self.taps = sorted({max(1, 2 * depth // 3), depth})
-        self.dropout = nn.Dropout(config.token_dropout)
+        self.dropout = ByteDropout(config.token_dropout)
         self.projections = nn.ModuleList(nn.Linear(encoder.embed_dim, channels) for _ in self.taps)
         self.norm = nn.BatchNorm2d(channels)
 

@@ -64,3 +64,14 @@ def test_stored_tokens_and_their_quarters_turn_with_the_pixels(symmetry):
 def test_a_detail_path_without_a_stride_of_two_is_refused():
     with pytest.raises(InputError, match="lacks a stage at stride 2"):
         build(backbone="tiny", detail_backbone="convnext_atto")
+
+
+@pytest.mark.parametrize("step", [2, 4])
+@torch.no_grad()
+def test_a_grid_of_pixels_gets_the_scores_that_it_has_among_all_pixels(step):
+    network = build(backbone="tiny").eval()
+    padded = network.padded(255 * torch.rand(2, 3, 24, 40))
+    everywhere = network.pixel_scores(padded)
+    for top, left in product(range(step), repeat=2):
+        found = network.pixel_scores(padded, step=step, start=(top, left))
+        torch.testing.assert_close(found, everywhere[:, :, top::step, left::step])
