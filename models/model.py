@@ -11,13 +11,14 @@ import numpy as np
 from safetensors import SafetensorError
 
 from scenelab.models.errors import InputError
-from scenelab.models.images.labels import LabelMap, no_data_label
+from scenelab.models.images.labels import VOID, LabelMap, no_data_label
 from scenelab.models.images.pictures import Picture
 from scenelab.models.images.pixel_sizes import pixel_size_of
 from scenelab.models.inference.calibration import Calibration
 from scenelab.models.inference.predictor import Labelling, Predictor
 from scenelab.models.inference.shared_passes import THREADS_PER_GPU, passes_shared
 from scenelab.models.inference.tiling import vit_crop
+from scenelab.models.inference.verdicts import Inspection, OperatingPoint
 from scenelab.models.inference.views import SINGLE_PASS, Views
 from scenelab.models.nn.backbones.base import FrozenMaps
 from scenelab.models.nn.network import LabelingNetwork
@@ -91,6 +92,23 @@ class Model:
             return [self._predict_one(one, resolution) for one in image]
         return self._in_batches(image, resolution)
 
+    def inspect(self, image: Photo) -> Inspection:
+        """Returns a photo's verdict and score, with its objects. It takes a photo as `predict` does."""
+        if not (point := self.operating_point):
+            if self.card.operating_point:
+                cause = "its threshold holds only for a single pass with its CRF."
+                raise InputError("the model", cause, "load it without crf=False, flip and scales.")
+            fix = "choose one with `scenelab threshold MODEL --miss-at-most 5%`."
+            raise InputError("the model", "it has no threshold, and so gives no verdicts.", fix)
+        picture, missing = read_photo(image, self.card.levels)
+        with pixel_size_of(_name_of(image)):
+            scale = self.scale_for(picture)
+        labelling = self.predictor(scale, background=point.background).label(np.asarray(picture))
+        assert labelling.pixel_scores is not None
+        if missing is not None:
+            labelling.labels[missing] = VOID
+        return Inspection.of(labelling.labels, labelling.pixel_scores, point, self.classes)
+
     def label(
         self,
         image: Photo,
@@ -99,6 +117,7 @@ class Model:
         tile_pixels: int | None = None,
         frozen: FrozenMaps | None = None,
         confidence_step: int = 1,
+        background: int | None = None,
     ) -> Labelling:
         """Labels one picture, also where it has no data. `tile_pixels` overrides the model's largest tile.
 
@@ -107,17 +126,23 @@ class Model:
         picture = read_picture(image, self.card.levels)
         with pixel_size_of(_name_of(image)):
             scale = self.scale_for(picture)
-        return self.predictor(scale, resolution, tile_pixels).label(
+        return self.predictor(scale, resolution, tile_pixels, background).label(
             np.asarray(picture),
             frozen if scale == self.training_scale else None,
             confidence_step if with_confidence else None,
         )
 
-    def predictor(self, scale: float, resolution: float = 1.0, tile_pixels: int | None = None) -> Predictor:
+    def predictor(
+        self,
+        scale: float,
+        resolution: float = 1.0,
+        tile_pixels: int | None = None,
+        background: int | None = None,
+    ) -> Predictor:
         """Returns the predictor for pictures whose `scale_for` is `scale`."""
         tile_pixels = tile_pixels or self.tile_pixels(scale)
         return Predictor(
-            self.network, scale, self.crop, self.views, resolution, tile_pixels, self.calibration
+            self.network, scale, self.crop, self.views, resolution, tile_pixels, self.calibration, background
         )
 
     def warm_up(self) -> None:
@@ -155,6 +180,11 @@ class Model:
     def calibration(self) -> Calibration | None:
         """The card's, unless other views or a missing CRF give other probabilities than it was fitted to."""
         return self.card.calibration if self._is_as_trained() else None
+
+    @property
+    def operating_point(self) -> OperatingPoint | None:
+        """The card's, unless other views or a missing CRF give other scores than it was chosen on."""
+        return self.card.operating_point if self._is_as_trained() else None
 
     def _is_as_trained(self) -> bool:
         return (self.network.crf is None) == (self.network.config.crf == "none") and self.views == SINGLE_PASS

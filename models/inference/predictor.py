@@ -13,7 +13,8 @@ from scenelab.models.errors import NotFiniteError
 from scenelab.models.images.labels import LabelMap, scaled_size
 from scenelab.models.images.pictures import Picture
 from scenelab.models.inference.calibration import Calibration
-from scenelab.models.inference.tiling import Window, max_memory_tile, max_vit_tile, tiles
+from scenelab.models.inference.tiling import Tile, Window, max_memory_tile, max_vit_tile, tiles
+from scenelab.models.inference.verdicts import pixel_scores
 from scenelab.models.inference.views import SINGLE_PASS, Views
 from scenelab.models.nn.backbones.base import FrozenMaps
 from scenelab.models.nn.backbones.transformer import Transformer
@@ -33,6 +34,8 @@ class Labelling:
     features: np.ndarray | None = None
     """The backbone's, averaged over the picture."""
     confidence_step: int = 1
+    pixel_scores: np.ndarray | None = None
+    """How likely each pixel is part of an object, if a background was given."""
 
     def sampled(self, values: np.ndarray) -> np.ndarray:
         """Returns those of the picture's `values` whose pixels have a confidence."""
@@ -44,6 +47,7 @@ class LabelledTile(NamedTuple):
     labels: LabelMap
     probability: np.ndarray | None
     features: np.ndarray
+    pixel_scores: np.ndarray | None
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,8 @@ class Predictor:
     tile_pixels: int | None = None
     """Overrides `max_tile_pixels`."""
     calibration: Calibration | None = None
+    background: int | None = None
+    """The class against which `pixel_scores` are computed. Without one, there are none."""
 
     def label(
         self, image: np.ndarray, frozen: FrozenMaps | None = None, confidence_step: int | None = None
@@ -70,17 +76,20 @@ class Predictor:
         size, step = image.shape[:2], confidence_step or 1
         labels = np.empty(size, np.int16)
         probability = np.empty(labels[::step, ::step].shape, np.float32)
+        of_pixels = None if self.background is None else np.empty(size, np.float32)
         features = []
         for tile in self.label_tiles(image.__getitem__, size, frozen, confidence_step):
             labels[tile.window] = tile.labels
             features.append(tile.features)
             if confidence_step:
                 probability[_on_grid(tile.window, step)] = tile.probability
+            if of_pixels is not None:
+                of_pixels[tile.window] = tile.pixel_scores
         mean_features = np.mean(features, axis=0)
         if not confidence_step:
-            return Labelling(labels, features=mean_features)
+            return Labelling(labels, features=mean_features, pixel_scores=of_pixels)
         confidence = self.calibrated(probability, labels[::step, ::step])
-        return Labelling(labels, confidence, probability, mean_features, step)
+        return Labelling(labels, confidence, probability, mean_features, step, of_pixels)
 
     @torch.inference_mode()
     def label_tiles(
@@ -91,7 +100,9 @@ class Predictor:
         confidence_step: int | None = None,
     ) -> Iterator[LabelledTile]:
         """Yields what `label` joins. Only one tile is in memory, so the picture need not fit there."""
-        for window, scores, features in self.score_tiles(read, size, frozen):
+        for tile, scores, features in self._passes(read, size, frozen):
+            window, of_pixels = tile.labelled, self._pixel_scores(scores, tile)
+            scores = scores[:, *tile.inner()]
             highest, labels = best_classes(scores)
             if not highest.isfinite().all():  # a NaN is the highest
                 raise NotFiniteError(
@@ -108,15 +119,15 @@ class Predictor:
                 probability = odds.sum(dim=0).reciprocal().cpu().numpy()
                 del odds
             del scores  # or the next tile's pass would run beside it
-            yield LabelledTile(window, labels.short().cpu().numpy(), probability, features.cpu().numpy())
+            yield LabelledTile(
+                window, labels.short().cpu().numpy(), probability, features.cpu().numpy(), of_pixels
+            )
 
     def score_tiles(
         self, read: Reader, size: tuple[int, ...], frozen: FrozenMaps | None = None
     ) -> Iterator[tuple[Window, Tensor, Tensor]]:
         """Yields windows that cover the picture once, with their scores [classes, H, W] and mean features."""
-        parts = tiles(size[0], size[1], self.tile_pixels or self.max_tile_pixels(), self.scale)
-        for tile in parts:
-            scores, features = self._average_views(read(tile.seen), frozen if len(parts) == 1 else None)
+        for tile, scores, features in self._passes(read, size, frozen):
             yield tile.labelled, scores[:, *tile.inner()], features
             del scores  # or the next tile's pass would run beside it
 
@@ -132,6 +143,21 @@ class Predictor:
     def calibrated(self, probability: np.ndarray, labels: LabelMap) -> np.ndarray:
         """Returns the confidence in labels that have this softmax probability."""
         return self.calibration(probability, labels) if self.calibration else probability
+
+    def _passes(
+        self, read: Reader, size: tuple[int, ...], frozen: FrozenMaps | None
+    ) -> Iterator[tuple[Tile, Tensor, Tensor]]:
+        """Yields each tile with the scores of all that it sees, and its mean features."""
+        parts = tiles(size[0], size[1], self.tile_pixels or self.max_tile_pixels(), self.scale)
+        for tile in parts:
+            yield tile, *self._average_views(read(tile.seen), frozen if len(parts) == 1 else None)
+
+    def _pixel_scores(self, scores: Tensor, tile: Tile) -> np.ndarray | None:
+        """Scores the tile with its margin, so that a seam does not weaken an object."""
+        if self.background is None:
+            return None
+        probability = (scores[self.background] - scores.logsumexp(0)).exp().float().cpu().numpy()
+        return pixel_scores(probability, self.background, self.calibration)[tile.inner()]
 
     @torch.inference_mode()
     def _average_views(self, image: np.ndarray, frozen: FrozenMaps | None) -> tuple[Tensor, Tensor]:

@@ -11,6 +11,7 @@ from scenelab.models.images.bands import Bands
 from scenelab.models.images.labels import Colour
 from scenelab.models.inference.calibration import Calibration
 from scenelab.models.inference.familiarity import TrainingPhotos
+from scenelab.models.inference.verdicts import OperatingPoint
 from scenelab.models.levels import StoredLevels
 from scenelab.models.losses.class_weights import ClassStatistics
 from scenelab.models.recipe import SettledRecipe
@@ -56,6 +57,8 @@ class ModelCard(Document):
     """A larger picture is labelled in tiles. For a single pass at the trained scale, with any CRF."""
     mask_style: dict[str, Any] | None = None
     """How the masks of its data set spell each class, for drafts in the format `source`."""
+    operating_point: OperatingPoint | None = None
+    """Of a single pass, with its CRF if it has one. `scenelab threshold` adds it."""
 
     @property
     def bands(self) -> Bands | None:

@@ -51,9 +51,7 @@ class Document(BaseModel):
     format_version: int = 1
 
     def write(self, path: File) -> None:
-        text = self.model_dump_json(indent=1)
-        opening = f'{{\n "{CHECKSUM_KEY}": "{_checksum(json.loads(text))}",'
-        write_whole(path, (opening + text.removeprefix("{")).encode())
+        _write_with_checksum(path, self.model_dump_json(indent=1))
 
     @classmethod
     def read(cls, path: File) -> Self:
@@ -96,6 +94,12 @@ class Document(BaseModel):
         return InputError(origin, f"not a readable {cls.KIND} ({reason}).", cls.FIX)
 
 
+def amend(path: File, key: str, value: BaseModel) -> None:
+    """Sets one key of a stored document. The others stay as their release wrote them, without migrations."""
+    content = _checked(json.loads(path.read_bytes())) | {key: value.model_dump(mode="json")}
+    _write_with_checksum(path, json.dumps(content, indent=1))
+
+
 def is_intact(path: File) -> bool:
     """Whether a document of any kind is JSON and matches its checksum, if it has one."""
     try:
@@ -103,6 +107,11 @@ def is_intact(path: File) -> bool:
     except (FileNotFoundError, ValueError, RecursionError):
         return False
     return True
+
+
+def _write_with_checksum(path: File, text: str) -> None:
+    opening = f'{{\n "{CHECKSUM_KEY}": "{_checksum(json.loads(text))}",'
+    write_whole(path, (opening + text.removeprefix("{")).encode())
 
 
 def _checksum(content: dict[str, Any]) -> str:
