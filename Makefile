@@ -3,7 +3,7 @@ DATA ?= siftflow
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: run install test drills lint docs bench bench-gpu
+.PHONY: run install test drills lint docs bench bench-parts bench-gpu
 
 run: $(INSTALLED)
 	$(BIN)/scenelab run --engine ray
@@ -32,6 +32,9 @@ docs: $(INSTALLED)
 	$(BIN)/python docs/generate.py
 
 bench: $(INSTALLED)
+	$(BIN)/python benchmarks/commands.py '$(DATA)' $(ONLY)
+
+bench-parts: $(INSTALLED)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
 	$(BIN)/python benchmarks/speed.py '$(DATA)' $(ONLY)
 

@@ -7,9 +7,10 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from peak_memory import PeakMemory
 from scale import OBJECT_STORE_BYTES, TRAIN, epoch_seconds
 from sources import copies
-from timing import ProgressClock, Row, at_most, cap_object_store, in_new_process, peak_megabytes
+from timing import ProgressClock, Row, at_most, cap_object_store, in_new_process
 
 from scenelab import api
 from scenelab.pipeline.storage.workspace import Workspace
@@ -25,9 +26,9 @@ SETTINGS = {
 
 
 def measured(source: Path) -> tuple[dict[str, float], float]:
-    """Returns the seconds of each stage, with the start of its actors, and the driver's peak memory."""
+    """Returns the seconds of each stage, with the start of its actors, and all processes' peak memory."""
     cap_object_store(OBJECT_STORE_BYTES)
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, PeakMemory() as memory:
         workspace = Workspace.at(folder)
         images = api.ingest(source, "bench", engine="local", workspace=workspace, progress=False).splits[
             "train"
@@ -42,7 +43,7 @@ def measured(source: Path) -> tuple[dict[str, float], float]:
             "storing features": max(storing) - min(storing),
             "an epoch on them": epoch_seconds(workspace, "bench"),
         }
-        return times, peak_megabytes()
+        return times, memory.bytes / 1e6
 
 
 def rows(source: Path) -> Iterator[Row]:
@@ -58,4 +59,6 @@ def rows(source: Path) -> Iterator[Row]:
             f"1 ×, {small[stage]:.1f} s",
             *at_most(taken / small[stage], 11),
         )
-    yield Row("the driver's peak memory", f"{most:.0f} MB", f"1 ×, {least:.0f} MB", f"{most / least:.2f}×")
+    yield Row(
+        "the peak memory of all processes", f"{most:.0f} MB", f"1 ×, {least:.0f} MB", f"{most / least:.2f}×"
+    )

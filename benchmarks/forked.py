@@ -26,8 +26,8 @@ class Ended(NamedTuple):
     err: str
 
 
-def start_warm_process() -> None:
-    """Before anything else, as it keeps the environment of this moment."""
+def start_warm_process(*modules: str) -> None:
+    """Before anything else, as it keeps the environment of this moment. It also imports the `modules`."""
     from scenelab.pipeline.tracking.connection import apply_settings
 
     for name in ("MLFLOW_TRACKING_URI", "SCENELAB_WORKSPACE", "SCENELAB_NOTIFY"):
@@ -35,7 +35,7 @@ def start_warm_process() -> None:
     apply_settings()
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     multiprocessing.set_start_method("forkserver")
-    multiprocessing.set_forkserver_preload(PRELOADED)
+    multiprocessing.set_forkserver_preload([*PRELOADED, *modules])
 
 
 def scenelab(folder: Path, output: Path, *words: object, prepare: Callable[[], None] | None = None) -> Ended:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from peak_memory import PeakMemory
 from sources import barcelona_shaped, copies
 from timing import (
     ProgressClock,
@@ -17,7 +18,6 @@ from timing import (
     at_most,
     cap_object_store,
     in_new_process,
-    peak_megabytes,
     rate_after,
     seconds,
 )
@@ -36,7 +36,8 @@ RECIPE = api.load_recipe("demo", {"data.scale": 0.25, "train.epochs": 2, "train.
 class Measured(NamedTuple):
     seconds: dict[str, float]
     """By stage. Ray is up, but the evaluation's time holds the start of its actors."""
-    driver_megabytes: float
+    peak_megabytes: float
+    """Of all processes together."""
     data_megabytes: float
     store_megabytes: float
     classes: int
@@ -53,7 +54,7 @@ def stages(source: Path, warming_up: Path) -> Measured:
     connection.connect()  # for all the stages
     import ray
 
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, PeakMemory() as memory:
         workspace = Workspace.at(folder)
         clock = ProgressClock()
         on_ray: dict[str, Any] = {"engine": "ray", "workspace": workspace, "progress": clock}
@@ -71,7 +72,7 @@ def stages(source: Path, warming_up: Path) -> Measured:
 
         stored = dataset.images(["train", "test"]).stored_bytes()
         store = ray.cluster_resources()["object_store_memory"]
-        return Measured(times, peak_megabytes(), stored / 1e6, store / 1e6, len(dataset.manifest.classes))
+        return Measured(times, memory.bytes / 1e6, stored / 1e6, store / 1e6, len(dataset.manifest.classes))
 
 
 def rows(source: Path) -> Iterator[Row]:
@@ -89,11 +90,14 @@ def rows(source: Path) -> Iterator[Row]:
                 *at_most(larger / small, 11),
             )
         larger, small = (
-            large.driver_megabytes,
-            statistics.mean(run.driver_megabytes for run in (before, after)),
+            large.peak_megabytes,
+            statistics.mean(run.peak_megabytes for run in (before, after)),
         )
         yield Row(
-            "the driver's peak memory", f"{larger:.0f} MB", f"1 ×, {small:.0f} MB", f"{larger / small:.2f}×"
+            "the peak memory of all processes",
+            f"{larger:.0f} MB",
+            f"1 ×, {small:.0f} MB",
+            f"{larger / small:.2f}×",
         )
         yield Row(
             "the shards", f"{large.data_megabytes:.0f} MB", f"object store, {large.store_megabytes:.0f} MB"

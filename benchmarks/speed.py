@@ -1,4 +1,4 @@
-"""The table of `make bench`. It needs a quiet machine with Linux.
+"""The table of `make bench-parts`: the kernels, and the parts of a cluster. It needs a quiet Linux.
 
 Usage: speed.py SIFT_FLOW [PART]..., with SIFT Flow's unpacked folder, or any source that holds it.
 """
@@ -7,16 +7,13 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from functools import partial
 from pathlib import Path
 
-import answers
 import crf
 import features
 import feed
 import scale
 import scan
-import stages
 import step
 import sweep
 import workers
@@ -32,8 +29,6 @@ PARTS: dict[str, Callable[[Path], Iterator[Row]]] = {
     "sweep": lambda source: sweep.rows(),
     "step": lambda source: step.rows(),
     "crf": crf.rows,
-    "answers": lambda source: answers.rows(),
-    **{stage: partial(stages.rows, stage=stage) for stage in stages.STAGES},
     "feed": feed.rows,
     "scale": scale.rows,
     "features": features.rows,

@@ -1,4 +1,4 @@
-"""Interleaved repeats, and the rows of the table that `make bench` prints."""
+"""Interleaved repeats, and the rows of the table that speed.py prints."""
 
 import multiprocessing
 import os
