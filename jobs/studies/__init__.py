@@ -1,1 +1,1 @@
-"""Studies: `file` reads one, `plan` turns it into runs, and `schedule` runs them side by side."""
+"""Studies: `file` reads one, `plan` turns it into runs, `runner` trains them, and `search` ranks them."""

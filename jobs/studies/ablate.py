@@ -5,21 +5,21 @@ import re
 import shlex
 import uuid
 from collections import defaultdict
-from dataclasses import replace
 from functools import partial
 from operator import attrgetter
+from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from scenelab.jobs.runs.run import evaluation_split
 from scenelab.jobs.studies.plan import PlannedRun, Study, planned_runs, study_title
-from scenelab.jobs.studies.schedule import Setup, run_all, runs_on_ray
+from scenelab.jobs.studies.runner import Setup, run_all
+from scenelab.jobs.studies.search import TrialResult, check_search, run_search, trial_table
 from scenelab.models.errors import InputError, NoWeightsError
 from scenelab.models.saved.documents import Document
 from scenelab.models.waiting import waiting
 from scenelab.pipeline.context import Context
-from scenelab.pipeline.data.class_counts import class_statistics
 from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.evaluate.compare import ComparisonResult, Entry, Lineup, write_comparison
 from scenelab.pipeline.evaluate.stage import is_evaluated
@@ -37,19 +37,28 @@ from scenelab.pipeline.train.initialization import initial_network
 
 log = logging.getLogger(__name__)
 
+RECORD_FILE = "study.json"
+
 
 class StudyRecord(Document):
     KIND = "study"
     key: str
     """A tag of its MLflow run."""
+    stopped: list[str] = Field(default_factory=list)
+    """The runs that its search has given up."""
 
 
 class AblateResult(ComparisonResult):
     study: str
     mlflow_run_id: str
+    trials: list[TrialResult] = Field(default_factory=list)
+    """Those of a search, from the best on. The first is the only one of its `variants`."""
 
     def parts(self) -> list[str | Table]:
-        return [*super().parts(), f"MLflow: {self.mlflow_run_id}"]
+        parts = [*super().parts(), f"MLflow: {self.mlflow_run_id}"]
+        if not self.trials:
+            return parts
+        return [trial_table(self.trials), *parts, f"Winner: {self.trials[0].run}"]
 
 
 class ListedRun(BaseModel):
@@ -76,7 +85,7 @@ def list_runs(
     title = study_title(study, dataset.name, dataset.manifest.version)
     runs = [run for run in planned_runs(study, title, workspace.names("runs")) if run.variant in study.chosen]
     _chosen_split(runs, dataset, split, keep_seen)
-    skipped = _check(workspace, runs, dataset)
+    skipped = _check(workspace, study, runs, dataset)
     return [
         ListedRun(
             name=run.name,
@@ -93,27 +102,30 @@ def list_runs(
 def ablate(
     context: Context, study: Study, dataset: Dataset, split: str | None = None, keep_seen: bool = False
 ) -> AblateResult:
-    """Trains what is missing, and compares all. Each run gets the context's workers, by default one."""
+    """Trains what is missing, and compares all, or scores a search's winner.
+
+    Each run gets the context's workers, by default one.
+    """
     workspace = context.workspace
     title = study_title(study, dataset.name, dataset.manifest.version)
     folder = workspace.store / "studies" / title
     planned = planned_runs(study, title, workspace.names("runs"))
     split = _chosen_split(planned, dataset, split, keep_seen)
     runs = [run for run in planned if run.variant in study.chosen or _is_done(context, run, dataset, split)]
-    skipped = _check(workspace, runs, dataset)
+    skipped = _check(workspace, study, runs, dataset)
     with locked(folder, "another process is running this study.", "wait for it."):
-        missing = [r for r in runs if r.name not in skipped and not _is_done(context, r, dataset, split)]
-        setup = Setup(workspace, dataset, split, context.resources.workers or 1, {})
-        on_ray = runs_on_ray(setup, missing)
-        for run in missing:
-            class_statistics(context, dataset, run.recipe.data.train_splits)
         parent = _parent_run(workspace, folder, study, dataset)
+        setup = Setup(dataset, split, context.resources.workers or 1, {PARENT_TAG: parent.run_id})
         with parent.running():
+            trials: list[TrialResult] = []
+            if study.searched:
+                trials = _search(context, setup, study, [r for r in runs if r.name not in skipped], folder)
+                runs = [run for run in runs if run.name == trials[0].run]
             failures: dict[str, str] = {}
+            missing = [r for r in runs if r.name not in skipped and not _is_done(context, r, dataset, split)]
             if missing:
                 log.info("%d of the %d runs of %s are still to do", len(missing), len(runs), title)
-                setup = replace(setup, tags={PARENT_TAG: parent.run_id})
-                failures = run_all(setup, missing, on_ray, partial(_report, context, len(missing)))
+                failures = run_all(context, setup, missing)
             _warn_of_unequal_choices(workspace, runs)
             entries = [
                 _entry(variant, runs, failures, skipped)
@@ -123,16 +135,28 @@ def ablate(
             output = workspace.root / "studies" / title / f"comparison-{name_from(split)}"
             seen: KeepSeen = "always" if keep_seen else "never"
             lineup = Lineup(study.name, entries, study.baseline)
-            result = write_comparison(context, lineup, dataset, split, output, seen)
-            log_if_reachable(
-                workspace, parent.run_id, title, lambda run: run.log_folder(output, "comparison")
-            )
-    return AblateResult(**dict(result), study=title, mlflow_run_id=parent.run_id)
+            compared = write_comparison(context, lineup, dataset, split, output, seen)
+            result = AblateResult(**dict(compared), study=title, mlflow_run_id=parent.run_id, trials=trials)
+            if trials and split == runs[0].recipe.data.val_split:
+                result.notes.append(f"The winner was chosen on {split}, which flatters its score there.")
+            log_if_reachable(workspace, parent.run_id, title, partial(_log_result, result, output))
+    return result
+
+
+def _search(
+    context: Context, setup: Setup, study: Study, runs: list[PlannedRun], folder: Location
+) -> list[TrialResult]:
+    """Runs the search, and notes which trials it has stopped, so that a repeated call trains no further."""
+    record = StudyRecord.read(folder / RECORD_FILE)
+    trials = run_search(context, setup, study, runs, record.stopped)
+    record.stopped = [trial.run for trial in trials if trial.status == "stopped"]
+    record.write(folder / RECORD_FILE)
+    return trials
 
 
 def _parent_run(workspace: Workspace, folder: Location, study: Study, dataset: Dataset) -> Tracker:
     """Returns the MLflow run that holds the study's runs. Every call of the study finds the same one."""
-    record = folder / "study.json"
+    record = folder / RECORD_FILE
     if not record.exists():
         StudyRecord(key=uuid.uuid4().hex).write(record)
     tags = {"scenelab.study": study.name, "scenelab.dataset": dataset.reference}
@@ -140,8 +164,8 @@ def _parent_run(workspace: Workspace, folder: Location, study: Study, dataset: D
         return Tracker.create(workspace, folder.name, tags, StudyRecord.read(record).key)
 
 
-def _report(context: Context, runs: int, done: float, detail: str) -> None:
-    context.progress("Study", int(1000 * done), 1000 * runs, f"{done / runs:.0%}  {detail}")
+def _log_result(result: AblateResult, report: Path, parent: Tracker) -> None:
+    parent.log_folder(report, "comparison")
 
 
 def _chosen_split(runs: list[PlannedRun], dataset: Dataset, split: str | None, keep_seen: bool) -> str:
@@ -176,10 +200,12 @@ def _warn_of_unequal_choices(workspace: Workspace, runs: list[PlannedRun]) -> No
             log.warning("The runs also differ in %s, which is %s", key, values)
 
 
-def _check(workspace: Workspace, runs: list[PlannedRun], dataset: Dataset) -> dict[str, str]:
+def _check(workspace: Workspace, study: Study, runs: list[PlannedRun], dataset: Dataset) -> dict[str, str]:
     """Raises for whatever would fail at a run's start. Returns the runs to skip, each with the cause."""
     for splits in {run.recipe.data.train_splits for run in runs}:
         dataset.images(splits)
+    if study.searched:
+        check_search(study, runs, dataset)
     skipped: dict[str, NoWeightsError] = {}
     by_network: dict[tuple[str, object], NoWeightsError | None] = {}
     for run in runs:
@@ -228,10 +254,8 @@ def _aimed_at(variant: str, option: re.Match[str]) -> str:
 
 
 def _is_done(context: Context, run: PlannedRun, dataset: Dataset, split: str) -> bool:
-    folder = RunFolder(context.workspace.run(run.name))
-    if folder.state() != "finished" or RunRecord.read(folder.record).unsent:
-        return False
-    return is_evaluated(context, run.name, dataset, split)
+    is_complete = RunFolder(context.workspace.run(run.name)).is_complete()
+    return is_complete and is_evaluated(context, run.name, dataset, split)
 
 
 def _entry(variant: str, runs: list[PlannedRun], failures: dict[str, str], skipped: dict[str, str]) -> Entry:

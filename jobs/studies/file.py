@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from scenelab.jobs import recipes
+from scenelab.jobs.studies.ranges import MOST_TRIALS, sampled
 from scenelab.models.errors import InputError
 from scenelab.pipeline.recipe import flatten
 from scenelab.pipeline.storage.yaml_files import parse_yaml
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.yaml"))}
-KEYS = ("recipe", "set", "grid", "variants", "seeds", "baseline")
+KEYS = ("recipe", "set", "grid", "variants", "seeds", "baseline", "search", "trials", "early_stopping")
+DEFAULT_TRIALS = 16
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,9 @@ class StudyFile:
     variants: list[Variant]
     seeds: list[int] | None
     baseline: str
+    searched: dict[str, dict[str, Any]]
+    """In a search, the values that each variant tries. Otherwise it is empty."""
+    stops_early: bool
 
 
 def read_study(reference: str | Path) -> StudyFile:
@@ -56,35 +61,70 @@ def read_study(reference: str | Path) -> StudyFile:
             near = difflib.get_close_matches(str(key), KEYS, 1)
             fix = f"did you mean {near[0]}?" if near else f"use {', '.join(KEYS)}. Recipe keys go under set."
             raise InputError(path, f"a study has no key {key}.", fix)
-    if bool(content.get("grid")) == bool(content.get("variants")):
-        raise InputError(path, "a study has either `grid` or `variants`.", "give exactly one of them.")
     shared = recipes.checked_keys(_mapping(content.get("set"), "set", path), path)
-    variants = _grid(content["grid"], path) if content.get("grid") else _named(content["variants"], path)
+    variants = _variants(content, path)
+    searched = {variant.name: variant.values for variant in variants if content.get("search")}
     variants = [Variant(v.name, v.recipe, shared | v.values, v.start) for v in variants]
     names = [variant.name for variant in variants]
-    baseline = _text(content["baseline"]) if "baseline" in content else names[0]
+    baseline = value_text(content["baseline"]) if "baseline" in content else names[0]
     for name in (baseline, *(variant.start for variant in variants)):
         if name is not None and name not in names:
             raise InputError(path, f"it has no variant {name!r}.", f"choose from {', '.join(names)}.")
     recipe = _recipe(content.get("recipe"), path) or "default"
-    return StudyFile(path, recipe, variants, _seeds(content.get("seeds"), path), baseline)
+    stops_early = bool(searched) and content.get("early_stopping", True)
+    return StudyFile(
+        path, recipe, variants, _seeds(content.get("seeds"), path), baseline, searched, stops_early
+    )
+
+
+def _variants(content: dict[Any, Any], path: Path) -> list[Variant]:
+    if sum(bool(content.get(key)) for key in ("grid", "variants", "search")) != 1:
+        raise InputError(path, "a study has `grid`, `variants` or `search`.", "give exactly one of them.")
+    for key in ("baseline",) if content.get("search") else ("trials", "early_stopping"):
+        if key in content:
+            raise InputError(path, f"`{key}` has no meaning in this kind of study.", "leave it out.")
+    if content.get("search"):
+        return _search(content, path)
+    return _grid(content["grid"], path) if content.get("grid") else _named(content["variants"], path)
+
+
+def _search(content: dict[Any, Any], path: Path) -> list[Variant]:
+    trials = content.get("trials", DEFAULT_TRIALS)
+    if type(trials) is not int or not 1 <= trials <= MOST_TRIALS:
+        raise InputError(path, f"trials cannot be {trials!r}.", f"give a number from 1 to {MOST_TRIALS}.")
+    if not isinstance(content.get("early_stopping", True), bool):
+        raise InputError(path, "early_stopping is a switch.", "write true or false.")
+    space = _columns(content["search"], "search", path)
+    return _named_by(list(space), sampled(space, trials, path))
+
+
+def _columns(section: object, kind: str, path: Path) -> dict[str, Any]:
+    """Returns what a grid or a search gives for each dotted key."""
+    columns = _mapping(section, kind, path)
+    if "recipe" in columns:
+        raise InputError(
+            path, f"a {kind} cannot vary the recipe.", "write `variants: {NAME: {recipe: …}, …}`."
+        )
+    return recipes.checked_keys(columns, path)
 
 
 def _grid(grid: object, path: Path) -> list[Variant]:
-    """Each cell is named by the keys that vary."""
-    grid = _mapping(grid, "grid", path)
-    if "recipe" in grid:
-        raise InputError(path, "a grid cannot vary the recipe.", "write `variants: {NAME: {recipe: …}, …}`.")
-    columns = recipes.checked_keys(grid, path)
+    columns = _columns(grid, "grid", path)
     for key, values in columns.items():
         if not isinstance(values, list) or not values:
             raise InputError(path, f"{key} has no list of values.", "write one, or move the key under set.")
     varied = [key for key, values in columns.items() if len(values) > 1] or list(columns)
+    cells = [dict(zip(columns, cell, strict=True)) for cell in itertools.product(*columns.values())]
+    return _named_by(varied, cells)
+
+
+def _named_by(varied: list[str], cells: list[dict[str, Any]]) -> list[Variant]:
+    """Returns a variant for each cell, which is named by its values of the keys that vary."""
     ends = [key.rpartition(".")[2] for key in varied]
     shown = dict(zip(varied, ends if len(set(ends)) == len(ends) else varied, strict=True))
-    cells = (dict(zip(columns, cell, strict=True)) for cell in itertools.product(*columns.values()))
     return [
-        Variant(", ".join(f"{shown[key]}={_text(cell[key])}" for key in varied), None, cell) for cell in cells
+        Variant(", ".join(f"{shown[key]}={value_text(cell[key])}" for key in varied), None, cell)
+        for cell in cells
     ]
 
 
@@ -98,7 +138,7 @@ def _named(variants: object, path: Path) -> list[Variant]:
         start = values.pop("from", None)
         values |= flatten(_mapping(values.pop("set", None), f"the set of {name}", path))
         checked = recipes.checked_keys(values, f"{path}, in the variant {name}")
-        found.append(Variant(_text(name), recipe, checked, None if start is None else _text(start)))
+        found.append(Variant(value_text(name), recipe, checked, None if start is None else value_text(start)))
     return found
 
 
@@ -127,5 +167,6 @@ def _mapping(value: object, what: str, path: Path) -> dict[Any, Any]:
     return value or {}
 
 
-def _text(value: object) -> str:
+def value_text(value: object) -> str:
+    """Returns a value as `--set` would take it."""
     return value if isinstance(value, str) else json.dumps(value, default=str)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
+from typing import Any
 
 from scenelab.jobs.recipes import load_recipe
 from scenelab.jobs.studies.file import StudyFile, Variant, read_study
@@ -41,6 +42,9 @@ class Study:
     arms: list[Arm]
     settings: list[str]
     """What the command line changed for all variants. Other settings make another study."""
+    searched: dict[str, dict[str, Any]]
+    """In a search, the values that each variant tries. Otherwise it is empty."""
+    stops_early: bool
 
 
 @dataclass(frozen=True)
@@ -78,6 +82,9 @@ def load_study(
             chosen.add(start)
     arms: list[Arm] = []
     listed: Sequence[int | None] = list(dict.fromkeys(seeds)) or file.seeds or (None,)
+    if file.searched and (only or len(listed) > 1):
+        cause = "a search tries all of its settings, each with one seed."
+        raise InputError(file.path, cause, "leave out --only and further seeds.")
     for seed in listed:
         places = {name: len(arms) + place for place, name in enumerate(order)}
         for variant in map(by_name.__getitem__, order):
@@ -90,7 +97,8 @@ def load_study(
     shared = _shared_settings(file, [text for names, text in targeted if names is None])
     if recipe and recipe != file.recipe:
         shared.append(Path(recipe).name)
-    return Study(name_from(file.path.stem), list(by_name), chosen, file.baseline, arms, shared)
+    title = name_from(file.path.stem)
+    return Study(title, list(by_name), chosen, file.baseline, arms, shared, file.searched, file.stops_early)
 
 
 def study_title(study: Study, dataset: str, version: str) -> str:

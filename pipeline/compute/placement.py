@@ -9,6 +9,8 @@ from scenelab.pipeline.compute.resources import Workers, bounds
 FEED_CPUS = 0.5
 MOST_DEFAULT_WORKERS = 64
 LEAST_TASKS_PER_ACTOR = 8
+BYTES_PER_TRAINING = 3 << 30
+BYTES_PER_DRIVER = 3 << 29  # its task and Ray Train's controller, both on the driver's node
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,17 @@ def place(capacity: Capacity, workers: Workers, on_gpus: bool, concurrent_jobs: 
     cpus = math.floor(100 * cores / (per_node + 1) + 1) / 100
     unreserved = math.floor(100 * (cores - per_node * cpus)) / 100
     return Placement(least, most, on_gpus, cpus, min(FEED_CPUS, unreserved))
+
+
+def concurrent_trainings(capacity: Capacity, on_gpus: bool, workers: int, driver_memory: float) -> int:
+    """Returns how many of a study's runs train at once.
+
+    Each worker gets a GPU, or else a core: two trainings on two cores do more than one on both.
+    """
+    fitting = [capacity.most("GPU" if on_gpus else "CPU") / workers, driver_memory / BYTES_PER_DRIVER]
+    if not on_gpus:
+        fitting.append(capacity.most("memory") / BYTES_PER_TRAINING / workers)
+    return max(1, int(min(fitting)))
 
 
 def pool_bounds(

@@ -4,7 +4,6 @@ import logging
 import math
 import signal
 import tempfile
-import threading
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -23,12 +22,13 @@ from ray.util.queue import Queue
 
 from scenelab.models.device_errors import TRAINING_FIX
 from scenelab.models.errors import ExplainedError
-from scenelab.pipeline.compute import connection, nodes
+from scenelab.pipeline.compute import connection
 from scenelab.pipeline.compute.capacity import Capacity
-from scenelab.pipeline.compute.executor import Notice, Training, relay
+from scenelab.pipeline.compute.executor import Notice, Training
 from scenelab.pipeline.compute.failures import FailureCount, caught, fatal_cause
 from scenelab.pipeline.compute.gpu_driver import require_gpu
 from scenelab.pipeline.compute.placement import Placement
+from scenelab.pipeline.compute.ray_events import event_queue
 from scenelab.pipeline.compute.ray_feed import feed_tasks, ray_feed
 from scenelab.pipeline.storage.folders import for_arrow
 from scenelab.pipeline.storage.ownership import remove_stored
@@ -45,22 +45,16 @@ def fit(
     """Runs the training on the placement's workers, and relays their events, until it has ended."""
     execution = training.execution
     checkpoints = training.checkpoints
-    events = Queue(actor_options={"num_cpus": 0, "label_selector": nodes.this_node()})
-
-    def listen() -> None:
-        while (event := events.get()) is not None:
-            relay(event, on_event)
-
     ray_folder = checkpoints.folder.with_name(".ray-train")
     path, storage = for_arrow(ray_folder)
-    arguments = {
-        "training": ray.put(training),
-        "events": events,
-        "placement": placement,
-        "cores": capacity.most("CPU"),  # only the head knows how far the cluster may grow
-        "concurrent_jobs": concurrent_jobs,
-    }
-    with tempfile.TemporaryDirectory() as scratch:
+    with event_queue(on_event) as events, tempfile.TemporaryDirectory() as scratch:
+        arguments = {
+            "training": ray.put(training),
+            "events": events,
+            "placement": placement,
+            "cores": capacity.most("CPU"),  # only the head knows how far the cluster may grow
+            "concurrent_jobs": concurrent_jobs,
+        }
         trainer = TorchTrainer(
             _work,
             train_loop_config=arguments,
@@ -74,17 +68,12 @@ def fit(
                 callbacks=[_OnFailure(events, FailureCount(checkpoints, execution.max_failures))],
             ),
         )
-        listener = threading.Thread(target=listen, daemon=True)
-        listener.start()
         try:
             with _aborted_when_interrupted():
                 trainer.fit()
         except ray.train.TrainingFailedError as error:
             raise fatal_cause(error) or error from None
         finally:
-            events.put(None)
-            listener.join()
-            events.shutdown(force=True)
             remove_stored(ray_folder, RAY_TRAIN)
 
 

@@ -28,6 +28,13 @@ class Step:
         )
 
 
+@dataclass(frozen=True)
+class Pause:
+    """A training has come as far as it was asked to, and has saved a checkpoint."""
+
+    validation: dict[str, float]
+
+
 class Epoch(BaseModel):
     number: int
     """Counted from 1."""

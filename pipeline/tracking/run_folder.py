@@ -46,6 +46,8 @@ class RunRecord(Document):
     """The version of the code that started it."""
     tags: dict[str, str] = Field(default_factory=dict)
     """Of its MLflow run, from the study or the retraining that made it."""
+    pauses: dict[float, float] = Field(default_factory=dict)
+    """The validation's mean IoU at each share of its training at which a search has paused it."""
 
     @model_validator(mode="before")
     @classmethod
@@ -104,6 +106,18 @@ class RunFolder:
         if not self.record.exists():
             return "new"
         return "finished" if self.has_model() and RunRecord.read(self.record).history else "unfinished"
+
+    def is_complete(self) -> bool:
+        """Returns whether it has finished, and MLflow has its model."""
+        return self.state() == "finished" and not RunRecord.read(self.record).unsent
+
+    def scores(self) -> dict[float, float]:
+        """Returns the validation's mean IoU at each pause and at the end, by the share of the training."""
+        if not self.record.exists():
+            return {}
+        record = RunRecord.read(self.record)
+        last = record.history[-1].validation if self.state() == "finished" else {}
+        return record.pauses | ({1: last["mean_iou"]} if "mean_iou" in last else {})
 
     def has_progress(self) -> bool:
         """Returns whether it holds a model or a checkpoint."""

@@ -11,7 +11,7 @@ import torch
 from scenelab.models.ops.operators import kernel_warnings
 from scenelab.models.waiting import duration
 from scenelab.pipeline.compute.executor import Notice
-from scenelab.pipeline.tracking.history import Epoch, PartialEpoch, Step
+from scenelab.pipeline.tracking.history import Epoch, PartialEpoch, Pause, Step
 from scenelab.pipeline.train import distributed
 from scenelab.pipeline.train.schedule import Schedule
 
@@ -20,8 +20,8 @@ SECONDS_TO_STEADY_PACE = 25
 MAX_DATA_WAIT = 0.2  # as a share of the time
 SECONDS_OF_DATA_WAIT = 60  # longer than it takes to start the feed's processes
 
-Event = Step | Notice | list[Epoch]
-"""A step, a line for the log, or all epochs that are saved."""
+Event = Step | Notice | Pause | list[Epoch]
+"""A step, a line for the log, a pause, or all epochs that are saved."""
 
 
 class EpochMeter:

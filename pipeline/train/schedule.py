@@ -35,6 +35,9 @@ class Schedule:
     def is_out_of_time(self) -> bool:
         return self._time_used >= 1
 
+    def share_done(self, steps_done: int) -> float:
+        return max(steps_done / self.total_steps, self._time_used)
+
     def steps_of(self, epoch: int) -> range:
         return range(epoch * self.steps_per_epoch, (epoch + 1) * self.steps_per_epoch)
 

@@ -26,7 +26,7 @@ from scenelab.pipeline.reports.tables import Table
 from scenelab.pipeline.storage.users import in_use
 from scenelab.pipeline.storage.workspace import Workspace
 from scenelab.pipeline.tracking.connection import reachable
-from scenelab.pipeline.tracking.history import Epoch, Step
+from scenelab.pipeline.tracking.history import Epoch, Pause, Step
 from scenelab.pipeline.tracking.model_copies import is_sound_model, repair_from_mlflow
 from scenelab.pipeline.tracking.run_folder import RunFolder, RunRecord
 from scenelab.pipeline.tracking.training_log import TrainingLog, begin_run, open_run, send_model
@@ -70,6 +70,12 @@ class TrainOptions:
     """The images whose evaluation the time estimate includes."""
     tracked: bool = True
     """An untracked run needs no MLflow, and is sent there when it is next started with one."""
+    pause_at: float = 1
+    """Below 1, `train` raises `Paused` after this share of the network's training."""
+
+
+class Paused(BaseException):
+    """A run has reached `pause_at`, and its record holds its score. Like Ctrl-C, this is no failure."""
 
 
 def train(
@@ -194,23 +200,31 @@ class _Run:
             loss_weights(self.record.statistics, self.recipe.loss.weighting),
             phase.part_of(self.network),
             phase.checkpoints,
+            1 if phase.stage == CRF_STAGE else self.options.pause_at,
         )
         is_local = self.executor.is_local
         place = "in this process" if is_local else "on Ray Train"
         log.info("Training %s on %d images, %s", self.folder.path.name, len(data.train), place)
+        pauses: list[Pause] = []
         with ExitStack() as until_first_step:
             until_first_step.enter_context(
                 waiting("Making the first step" if is_local else "Starting the workers")
             )
 
-            def on_event(event: Step | list[Epoch]) -> None:
+            def on_event(event: Step | Pause | list[Epoch]) -> None:
                 if isinstance(event, Step):
                     until_first_step.close()
                     self.context.progress(phase.stage, event.done, event.total, str(event))
+                elif isinstance(event, Pause):
+                    pauses.append(event)
                 else:
                     self.tracking.update(joined_history(earlier, event))
 
             self.executor.fit(job, on_event)
+        if pauses:
+            self.record.pauses[job.pause_at] = pauses[-1].validation.get("mean_iou", 0)
+            self.record.write(self.folder.record)
+            raise Paused
         return Checkpoint.read(phase.checkpoints.folder / str(phase.checkpoints.position()))
 
     def _data_for(self, phase: Phase, data: TrainingData) -> TrainingData:

@@ -26,7 +26,7 @@ from scenelab.pipeline.compute.precision import compute_dtype
 from scenelab.pipeline.data.datasets import Images
 from scenelab.pipeline.recipe import ExecutionConfig, SettledRecipe
 from scenelab.pipeline.scores.scoring import PixelCounts
-from scenelab.pipeline.tracking.history import Epoch, PartialEpoch, is_finished
+from scenelab.pipeline.tracking.history import Epoch, PartialEpoch, Pause, is_finished
 from scenelab.pipeline.train import distributed
 from scenelab.pipeline.train.augmentation.augmenter import Augmenter
 from scenelab.pipeline.train.augmentation.batches import collate, spliced, to_device, turned
@@ -52,6 +52,8 @@ class TrainingJob:
     network: LabelingNetwork
     """The training starts from its weights, unless there is a checkpoint."""
     checkpoints: Checkpoints
+    pause_at: float = 1
+    """Below 1, it stops after this share of its schedule, with a validation and a checkpoint."""
 
     @property
     def execution(self) -> ExecutionConfig:
@@ -112,13 +114,14 @@ class Trainer:
             with_pixels=self.network.sees_pixels,
         )
         self.loader = Loader(augmenter, recipe.train, feed, validates=bool(data.validation))
+        self.pause_at = job.pause_at
         self.checkpoints = job.checkpoints
         self.checkpoint_timer = CheckpointTimer(recipe.execution.checkpoint_minutes)
         self.reporter = Reporter(send)
         self.history: list[Epoch] = []
 
     def train(self) -> list[Epoch]:
-        """Trains from the newest checkpoint to the end, and returns all epochs."""
+        """Trains from the newest checkpoint to the end or to the pause, and returns all epochs."""
         config = self.recipe.train
         sums = self.resume()
         seconds_spent = sums.seconds + (self.history[-1].elapsed_seconds if self.history else 0)
@@ -133,6 +136,9 @@ class Trainer:
             unread: list[Tensor] = []
 
             for step in steps:
+                if self.pause_at < 1 and not unread and schedule.share_done(step) >= self.pause_at:
+                    self.pause(sums)
+                    return self.history
                 with meter.waiting_for_data():
                     share = next(shares)
                 lr = schedule.learning_rate(step)
@@ -232,6 +238,13 @@ class Trainer:
         return counts.reduced(
             lambda array: distributed.all_sum(to_device([array], self.device)).cpu().numpy()
         )
+
+    def pause(self, sums: PartialEpoch) -> None:
+        """Saves and validates between two steps. The training can go on as if it had never stopped."""
+        self.save(within=sums if sums.steps else None)
+        self.reporter.send(self.history)
+        counts = self.validate(self.data.validation) if self.data.validation else None
+        self.reporter.send(Pause(counts.scores(self.data.classes).summary() if counts else {}))
 
     def resume(self) -> PartialEpoch:
         """Restores the newest checkpoint, if there is one, and returns how far its next epoch had come."""

@@ -11,7 +11,7 @@ from scenes import write_scenes
 from services import scenelab, start_scenelab, wait_until
 
 from scenelab import api
-from scenelab.jobs.studies import schedule
+from scenelab.jobs.studies import runner
 from scenelab.jobs.studies.ablate import ablate, list_runs
 from scenelab.jobs.studies.plan import load_study
 from scenelab.jobs.studies.pooling import mean_difference
@@ -226,8 +226,8 @@ def test_ray_trains_variants_side_by_side_to_the_same_figures(
     workspace, dataset, grid, ray_address, tmp_path, monkeypatch, engine_in_task
 ):
     """A variant trains in its task, or with the engine `ray` drives Ray Train from there. One fails."""
-    monkeypatch.setattr(schedule, "SMALL_STUDY", 0)
-    monkeypatch.setattr(schedule, "_run_in_turn", None)
+    monkeypatch.setattr(runner, "SMALL_STUDY", 0)
+    monkeypatch.setattr(runner, "train_and_evaluate", None)  # in this process only
     name = f"spread-{engine_in_task}"
     variants = {
         "enn": {"model.context": "enn"},

@@ -2,10 +2,9 @@ import math
 
 import pytest
 
-from scenelab.jobs.studies.schedule import slots
 from scenelab.models.errors import InputError
 from scenelab.pipeline.compute.capacity import Capacity
-from scenelab.pipeline.compute.placement import default_workers, place, pool_bounds
+from scenelab.pipeline.compute.placement import concurrent_trainings, default_workers, place, pool_bounds
 from scenelab.pipeline.compute.ray_executor import RayExecutor
 from scenelab.pipeline.compute.resources import Resources
 
@@ -52,9 +51,9 @@ def test_an_elastic_node_holds_its_share_and_leaves_room_for_the_data(cores, wor
 
 def test_a_study_fills_the_cluster_as_far_as_the_drivers_memory_allows():
     assert [
-        slots(ASLEEP, True, 2, 64e9),
-        slots(ASLEEP, True, 1, 4e9),
-        slots(cpu_nodes(2), False, 1, 64e9),
+        concurrent_trainings(ASLEEP, True, 2, 64e9),
+        concurrent_trainings(ASLEEP, True, 1, 4e9),
+        concurrent_trainings(cpu_nodes(2), False, 1, 64e9),
     ] == [4, 2, 2]
 
 
