@@ -45,12 +45,14 @@ KEY_TAG = "scenelab.key"
 WORKSPACE_TAG = "scenelab.workspace"
 PARENT_TAG = "mlflow.parentRunId"
 MODEL_PACKAGES = (
+    "affine",
     "imagecodecs",
     "numba",
     "numpy",
     "openvino",
     "pillow",
     "pydantic",
+    "rasterio",
     "safetensors",
     "scipy",
     "tifffile",
