@@ -9,6 +9,7 @@ from typing import Any
 _EXPORTS = {
     "Crf": "nn.crf.layer",
     "DagRnn": "nn.context",
+    "GatedSweeps": "ops.sweep.layer",
     "Views": "inference.views",
     "dag_rnn": "ops.scan.reference",
     "dag_scan": "ops.scan.op",

@@ -25,6 +25,7 @@ from scenelab.models.nn.network import LabelingNetwork
 from scenelab.models.photos import Photo, most_whole_pixels, read_photo, read_picture, zoom_for
 from scenelab.models.saved.card import ModelCard
 from scenelab.models.saved.documents import CARD_FILE, WEIGHTS_FILE
+from scenelab.models.saved.sample_scores import check_sample_scores
 from scenelab.models.saved.tensor_files import BlankWeights, load_weights, save_tensors
 
 
@@ -52,6 +53,8 @@ class Model:
                 f"damaged, or not the weights of this model ({reason}).",
                 "run `scenelab verify --repair`, or copy the whole model folder again.",
             ) from error
+        if card.sample_scores:
+            check_sample_scores(network, card.sample_scores, folder)
         if not crf:
             network.crf = None
         return cls(network.eval(), card, views)

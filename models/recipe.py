@@ -9,7 +9,14 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, field_validator, model_validator
 
-from scenelab.models.nn.config import LossConfig, ModelConfig, Settings
+from scenelab.models.nn.config import (
+    Arguments,
+    LossConfig,
+    ModelConfig,
+    PartPath,
+    Settings,
+    SettingsWithParts,
+)
 
 Engine = Literal["auto", "local", "ray"]
 Device = Literal["auto", "cpu", "gpu"]
@@ -17,8 +24,10 @@ Device = Literal["auto", "cpu", "gpu"]
 MAX_NESTING = 8  # a YAML mapping may contain itself
 
 
-class DataConfig(Settings):
+class DataConfig(SettingsWithParts):
     """The data and its augmentation."""
+
+    PART_KEYS = ("augmentation",)
 
     train_splits: tuple[str, ...] = Field(("train",), min_length=1)
     """The splits to train on. The class weights are computed from them."""
@@ -58,6 +67,10 @@ class DataConfig(Settings):
     """The largest random change of brightness, contrast and saturation, as a fraction."""
     splice: float = Field(0.0, ge=0, le=1)
     """The share of updates in which each crop gets the left part of another, with its labels (CutMix)."""
+    augmentation: PartPath | None = None
+    """[Your own augmentation](extending.md) as `module:Class`, with arguments in `data.augmentation_args`. It
+    follows the others. The backbone must see its pixels, so no features are stored."""
+    augmentation_args: Arguments = Field(default_factory=dict)
     patches: int | None = Field(None, ge=1)
     """Train CNN-65 on this many 65×65 patches of each image, each labelled with its centre's class."""
 
@@ -212,6 +225,12 @@ class RecipeSections(Settings):
             raise ValueError("data.patches trains no upsampling, so it needs model.upsampling=deconvolution")
         if data.patches and train.teacher:
             raise ValueError("train.teacher teaches whole crops, so it needs data.patches=null")
+        if data.augmentation and (data.patches or train.teacher):
+            raise ValueError(
+                "data.augmentation may move pixels, so it needs no data.patches or train.teacher"
+            )
+        if not (self.loss.cross_entropy or self.loss.iou or self.loss.term or train.teacher):
+            raise ValueError("with loss.cross_entropy=0, the loss needs loss.iou, loss.term or train.teacher")
         if model.sweeps and model.upsampling == "deconvolution":
             raise ValueError("model.sweeps works on finer maps, so it needs model.upsampling=guided or skips")
         if model.token != 16 and model.upsampling != "guided":
@@ -224,13 +243,19 @@ class RecipeSections(Settings):
             )
         if train.frozen_features == "stored" and not self.can_store_features():
             raise ValueError(
-                "train.frozen_features=stored needs train.freeze or train.frozen_blocks, and no data.patches"
+                "train.frozen_features=stored needs train.freeze or train.frozen_blocks, "
+                "and no data.patches, data.augmentation or model.network"
             )
         return self
 
     def can_store_features(self) -> bool:
-        """Returns whether a part of the backbone is frozen, and sees whole images."""
-        return (self.train.freeze != "none" or self.train.frozen_blocks > 0) and not self.data.patches
+        """Returns whether a part of the backbone is frozen, and sees whole images as they are."""
+        is_frozen = self.train.freeze != "none" or self.train.frozen_blocks > 0
+        return is_frozen and not (self.data.patches or self.data.augmentation or self.model.network)
+
+    def sections_with_parts(self) -> dict[str, SettingsWithParts]:
+        """Returns the sections that may name the user's own parts."""
+        return {name: section for name, section in self if isinstance(section, SettingsWithParts)}
 
     def flat(self) -> dict[str, Any]:
         """Returns every value by its dotted key, as `--set` takes them."""
@@ -251,10 +276,10 @@ class SettledRecipe(RecipeSections):
     def frozen_differences(self, trained: "SettledRecipe") -> dict[str, Any]:
         """Returns the values of `trained` that this recipe must take over to freeze that network."""
         free = {"pretrained", "weights", "detail_weights", "bounded", "token_dropout", "crf", "potentials"}
-        needed = flatten({"model": trained.model.model_dump(exclude=free)})
+        needed = flatten({"model": trained.model.model_dump(exclude={*free, "code"})})
         needed["data.scale"] = trained.data.scale
         current = self.flat()
-        return {key: value for key, value in needed.items() if current[key] != value}
+        return {key: value for key, value in needed.items() if current.get(key) != value}
 
 
 def flatten(sections: dict[str, Any], prefix: str = "") -> dict[str, Any]:

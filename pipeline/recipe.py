@@ -34,6 +34,7 @@ __all__ = [
     "ExecutionConfig",
     "Recipe",
     "SettledRecipe",
+    "StoredRecipe",
     "TrainConfig",
     "backbone_choices",
     "flatten",
@@ -115,7 +116,8 @@ class Recipe(RecipeSections):
         given = {key: value for key, value in values.items() if key not in auto}
         if "model.backbone" in auto:
             given["model.backbone"] = AUTO_BACKBONE
-            if not given.get("train.init_from"):  # only a model to start from could make it another
+            # Only a model to start from could make it another.
+            if given.get("model.network") or not given.get("train.init_from"):
                 auto.remove("model.backbone")
         sections = nested(given)
         with suppress(ValidationError):  # it is reported with its full key when the whole is validated
@@ -158,7 +160,7 @@ class Recipe(RecipeSections):
         is_frozen = self.train.freeze == "network"
         taken = set()
         if "model.backbone" in self.auto:
-            taken |= {"backbone", "any_size"}
+            taken |= {"network", "network_args", "backbone", "backbone_args", "any_size"}
             if is_frozen:
                 taken |= {"upsampling", "coarse_scores", "sweeps"}
         if is_frozen and self.model.upsampling == "guided":  # a key that the user has changed stays
@@ -175,6 +177,10 @@ class Recipe(RecipeSections):
             return recipe
         needed = recipe.frozen_differences(start)
         return recipe.changed({key: value for key, value in needed.items() if key in self.auto})
+
+
+class StoredRecipe(Recipe):
+    """One that comes from a run's record, and so has no say in what is imported."""
 
 
 def backbone_choices(model: ModelConfig, train: TrainConfig, auto: Collection[str]) -> dict[str, Choice]:

@@ -1,6 +1,7 @@
 """Recipes by name or from a file, with `--set` on top. A built-in recipe is a YAML file in this folder."""
 
 import difflib
+import logging
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,11 +10,19 @@ import yaml
 from pydantic import ValidationError
 
 from scenelab.models.errors import InputError
+from scenelab.models.parts import allow
 from scenelab.models.saved.migrations import REMOVED_KEYS, without_removed_keys
-from scenelab.pipeline.recipe import AUTO, AUTO_KEYS, Recipe, nested
+from scenelab.pipeline.recipe import AUTO, AUTO_KEYS, Recipe, StoredRecipe, flatten, nested
 from scenelab.pipeline.storage.yaml_files import parse_yaml
 
+log = logging.getLogger(__name__)
+
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.yaml"))}
+_SECTIONS_WITH_PARTS = Recipe().sections_with_parts()
+ARGUMENT_KEYS = [
+    f"{name}.{key}_args" for name, each in _SECTIONS_WITH_PARTS.items() for key in each.PART_KEYS
+]
+CODE_KEYS = [f"{name}.code" for name in _SECTIONS_WITH_PARTS]
 
 
 class Layer(NamedTuple):
@@ -28,16 +37,26 @@ def load_recipe(
     overrides: Sequence[str] = (),
     changes: dict[str, Any] | None = None,
     changed_by: object = None,
+    folder: Path | None = None,
 ) -> Recipe:
     """Returns the checked recipe, with `changes` on top of it and `overrides` on top of those.
 
     Each override is KEY=VALUE, with a dotted key and a YAML value. Errors in `changes` name `changed_by`.
+    The modules of its own parts may be imported from now on. They may lie in `folder`, or beside the recipe.
     """
     base, layers = _read(reference)
     layers += [Layer(changed_by, changes or {}), *map(_parsed_override, overrides)]
     if base is not None:
         layers.insert(0, _built_in(base, _merged(layers)))
-    return _checked(layers, changed_by or ("the recipe" if isinstance(reference, Recipe) else reference))
+    recipe = _checked(layers, changed_by or ("the recipe" if isinstance(reference, Recipe) else reference))
+    if isinstance(reference, StoredRecipe):
+        for name, section in recipe.sections_with_parts().items():
+            if section.current_code() != section.code:
+                log.warning("The code of your own %s part has changed since this run began", name)
+        return recipe
+    is_file = not isinstance(reference, Recipe) and str(reference) not in BUILT_IN
+    beside = Path(str(reference)).expanduser().parent if is_file else None
+    return _with_code(recipe, list(filter(None, [folder, beside])))
 
 
 def default_recipe(source: str) -> str:
@@ -64,8 +83,10 @@ def checked_keys(content: dict[Any, Any], origin: object, prefix: str = "") -> d
     for name, value in content.items():
         key = f"{prefix}{name}"
         members = [other for other in known if other.startswith(f"{key}.")]
-        if key in known or key in REMOVED_KEYS:
+        if key in known or key in (*REMOVED_KEYS, *CODE_KEYS):
             values[key] = value
+        elif any(f"{key}.".startswith(f"{arguments}.") for arguments in ARGUMENT_KEYS):
+            values |= {} if key in ARGUMENT_KEYS and value is None else flatten({key: value})
         elif members and isinstance(value, dict | None):
             values |= checked_keys(value or {}, origin, f"{key}.")
         elif members:
@@ -124,7 +145,24 @@ def _parsed_override(override: str) -> Layer:
 
 
 def _merged(layers: list[Layer]) -> dict[str, Any]:
-    return {key: value for layer in layers for key, value in layer.values.items()}
+    """A layer that names another part also drops the arguments of the earlier one."""
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        dropped = tuple(
+            f"{key}_args." for key, value in layer.values.items() if merged.get(key, value) != value
+        )
+        merged = {key: value for key, value in merged.items() if not key.startswith(dropped)} | layer.values
+    return merged
+
+
+def _with_code(recipe: Recipe, folders: list[Path]) -> Recipe:
+    """Reads the modules of its own parts, and notes their digests in it."""
+    sections = {}
+    for name, section in recipe.sections_with_parts().items():
+        for part in section.parts():
+            allow(part.module, folders)
+        sections[name] = section.model_copy(update={"code": section.current_code()})
+    return recipe.model_copy(update=sections)
 
 
 def _checked(layers: list[Layer], subject: object) -> Recipe:

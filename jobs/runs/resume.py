@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable
 
 from scenelab.pipeline.data.datasets import SELF_LABELLED
-from scenelab.pipeline.recipe import Recipe
+from scenelab.pipeline.recipe import StoredRecipe
 from scenelab.pipeline.storage.workspace import Workspace
 from scenelab.pipeline.tracking.run_folder import RunFolder, RunRecord
 
@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 
 def recipe_to_resume(
     workspace: Workspace, name: str | None, keys: Iterable[str] = (), unlabelled: bool = False
-) -> Recipe | None:
+) -> StoredRecipe | None:
     """Returns the stored recipe of the run `name`, for a command that names no recipe and sets these `keys`.
 
     It is None if there is no such run, or if a key outside `execution` asks for another model.
@@ -26,7 +26,7 @@ def recipe_to_resume(
     if folder is None:
         return None
     log.info("Using the stored recipe of the run %s", folder.path.name)
-    recipe = RunRecord.read(folder.record).recipe
+    recipe = StoredRecipe.model_validate(RunRecord.read(folder.record).recipe.model_dump())
     if unlabelled:  # which adds its split again
         splits = [split for split in recipe.data.train_splits if split != SELF_LABELLED]
         recipe = recipe.changed({"data.train_splits": splits})

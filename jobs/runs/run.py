@@ -22,7 +22,7 @@ from scenelab.pipeline.recipe import Recipe
 from scenelab.pipeline.reports.result import Result
 from scenelab.pipeline.reports.tables import Table
 from scenelab.pipeline.storage.digests import digest
-from scenelab.pipeline.storage.workspace import Workspace, checked_name
+from scenelab.pipeline.storage.workspace import Workspace, checked_name, name_from
 from scenelab.pipeline.tracking.run_folder import RunFolder, RunRecord
 from scenelab.pipeline.train.stage import TrainOptions, TrainResult, train
 
@@ -115,7 +115,7 @@ def train_and_evaluate(
 def run_name(dataset: Dataset, recipe: Recipe) -> str:
     """Returns the name that follows from the data and the recipe."""
     ending = digest([dataset.manifest.version, recipe.identity()])[:6]
-    return f"{dataset.name}-{recipe.model.context}-{ending}"
+    return f"{dataset.name}-{name_from(recipe.model.network or recipe.model.context)}-{ending}"
 
 
 def _mention_unfinished_runs(workspace: Workspace, dataset: Dataset, new_name: str) -> None:

@@ -1,4 +1,4 @@
-"""What a job takes along: this code, the small files that its command names, and settings without secrets."""
+"""What a job takes along: this code, the user's parts, small files, and settings without secrets."""
 
 import hashlib
 import json
@@ -17,6 +17,8 @@ import yaml
 from scenelab.jobs import recipes
 from scenelab.jobs.studies import file as studies
 from scenelab.jobs.studies.plan import load_study
+from scenelab.jobs.submit import PARTS_FOLDER
+from scenelab.models import parts
 from scenelab.models.errors import InputError
 from scenelab.models.saved.documents import write_whole
 from scenelab.pipeline.compute.connection import STORAGE_SETTINGS
@@ -68,6 +70,10 @@ def pack(root: Any, words: list[str], workspace: str | Path | None = None) -> Bu
     _check_recipe(context.params)
 
     files = _code_files()
+    if modules := parts.allowed_modules():  # among them now those of the recipes
+        environment[parts.VARIABLE] = ",".join(sorted(modules))
+        for module in sorted(modules):
+            files |= {f"{PARTS_FOLDER}/{name}": text for name, text in modules[module].files.items()}
     given = command.make_parser(context).parse_args(list(arguments))[0]
     return Bundle([*names, *_rewrite_arguments(command, given, files)], files, environment)
 
@@ -113,6 +119,10 @@ def _check_recipe(given: dict[str, Any]) -> None:
         load_study(given["study"], settings, given["recipe"], given["only"] or (), given["seeds"] or ())
     elif "settings" in given:
         recipes.load_recipe(given["recipe"] or "default", settings)
+    elif given.get("recipe"):
+        recipes.load_recipe(given["recipe"])
+    if given.get("student"):
+        recipes.load_recipe(given["student"])
 
 
 def _code_files() -> dict[str, bytes]:

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 
-from scenelab.jobs.submit import RESULT
+from scenelab.jobs.submit import PARTS_FOLDER, RESULT
 
 
 def main() -> int:
@@ -18,7 +18,8 @@ def main() -> int:
     # It runs in a copy. A node that shares the head's disk would unpack the job's folder anew, from under it.
     with tempfile.TemporaryDirectory(prefix="scenelab-job-") as copy:
         shutil.copytree(".", copy, dirs_exist_ok=True)
-        environment["PYTHONPATH"] = os.pathsep.join(filter(None, [copy, os.environ.get("PYTHONPATH")]))
+        paths = [copy, os.path.join(copy, PARTS_FOLDER), os.environ.get("PYTHONPATH")]
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
         with subprocess.Popen(command, stdout=subprocess.PIPE, cwd=copy, env=environment) as process:
             for line in process.stdout or ():
                 sys.stdout.buffer.write(RESULT.encode() + line)

@@ -14,7 +14,7 @@ def training_loss(
 
     It is divided by `pixels`, the labelled pixels of the global batch, so that the workers' losses add up.
     """
-    loss = weighted_cross_entropy(scores, labels, class_weights, pixels, stride)
+    loss = config.cross_entropy * weighted_cross_entropy(scores, labels, class_weights, pixels, stride)
     if config.iou:
         loss = loss + config.iou * soft_iou_loss(scores, labels, pixels, stride, config.iou_over == "batch")
     return loss

@@ -1,9 +1,23 @@
 """The recipe's sections `model` and `loss`. The docstring of each key is its entry in the manual."""
 
+import json
 import re
-from typing import Literal, get_args
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from scenelab.models.parts import Part, is_part
+from scenelab.models.user_code import code_digest
 
 Context = Literal["none", "enn", "conv", "dag4", "dag8"]
 Weighting = Literal["rare", "none", "inverse", "median"]
@@ -12,6 +26,16 @@ BUILT_IN_DETAILS = ("plain", "light")
 _TRANSFORMERS = (
     r"(^|[_/])((flexi|max|maxx)?vit|deit3?|beit(v2|3)?|eva(02)?|swin(v2)?|cait|xcit|pvt|hiera|twins)(_|\.|$)"
 )
+_UNUSED_BY_A_NETWORK = {
+    "backbone_args": {},
+    "any_size": False,
+    "token": 16,
+    "token_dropout": 0,
+    "context": "none",
+    "context_args": {},
+    "upsampling": "deconvolution",
+    "sweeps": False,
+}
 
 
 class Settings(BaseModel):
@@ -26,6 +50,53 @@ class Settings(BaseModel):
         if isinstance(value, bool) and bool not in (annotation, *get_args(annotation)):
             raise ValueError("this key is no switch, and YAML reads yes, no, on and off as one")
         return value
+
+
+def _checked_path(path: str) -> str:
+    if not is_part(path):
+        raise ValueError("write module:Class, such as idea:Mixer for the class Mixer in idea.py")
+    return path
+
+
+def _as_number(value: object) -> object:
+    """YAML takes 1e-3 for text."""
+    return (
+        float(value) if isinstance(value, str) and re.fullmatch(r"[-+]?\d+\.?\d*e[-+]?\d+", value) else value
+    )
+
+
+PartPath = Annotated[str, AfterValidator(_checked_path)]
+Arguments = Annotated[
+    dict[str, Annotated[JsonValue, BeforeValidator(_as_number)]], Field(exclude_if=lambda value: not value)
+]
+
+
+class SettingsWithParts(Settings):
+    """A section in which each of the `PART_KEYS` may name the user's class, with arguments in KEY_args."""
+
+    PART_KEYS: ClassVar[tuple[str, ...]]
+
+    code: str | None = Field(None, exclude_if=lambda value: value is None)
+    """Not a key that users set. It is a digest of the parts' files, so that an edit makes another run."""
+
+    @model_validator(mode="after")
+    def _arguments_have_a_part(self) -> Self:
+        for key in self.PART_KEYS:
+            if getattr(self, f"{key}_args") and not self.part(key):
+                raise ValueError(f"{key}_args is only for a {key} that is written as module:Class")
+        return self
+
+    def part(self, key: str) -> Part | None:
+        """Returns the user's part that this key names, if it names one."""
+        path = getattr(self, key)
+        return Part(path, getattr(self, f"{key}_args")) if is_part(path) else None
+
+    def parts(self) -> list[Part]:
+        return list(filter(None, map(self.part, self.PART_KEYS)))
+
+    def current_code(self) -> str | None:
+        """Returns what `code` is for today's files. It refuses a part that the user has not allowed."""
+        return code_digest(part.source() for part in self.parts())
 
 
 class PotentialsConfig(Settings):
@@ -63,15 +134,23 @@ class PotentialsConfig(Settings):
         return PotentialsConfig(bilateral_window=self.fine_window, bilateral_dilation=self.fine_dilation)
 
 
-class ModelConfig(Settings):
+class ModelConfig(SettingsWithParts):
     """The network: a backbone, a context layer, an upsampling and perhaps a CRF."""
 
+    PART_KEYS = "network", "backbone", "context"
+
+    network: PartPath | None = None
+    """[Your own network](extending.md) as `module:Class`, with arguments in `model.network_args`. It replaces
+    the backbone, the context layer and the upsampling."""
+    network_args: Arguments = Field(default_factory=dict)
     backbone: str = "resnet18.a1_in1k"
-    """`cnn65`, `vgg-conv5`, `tiny`, `dinov2-small`, `-base` or `-large`, or a timm model with feature maps.
+    """`cnn65`, `vgg-conv5`, `tiny`, `dinov2-small`, `-base` or `-large`, a timm model with feature maps, or
+    [your own](extending.md) as `module:Class`, with arguments in `model.backbone_args`.
 
     `auto` is the backbone of `train.init_from`, or else `dinov2-small`. The recipe `default` has it if
     `train.init_from` or `model.weights` is set.
     """
+    backbone_args: Arguments = Field(default_factory=dict)
     pretrained: bool = True
     """Download the backbone's published weights, if it has any."""
     weights: str | None = None
@@ -93,10 +172,12 @@ class ModelConfig(Settings):
     """The share of those tokens' channels that each training step sets to zero."""
     features: int = Field(128, ge=1)
     """The channels of a timm backbone's feature map."""
-    context: Context = "dag8"
-    """The context layer: the DAG-RNN with 4 or 8 neighbours, `enn` (no recurrence), `conv` (a 3×3 and a 1×1
-    convolution) or `none`.
+    context: Context | PartPath = "dag8"
+    """The context layer: the DAG-RNN with 4 or 8 neighbours (`dag4`, `dag8`), `enn` (no recurrence), `conv`
+    (a 3×3 and a 1×1 convolution), `none`, or [your own](extending.md) as `module:Class`, with arguments in
+    `model.context_args`.
     """
+    context_args: Arguments = Field(default_factory=dict)
     hidden: int = Field(64, ge=1)
     """The size of the hidden state in each of the four directions, or the channels within `conv`."""
     recurrence: Literal["shared", "per_predecessor"] = "shared"
@@ -136,8 +217,18 @@ class ModelConfig(Settings):
     potentials: PotentialsConfig = PotentialsConfig()
     """The shape of the CRF."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _network_is_the_backbone(cls, content: Any) -> Any:
+        """To all other code, a whole network is a backbone that nothing follows but a CRF."""
+        if isinstance(content, dict) and is_part(content.get("network")):
+            return content | _UNUSED_BY_A_NETWORK | {"backbone": content["network"]}
+        return content
+
     def body(self) -> str:
         """Names the pretrained part. Networks can pass its weights to each other if this is equal."""
+        if arguments := self.network_args or self.backbone_args:
+            return f"{self.backbone} with {json.dumps(arguments, sort_keys=True)}"
         return f"{self.backbone} with model.any_size" if self.any_size else self.backbone
 
     def is_patch_transformer(self) -> bool:
@@ -157,9 +248,13 @@ class ModelConfig(Settings):
         return self.model_copy(update={"pretrained": False, "weights": None, "detail_weights": None})
 
 
-class LossConfig(Settings):
+class LossConfig(SettingsWithParts):
     """The loss. Void pixels count in none of its terms."""
 
+    PART_KEYS = ("term",)
+
+    cross_entropy: float = Field(1.0, ge=0)
+    """The weight of the class-weighted cross-entropy, Eq. 6."""
     weighting: Weighting = "rare"
     """The class weights. `rare` is the paper's Eq. 8, and `none` weighs all alike. `inverse` and `median` are
     1 / frequency, scaled so that the mean pixel or the median class weighs 1.
@@ -172,9 +267,14 @@ class LossConfig(Settings):
     """The weight of a soft IoU term that is added to the cross-entropy."""
     iou_over: Literal["crop", "batch"] = "crop"
     """Where that term sums its areas. Over a worker's batch, a class also pays in crops that lack it."""
+    term: PartPath | None = None
+    """[Your own term](extending.md) as `module:Class`, with arguments in `loss.term_args`."""
+    term_args: Arguments = Field(default_factory=dict)
+    term_weight: float = Field(1.0, ge=0)
+    """The weight of that term."""
     on_cells: bool = False
     """Take the loss before a deconvolution that only doubles the size, which then stays bilinear. It has no
-    effect with a CRF, a teacher or a `dense` deconvolution.
+    effect with a CRF, a teacher, `loss.term` or a `dense` deconvolution.
     """
     pixel_step: Literal[1, 2, 4, 8, 16] = 1
     """Take the loss only on every such row and column, from a random start. The soft IoU then misses thinner

@@ -5,11 +5,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from scenelab.models.errors import InputError
 from scenelab.models.nn.config import ModelConfig
+from scenelab.models.nn.own_parts import build_part, output_shape
 from scenelab.models.nn.singular_values import excess_by_products, excess_by_svd
 from scenelab.models.nn.skips import normalised_convolution
 from scenelab.models.ops.scan import PREDECESSORS
 from scenelab.models.ops.scan.op import dag_scan
+from scenelab.models.parts import Part
 
 # ‖W‖₂ times the number of predecessors. Above 1, the state grows exponentially with the image; every
 # usual initialisation is far above it. At g below 1, it stays under 1 / (1 − g) times the largest drive.
@@ -109,6 +112,10 @@ class Convolutions(nn.Sequential):
 
 
 def build_context(config: ModelConfig, channels: int, outputs: int) -> nn.Module:
+    if config.network:
+        return nn.Identity()
+    if part := config.part("context"):
+        return _own_context(part, channels, config.hidden, outputs)
     match config.context:
         case "none":
             return nn.Conv2d(channels, outputs, 1)
@@ -116,7 +123,16 @@ def build_context(config: ModelConfig, channels: int, outputs: int) -> nn.Module
             return Enn(channels, config.hidden, outputs)
         case "conv":
             return Convolutions(channels, config.hidden, outputs)
-        case "dag4" | "dag8":
+        case _:
             neighborhood = 4 if config.context == "dag4" else 8
             shared = config.recurrence == "shared"
             return DagRnn(channels, config.hidden, outputs, neighborhood, shared, config.bounded)
+
+
+def _own_context(part: Part, channels: int, hidden: int, outputs: int) -> nn.Module:
+    layer = build_part(part, channels=channels, hidden=hidden, outputs=outputs)
+    given, wanted = (1, channels, 8, 12), (1, outputs, 8, 12)
+    if (shape := output_shape(part, layer, *given)) != wanted:
+        cause = f"it turns a map of the shape {list(given)} into {list(shape)}, and {list(wanted)} is needed."
+        raise InputError(part.path, cause, "keep the height and the width, and return `outputs` channels.")
+    return layer

@@ -46,7 +46,7 @@ class LabelingNetwork(nn.Module):
         super().__init__()
         self.config = config
         self.classes = classes
-        self.backbone = build_backbone(config)
+        self.backbone = build_backbone(config, len(bands.channels) if bands else 3, classes)
         self._add_context()
         fine_channels = self._add_upsampling()
         self.crf = None if config.crf == "none" else Crf(classes, config.crf, config.potentials)
@@ -127,7 +127,8 @@ class LabelingNetwork(nn.Module):
         """Returns the pixels' class scores."""
         if self.decoder is not None:
             return self.decoder(context, encoding.fine, encoding.symmetry, step, start)
-        assert self.deconvolution is not None
+        if self.deconvolution is None:  # the user's network has scored every pixel
+            return context[:, :, start[0] :: step, start[1] :: step]
         return self.deconvolution(self._cells(context, encoding), step, start)
 
     def _cells(self, context: Tensor, encoding: Encoding) -> Tensor:
@@ -193,7 +194,7 @@ class LabelingNetwork(nn.Module):
         )
 
     def _colours(self, images: Tensor) -> Tensor:
-        return images if self.band_path is None else self.band_path.as_colours(images)
+        return images[:, :3] if self.band_path is None else self.band_path.as_colours(images)
 
     def _add_context(self) -> None:
         config, channels = self.config, self.backbone.channels
@@ -223,11 +224,12 @@ class LabelingNetwork(nn.Module):
                 fine = self.details.channels
             self.skips = SkipUpsampling(config, backbone.channels, backbone.stride, fine, self.classes)
         stride = backbone.stride if self.skips is None else self.skips.output_stride
-        self.deconvolution = Deconvolution(self.classes, stride, config.deconvolution == "dense")
+        if stride > 1:
+            self.deconvolution = Deconvolution(self.classes, stride, config.deconvolution == "dense")
         return fine
 
     def _build_band_path(self, bands: Bands | None, fine_channels: dict[int, int]) -> BandPath | None:
-        if not bands or len(bands.channels) <= 3:
+        if not bands or len(bands.channels) <= 3 or self.config.network:
             return None
         coarse_channels = {} if self.decoder else {self.backbone.stride: self.backbone.channels}
         return BandPath(len(bands.channels), fine_channels | coarse_channels)

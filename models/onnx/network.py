@@ -143,6 +143,8 @@ def _scores(g: Graph, photo: Value, model: Model, layers: onnx.ModelProto, scale
     if network.crf is not None:
         if network.band_path is not None:
             image = g("Conv", image, network.band_path.colours[:, :, None, None])
+        elif network.channels > 3:
+            image = g("Slice", image, [0], [3], [1])
         scores = crf.refine(g, network.crf, scores, image)
     return _resize(g, scores, g.size(original)) if scale else scores
 

@@ -57,6 +57,8 @@ class ModelCard(Document):
     """A larger picture is labelled in tiles. For a single pass at the trained scale, with any CRF."""
     mask_style: dict[str, Any] | None = None
     """How the masks of its data set spell each class, for drafts in the format `source`."""
+    sample_scores: list[float] | None = Field(None, exclude_if=lambda value: value is None)
+    """With the user's own parts: scores that their code must still give when the model is loaded."""
     operating_point: OperatingPoint | None = None
     """Of a single pass, with its CRF if it has one. `scenelab threshold` adds it."""
 
@@ -83,7 +85,8 @@ class ModelCard(Document):
         for problem in problems:
             section, *key = problem["loc"] or [""]
             if section == "recipe" and problem["type"] in ("extra_forbidden", "literal_error"):
-                cause = f"its recipe has a {'.'.join(map(str, key))} that this scenelab does not know."
+                name = ".".join(map(str, key)).partition(".literal[")[0]  # which names a member of a union
+                cause = f"its recipe has a {name} that this scenelab does not know."
                 return NewerFormatError(origin, cause, "upgrade scenelab.")
         return super()._unreadable(origin, error)
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from scenelab.models.parts import with_parts
 from scenelab.pipeline.compute import connection
 from scenelab.pipeline.compute.capacity import Capacity
 from scenelab.pipeline.compute.executor import Executor, Images, Item, Model, Result, Training
@@ -62,7 +63,7 @@ class RayExecutor(Executor):
         self._announce_wait(capacity, least)
         rows = task_rows(items, min(items_per_task, math.ceil(len(items) / most))).map(
             _ModelActor,
-            fn_constructor_args=([ray.put((model, function))],),
+            fn_constructor_args=([ray.put(with_parts((model, function)))],),
             compute=ray.data.ActorPoolStrategy(min_size=least, max_size=most),
             num_cpus=reserved_cpus(sum(capacity.cores_by_node("GPU" if self.on_gpus else "CPU")), most),
             num_gpus=int(self.on_gpus),

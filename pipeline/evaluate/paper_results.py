@@ -37,7 +37,7 @@ class Benchmark:
             model.crf == "none"
             and model.recurrence == "shared"
             and model.upsampling == "deconvolution"
-            and not model.shortcut
+            and not (model.shortcut or recipe.data.augmentation)
             and model.hidden == (128 if is_vgg else 64)
             and (not is_vgg or model.pretrained or model.weights)
             and bool(recipe.data.patches) == is_baseline

@@ -19,6 +19,7 @@ from scenelab.models.images.pictures import Picture, Turn
 from scenelab.models.inference.tiling import max_vit_tile, vit_crop
 from scenelab.models.nn.backbones.base import FrozenMaps
 from scenelab.models.nn.network import LabelingNetwork
+from scenelab.models.user_code import code_digest
 from scenelab.pipeline.compute.precision import compute_dtype
 from scenelab.pipeline.data.datasets import Dataset, Images
 from scenelab.pipeline.features.cache import FORMAT_VERSION, ArrayCache, cache_folder
@@ -100,7 +101,9 @@ class FeatureStore:
         crop = vit_crop(recipe.data.crop, recipe.data.fineness)
         is_transformer = network.config.is_patch_transformer()
         tile_pixels = max_vit_tile(crop, 1) if is_transformer and crop else LARGEST_TILE_PIXELS
-        common = [FORMAT_VERSION, network.config.body(), str(dtype), tile_pixels]
+        common: list[object] = [FORMAT_VERSION, network.config.body(), str(dtype), tile_pixels]
+        if own := network.config.part("backbone"):
+            common.append(code_digest([own.source()]))
         groups = {
             digest([*common, _weights_digest(layers), layout[group]])[:16]: group
             for group, layers in network.backbone.frozen_sources(blocks)

@@ -128,7 +128,8 @@ def _check_start(
         fix = f"set {', '.join(needed)}" if needed else "train on the classes that it has"
         cause = "this run would freeze a network that differs from this trained one."
         raise InputError(source, cause, f"{fix}, or leave train.freeze out.")
-    if band_order is None or band_order[:3] != [0, 1, 2]:  # the backbone takes the first three
+    taken = list(range(start.network.channels if recipe.model.network else 3))  # by the backbone
+    if band_order is None or band_order[: len(taken)] != taken:
         cause = "this run would freeze a network that was trained on other bands."
         raise InputError(source, cause, "leave train.freeze out.")
 

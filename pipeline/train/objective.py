@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from scenelab.models.losses.distillation import distillation_loss
+from scenelab.models.losses.own_term import OwnTerm
 from scenelab.models.losses.total import training_loss
 from scenelab.models.nn.network import LabelingNetwork
 from scenelab.pipeline.recipe import SettledRecipe
@@ -29,6 +30,8 @@ class Objective(nn.Module):
         largest_step = 1 if needs_every_pixel else network.largest_step
         self.pixel_step = min(recipe.loss.pixel_step, largest_step)
         self.register_buffer("class_weights", torch.tensor(class_weights, dtype=torch.float32))
+        term = recipe.loss.part("term")
+        self.own_term = OwnTerm(term, self.class_weights) if term else None
 
     def forward(self, batches: list[Batch], labelled_pixels: Tensor, taught_pixels: Tensor) -> Tensor:
         """The pixels with labels and with soft labels are counted over all workers, whose losses add up."""
@@ -38,6 +41,8 @@ class Objective(nn.Module):
         for batch in batches:
             scores, labels, stride = self._scores(batch)
             losses.append(training_loss(config, scores.float(), labels, self.class_weights, pixels, stride))
+            if self.own_term is not None:
+                losses.append(config.term_weight * self.own_term(scores, labels, pixels))
             if batch.soft_labels is not None and config.distillation:
                 divergence = distillation_loss(scores, batch.soft_labels, config.temperature, taught_pixels)
                 losses.append(config.distillation * divergence)
@@ -68,4 +73,4 @@ class Objective(nn.Module):
 def takes_loss_on_cells(network: LabelingNetwork, recipe: SettledRecipe) -> bool:
     """Tells whether the loss is taken before the deconvolution, which then has to stay bilinear."""
     needs_pixels = network.crf is not None or recipe.train.teacher or recipe.model.deconvolution == "dense"
-    return recipe.loss.on_cells and network.cell_stride == 2 and not needs_pixels
+    return recipe.loss.on_cells and network.cell_stride == 2 and not (needs_pixels or recipe.loss.term)

@@ -12,6 +12,7 @@ from scenelab.models.model import Model
 from scenelab.models.nn.network import LabelingNetwork
 from scenelab.models.saved.card import ModelCard
 from scenelab.models.saved.documents import PROVENANCE_FILE
+from scenelab.models.saved.sample_scores import sample_scores
 from scenelab.models.waiting import waiting
 from scenelab.pipeline.compute.executor import Executor
 from scenelab.pipeline.compute.local_executor import LocalExecutor
@@ -47,6 +48,8 @@ def save_model(
     local_folder = context.workspace.root / "runs" / run / "model"
     from_data_sets(context, card).write(local_folder / PROVENANCE_FILE)
     network.cpu()
+    if network.config.parts():
+        card.sample_scores = sample_scores(network)
     model.save(local_folder)
     context.workspace.publish(local_folder)
 

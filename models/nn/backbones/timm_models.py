@@ -1,6 +1,7 @@
 """Backbones from timm: any of its models by name, and the paper's VGG-conv5."""
 
 import difflib
+import sys
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -98,6 +99,12 @@ class VggConv5(Backbone):
 
 def resized(maps: Tensor, size: tuple[int, ...]) -> Tensor:
     return maps if maps.shape[2:] == tuple(size) else F.interpolate(maps, size, mode="bilinear")
+
+
+def is_registered(function: object, name: str) -> bool:
+    """Tells whether timm has this very function under this name, as after `timm.models.register_model`."""
+    timm = sys.modules.get("timm")
+    return bool(timm and timm.is_model(name) and timm.models.model_entrypoint(name) is function)
 
 
 def create(name: str, config: ModelConfig, role: str = "", **options: Any) -> Any:

@@ -244,10 +244,12 @@ def _serialised(
     from scenelab.models.onnx.layers import traced_layers
     from scenelab.models.onnx.network import to_onnx
 
+    config = model.network.config
+    own = " or ".join(dict.fromkeys(part.path for part in config.parts()))
     refusal = ExplainedError(
         reference,
-        f"PyTorch cannot export the backbone {model.network.config.backbone} with a free image size.",
-        "serve it with `scenelab serve`, or train with another model.backbone.",
+        f"PyTorch cannot export {own or f'the backbone {config.backbone}'} with a free image size.",
+        f"serve it with `scenelab serve`, or train with another {'part' if own else 'model.backbone'}.",
     )
     # timm's ports from TensorFlow pad by the image's size, on which the exporter never finishes.
     if any(type(layer).__name__.endswith("2dSame") for layer in model.network.modules()):

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from scenelab.models.errors import ExplainedError, InputError
 from scenelab.models.model import Model
+from scenelab.models.parts import with_parts
 from scenelab.models.waiting import waiting
 from scenelab.pipeline.compute import connection
 from scenelab.pipeline.compute.capacity import Capacity
@@ -67,9 +68,7 @@ def deployed(
         logging_config={"enable_access_log": False},
     )
     with ExitStack() as stack:
-        state = ray.remote(num_cpus=0, scheduling_strategy=here)(SharedState).remote(
-            version, pickle.dumps(model)
-        )
+        state = ray.remote(num_cpus=0, scheduling_strategy=here)(SharedState).remote(version, _pickled(model))
         stack.callback(ray.kill, state)
         with waiting(f"Starting {replicas} replica{'s' if replicas > 1 else ''}"):
             stack.enter_context(_listening(address))
@@ -81,9 +80,13 @@ def deployed(
                 cause = f"its replicas did not start ({str(error).strip().splitlines()[-1]})."
                 raise ExplainedError("the server", cause, "install scenelab[serve] on every node.") from error
         yield Deployment(
-            change=lambda version, model: ray.get(state.put.remote(version, pickle.dumps(model))),
+            change=lambda version, model: ray.get(state.put.remote(version, _pickled(model))),
             mark_stale=lambda is_stale: state.mark_stale.remote(is_stale),
         )
+
+
+def _pickled(model: Model) -> bytes:
+    return pickle.dumps(with_parts(model))
 
 
 def _replica_count(capacity: Capacity, replicas: int | None, on_gpus: bool) -> int:

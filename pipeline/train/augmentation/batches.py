@@ -8,8 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from scenelab.models.images.labels import VOID
 from scenelab.models.nn.backbones.base import FrozenMaps
+from scenelab.models.nn.own_parts import build_untrained_part, explained
 from scenelab.models.nn.symmetry import Symmetry
+from scenelab.models.parts import Part
 from scenelab.pipeline.features.store import FeatureStore
 from scenelab.pipeline.train.augmentation.examples import Example, finish_crops
 
@@ -80,6 +83,22 @@ def spliced(batch: Batch, chance: float, multiple: int) -> Batch:
         None if frozen is None else frozen._replace(maps=[splice(each, 3) for each in frozen.maps]),
         None if soft_labels is None else splice(soft_labels, 2),
     )
+
+
+class OwnAugmentation:
+    """Applies the user's `data.augmentation` to a batch."""
+
+    def __init__(self, part: Part, classes: int, device: torch.device) -> None:
+        self.part = part
+        self.layer = build_untrained_part(part, classes=classes, ignore_index=VOID).to(device)
+
+    @torch.no_grad()
+    def __call__(self, batch: Batch) -> Batch:
+        with explained(self.part, "augmenting a batch"):
+            result = self.layer(batch.images.float(), batch.labels.long())
+            if not isinstance(result, tuple | list) or result[0][:, 0].shape != result[1].shape:
+                raise ValueError("it must return images [B, C, H, W] and labels [B, H, W]")
+            return Batch(result[0], result[1].to(batch.labels.dtype))
 
 
 def turned(batch: Batch, flip: bool, turns: bool) -> Batch:

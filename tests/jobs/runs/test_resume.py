@@ -56,7 +56,7 @@ def store(workspace, trained, tmp_path):
 
 def test_the_stored_recipe_keeps_its_auto_keys_but_not_its_machines(store):
     workspace = store("old", {"execution.engine": "local", "execution.device": "gpu"})
-    assert recipe_to_resume(workspace, "old", ["execution.device"]) == api.load_recipe("fast")
+    assert recipe_to_resume(workspace, "old", ["execution.device"]).flat() == api.load_recipe("fast").flat()
     assert recipe_to_resume(workspace, "old", ["execution.device", "train.seed"]) is None
     assert recipe_to_resume(workspace, "new") is recipe_to_resume(workspace, None) is None
 
@@ -64,4 +64,4 @@ def test_the_stored_recipe_keeps_its_auto_keys_but_not_its_machines(store):
 @pytest.mark.parametrize(("run", "splits"), [("old-first", ["train"]), ("old", ["train", SELF_LABELLED])])
 def test_self_training_resumes_from_either_of_its_runs(store, run, splits):
     workspace = store(run, {"data.train_splits": splits})
-    assert recipe_to_resume(workspace, "old", unlabelled=True) == api.load_recipe("fast")
+    assert recipe_to_resume(workspace, "old", unlabelled=True).flat() == api.load_recipe("fast").flat()
