@@ -126,7 +126,7 @@ def _recipe(file: StudyFile, variant: Variant, base: str, overrides: list[str], 
         raise InputError(origin, "it sets train.seed, and the study has seeds.", "leave one of them out.")
     if variant.start:
         values["train.init_from"] = variant.start
-    return load_recipe(base, overrides, values, origin)
+    return load_recipe(base, overrides, values, origin, file.path.parent)
 
 
 def _without_weights(recipe: Recipe) -> Recipe:
@@ -198,6 +198,9 @@ def _check(file: StudyFile, arms: list[Arm]) -> None:
                 f"{alike} would train the very same model.",
                 "leave out the --set, or the line, that makes them equal.",
             )
+        if any(each.current_code() != each.code for each in arm.recipe.sections_with_parts().values()):
+            cause = f"{arm.variant} and another variant take different modules of the same name."
+            raise InputError(file.path, cause, "rename one of those files.")
         start = None if arm.start is None else arms[arm.start]
         if start and start.recipe.model.body() != arm.recipe.model.body():
             raise InputError(

@@ -22,6 +22,7 @@ from ray.util.queue import Queue
 
 from scenelab.models.device_errors import TRAINING_FIX
 from scenelab.models.errors import ExplainedError
+from scenelab.models.parts import with_parts
 from scenelab.pipeline.compute import connection
 from scenelab.pipeline.compute.capacity import Capacity
 from scenelab.pipeline.compute.executor import Notice, Training
@@ -49,7 +50,7 @@ def fit(
     path, storage = for_arrow(ray_folder)
     with event_queue(on_event) as events, tempfile.TemporaryDirectory() as scratch:
         arguments = {
-            "training": ray.put(training),
+            "training": ray.put(with_parts(training)),
             "events": events,
             "placement": placement,
             "cores": capacity.most("CPU"),  # only the head knows how far the cluster may grow

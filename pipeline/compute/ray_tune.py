@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import ray
 from ray.util.queue import Queue
 
+from scenelab.models.parts import with_parts
 from scenelab.pipeline.compute import nodes
 from scenelab.pipeline.compute.ray_events import event_queue
 
@@ -43,7 +44,7 @@ def run_trials(
     with event_queue(on_event) as events, tempfile.TemporaryDirectory() as scratch:
         # In a task, Tune leaves this process's signals alone, and all its trials end with it.
         tuner = ray.remote(max_retries=0, runtime_env={"env_vars": TUNE_SETTINGS}, **_on_this_node())(_tune)
-        task = tuner.remote([ray.put(work)], trials, at_once, stops_early, events, scratch)
+        task = tuner.remote([ray.put(with_parts(work))], trials, at_once, stops_early, events, scratch)
         try:
             ray.get(task)
         finally:

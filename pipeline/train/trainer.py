@@ -29,7 +29,7 @@ from scenelab.pipeline.scores.scoring import PixelCounts
 from scenelab.pipeline.tracking.history import Epoch, PartialEpoch, Pause, is_finished
 from scenelab.pipeline.train import distributed
 from scenelab.pipeline.train.augmentation.augmenter import Augmenter
-from scenelab.pipeline.train.augmentation.batches import collate, spliced, to_device, turned
+from scenelab.pipeline.train.augmentation.batches import OwnAugmentation, collate, spliced, to_device, turned
 from scenelab.pipeline.train.augmentation.examples import Example, whole_image
 from scenelab.pipeline.train.checkpoint import Checkpoints, CheckpointState, CheckpointTimer
 from scenelab.pipeline.train.initialization import frozen_modules
@@ -113,6 +113,8 @@ class Trainer:
             rough=on_gpu,
             with_pixels=self.network.sees_pixels,
         )
+        own = recipe.data.part("augmentation")
+        self.own_augmentation = OwnAugmentation(own, len(data.classes), device) if own else None
         self.loader = Loader(augmenter, recipe.train, feed, validates=bool(data.validation))
         self.pause_at = job.pause_at
         self.checkpoints = job.checkpoints
@@ -199,6 +201,10 @@ class Trainer:
         if self.network.decoder is not None:
             batches = [turned(batch, config.flip, bool(config.turns)) for batch in batches]
         labelled, taught = distributed.all_sum(to_device([_count_pixels(examples)], self.device))
+        if self.own_augmentation:  # which may make pixels void
+            batches = list(map(self.own_augmentation, batches))
+            counts = [(batch.labels != VOID).sum() for batch in batches]
+            labelled = distributed.all_sum(torch.stack(counts).sum())
 
         with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
             loss = self.objective(batches, labelled.clamp(min=1), taught.clamp(min=1))
