@@ -3,8 +3,11 @@
 import difflib
 import math
 import re
+import reprlib
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,23 +17,11 @@ from scenelab.models.images.pixel_sizes import parse_length
 from scenelab.pipeline.formats.tree import files
 from scenelab.pipeline.storage.yaml_files import TextLoader, parse_yaml
 
-KEYS: tuple[str, ...] = (
-    "classes",
-    "void",
-    "merge",
-    "nearest",
-    "validation",
-    "photos",
-    "masks",
-    "table",
-    "splits",
-)
-KEYS += ("levels", "exif", "on_top", "exclude")
-KEYS += ("bands", "use_bands", "show_bands", "pixel_size", "tile", "class_column")
 TRANSPARENT: Literal["transparent"] = "transparent"
+UNLISTED: Literal["unlisted"] = "unlisted"
 
-MaskValue = int | Colour | Literal["transparent"]
-"""What a mask holds at a pixel."""
+MaskValue = int | Colour | Literal["transparent", "unlisted"]
+"""What a mask holds at a pixel. UNLISTED stands for every value that is not given."""
 
 
 @dataclass(frozen=True)
@@ -88,8 +79,8 @@ class Description:
 
 def parse_value(text: str) -> MaskValue | None:
     text = text.strip().lower()
-    if text == TRANSPARENT:
-        return TRANSPARENT
+    if text in (TRANSPARENT, UNLISTED):
+        return TRANSPARENT if text == TRANSPARENT else UNLISTED
     if re.fullmatch("-?[0-9]{1,9}", text):
         return int(text)
     if re.fullmatch("#[0-9a-f]{6}", text):
@@ -121,147 +112,123 @@ def read_text_yaml(path: Path) -> dict[str, Any]:
 def read_description(path: Path) -> Description:
     content = read_text_yaml(path)
     if "names" in content and content.keys() & {"train", "nc"}:  # YOLO's own file often has this name too
-        content = {key: value for key, value in content.items() if key in KEYS}
-    for key in content.keys() - set(KEYS):
-        nearest = "classes" if key == "names" else difflib.get_close_matches(key, KEYS, n=1, cutoff=0)[0]
-        raise InputError(path, f"it cannot have the key {key!r}.", f"did you mean {nearest}?")
-    names, class_of = _classes(content["classes"], path) if "classes" in content else ([], {})
-    merge = content.get("merge") or {}
-    if not isinstance(merge, dict):
-        raise InputError(path, "`merge` has no new names.", "write it like `merge: {vehicle: [car, bus]}`.")
-    return Description(
-        path,
-        names,
-        class_of,
-        _texts(content["void"], "void", path) if "void" in content else [],
-        {_texts(name, "merge", path)[0]: _texts(members, name, path) for name, members in merge.items()},
-        _switch(content.get("nearest", "false"), path),
-        _share(content["validation"], path) if "validation" in content else None,
-        *_files(content, path),
-        _splits(content.get("splits") or {}, path),
-        _levels(content["levels"], path) if "levels" in content else None,
-        _choice(content, "exif", ("applied", "ignored"), path),
-        _choice(content, "on_top", ("smaller", "later", "single"), path),
-        _texts(content["exclude"], "exclude", path) if content.get("exclude") else [],
-        *_bands(content, path),
-        _pixel_size(content["pixel_size"], path) if "pixel_size" in content else None,
-        _tile(content["tile"], path) if "tile" in content else None,
-        _texts(content["class_column"], "class_column", path)[0] if "class_column" in content else None,
-    )
-
-
-def _bands(content: dict[str, Any], path: Path) -> tuple[list[str], list[str], list[str]]:
-    names, used, shown = (
-        _texts(content[key], key, path) if key in content else []
-        for key in ("bands", "use_bands", "show_bands")
-    )
-    if len({name.casefold() for name in names}) < len(names) or any(name.isdigit() for name in names):
-        fix = "write it like `bands: [red, green, blue, nir]`. To choose some, write `use_bands: [1, 2, 3]`."
-        raise InputError(path, "`bands` does not give each band a name of its own.", fix)
-    return names, used, shown
-
-
-def _pixel_size(value: Any, path: Path) -> float:
-    if (size := parse_length(str(value))) is None and str(value).lower() != "none":
-        fix = "give a length with its unit, such as 0.1 um or 0.6 m, or `none` to ignore the files' own."
-        raise InputError(path, f"`pixel_size` cannot be {value!r}.", fix)
-    return size or 0
-
-
-def _tile(value: Any, path: Path) -> int:
-    if str(value).lower() == "none":
-        return 0
-    if not re.fullmatch("[0-9]{2,4}", str(value)) or int(value) < 32:
-        raise InputError(
-            path, f"`tile` cannot be {value!r}.", "give a side from 32 to 9999 pixels, or `none`."
-        )
-    return int(value)
-
-
-def _files(content: dict[str, Any], path: Path) -> tuple[str | None, dict[str, str], str | None]:
-    def text(value: Any, key: str) -> str:
-        if not isinstance(value, str) or not value.strip():
-            fix = 'give one path or pattern, in quotes: `photos: "images/{id}.jpg"`.'
-            raise InputError(path, f"`{key}` is not one path.", fix)
-        return files.plain_text(value.strip().replace("\\", "/")).removeprefix("./")
-
+        content = {key: value for key, value in content.items() if key in _PARSERS}
     given = content.keys() & {"photos", "masks", "table"}
+    fields = {}
+    for key, value in content.items():
+        if key not in _PARSERS:
+            nearest = "classes" if key == "names" else difflib.get_close_matches(key, _PARSERS, 1, 0)[0]
+            raise InputError(path, f"it cannot have the key {key!r}.", f"did you mean {nearest}?")
+        try:
+            if value or key not in ("merge", "splits", "exclude"):
+                fields[key] = _PARSERS[key](value)
+        except ValueError as error:
+            raise InputError(path, f"`{key}` cannot be {reprlib.repr(value)}.", str(error)) from error
     if given not in (set(), {"photos", "masks"}, {"table"}):
-        raise InputError(
-            path,
-            f"it has {' and '.join(f'`{key}`' for key in sorted(given))}.",
-            "give both `photos` and `masks`, or `table` alone.",
-        )
-    photos, table = (text(content[key], key) if key in given else None for key in ("photos", "table"))
-    masks = content.get("masks", {})
-    masks = masks if isinstance(masks, dict) and (masks or not photos) else {"": masks}
-    return photos, {name.strip(): text(pattern, "masks") for name, pattern in masks.items()}, table
+        cause = f"it has {' and '.join(f'`{key}`' for key in sorted(given))}."
+        raise InputError(path, cause, "give both `photos` and `masks`, or `table` alone.")
+    names, class_of = fields.pop("classes", ([], {}))
+    return Description(path, names and files.unique_names(names, path), class_of, **fields)
 
 
-def _splits(value: Any, path: Path) -> dict[str, list[str]]:
-    if not isinstance(value, dict):
-        fix = "write it like `splits: {val: lists/val.txt, test: [site3, site4]}`."
-        raise InputError(path, "`splits` does not say what is in each split.", fix)
-    return {_texts(name, "splits", path)[0]: _texts(entries, name, path) for name, entries in value.items()}
-
-
-def _levels(value: Any, path: Path) -> tuple[float, float]:
-    with suppress(ValueError):
-        black, white = map(float, _texts(value, "levels", path))
-        if black < white and math.isfinite(white - black):
-            return black, white
-    raise InputError(path, f"`levels` cannot be {value!r}.", "give black and white: `levels: [0, 4095]`.")
-
-
-def _choice(content: dict[str, Any], key: str, choices: tuple[str, ...], path: Path) -> str | None:
-    if key in content and str(content[key]).lower() not in choices:
-        raise InputError(path, f"`{key}` cannot be {content[key]!r}.", f"write {' or '.join(choices)}.")
-    return content[key].lower() if key in content else None
-
-
-def _texts(value: Any, key: str, path: Path) -> list[str]:
+def _texts(value: Any) -> list[str]:
     items = value if isinstance(value, list) else [value]
     if not all(isinstance(item, str) and item.strip() for item in items):
-        raise InputError(
-            path,
-            f"`{key}` has an entry that is empty or nested.",
-            'give one entry or a list. A colour needs quotes, as in "#ff8000", or # starts a comment.',
-        )
+        raise ValueError('give one entry or a plain list. A colour needs quotes, as in "#ff8000".')
     return [item.strip() for item in items]
 
 
-def _classes(value: Any, path: Path) -> tuple[list[str], dict[MaskValue, str]]:
-    if not value or isinstance(value, str):
-        raise InputError(path, "`classes` is no list.", "write it like `classes: [background, road]`.")
-    if isinstance(value, list):
-        return files.unique_names(_texts(value, "classes", path), path), {}
-    pairs = [
-        (_texts(key, "classes", path)[0], text)
-        for key, entry in value.items()
-        for text in _texts(entry, key, path)
-    ]
+def _named_lists(example: str, value: Any) -> dict[str, list[str]]:
+    if not isinstance(value, dict):
+        raise ValueError(f"write it like `{example}`.")
+    return {_texts(name)[0]: _texts(entries) for name, entries in value.items()}
+
+
+def _classes(value: Any) -> tuple[list[str], dict[MaskValue, str]]:
+    if value and isinstance(value, list):
+        return _texts(value), {}
+    lists = _named_lists("classes: [background, road]", value or None)
+    pairs = [(key, text) for key, texts in lists.items() for text in texts]
     if all(parse_value(key) is not None and parse_value(text) is None for key, text in pairs):
         pairs = [(name, text) for text, name in pairs]
     class_of: dict[MaskValue, str] = {}
     for name, text in pairs:
         if (value := parse_value(text)) is None or value in class_of:
-            fault = "no value or colour" if value is None else "given twice"
-            raise InputError(
-                path,
-                f"{text!r}, of the class {name!r}, is {fault}.",
-                'give each class its own values, like 7 or [7, 8], or colours: "#ff8000" or "255 128 0".',
+            raise ValueError(
+                f"{text!r}, of the class {name!r}, is {'no value' if value is None else 'given twice'}. "
+                'Give each class its own values, like 7 or [7, 8], or colours: "#ff8000" or "255 128 0".'
             )
         class_of[value] = name
     return list(dict.fromkeys(class_of.values())), class_of
 
 
-def _switch(value: Any, path: Path) -> bool:
-    if str(value).lower() not in ("true", "yes", "false", "no"):
-        raise InputError(path, f"`nearest` cannot be {value!r}.", "write true or false.")
-    return value.lower() in ("true", "yes")
+def _path(value: Any) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise ValueError('give one path or pattern, in quotes: `photos: "images/{id}.jpg"`.')
+    return files.plain_text(value.strip().replace("\\", "/")).removeprefix("./")
 
 
-def _share(value: Any, path: Path) -> float:
+def _mask_patterns(value: Any) -> dict[str, str]:
+    by_class = value if value and isinstance(value, dict) else {"": value}
+    return {name.strip(): _path(pattern) for name, pattern in by_class.items()}
+
+
+def _band_names(value: Any) -> list[str]:
+    names = _texts(value)
+    if len({name.casefold() for name in names}) < len(names) or any(name.isdigit() for name in names):
+        raise ValueError("give each band a name of its own. To choose some, write `use_bands: [1, 2, 3]`.")
+    return names
+
+
+def _pixel_size(value: Any) -> float:
+    if (size := parse_length(str(value))) is None and str(value).lower() != "none":
+        raise ValueError("give a length with its unit, such as 0.1 um, or `none` to ignore the files' own.")
+    return size or 0
+
+
+def _tile(value: Any) -> int:
+    if str(value).lower() == "none":
+        return 0
+    if not re.fullmatch("[0-9]{2,4}", str(value)) or int(value) < 32:
+        raise ValueError("give a side from 32 to 9999 pixels, or `none`.")
+    return int(value)
+
+
+def _levels(value: Any) -> tuple[float, float]:
+    with suppress(ValueError):
+        black, white = map(float, _texts(value))
+        if black < white and math.isfinite(white - black):
+            return black, white
+    raise ValueError("give black and white: `levels: [0, 4095]`.")
+
+
+def _choice(choices: str, value: Any) -> str:
+    if str(value).lower() not in choices.split():
+        raise ValueError(f"write {' or '.join(choices.split())}.")
+    return value.lower()
+
+
+def _share(value: Any) -> float:
     if not re.fullmatch(r"0|0?\.[0-9]+|[0-9]{1,2} ?%", str(value)):
-        raise InputError(path, f"`validation` cannot be {value!r}.", "give a share under 1, such as 0.2.")
+        raise ValueError("give a share under 1, such as 0.2.")
     return int(value[:-1]) / 100 if value.endswith("%") else float(value)
+
+
+# Each key's parser, whose ValueError says what to write.
+_PARSERS: dict[str, Callable[[Any], Any]] = {
+    "classes": _classes,
+    "merge": partial(_named_lists, "merge: {vehicle: [car, bus]}"),
+    "nearest": lambda value: _choice("true false yes no", value) in ("true", "yes"),
+    "validation": _share,
+    "masks": _mask_patterns,
+    "splits": partial(_named_lists, "splits: {val: lists/val.txt, test: [site3, site4]}"),
+    "levels": _levels,
+    "exif": partial(_choice, "applied ignored"),
+    "on_top": partial(_choice, "smaller later single"),
+    "bands": _band_names,
+    "pixel_size": _pixel_size,
+    "tile": _tile,
+    "class_column": lambda value: _texts([value])[0],
+    **dict.fromkeys(("photos", "table"), _path),
+    **dict.fromkeys(("void", "exclude", "use_bands", "show_bands"), _texts),
+}

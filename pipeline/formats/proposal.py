@@ -6,8 +6,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from scenelab.models.errors import InputError
-from scenelab.pipeline.formats.labels.likeness import likely_masks
-from scenelab.pipeline.formats.labels.survey import survey
+from scenelab.pipeline.formats.labels.survey import likely_masks, survey
 from scenelab.pipeline.formats.tree import files
 from scenelab.pipeline.formats.tree.csv_files import pairing_rows
 from scenelab.pipeline.formats.tree.name_patterns import MOST_SHARING, VOTERS, cuts, shared_pattern

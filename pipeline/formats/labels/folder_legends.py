@@ -7,12 +7,12 @@ from functools import cache, partial
 from pathlib import Path
 
 from scenelab.models.errors import InputError
-from scenelab.models.images.labels import VOID, LabelMap
+from scenelab.models.images.labels import LabelMap
 from scenelab.pipeline.formats.base import CLASS_TABLE, Listing, Reading, Sample
 from scenelab.pipeline.formats.labels.class_tables import class_files, read_class_file
 from scenelab.pipeline.formats.labels.legend import Legend
 from scenelab.pipeline.formats.labels.masks import read_mask
-from scenelab.pipeline.formats.labels.survey import infer_legend
+from scenelab.pipeline.formats.labels.readings import infer_legend
 from scenelab.pipeline.formats.problems import Problem
 
 
@@ -40,58 +40,34 @@ def folder_legends(
     """Classes of one name are one class. `complete` adds what the layout knows to a class file."""
     description = reading.description
     in_folder = cache(class_files)
-    folders = sorted({mask.parent for mask in masks})
-    nearest = {
-        folder: next(
-            (
-                found[0]
-                for f in (folder, *folder.parents)
-                if f.is_relative_to(root) and (found := in_folder(f))
-            ),
-            None,
-        )
-        for folder in (root, *folders)
-    }
+    nearest = {}
+    for folder in (root, *sorted({mask.parent for mask in masks})):
+        above = (path for f in (folder, *folder.parents) if f.is_relative_to(root) for path in in_folder(f))
+        nearest[folder] = next(above, None)
     tables = {path: read_class_file(path) for path in nearest.values() if path and not description.class_of}
     distinct = [legend for n, legend in enumerate(tables.values()) if legend not in list(tables.values())[:n]]
     parts: dict[int, list[Path]] = defaultdict(list)
     for mask in masks:
-        if len(distinct) > 1 and not nearest[mask.parent]:
+        table = nearest[mask.parent]
+        if len(distinct) > 1 and not table:
             cause = "it has no class file, and those of the other folders differ from each other."
             raise InputError(mask.parent, cause, "copy the right one here.")
-        parts[
-            distinct.index(tables[path]) if len(distinct) > 1 and (path := nearest[mask.parent]) else 0
-        ].append(mask)
+        parts[distinct.index(tables[table]) if table in tables else 0].append(mask)
     if len(parts) > 1:  # a plain list in dataset.yaml can then give only the order
         reading = replace(reading, description=replace(description, names=[]))
     legends = {}
     problems = []
     for place, members in sorted(parts.items()) or [(0, [])]:
-        legends[place], doubts = infer_legend(
-            complete(distinct[place] if distinct else None), members, reading
-        )
+        stated = complete(distinct[place] if distinct else None)
+        legends[place], doubts = infer_legend(stated, members, reading)
         problems += doubts
     classes = list(dict.fromkeys(name for legend in legends.values() for name in legend.classes))
     if len(parts) > 1 and description.names:
         if set(classes) != set(description.names):
             description.refuse_classes("the folders' class files number them, each in its own way")
         classes = description.names
-    legends = {place: _renumbered(legend, classes) for place, legend in legends.items()}
+    legends = {place: legend.renumbered(classes) for place, legend in legends.items()}
     readers = {place: partial(read_mask, legend=legend) for place, legend in legends.items()}
-    return Legends(
-        Listing(
-            classes,
-            [],
-            next(iter(legends.values())).palette(),
-            problems,
-            other_files=dict.fromkeys(tables, CLASS_TABLE),
-        ),
-        {mask.parent: readers[place] for place, members in parts.items() for mask in members},
-    )
-
-
-def _renumbered(legend: Legend, classes: list[str]) -> Legend:
-    order = [*map(classes.index, legend.classes), VOID]
-    return replace(
-        legend, classes=classes, index_of={v: order[index] for v, index in legend.index_of.items()}
-    )
+    palette = next(iter(legends.values())).palette()
+    listing = Listing(classes, [], palette, problems, other_files=dict.fromkeys(tables, CLASS_TABLE))
+    return Legends(listing, {mask.parent: readers[place] for place, own in parts.items() for mask in own})

@@ -7,10 +7,11 @@ from typing import Literal
 
 from scenelab.models.errors import InputError
 from scenelab.models.images.labels import VOID, Colour
-from scenelab.pipeline.formats.description import Description, MaskValue, value_text
+from scenelab.pipeline.formats.description import UNLISTED, Description, MaskValue, value_text
 from scenelab.pipeline.formats.labels.palette import distinct_colours
 
 USUAL_VOID = (255, 65535)
+ONE_HOT = (1, 2, 3)  # the weights that give the number of a pixel's plane
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,10 @@ class Legend:
     """Which of the two counts, in a mask with a palette that has both. The other is only the usual one."""
     has_own_values: bool = False
     """Whether dataset.yaml gives each class its values, which leaves no doubt about them."""
+    weights: Colour | None = None
+    """If masks of several bands hold numbers, each is the sum of the bands times these."""
+    advice: str = ""
+    """The fix for a value without a class, as it was tried on all masks."""
 
     @classmethod
     def numbered(cls, classes: Sequence[str], first: int = 0, void: Iterable[int] = ()) -> "Legend":
@@ -43,6 +48,22 @@ class Legend:
     def colours(self) -> dict[Colour, int]:
         return {value: index for value, index in self.index_of.items() if isinstance(value, tuple)}
 
+    @cached_property
+    def class_values(self) -> set[int]:
+        return {value for value, index in self.values.items() if index != VOID}
+
+    def name_of(self, value: MaskValue) -> str:
+        return self.classes[self.index_of.get(value, VOID)]
+
+    def from_one(self) -> "Legend":
+        """Returns it with each class's values one higher. 0 is then void."""
+        void: dict[MaskValue, int] = dict.fromkeys([0, *self.values.keys() - self.class_values], VOID)
+        return replace(self, index_of=void | {v + 1: self.values[v] for v in sorted(self.class_values)})
+
+    def renumbered(self, classes: list[str]) -> "Legend":
+        order = [*map(classes.index, self.classes), VOID]
+        return replace(self, classes=classes, index_of={v: order[i] for v, i in self.index_of.items()})
+
     def __getstate__(self) -> dict[str, object]:
         """Without the cached tables, so that its fingerprint is the same before and after its first use."""
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -58,9 +79,8 @@ class Legend:
         legend = Legend.of(description.class_of) if description.class_of else self._renamed(description)
         void = description.void_values()
         if legend.colours and len(void) == 3 and all(isinstance(value, int) for value in void):
-            raise InputError(
-                description.path, "`void` may be three values or a colour.", 'write colours like "0 0 255".'
-            )
+            cause = "`void` may be three values or a colour."
+            raise InputError(description.path, cause, 'write colours like "0 0 255".')
         for value in void:
             # Names that were merely listed may have been meant to start after the void value.
             if (index := legend.index_of.get(value, VOID)) != VOID and (
@@ -73,16 +93,11 @@ class Legend:
                 )
         index_of = legend.index_of | dict.fromkeys(void, VOID)
         if legend.colours:  # among colours, a value that the user wrote is a grey
-            greys = [
-                value
-                for value in (*description.class_of, *void)
-                if isinstance(value, int) and 0 <= value < 256
-            ]
+            greys = [v for v in (*description.class_of, *void) if isinstance(v, int) and 0 <= v < 256]
             index_of = {(grey, grey, grey): index_of[grey] for grey in greys} | index_of
-        elif legend.values.get(255, VOID) == VOID or len(legend.classes) > 255:
-            index_of = (
-                dict.fromkeys(list[MaskValue](USUAL_VOID), VOID) | index_of
-            )  # else 65535 is a class's white in 16 bits
+        # Where 255 is a class of few, 65535 is its white in 16 bits.
+        elif index_of.get(255, index_of.get(UNLISTED, VOID)) == VOID or len(legend.classes) > 255:
+            index_of = dict.fromkeys(list[MaskValue](USUAL_VOID), VOID) | index_of
         return replace(
             legend, index_of=index_of, nearest=description.nearest, has_own_values=bool(description.class_of)
         )
@@ -95,9 +110,7 @@ class Legend:
             return Legend.numbered(description.names)
         if set(description.names) != set(self.classes):
             description.refuse_classes("a colour table names them otherwise")
-        order = [*map(description.names.index, self.classes), VOID]
-        index_of = {value: order[index] for value, index in self.index_of.items()}
-        return replace(self, classes=description.names, index_of=index_of)
+        return self.renumbered(description.names)
 
 
 def is_background(name: str) -> bool:

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from scenelab.models.images.labels import Colour
 from scenelab.models.images.rasters import Raster
 from scenelab.pipeline.formats.decoding import decoding, open_label
 from scenelab.pipeline.formats.problems import AmbiguousMask
@@ -32,18 +33,21 @@ class Mask:
     """[H, W]: where the file says that it has no data. These pixels are not counted."""
     no_data: int | None = None
     """The place in the list of a no-data value from 0 to 255, as that may be a class all the same."""
+    planes: int = 0
+    """How many it has, if it is one-hot. A pixel's value is then its plane, from 1, or 0 for none."""
 
     @classmethod
-    def open(cls, path: Path) -> "Mask":
+    def open(cls, path: Path, as_planes: bool = False) -> "Mask":
         raster = open_label(path)
         content = raster.content
         further = raster.further
+        if as_planes and (planes := _planes(raster)) is not None:
+            numbers = np.where(planes.any(axis=2), planes.argmax(axis=2) + 1, 0)
+            return cls(*_distinct_levels(numbers)[:3], None, None, DEEP, False, planes=planes.shape[2])
         if further is not None and (further.shape[2] > 1 or (not raster.has_alpha and np.ptp(further * 1))):
-            raise AmbiguousMask(
-                path,
-                "it has more bands than a grey or a colour, perhaps one for each class.",
-                "save it with one band of class indices, or save each band as a binary mask of its own.",
-            )
+            cause = "it has more bands than a grey or a colour, and they are not read as one-hot planes."
+            fix = "save it with one band of class indices, or save each band as a binary mask of its own."
+            raise AmbiguousMask(path, cause, fix)
         with decoding(path):
             if (missing := _missing(raster)) is not None:
                 content = _filled(content, missing)
@@ -72,6 +76,9 @@ class Mask:
         filled = rows[:-2] & rows[1:-1] & rows[2:] & (middle[:-2] == centres) & (middle[2:] == centres)
         return np.bincount(centres[filled], minlength=len(self.counts)) > 0
 
+    def colour_list(self) -> list[Colour]:
+        return [] if self.colours is None else [(r, g, b) for r, g, b in self.colours.tolist()]
+
     def greys(self) -> np.ndarray | None:
         is_grey = self.colours is not None and (self.colours == self.colours[:, :1]).all()
         return self.colours[:, 0] if self.colours is not None and is_grey else None
@@ -80,6 +87,20 @@ class Mask:
         if self.transparent is None:
             return self.counts
         return self.counts - np.bincount(self.places[self.transparent], minlength=len(self.counts))
+
+
+def _planes(raster: Raster) -> np.ndarray | None:
+    """Returns [H, W, planes] if at most one band is set at each pixel. The bands may be stored first."""
+    if raster.further is None or (raster.has_alpha and raster.further.max() > 1):
+        return None
+    values = raster.values()
+    is_binary = raster.further.dtype == bool or np.isin(values, (0, values.max())).all()
+    if not is_binary or (raster.has_alpha and values.max() != 1):
+        return None
+    for planes in sorted((values, np.moveaxis(values, 0, 2)), key=lambda planes: planes.shape[2]):
+        if np.count_nonzero(planes, axis=2).max() <= 1:
+            return planes != 0
+    return None
 
 
 def _missing(raster: Raster) -> np.ndarray | None:
@@ -137,12 +158,12 @@ def _distinct(picture: Image.Image) -> tuple[np.ndarray, np.ndarray, np.ndarray 
     if picture.mode in ("P", "PA", "L", "LA", "1"):
         values = np.asarray(picture.convert("L") if picture.mode == "1" else picture)
         values = values[..., 0] if values.ndim == 3 else values
-        counts = np.bincount(values.ravel(), minlength=256)
+        counts = np.array(picture.histogram()[:256])  # of the first band
         stored = np.flatnonzero(counts)
         table = np.arange(256).repeat(3)
         if picture.mode[0] == "P":
             table = np.array([*(picture.getpalette() or []), *[0] * 768][:768])
-        places = (np.cumsum(counts > 0) - 1).astype(np.uint8)[values]
+        places = (np.cumsum(counts > 0) - 1).astype(np.uint8).take(values)
         return places, counts[stored], stored, table.reshape(256, 3)[stored]
     values = np.asarray(picture.convert("RGB").convert("RGBX")).view("<u4")[..., 0]
     present, counts = np.unique(values, return_counts=True)

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from scenelab.models.images.labels import VOID, Colour, LabelMap
-from scenelab.pipeline.formats.description import TRANSPARENT, parse_value, value_text
-from scenelab.pipeline.formats.labels.legend import Legend
+from scenelab.models.images.labels import VOID, LabelMap
+from scenelab.pipeline.formats.description import TRANSPARENT, UNLISTED, value_text
+from scenelab.pipeline.formats.labels.legend import ONE_HOT, Legend
 from scenelab.pipeline.formats.labels.mask_values import DEEP, Mask
 from scenelab.pipeline.formats.labels.nearest import nearest_classes
 from scenelab.pipeline.formats.problems import (
@@ -23,17 +23,12 @@ UNKNOWN = -2
 
 
 def read_mask(path: Path, legend: Legend) -> LabelMap:
-    mask = Mask.open(path)
+    mask = Mask.open(path, as_planes=legend.weights == ONE_HOT)
     refuse_lossy(path, mask, legend.nearest)
     if mask.white_is_zero and not legend.has_own_values:
-        remark(
-            TwoReadings(
-                path,
-                "it is tagged WhiteIsZero, so viewers show it inverted. Its stored values are read.",
-                "look at it on the page, and give each class its stored value in dataset.yaml: "
-                "`classes: {background: 0, object: 255}`, or the other way round.",
-            )
-        )
+        cause = "it is tagged WhiteIsZero, so viewers show it inverted. Its stored values are read."
+        fix = "look at it on the page, and give each class its value in dataset.yaml: `classes: {road: 255}`."
+        remark(TwoReadings(path, cause, fix))
     used = mask.opaque_counts() if TRANSPARENT in legend.index_of else mask.counts
     if mask.transparent is not None and TRANSPARENT not in legend.index_of:
         _check_transparency(path, mask)
@@ -42,7 +37,7 @@ def read_mask(path: Path, legend: Legend) -> LabelMap:
     classes = _classes_of_values(path, mask, used, legend).astype(np.int16)
     if mask.no_data is not None:
         classes[mask.no_data] = _class_of_no_data(path, int(classes[mask.no_data]), legend)
-    labels = classes[mask.places]
+    labels = classes.take(mask.places)
     if mask.transparent is not None and TRANSPARENT in legend.index_of:
         labels[mask.transparent] = legend.index_of[TRANSPARENT]
     if mask.missing is not None:
@@ -93,17 +88,22 @@ def _classes_of_values(path: Path, mask: Mask, used: np.ndarray, legend: Legend)
 
     if mask.is_lossy and mask.colours is not None:
         return nearest_classes(path, mask, used, legend)
+    other = legend.index_of.get(UNLISTED, UNKNOWN)
     by_colour = None
     if legend.colours and mask.colours is not None:
-        by_colour = np.array([legend.colours.get(colour, UNKNOWN) for colour in _tuples(mask.colours)])
+        by_colour = np.array([legend.colours.get(colour, other) for colour in mask.colour_list()])
         if known(by_colour) and mask.mode != "P":
             return by_colour
+    other = UNKNOWN if legend.colours else other
     readings = _readings(path, mask, legend)
-    by_value = [np.array([legend.values.get(v, UNKNOWN) for v in values.tolist()]) for values in readings]
+    by_value = [np.array([legend.values.get(v, other) for v in values.tolist()]) for values in readings]
     fitting = [found for found in by_value if known(found)]
     if by_colour is not None and known(by_colour):
         if fitting and differ(fitting[0], by_colour):
-            remark(_indices_or_colours(path, legend))
+            read = "indices" if legend.stated == "values" else "colours"
+            cause = f"its indices and its palette's colours give different classes, and the {read} are read."
+            fix = 'in dataset.yaml, give every class its index or its colour: `classes: {road: "#800000"}`.'
+            remark(TwoReadings(path, cause, fix))
         return fitting[0] if fitting and legend.stated == "values" else by_colour
     # One unlisted colour does not turn a picture in the table's colours into indices.
     is_painted = by_colour is not None and legend.stated == "colours" and by_colour.max() > 0
@@ -120,33 +120,22 @@ def _classes_of_values(path: Path, mask: Mask, used: np.ndarray, legend: Legend)
     if by_colour is not None:
         return _without_strays(path, mask, used, by_colour)
     if not readings:
-        raise UnknownValue(
-            path,
-            "it holds colours, and the classes are given as values.",
-            'save it with class indices, or give colours in dataset.yaml: `classes: {road: "#804080"}`.',
-        )
-    raise _unknown_value(path, mask, readings[0], (by_value[0] == UNKNOWN) & (used > 0), legend)
-
-
-def _indices_or_colours(path: Path, legend: Legend) -> TwoReadings:
-    read = "indices" if legend.stated == "values" else "colours"
-    name = legend.classes[-1]
-    return TwoReadings(
-        path,
-        f"its indices and its palette's colours give different classes, and the {read} are read.",
-        f"in dataset.yaml, give every class its index, as in `classes: {{{name!r}: 1}}`, "
-        f'or its colour, as in `classes: {{{name!r}: "#800000"}}`.',
-    )
-
-
-def _tuples(colours: np.ndarray) -> list[Colour]:
-    return [(red, green, blue) for red, green, blue in colours.tolist()]
+        fix = 'save it with class indices, or give colours in dataset.yaml: `classes: {road: "#804080"}`.'
+        raise UnknownValue(path, "it holds colours, and the classes have values.", legend.advice or fix)
+    stray = (by_value[0] == UNKNOWN) & (used > 0)
+    y, x = np.unravel_index(stray[mask.places].argmax(), mask.places.shape)
+    value = readings[0][mask.places[y, x]]
+    cause = f"the value {value:g} at x={x}, y={y} is no class (such pixels: {mask.counts[stray].sum()})."
+    fix = legend.advice or "in dataset.yaml, give it a class under `classes`, or list it under `void`."
+    raise UnknownValue(path, cause, "use the classes' values, which are whole numbers." if value % 1 else fix)
 
 
 def _readings(path: Path, mask: Mask, legend: Legend) -> list[np.ndarray]:
     """The values that the values may have had before the file was saved, the likeliest first."""
     stored = mask.stored
     greys = mask.greys()
+    if stored is None and mask.colours is not None and legend.weights:
+        return [mask.colours @ legend.weights if greys is None else greys]
     if stored is None:
         return [] if greys is None or legend.stated == "colours" else [greys]
     if mask.mode == "P":  # an optimiser may store a grey picture with a palette
@@ -176,10 +165,9 @@ def _readings(path: Path, mask: Mask, legend: Legend) -> list[np.ndarray]:
 
 def _without_strays(path: Path, mask: Mask, used: np.ndarray, by_colour: np.ndarray) -> np.ndarray:
     """A few scattered pixels of unlisted colours become void. A solid region is somebody's object."""
-    assert mask.colours is not None
     counts = np.where(by_colour == UNKNOWN, used, 0)
     solid = np.where(mask.solid(), counts, 0)
-    colour = _tuples(mask.colours)[(solid if solid.any() else counts).argmax()]
+    colour = mask.colour_list()[(solid if solid.any() else counts).argmax()]
     cause = f"{counts.sum()} pixels have colours that are not listed"
     fix = (
         f"list the colour, or write `void: [{value_text(colour)}]` in dataset.yaml. "
@@ -193,20 +181,3 @@ def _without_strays(path: Path, mask: Mask, used: np.ndarray, by_colour: np.ndar
         raise UnknownValue(path, f"{cause}, most often {colour}.", fix)
     remark(StrayValues(path, f"{cause}, most often {colour}. They become void.", fix))
     return np.where(by_colour == UNKNOWN, VOID, by_colour)
-
-
-def _unknown_value(
-    path: Path, mask: Mask, values: np.ndarray, stray: np.ndarray, legend: Legend
-) -> UnknownValue:
-    y, x = np.unravel_index(stray[mask.places].argmax(), mask.places.shape)
-    value = f"{values[mask.places[y, x]]:g}"
-    count = len(legend.classes)
-    numbered = all(legend.values.get(index) == index for index in range(count))
-    expected = f"use 0 to {count - 1} for the {count} classes" if numbered else "use the classes' values"
-    return UnknownValue(
-        path,
-        f"the value {value} at x={x}, y={y} is no class (such pixels: {mask.counts[stray].sum()}).",
-        f"{expected}. Or, in dataset.yaml, give it a class under `classes`, or write `void: [{value}]`."
-        if parse_value(value) is not None
-        else f"{expected}, which are whole numbers.",
-    )

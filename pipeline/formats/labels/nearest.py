@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from scenelab.pipeline.formats.description import MaskValue, value_text
+from scenelab.pipeline.formats.description import value_text
 from scenelab.pipeline.formats.labels.legend import Legend
 from scenelab.pipeline.formats.labels.mask_values import Mask
 from scenelab.pipeline.formats.problems import LossyMask, StrayValues, UnknownValue, remark
@@ -65,9 +65,7 @@ def _check_regions(
     if doubtful.any():
         value = _commonest(mask, used * doubtful)
         cause = f"the value {value} fills a region, and takes the nearest class."
-        remark(
-            StrayValues(path, cause, "list it with its class in dataset.yaml, as in `myelin: [127, 128]`.")
-        )
+        remark(StrayValues(path, cause, "list it with its class in dataset.yaml, as in `cell: [127, 128]`."))
 
 
 def _noisy_regions(mask: Mask, far: np.ndarray) -> np.ndarray:
@@ -95,7 +93,5 @@ def _off_the_edges(mask: Mask, far: np.ndarray, found: np.ndarray) -> np.ndarray
 
 
 def _commonest(mask: Mask, counts: np.ndarray) -> str:
-    assert mask.colours is not None
-    red, green, blue = mask.colours[counts.argmax()].tolist()
-    value: MaskValue = red if red == green == blue else (red, green, blue)
-    return value_text(value)
+    colour = mask.colour_list()[counts.argmax()]
+    return value_text(colour[0] if len(set(colour)) == 1 else colour)

@@ -10,7 +10,7 @@ from scenelab.pipeline.formats.description import MaskValue
 from scenelab.pipeline.formats.labels.class_tables import read_table, stated_legend
 from scenelab.pipeline.formats.labels.legend import Legend
 from scenelab.pipeline.formats.labels.masks import read_mask
-from scenelab.pipeline.formats.labels.survey import infer_legend
+from scenelab.pipeline.formats.labels.readings import infer_legend
 from scenelab.pipeline.formats.problems import borrowed_names
 from scenelab.pipeline.formats.tree import files
 from scenelab.pipeline.formats.tree.pairing import pair, pair_folders

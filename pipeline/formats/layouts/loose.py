@@ -6,7 +6,7 @@ from pathlib import Path
 
 from scenelab.pipeline.formats.base import Format, Listing, Reading, Sample
 from scenelab.pipeline.formats.labels.folder_legends import folder_legends
-from scenelab.pipeline.formats.labels.likeness import likely_masks
+from scenelab.pipeline.formats.labels.survey import likely_masks
 from scenelab.pipeline.formats.splitting import with_folder_splits
 from scenelab.pipeline.formats.tree import files
 from scenelab.pipeline.formats.tree.folders import Tree, split_and_name

@@ -80,6 +80,11 @@ COLOUR_PICTURES = {
 }
 
 
+def own_voc(root, maps):
+    layouts.write_pairs(root, maps, "JPEGImages/{}.jpg", "SegmentationClass/{}.png")
+    save(root, "classes.txt", "\n".join(NAMES))
+
+
 def resave_masks(root, encode):
     """A file's content tells its format, whatever its suffix."""
     for sample in listed(root).samples:
@@ -93,6 +98,27 @@ def test_every_layout_of_values_in_every_pixel_format(tmp_path, write):
         names = write(root, maps)
         resave_masks(root, encode)
         assert named_labels(root) == names_of(maps, names), name
+
+
+ONE_HOT = np.eye(256, 3, dtype=np.uint8)  # void has no plane
+READINGS = {
+    "from 1": lambda m: by_pillow(np.where(m == 255, m, m + 1), "PNG"),
+    "in the green channel": lambda m: by_pillow(np.dstack([0 * m, m, 0 * m]), "PNG"),
+    "in the red channel of 16 bits": lambda m: deep_png(np.dstack([m, 0 * m, 0 * m])),
+    "one-hot": lambda m: by_pillow(ONE_HOT[m], "PNG"),
+    "one-hot floats": lambda m: planar(ONE_HOT[m].astype(np.float32), photometric="minisblack"),
+}
+
+
+@pytest.mark.parametrize(
+    "write", [layouts.numbered, layouts.patterns, layouts.table, layouts.folder, own_voc]
+)
+def test_every_layout_of_own_masks_in_every_reading(tmp_path, write):
+    for seed, (name, encode) in enumerate(READINGS.items()):
+        maps, root = random_maps(seed), tmp_path / str(seed)
+        write(root, maps)
+        resave_masks(root, encode)
+        assert named_labels(root) == names_of(maps), name
 
 
 @pytest.mark.parametrize("write", IN_COLOUR)

@@ -91,7 +91,7 @@ def test_so_does_a_mask_of_two_classes(tmp_path, saving):
 
 
 AMBIGUOUS = {
-    "0 and 255": ({"mask": BINARY}, "void or the object.*'no': 255.*void: .255"),
+    "0 and 255": ({"mask": BINARY}, "void or the object.*'no': 255}`.$"),
     "0 and 255 without names": ({"mask": BINARY, "description": "#"}, "void or the object.*object: 255"),
     "values with gaps": ({"mask": DRAWN * 40, "description": "#"}, "class1: 40"),
     "colours without names": ({"mask": COLOURS[DRAWN], "description": "#"}, '"#c81e1e"'),

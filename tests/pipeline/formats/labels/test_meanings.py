@@ -115,7 +115,7 @@ def test_an_object_painted_as_255_never_becomes_void_in_silence(tmp_path, places
 
 def test_nor_does_the_last_of_three_classes(tmp_path):
     write(tmp_path, {"x": np.uint8([0, 1, 255])[DRAWN]}, classes__txt=ABC)
-    assert "`c: 255`" in warnings_of(tmp_path)
+    assert "`classes: {'a': 0, 'b': 1, 'c': 255}`" in warnings_of(tmp_path)
 
 
 def test_indices_beat_a_palette_that_happens_to_fit(tmp_path):
@@ -158,11 +158,6 @@ def test_a_white_is_zero_mask_keeps_its_stored_values_and_says_so(tmp_path, valu
     write(tmp_path, {"x": tiff(values, photometric="miniswhite")}, classes__txt="a\nb")
     assert named_labels(tmp_path) == names_of({"x": values * 1}, NAMES)
     assert "WhiteIsZero" in warnings_of(tmp_path)
-
-
-def test_a_mask_with_a_band_for_each_class_is_refused(tmp_path):
-    one_hot = tiff(np.eye(5, dtype=np.uint8)[DRAWN], planarconfig="contig", photometric="minisblack")
-    assert "more bands" in errors_of(write(tmp_path, {"x": one_hot}, classes__txt=ABC))
 
 
 def test_stray_colours_become_void_with_a_warning_and_a_small_object_does_not(tmp_path):
