@@ -17,7 +17,7 @@ from scenelab.pipeline.compute import nodes
 from scenelab.pipeline.compute.ray_events import event_queue
 
 REDUCTION = 4
-PAUSES = (1 / 8, REDUCTION / 8)
+PAUSES = (0.1, 0.1 * REDUCTION)
 """The shares of its training after which a trial goes on only if it is among the best quarter so far."""
 TUNE_SETTINGS = {
     "RAY_AIR_NEW_OUTPUT": "0",  # which prints a table even if it is to be silent

@@ -81,7 +81,7 @@ def test_a_search_stops_weak_trials_and_tests_only_its_winner(workspace, dataset
     context = Context(workspace)
     first = list_runs(workspace, study, dataset)[0].name
     with pytest.raises(Paused):
-        train(context, dataset, study.arms[0].recipe, first, TrainOptions(pause_at=1 / 8))
+        train(context, dataset, study.arms[0].recipe, first, TrainOptions(pause_at=0.1))
     earlier = RunRecord.read(RunFolder(workspace.run(first)).record).mlflow_run_id
 
     result = ablate(context, study, dataset)
