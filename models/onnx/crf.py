@@ -3,15 +3,18 @@
 from collections.abc import Callable
 
 import numpy as np
-from onnx import TensorProto, helper
+import torch
+from onnx import TensorProto
 from torch import Tensor
 
 from scenelab.models.nn.config import PotentialsConfig
 from scenelab.models.nn.crf.energy import LEAST_LINKS, SpatialTerm, bilateral_lattice
 from scenelab.models.nn.crf.layer import Crf
 from scenelab.models.nn.crf.potentials import Potentials
-from scenelab.models.nn.crf.window import KNEE
+from scenelab.models.nn.crf.window import COLOUR_NODES, KNEE
 from scenelab.models.onnx.graph import Graph, Value
+
+CUBES = COLOUR_NODES - 1  # along each colour
 
 Term = Callable[[Value], Value]
 
@@ -82,48 +85,59 @@ def _bilateral(
     lattice, offsets = bilateral_lattice(potentials, config)
     border = int(offsets.abs().max()) + 1
 
-    def bordered(maps: Value) -> Value:
+    def bordered(g: Graph, maps: Value) -> Value:
         return g.pad(maps, [border] * 2, [border] * 2)
 
-    def shifted(padded: Value, dy: int, dx: int) -> Value:
-        return g("Slice", padded, [border + dy, border + dx], [dy - border, dx - border], [2, 3])
+    def shifted(g: Graph, padded: Value, offset: Value) -> Value:
+        return g("Slice", padded, g("Add", offset, border), g("Sub", offset, border), [2, 3])
 
-    padded_image = bordered(image)
-    links = []
-    for nodes, (dy, dx) in zip(lattice, offsets.tolist(), strict=True):
-        weight = _interpolate(g, nodes, g("Sub", shifted(padded_image, dy, dx), image))
-        links += [(dy, dx, weight), (-dy, -dx, shifted(bordered(weight), -dy, -dx))]
+    def weigh(g: Graph, polynomials: Value, offset: Value) -> list[Value]:
+        weight = _interpolate(g, polynomials, g("Sub", shifted(g, padded_image, offset), image))
+        return [weight, shifted(g, bordered(g, weight), g("Neg", offset))]
 
-    starts = border + np.array([(dy, dx) for dy, dx, _ in links])
-    weights = g.concat(*(g("Unsqueeze", weight, [0]) for *_, weight in links))
+    image = g("Div", image, KNEE)
+    padded_image = bordered(g, image)
+    weights = g.scan(weigh, [], [_polynomials(lattice), offsets])
 
-    def filtered(q: Value, weights: Value) -> Value:
+    def filtered(q: Value, weights: list[Value]) -> Value:
         """Sums the links in a loop, or onnxruntime would hold every shifted copy at once."""
-        padded = bordered(q)
-        body = g.inner()
-        total, start, weight = body.name(), body.name(), body.name()
-        part = body("Slice", padded, start, body("Sub", start, 2 * border), [2, 3])
-        added = body("Add", total, body("Mul", part, weight))
-        describe = helper.make_tensor_value_info
-        *given, returned = (describe(name, TensorProto.FLOAT, [None] * 4) for name in (total, weight, added))
-        graph = body.finished("link", [*given, describe(start, TensorProto.INT64, [2])], [returned])
-        zeros = g("ConstantOfShape", g("Shape", q))
-        return g("Scan", zeros, weights, starts, body=graph, num_scan_inputs=2)
+        padded = bordered(g, q)
+
+        def add(g: Graph, total: Value, offset: Value, forwards: Value, backwards: Value) -> list[Value]:
+            total = g("Add", total, g("Mul", shifted(g, padded, offset), forwards))
+            return [g("Add", total, g("Mul", shifted(g, padded, g("Neg", offset)), backwards))]
+
+        return g.scan(add, [g("ConstantOfShape", g("Shape", q))], [offsets, *weights])[0]
 
     def apply(q: Value) -> Value:
         return _mix(g, potentials.compatibility(), filtered(q, weights))
 
     if not is_normalised:
         return apply
-    ones = g("Expand", 1.0, g("Shape", links[0][2]))
-    roots = g("Sqrt", g("Add", filtered(ones, g("Abs", weights)), LEAST_LINKS))
-    return lambda q: g("Div", apply(g("Div", q, roots)), roots)
+    ones = g("Expand", 1.0, g("Shape", weights[0], start=1))
+    totals = filtered(ones, [g("Abs", part) for part in weights])
+    scales = g("Reciprocal", g("Sqrt", g("Add", totals, LEAST_LINKS)))
+    return lambda q: g("Mul", apply(g("Mul", q, scales)), scales)
 
 
-def _interpolate(g: Graph, nodes: Tensor, difference: Value) -> Value:
-    """[B, 1, H, W]: `nodes` [red, green, blue] at the colour differences [B, 3, H, W]."""
-    places = g("Mul", g("Div", difference, g("Add", g("Abs", difference), KNEE)), (255 + KNEE) / 255)
-    grid = g("Unsqueeze", g("Transpose", places, perm=[0, 2, 3, 1]), [0])
-    volume = nodes.permute(2, 1, 0)[None, None]  # GridSample's first coordinate runs along the last axis
-    values = g("GridSample", volume, grid, align_corners=1, mode="linear", padding_mode="border")
-    return g("Transpose", g("Squeeze", values, [0]), perm=[1, 0, 2, 3])
+def _polynomials(lattice: Tensor) -> Tensor:
+    """Returns [N, 8, cubes]: the coefficients of the trilinear interpolation in each cube of the lattice."""
+    for axis in (1, 2, 3):
+        lattice = torch.stack([lattice.narrow(axis, 0, CUBES), lattice.diff(dim=axis)], -1)
+    return lattice.reshape(len(lattice), CUBES**3, 8).mT
+
+
+def _interpolate(g: Graph, polynomials: Value, difference: Value) -> Value:
+    """Returns [B, 1, H, W] for colour differences [B, 3, H, W] over `KNEE`. GridSample is far slower."""
+    places = g("Softsign", g("Reshape", difference, [0, 0, -1]))
+    places = g("Add", g("Mul", places, CUBES / 2 * (255 + KNEE) / 255), CUBES / 2)
+    places = g("Clip", places, 0.0, CUBES - 1e-6)
+    corners = g("Floor", places)
+    cubes = g("MatMul", np.array([[CUBES**2, CUBES, 1]], np.float32), corners)
+    cubes = g("Cast", g("Reshape", cubes, [1, -1]), to=TensorProto.INT32)
+    terms = [g("GatherElements", row, cubes, axis=1) for row in g.split(polynomials, 8, axis=0)]
+    for share in g.split(g("Sub", places, corners), 3, axis=1):
+        share = g("Reshape", share, [1, -1])
+        half = len(terms) // 2
+        terms = [g("Add", terms[i], g("Mul", terms[half + i], share)) for i in range(half)]
+    return g("Reshape", terms[0], g.concat([-1, 1], g.size(difference)))

@@ -1,69 +1,80 @@
-"""A recurrence over the four DAGs as one ONNX Scan over the anti-diagonals."""
+"""A recurrence over the four DAGs as one ONNX Scan over the anti-diagonals.
 
-from collections.abc import Callable
+Each direction counts its rows and columns from the corner at which it starts. A diagonal is [B, 4, C, H],
+with one cell of each row. The rows come last, as onnxruntime is quick only along a long last axis.
+"""
 
-from onnx import TensorProto, helper
+from collections.abc import Callable, Sequence
 
-from scenelab.models.onnx.graph import END, Graph, Value
+import numpy as np
+from onnx import TensorProto
+
+from scenelab.models.onnx.graph import Graph, Value
 from scenelab.models.ops.scan import REVERSED
 
+UPWARDS, LEFTWARDS = np.array(REVERSED).T[:, :, None]
+DIRECTIONS = np.arange(4)[:, None]
+LAST_TWO_SWAPPED = [0, 1, 2, 4, 3]
+
 Step = Callable[..., Value]
-"""From a graph, the last two diagonals and the next one of each input, all [B, 4, H, C], to the next."""
+"""Takes a graph, each cell's predecessors in the row, in the column and at the corner, and each input."""
 
 
-def along_diagonals(g: Graph, step: Step, *inputs: Value) -> Value:
-    """Scans inputs [B, 4, H, W, C] that are turned southeast. The result is shaped like the first.
+class Diagonals:
+    """The anti-diagonals of a batch of grids. They reach beyond the grids on both sides."""
 
-    Each row is shifted right by its number, which makes the anti-diagonals columns. Cells left of the image
-    get inputs of zero, and must stay zero. Those right of it precede no real cell.
-    """
-    height, width = (g("Shape", inputs[0], start=axis, end=axis + 1) for axis in (2, 3))
-    wide = g("Add", height, width)
-    diagonals = g("Sub", wide, [1])
+    def __init__(self, g: Graph, maps: Value, height_axis: int) -> None:
+        self.g = g
+        sizes = (g("Gather", g("Shape", maps), axis) for axis in (0, height_axis, height_axis + 1))
+        self.batch, self.height, self.width = sizes
+        self.image = g("Unsqueeze", g("Range", 0, self.batch, 1), [1, 2])
+        self.row = g("Range", 0, self.height, 1)
+        numbers = g("Range", 0, g("Sub", g("Add", self.height, self.width), 1), 1)
+        self.column = g("Sub", g("Unsqueeze", numbers, [1, 2, 3]), self.row)  # [diagonals, 1, 1, H]
 
-    def pad_right(cells: Value, rank: int) -> Value:
-        return g("Pad", cells, g.concat([0] * (2 * rank - 2), height, [0]))
+    def of(self, maps: Value, axes: str) -> Value:
+        """Returns [diagonals, B, 4, C, H]. `axes` names those of `maps` before C, such as "bdhw"."""
+        g = self.g
+        row, column = self._turned(self.row, g("Clip", self.column, 0, g("Sub", self.width, 1)))
+        places = {"b": self.image, "d": DIRECTIONS, "h": row, "w": column}
+        return g("Transpose", self._cells(maps, *map(places.get, axes)), perm=LAST_TWO_SWAPPED)
 
-    def flat(rows: Value) -> Value:
-        return g("Reshape", rows, g.concat([0, 0, -1], g("Shape", rows, start=4)))
+    def exist(self, behind: Sequence[tuple[int, int]]) -> Value:
+        """Returns [diagonals, 1, 1, N, H]: 0 where a cell so far `behind` precedes the grid, or else 1."""
+        g = self.g
+        up, left = np.array(behind).T[:, :, None]
+        exists = g("And", g("GreaterOrEqual", self.row, up), g("GreaterOrEqual", self.column, left))
+        return g("Cast", g("Unsqueeze", exists, [1]), to=TensorProto.FLOAT)
 
-    def as_rows(cells: Value, length: Value) -> Value:
-        return g("Reshape", cells, g.concat([0, 0], height, length, g("Shape", cells, start=3)))
+    def scan(self, step: Step, *inputs: Value) -> Value:
+        """Returns the states [B, 4, H, W, C], for inputs that `of` gave. The first sets their shape."""
+        g = self.g
 
-    def columns(maps: Value) -> Value:
-        cells = g("Slice", flat(pad_right(maps, 5)), [0], g("Mul", height, diagonals), [2])
-        return g("Transpose", as_rows(cells, diagonals), perm=[3, 0, 1, 2, 4])
+        def advance(g: Graph, left: Value, corner: Value, *items: Value) -> list[Value]:
+            above = g("Pad", left, [0, 0, 0, 1, 0, 0, 0, -1])
+            state = step(g, left, above, corner, *items)
+            return [state, above, g("Transpose", state, perm=[0, 1, 3, 2])]
 
-    inner = g.inner()
-    names = [inner.name() for _ in range(2 + len(inputs))]
-    state = step(inner, *names)
-    given, returned = (
-        [helper.make_tensor_value_info(name, TensorProto.FLOAT, [None] * 4) for name in group]
-        for group in (names, [state, inner("Identity", names[0]), inner("Identity", state)])
-    )
-    body = inner.finished("diagonal", given, returned)
-    zeros = g("ConstantOfShape", g.concat(g("Shape", inputs[0], end=3), g("Shape", inputs[0], start=4)))
-    *_, states = g.multi_output(
-        3, "Scan", zeros, zeros, *map(columns, inputs), body=body, num_scan_inputs=len(inputs)
-    )
-    rows = as_rows(pad_right(flat(g("Transpose", states, perm=[1, 2, 3, 0, 4])), 4), wide)
-    return g("Slice", rows, [0], width, [3])
+        zeros = g("ConstantOfShape", g("Shape", inputs[0], start=1))
+        *_, states = g.scan(advance, [zeros, zeros], inputs)
+        row, column = self._turned(self.row, g("Range", 0, self.width, 1))
+        row, column = g("Unsqueeze", row, [2]), g("Unsqueeze", column, [1])
+        image = g("Unsqueeze", self.image, [3])
+        return self._cells(states, g("Add", row, column), image, DIRECTIONS[:, None], row)
 
-
-def from_above(g: Graph, diagonal: Value) -> Value:
-    """Each row gets the value of the one before it."""
-    return g("Slice", g.pad(diagonal, [1, 0], [0, 0]), [0], [-1], [2])
-
-
-def turn_southeast(g: Graph, maps: Value) -> Value:
-    """Flips the four directions' maps so that all run southeast. Applied again, it flips them back."""
-    turned = []
-    for direction, flags in zip(
-        g.multi_output(4, "Split", maps, axis=1, num_outputs=4), REVERSED, strict=True
-    ):
-        axes = [axis for axis, backwards in enumerate(flags, 2) if backwards]
-        minus_ones = [-1] * len(axes)
-        turned.append(
-            g("Slice", direction, minus_ones, [-END] * len(axes), axes, minus_ones) if axes else direction
+    def _turned(self, row: Value, column: Value) -> tuple[Value, Value]:
+        """Converts places [..., 1, N] between the image's count and each direction's, as [..., 4, N]."""
+        g = self.g
+        last_row, last_column = g("Sub", self.height, 1), g("Sub", self.width, 1)
+        return (
+            g("Where", UPWARDS, g("Sub", last_row, row), row),
+            g("Where", LEFTWARDS, g("Sub", last_column, column), column),
         )
-    return g.concat(*turned, axis=1)
+
+    def _cells(self, maps: Value, *indices: Value | np.ndarray) -> Value:
+        """As NumPy's `maps[indices]`, for all axes but the last."""
+        g = self.g
+        number = indices[0]
+        for axis, index in enumerate(indices[1:], 1):
+            number = g("Add", g("Mul", number, g("Gather", g("Shape", maps), axis)), index)
+        return g("Gather", g("Flatten", maps, axis=-1), number)

@@ -1,6 +1,6 @@
 """Writes ONNX nodes as plain calls."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 from typing import Any
 
@@ -8,8 +8,7 @@ import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 from torch import Tensor
 
-OPSET = 20  # the first whose GridSample takes volumes
-END = np.iinfo(np.int64).max
+OPSET = 20
 
 Value = str
 """A tensor's name in the graph."""
@@ -61,11 +60,36 @@ class Graph:
         self.nodes.append(helper.make_node(operator, given, names, **attributes))
         return names
 
+    def scan(
+        self, step: Callable[..., Sequence[Value]], states: Sequence[Value], sequences: Sequence[Any]
+    ) -> list[Value]:
+        """Loops over the first axis of `sequences`, and returns the last states and the stacked outputs.
+
+        `step` takes a graph, the states and an item of each sequence. It returns the states and any outputs.
+        """
+        body = self.inner()
+        given = [body.name() for _ in (*states, *sequences)]
+        results = step(body, *given)
+        returned = [
+            body("Identity", value) if value in (*given, *results[:index]) else value
+            for index, value in enumerate(results)
+        ]
+        described = (
+            [helper.make_empty_tensor_value_info(name) for name in names] for names in (given, returned)
+        )
+        graph = body.finished("step", *described)
+        return self.multi_output(
+            len(returned), "Scan", *states, *sequences, body=graph, num_scan_inputs=len(sequences)
+        )
+
     def rename(self, value: Value, name: Value) -> None:
         self.nodes.append(helper.make_node("Identity", [value], [name]))
 
     def concat(self, *parts: Any, axis: int = 0) -> Value:
         return self("Concat", *parts, axis=axis)
+
+    def split(self, whole: Value, parts: int, axis: int) -> list[Value]:
+        return self.multi_output(parts, "Split", whole, axis=axis, num_outputs=parts)
 
     def pad(self, maps: Value, before: Any, after: Any) -> Value:
         """Pads the last two of four axes with zeros. onnxruntime's optimiser misreads Pad's `axes`."""
