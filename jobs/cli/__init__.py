@@ -52,6 +52,6 @@ app = _build_app()
 
 def main() -> None:
     # Python would search the many objects of the imports for garbage, again and again, and once more at exit.
-    gc.set_threshold(10_000)
+    gc.set_threshold(10_000, 100)
     atexit.register(gc.freeze)
     app(prog_name="scenelab")

@@ -14,7 +14,7 @@ from scenelab.pipeline.reports.result import Result
 from scenelab.pipeline.reports.tables import Cell, Formatted, Table
 from scenelab.pipeline.storage.stored_files import VERSION
 from scenelab.pipeline.storage.workspace import Workspace
-from scenelab.pipeline.tracking.connection import has_own_store, has_store, reachable
+from scenelab.pipeline.tracking.connection import has_store, reachable
 from scenelab.pipeline.tracking.registry import ALIAS
 from scenelab.pipeline.tracking.removal import registered_versions
 from scenelab.pipeline.tracking.run_folder import RunFolder, RunRecord
@@ -93,20 +93,13 @@ def take_inventory(workspace: Workspace) -> Inventory:
             folder = RunFolder(workspace.run(name))
             if folder.state() != "new":
                 inventory.runs.append(_run_entry(name, folder))
-    if _may_have_models(workspace):
+    if has_store(workspace):
         with _warning_if_unreadable(), reachable(workspace):
             inventory.models = [
                 ModelEntry(name=v.model, version=v.version, champion=ALIAS in v.aliases, run=v.run)
                 for v in sorted(registered_versions(workspace))
             ]
     return inventory
-
-
-def _may_have_models(workspace: Workspace) -> bool:
-    """MLflow is slow to open. In the workspace's own store, `retrain` and `promote` register models."""
-    if has_own_store(workspace):
-        return (workspace.root / "retraining").exists()
-    return has_store(workspace)
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """The statistics stage: the class frequencies, η and the weights of Eq. 8, as a table and a chart."""
 
-import io
 from collections.abc import Sequence
 
 from scenelab.models.images.bands import Bands
@@ -39,9 +38,8 @@ def stats(context: Context, dataset: Dataset, splits: Sequence[str] = ("train",)
 
 def write_chart(dataset: Dataset, splits: Sequence[str], statistics: ClassStatistics) -> Location:
     from scenelab.pipeline.reports.charts import frequency_chart
+    from scenelab.pipeline.reports.pages import encoded
 
     path = counts_file(dataset, splits).with_suffix(".png")
-    encoded = io.BytesIO()
-    frequency_chart(statistics).savefig(encoded, dpi=110)
-    write_whole(path, encoded.getvalue())
+    write_whole(path, encoded(frequency_chart(statistics)))
     return path

@@ -9,7 +9,7 @@ import numpy as np
 from scenelab.models.nn.crf.diagnosis import Diagnosis, Relation
 from scenelab.models.saved.card import ModelCard
 from scenelab.pipeline.potentials.charts import bilateral_chart, kernel_chart, relation_chart
-from scenelab.pipeline.reports.pages import render
+from scenelab.pipeline.reports.pages import drawn, render
 from scenelab.pipeline.reports.tables import Cell, Table
 from scenelab.pipeline.storage.stored_files import replacing_report
 
@@ -25,26 +25,26 @@ def write_diagnosis(diagnosis: Diagnosis, title: str, card: ModelCard, folder: P
     """Writes the page with its charts and table, and returns its path."""
     classes = card.classes
     strongest = diagnosis.relations[:MOST_RELATIONS]
-    drawn = sorted(np.argsort(-diagnosis.borders.sum(0), kind="stable")[:MOST_DRAWN_CLASSES].tolist())
+    shown = sorted(np.argsort(-diagnosis.borders.sum(0), kind="stable")[:MOST_DRAWN_CLASSES].tolist())
     charts = {
-        "kernels": kernel_chart(diagnosis, drawn, classes),
-        "bilateral": bilateral_chart(diagnosis.bilateral, drawn, classes),
+        "kernels": drawn(kernel_chart(diagnosis, shown, classes)),
+        "bilateral": drawn(bilateral_chart(diagnosis.bilateral, shown, classes)),
     }
     if strongest:
-        charts["relations"] = relation_chart(diagnosis, strongest[:6], classes)
+        charts["relations"] = drawn(relation_chart(diagnosis, strongest[:6], classes))
     page = render(
         "potentials.html",
         title=title,
         card=card,
         diagnosis=diagnosis,
         relations=[(in_words(relation, classes), relation) for relation in strongest],
-        drawn=len(drawn),
+        drawn=len(shown),
         charts=charts,
-        gaussians=_gaussian_table(diagnosis, drawn, classes).rows,
+        gaussians=_gaussian_table(diagnosis, shown, classes).rows,
     )
     with replacing_report(folder) as partial:
         for name, chart in charts.items():
-            chart.savefig(partial / f"{name}.png", dpi=110)
+            chart.save(partial / f"{name}.png")
         (partial / "gaussians.csv").write_bytes(
             _gaussian_table(diagnosis, range(len(classes)), classes).csv().encode()
         )

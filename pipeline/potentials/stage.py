@@ -11,6 +11,7 @@ from scenelab.models.model import Model
 from scenelab.models.nn.crf import fitting
 from scenelab.models.nn.crf.diagnosis import diagnose
 from scenelab.models.waiting import waiting
+from scenelab.pipeline.compute.this_computer import memory_reused
 from scenelab.pipeline.context import Context
 from scenelab.pipeline.formats.decoding import open_photo
 from scenelab.pipeline.formats.tree.files import read_bytes
@@ -93,9 +94,10 @@ def fit_potential(context: Context, target: str | Path, window: int = 7, steps: 
     """Fits a table and an MLP to `target`: "gaussian", or an image whose brightness is the potential."""
     workspace = context.workspace
     potential, name = (fitting.gaussian, "gaussian") if target == "gaussian" else _read_target(Path(target))
-    fit = fitting.fit_both(
-        potential, window, steps, lambda done, limit: context.report("Fitting", done, limit, "steps")
-    )
+    with memory_reused():
+        fit = fitting.fit_both(
+            potential, window, steps, lambda done, limit: context.report("Fitting", done, limit, "steps")
+        )
     figure = workspace.root / "fits" / f"{name}-{window}.png"
     figure.parent.mkdir(parents=True, exist_ok=True)
     fit_chart(fit, window).savefig(figure, dpi=100)

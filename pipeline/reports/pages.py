@@ -4,7 +4,9 @@ import base64
 import io
 from pathlib import Path
 
+import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 
@@ -20,14 +22,23 @@ def render(template: str, **values: object) -> str:
     return environment.get_template(template).render(**values)
 
 
+def drawn(chart: Figure) -> Image.Image:
+    """Draws a chart in half the time of `savefig`, which lays it out and draws it twice."""
+    chart.set_dpi(110)
+    canvas = FigureCanvasAgg(chart)
+    canvas.draw()
+    return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+
+
+def encoded(picture: Image.Image | Figure, format: str = "png") -> bytes:
+    content = io.BytesIO()
+    (drawn(picture) if isinstance(picture, Figure) else picture).save(content, format, quality=85)
+    return content.getvalue()
+
+
 def embedded(picture: Image.Image | Figure, format: str = "png") -> str:
     """Returns the picture as a data URL."""
-    encoded = io.BytesIO()
-    if isinstance(picture, Figure):
-        picture.savefig(encoded, format=format, dpi=110)
-    else:
-        picture.save(encoded, format, quality=85)
-    return f"data:image/{format};base64,{base64.b64encode(encoded.getvalue()).decode()}"
+    return f"data:image/{format};base64,{base64.b64encode(encoded(picture, format)).decode()}"
 
 
 def css_colour(colour: Colour) -> str:

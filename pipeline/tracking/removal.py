@@ -1,7 +1,9 @@
 """Removes a run's model from MLflow. Its settings and curves stay, as they are small."""
 
 import json
+import sqlite3
 from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
@@ -15,6 +17,13 @@ from scenelab.pipeline.tracking.registry import REPLACED_TAG, RUN_TAG
 from scenelab.pipeline.tracking.run_folder import RunRecord
 from scenelab.pipeline.tracking.runs import WORKSPACE_TAG, Tracker
 
+VERSIONS_QUERY = """
+SELECT name, version, run_id,
+    (SELECT json_group_object(key,value) FROM model_version_tags WHERE (name, version) = (v.name, v.version)),
+    (SELECT json_group_array(alias) FROM registered_model_aliases WHERE (name, version) = (v.name, v.version))
+FROM model_versions v WHERE current_stage IS NOT 'Deleted_Internal'
+"""
+
 
 class Registered(NamedTuple):
     model: str
@@ -24,19 +33,34 @@ class Registered(NamedTuple):
     aliases: list[str]
     replaced: int | None
 
+    @classmethod
+    def of(
+        cls, model: str, version: int, run_id: str, tags: dict[str, str], aliases: list[str]
+    ) -> "Registered":
+        return cls(model, version, tags.get(RUN_TAG), run_id, aliases, int(tags.get(REPLACED_TAG, 0)) or None)
+
 
 def registered_versions(workspace: Workspace) -> list[Registered]:
-    """Lists every version of every registered model."""
+    """Lists every version of every registered model.
+
+    The workspace's own database is read directly, as importing MLflow takes most of the time of `list`.
+    """
+    if has_own_store(workspace):
+        with (
+            suppress(sqlite3.OperationalError),  # MLflow has yet to make its tables
+            closing(sqlite3.connect(workspace.root / "mlflow.db")) as database,
+        ):
+            rows = database.execute(VERSIONS_QUERY)
+            return [Registered.of(*row, json.loads(tags), json.loads(names)) for *row, tags, names in rows]
     client = connect(workspace)
     aliases = {model.name: model.aliases for model in _all(client.search_registered_models)}
     return [
-        Registered(
+        Registered.of(
             entry.name,
             int(entry.version),
-            entry.tags.get(RUN_TAG),
             entry.run_id,
+            entry.tags,
             [alias for alias, version in aliases[entry.name].items() if str(version) == str(entry.version)],
-            int(entry.tags.get(REPLACED_TAG, 0)) or None,
         )
         for entry in _all(client.search_model_versions)
     ]

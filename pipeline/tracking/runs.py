@@ -12,6 +12,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from unittest.mock import patch
 
 from filelock import FileLock
 
@@ -150,6 +151,7 @@ class Tracker:
         from mlflow.entities import DatasetInput
 
         from scenelab.pipeline.reports.charts import frequency_chart
+        from scenelab.pipeline.reports.pages import drawn
 
         self.log_settings(record)
         statistics = record.statistics
@@ -161,7 +163,7 @@ class Tracker:
         self.client.log_inputs(self.run_id, [DatasetInput(source)])
         self.client.log_dict(self.run_id, recipe.model_dump(mode="json"), "recipe.yaml")
         self.client.log_dict(self.run_id, statistics.model_dump(), "class-weights.json")
-        self.client.log_figure(self.run_id, frequency_chart(statistics), "class-frequencies.png")
+        self.client.log_image(self.run_id, drawn(frequency_chart(statistics)), "class-frequencies.png")
 
     def log_epochs(self, history: list[Epoch]) -> None:
         """Adds the epochs that the run lacks, so a resumed run has no point twice."""
@@ -220,6 +222,8 @@ class Tracker:
             as_default_store(self.workspace),
             mlflow.start_run(self.run_id, nested=True),
             warnings.catch_warnings(action="ignore", category=UserWarning),  # advice for the model's author
+            # It would list every installed file, to check versions that were just read from the packages.
+            patch("mlflow.utils.environment.warn_dependency_requirement_mismatches"),
         ):
             ignore = shutil.ignore_patterns("__pycache__")
             shutil.copytree(Path(models.__file__).parent, code / "scenelab" / "models", ignore=ignore)

@@ -24,17 +24,13 @@ def retrained(pytestconfig, tmp_path):
     return tmp_path
 
 
-def test_status_needs_none(retrained):
-    assert imported_by("status('streets')", retrained) == []
+@pytest.mark.parametrize("call", ["status('streets')", "inventory()"])
+def test_a_look_at_the_workspace_needs_none(call, retrained):
+    assert imported_by(call, retrained) == []
 
 
-def test_gc_needs_only_mlflow(retrained):
-    assert imported_by("gc(dry_run=True)", retrained) == ["mlflow"]
-
-
-def test_list_needs_none_before_a_model_is_registered(retrained):
-    (retrained / "workspace/retraining").rename(retrained / "elsewhere")
-    assert imported_by("inventory()", retrained) == []
+def test_gc_needs_no_pytorch(retrained):
+    assert "torch" not in imported_by("gc(dry_run=True)", retrained)
 
 
 def test_predict_with_dinov2_needs_only_pytorch(tmp_path):
