@@ -11,7 +11,7 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
 
-from scenelab.jobs.recipes import load_recipe
+from scenelab.jobs.recipes import keys_of, load_recipe
 from scenelab.jobs.studies.file import StudyFile, Variant, read_study
 from scenelab.models.errors import InputError
 from scenelab.pipeline.recipe import Recipe
@@ -82,9 +82,8 @@ def load_study(
             chosen.add(start)
     arms: list[Arm] = []
     listed: Sequence[int | None] = list(dict.fromkeys(seeds)) or file.seeds or (None,)
-    if file.searched and (only or len(listed) > 1):
-        cause = "a search tries all of its settings, each with one seed."
-        raise InputError(file.path, cause, "leave out --only and further seeds.")
+    if file.searched:
+        _check_options_of_search(file, [text for _, text in targeted], only, len(listed))
     for seed in listed:
         places = {name: len(arms) + place for place, name in enumerate(order)}
         for variant in map(by_name.__getitem__, order):
@@ -117,6 +116,15 @@ def planned_runs(study: Study, title: str, existing: Sequence[str] = ()) -> list
         name = next(earlier, f"{study.name}-{name_from(arm.variant)}{ending}")
         runs.append(PlannedRun(name, arm.variant, recipe, after))
     return runs
+
+
+def _check_options_of_search(file: StudyFile, overrides: list[str], only: Sequence[str], seeds: int) -> None:
+    if only or seeds > 1:
+        cause = "a search tries all of its settings, each with one seed."
+        raise InputError(file.path, cause, "leave out --only and further seeds.")
+    for key in keys_of(overrides):
+        if key in file.searched[file.baseline]:
+            raise InputError("--set", f"{file.path} searches {key}.", "leave it out of one of the two.")
 
 
 def _recipe(file: StudyFile, variant: Variant, base: str, overrides: list[str], seed: int | None) -> Recipe:

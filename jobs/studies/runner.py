@@ -48,6 +48,8 @@ class Setup:
     workers: Workers
     tags: dict[str, str]
     stops_early: bool = False
+    stopped: frozenset[str] = frozenset()
+    """The trials that an earlier call has stopped. They only repeat their scores."""
 
     def resources_of(self, run: PlannedRun) -> Resources:
         """Returns the run's engine and device, with the study's workers."""
@@ -208,7 +210,7 @@ def _attempt(
     tags = setup.tags | {"scenelab.variant": run.variant}
     try:
         if setup.split is None:
-            return _validated(context, setup.dataset, run, share, tags), None
+            return _validated(context, setup, run, share, tags), None
         evaluation = EvaluateOptions(setup.split, "if_no_others", from_features=True)
         train_and_evaluate(context, setup.dataset, run.recipe, run.name, evaluation, tags)
     except ExplainedError as error:
@@ -228,17 +230,17 @@ def _send_status(
 
 
 def _validated(
-    context: Context, dataset: Dataset, run: PlannedRun, share: float, tags: dict[str, str]
+    context: Context, setup: Setup, run: PlannedRun, share: float, tags: dict[str, str]
 ) -> float | None:
     """Returns a trial's score at this share of its training, after training it if it has not come so far.
 
     So a search that was killed tells Tune the same scores again, and needs none of Tune's own state.
     """
     folder = RunFolder(context.workspace.run(run.name))
-    if folder.is_complete() or (share < 1 and share in folder.scores()):
+    if run.name in setup.stopped or folder.is_complete() or (share < 1 and share in folder.scores()):
         return folder.scores().get(share)
     with suppress(Paused):
-        train(context, dataset, run.recipe, run.name, TrainOptions(tags, pause_at=share))
+        train(context, setup.dataset, run.recipe, run.name, TrainOptions(tags, pause_at=share))
     score = folder.scores().get(share)
     if score is not None:
         run_id = RunRecord.read(folder.record).mlflow_run_id

@@ -55,12 +55,15 @@ def run_search(
 ) -> list[TrialResult]:
     """Returns the trials, with the winner first. `stopped` names those that an earlier call has given up."""
     folders = {run.name: RunFolder(context.workspace.run(run.name)) for run in runs}
-    given_up = {name for name in stopped if study.stops_early and name in folders and folders[name].scores()}
+    given_up = frozenset(
+        name for name in folders if study.stops_early and name in stopped and folders[name].scores()
+    )
     failures: dict[str, str] = {}
     if missing := [run for run in runs if run.name not in given_up and not folders[run.name].is_complete()]:
         log.info("%d of the %d trials are still to do", len(missing), len(runs))
-        replayed = runs if study.stops_early else missing  # as each is stopped by the scores of all others
-        failures = run_all(context, replace(setup, split=None, stops_early=study.stops_early), replayed)
+        searching = replace(setup, split=None, stops_early=study.stops_early, stopped=given_up)
+        # A trial is stopped by the scores of all the others, so those that have ended take part too.
+        failures = run_all(context, searching, runs if study.stops_early else missing)
 
     trials = [_result(run, study, folders[run.name], failures.get(run.name)) for run in runs]
     trials.sort(key=lambda trial: (trial.status == "failed", -trial.trained, -(trial.mean_iou or 0)))

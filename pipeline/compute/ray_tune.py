@@ -41,38 +41,42 @@ def run_trials(
     work: Work, trials: int, at_once: int, stops_early: bool, on_event: Callable[[Any], None]
 ) -> None:
     """Runs the trials in their order, and relays their events, until all have ended."""
-    with event_queue(on_event) as events, tempfile.TemporaryDirectory() as scratch:
-        # In a task, Tune leaves this process's signals alone, and all its trials end with it.
-        tuner = ray.remote(max_retries=0, runtime_env={"env_vars": TUNE_SETTINGS}, **_on_this_node())(_tune)
-        task = tuner.remote([ray.put(with_parts(work))], trials, at_once, stops_early, events, scratch)
+    with event_queue(on_event) as events, tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        # In an actor, Tune leaves this process's signals alone, and all its trials end with it.
+        host = ray.remote(runtime_env={"env_vars": TUNE_SETTINGS}, **_on_this_node())(_TuneHost).remote()
         try:
-            ray.get(task)
+            ray.get(
+                host.run.remote([ray.put(with_parts(work))], trials, at_once, stops_early, events, scratch)
+            )
         finally:
-            ray.cancel(task, force=True)
+            ray.kill(host)
 
 
 def _on_this_node() -> dict[str, Any]:
     return {"num_cpus": 0, "label_selector": nodes.this_node(), "scheduling_strategy": "DEFAULT"}
 
 
-def _tune(work: list[Any], trials: int, at_once: int, stops_early: bool, events: Queue, scratch: str) -> None:
-    """Runs Tune. The reference to the work is in a list, so that only its own tasks load it."""
-    from ray import tune
+class _TuneHost:
+    def run(
+        self, work: list[Any], trials: int, at_once: int, stops_early: bool, events: Queue, scratch: str
+    ) -> None:
+        """Runs Tune. The reference to the work is in a list, so that only its own tasks load it."""
+        from ray import tune
 
-    logging.getLogger("ray.tune").setLevel(logging.ERROR)
-    asha = tune.schedulers.ASHAScheduler(
-        "share", "score", "max", max_t=1, grace_period=PAUSES[0], reduction_factor=REDUCTION
-    )
-    trial = tune.with_parameters(_trial, work=work, pauses=PAUSES if stops_early else (), events=events)
-    place = tune.PlacementGroupFactory([{"memory": 1 << 20}], bundle_label_selector=[nodes.this_node()])
-    results = tune.Tuner(
-        tune.with_resources(trial, place),
-        param_space={"index": tune.grid_search(range(trials))},
-        tune_config=tune.TuneConfig(scheduler=asha, max_concurrent_trials=at_once, reuse_actors=True),
-        run_config=tune.RunConfig(storage_path=scratch, verbose=0),
-    ).fit()
-    if results.errors:
-        raise results.errors[0]
+        logging.getLogger("ray.tune").setLevel(logging.ERROR)
+        asha = tune.schedulers.ASHAScheduler(
+            "share", "score", "max", max_t=1, grace_period=PAUSES[0], reduction_factor=REDUCTION
+        )
+        trial = tune.with_parameters(_trial, work=work, pauses=PAUSES if stops_early else (), events=events)
+        place = tune.PlacementGroupFactory([{"memory": 1 << 20}], bundle_label_selector=[nodes.this_node()])
+        results = tune.Tuner(
+            tune.with_resources(trial, place),
+            param_space={"index": tune.grid_search(range(trials))},
+            tune_config=tune.TuneConfig(scheduler=asha, max_concurrent_trials=at_once, reuse_actors=True),
+            run_config=tune.RunConfig(storage_path=scratch, verbose=0),
+        ).fit()
+        if results.errors:
+            raise results.errors[0]
 
 
 def _trial(config: dict[str, int], work: list[Any], pauses: Sequence[float], events: Queue) -> None:

@@ -1,6 +1,7 @@
 import pytest
 
 from scenelab.jobs.recipes import load_recipe
+from scenelab.jobs.studies import runner
 from scenelab.jobs.studies.ablate import ablate, list_runs
 from scenelab.jobs.studies.plan import load_study
 from scenelab.models.errors import InputError
@@ -52,6 +53,7 @@ def test_a_small_space_is_tried_once(tmp_path):
         ("grid: {loss.k: [1, 2]}\ntrials: 4", {}, "`trials` has no meaning"),
         ("search: {loss.k: [1, 2]}", {"seeds": [0, 1]}, "each with one seed"),
         ("search: {loss.k: [1, 2]}", {"overrides": ["data.train_splits=[train,val]"]}, "validation images"),
+        ("search: {loss.k: [1, 2], loss.iou: [1, 2]}", {"overrides": ["loss.k=3"]}, "searches loss.k"),
         ("search: {data.val_split: [val, test]}", {}, "different splits"),
         ("search: {loss.k: [1, 2]}", {"overrides": ["execution.engine=local"]}, "needs Ray Tune"),
     ],
@@ -75,9 +77,12 @@ def test_pauses_change_no_weight(workspace, dataset):
     assert list(folder.scores()) == [1 / 8, 1 / 3, 1]
 
 
-def test_a_search_stops_weak_trials_and_tests_only_its_winner(workspace, dataset, ray_address, tmp_path):
-    """The first trial was left at its first pause, as by a kill. One rate alone is high enough to learn."""
+def test_a_search_stops_weak_trials_and_tests_only_its_winner(
+    workspace, dataset, ray_address, tmp_path, monkeypatch
+):
+    """The first trial was left at its first pause, as by a kill. Only its rate is high enough to learn."""
     study = search(tmp_path, "search: {train.lr: [1.0e-9, 1.0e-8, 1.0e-7, 0.02]}")
+    monkeypatch.setattr(runner, "concurrent_trainings", lambda *_: 1)  # so that the scores come in order
     context = Context(workspace)
     first = list_runs(workspace, study, dataset)[0].name
     with pytest.raises(Paused):
@@ -87,7 +92,7 @@ def test_a_search_stops_weak_trials_and_tests_only_its_winner(workspace, dataset
     result = ablate(context, study, dataset)
     winner = result.trials[0]
     assert (winner.settings, winner.status) == ({"train.lr": 0.02}, "finished")
-    assert "stopped" in [trial.status for trial in result.trials]
+    assert [(trial.status, trial.trained) for trial in result.trials[1:]] == [("stopped", 0.1)] * 3
     assert (result.split, [variant.runs for variant in result.variants]) == ("test", [[winner.run]])
 
     client = connect(workspace)
