@@ -1,14 +1,19 @@
 """Unpacks a zip or tar archive, within limits and only into its own folder."""
 
+import heapq
+import logging
 import lzma
-import os
+import re
 import shutil
 import tarfile
+import unicodedata
 import zipfile
 import zlib
 from pathlib import Path, PureWindowsPath
 
 from scenelab.models.errors import InputError
+
+log = logging.getLogger(__name__)
 
 SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 MOST_FILES = 5_000_000
@@ -17,6 +22,11 @@ MOST_BYTES = 2 * 10**12
 MOST_GROWTH = 100
 ALWAYS_ALLOWED_BYTES = 10**9
 _NAME_IS_UTF8 = 0x800
+CODE_PAGES = [f"cp{n}" for n in (850, 437, 852, 866, 936, 932, 949, 950, 857, 737, 775, 862, 720, 874)]
+CODE_PAGES += ["cp1252", "cp1250", "cp1251", "cp1258"]
+_TEXT_SUFFIXES = (".json", ".txt", ".csv", ".tsv", ".yaml", ".yml")
+MOST_TEXTS = 16
+MOST_TEXT_BYTES = 4 << 20
 
 
 def is_archive(name: str) -> bool:
@@ -54,15 +64,61 @@ def _unpack_zip(archive: Path, folder: Path) -> None:
     with zipfile.ZipFile(archive) as content:
         members = [member for member in content.infolist() if member.filename != "/"]
         # zipfile reads no more than a member declares.
-        _check_size(archive, len(members), sum(member.file_size for member in members), _free(folder))
+        check_size(archive, len(members), sum(member.file_size for member in members), _free(folder))
+        _decode_names(content, [member for member in members if _has_raw_name(member)])
         for member in members:
-            if (
-                not member.flag_bits & _NAME_IS_UTF8
-            ):  # keep its bytes, as macOS writes UTF-8 without saying so
-                member.filename = os.fsdecode(member.filename.encode("cp437"))
             member.filename = member.filename.replace("\\", "/")  # as Windows PowerShell 5 writes them
             check_inside(member.filename, archive)
         content.extractall(folder, members)
+
+
+def _has_raw_name(member: zipfile.ZipInfo) -> bool:
+    """Whether the archive leaves the name's encoding open, so that zipfile has taken it for code page 437."""
+    return not member.flag_bits & _NAME_IS_UTF8 and member.filename == member.orig_filename
+
+
+def _decode_names(content: zipfile.ZipFile, members: list[zipfile.ZipInfo]) -> None:
+    """macOS writes UTF-8 without saying so, and Windows writes the code page of its language.
+
+    That is the one which spells the names as the archive's own annotations and lists do.
+    """
+    raw = [member.filename.encode("cp437") for member in members]
+    joined = b"/".join(name for name in raw if not name.isascii())
+    encoding = "utf-8"
+    if joined and not _words(joined, encoding):
+        known = _words_of_texts(content)
+        fits = {page: len(_words(joined, page) & known) for page in CODE_PAGES}
+        if max(fits.values()):
+            encoding = max(fits, key=fits.__getitem__)
+        else:
+            log.warning(
+                "%s: its names are in a Windows code page, so their letters show as escapes such as \\xe4. "
+                "Fix: pack it again with names in UTF-8, or unpack it yourself and give the folder",
+                Path(content.filename or "").name,
+            )
+    for member, name in zip(members, raw, strict=True):
+        member.filename = name.decode(encoding, "surrogateescape")
+
+
+def _words_of_texts(content: zipfile.ZipFile) -> set[str]:
+    """Returns the words beyond ASCII in the largest text files, where JSON may have escaped them."""
+    texts = [member for member in content.infolist() if member.filename.lower().endswith(_TEXT_SUFFIXES)]
+    found: set[str] = set()
+    for member in heapq.nlargest(MOST_TEXTS, texts, key=lambda member: member.file_size):
+        with content.open(member) as file:
+            text = file.read(MOST_TEXT_BYTES).decode(errors="replace")
+        text = re.sub(r"\\u([0-9a-fA-F]{4})", lambda escape: chr(int(escape[1], 16)), text)
+        found |= _words(text.encode(errors="replace"), "utf-8")
+    return found
+
+
+def _words(encoded: bytes, encoding: str) -> set[str]:
+    """Returns the words beyond ASCII, or none if the text is not in this encoding."""
+    try:
+        text = unicodedata.normalize("NFC", encoded.decode(encoding))
+    except UnicodeDecodeError:
+        return set()
+    return {word for word in re.split(r"""[\t\n\r "'/\\,;:.]+""", text) if not word.isascii()}
 
 
 def _unpack_tar(archive: Path, folder: Path) -> None:
@@ -71,7 +127,7 @@ def _unpack_tar(archive: Path, folder: Path) -> None:
     with tarfile.open(archive) as content:
         for count, member in enumerate(content, 1):
             size += member.size
-            _check_size(archive, count, size, free)
+            check_size(archive, count, size, free)
             check_inside(member.name, archive)
             if (
                 member.issym() or member.islnk()
@@ -115,7 +171,7 @@ def _free(folder: Path) -> int:
     return shutil.disk_usage(folder).free
 
 
-def _check_size(archive: Path, files: int, size: int, free: int) -> None:
+def check_size(archive: Path, files: int, size: int, free: int) -> None:
     allowed = min(MOST_BYTES, max(ALWAYS_ALLOWED_BYTES, MOST_GROWTH * archive.stat().st_size))
     if files > MOST_FILES or size > allowed:
         raise InputError(

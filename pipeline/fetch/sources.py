@@ -17,7 +17,7 @@ from scenelab.models.waiting import duration, waiting
 from scenelab.pipeline.fetch.archives import SUFFIXES, is_archive, unpack
 from scenelab.pipeline.fetch.demo import write_demo
 from scenelab.pipeline.fetch.downloads import ForeignFileError, download, is_uri
-from scenelab.pipeline.formats.tree.files import is_picture, plain_text, walk
+from scenelab.pipeline.formats.tree.files import is_picture, plain_text, walk, with_suffix
 from scenelab.pipeline.storage.credentials import without_secrets
 from scenelab.pipeline.storage.workspace import FOLDERS, Workspace, name_from
 
@@ -57,7 +57,8 @@ def is_built_in(source: str) -> bool:
 def source_name(source: str) -> str:
     """Returns the default name of a source's data set."""
     name = Path(unquote(without_secrets(source)) if is_uri(source) else source).resolve().name
-    return name_from(next((name[: -len(s)] for s in SUFFIXES if name.lower().endswith(s)), plain_text(name)))
+    stems = (name[: -len(suffix)] for suffix in (*SUFFIXES, ".parquet") if name.lower().endswith(suffix))
+    return name_from(next(stems, plain_text(name)))
 
 
 def check_exists(source: str) -> None:
@@ -97,20 +98,20 @@ def check_photos_exist(reference: str) -> str:
 
 @contextmanager
 def open_source(workspace: Workspace, source: str, keep_download: bool = False) -> Iterator[Opened]:
-    """Yields the source as a folder on this computer. A file is taken for an archive, whatever its name."""
+    """Yields the source as a folder on this computer. Any file but Parquet is taken for an archive."""
     check_exists(source)
     if is_built_in(source):
         if Path(source).exists():
             log.warning("Using the built-in data set %s. For your own, write ./%s", source, source)
         source = str(_fetch(workspace, source))
     check_apart(workspace, source)
-    with open_files(workspace, source, any_file_is_an_archive=True, keep_download=keep_download) as opened:
+    with open_files(workspace, source, is_source=True, keep_download=keep_download) as opened:
         yield opened
 
 
 @contextmanager
 def open_files(
-    workspace: Workspace, reference: str, any_file_is_an_archive: bool = False, keep_download: bool = False
+    workspace: Workspace, reference: str, is_source: bool = False, keep_download: bool = False
 ) -> Iterator[Opened]:
     """Downloads and unpacked archives last as long as the context. Its errors name the user's own paths.
 
@@ -126,15 +127,34 @@ def open_files(
             path = path.resolve() if path.is_dir() else path
             opened = Opened(path, str(path))
         try:
-            if opened.folder.is_file() and (any_file_is_an_archive or is_archive(opened.folder.name)):
+            is_table = opened.folder.suffix.lower() == ".parquet"
+            if opened.folder.is_file() and ((is_source and not is_table) or is_archive(opened.folder.name)):
                 content = stack.enter_context(workspace.scratch()) / "content"
                 with waiting(f"Unpacking {opened.address}"):
                     unpack(opened.folder, content)
                 opened = Opened(content, opened.address, is_unpacked=True)
+            if is_source:
+                opened = _with_tables_unpacked(workspace, opened, stack)
             yield opened
         except InputError as error:
             error.args = error.subject, error.cause, error.fix = tuple(map(opened.shown, error.args))
             raise
+
+
+def _with_tables_unpacked(workspace: Workspace, opened: Opened, stack: ExitStack) -> Opened:
+    """Returns the source itself, unless it has pictures in Parquet files."""
+    is_file = opened.folder.is_file()
+    paths = [opened.folder] if is_file else walk(opened.folder)
+    if not (tables := with_suffix(paths, ".parquet")):
+        return opened
+    from scenelab.pipeline.fetch import parquet  # which loads Arrow
+
+    if not is_file and not any(map(parquet.has_pairs, tables)):
+        return opened
+    content = stack.enter_context(workspace.scratch())
+    with waiting(f"Unpacking {opened.address}"):
+        parquet.unpack_tables(opened.folder.parent if is_file else opened.folder, paths, content)
+    return Opened(content, opened.address, is_unpacked=True)
 
 
 class StillArrivingError(InputError):

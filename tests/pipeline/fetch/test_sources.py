@@ -1,4 +1,5 @@
 import io
+import json
 import shutil
 import tarfile
 import threading
@@ -152,3 +153,43 @@ def test_a_folder_of_the_users_that_is_called_demo_is_never_replaced_in_silence(
     (tmp_path / "demo/photo.png").write_bytes(b"")  # which is no layout that scenelab knows
     with open_source(Workspace.at(), "demo") as opened:
         assert opened.folder == tmp_path / "demo"
+
+
+class LegacyEntry(zipfile.ZipInfo):
+    """Windows writes a name in its code page, and does not say which that is."""
+
+    def _encodeFilenameFlags(self):
+        return self.filename.encode("latin-1"), self.flag_bits
+
+
+def write_legacy_zip(contents, code_page):
+    with zipfile.ZipFile("set.zip", "w") as archive:
+        for name, content in contents.items():
+            archive.writestr(LegacyEntry(name.encode(code_page).decode("latin-1")), content)
+
+
+@pytest.mark.parametrize("escaped", [False, True])
+@pytest.mark.parametrize(
+    ("code_page", "name"),
+    [
+        ("gbk", "照片一"),
+        ("cp932", "表ソ"),
+        ("cp949", "사진"),
+        ("cp866", "фото 1"),
+        ("cp850", "Straße_ø"),
+        ("utf-8", "é"),
+    ],
+)
+def test_a_zips_code_page_is_the_one_that_spells_its_names_as_its_texts_do(code_page, name, escaped, caplog):
+    listing = json.dumps({"file_name": f"photos\\{name}.jpg"}, ensure_ascii=escaped)
+    write_legacy_zip({f"photos/{name}.jpg": b"photo", "list.json": listing}, code_page)
+    with open_source(Workspace.at("w"), "set.zip") as opened:
+        assert (opened.folder / "photos" / f"{name}.jpg").read_bytes() == b"photo"
+    assert not caplog.text
+
+
+def test_a_code_page_that_nothing_tells_is_warned_of_and_the_files_still_pair(scenes, caplog):
+    paths = [path for path in scenes.rglob("*") if path.is_file()]
+    write_legacy_zip({str(p.relative_to(scenes)).replace("0", "照"): p.read_bytes() for p in paths}, "gbk")
+    assert sorted(map(str, read("set.zip").values())) == sorted(map(str, read(scenes).values()))
+    assert "set.zip: its names are in a Windows code page" in caplog.text
