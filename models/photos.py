@@ -12,6 +12,7 @@ from PIL import Image, ImageOps
 from scenelab.models.errors import InputError
 from scenelab.models.images.band_names import RGB, OtherBandsError, band_keys, match_bands
 from scenelab.models.images.bands import stretched
+from scenelab.models.images.other_formats import other_format
 from scenelab.models.images.pictures import Picture
 from scenelab.models.images.pixel_sizes import converted, sidecar_pixel_size, zoom_between
 from scenelab.models.images.rasters import MOST_PIXELS, Raster, SeveralPicturesError, decode_raster
@@ -47,6 +48,8 @@ def read_photo(photo: Photo, levels: Levels | None = None) -> tuple[Picture, np.
     except OtherBandsError as error:
         raise InputError(name, str(error), BANDS_FIX) from error
     except Exception as error:  # each decoder has exceptions of its own
+        if isinstance(photo, bytes | str | os.PathLike) and (known := other_format(photo)):
+            raise InputError(name, *known) from error
         several = "it holds several pictures" if isinstance(error, SeveralPicturesError) else None
         reason = several or getattr(error, "strerror", None) or error
         raise InputError(

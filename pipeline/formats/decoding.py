@@ -12,6 +12,7 @@ from PIL import Image, UnidentifiedImageError
 
 from scenelab.models.errors import InputError
 from scenelab.models.images.band_names import OtherBandsError
+from scenelab.models.images.other_formats import other_format
 from scenelab.models.images.pixel_sizes import PIXEL_SIZE_FIX, PixelSizeError
 from scenelab.models.images.rasters import MOST_PIXELS, UPRIGHT, Raster, SeveralPicturesError, decode_raster
 from scenelab.models.photos import BANDS_FIX, to_rgb
@@ -48,9 +49,8 @@ def decoding(path: Path) -> Iterator[None]:
         raise Unreadable(path, "it holds several pictures.", fix) from error
     except Exception as error:
         reason = "no known picture format" if isinstance(error, UnidentifiedImageError) else str(error)
-        raise Unreadable(
-            path, f"cannot be decoded ({reason}).", "replace it with a whole copy, or save it again as PNG."
-        ) from error
+        damaged = f"cannot be decoded ({reason}).", "replace it with a whole copy, or save it again as PNG."
+        raise Unreadable(path, *other_format(path) or damaged) from error
 
 
 def too_large(path: Path) -> TooLarge:

@@ -29,6 +29,7 @@ from scenelab.pipeline.formats.exclusion import exclusion_lists, without_exclude
 from scenelab.pipeline.formats.holdout import VALIDATION_SHARE, hold_out
 from scenelab.pipeline.formats.inventory import Inventory, roles, take_inventory
 from scenelab.pipeline.formats.layouts import FORMATS, STATED, recognise
+from scenelab.pipeline.formats.other_tools import foreign_export
 from scenelab.pipeline.formats.problems import Assumption, NoLayout, SameName, Unpaired
 from scenelab.pipeline.formats.proposal import proposal
 from scenelab.pipeline.formats.splitting import (
@@ -87,7 +88,9 @@ def list_source(
         layout.list_samples(root, Reading(parallel, description, selection)), description, layout.has_masks
     )
     unpaired = [p for p in listing.problems if isinstance(p, Unpaired | SameName)]
-    if format == "masks" and len(unpaired) >= max(len(listing.samples), 4) and (fix := proposal(source)):
+    if layout.has_masks and len(unpaired) > len(listing.samples) and (foreign := foreign_export(source)):
+        listing.problems.insert(0, foreign)
+    elif format == "masks" and len(unpaired) >= max(len(listing.samples), 4) and (fix := proposal(source)):
         cause = (
             f"many of its files find no partner (pairs: {len(listing.samples)}, files left: {len(unpaired)})."
         )

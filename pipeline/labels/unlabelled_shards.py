@@ -61,7 +61,7 @@ def store_unlabelled(
         context.workspace.scratch() as staging,
         waiting("Reading the unlabelled photos"),
     ):
-        names = {photo.path: photo.name for photo in find_photos(context.workspace, [source], stack)}
+        names = {photo.path: photo.name for photo in find_photos(context.workspace, [source], stack).photos}
         folder = Path(os.path.commonpath(list(names)))
         parallel = context.file_executor(Files(list(names)), [folder, staging]).map
 

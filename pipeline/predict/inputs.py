@@ -5,8 +5,10 @@ import math
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from scenelab.models.errors import InputError
+from scenelab.models.images.other_formats import OtherFormat, other_format
 from scenelab.models.images.pixel_sizes import sidecar_pixel_aspect, sidecar_pixel_size
 from scenelab.models.levels import Levels
 from scenelab.models.photos import most_whole_pixels
@@ -19,6 +21,8 @@ from scenelab.pipeline.storage.credentials import without_secrets
 from scenelab.pipeline.storage.workspace import Workspace
 
 log = logging.getLogger(__name__)
+
+NO_PICTURE = OtherFormat("its suffix is not that of a photo.", "if it is one, save it as JPEG, PNG or TIFF.")
 
 
 @dataclass(frozen=True)
@@ -37,30 +41,47 @@ class PhotoFile:
     """A pixel's area over the square of `pixel_size`."""
 
 
-def find_photos(workspace: Workspace, inputs: list[str], stack: ExitStack) -> list[PhotoFile]:
-    """Returns each photo once, and leaves out earlier predictions. `stack` keeps temporary copies."""
+class Found(NamedTuple):
+    photos: list[PhotoFile]
+    passed_over: dict[str, str]
+    """The folders' other files, apart from notes and sidecars, each with the reason."""
+
+
+def find_photos(workspace: Workspace, inputs: list[str], stack: ExitStack) -> Found:
+    """Finds each photo once, and leaves out earlier predictions. `stack` keeps temporary copies."""
     photos: dict[str, PhotoFile] = {}
+    others: dict[str, OtherFormat] = {}
     for reference in map(check_photos_exist, inputs):
-        for photo in _list_photos(stack.enter_context(open_files(workspace, reference))):
+        opened = stack.enter_context(open_files(workspace, reference))
+        for photo in _list_files(opened):
             if is_uri(reference) and "?" in reference:  # the query may choose the photo, and may be secret
                 photo = replace(photo, address=f"{photo.address}#{short_digest(photo.path.read_bytes())[:8]}")
-            if not Note.read(photo.path):
+            if photo.path != opened.folder and not files.is_picture(photo.path):
+                others[photo.address] = other_format(photo.path) or NO_PICTURE
+            elif not Note.read(photo.path):
                 photos[photo.address] = photo
+    _warn_of_others(others)
     if not photos:
         raise InputError(without_secrets(inputs[0]), "it holds no photos.", "give files such as JPEG or PNG.")
-    return list(photos.values())
+    return Found(list(photos.values()), {address: other.cause for address, other in others.items()})
 
 
-def _list_photos(opened: Opened) -> list[PhotoFile]:
-    """A folder's photos keep their subfolders in their names."""
+def _list_files(opened: Opened) -> list[PhotoFile]:
+    """A folder's files keep their subfolders in their names."""
     root = opened.folder
     if not root.is_dir():
         return [PhotoFile(root, opened.shown(str(root)), PurePosixPath(root.stem))]
     return [
         PhotoFile(path, opened.shown(str(path)), PurePosixPath(path.relative_to(root).with_suffix("")))
-        for path in files.walk(root)
-        if files.is_picture(path)
+        for path in files.files_under(root)
     ]
+
+
+def _warn_of_others(others: dict[str, OtherFormat]) -> None:
+    for kind in dict.fromkeys(others.values()):
+        first, *more = [address for address, other in others.items() if other == kind]
+        also = f" and {len(more)} more" if more else ""
+        log.warning("Passed over %s%s: %s Fix: %s", first, also, *kind)
 
 
 def read_headers(photos: list[PhotoFile], levels: Levels | None, pixel_size: float | None) -> list[PhotoFile]:

@@ -61,10 +61,14 @@ class PredictResult(Result):
     """How many regions of each class the table lists for these photos."""
     specks: dict[str, int] = Field(default_factory=dict)
     """How many of them it marks as specks."""
+    passed_over: dict[str, str] = Field(default_factory=dict)
+    """The files that are no photos, such as videos, each with the reason. Sidecars are not among them."""
 
     def parts(self) -> list[str | Table]:
         earlier = f" ({self.already_done} were done before)" if self.already_done else ""
         lines = [f"Photos: {self.images}{earlier}", f"Labels: {self.out}"]
+        if self.passed_over:
+            lines.append(f"Files passed over: {_first_names(list(self.passed_over))}")
         if reasons := Counter(trust.unfamiliar for trust in self.trust.values() if trust.unfamiliar):
             listed = ", ".join(f"{reason} {count}" for reason, count in reasons.most_common())
             lines.append(f"Unlike the training photos: {listed}. See {PHOTOS_FILE}")
@@ -121,7 +125,7 @@ def predict(
     out = writable_folder(out, "--out")
     model_folder = find_model(context.workspace, model)
     with ExitStack() as downloads:
-        photos = find_photos(context.workspace, list(map(str, inputs)), downloads)
+        photos, passed_over = find_photos(context.workspace, list(map(str, inputs)), downloads)
         loaded = Model.load(model_folder, options.crf, options.views)
         photos = read_headers(photos, loaded.card.levels, options.pixel_size)
         _check_options(options, loaded, photos)
@@ -157,7 +161,14 @@ def predict(
         geotiffs={address: str(path) for address, path in maps.items() if path.suffix == ".tif"},
         objects=folder.count(rows) if options.objects else None,
         specks=folder.count(rows, only_specks=True),
+        passed_over=passed_over,
     )
+
+
+def _first_names(addresses: list[str]) -> str:
+    names = ", ".join(Path(address).name for address in addresses[:MOST_LISTED])
+    unlisted = len(addresses) - MOST_LISTED
+    return f"{names} and {unlisted} more, which --json lists" if unlisted > 0 else names
 
 
 def _check_options(options: PredictOptions, model: Model, photos: list[PhotoFile]) -> None:

@@ -17,6 +17,7 @@ from scenelab.pipeline.formats.layouts.superparsing import SUPERPARSING
 from scenelab.pipeline.formats.layouts.table import TABLE
 from scenelab.pipeline.formats.layouts.voc import VOC
 from scenelab.pipeline.formats.layouts.yolo import YOLO
+from scenelab.pipeline.formats.other_tools import foreign_export
 from scenelab.pipeline.formats.proposal import proposal
 from scenelab.pipeline.formats.tree import files
 
@@ -68,6 +69,9 @@ def recognise(source: Path, format: str | None = None) -> tuple[str, Path]:
             "give the folder of one, or choose with --format.",
         )
     proposed = None if format else proposal(source)
+    if foreign := foreign_export(source):
+        fixes = filter(None, [foreign.fix, proposed])
+        raise InputError(foreign.subject, foreign.cause, " Or else ".join(fixes))
     is_begun = files.child(source, "classes.txt") and files.child(source, "images", "labels")
     if FOLDER in layouts and is_begun and not proposed:
         return "folder", source  # its reader names the missing part

@@ -15,7 +15,8 @@ DRAFT_RECORD = ".model-labelled.json"
 _LITTER_ENDINGS = ("~", "zone.identifier")
 # Notes and sidecars that lie beside pictures. Any other file counts, so that none is dropped silently.
 _SIDECARS = {".txt", ".md", ".json", ".xml", ".xmp", ".csv", ".yaml", ".yml", ".aae", ".bak", ".cache"}
-_SIDECARS |= {".tfw", ".jgw", ".pgw", ".lnk", ".npy", ".tsv", ".ovr", ".prj"}
+_SIDECARS |= {".tfw", ".jgw", ".pgw", ".lnk", ".npy", ".tsv", ".ovr", ".prj", ".msk", ".aux", ".tab"}
+_SIDECARS |= {".wld", ".j2w", ".bpw", ".gfw", ".tifw", ".tiffw", ".jpgw", ".jpegw", ".pngw"}
 TEXT_MATRICES = {".txt", ".csv", ".tsv", ".dat"}
 JPEGS = {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo"}
 _PICTURES = JPEGS | {".png", ".tif", ".tiff", ".bmp", ".dib", ".gif", ".webp", ".avif", ".jp2", ".j2k"}

@@ -208,3 +208,18 @@ def test_the_table_has_each_photos_confidence_and_distance_also_when_it_resumes(
         in (tmp_path / "out/predicted-photos.csv").read_text()
     )
     assert f"Unlike the training photos: {dark.unfamiliar} 1" in str(first)
+
+
+def test_files_that_are_passed_over_are_listed(label, tmp_path, caplog):
+    write_photos(tmp_path, "in/a.jpg")
+    for name in ("a.MOV", "b.mp4"):
+        (tmp_path / "in" / name).write_bytes(b"\0\0\0\x18ftypisom" + bytes(40))
+    for name in ("c.docx", "a.xmp", ".DS_Store"):
+        (tmp_path / "in" / name).write_text("notes")
+    result = label("in")
+    is_video = {address.rpartition("/")[2]: "video" in why for address, why in result.passed_over.items()}
+    assert (result.images, is_video) == (1, {"a.MOV": True, "b.mp4": True, "c.docx": False})
+    assert "a.MOV and 1 more: it is a video" in caplog.text
+    assert "Files passed over: a.MOV, b.mp4, c.docx" in result.parts()[0]
+    with pytest.raises(InputError, match=r"b\.mp4: it is a video"):
+        label("in/b.mp4")
