@@ -18,7 +18,16 @@ from typing import TYPE_CHECKING, Any
 
 from scenelab.api.data import audit, check, ingest, stats
 from scenelab.api.datasets import open_dataset
-from scenelab.api.models import evaluate, export, fit_potential, load_model, predict, serve, show_potentials
+from scenelab.api.models import (
+    evaluate,
+    export,
+    fit_potential,
+    load_model,
+    predict,
+    serve,
+    show_potentials,
+    threshold,
+)
 from scenelab.api.process import left_as_found
 from scenelab.api.recipes import load_recipe
 from scenelab.api.registry import promote, restore, retrain, rollback, status
@@ -67,6 +76,7 @@ __all__ = [
     "show_potentials",
     "stats",
     "status",
+    "threshold",
     "train",
     "verify",
 ]

@@ -50,7 +50,9 @@ def evaluate(
     ],
     data: options.Dataset,
     *,
-    split: Annotated[str, Option("The split to evaluate on.", "SPLIT")] = "test",
+    split: Annotated[
+        str | None, Option("The split to evaluate on. Default: test, or else val.", "SPLIT")
+    ] = None,
     crf: options.Crf = True,
     flip: options.Flip = False,
     scales: options.Scales = (),
@@ -75,10 +77,42 @@ def evaluate(
         load_torch()
         from scenelab.pipeline.evaluate.stage import EvaluateOptions, evaluate, evaluate_masks
 
+        split = split or dataset.default_split()
         scoring = EvaluateOptions(split, "always" if keep_seen else "never", crf, views, ignore_unknown)
         if are_masks:
             return evaluate_masks(context, Path(model).expanduser(), dataset, scoring)
         return evaluate(context, model, dataset, scoring)
+
+
+@checked
+def threshold(
+    model: Annotated[str | Path, Argument("A run's name, or a model folder.", "MODEL")],
+    *,
+    miss_at_most: options.MissAtMost = None,
+    false_alarms_at_most: options.FalseAlarmsAtMost = None,
+    data: Annotated[
+        str | None, Option("The data set to choose it on. Default: the one that it trained on.", "DATASET")
+    ] = None,
+    split: Annotated[str | None, Option("Default: the model's validation split.", "SPLIT")] = None,
+    workers: options.Workers = None,
+    engine: options.Engine = "auto",
+    device: options.Device = "auto",
+    workspace: options.Workspace = None,
+    progress: options.Progress = True,
+) -> "results.ThresholdResult":
+    """Chooses the score from which a model flags a photo, and stores it with the model."""
+    with open_session(workspace, progress) as session:
+        goal = options.goal_of(miss_at_most, false_alarms_at_most)
+        if goal is None:
+            fix = "give one, such as --miss-at-most 5% or --false-alarms-at-most 10%."
+            raise InputError("threshold", "it needs a goal.", fix)
+        dataset = session.dataset(data) if data else None
+        context = session.context(Resources(engine, workers, device))
+        session.check_model(model)
+        load_torch()
+        from scenelab.pipeline.evaluate.threshold import choose_threshold
+
+        return choose_threshold(context, model, dataset, split, goal)
 
 
 @checked

@@ -2,18 +2,24 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from decimal import Decimal
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, Field, InstanceOf
 
 from scenelab.api.declarations import Argument, Option
+from scenelab.models.errors import InputError
 from scenelab.pipeline import recipe
 from scenelab.pipeline.compute import resources
 from scenelab.pipeline.context import OnProgress
 from scenelab.pipeline.predict.drafts.base import DraftFormat
 from scenelab.pipeline.storage import workspace
+
+if TYPE_CHECKING:
+    from scenelab.models.inference.verdicts import Goal
 
 Item = TypeVar("Item", bound=str | Path | float)
 
@@ -36,6 +42,30 @@ def _check_workers(workers: resources.Workers | None) -> resources.Workers | Non
         if not 1 <= least <= most:
             raise ValueError("give a whole number from 1, or a range such as 2:8, in Python (2, 8).")
     return workers
+
+
+def _parse_rate(given: str | float | None) -> float | None:
+    """Reads a fraction or a percentage."""
+    if given is None:
+        return None
+    text = str(given).strip()
+    with suppress(ValueError):
+        rate = float(Decimal(text[:-1]) / 100) if re.fullmatch(r"\d*\.?\d+\s*%", text) else float(text)
+        if 0 < rate < 1:
+            return rate
+    raise ValueError("give a rate above 0 and below 100%, such as 2% or 0.02.")
+
+
+def goal_of(misses: str | float | None, false_alarms: str | float | None) -> "Goal | None":
+    """Returns the goal that one of the two options states."""
+    from scenelab.models.inference.verdicts import Goal
+
+    if misses and false_alarms:
+        cause = "it does not go with --false-alarms-at-most, as one threshold can promise only one of them."
+        raise InputError("--miss-at-most", cause, "leave one out.")
+    if misses:
+        return Goal(error="misses", rate=float(misses))
+    return Goal(error="false alarms", rate=float(false_alarms)) if false_alarms else None
 
 
 LISTED = AfterValidator(listed)
@@ -123,6 +153,16 @@ Scales = Annotated[
     Iterable[float], LISTED, Option("Average over these multiples of the size. Default: 1.", "X", "--scale")
 ]
 KeepSeen = Annotated[bool, Option("Score the whole split, even photos that a model has trained on.")]
+MissAtMost = Annotated[
+    str | float | None,
+    AfterValidator(_parse_rate),
+    Option("The share of photos with an object that may go unflagged, such as 2%.", "RATE"),
+]
+FalseAlarmsAtMost = Annotated[
+    str | float | None,
+    AfterValidator(_parse_rate),
+    Option("The share of photos without an object that may be flagged.", "RATE"),
+]
 Drafts = Annotated[
     DraftFormat | None,
     Option("Also write drafts for a labelling tool: coco for CVAT, or source for masks like the data's."),

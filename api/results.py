@@ -17,6 +17,7 @@ from scenelab.pipeline.deploy.serve.stage import ServeResult
 from scenelab.pipeline.doctor.stage import DoctorResult
 from scenelab.pipeline.evaluate.compare import ComparisonResult
 from scenelab.pipeline.evaluate.stage import EvaluateResult
+from scenelab.pipeline.evaluate.threshold import ThresholdResult
 from scenelab.pipeline.ingest.check import CheckResult
 from scenelab.pipeline.ingest.stage import IngestResult
 from scenelab.pipeline.ingest.stats import StatsResult
@@ -49,6 +50,7 @@ __all__ = [
     "ShowResult",
     "StatsResult",
     "StatusResult",
+    "ThresholdResult",
     "TrainResult",
     "UsageResult",
     "VerifyResult",

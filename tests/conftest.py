@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from plates import Factory
 from scenes import TINY, write_scenes
 from services import free_port, mlflow_server, s3_server
 from teams import Team
@@ -107,6 +108,16 @@ def first_champion(tmp_path_factory):
 def team(first_champion, tmp_path):
     """Its own copy of a source, and of a workspace in which the model `streets` has a weak champion."""
     return Team(shutil.copytree(first_champion[0], tmp_path / "team"), first_champion[1])
+
+
+@pytest.fixture(scope="session")
+def factory(tmp_path_factory):
+    return Factory.set_up(tmp_path_factory.mktemp("factory"))
+
+
+@pytest.fixture
+def own_factory(factory, tmp_path):
+    return Factory(shutil.copytree(factory.folder, tmp_path / "factory"))
 
 
 @pytest.fixture

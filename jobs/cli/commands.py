@@ -185,6 +185,7 @@ COMMANDS: dict[str, Command] = {
     "train": ApiCommand(api.train),
     "distill": ApiCommand(api.distill),
     "evaluate": ApiCommand(api.evaluate),
+    "threshold": ApiCommand(api.threshold),
     "predict": ApiCommand(api.predict),
     "export": ApiCommand(api.export),
     "serve": ApiCommand(api.serve, serve),

@@ -69,6 +69,8 @@ class Manifest(Document):
     """By split, the ids of the images whose labels a model made."""
     pixel_sizes: dict[str, dict[str, float]] = Field(default_factory=dict)
     """By split and id, where an image's pixel size differs from that of `levels`."""
+    background: str | None = None
+    """As dataset.yaml states it."""
 
 
 class Latest(Document):
@@ -297,6 +299,10 @@ class Dataset:
         return {
             split: sum(shard.images for shard in shards) for split, shards in self.manifest.splits.items()
         }
+
+    def default_split(self) -> str:
+        """Returns the split that is scored unless another is asked for."""
+        return "val" if "val" in self.manifest.splits and "test" not in self.manifest.splits else "test"
 
     def images(self, splits: Sequence[str]) -> Images:
         """Returns the images of these splits. It refuses an unknown split, and a truncated shard."""

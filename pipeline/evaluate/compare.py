@@ -119,7 +119,7 @@ def compare_models(
     dataset = dataset or Dataset.open(
         context.workspace, f"{cards[first].dataset}@{cards[first].dataset_version}"
     )
-    split = split or next((name for name in ("test", "val") if name in dataset.manifest.splits), "test")
+    split = split or dataset.default_split()
     name = f"{name_from(Path(models[0]).name)}-{digest([list(models), dataset.reference, split])[:6]}"
     entries = [Entry(model, [model]) for model in dict.fromkeys(models)]
     output = context.workspace.root / "comparisons" / (name if keep_seen == "never" else f"{name}-whole")

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 from pydantic import Field
 
 from scenelab.models.errors import InputError
@@ -15,6 +16,7 @@ from scenelab.models.images.labels import VOID, Colour, LabelMap
 from scenelab.models.inference.calibration import STEP
 from scenelab.models.inference.predictor import Labelling
 from scenelab.models.inference.shared_passes import THREADS_PER_GPU
+from scenelab.models.inference.verdicts import pixel_scores
 from scenelab.models.inference.views import SINGLE_PASS, Views
 from scenelab.models.levels import range_text
 from scenelab.models.model import Model
@@ -22,7 +24,10 @@ from scenelab.models.ops.operators import kernel_warnings
 from scenelab.models.waiting import waiting
 from scenelab.pipeline.context import Context
 from scenelab.pipeline.data.datasets import Dataset, Images, LabelledImage
+from scenelab.pipeline.data.folds import clusters_of
+from scenelab.pipeline.data.photo_index import photos_of
 from scenelab.pipeline.data.pictures import error_map
+from scenelab.pipeline.evaluate.criteria import criterion_notes, model_criterion, plain_criterion
 from scenelab.pipeline.evaluate.mask_folder import UNKNOWN_TRAINING, MaskFolder, assumed_statistics
 from scenelab.pipeline.evaluate.report import Confidence, Evaluation, write_evaluation
 from scenelab.pipeline.evaluate.tally import ScoredImage, Tally
@@ -36,10 +41,12 @@ from scenelab.pipeline.provenance.screening import (
     screen,
 )
 from scenelab.pipeline.reports.class_table import class_table
+from scenelab.pipeline.reports.detection_tables import verdict_lines
 from scenelab.pipeline.reports.result import Result
 from scenelab.pipeline.reports.tables import Table, shown
 from scenelab.pipeline.scores.class_matching import model_indices
 from scenelab.pipeline.scores.coverage import Coverage, Screening, named
+from scenelab.pipeline.scores.detection import Criterion, Detection
 from scenelab.pipeline.scores.metrics import Scores, calibration_error, mean_of_defined
 from scenelab.pipeline.scores.scoring import ImageConfusions
 from scenelab.pipeline.storage.workspace import name_from
@@ -69,6 +76,8 @@ class EvaluateResult(Coverage, Scores, Result):
     """Of the confidence that `predict` gives, on the images that its calibration was not fitted on."""
     softmax_error: float | None = None
     """The same before calibration. On all images, if there is no `calibration_error`."""
+    detection: Detection | None = None
+    """Misses, false alarms, precision and recall. None for data without a background class."""
     warnings: list[str] = Field(default_factory=list)
     """Of GPU kernels that gave way to their plain versions."""
 
@@ -79,6 +88,7 @@ class EvaluateResult(Coverage, Scores, Result):
             f"{self.images} images of {self.split} in {self.dataset}",
             Table(self.table.header[:-1], [[row[:-1] for row in rows] for rows in self.table.sections]),
             f"Mean boundary IoU: {shown(mean_of_defined([entry.boundary_iou for entry in self.classes]))}",
+            *(["\n".join(verdict_lines(self.detection))] if self.detection else []),
             *seen,
             *self.notes,
             f"Report: {self.report}",
@@ -120,8 +130,10 @@ def evaluate(
     fitted = calibration_images(context, folder, dataset, split) if loaded.calibration else set()
     held_out = set() if fitted is None else set(screening.indices) - fitted
 
+    criterion = model_criterion(loaded, dataset)
     tally = Tally(len(loaded.classes))
-    for image in _score_images(context, loaded, dataset, images, screening.indices, options.from_features):
+    indices = screening.indices
+    for image in _score_images(context, loaded, dataset, images, indices, criterion, options.from_features):
         tally.add(image, with_reliability=not held_out or image.score.index in held_out)
     if sorted(score.index for score in tally.images) != screening.indices:
         raise RuntimeError(f"not each of the {len(screening.indices)} images was scored exactly once")
@@ -134,6 +146,7 @@ def evaluate(
     )
     coverage = Coverage.of(screening, loaded.classes, [entry.pixels for entry in scores.classes])
     coverage.notes += filter(None, [_ignored_note(dataset, class_indices), confidence.note])
+    coverage.notes += criterion_notes(criterion, loaded.classes, dataset, split, loaded.card.operating_point)
     evaluation = Evaluation(
         model=model_title(context.workspace, folder),
         card=loaded.card,
@@ -146,6 +159,7 @@ def evaluate(
         tally=tally,
         scores=scores,
         confidence=confidence,
+        detection=_detection(context, dataset, split, tally, loaded.classes, criterion),
         crf_left_out=not options.crf and loaded.network.config.crf != "none",
         views=options.views,
     )
@@ -165,14 +179,16 @@ def evaluate_masks(
     images = dataset.images([options.split])
     screening = screen(context, [], dataset, options.split, options.keep_seen)
     masks = MaskFolder.open(folder, dataset, screening, classes)
-    tally = tally_masks(context, masks, images, screening.indices, palette)
+    statistics = assumed_statistics(context, dataset, options.split)
+    criterion = plain_criterion(statistics, dataset)
+    tally = tally_masks(context, masks, images, screening.indices, palette, criterion)
     scores = Scores.from_confusion(tally.confusion, classes, tally.at_borders)
     coverage = Coverage.of(screening, classes, [entry.pixels for entry in scores.classes])
-    coverage.notes.append(UNKNOWN_TRAINING)
+    coverage.notes += [UNKNOWN_TRAINING, *criterion_notes(criterion, classes, dataset, options.split)]
     evaluation = Evaluation(
         model=f"{name_from(folder.resolve().name)}-{masks.digest[:8]}",
         card=None,
-        statistics=assumed_statistics(context, dataset, options.split),
+        statistics=statistics,
         palette=palette,
         dataset=dataset.reference,
         images=images,
@@ -181,6 +197,7 @@ def evaluate_masks(
         tally=tally,
         scores=scores,
         confidence=Confidence(tally.reliability[1], calibrated=None),
+        detection=_detection(context, dataset, options.split, tally, classes, criterion),
     )
     return _publish(context, evaluation, dataset, masks.digest, FLATTERED if screening.is_flattered else "")
 
@@ -191,13 +208,19 @@ def tally_masks(
     images: Images,
     indices: list[int],
     palette: list[Colour] | None = None,
+    criterion: Criterion | None = None,
 ) -> Tally:
     """Scores the masks of these images. With a `palette`, it also draws their errors."""
     tally = Tally(len(masks.legend.classes))
     for index in context.counted("Evaluating", indices, len(indices)):
         sample = images[index]
         labels = masks.labels(sample)
-        scored = ScoredImage.of(index, sample.id, sample.labels, Labelling(labels), masks.legend.classes)
+        labelling = Labelling(labels)
+        if criterion:
+            is_background = (labels == criterion.background) | (sample.labels == VOID)
+            scores = pixel_scores(is_background.astype(np.float32), criterion.background, None)
+            labelling = Labelling(labels, pixel_scores=scores)
+        scored = ScoredImage.of(index, sample.id, sample.labels, labelling, masks.legend.classes, criterion)
         errors = _error_png(sample, labels, palette) if palette and len(images) <= MOST_ERROR_MAPS else None
         tally.add(replace(scored, error_map=errors))
     return tally
@@ -246,27 +269,43 @@ def is_evaluated(context: Context, run: str, dataset: Dataset, split: str) -> bo
 
 
 def _score_images(
-    context: Context, model: Model, dataset: Dataset, images: Images, indices: list[int], from_features: bool
+    context: Context,
+    model: Model,
+    dataset: Dataset,
+    images: Images,
+    indices: list[int],
+    criterion: Criterion | None,
+    from_features: bool,
 ) -> Iterator[ScoredImage]:
     executor = context.executor(images)
     store = stored_features(context, executor, model, dataset, images) if from_features else None
-    task = partial(_score_image, images=images, store=store, timed=indices[:TIMED_IMAGES])
+    task = partial(
+        _score_image, images=images, store=store, timed=indices[:TIMED_IMAGES], criterion=criterion
+    )
     return context.counted("Evaluating", executor.map_with_model(model, task, indices), len(indices))
 
 
 def _score_image(
-    model: Model, index: int, images: Images, store: FeatureStore | None, timed: list[int]
+    model: Model,
+    index: int,
+    images: Images,
+    store: FeatureStore | None,
+    timed: list[int],
+    criterion: Criterion | None,
 ) -> ScoredImage:
     sample = images[index]
     started = time.perf_counter()
     frozen = stored_maps(store, model, sample.picture) if index not in timed else None
-    labelling = model.label(sample.picture, with_confidence=True, frozen=frozen, confidence_step=STEP)
+    background = criterion.background if criterion else None
+    labelling = model.label(
+        sample.picture, with_confidence=True, frozen=frozen, confidence_step=STEP, background=background
+    )
     threads = THREADS_PER_GPU if model.network.mean.is_cuda else 1  # which have all waited for its passes
     seconds = None if frozen else (time.perf_counter() - started) / threads
     errors = None
     if len(images) <= MOST_ERROR_MAPS:
         errors = _error_png(sample, labelling.labels, model.card.palette)
-    scored = ScoredImage.of(index, sample.id, sample.labels, labelling, model.classes)
+    scored = ScoredImage.of(index, sample.id, sample.labels, labelling, model.classes, criterion)
     return replace(scored, seconds=seconds, error_map=errors)
 
 
@@ -276,6 +315,20 @@ def _error_png(sample: LabelledImage, labels: LabelMap, palette: list[Colour]) -
     png = io.BytesIO()
     picture.save(png, "PNG", compress_level=1)
     return png.getvalue()
+
+
+def _detection(
+    context: Context,
+    dataset: Dataset,
+    split: str,
+    tally: Tally,
+    classes: list[str],
+    criterion: Criterion | None,
+) -> Detection | None:
+    if not (criterion and tally.findings):
+        return None
+    groups = clusters_of(photos_of(context, dataset, [split]))[list(tally.findings)]
+    return Detection.of(list(tally.findings.values()), groups, classes, criterion)
 
 
 def _publish(
@@ -307,6 +360,7 @@ def _publish(
         report=str(context.workspace.stored(report)),
         mlflow_run_id=run_id,
         table=class_table(evaluation.scores, evaluation.statistics),
+        detection=evaluation.detection,
         softmax_error=calibration_error(tally.reliability[1]),
         warnings=list(kernel_warnings),
         views=None if evaluation.views == SINGLE_PASS else str(evaluation.views),

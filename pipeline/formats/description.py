@@ -18,6 +18,7 @@ from scenelab.pipeline.formats.tree import files
 from scenelab.pipeline.storage.yaml_files import TextLoader, parse_yaml
 
 TRANSPARENT: Literal["transparent"] = "transparent"
+NO_BACKGROUND = "none"
 UNLISTED: Literal["unlisted"] = "unlisted"
 
 MaskValue = int | Colour | Literal["transparent", "unlisted"]
@@ -64,6 +65,8 @@ class Description:
     """The largest side of the tiles into which TIFFs are cut, or 0 to cut none."""
     class_column: str | None = None
     """Of a file of polygons."""
+    background: str | None = None
+    """The class around the objects, or NO_BACKGROUND."""
 
     def chooses_bands(self) -> bool:
         is_usual = len(self.bands) < 2 or [name.casefold() for name in self.bands] == ["red", "green", "blue"]
@@ -71,6 +74,12 @@ class Description:
 
     def void_values(self) -> list[MaskValue]:
         return [value for value in map(parse_value, self.void) if value is not None]
+
+    def check_background(self, classes: list[str]) -> None:
+        if self.background and self.background.casefold() not in map(str.casefold, [*classes, NO_BACKGROUND]):
+            nearest = difflib.get_close_matches(self.background, [*classes, NO_BACKGROUND], 1, 0)[0]
+            cause = f"its `background` is {self.background!r}, and there is no such class."
+            raise InputError(self.path, cause, f"did you mean {nearest!r}?")
 
     def refuse_classes(self, reason: str) -> None:
         if self.names:
@@ -228,7 +237,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "bands": _band_names,
     "pixel_size": _pixel_size,
     "tile": _tile,
-    "class_column": lambda value: _texts([value])[0],
+    **dict.fromkeys(("class_column", "background"), lambda value: _texts([value])[0]),
     **dict.fromkeys(("photos", "table"), _path),
     **dict.fromkeys(("void", "exclude", "use_bands", "show_bands"), _texts),
 }

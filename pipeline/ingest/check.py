@@ -18,6 +18,7 @@ from scenelab.models.photos import to_rgb
 from scenelab.models.waiting import waiting
 from scenelab.pipeline.compute.choice import Files
 from scenelab.pipeline.context import Context
+from scenelab.pipeline.data.background import background_of
 from scenelab.pipeline.data.band_statistics import usual_count
 from scenelab.pipeline.data.pictures import overlay, shrunk
 from scenelab.pipeline.data.sample_reading import Summary, decode_sample
@@ -148,6 +149,8 @@ class _Pictures(NamedTuple):
     examples: list[tuple[Summary, Image.Image]]
     """Labels over their photos."""
     twins: list[tuple[Twins, Image.Image]]
+    background: int | None
+    """The class that the examples leave unpainted."""
 
 
 def check(context: Context, source: str | Path, options: SourceOptions = AS_FOUND) -> CheckResult:
@@ -169,11 +172,15 @@ def check(context: Context, source: str | Path, options: SourceOptions = AS_FOUN
 
 def _draw_pictures(parallel: ParallelMap, contents: Contents) -> _Pictures:
     examples = _choose_examples(contents)
-    preview = partial(_preview, palette=contents.palette, levels=contents.levels)
+    pixels = [contents.class_pixels[index] for index in range(len(contents.classes))]
+    background = background_of(contents.classes, pixels, contents.listed.description.background)
+    preview = partial(_preview, palette=contents.palette, levels=contents.levels, clear=background)
     previews = parallel(preview, [contents.samples[summary.key] for summary in examples])
     twins = contents.twins[:: max(1, len(contents.twins) // PAIRS)][:PAIRS]
     pairs = parallel(partial(_side_by_side, levels=contents.levels), twins)
-    return _Pictures(list(zip(examples, previews, strict=True)), list(zip(twins, pairs, strict=True)))
+    return _Pictures(
+        list(zip(examples, previews, strict=True)), list(zip(twins, pairs, strict=True)), background
+    )
 
 
 def _result(contents: Contents, opened: Opened, page: str) -> CheckResult:
@@ -216,6 +223,7 @@ def _write_page(folder: Path, result: CheckResult, contents: Contents, pictures:
         pixels=contents.class_pixels.total(),
         examples=pictures.examples,
         twins=pictures.twins,
+        background=pictures.background,
     )
     with replacing_report(folder) as partial_folder:
         (partial_folder / "check.html").write_text(page, encoding="utf-8")
@@ -288,7 +296,7 @@ def _shown(raster: Raster, levels: Levels) -> Image.Image:
         return to_rgb(raster, Levels(deep=levels.deep))
 
 
-def _preview(sample: Sample, palette: list[Colour], levels: Levels) -> Image.Image:
+def _preview(sample: Sample, palette: list[Colour], levels: Levels, clear: int | None) -> Image.Image:
     problems: list[Problem] = []
     decoded = decode_sample(sample, problems)
     if decoded is None:  # it has changed since it was read
@@ -296,7 +304,7 @@ def _preview(sample: Sample, palette: list[Colour], levels: Levels) -> Image.Ima
     labels = shrunk(decoded.labels)
     height, width = labels.shape
     photo = _shown(decoded.raster, levels).resize((width, height), Image.Resampling.BILINEAR)
-    return overlay(photo, labels, palette)
+    return overlay(photo, labels, palette, clear)
 
 
 def _side_by_side(twins: Twins, levels: Levels) -> Image.Image:

@@ -93,7 +93,9 @@ class Contents:
 def list_samples(folder: Path, parallel: ParallelMap, options: SourceOptions) -> Listed:
     """Recognises the layout of a source's folder, and pairs its photos with their labels."""
     with waiting("Finding the images and their labels"):
-        return list_source(folder, parallel, options.format, options.selection, options.dataset_yaml)
+        listed = list_source(folder, parallel, options.format, options.selection, options.dataset_yaml)
+    listed.description.check_background(listed.listing.classes)
+    return listed
 
 
 def settle(

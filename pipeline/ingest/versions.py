@@ -68,6 +68,7 @@ def _manifest(contents: Contents, skipped: list[Skipped]) -> Manifest:
         validation=listed.validation,
         groups=groups,
         pixel_sizes=sizes,
+        background=listed.description.background,
         mask_style=mask_style(_examples(contents), contents.classes, listed.merges) if has_masks else None,
         model_labelled={"train": list(contents.drafts)} if contents.drafts else {},
     )
@@ -99,6 +100,8 @@ def _earlier_name(folder: Location, manifest: Manifest, summaries: list[Summary]
         covered.append(levels.deep)
     if levels.bands:
         covered.append([levels.bands.channels, levels.bands.ranges])
+    if manifest.background:  # which they did not know
+        return None
     if manifest.pixel_sizes:
         covered.append([manifest.pixel_sizes, levels.pixel_size])
     name = digest(covered)[:12]

@@ -1,16 +1,17 @@
-"""Charts of class frequencies, a confusion matrix, a training, a model's confidence and its history."""
+"""Charts of class frequencies, a model's errors, its training, its confidence and its history."""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator
 
 from scenelab.models.losses.class_weights import ClassStatistics
 
 if TYPE_CHECKING:
     from scenelab.models.saved.card import CurvePoint
+    from scenelab.pipeline.scores.detection import Detection
 
 FREQUENT = "#3b6ea5"
 RARE = "#e08a2e"
@@ -48,9 +49,12 @@ def frequency_chart(statistics: ClassStatistics) -> Figure:
     return figure
 
 
-def confusion_chart(confusion: np.ndarray, names: Sequence[str]) -> Figure:
-    """Draws the confusion matrix, with each row in percent of its true class."""
-    side = float(np.clip(2.5 + 0.3 * len(names), 5, 28))
+def confusion_chart(confusion: np.ndarray, names: Sequence[str], in_pixels: bool = False) -> Figure:
+    """Draws the confusion matrix, with each row in percent of its true class.
+
+    With `in_pixels` the cells give counts, as false alarms are far less than one percent of a background.
+    """
+    side = float(np.clip(2.5 + (0.45 if in_pixels else 0.3) * len(names), 5, 28))
     figure = Figure((side, side), layout="constrained")
     axes = figure.subplots()
     shares = 100 * confusion / confusion.sum(axis=1, keepdims=True).clip(min=1)
@@ -65,9 +69,28 @@ def confusion_chart(confusion: np.ndarray, names: Sequence[str]) -> Figure:
             places, labels, rotation=50, ha="right", rotation_mode="anchor", parse_math=False, fontsize=size
         )
         for (y, x), share in np.ndenumerate(shares):
-            if share >= 1:
+            if share >= 1 or (in_pixels and share):
+                text = EngFormatter(sep="")(float(f"{confusion[y, x]:.2g}")) if in_pixels else f"{share:.0f}"
                 colour = "white" if share > 55 else "#222"
-                axes.text(x, y, f"{share:.0f}", ha="center", va="center", color=colour, fontsize=size - 2)
+                axes.text(x, y, text, ha="center", va="center", color=colour, fontsize=size - 2)
+    return figure
+
+
+def error_chart(detection: "Detection") -> Figure:
+    """Draws missed images against false alarms, and marks the evaluation's own rates with their intervals."""
+    figure = Figure((5, 4), layout="constrained")
+    axes = figure.subplots()
+    _, missed, alarms = 100 * np.array([*detection.curve, (1, 1, 0)]).T
+    axes.plot([0, 100], [100, 0], color="#999", linestyle="--", linewidth=1, label="guessing")
+    axes.plot(alarms, missed, color=FREQUENT, label="this model", clip_on=False)
+    x, y = (100 * np.array([r.low, r.value, r.high]) for r in (detection.false_alarms, detection.missed))
+    label = "any object" if detection.threshold is None else f"threshold {detection.threshold:.3g}"
+    arms = np.diff(y)[:, None], np.diff(x)[:, None]
+    axes.errorbar(x[1], y[1], *arms, fmt="o", color=RARE, linewidth=1, label=label, clip_on=False)
+    axes.set(xlim=(-1, 100), ylim=(-1, 100), xlabel="false alarms, %", ylabel="missed, %")
+    axes.grid(color="#eee")
+    axes.legend(frameon=False, loc="upper right")
+    axes.spines[["top", "right"]].set_visible(False)
     return figure
 
 

@@ -42,9 +42,11 @@ def class_table(scores: Scores, training: ClassStatistics) -> Table:
 def image_table(images: Sequence[ImageScore]) -> Table:
     """Returns a table with a row for each class of each image."""
     rows: list[list[Cell]] = [
-        [image.id, c.name, c.pixels, *_means([c])] for image in images for c in image.classes
+        [image.id, c.name, c.pixels, *_means([c]), predicted]
+        for image in images
+        for c, predicted in zip(image.classes, image.predicted, strict=True)
     ]
-    return Table(["image", "class", "pixels", *METRICS.values()], [rows])
+    return Table(["image", "class", "pixels", *METRICS.values(), "predicted pixels"], [rows])
 
 
 def write_seen_images(screening: Screening, folder: Path) -> None:

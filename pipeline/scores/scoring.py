@@ -74,7 +74,9 @@ class ImageScore:
     accuracy: float | None
     mean_iou: float | None
     classes: tuple[ClassScore, ...] = ()
-    """Those that its truth shows."""
+    """Those that its truth shows, and in data with a background also those that were predicted."""
+    predicted: tuple[int, ...] = ()
+    """The pixels that were given each of these classes."""
 
 
 class ImageConfusion(BaseModel):

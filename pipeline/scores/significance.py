@@ -1,4 +1,4 @@
-"""Whether a difference between two models is more than the luck of the images and seeds."""
+"""How much of a rate, or of a difference between two models, is the luck of the images and seeds."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
@@ -45,6 +45,34 @@ class Counts:
         if metric == "global_accuracy":
             return repeats @ self.right.sum(axis=1) / (repeats @ self.truth.sum(axis=1))
         return np.nanmean(self.by_class(metric, repeats), axis=-1)
+
+
+class Rate(BaseModel):
+    count: int
+    total: int
+    value: float | None = None
+    """None if the total is 0."""
+    low: float = 0
+    high: float = 1
+    """The ends of its 95% interval."""
+
+    @classmethod
+    def of(cls, counts: np.ndarray, totals: np.ndarray, groups: np.ndarray) -> "Rate":
+        """Sums the images' counts and totals. The interval is Clopper and Pearson's, a group being one trial.
+
+        A bootstrap would give no width to the rates that matter most, such as none of 20 missed.
+        """
+        from scipy.special import betaincinv
+
+        count, total = int(counts.sum()), int(totals.sum())
+        if not total:
+            return cls(count=count, total=total)
+        value = count / total
+        trials = total**2 / (np.bincount(groups, totals) ** 2).sum()
+        hits, others = value * trials, (1 - value) * trials
+        low = betaincinv(hits, others + 1, 0.025) if hits else 0
+        high = betaincinv(hits + 1, others, 0.975) if others else 1
+        return cls(count=count, total=total, value=value, low=low, high=high)
 
 
 class Difference(BaseModel):

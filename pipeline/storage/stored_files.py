@@ -78,7 +78,7 @@ REPORT = Layout(
         r"(?:summary|differences)\.(?:csv|md|tex)|tables\.tex|time\.pdf": beside("comparison.html"),
         r"scores\.csv": beside("audit.html"),
         r"per-class\.(?:csv|md|tex)": any_content,
-        r"(?:per-image|per-image-classes|seen-images|confusion|gaussians)\.csv": any_content,
+        r"(?:per-image|per-image-classes|seen-images|detection|confusion|gaussians)\.csv": any_content,
         r"per-image-confusion\.json": is_document,
         r"(?:kernels|bilateral|relations)\.png": is_png,
         rf"errors/\d\d+-{NAME}\.png": is_error_map,

@@ -1,12 +1,22 @@
 """A model lies both in its run and in MLflow, so either copy can repair the other."""
 
 from scenelab.models.errors import ExplainedError
+from scenelab.models.inference.verdicts import OperatingPoint
 from scenelab.models.saved.card import ModelCard
-from scenelab.models.saved.documents import CARD_FILE, PROVENANCE_FILE, WEIGHTS_FILE, is_intact, write_whole
+from scenelab.models.saved.documents import (
+    CARD_FILE,
+    PROVENANCE_FILE,
+    WEIGHTS_FILE,
+    amend,
+    is_intact,
+    write_whole,
+)
 from scenelab.models.saved.tensor_files import is_sound
 from scenelab.pipeline.storage.buckets import Location
 from scenelab.pipeline.storage.workspace import Workspace
-from scenelab.pipeline.tracking.downloads import download_model
+from scenelab.pipeline.tracking.connection import as_default_store, connect, if_found, reachable
+from scenelab.pipeline.tracking.downloads import download_model, forget_downloads
+from scenelab.pipeline.tracking.model_lookup import find_model
 from scenelab.pipeline.tracking.run_folder import RunFolder, RunRecord
 
 
@@ -20,6 +30,29 @@ def copy_model(source: Location, target: Location) -> None:
     has_provenance = (source / PROVENANCE_FILE).exists() and is_intact(source / PROVENANCE_FILE)
     for name in (WEIGHTS_FILE, PROVENANCE_FILE, CARD_FILE) if has_provenance else (WEIGHTS_FILE, CARD_FILE):
         write_whole(target / name, (source / name).read_bytes())
+
+
+def set_operating_point(workspace: Workspace, name: str, point: OperatingPoint) -> None:
+    """Stores it in a run's model, and in MLflow's copy.
+
+    A registered version never changes. The run gives up that copy, and its next promotion logs another.
+    """
+    run = RunFolder(workspace.run(name))
+    with run.locked(), reachable(workspace), as_default_store(workspace):
+        if ModelCard.read(run.model / CARD_FILE).operating_point == point:
+            return
+        record = RunRecord.read(run.record)
+        client = connect(workspace)
+        model_id = (record.logged_model or "").removeprefix("models:/")
+        versions = client.search_model_versions(f"run_id = '{record.mlflow_run_id}'")
+        is_registered = any(version.source == record.logged_model for version in versions)
+        record.model_copy(update={"logged_model": None}).write(run.record)  # until both copies agree again
+        amend(run.model / CARD_FILE, "operating_point", point)
+        if model_id and not is_registered and if_found(client.get_logged_model, model_id):
+            card = find_model(workspace, name) / CARD_FILE
+            client.log_model_artifact(model_id, str(card), "artifacts/model")
+            forget_downloads()
+            record.write(run.record)
 
 
 def repair_from_mlflow(workspace: Workspace, run: RunFolder) -> bool:

@@ -78,7 +78,8 @@ class Registry:
         if self._model() is None:
             self.client.create_registered_model(self.name)
         for version in self.versions():
-            if version.run_id == tracker.run_id and int(version.version) >= at_least:
+            is_same = (version.run_id, version.source) == (tracker.run_id, record.logged_model)
+            if is_same and int(version.version) >= at_least:
                 return int(version.version)
         with as_default_store(self.workspace):
             if record.logged_model is None:
