@@ -23,6 +23,7 @@ from scenelab.pipeline.compute.resources import bounds
 log = logging.getLogger(__name__)
 
 TASKS_PER_CORE = 8
+ROWS_PER_BLOCK = 16
 ITEMS_PER_ACTOR_TASK = 8  # for each of the actor's threads
 
 Row = dict[str, Any]
@@ -125,6 +126,15 @@ def task_rows(items: Sequence[Any], items_per_task: int) -> Any:
     dataset = ray.data.from_items(rows, override_num_blocks=len(rows))
     dataset.context.execution_no_progress_timeout_s = -1  # spot nodes may stay away beyond Ray's 30 minutes
     return dataset
+
+
+def lazy_rows(row_of: Callable[[int], Row], count: int) -> Any:
+    """Returns a Ray Data set for the user, whose tasks make its rows when it is read."""
+    connection.connect()
+    import ray.data
+
+    numbers = ray.data.range(count, override_num_blocks=math.ceil(count / ROWS_PER_BLOCK))
+    return numbers.map(lambda row: row_of(int(row["id"])))
 
 
 def _run_row(work: Callable[[Sequence[Any]], Any], row: Row) -> Row:

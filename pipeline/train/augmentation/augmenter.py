@@ -50,11 +50,12 @@ class Augmenter:
             np.random.default_rng([self.seed, draw // len(self.images), index, 1]) for draw in draws
         ]
         if self.features is None:
-            return [self._from_photo(sample, rng) for rng in generators]
+            return [self.from_photo(sample, rng) for rng in generators]
         read_maps = cache(partial(self.features.read, sample.picture))
         return [self._from_features(sample, self.features, read_maps, rng) for rng in generators]
 
-    def _from_photo(self, sample: LabelledImage, rng: Generator) -> Example:
+    def from_photo(self, sample: LabelledImage, rng: Generator) -> Example:
+        """Zooms, crops, jitters, turns and mirrors one image."""
         config = self.config
         zoom = math.exp(rng.uniform(*sorted(np.log(config.zoom))))
         size = scaled_size(sample.labels.shape, config.scale * zoom)
