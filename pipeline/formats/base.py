@@ -25,13 +25,15 @@ class Sample:
     """Unique within its split, and the same wherever the source folder lies."""
     image: Path
     label: Path
-    read_label: Callable[[Path], LabelMap]
+    read_label: Callable[[Path], LabelMap] = NotImplemented  # until `with_legends` has seen all masks
     """Called with `label` in a Ray task, so it must pickle. Raises a Problem for a bad file."""
     read_image: Callable[[Path], bytes] = read_bytes
     opens_label: bool = True
     """If not, `read_label` holds the annotations itself, and `label` only names their file in messages."""
     more_labels: tuple[Path, ...] = ()
     """Other files that `read_label` opens."""
+    more_images: tuple[Path, ...] = ()
+    """The files of the photo's other bands, which `read_image` opens."""
     origin: str = ""
     """What put it in its split, such as `the folder testset`."""
     group: str | None = None
@@ -53,7 +55,7 @@ class Sample:
 
     @property
     def files(self) -> tuple[Path, ...]:
-        return self.image, self.label, *self.more_labels
+        return self.image, self.label, *self.more_labels, *self.more_images
 
 
 @dataclass(frozen=True)

@@ -61,7 +61,7 @@ def roles(listing: Listing, description: Description) -> dict[Path, str]:
     for sample in listing.samples:
         for label in (sample.label, *sample.more_labels):
             found[label] = ANNOTATION if label.suffix.lower() in annotations else MASK
-        found[sample.image] = PHOTO
+        found |= dict.fromkeys((sample.image, *sample.more_images), PHOTO)
     return found
 
 
@@ -81,20 +81,15 @@ def take_inventory(source: Path, paths: list[Path], listing: Listing, descriptio
             reason = f"it looks like {likeness}, and was not read as one"
             suspects[source if likeness in ("a mask", "a photo") else path, likeness].append(path)
         unused[path] = reason or ("the layout has no use for it")
-    doubts: list[Problem] = [
-        UnusedFile(
-            alike[0],
-            f"it looks like {likeness}, and is not used"
-            + (f" (such files: {len(alike)})." if alike[1:] else "."),
-            _FIXES[likeness],
-        )
-        for (_, likeness), alike in suspects.items()
-    ]
+    doubts = list[Problem]()
+    for (_, likeness), alike in suspects.items():
+        count = f" (such files: {len(alike)})" if alike[1:] else ""
+        cause = f"it looks like {likeness}, and is not used{count}."
+        doubts.append(UnusedFile(alike[0], cause, _FIXES[likeness]))
     counts = Counter(used.values())
     read = {role: counts[role] for role in (PHOTO, MASK, ANNOTATION, CLASS_TABLE, SPLIT_LIST, SETTINGS)}
-    return Inventory(
-        read, unused, [] if description.photos or description.table else _pairing(listing), doubts
-    )
+    pairing = [] if description.photos or description.table else _pairing(listing)
+    return Inventory(read, unused, pairing, doubts)
 
 
 class _Judge:
@@ -130,10 +125,8 @@ class _Judge:
         """Says why a file is unused, if that needs no warning."""
         if files.is_litter(path.name):
             return "hidden, or left by a desktop"
-        aside = self.listing.set_aside
-        if reason := self.faults.get(str(path)) or next(
-            (aside[p] for p in (path, *path.parents) if p in aside), None
-        ):
+        aside = filter(None, map(self.listing.set_aside.get, (path, *path.parents)))
+        if reason := self.faults.get(str(path)) or next(aside, None):
             return reason
         if path.stem in self.faulty_names:
             return "a file of its name has an error"
@@ -233,9 +226,5 @@ def _is_named_as_a_list(stem: str) -> bool:
 def _pairing(listing: Listing) -> list[str]:
     samples = listing.samples[:: max(1, len(listing.samples) // PAIRS_LOOKED_AT)]
     names = [(s.image.stem, s.label.stem) for s in samples if s.opens_label and s.label != s.image]
-    patterns = Counter(shared_pattern(*stems) for stems in names if stems[0] != stems[1])
-    return [
-        files.plain_text(f"{affixes[0]} with {affixes[1]}")
-        for affixes, _ in patterns.most_common(3)
-        if affixes
-    ]
+    patterns = Counter(filter(None, (shared_pattern(*stems) for stems in names if stems[0] != stems[1])))
+    return [files.plain_text(f"{photo} with {mask}") for (photo, mask), _ in patterns.most_common(3)]

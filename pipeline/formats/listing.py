@@ -1,8 +1,8 @@
 """From a source's folder to its samples: the layout's reader, then what dataset.yaml changes."""
 
 import difflib
-from collections import Counter
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -29,8 +29,9 @@ from scenelab.pipeline.formats.exclusion import exclusion_lists, without_exclude
 from scenelab.pipeline.formats.holdout import VALIDATION_SHARE, hold_out
 from scenelab.pipeline.formats.inventory import Inventory, roles, take_inventory
 from scenelab.pipeline.formats.layouts import FORMATS, STATED, recognise
+from scenelab.pipeline.formats.leftovers import with_leftovers
 from scenelab.pipeline.formats.other_tools import foreign_export
-from scenelab.pipeline.formats.problems import Assumption, NoLayout, SameName, Unpaired
+from scenelab.pipeline.formats.problems import Assumption, NoLayout, SameName, UnclearClasses, Unpaired
 from scenelab.pipeline.formats.proposal import proposal
 from scenelab.pipeline.formats.splitting import (
     parted_groups,
@@ -79,64 +80,28 @@ def list_source(
     assert format is not None
     layout = (FORMATS | STATED)[format]
     if selection != EVERYTHING and not layout.selects:
-        raise InputError(
-            root,
-            f"its layout is {format}, and --category and --containing choose from COCO annotations.",
-            "leave them out.",
-        )
-    listing = _regrouped(
-        layout.list_samples(root, Reading(parallel, description, selection)), description, layout.has_masks
-    )
-    unpaired = [p for p in listing.problems if isinstance(p, Unpaired | SameName)]
-    if layout.has_masks and len(unpaired) > len(listing.samples) and (foreign := foreign_export(source)):
-        listing.problems.insert(0, foreign)
-    elif format == "masks" and len(unpaired) >= max(len(listing.samples), 4) and (fix := proposal(source)):
-        cause = (
-            f"many of its files find no partner (pairs: {len(listing.samples)}, files left: {len(unpaired)})."
-        )
-        listing.problems.insert(0, NoLayout(source, cause, fix))
+        cause = f"its layout is {format}, and --category and --containing choose from COCO annotations."
+        raise InputError(root, cause, "leave them out.")
+    listing = with_leftovers(layout.list_samples(root, Reading(parallel, description, selection)))
+    listing = _regrouped(listing, description, layout.has_masks)
+    _propose(listing, source, format)
     if not listing.samples and not listing.problems:
         raise InputError(root, "it holds no images.", f"this layout has {layout.shape}.")
-    if len(listing.classes) > MOST_CLASSES:
-        raise InputError(
-            root, f"it has {len(listing.classes)} classes.", f"merge them to {MOST_CLASSES} or fewer."
-        )
-    listing.problems.extend(
-        Assumption(
-            description.path, f"{name!r} is trained as a class.", f"to ignore it, write `void: [{name}]`."
-        )
-        for name in listing.classes
-        if name.lower() in _VOID_NAMES and name not in description.names
-    )
-    spellings = Counter(name.casefold() for name in listing.classes)
-    listing.problems.extend(
-        Assumption(
-            description.path,
-            f"the classes {' and '.join(map(repr, alike))} differ only in their letter case.",
-            f"if they are one, write `merge: {{{alike[0]!r}: {alike}}}`.",
-        )
-        for alike in (
-            [n for n in listing.classes if n.casefold() == key]
-            for key, count in spellings.items()
-            if count > 1
-        )
-    )
+    if (count := len(listing.classes)) > MOST_CLASSES:
+        raise InputError(root, f"it has {count} classes.", f"merge them to {MOST_CLASSES} or fewer.")
+    listing.problems.extend(_doubts_about_names(listing.classes, description))
     paths = files.walk(source, with_litter=True)
-    listing.problems.extend(
-        Assumption(
-            path, "these model-labelled drafts are not read.", "move the corrected ones to the other files."
-        )
-        for path in filter(files.holds_drafts, paths)
-    )
+    for path in filter(files.holds_drafts, paths):
+        cause = "these model-labelled drafts are not read."
+        listing.problems.append(Assumption(path, cause, "move the corrected ones to the other files."))
     listing.other_files.update(exclusion_lists(description))
     listing = without_excluded(_with_splits(listing, layout, root, paths, description), root, description)
     if not listing.samples and not listing.problems:
         raise InputError(description.path, "it excludes every image.", "keep some.")
     listing = _with_sidecars(listing, paths)
     inventory = take_inventory(source, paths, listing, description)
-    listing.problems.extend(
-        [*parted_groups(listing.samples), *unusual_splits(listing.samples), *inventory.doubts]
-    )
+    listing.problems.extend([*parted_groups(listing.samples), *unusual_splits(listing.samples)])
+    listing.problems.extend(inventory.doubts)
     share = description.validation
     if share is None:
         share = VALIDATION_SHARE if listing.needs_validation else 0
@@ -144,15 +109,40 @@ def list_source(
     if any(sample.split == "val" for sample in listing.samples):
         share = 0
     samples = listing.samples
-    if description.exif or description.chooses_bands():
-        samples = [
-            replace(s, exif=description.exif, measures_bands=description.chooses_bands()) for s in samples
-        ]
+    if (chooses_bands := description.chooses_bands()) or description.exif:
+        samples = [replace(s, exif=description.exif, measures_bands=chooses_bands) for s in samples]
     listing = replace(listing, samples=hold_out(samples, share) if share else samples)
     merges = bool(description.merge or description.void[1:]) or len(description.class_of) > len(
         description.names
     )
     return Listed(format, root, listing, inventory, share, merges, description)
+
+
+def _propose(listing: Listing, source: Path, format: str) -> None:
+    """Offers patterns where many files find no partner, or where folders may name binary masks' classes."""
+    problems = listing.problems
+    pairs, left = len(listing.samples), sum(isinstance(problem, Unpaired | SameName) for problem in problems)
+    is_unclear = listing.classes == ["0", "1"] or any(isinstance(p, UnclearClasses) for p in problems)
+    if (FORMATS | STATED)[format].has_masks and left > pairs and (foreign := foreign_export(source)):
+        problems.insert(0, foreign)
+    elif format == "masks" and left >= max(pairs, 4) and (fix := proposal(source)):
+        cause = f"many of its files find no partner (pairs: {pairs}, files left: {left})."
+        problems.insert(0, NoLayout(source, cause, fix))
+    elif format in ("masks", "folder") and is_unclear and "{class}" in (fix := proposal(source) or ""):
+        kind = Assumption if listing.classes == ["0", "1"] else UnclearClasses
+        problems.insert(0, kind(source, "its masks are binary, and their paths may name the classes.", fix))
+
+
+def _doubts_about_names(classes: list[str], description: Description) -> Iterator[Assumption]:
+    spellings = defaultdict(list)
+    for name in classes:
+        spellings[name.casefold()].append(name)
+        if name.lower() in _VOID_NAMES and name not in description.names:
+            fix = f"to ignore it, write `void: [{name}]`."
+            yield Assumption(description.path, f"{name!r} is trained as a class.", fix)
+    for alike in (names for names in spellings.values() if names[1:]):
+        cause = f"the classes {' and '.join(map(repr, alike))} differ only in their letter case."
+        yield Assumption(description.path, cause, f"to join them, write `merge: {{{alike[0]!r}: {alike}}}`.")
 
 
 def _with_sidecars(listing: Listing, paths: list[Path]) -> Listing:

@@ -2,10 +2,12 @@
 
 import json
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from pathlib import Path
+from typing import NamedTuple
 
 from scenelab.models.errors import InputError
+from scenelab.pipeline.formats.labels.binary_masks import read_binary_masks
 from scenelab.pipeline.formats.labels.survey import likely_masks, survey
 from scenelab.pipeline.formats.tree import files
 from scenelab.pipeline.formats.tree.csv_files import pairing_rows
@@ -13,7 +15,19 @@ from scenelab.pipeline.formats.tree.name_patterns import MOST_SHARING, VOTERS, c
 from scenelab.pipeline.formats.tree.pairing import MASK_AFFIX
 from scenelab.pipeline.formats.tree.splits import LABEL_WORD, named_split, words
 
-SHARED = "\0"  # stands for a folder that a photo and its mask both have in their paths
+Shapes = tuple[str, str]
+"""The paths of a photo and its mask, in which \\0 stands for each folder that both have."""
+_NOTES = {
+    "{band}": "{band} joins the files of a photo's channels",
+    "{class}": "{class} names the class of a binary mask. For folders that name none, write {folder}",
+    "{object}": "{object} joins the masks of a photo's objects. If it numbers classes, write {class}",
+}
+
+
+class _Vote(NamedTuple):
+    photo: Path
+    mask: Path
+    shared: tuple[str, ...]
 
 
 def proposal(source: Path) -> str | None:
@@ -23,9 +37,8 @@ def proposal(source: Path) -> str | None:
     lines = [f"table: {_quoted(files.below(tables[0], source))}"] if tables else _patterns(source, paths)
     if not lines:
         return None
-    return "these lines seem to fit. Write them in dataset.yaml, in this folder:" + "".join(
-        f"\n  {x}" for x in lines
-    )
+    lines += [f"# {note}." for word, note in _NOTES.items() if word in "".join(lines)]
+    return "\n  ".join(["these lines seem to fit. Write them in dataset.yaml, in this folder:", *lines])
 
 
 def _is_pairing_table(path: Path) -> bool:
@@ -47,79 +60,94 @@ def _patterns(source: Path, paths: list[Path]) -> list[str]:
         by_folder[photo.parent] += [photo] * (photo not in masks)
         for core in {core for core, _ in cuts(photo.stem)} if photo not in masks else ():
             by_core[core].append(photo)
-    votes: dict[tuple[str, str], list[tuple[str, ...]]] = defaultdict(list)
-    examples: dict[tuple[str, str], list[Path]] = defaultdict(list)
+    votes: dict[Shapes, list[_Vote]] = defaultdict(list)
     for mask in sorted(masks)[:: max(1, len(masks) // (5 * VOTERS))]:
         cores = sorted((core for core, _ in cuts(mask.stem) if core in by_core), key=len, reverse=True)
         # In case1/scan.png and case1/liver.png, the folder is the name.
         beside = by_folder[mask.parent] if len(by_folder) > 1 and len(by_folder[mask.parent]) <= 4 else []
         for photo in by_core[cores[0]][: 4 * MOST_SHARING] if cores else beside:
             shapes, shared = _shapes(photo, mask, source)
-            votes[shapes].append(shared)
-            examples[shapes].append(mask)
+            votes[shapes].append(_Vote(photo, mask, shared))
     if not votes:
         return []
     # Of several kinds of file, a depth map is the least likely photo, and one of instances the least mask.
-    ranked = sorted(
-        votes,
-        key=lambda pair: (-len(votes[pair]), "depth" in pair[0].lower(), "inst" in pair[1].lower(), pair),
-    )
-    most = len(votes[ranked[0]])
-    ranked = [pair for pair in ranked if len(votes[pair]) > most / 2]
-    filled = [[_filled(shape, votes[pair]) for shape in pair] for pair in ranked]
-    if not any("{" in photos for photos, _ in filled):
-        return []
-    if joined := _one_pattern([masks for _, masks in filled], [examples[pair][0] for pair in ranked]):
-        filled = [[photos, joined] for photos, _ in filled]
-    lines = []
-    for key, patterns in zip(("photos", "masks"), zip(*filled, strict=True), strict=True):
-        first, *others = Counter(patterns)
-        lines += [f"{key}: {_quoted(first)}", *(f"# or {key}: {_quoted(other)}" for other in others[:3])]
-    return lines
+    ranked = sorted(votes, key=lambda p: (-len(votes[p]), "depth" in p[0].lower(), "inst" in p[1].lower(), p))
+    ranked = [pair for pair in ranked if len(votes[pair]) > len(votes[ranked[0]]) / 2]
+    folders, lines = _shared_folders(votes[ranked[0]])
+    ranked = [pair for pair in ranked if pair[0].count("\0") == len(folders)]
+    for side, key in ((1, "masks"), (0, "photos")):
+        examples = {pair[side]: votes[pair][0][side] for pair in ranked}
+        shapes = dict.fromkeys(filter(None, [_one_pattern(examples, key), *examples]))
+        first, *others = (_quoted(re.sub("\0", "%s", s.replace("%", "%%")) % folders) for s in shapes)
+        lines[:0] = [f"{key}: {first}", *(f"# or {key}: {other}" for other in others[:3])]
+    return lines if "{" in lines[0] else []
 
 
-def _one_pattern(patterns: list[str], examples: list[Path]) -> str | None:
-    """For masks whose patterns differ in one word, which is a split or the class of a binary mask."""
-    parts = [re.split(r"([/_.-])", pattern) for pattern in dict.fromkeys(patterns)]
+def _one_pattern(examples: dict[str, Path], key: str) -> str | None:
+    """For patterns that differ in one word: a split, the band of a grey photo, or a binary mask's class."""
+    parts = [re.split(r"([/_.-])", pattern) for pattern in examples]
     columns = [set(column) for column in zip(*parts, strict=False)]
     varying = [column for column in columns if len(column) > 1]
-    if len(varying) != 1 or len(set(map(len, parts))) > 1:
+    if len(varying) != 1 or len(set(map(len, parts))) > 1 or len(columns[-1]) > 1:
         return None
     if all(map(named_split, varying[0])):
         word = "{split}"
-    elif all(len(survey(path).pixels) <= 2 and files.is_picture(path) for path in examples):
-        word = "{class}"
+    elif key == "photos" and all(isinstance(v, int) for p in examples.values() for v in survey(p).pixels):
+        word = "{band}"
+    elif key == "masks" and None not in map(_object_pixels, examples.values()):
+        word = "{object}" if all(map(str.isdecimal, varying[0])) else "{class}"
     else:
         return None
     return "".join(word if len(column) > 1 else min(column) for column in columns)
+
+
+def _shared_folders(votes: list[_Vote]) -> tuple[tuple[str, ...], list[str]]:
+    """Returns a name or a placeholder for each folder that photo and mask share, and further lines.
+
+    Above binary masks, folders whose names differ in more than a number are taken for their classes.
+    """
+    folders: list[str] = []
+    lines = []
+    for place, names in enumerate(zip(*(vote.shared for vote in votes), strict=True)):
+        word = "{split}" if all(map(named_split, names)) else f"{{folder{place or ''}}}"
+        are_words = len({re.sub(r"\d+", "", name) for name in names}) == len(set(names)) > 1
+        is_free = word != "{split}" and "{class}" not in "".join(folders)
+        if are_words and is_free and len(names) >= 2 * len(set(names)):
+            pixels = [_object_pixels(vote.mask) for vote in votes]
+            prefix = re.sub(r"[^-_ ]*$", "", min(names, key=len))  # the MT_ of MT_Crack
+            prefix = prefix if all(name.startswith(prefix) for name in names) else ""
+            word = word if None in pixels else prefix + "{class}"
+            if empty := set(names) - {name for name, count in zip(names, pixels, strict=True) if count != 0}:
+                merged = ", ".join(_quoted(name.removeprefix(prefix)) for name in sorted(empty))
+                lines += [f"merge: {{background: [{merged}]}}  # their masks are empty"] * ("{class}" in word)
+        folders.append(word if len(set(names)) > 1 else names[0])
+    return tuple(folders), lines
+
+
+def _object_pixels(path: Path) -> int | None:
+    """Tries it as a binary mask. Returns None if it is none."""
+    try:
+        return int(read_binary_masks(path, [(1, path)], False, None).sum())
+    except InputError:
+        return None
 
 
 def _is_named_like_a_mask(path: Path) -> bool:
     return bool(MASK_AFFIX.search(path.stem) or any(map(LABEL_WORD.fullmatch, words(path.parent.name))))
 
 
-def _shapes(photo: Path, mask: Path, source: Path) -> tuple[tuple[str, str], tuple[str, ...]]:
+def _shapes(photo: Path, mask: Path, source: Path) -> tuple[Shapes, tuple[str, ...]]:
     """Both paths with placeholders, and the folders that they share."""
     folders = [files.below(path, source).split("/")[:-1] for path in (photo, mask)]
     shared = tuple(name for name in folders[0] if name in folders[1])
+    if shared != tuple(name for name in folders[1] if name in folders[0]):
+        shared = ()
     names = shared_pattern(photo.stem, mask.stem) or (photo.stem, mask.stem)
     first, second = (
-        "/".join(
-            [
-                *(f"{SHARED}{shared.index(f)}{SHARED}" if f in shared else f for f in parts),
-                f"{name}{path.suffix}",
-            ]
-        )
+        "/".join([*("\0" if folder in shared else folder for folder in parts), f"{name}{path.suffix}"])
         for parts, name, path in zip(folders, names, (photo, mask), strict=True)
     )
     return (first, second), shared
-
-
-def _filled(shape: str, shared: list[tuple[str, ...]]) -> str:
-    for place, seen in enumerate(map(set, zip(*shared, strict=True))):
-        varying = "{split}" if all(map(named_split, seen)) else f"{{folder{place or ''}}}"
-        shape = shape.replace(f"{SHARED}{place}{SHARED}", varying if len(seen) > 1 else min(seen))
-    return shape
 
 
 def _quoted(text: str) -> str:

@@ -27,14 +27,11 @@ def read_binary_masks(
     for index, file, inside in layers:
         if inside.shape != labels.shape:
             raise OtherSize(file, f"its size differs from that of {path.name}.", "export both at one size.")
-        if on_top is None and np.count_nonzero(labels[inside]) > NOTABLE_OVERLAP * np.count_nonzero(inside):
-            remark(
-                TwoReadings(
-                    file,
-                    "it overlaps the mask of another class, and the smaller of the two lies on top.",
-                    "in dataset.yaml, write `on_top: smaller`, or `on_top: later` for the classes' order.",
-                )
-            )
+        covered = np.count_nonzero(~np.isin(labels[inside], (0, index)))
+        if on_top is None and covered > NOTABLE_OVERLAP * np.count_nonzero(inside):
+            cause = "it overlaps the mask of another class, and the smaller of the two lies on top."
+            fix = "in dataset.yaml, write `on_top: smaller`, or `on_top: later` for the classes' order."
+            remark(TwoReadings(file, cause, fix))
         labels[inside] = index
     for mask in opened.values():
         if mask.missing is not None:
@@ -57,10 +54,8 @@ def _inside(path: Path, mask: Mask, nearest: bool) -> np.ndarray:
         return (levels > 127)[mask.places]
     regions = levels[mask.solid() | (len(levels) <= 2)]
     if np.count_nonzero(regions) > 1 or not levels.min() >= 0:
-        raise AmbiguousMask(
-            path,
-            f"it is one class's mask, and holds the values {', '.join(f'{v:g}' for v in regions[:5])}.",
-            "save it with 0 and one other value, or make the pattern under `masks` leave it out.",
-        )
+        cause = f"it is one class's mask, and holds the values {', '.join(f'{v:g}' for v in regions[:5])}."
+        fix = "save it with 0 and one other value, or make the pattern under `masks` leave it out."
+        raise AmbiguousMask(path, cause, fix)
     inside = (levels > (regions.max() if regions.any() else levels.max()) / 2)[mask.places]
     return inside if mask.missing is None else inside & ~mask.missing

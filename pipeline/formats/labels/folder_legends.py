@@ -2,12 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
 from scenelab.models.errors import InputError
-from scenelab.models.images.labels import LabelMap
 from scenelab.pipeline.formats.base import CLASS_TABLE, Listing, Reading, Sample
 from scenelab.pipeline.formats.labels.class_tables import class_files, read_class_file
 from scenelab.pipeline.formats.labels.legend import Legend
@@ -16,28 +15,18 @@ from scenelab.pipeline.formats.labels.readings import infer_legend
 from scenelab.pipeline.formats.problems import Problem
 
 
-@dataclass(frozen=True)
-class Legends:
-    listing: Listing
-    """The classes, their files and the doubts about them, still without samples."""
-    readers: dict[Path, Callable[[Path], LabelMap]]
-    """By the mask's folder."""
-
-    def reader(self, mask: Path) -> Callable[[Path], LabelMap]:
-        return self.readers[mask.parent]
-
-    def with_samples(self, samples: list[Sample], problems: list[Problem], needs_validation: bool) -> Listing:
-        problems = [*problems, *self.listing.problems]
-        return replace(self.listing, samples=samples, problems=problems, needs_validation=needs_validation)
-
-
-def folder_legends(
+def with_legends(
     root: Path,
-    masks: Sequence[Path],
+    samples: Sequence[Sample],
+    problems: list[Problem],
     reading: Reading,
     complete: Callable[[Legend | None], Legend | None] = lambda stated: stated,
-) -> Legends:
-    """Classes of one name are one class. `complete` adds what the layout knows to a class file."""
+) -> Listing:
+    """Gives each sample its reader. `complete` adds what the layout knows to a class file.
+
+    Classes of one name are one class.
+    """
+    masks = [sample.label for sample in samples]
     description = reading.description
     in_folder = cache(class_files)
     nearest = {}
@@ -56,11 +45,10 @@ def folder_legends(
     if len(parts) > 1:  # a plain list in dataset.yaml can then give only the order
         reading = replace(reading, description=replace(description, names=[]))
     legends = {}
-    problems = []
     for place, members in sorted(parts.items()) or [(0, [])]:
         stated = complete(distinct[place] if distinct else None)
         legends[place], doubts = infer_legend(stated, members, reading)
-        problems += doubts
+        problems = problems + doubts
     classes = list(dict.fromkeys(name for legend in legends.values() for name in legend.classes))
     if len(parts) > 1 and description.names:
         if set(classes) != set(description.names):
@@ -68,6 +56,7 @@ def folder_legends(
         classes = description.names
     legends = {place: legend.renumbered(classes) for place, legend in legends.items()}
     readers = {place: partial(read_mask, legend=legend) for place, legend in legends.items()}
+    by_folder = {mask.parent: readers[place] for place, members in parts.items() for mask in members}
+    samples = [replace(sample, read_label=by_folder[sample.label.parent]) for sample in samples]
     palette = next(iter(legends.values())).palette()
-    listing = Listing(classes, [], palette, problems, other_files=dict.fromkeys(tables, CLASS_TABLE))
-    return Legends(listing, {mask.parent: readers[place] for place, own in parts.items() for mask in own})
+    return Listing(classes, samples, palette, problems, True, dict.fromkeys(tables, CLASS_TABLE))

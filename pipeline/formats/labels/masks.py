@@ -72,11 +72,8 @@ def _check_transparency(path: Path, mask: Mask) -> None:
     opaque = mask.opaque_counts()
     hidden = np.flatnonzero(opaque < mask.counts)
     if len(hidden) > 1 or opaque[hidden[0]]:
-        raise AmbiguousMask(
-            path,
-            "it has transparent pixels, which could be a class or void.",
-            "in dataset.yaml, write `background: transparent` under `classes`, or `void: [transparent]`.",
-        )
+        fix = "in dataset.yaml, write `background: transparent` under `classes`, or `void: [transparent]`."
+        raise AmbiguousMask(path, "it has transparent pixels, which could be a class or void.", fix)
 
 
 def _classes_of_values(path: Path, mask: Mask, used: np.ndarray, legend: Legend) -> np.ndarray:
@@ -109,11 +106,9 @@ def _classes_of_values(path: Path, mask: Mask, used: np.ndarray, legend: Legend)
     is_painted = by_colour is not None and legend.stated == "colours" and by_colour.max() > 0
     if fitting and not (is_painted and mask.mode == "P"):
         if mask.mode == "P" and differ(fitting[0], fitting[-1]):
-            raise AmbiguousMask(
-                path,
-                "its palette's indices and grey levels differ, and either could be the classes.",
-                'save it without a palette, or give the classes\' greys in dataset.yaml: `road: "#010101"`.',
-            )
+            cause = "its palette's indices and grey levels differ, and either could be the classes."
+            fix = 'save it without a palette, or give the classes\' greys in dataset.yaml: `road: "#010101"`.'
+            raise AmbiguousMask(path, cause, fix)
         return fitting[0]
     if legend.nearest and mask.colours is not None:
         return nearest_classes(path, mask, used, legend)
@@ -142,11 +137,9 @@ def _readings(path: Path, mask: Mask, legend: Legend) -> list[np.ndarray]:
         return [stored] if greys is None or (len(greys) > 1 and not np.ptp(greys)) else [stored, greys]
     if mask.mode == "1" and legend.values.get(255, VOID) == VOID and 1 in legend.values:
         if len(legend.classes) > 2 and stored.any():
-            raise AmbiguousMask(
-                path,
-                f"it has one bit a pixel, and there are {len(legend.classes)} classes.",
-                "save it with 8 bits, or give white its class in dataset.yaml: `classes: {road: 255}`.",
-            )
+            cause = f"it has one bit a pixel, and there are {len(legend.classes)} classes."
+            fix = "save it with 8 bits, or give white its class in dataset.yaml: `classes: {road: 255}`."
+            raise AmbiguousMask(path, cause, fix)
         return [stored // 255]
     if mask.mode == DEEP and stored[0] == -1 and -1 not in legend.values and legend.values.get(255) == VOID:
         fix = "in dataset.yaml, write `void: [-1]`, or give each class its value under `classes`."
@@ -155,11 +148,8 @@ def _readings(path: Path, mask: Mask, legend: Legend) -> list[np.ndarray]:
     if mask.mode == DEEP:  # an editor multiplies by 257 on its way to 16 bits
         return [stored, stored / 257]
     if len(legend.classes) > 255 and legend.values.get(255) == 255 and stored[-1] == 255:
-        raise AmbiguousMask(
-            path,
-            "in an 8-bit file, 255 may be void or a class, as there are more than 255 classes.",
-            "save it as a 16-bit PNG, with 65535 for void.",
-        )
+        cause = "in an 8-bit file, 255 may be void or a class, as there are more than 255 classes."
+        raise AmbiguousMask(path, cause, "save it as a 16-bit PNG, with 65535 for void.")
     return [stored]
 
 

@@ -44,13 +44,14 @@ def draw_instances(
         try:
             masks.append((outline, _run_lengths(outline.segmentation, size)))
         except (ValueError, TypeError, KeyError, OverflowError) as error:
-            raise BadAnnotation(
-                path,
-                f"the annotation {outline.id} has no usable segmentation ({error}).",
-                "export polygons or masks, not boxes alone, or remove that annotation.",
-            ) from error
+            cause = f"the annotation {outline.id} has no usable segmentation ({error})."
+            fix = "export polygons or masks, not boxes alone, or remove that annotation."
+            raise BadAnnotation(path, cause, fix) from error
     if on_top is None and _has_covered_crowd(masks):
-        remark(_crowd_or_brush(path, usual))
+        taken = "under it, as COCO's crowds do" if usual == "single" else "on top, as CVAT's brush masks do"
+        cause = f"a mask with `iscrowd` overlaps a larger object of another class, and lies {taken}."
+        fix = "in dataset.yaml, write `on_top: smaller` for brush masks, or `on_top: single` for true crowds."
+        remark(TwoReadings(path, cause, fix))
     if (order := on_top or usual) != "later":
         masks.sort(key=lambda m: (order == "single" and not m[0].crowd, -int(rle.area(m[1])), m[0].label))
     labels = np.full(size, BACKGROUND, np.int16)
@@ -67,15 +68,6 @@ def _has_covered_crowd(masks: list[tuple[Outline, Any]]) -> bool:
         if crowd.crowd
         for other, outer in masks
         if not other.crowd and other.label != crowd.label and rle.area(outer) > rle.area(inner)
-    )
-
-
-def _crowd_or_brush(path: Path, order: str) -> TwoReadings:
-    taken = "under it, as COCO's crowds do" if order == "single" else "on top, as CVAT's brush masks do"
-    return TwoReadings(
-        path,
-        f"a mask with `iscrowd` overlaps a larger object of another class, and lies {taken}.",
-        "in dataset.yaml, write `on_top: smaller` for brush masks, or `on_top: single` for true crowds.",
     )
 
 
@@ -116,18 +108,10 @@ def _run_lengths(segmentation: Any, size: tuple[int, int]) -> dict[str, Any]:
 def read_panoptic(path: Path, segments: dict[str, int]) -> LabelMap:
     """Reads a panoptic PNG. A pixel's segment is red + 256·green + 256²·blue, and 0 is unlabelled."""
     mask = Mask.open(path)
-    present = (
-        mask.stored
-        if mask.colours is None or mask.mode == DEEP
-        else mask.colours @ np.array([1, 1 << 8, 1 << 16])
-    )
-    assert present is not None
-    present = present.astype(np.int64)
+    ids = mask.stored if mask.colours is None or mask.mode == DEEP else mask.colours @ (1, 1 << 8, 1 << 16)
+    present = np.asarray(ids, np.int64)
     table = {"0": VOID} | segments
     if unlisted := [id for id in present if str(id) not in table]:
-        raise UnknownValue(
-            path,
-            f"it has the segment {unlisted[0]}, which its JSON file does not list.",
-            "take both from the same export.",
-        )
+        cause = f"it has the segment {unlisted[0]}, which its JSON file does not list."
+        raise UnknownValue(path, cause, "take both from the same export.")
     return np.array([table[str(id)] for id in present], np.int16)[mask.places]

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -189,35 +190,23 @@ def _unnamed(legend: Legend, surveys: Surveys, description: Description) -> tupl
     values = values[:-1] if values[-1:] == [255] else values
     counted = [value for value in range(len(values) + len(void)) if value not in void][: len(values)]
     is_counted = len(values) > (0 if void else 1) and values == counted
-    sets = {frozenset(found.pixels) for found in surveys.values() if found.pixels}
-    richest = max(surveys, key=lambda path: len(surveys[path].pixels))
-    solid, whole = region_shares(richest) if len(surveys[richest].pixels) > FEWEST_OBJECTS else (1, 0)
-    is_many = len(shown) > MOST_SUGGESTED
-    fades_to_white = 255 in shown and 250 < max(values, default=0) < 255
-    smoothed = any(found.is_lossy for found in surveys.values())
-    smoothed |= is_many and (fades_to_white or (solid < 0.5 and not is_counted))
-    ground, ground_pixels = pixels.most_common(1)[0]
-    objects: dict[MaskValue, str] = {ground: "background", UNLISTED: "object"}
-    may_be_objects = whole > 0.75 and _as_colour(ground) == BLACK and ground_pixels > 0.05 * pixels.total()
-    other_fix = f"\n  # Or, {_OBJECTS}: {_line(objects)}" * may_be_objects
-    # Objects are numbered anew in each mask, or else no two masks share a number.
-    are_renumbered = all(own <= set(range(len(own) * 5 // 4 + 1)) for own in sets)
-    are_unique = images.total() - images[ground] < len(images)
-    are_objects = may_be_objects and not smoothed and len(sets) > 1 and (are_renumbered or are_unique)
-    if values and not smoothed and not are_objects and (is_counted or (is_many and not may_be_objects)):
+    looks = _looks(surveys, pixels, images, is_counted)
+    objects: dict[MaskValue, str] = {BLACK if in_colour else 0: "background", UNLISTED: "object"}
+    other_fix = f"\n  # Or, {_OBJECTS}: {_line(objects)}" if looks == "classes or objects" else ""
+    if looks == "objects":
+        cause = f"the masks' {len(shown)} values seem to number objects, as in instance masks, not classes."
+        fix = f"write {_line(objects)} {_WHERE}. If they are classes after all, list their names there."
+        return Legend.of(objects), [UnclearClasses(description.path, cause, fix)]
+    if (is_counted and looks != "smoothed") or (len(values) > MOST_SUGGESTED and looks == "classes"):
         as_void = ", and 255 is void" if 255 in shown and 255 not in values else ""
         as_void += "".join(f", and the no-data value {value_text(value)} is void" for value in no_data)
         cause = f"the classes have no names, so they are called {values[0]} to {values[-1]}{as_void}."
         fix = f"write a line like `classes: [background, road]` {_WHERE}.{other_fix}"
         legend = Legend.of({value: str(value) for value in values}).described(description)
         return legend, [Assumption(description.path, cause, fix)]
-    if are_objects:
-        cause = f"the masks' {len(shown)} values seem to number objects, as in instance masks, not classes."
-        fix = f"write {_line(objects)} {_WHERE}. If they are classes after all, list their names there."
-        return Legend.of(objects), [UnclearClasses(description.path, cause, fix)]
-    if smoothed:
+    if smoothed := looks == "smoothed":
         common = [v for v, count in pixels.most_common(MOST_SUGGESTED) if count > 0.01 * pixels.total()]
-        shown = sorted(common or [ground], key=_in_order)
+        shown = sorted(common or shown[:1], key=_in_order)
     counts = {value: f"  # pixels: {pixels[value]:,}, images: {images[value]:,}" for value in shown}
     cause = "nothing says what the masks' values or colours mean."
     fix = f"write this, with your own names, {_WHERE}:{_lines(shown, counts)}{other_fix}"
@@ -229,6 +218,25 @@ def _unnamed(legend: Legend, surveys: Surveys, description: Description) -> tupl
     legend = Legend.of({value: value_text(value).strip('"') for value in shown})
     legend = replace(legend, index_of=legend.index_of | dict.fromkeys(void, VOID), nearest=smoothed)
     return legend, [UnclearClasses(description.path, cause, fix)]
+
+
+def _looks(
+    surveys: Surveys, pixels: Counter[MaskValue], images: Counter[MaskValue], is_counted: bool
+) -> Literal["classes", "objects", "classes or objects", "smoothed"]:
+    """Tells what many values are. A smoothed edge fills no region, and an object lies in one piece."""
+    richest = max(surveys, key=lambda path: len(surveys[path].pixels))
+    solid, whole = region_shares(richest) if len(surveys[richest].pixels) > FEWEST_OBJECTS else (1, 0)
+    fades_to_white = pixels.keys() >= {253, 254, 255} and 256 not in pixels
+    are_edges = len(pixels) > MOST_SUGGESTED and (fades_to_white or (solid < 0.5 and not is_counted))
+    if are_edges or any(found.is_lossy for found in surveys.values()):
+        return "smoothed"
+    [(ground, count)] = pixels.most_common(1)
+    if whole < 0.75 or _as_colour(ground) != BLACK or count < 0.05 * pixels.total():
+        return "classes"
+    sets = {frozenset(found.pixels) for found in surveys.values() if found.pixels}
+    are_numbered_anew = all(own <= set(range(len(own) * 5 // 4 + 1)) for own in sets)
+    are_never_shared = images.total() - images[ground] < len(images)
+    return "objects" if len(sets) > 1 and (are_numbered_anew or are_never_shared) else "classes or objects"
 
 
 def _as_colour(value: MaskValue) -> MaskValue:

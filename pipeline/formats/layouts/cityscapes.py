@@ -9,7 +9,7 @@ from scenelab.models.images.labels import VOID, Colour
 from scenelab.pipeline.formats.base import Format, Listing, Reading, Sample
 from scenelab.pipeline.formats.description import MaskValue
 from scenelab.pipeline.formats.labels.class_tables import stated_legend
-from scenelab.pipeline.formats.labels.folder_legends import Legends, folder_legends
+from scenelab.pipeline.formats.labels.folder_legends import with_legends
 from scenelab.pipeline.formats.labels.legend import Legend
 from scenelab.pipeline.formats.labels.masks import read_mask
 from scenelab.pipeline.formats.problems import Assumption, Problem, borrowed_names
@@ -64,40 +64,30 @@ def _list(root: Path, reading: Reading) -> Listing:
     ending = max(endings, key=lambda ending: len(_ending_in(masks, ending)))
     pairs, problems = pair(_ending_in(images, "_leftimg8bit"), _ending_in(masks, ending))
     stated = stated_legend([root])
-    labels = [pair.label for pair in pairs]
+    samples = []
+    for key, image, label in pairs:
+        split = key.partition("/")[0] if "/" in key else ""
+        origin = split and f"the folder {images.name}/{split}"
+        samples.append(Sample(split.lower() or "train", key.rpartition("/")[2], image, label, origin=origin))
     # A list of Cityscapes' own classes says nothing new, and may not fit the labelIds.
     if stated and len(set(stated.classes) & CLASSES.keys()) < len(CLASSES) - 2:
-        legends = folder_legends(root, labels, reading)
+        listing = with_legends(root, samples, problems, reading)
     else:
         legend = _LEGENDS[ending].described(reading.description)
-        palette = None if reading.description.names else [colour for _, colour in CLASSES.values()]
-        readers = dict.fromkeys((label.parent for label in labels), partial(read_mask, legend=legend))
-        names_from = None if reading.description.names else "Cityscapes"
-        legends = Legends(Listing(legend.classes, [], palette, names_from=names_from), dict(readers))
-        if not reading.description.names and not all(_FRAME.search(pair.id) for pair in pairs):
-            problems.append(borrowed_names(root, "Cityscapes"))
-    samples = [
-        Sample(
-            key.partition("/")[0].lower() if "/" in key else "train",
-            key.rpartition("/")[2],
-            image,
-            label,
-            legends.reader(label),
-            origin=f"the folder {images.name}/{key.partition('/')[0]}" * ("/" in key),
-        )
-        for key, image, label in pairs
-    ]
+        read = partial(read_mask, legend=legend)
+        listing = Listing(legend.classes, [replace(s, read_label=read) for s in samples], problems=problems)
+        if not reading.description.names:
+            listing = replace(listing, palette=[rgb for _, rgb in CLASSES.values()], names_from="Cityscapes")
+            problems += [borrowed_names(root, "Cityscapes")] * any(not _FRAME.search(p.id) for p in pairs)
+    samples = listing.samples
     aside = {path: "another form of a label" for path in files.walk(masks) if _OTHER_FORM.search(path.stem)}
     test = [sample for sample in samples if sample.split == "test"]
     if test and all(map(_is_withheld, test[:2])):
         samples = [sample for sample in samples if sample.split != "test"]
-        aside |= {path: "its split's labels are withheld" for s in test for path in (s.image, s.label)}
-        problems.append(
-            Assumption(
-                masks / "test", "these labels are withheld, so the split is left out.", "evaluate on val."
-            )
-        )
-    return replace(legends.with_samples(samples, problems, needs_validation=False), set_aside=aside)
+        aside |= {path: "its split's labels are withheld" for sample in test for path in sample.files}
+        cause = "these labels are withheld, so the split is left out."
+        listing.problems.append(Assumption(masks / "test", cause, "evaluate on val."))
+    return replace(listing, samples=samples, set_aside=aside, needs_validation=False)
 
 
 def _is_withheld(sample: Sample) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from scenelab.pipeline.formats.base import Format, Listing, Reading, Sample
-from scenelab.pipeline.formats.labels.folder_legends import folder_legends
+from scenelab.pipeline.formats.labels.folder_legends import with_legends
 from scenelab.pipeline.formats.labels.survey import likely_masks
 from scenelab.pipeline.formats.splitting import with_folder_splits
 from scenelab.pipeline.formats.tree import files
@@ -60,12 +60,8 @@ def _matches(root: Path) -> bool:
 def _list(root: Path, reading: Reading) -> Listing:
     tree, images, masks = _images_and_masks(root)
     pairs, problems = pair(images, masks)
-    legends = folder_legends(root, [pair.label for pair in pairs], reading)
-    samples, doubts = with_folder_splits(
-        tree,
-        [Sample(*split_and_name(key), image, label, legends.reader(label)) for key, image, label in pairs],
-    )
-    listing = legends.with_samples(samples, problems + doubts, needs_validation=True)
+    samples, doubts = with_folder_splits(tree, [Sample(*split_and_name(p.id), *p[1:]) for p in pairs])
+    listing = with_legends(root, samples, problems + doubts, reading)
     for path in set(files.walk(root)).difference(tree.paths):
         if _PREVIEW.search(files.below(path, root)):
             listing.set_aside[path] = "it is named as a preview"

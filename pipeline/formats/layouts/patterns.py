@@ -1,68 +1,70 @@
-"""Photos and masks wherever the patterns in dataset.yaml say, also with one binary mask for each class."""
+"""Photos and masks wherever the patterns in dataset.yaml say, also in several files for one image."""
 
+import html
+import io
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from scenelab.models.errors import InputError
 from scenelab.pipeline.formats.base import Format, Listing, Reading, Sample
+from scenelab.pipeline.formats.decoding import open_raster
 from scenelab.pipeline.formats.description import Description
 from scenelab.pipeline.formats.labels.binary_masks import read_binary_masks
-from scenelab.pipeline.formats.labels.folder_legends import folder_legends
-from scenelab.pipeline.formats.labels.legend import Legend, is_background
-from scenelab.pipeline.formats.labels.masks import read_mask
-from scenelab.pipeline.formats.problems import Assumption, Problem, SameName, Unpaired
+from scenelab.pipeline.formats.labels.folder_legends import with_legends
+from scenelab.pipeline.formats.labels.legend import is_background
+from scenelab.pipeline.formats.problems import Assumption, OtherBands, Problem, SameName, Unpaired
 from scenelab.pipeline.formats.splitting import with_folder_splits
 from scenelab.pipeline.formats.tree import files
 from scenelab.pipeline.formats.tree.folders import Tree
+from scenelab.pipeline.formats.tree.pairing import ADD_A_LABEL, ADD_A_PHOTO
 from scenelab.pipeline.formats.tree.path_patterns import PathPattern
 from scenelab.pipeline.formats.tree.splits import stated_split
 
-Key = tuple[str, ...]
-"""The values of the placeholders that a photo and its masks share."""
+GDAL_METADATA = 42112
+MAP_TAGS = 33550, 33922, 34264, 34735, 34736, 34737, 42113  # a GeoTIFF's place and no-data value
+
+Values = dict[str, str]
+Matches = dict[tuple[str, ...], dict[Path, Values]]
+"""Files with their placeholders' values, under those values that a photo and its masks share."""
 
 
-class _Matches:
-    """The files that fit the patterns."""
+def _matches(root: Path, description: Description) -> tuple[Matches, Matches, list[str]]:
+    """Returns the photos, the masks, and the placeholders that they share."""
 
-    def __init__(self, root: Path, description: Description) -> None:
-        self.pattern = PathPattern(description.photos or "", description.path)
-        masks = {
-            n: PathPattern(text, description.path, description.names) for n, text in description.masks.items()
-        }
-        self.shared = [
-            name for name in self.pattern.names if all(name in mask.names for mask in masks.values())
-        ]
-        if not set(self.shared) - {"split"}:
-            cause = "its patterns of photos and of masks share no placeholder."
-            raise InputError(description.path, cause, "write {id} in both.")
-        paths = {path: files.below(path, root) for path in files.walk(root)}
-        self.photos = _fitting(self.pattern, paths, description)
-        self.masks: dict[Key, list[tuple[str, Path]]] = defaultdict(list)
-        self.mask_values: dict[Path, dict[str, str]] = {}
-        keys = {self.key(values) for readings in self.photos.values() for values in readings}
-        for name, pattern in masks.items():
-            for path, readings in _fitting(pattern, paths, description).items():
-                values = next((reading for reading in readings if self.key(reading) in keys), None)
-                is_photo = path in self.photos and (
-                    self.key(self.photos[path][0]) == self.key(readings[0])
-                    or (not values and "class" in pattern.names)
-                )
-                if not is_photo:
-                    values = self.mask_values[path] = values or readings[0]
-                    self.masks[self.key(values)].append((name or values.get("class", ""), path))
-        for named_paths in self.masks.values():
-            for _, path in named_paths:
-                self.photos.pop(path, None)
+    def key(values: Values) -> tuple[str, ...]:
+        return tuple(values[name].casefold() for name in shared)
 
-    def key(self, values: dict[str, str]) -> Key:
-        return tuple(values[name].casefold() for name in self.shared)
+    photo_pattern = PathPattern(description.photos or "", description.path)
+    patterns = {n: PathPattern(t, description.path, description.names) for n, t in description.masks.items()}
+    shared = [name for name in photo_pattern.names if all(name in mask.names for mask in patterns.values())]
+    if not set(shared) - {"split"}:
+        cause = "its patterns of photos and of masks share no placeholder."
+        raise InputError(description.path, cause, "write {id} in both.")
+    paths = {path: files.below(path, root) for path in files.walk(root)}
+    fitting = _fitting(photo_pattern, paths, description.path)
+    keys = {key(values) for readings in fitting.values() for values in readings}
+    photos: Matches = defaultdict(dict)
+    masks: Matches = defaultdict(dict)
+    for name, pattern in patterns.items():
+        for path, readings in _fitting(pattern, paths, description.path).items():
+            values = next((reading for reading in readings if key(reading) in keys), None)
+            is_photo = path in fitting and key(fitting[path][0]) == key(readings[0])
+            if not is_photo and (values or path not in fitting or "class" not in pattern.names):
+                values = values or readings[0]
+                masks[key(values)][path] = values | ({"class": name} if name else {})
+    for path in sorted(fitting.keys() - set().union(*masks.values())):
+        values = next((reading for reading in fitting[path] if key(reading) in masks), fitting[path][0])
+        photos[key(values)][path] = values
+    return photos, masks, shared
 
 
-def _fitting(
-    pattern: PathPattern, paths: dict[Path, str], description: Description
-) -> dict[Path, list[dict[str, str]]]:
+def _fitting(pattern: PathPattern, paths: dict[Path, str], origin: Path) -> dict[Path, list[Values]]:
     """A pattern that leaves the suffix open takes pictures and NumPy files, and not the notes beside them."""
     suffix = Path(pattern.text).suffix.lower()
     found = {
@@ -74,70 +76,81 @@ def _fitting(
     if not found:
         example = next((text for path, text in paths.items() if files.is_picture(path)), "images/a.png")
         fix = f"correct it. It is matched with whole paths such as {example}."
-        raise InputError(description.path, f"no file fits the pattern {pattern.text}.", fix)
+        raise InputError(origin, f"no file fits the pattern {pattern.text}.", fix)
     return found
 
 
 def _list(root: Path, reading: Reading) -> Listing:
-    matches = _Matches(root, reading.description)
-    photos = defaultdict(list)
+    description = reading.description
+    photos, masks, shared = _matches(root, description)
+    bands = {values["band"] for own in photos.values() for values in own.values() if "band" in values}
+    given = [name.casefold() for name in description.bands]
+    order = sorted(bands, key=lambda b: (b.casefold() in given and given.index(b.casefold()), len(b), b))
+    order = [] if "band" in shared else order
     problems = list[Problem]()
-    for path, readings in matches.photos.items():
-        values = next(
-            (candidate for candidate in readings if matches.key(candidate) in matches.masks), readings[0]
-        )
-        photos[matches.key(values)].append((path, values))
     samples = []
     layers = []
-    for key, ((photo, values), *others) in photos.items():
-        masks = matches.masks.pop(key, [])
-        twins = [path for n, (name, path) in enumerate(masks) if name in dict(masks[:n])]
-        if twins := [path for path, _ in others] or twins:
+    for key, own in photos.items():
+        (photo, values), *_ = own.items()
+        own_masks = masks.pop(key, {})
+        by_band = {values.get("band"): path for path, values in own.items()}
+        by_part = {(values.get("class"), values.get("object")): path for path, values in own_masks.items()}
+        if twins := sorted({*own, *own_masks} - {*by_band.values(), *by_part.values()}):
             cause = f"another file has its placeholders' values ({', '.join(key)})."
-            problems += [
-                SameName(path, cause, "remove one, or make the pattern tell them apart.") for path in twins
-            ]
-        elif not masks:
-            problems.append(
-                Unpaired(photo, "no mask fits `masks` for it.", "add the mask, or remove this file.")
-            )
+            fix = "make the pattern tell them apart, or join them with {band}, {class} or {object}."
+            problems += [SameName(path, cause, fix) for path in twins]
+        elif not own_masks:
+            problems += [Unpaired(path, "no mask fits `masks` for it.", ADD_A_LABEL) for path in own]
+        elif absent := [band for band in order if band not in by_band]:
+            problems.append(Unpaired(photo, f"its band {absent[0]} has no file.", "add that file."))
         else:
-            samples.append(_sample(photo, masks[0][1], values, matches.mask_values[masks[0][1]]))
-            layers.append(masks)
-    problems += [
-        Unpaired(path, "no photo fits `photos` for it.", "add the photo, or remove this file.")
-        for masks in matches.masks.values()
-        for _, path in masks
-    ]
+            (mask, mask_values), *_ = own_masks.items()
+            split, group = ((mask_values | values).get(name, "") for name in ("split", "group"))
+            id = "/".join(
+                v for name, v in values.items() if name != "split" and (name != "band" or not order)
+            )
+            origin = f"{split}, for {{split}} in dataset.yaml" if split else ""
+            sample = Sample(stated_split(split or "train"), id, photo, mask, origin=origin)
+            if order[1:]:
+                first, *others = map(by_band.__getitem__, order)
+                read = partial(_stacked, order, others)
+                sample = replace(sample, image=first, read_image=read, more_images=tuple(others))
+            samples.append(replace(sample, group=group.casefold() or None))
+            is_object = "object" in mask_values and "object" not in shared
+            layers.append([(v.get("class", "object" * is_object), path) for path, v in own_masks.items()])
+    lone = (path for own in masks.values() for path in own)
+    problems += [Unpaired(path, "no photo fits `photos` for it.", ADD_A_PHOTO) for path in lone]
     if not any(sample.origin for sample in samples):
-        samples, doubts = with_folder_splits(Tree.of(list(matches.photos)), samples)
+        samples, doubts = with_folder_splits(Tree.of([p for own in photos.values() for p in own]), samples)
         problems += doubts
-    if any(name for masks in layers for name, _ in masks):
-        return _from_binary_masks(samples, layers, problems, reading.description)
-    legends = folder_legends(root, [sample.label for sample in samples], reading)
-    samples = [replace(sample, read_label=legends.reader(sample.label)) for sample in samples]
-    return legends.with_samples(samples, problems, needs_validation=True)
+    if any(name for own in layers for name, _ in own):
+        listing = _from_binary_masks(samples, layers, description, "class" in shared)
+        return replace(listing, problems=problems + listing.problems)
+    return with_legends(root, samples, problems, reading)
 
 
-def _sample(photo: Path, mask: Path, values: dict[str, str], mask_values: dict[str, str]) -> Sample:
-    """Its reader comes later, when the classes are known."""
-    split, group = ((mask_values | values).get(name, "") for name in ("split", "group"))
-    return Sample(
-        stated_split(split) if split else "train",
-        "/".join(value for name, value in values.items() if name != "split"),
-        photo,
-        mask,
-        partial(read_mask, legend=Legend([], {})),
-        origin=f"{split}, for {{split}} in dataset.yaml" if split else "",
-        group=group.casefold() or None,
-    )
+def _stacked(bands: list[str], others: list[Path], first: Path) -> bytes:
+    """Returns the files of a photo's bands as one TIFF, with their names and the first file's place."""
+    import tifffile
+
+    layers = [open_raster(path, files.read_bytes(path)).values() for path in (first, *others)]
+    for path, layer in zip((first, *others), layers, strict=True):
+        if layer.shape != (*layers[0].shape[:2], 1):
+            raise OtherBands(
+                path, f"it is not one grey band of the size of {first.name}.", "save it as such."
+            )
+    item = '<Item name="DESCRIPTION" sample="{}" role="description">{}</Item>'
+    items = "".join(item.format(number, html.escape(band)) for number, band in enumerate(bands))
+    tags: list[Any] = [(GDAL_METADATA, "s", 0, f"<GDALMetadata>{items}</GDALMetadata>".encode(), True)]
+    with suppress(tifffile.TiffFileError), tifffile.TiffFile(first) as file:
+        tags += [tag.astuple() for tag in file.pages.first.tags if tag.code in MAP_TAGS]
+    options = {"photometric": "minisblack", "planarconfig": "contig", "compression": "zstd"}
+    tifffile.imwrite(stack := io.BytesIO(), np.dstack(layers), extratags=tags, **options)
+    return stack.getvalue()
 
 
 def _from_binary_masks(
-    samples: list[Sample],
-    layers: list[list[tuple[str, Path]]],
-    problems: list[Problem],
-    description: Description,
+    samples: list[Sample], layers: list[list[tuple[str, Path]]], description: Description, has_one_each: bool
 ) -> Listing:
     """Class 0 is what no mask covers: the first of `classes` if it has no masks, or else `background`."""
     if description.class_of or description.void_values():
@@ -150,21 +163,19 @@ def _from_binary_masks(
     first = next(filter(is_background, names), "background" if names[0].casefold() in drawn else names[0])
     classes = list(dict.fromkeys([first, *names]))
     indices = {name.casefold(): index for index, name in enumerate(classes)}
+    nearest, on_top = description.nearest, description.on_top
     listed = []
     for sample, masks in zip(samples, layers, strict=True):
         indexed = sorted((indices[name.casefold()], path) for name, path in masks)
-        read = partial(
-            read_binary_masks, masks=indexed, nearest=description.nearest, on_top=description.on_top
-        )
-        listed.append(
-            replace(
-                sample, label=indexed[0][1], read_label=read, more_labels=tuple(p for _, p in indexed[1:])
-            )
-        )
-    if partly := [sample.image for sample in listed if 1 + len(sample.more_labels) < len(drawn)]:
+        read = partial(read_binary_masks, masks=indexed, nearest=nearest, on_top=on_top)
+        label, *others = (path for _, path in indexed)
+        listed.append(replace(sample, label=label, read_label=read, more_labels=tuple(others)))
+    listing = Listing(classes, listed, needs_validation=True)
+    partly = [s.image for s, masks in zip(samples, layers, strict=True) if len(dict(masks)) < len(drawn)]
+    if partly and not has_one_each:
         cause = f"a class that has no mask for an image counts as absent from it (images: {len(partly)})."
-        problems.append(Assumption(partly[0], cause, "add any mask that is missing."))
-    return Listing(classes, listed, problems=problems, needs_validation=True)
+        listing.problems.append(Assumption(partly[0], cause, "add any mask that is missing."))
+    return listing
 
 
 PATTERNS = Format("`photos` and `masks` in dataset.yaml", lambda root: False, _list, takes_lists=True)

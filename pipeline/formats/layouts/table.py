@@ -8,7 +8,7 @@ from pathlib import Path
 from scenelab.models.errors import InputError
 from scenelab.models.images.pixel_sizes import parse_length
 from scenelab.pipeline.formats.base import SPLIT_LIST, Format, Listing, Reading, Sample
-from scenelab.pipeline.formats.labels.folder_legends import folder_legends
+from scenelab.pipeline.formats.labels.folder_legends import with_legends
 from scenelab.pipeline.formats.problems import Assumption, Problem, SameName, Unpaired
 from scenelab.pipeline.formats.splitting import parted_groups, with_folder_splits
 from scenelab.pipeline.formats.tree import files
@@ -48,7 +48,6 @@ def _list(root: Path, reading: Reading) -> Listing:
             raise InputError(table, cause, "give it with its unit, such as 0.1 um or 0.6 m.")
         elif found.setdefault(photo, (mask, cells)) != (mask, cells):
             problems.append(SameName(table, f"{cells['photo']} has two rows that differ.", "remove one."))
-    legends = folder_legends(root, [mask for mask, _ in found.values()], reading)
     ids = files.distinct_ids([files.below(photo, root) for photo in found])
     samples = [
         Sample(
@@ -56,7 +55,6 @@ def _list(root: Path, reading: Reading) -> Listing:
             id,
             photo,
             mask,
-            legends.reader(mask),
             origin=f"the column split of {table.name}" * has_splits,
             group=plain_number(cells.get("group", "")).casefold() or None,
             pixel_size=parse_length(cells.get("pixel_size", "")),
@@ -77,7 +75,7 @@ def _list(root: Path, reading: Reading) -> Listing:
             problems.append(Assumption(table, cause, "call it `group`, to keep each group in one split."))
         else:
             samples = grouped
-    listing = legends.with_samples(samples, problems, needs_validation=True)
+    listing = with_legends(root, samples, problems, reading)
     listing.other_files[table] = SPLIT_LIST
     return replace(listing, has_stated_splits=has_splits)
 

@@ -7,8 +7,7 @@ from pathlib import Path
 
 from scenelab.models.images.labels import VOID, Colour
 from scenelab.pipeline.formats.base import SPLIT_LIST, Format, Listing, Reading, Sample
-from scenelab.pipeline.formats.description import MaskValue
-from scenelab.pipeline.formats.labels.folder_legends import folder_legends
+from scenelab.pipeline.formats.labels.folder_legends import with_legends
 from scenelab.pipeline.formats.labels.legend import Legend
 from scenelab.pipeline.formats.problems import Assumption, Unpaired, borrowed_names
 from scenelab.pipeline.formats.splitting import place_by_lists, with_folder_splits
@@ -18,30 +17,11 @@ from scenelab.pipeline.formats.tree.pairing import named, pair_labels, without_l
 from scenelab.pipeline.formats.tree.split_lists import Entry, Finder, list_lines
 from scenelab.pipeline.formats.tree.splits import named_split
 
-CLASSES = [
-    "background",
-    "aeroplane",
-    "bicycle",
-    "bird",
-    "boat",
-    "bottle",
-    "bus",
-    "car",
-    "cat",
-    "chair",
-    "cow",
-    "diningtable",
-    "dog",
-    "horse",
-    "motorbike",
-    "person",
-    "pottedplant",
-    "sheep",
-    "sofa",
-    "train",
-    "tvmonitor",
-]
+_NAMES = """background aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog horse
+motorbike person pottedplant sheep sofa train tvmonitor"""
+CLASSES = _NAMES.split()
 _OTHER_TASKS = ("Annotations", "SegmentationObject", "ImageSets/Action", "ImageSets/Layout")
+_MASK_FOLDER = re.compile("SegmentationClass(png|npy|aug|raw)?", re.IGNORECASE)
 
 
 def voc_colour(index: int) -> Colour:
@@ -59,22 +39,14 @@ def _legend(stated: Legend | None, names: list[str]) -> Legend:
         return stated
     legend = Legend.numbered(names) if names else stated or Legend.numbered(CLASSES)
     values = {255: VOID} | legend.values
-    colours: dict[MaskValue, int] = {
-        voc_colour(value): index for value, index in values.items() if 0 <= value < 256
-    }
-    return Legend(legend.classes, colours | dict(values.items()))
+    colours = {voc_colour(value): index for value, index in values.items() if 0 <= value < 256}
+    return Legend(legend.classes, dict([*colours.items(), *values.items()]))
 
 
 def _mask_folders(root: Path) -> list[Path]:
     """Converters add folders such as SegmentationClassPNG. The first that holds pictures comes first."""
-    found = [
-        f for f in files.subfolders(root) if re.fullmatch("(?i)SegmentationClass(png|npy|aug|raw)?", f.name)
-    ]
-    return (
-        sorted(found, key=lambda folder: not any(map(files.is_picture, files.walk(folder))))
-        if found[1:]
-        else found
-    )
+    found = [f for f in files.subfolders(root) if _MASK_FOLDER.fullmatch(f.name)]
+    return sorted(found, key=lambda f: len(found) > 1 and not any(map(files.is_picture, files.walk(f))))
 
 
 def _lists(root: Path) -> dict[Path, list[Entry]]:
@@ -96,29 +68,21 @@ def _list(root: Path, reading: Reading) -> Listing:
     lists = {} if reading.description.splits else _lists(root)
     finder = Finder(root, [*(pair[1:] for pair in pairs), *((path,) for _, path in lone)])
     placed, missing, doubts = place_by_lists(lists, finder)
-    complete = partial(_legend, names=reading.description.names)
-    legends = folder_legends(root, [pair.label for pair in pairs], reading, complete)
-    names_from = "Pascal VOC" if legends.listing.classes == CLASSES else None
-    if names_from and not all(re.fullmatch(r"20\d\d_\d{6}|\d{6}", pair.id) for pair in pairs):
-        doubts.append(borrowed_names(root, names_from))
     samples = []
     has_lists = any(lists.values())
     for place, (key, image, label) in enumerate(pairs):
         if place in placed:
-            split = placed[place][0]
-            origin = f"the list {files.below(placed[place][1], root)}"
-            samples.append(Sample(split, key, image, label, legends.reader(label), origin=origin))
+            split, listed_in = placed[place]
+            origin = f"the list {files.below(listed_in, root)}"
+            samples.append(Sample(split, key, image, label, origin=origin))
         elif has_lists:
-            problems.append(
-                Unpaired(label, "no list in ImageSets/Segmentation names it.", "add it to one, or remove it.")
-            )
+            cause = "no list in ImageSets/Segmentation names it."
+            problems.append(Unpaired(label, cause, "add it to one, or remove it."))
         else:
-            samples.append(Sample("train", key, image, label, legends.reader(label)))
+            samples.append(Sample("train", key, image, label))
     # VOC's other tasks share JPEGImages, and its test labels are withheld.
     withheld = {"test"} - {sample.split for sample in samples}
-    aside = {
-        files.place(root, *name.split("/")): "it belongs to another of VOC's tasks" for name in _OTHER_TASKS
-    }
+    aside = {files.place(root, *n.split("/")): "it belongs to another of VOC's tasks" for n in _OTHER_TASKS}
     for place, (_, path) in enumerate(lone, len(pairs)):
         if not has_lists or (place in placed and placed[place][0] not in withheld):
             problems.append(without_label(path))
@@ -129,17 +93,18 @@ def _list(root: Path, reading: Reading) -> Listing:
         doubts.append(Assumption(absent[0].subject, cause, "add them with their masks, or remove the list."))
     if has_lists:
         aside[files.place(root, "ImageSets")] = "only the lists in ImageSets/Segmentation are read"
-    for folder in (
-        *other_forms,
-        *root.glob("Segmentation*Visualization"),
-        *root.glob("SegmentationObject?*"),
-    ):
+    other_forms += [*root.glob("Segmentation*Visualization"), *root.glob("SegmentationObject?*")]
+    for folder in other_forms:
         if not folder.name.lower().endswith("aug"):  # which holds further masks, and so deserves a warning
             aside[folder] = f"{masks.name} is read in its place"
     if not has_lists:
         samples, unclear = with_folder_splits(Tree.of([sample.image for sample in samples]), samples)
         doubts += unclear
-    listing = legends.with_samples(samples, problems + doubts, needs_validation=True)
+    complete = partial(_legend, names=reading.description.names)
+    listing = with_legends(root, samples, problems + doubts, reading, complete)
+    names_from = "Pascal VOC" if listing.classes == CLASSES else None
+    if names_from and not all(re.fullmatch(r"20\d\d_\d{6}|\d{6}", pair.id) for pair in pairs):
+        listing.problems.append(borrowed_names(root, names_from))
     listing.other_files.update(dict.fromkeys(lists, SPLIT_LIST))
     return replace(listing, set_aside=aside, has_stated_splits=has_lists, names_from=names_from)
 

@@ -79,17 +79,19 @@ class Tree:
     ) -> tuple[list[tuple[str, str]], list[Problem]]:
         """Returns each image's split and what gave it, with the names that may or may not be splits."""
         found = [self._splits.get(self._folders(path)) for path in images]
-        doubts: list[Problem] = [
-            _doubt(self.base / named.folder, named)
-            for named in dict.fromkeys(filter(None, found))
-            if not named.is_sure and named.split != "train"
-        ]
+        doubts = list[Problem]()
+        for named in dict.fromkeys(filter(None, found)):
+            if not named.is_sure and named.split != "train":
+                taken = named.split if named.is_taken else "train"
+                cause = f"its name may mean the split {named.split}, or a place. Its images are in {taken}."
+                doubts.append(_unclear(self.base / named.folder, cause, named.split))
         doubts += self._beside_train(set(map(self._folders, images)))
         if any(named and named.is_taken for named in found):
-            return [
+            given = [
                 (f.split, f"the folder {f.folder}") if f and f.is_taken else ("train", "") for f in found
-            ], doubts
-        by_name = [named.split if (named := split_in(path.stem)) else "" for path in images]
+            ]
+            return given, doubts
+        by_name = [name.split if (name := split_in(path.stem)) else "" for path in images]
         hints = (split_in(path.stem) or hinted_split(path.stem) for path in images)
         hinted = [hint.split for hint in takewhile(bool, hints) if hint]
         if len(hinted) == len(images) and "train" in hinted and len(set(hinted)) > 1:
@@ -116,14 +118,9 @@ class Tree:
         if len(names) not in (2, 3) or are_numbered or max(sizes.values()) == 1:
             return []
         smallest = min(sorted(sizes, reverse=True), key=sizes.__getitem__)
-        return [
-            UnclearSplit(
-                self.base.joinpath(*smallest),
-                f"the folders {', '.join(names[:-1])} and {names[-1]} may be splits, but no name is a "
-                "split's. All their images are in train.",
-                _settling("test", smallest[-1]),
-            )
-        ]
+        listed = f"{', '.join(names[:-1])} and {names[-1]}"
+        cause = f"the folders {listed} may be splits, but no name is a split's. Their images are in train."
+        return [_unclear(self.base.joinpath(*smallest), cause)]
 
     def _beside_train(self, places: set[tuple[str, ...]]) -> list[Problem]:
         """A folder beside `train` is seldom meant for training, whatever its name."""
@@ -136,27 +133,13 @@ class Tree:
             for parent in parents
             if parts[: len(parent)] == parent != parts
         }
-        return [
-            UnclearSplit(
-                folder,
-                "it lies beside a folder for training, and its name is no split's. Its images are in train.",
-                _settling("test", folder.name),
-            )
-            for folder in sorted(folders)
-        ]
+        cause = "it lies beside a folder for training, and its name is no split's. Its images are in train."
+        return [_unclear(folder, cause) for folder in sorted(folders)]
 
 
-def _doubt(folder: Path, found: FolderSplit) -> UnclearSplit:
-    return UnclearSplit(
-        folder,
-        f"its name may mean the split {found.split}, or a place. "
-        f"Its images are in {found.split if found.is_taken else 'train'}.",
-        _settling(found.split, folder.name),
-    )
-
-
-def _settling(split: str, folder: str) -> str:
-    return f'in dataset.yaml, write `splits: {{{split}: "{folder}"}}`, or `splits: {{train: "{folder}"}}`.'
+def _unclear(folder: Path, cause: str, split: str = "test") -> UnclearSplit:
+    lines = (f'`splits: {{{name}: "{folder.name}"}}`' for name in (split, "train"))
+    return UnclearSplit(folder, cause, f"in dataset.yaml, write {', or '.join(lines)}.")
 
 
 @lru_cache(4096)

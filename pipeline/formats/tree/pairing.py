@@ -15,6 +15,8 @@ _IMAGE = "image|img|sat|rgb"
 _AFTER_PREFIX = r"([-_ ](?=[^/]+$)|(?=(\d[^/]*)?$))"  # mask_a, mask1, or mask alone in its own folder
 MASK_AFFIX = re.compile(rf"[-_. ]({_MASK}|lab|l)$|(?<![^/])({_MASK}){_AFTER_PREFIX}", re.IGNORECASE)
 _IMAGE_AFFIX = re.compile(rf"[-_. ]({_IMAGE})$|(?<![^/])({_IMAGE}){_AFTER_PREFIX}", re.IGNORECASE)
+ADD_A_LABEL = "add the label, or leave the photo out with --skip-bad."
+ADD_A_PHOTO = "add the photo, or leave the label out with --skip-bad."
 
 Named = list[tuple[str, Path]]
 
@@ -41,7 +43,7 @@ def pair(images: Named, labels: Named) -> tuple[list[Pair], list[Problem]]:
 
 
 def without_label(image: Path) -> Unpaired:
-    return Unpaired(image, "there is no label of the same name.", "add the label, or remove this file.")
+    return Unpaired(image, "there is no label of the same name.", ADD_A_LABEL)
 
 
 def pair_labels(images: Named, labels: Named) -> tuple[list[Pair], Named, list[Problem]]:
@@ -65,10 +67,7 @@ def pair_labels(images: Named, labels: Named) -> tuple[list[Pair], Named, list[P
         pairs += (inferred := _by_patterns(images, labels, pairs))
         taken = {path for found in inferred for path in found[1:]}
         images, labels = ([entry for entry in side if entry[1] not in taken] for side in (images, labels))
-    problems += [
-        Unpaired(path, "there is no image of the same name.", "add the image, or remove this file.")
-        for _, path in labels
-    ]
+    problems += [Unpaired(path, "there is no image of the same name.", ADD_A_PHOTO) for _, path in labels]
     return sorted(pairs), images, problems
 
 
