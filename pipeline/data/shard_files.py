@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from scenelab.models.errors import InputError
 from scenelab.pipeline.storage.buckets import BucketPath, Location
 from scenelab.pipeline.storage.folders import for_arrow
+from scenelab.pipeline.storage.node_cache import read_cached
 
 SCHEMA = pa.schema(
     {
@@ -44,6 +45,13 @@ def read_row(
     shard: Location, row: int, columns: list[str] | None = None, content: pa.Buffer | None = None
 ) -> dict[str, Any]:
     """Reads one image's columns, from `content` if the shard's bytes are at hand."""
+    read = partial(_read_row, row=row, columns=columns, content=content)
+    return read_cached(shard, read) if content is None else read(shard)
+
+
+def _read_row(
+    shard: Location, row: int, columns: list[str] | None, content: pa.Buffer | None
+) -> dict[str, Any]:
     with _opened(shard, content) as file:
         rows = file.read_row_group(row, columns, use_threads=False).to_pylist()
     if len(rows) != 1 or None in rows[0].values():

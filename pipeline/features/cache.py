@@ -25,6 +25,7 @@ from scenelab.pipeline.context import Context
 from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.recipe import ExecutionConfig
 from scenelab.pipeline.storage.buckets import Location
+from scenelab.pipeline.storage.node_cache import read_cached
 
 FORMAT_VERSION = 1
 MAGIC_BYTES = 8  # precede the stream in an Arrow file. Arrow's reader of whole files waits for another thread
@@ -49,12 +50,7 @@ class ArrayCache:
 
     def read(self, photo: Picture, variant: str) -> list[np.ndarray]:
         """Returns read-only arrays. A file on a disk is mapped, and verified only at its first reading."""
-        path = self.path(photo, variant)
-        stamp = _stamp(path)
-        arrays = _read_file(path, verify=stamp not in _verified_stamps)
-        if stamp is not None:
-            _verified_stamps.add(stamp)
-        return arrays
+        return read_cached(self.path(photo, variant), _read_verified_once)
 
     def write(self, photo: Picture, variant: str, arrays: list[np.ndarray]) -> None:
         columns = {
@@ -128,12 +124,20 @@ def is_sound(path: Location) -> bool:
     return True
 
 
+def _read_verified_once(path: Location) -> list[np.ndarray]:
+    stamp = _stamp(path)
+    arrays = _read_file(path, verify=stamp not in _verified_stamps)
+    if stamp is not None:
+        _verified_stamps.add(stamp)
+    return arrays
+
+
 def _read_file(path: Location, verify: bool) -> list[np.ndarray]:
     try:
         if isinstance(path, Path):
             content = pa.memory_map(str(path)).read_buffer()
         else:
-            content = pa.py_buffer(path.read_bytes())
+            content = pa.py_buffer(path.read_unchanging())
         batch = pa.ipc.open_stream(content[MAGIC_BYTES:]).read_next_batch()
         batch.validate(full=True)
         metadata = batch.schema.metadata or {}

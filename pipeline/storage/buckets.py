@@ -63,7 +63,11 @@ class BucketPath:
 
     @property
     def storage(self) -> "FileSystem":
-        return _connection(self.key.parts[0], self.options, os.environ.get("AWS_ENDPOINT_URL"))
+        return _connection(self.key.parts[0], self.options, self.endpoint())
+
+    @staticmethod
+    def endpoint() -> str | None:
+        return os.environ.get("AWS_ENDPOINT_URL")
 
     def with_name(self, name: str) -> "BucketPath":
         return self.parent / name
@@ -75,8 +79,27 @@ class BucketPath:
         return bool(self.storage.get_file_info(str(self.key)).type.name != "NotFound")
 
     def read_bytes(self) -> bytes:
-        with self.storage.open_input_stream(str(self.key), compression=None) as stream:
-            return bytes(stream.read())
+        """Returns one version of the object, though it may be replaced meanwhile."""
+        while True:
+            with self.storage.open_input_file(str(self.key)) as file:
+                # pyarrow asks for as many bytes as there were at opening, and gets them from any version.
+                try:
+                    content = bytes(file.read())
+                except OSError:
+                    if self._size() == file.size():
+                        raise
+                else:
+                    if self._size() == file.size():
+                        return content
+
+    def read_unchanging(self) -> bytes:
+        """Reads an object that is never replaced by another content, which spares a request."""
+        with self.storage.open_input_file(str(self.key)) as file:
+            return bytes(file.read())
+
+    def _size(self) -> int | None:
+        size: int | None = self.storage.get_file_info(str(self.key)).size
+        return size
 
     def write_bytes(self, content: bytes) -> None:
         """Writes the object, which appears whole or not at all."""

@@ -77,3 +77,23 @@ def test_a_kept_download_fetches_only_what_has_changed(bucket):
 
 def test_a_bucket_path_shows_no_options():
     assert str(BucketPath.parse("s3://b/my%20work/?endpoint_override=host") / "runs") == "s3://b/my work/runs"
+
+
+@pytest.mark.parametrize("later", [b"", b"new", b"new" * 400_000], ids=["empty", "shorter", "longer"])
+def test_an_object_that_is_replaced_while_it_is_read_comes_back_whole(bucket, monkeypatch, later):
+    path, storage = bucket.store / "card", bucket.store.storage
+    path.write_bytes(b"old" * 200_000)
+    replacements = [later]
+
+    class Racing:
+        def __getattr__(self, name):
+            return getattr(storage, name)
+
+        def open_input_file(self, key):
+            opened = storage.open_input_file(key)
+            if replacements:
+                path.write_bytes(replacements.pop())
+            return opened
+
+    monkeypatch.setattr(BucketPath, "storage", Racing())
+    assert path.read_bytes() == later
