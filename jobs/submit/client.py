@@ -2,6 +2,7 @@
 
 import logging
 import os
+import socket
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -10,6 +11,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
 from unittest.mock import patch
+from urllib.parse import urlsplit
 
 from pydantic import BaseModel
 
@@ -24,6 +26,8 @@ log = logging.getLogger(__name__)
 
 SECONDS_BETWEEN_POLLS = 1.0
 RETRY_SECONDS = 120.0
+PROBE_SECONDS = 10.0
+DEFAULT_PORTS = {"http": 80, "https": 443}
 ACTIVE = ("PENDING", "RUNNING")
 
 Answer = TypeVar("Answer")
@@ -170,6 +174,8 @@ class Jobs:
         try:
             yield
         except AuthenticationError as error:
+            if not _is_listening(self.address):  # Ray misses a token before it connects
+                raise _no_dashboard(address) from error
             raise InputError(
                 address,
                 "the cluster refused this computer's token, or its lack of one.",
@@ -181,9 +187,24 @@ class Jobs:
                     id, f"{address} has no such job.", "`scenelab job status` lists them."
                 ) from error
             if connection:
-                raise InputError(
-                    address,
-                    "no Ray dashboard answers there.",
-                    "check the address. `ray dashboard cluster.yaml` brings a cloud's to http://127.0.0.1:8265.",
-                ) from error
+                raise _no_dashboard(address) from error
             raise
+
+
+def _is_listening(address: str) -> bool:
+    parts = urlsplit(address)
+    try:
+        with socket.create_connection(
+            (parts.hostname, parts.port or DEFAULT_PORTS[parts.scheme]), PROBE_SECONDS
+        ):
+            return True
+    except OSError:
+        return False
+
+
+def _no_dashboard(address: str) -> InputError:
+    return InputError(
+        address,
+        "no Ray dashboard answers there.",
+        "check the address. `ray dashboard cluster.yaml` brings a cloud's to http://127.0.0.1:8265.",
+    )

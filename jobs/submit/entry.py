@@ -8,11 +8,14 @@ import sys
 import tempfile
 
 from scenelab.jobs.submit import PARTS_FOLDER, RESULT
+from scenelab.pipeline.compute.this_computer import core_count
 
 
 def main() -> int:
     # ./workspace would lie in the job's own folder, which Ray deletes.
     environment = {"SCENELAB_WORKSPACE": "~/workspace", "COLUMNS": "120"} | dict(os.environ)
+    if environment.get("OMP_NUM_THREADS") == "1":  # Ray's choice for the job's supervisor, which has no CPU
+        environment["OMP_NUM_THREADS"] = str(core_count())
     command = [sys.executable, "-m", "scenelab.jobs", *sys.argv[1:]]
     signal.signal(signal.SIGTERM, lambda *_: None)  # a stop reaches the command too, which then says so
     # It runs in a copy. A node that shares the head's disk would unpack the job's folder anew, from under it.

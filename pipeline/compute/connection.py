@@ -100,6 +100,7 @@ def _start_private() -> None:
         | {
             "HOME": str(Path.home()),
             "GLOO_SOCKET_IFNAME": loopback,
+            "NCCL_SOCKET_IFNAME": loopback,
             "SCENELAB_PRIVATE_RAY": "1",
         }
     )

@@ -1,6 +1,7 @@
 import shlex
 
 import pytest
+from services import scenelab
 from typer.main import get_command
 
 from scenelab.jobs.cli import app
@@ -75,3 +76,11 @@ def test_settings_go_along_and_credentials_do_not(monkeypatch):
 def test_a_wrong_command_is_refused_before_it_is_sent(text, message):
     with pytest.raises(InputError, match=message):
         packed(text)
+
+
+def test_an_address_where_nothing_listens_is_not_blamed_on_the_token(port, tmp_path):
+    address = f"http://127.0.0.1:{port}"
+    done = scenelab(
+        "job", "status", "--address", address, cwd=tmp_path, HOME=str(tmp_path), RAY_AUTH_TOKEN=""
+    )
+    assert (done.returncode, "no Ray dashboard answers" in done.stderr) == (2, True)
