@@ -15,7 +15,13 @@ from scenelab.models.images.bands import stretched
 from scenelab.models.images.other_formats import other_format
 from scenelab.models.images.pictures import Picture
 from scenelab.models.images.pixel_sizes import converted, sidecar_pixel_size, zoom_between
-from scenelab.models.images.rasters import MOST_PIXELS, Raster, SeveralPicturesError, decode_raster
+from scenelab.models.images.rasters import (
+    MOST_PIXELS,
+    Raster,
+    SeveralPicturesError,
+    decode_raster,
+    with_gdal_sidecars,
+)
 from scenelab.models.levels import Extent, Levels, Range, range_text
 
 log = logging.getLogger(__name__)
@@ -89,7 +95,8 @@ def most_whole_pixels(levels: Levels | None) -> int:
 
 
 def with_sidecar(raster: Raster, path: Path) -> Raster:
-    """Gives the raster the pixel size that a file beside `path` states, if one does."""
+    """Adds what files beside `path` state. A BIDS sidecar has the last word on the pixel size."""
+    raster = with_gdal_sidecars(raster, path)
     found = sidecar_pixel_size(path)
     return replace(raster, pixel_size=found[0]) if found else raster
 

@@ -2,6 +2,8 @@
 
 import numpy as np
 import rasterio
+import tifffile
+from affine import dumpsw
 from PIL import Image
 from rasterio.transform import from_origin
 
@@ -45,3 +47,37 @@ def write_fields(root, sizes=None, yaml="", tags=None, **field):
             write_geotiff(root / split / "masks" / f"{number}.tif", labels)
     (root / "dataset.yaml").write_text(f"classes: [background, crop]\n{yaml}")
     return root
+
+
+def grid(left=0, top=0, pixel=0.5):
+    """A transform that starts this many pixels of half a metre from the usual corner."""
+    return from_origin(WEST + left / 2, NORTH - top / 2, pixel, pixel)
+
+
+def write_with_world_file(path, values, transform=None, ending=".wld", crs=None):
+    """Saves a plain picture, which only the files beside it place."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.suffix.lower() == ".tif":
+        tifffile.imwrite(path, values, photometric="minisblack", planarconfig="contig")
+    else:
+        Image.fromarray(values).save(path)
+    path.with_suffix(ending).write_text(dumpsw(transform or grid()))
+    if crs:
+        path.with_suffix(".prj").write_text(rasterio.CRS.from_user_input(crs).to_wkt(version="WKT1_ESRI"))
+    return path
+
+
+def write_jp2(path, values):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    values = np.moveaxis(np.atleast_3d(values), 2, 0)
+    options = {"crs": CRS, "transform": grid(), "reversible": True, "quality": 100, "dtype": values.dtype}
+    with rasterio.open(path, "w", "JP2OpenJPEG", *values.shape[::-1], **options) as file:
+        file.write(values)
+    return path
+
+
+def write_mask_beside(path, shown):
+    """Writes GDAL's NAME.msk."""
+    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=False), rasterio.open(path, "r+") as file:
+        file.write_mask(shown)
+    assert path.with_name(f"{path.name}.msk").is_file()

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from scenelab.models.errors import InputError
-from scenelab.models.images.map_scale import map_pixel
 
 METRES = {"nm": 1e-9, "µm": 1e-6, "mm": 1e-3, "cm": 1e-2, "m": 1.0, "km": 1e3, "ft": 0.3048}
 SPELLINGS = {"um": "µm", "μm": "µm", "\\u00b5m": "µm", "micron": "µm", "microns": "µm"}
@@ -70,9 +69,9 @@ def pixel_size_of(photo: object) -> Iterator[None]:
 
 
 def tiff_pixel_size(page: Any) -> float | None:
-    """Reads a tifffile page's pixel size from the tags of GeoTIFF, OME or ImageJ, or from its density."""
-    if page.is_geotiff:
-        return map_pixel(page).ground
+    """Reads a tifffile page's pixel size from the tags of OME or ImageJ, or from its density."""
+    if page.is_geotiff:  # its place on the map tells
+        return None
     if 'PhysicalSizeX="' in page.description:
         return _ome_length(page.description, "X")
     pixels, units = page.tags.valueof("XResolution", (0, 0))

@@ -3,18 +3,21 @@
 import io
 import math
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import imagecodecs
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
-from scenelab.models.images.band_names import tiff_band_names
+from scenelab.models.images.band_names import band_keys, tiff_band_names
+from scenelab.models.images.georeference import Place, opened_raster, read_place, sidecars
 from scenelab.models.images.map_scale import MapPixel, map_pixel
 from scenelab.models.images.pixel_sizes import tiff_pixel_aspect, tiff_pixel_size
 
 MOST_PIXELS = 178_956_970  # where Pillow refuses a picture, from its header
 MOST_BANDS_IN_ROWS = 15  # a wider page is a picture of its own
+JP2_IN_CMYK = b"colr\1\0\0\0\0\0\x0c"
 UPRIGHT = 1  # the EXIF orientation of a picture that needs no turn
 
 
@@ -42,9 +45,10 @@ class Raster:
     pixel_size: float | None = None
     """In metres on the ground, where the file states it."""
     masked: np.ndarray | None = None
-    """[H, W]: where a GeoTIFF's internal mask says that there is no data."""
+    """[H, W]: where GDAL's mask says that there is no data."""
+    place: Place | None = None
     map_pixel: MapPixel | None = None
-    """Of a GeoTIFF."""
+    """Of a picture that has a `place`."""
     band_names: tuple[str, ...] = ()
     """Of every band, if the file names any."""
     pixel_aspect: float = 1
@@ -99,6 +103,14 @@ class Raster:
         """`no_data`, unless it is NaN or infinite. Those mean no data in any photo."""
         return self.no_data if self.no_data is not None and math.isfinite(self.no_data) else None
 
+    def at(self, place: Place | None) -> "Raster":
+        """Returns it at this place on the map, which then gives its pixel size."""
+        if not place:
+            return self
+        pixel = map_pixel(place)
+        placed = replace(self, is_georeferenced=True, place=place, map_pixel=pixel)
+        return replace(placed, pixel_size=pixel.ground, pixel_aspect=1) if pixel.ground else placed
+
     def cropped(self, rows: slice, columns: slice) -> "Raster":
         content = self.content
         box = columns.start, rows.start, columns.stop, rows.stop
@@ -118,12 +130,35 @@ class Raster:
 
 
 def decode_raster(encoded: bytes, most_pixels: int = MOST_PIXELS, most_bytes: float = math.inf) -> Raster:
-    """Decodes TIFF with tifffile, colour of 16 bits with imagecodecs, and all else with Pillow.
+    """Decodes TIFF with tifffile, JPEG 2000 and deep colour with imagecodecs, and all else with Pillow.
 
-    Past `most_pixels`, or a TIFF past `most_bytes`, its header raises Pillow's `DecompressionBombError`.
+    Past `most_pixels`, or for TIFF and JPEG 2000 past `most_bytes`, its header raises Pillow's
+    `DecompressionBombError`.
     """
     if len(encoded) > 8 and imagecodecs.tiff_check(encoded):
         return _decode_tiff(encoded, most_pixels, most_bytes)
+    if imagecodecs.jpeg2k_check(encoded):
+        return _decode_jpeg2000(encoded, most_pixels, most_bytes)
+    return _decode_with_pillow(encoded, most_pixels)
+
+
+def with_gdal_sidecars(raster: Raster, path: Path) -> Raster:
+    """Adds what files beside `path` state: its place, its no-data value, its mask and its bands' names."""
+    if not (beside := {sidecar.suffix for sidecar in sidecars(path)}):
+        return raster
+    with opened_raster(path) as file:
+        raster = raster.at(Place.of(file))
+        if ".msk" in beside:
+            raster = replace(raster, masked=turn(file.read_masks(1) == 0, raster.orientation))
+        if ".xml" in beside and file.nodata is not None and not raster.has_alpha:
+            raster = replace(raster, no_data=_no_data(str(file.nodata), np.dtype(file.dtypes[0])))
+        names = tuple(name or f"band {number}" for number, name in enumerate(file.descriptions, 1))
+    return (
+        replace(raster, band_names=names) if any(band_keys(names)) and file.count == raster.bands else raster
+    )
+
+
+def _decode_with_pillow(encoded: bytes, most_pixels: int) -> Raster:
     picture = Image.open(io.BytesIO(encoded))
     _check_size(picture.width * picture.height, most_pixels)
     if picture.format in ("GIF", "PNG", "WEBP") and getattr(picture, "is_animated", False):
@@ -143,6 +178,11 @@ def _check_size(pixels: float, most_pixels: int) -> None:
         raise Image.DecompressionBombError(f"it has more than {most_pixels:,} pixels")
 
 
+def _check_bytes(size: int, most_bytes: float) -> None:
+    if size > most_bytes:
+        raise Image.DecompressionBombError(f"its values take more than {most_bytes:,} bytes")
+
+
 def turn(values: np.ndarray, orientation: int) -> np.ndarray:
     """Turns stored rows and columns as a viewer shows them under this EXIF orientation."""
     if orientation in (5, 6, 7, 8):
@@ -156,12 +196,23 @@ def _deep_colour(picture: Any, encoded: bytes) -> np.ndarray | None:
         return None
     if picture.format == "PNG" and picture.tile[0].args.endswith(";16B"):
         return imagecodecs.png_decode(encoded)
-    if picture.format == "JPEG2000" and (values := imagecodecs.jpeg2k_decode(encoded)).itemsize > 1:
-        return values
     if picture.format == "PPM" and (tile := picture.tile[0]).codec_name == "ppm" and tile.args[-1] > 255:
         shape = picture.height, picture.width, 3
         return np.frombuffer(encoded, ">u2", np.prod(shape), tile.offset).reshape(shape).astype(np.uint16)
     return None
+
+
+def _decode_jpeg2000(encoded: bytes, most_pixels: int, most_bytes: float) -> Raster:
+    """Pillow serves grey and CMYK. It refuses more than four bands, and three that are not called colours."""
+    with opened_raster(encoded) as file:
+        place = Place.of(file)
+        pixels = math.prod(file.shape)
+        bands = file.count
+        _check_size(max(pixels, pixels * bands / 8), most_pixels)
+        _check_bytes(pixels * bands * np.dtype(file.dtypes[0]).itemsize, most_bytes)
+    if bands == 1 or JP2_IN_CMYK in encoded[:1024]:
+        return _decode_with_pillow(encoded, most_pixels).at(place)
+    return replace(Raster.of_array(imagecodecs.jpeg2k_decode(encoded)), has_alpha=bands in (2, 4)).at(place)
 
 
 def _decode_tiff(encoded: bytes, most_pixels: int, most_bytes: float) -> Raster:
@@ -175,8 +226,7 @@ def _decode_tiff(encoded: bytes, most_pixels: int, most_bytes: float) -> Raster:
         axes = series.get_axes(False)
         size = page.imagelength, page.imagewidth
         # A tile may be larger than its picture.
-        if max(series.size, math.prod(page.chunks)) * series.dtype.itemsize > most_bytes:
-            raise Image.DecompressionBombError(f"its values take more than {most_bytes:,} bytes")
+        _check_bytes(max(series.size, math.prod(page.chunks)) * series.dtype.itemsize, most_bytes)
         # tifffile and scikit-image save [H, W, bands] with a page for each row, and note the array's shape.
         has_rows = series.kind == "shaped" and series.axes == "QYX" and series.size <= most_pixels
         if has_rows and 1 < size[1] <= MOST_BANDS_IN_ROWS and size[1] < min(series.shape[:2]):
@@ -191,9 +241,14 @@ def _decode_tiff(encoded: bytes, most_pixels: int, most_bytes: float) -> Raster:
             raise SeveralPicturesError
         values = series.asarray(maxworkers=1).reshape(series.get_shape(False))
         values = np.moveaxis(values, (axes.index("Y"), axes.index("X")), (0, 1)).reshape(*size, -1)
-        raster = _interpret_tiff(values, page)
-        masks = [p for p in file.pages[1:3] if page.is_geotiff and p.aspage().is_mask and p.shape == size]
+        raster = _interpret_tiff(values, page).at(read_place(encoded) if _is_on_map(page) else None)
+        masks = [p for p in file.pages[1:3] if p.aspage().is_mask and p.shape == size]
         return replace(raster, masked=turn(masks[0].asarray() == 0, raster.orientation)) if masks else raster
+
+
+def _is_on_map(page: Any) -> bool:
+    """Whether a tifffile page has GeoTIFF's tags. Without a reference system, it lacks their directory."""
+    return page.is_geotiff or "ModelTiepointTag" in page.tags or "ModelTransformationTag" in page.tags
 
 
 def ends_in_alpha(page: Any) -> bool:
@@ -219,7 +274,6 @@ def _interpret_tiff(values: np.ndarray, page: Any) -> Raster:
     if palette is not None and isinstance(content, Image.Image):
         content = Image.fromarray(np.asarray(content.convert("L")) // 255) if content.mode == "1" else content
         content.putpalette(palette.astype(np.uint8).tobytes())
-    on_map = map_pixel(page) if page.is_geotiff else None
     return replace(
         raster,
         content=content,
@@ -228,9 +282,8 @@ def _interpret_tiff(values: np.ndarray, page: Any) -> Raster:
         white_is_zero=page.photometric == PHOTOMETRIC.MINISWHITE,
         no_data=_no_data(page.tags.valueof("GDAL_NODATA"), values.dtype),
         is_georeferenced=page.is_geotiff,
-        pixel_size=on_map.ground if on_map else tiff_pixel_size(page),
+        pixel_size=tiff_pixel_size(page),
         pixel_aspect=tiff_pixel_aspect(page),
-        map_pixel=on_map,
         band_names=() if palette is not None or mode else tiff_band_names(page, raster.bands),
     )
 

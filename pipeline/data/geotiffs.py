@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from scenelab.models.images.georeference import Place, opened_raster
 from scenelab.models.images.labels import VOID, Colour, LabelMap
-from scenelab.pipeline.formats.windows import opened_raster
 
 STRIP_PIXELS = 4 << 20
 BLOCK = 256  # the side of GDAL's tiles
@@ -26,7 +26,8 @@ def new_geotiff(path: Path, like: Any, bands: int = 1, palette: list[Colour] | N
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     points, points_crs = like.gcps
-    place = {"gcps": points, "crs": points_crs} if points else {"crs": like.crs, "transform": like.transform}
+    crs = like.crs or (own.system if (own := Place.of(like)) else None) or None
+    place = {"gcps": points, "crs": points_crs} if points else {"crs": crs, "transform": like.transform}
     layout = {"height": like.height, "width": like.width, "count": bands, "dtype": dtype, "rpcs": like.rpcs}
     storage = {"tiled": True, "compress": "deflate", "zlevel": 6 if palette else 1, "bigtiff": "if_safer"}
     no_data = np.iinfo(dtype).max if palette else None

@@ -21,7 +21,7 @@ from scenelab.pipeline.data.datasets import Dataset, Images, Shard
 from scenelab.pipeline.data.near_duplicates import perceptual_hash
 from scenelab.pipeline.data.pictures import decode_labels, encode_labels
 from scenelab.pipeline.formats.decoding import open_raster
-from scenelab.pipeline.formats.footprints import Footprint, stored_footprint
+from scenelab.pipeline.formats.footprints import Footprint
 from scenelab.pipeline.storage.buckets import Location
 
 DIGEST_DIGITS = 24
@@ -168,8 +168,8 @@ def _index_shard(images: Images) -> ShardIndex:
         index.looks.append(identity.perceptual_hash)
         index.classes.append(classes)
         index.sketches.append(_sketch(labels, max(classes, default=0) + 1))
-        if raster.is_georeferenced and (footprint := stored_footprint(row["image"])):
-            index.footprints[row["id"]] = footprint
+        if raster.place and raster.place.system:
+            index.footprints[row["id"]] = Footprint.of(raster.place)
     return index
 
 

@@ -16,12 +16,13 @@ from PIL.PngImagePlugin import PngInfo
 from pydantic import BaseModel, Field
 
 from scenelab.models.errors import InputError
+from scenelab.models.images.georeference import opened_raster
 from scenelab.models.images.labels import VOID, Colour, LabelMap
 from scenelab.models.images.rasters import Raster
 from scenelab.models.photos import no_data_mask
 from scenelab.models.saved.documents import write_whole
 from scenelab.pipeline.data.geotiffs import pixel_digest
-from scenelab.pipeline.formats.windows import TIFFS, has_rasterio, opened_raster
+from scenelab.pipeline.formats.windows import TIFFS
 
 NOTE, REMARKS = "scenelab prediction", "scenelab confidence"
 DIGEST_LENGTH = 24
@@ -57,7 +58,7 @@ class Note(NamedTuple):
 
 
 def _texts(path: Path) -> dict[Any, Any]:
-    if path.suffix.lower() in TIFFS and has_rasterio():
+    if path.suffix.lower() in TIFFS:
         with opened_raster(path) as file:
             return file.tags()
     with Image.open(path, formats=["PNG"]) as picture:

@@ -3,12 +3,13 @@
 import hashlib
 import zlib
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from scenelab.models.images.labels import VOID, LabelMap
-from scenelab.models.images.rasters import UPRIGHT, Raster, turn
+from scenelab.models.images.rasters import UPRIGHT, Raster, decode_raster, turn, with_gdal_sidecars
 from scenelab.models.levels import Extent
 from scenelab.models.photos import no_data_mask, unused_bands
 from scenelab.pipeline.data.band_statistics import BandMeasures, measure_bands
@@ -25,6 +26,7 @@ from scenelab.pipeline.formats.problems import (
     UnusedBands,
     collecting_remarks,
 )
+from scenelab.pipeline.formats.windows import Window, read_window
 from scenelab.pipeline.storage.digests import digest
 
 QUARTER_TURNS = (5, 6, 7, 8)  # the EXIF orientations that swap height and width
@@ -95,6 +97,8 @@ def decode_sample(sample: Sample, problems: list[Problem]) -> Decoded | None:
     try:
         encoded = sample.read_image(sample.image)
         raster = open_raster(sample.image, encoded)
+        if not sample.window:
+            raster, encoded = _with_sidecars_inside(sample.image, raster, encoded)
     except Problem as problem:
         problems.append(problem)
     with collecting_remarks() as remarks:
@@ -116,6 +120,25 @@ def decode_sample(sample: Sample, problems: list[Problem]) -> Decoded | None:
         fix = "if it holds data, name every band in dataset.yaml: `bands: [red, green, blue, nir]`."
         remarks.append(UnusedBands(sample.image, cause, fix))
     return Decoded(encoded, raster, labels, remarks)
+
+
+def _with_sidecars_inside(path: Path, raster: Raster, encoded: bytes) -> tuple[Raster, bytes]:
+    """Returns the photo with what its sidecars state, and as a GeoTIFF that states it by itself.
+
+    A JPEG keeps its file, as it would grow. So does a photo that GDAL decodes in another way.
+    """
+    with decoding(path):
+        stated = with_gdal_sidecars(raster, path)
+        own, beside = (repr((r.place, r.no_data, r.band_names, id(r.masked))) for r in (raster, stated))
+        if own == beside or raster.is_lossy or raster.white_is_zero or raster.orientation != UPRIGHT:
+            return stated, encoded
+        whole = read_window(path, Window(0, 0, *raster.size[::-1]))
+        copy = decode_raster(whole)
+        return (
+            (copy, whole)
+            if np.array_equal(copy.values(), raster.values(), equal_nan=True)
+            else (stated, encoded)
+        )
 
 
 def summarise(sample: Sample, decoded: Decoded, classes: int) -> Summary:

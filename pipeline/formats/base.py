@@ -48,6 +48,8 @@ class Sample:
     """Whether grey and RGB are measured band by band too, as dataset.yaml chooses among the bands."""
     footprint: Footprint | None = None
     """Where it lies on the map."""
+    is_aligned: bool = False
+    """Whether `read_label` puts a label with another grid on the photo's."""
 
     @property
     def key(self) -> tuple[str, str]:

@@ -14,7 +14,14 @@ from scenelab.models.errors import InputError
 from scenelab.models.images.band_names import OtherBandsError
 from scenelab.models.images.other_formats import other_format
 from scenelab.models.images.pixel_sizes import PIXEL_SIZE_FIX, PixelSizeError
-from scenelab.models.images.rasters import MOST_PIXELS, UPRIGHT, Raster, SeveralPicturesError, decode_raster
+from scenelab.models.images.rasters import (
+    MOST_PIXELS,
+    UPRIGHT,
+    Raster,
+    SeveralPicturesError,
+    decode_raster,
+    with_gdal_sidecars,
+)
 from scenelab.models.photos import BANDS_FIX, to_rgb
 from scenelab.pipeline.formats.problems import (
     OtherBands,
@@ -110,7 +117,7 @@ def _whole_label(path: Path) -> Raster:
             if not (rows := [row for row in rows if row.partition("#")[0].strip()]):
                 raise ValueError("it holds no numbers")
             return Raster.of_array(np.loadtxt(rows, ndmin=2, quotechar='"'))
-        return decode_raster(files.read_bytes(path))
+        return with_gdal_sidecars(decode_raster(files.read_bytes(path)), path)
 
 
 def photo_shape(path: Path, encoded: bytes, exif: str | None) -> tuple[int, int]:

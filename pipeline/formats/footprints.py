@@ -1,12 +1,16 @@
-"""Where a GeoTIFF lies on the map."""
+"""The rectangles around photos and labels on the map, which show what covers or overlaps what."""
 
-import io
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from imagecodecs import tiff_check
+
+from scenelab.models.images.georeference import Place, read_place
 
 RIM = 0.002  # the share of a side that is left out at each end, so that tiles which only touch stay apart
+OWN_SYSTEM = "32767"  # what GeoTIFF writes for a reference system without a code
 
 
 class Footprint(NamedTuple):
@@ -20,41 +24,33 @@ class Footprint(NamedTuple):
     origin: tuple[float, float]
     """The place of its first pixel."""
 
-    def without_rim(self, share: float) -> "Footprint":
-        across, along = share * (self.east - self.west), share * (self.north - self.south)
-        return self._replace(
-            west=self.west + across,
-            south=self.south + along,
-            east=self.east - across,
-            north=self.north - along,
+    @classmethod
+    def of(cls, place: Place) -> "Footprint":
+        code = place.system.removeprefix("EPSG:") or "0"
+        return cls(code if code.isdecimal() else OWN_SYSTEM, *place.box(), place.corners()[0]).without_rim(
+            RIM
         )
 
-
-def tiff_footprint(page: Any) -> Footprint | None:
-    """Returns a tifffile page's footprint, or None unless its tags place it on a map."""
-    keys = page.geotiff_tags or {}
-    scale = keys.get("ModelPixelScale")
-    tie = np.ravel(keys.get("ModelTiepoint", ()))
-    corners = np.array([[0, 0], [0, 1], [1, 0], [1, 1]]) * (page.imagewidth, page.imagelength)
-    if matrix := keys.get("ModelTransformation"):
-        places = corners @ np.array(matrix)[:2, :2].T + np.array(matrix)[:2, 3]
-    elif scale and len(tie) == 6:
-        places = (corners - tie[:2]) * (scale[0], -scale[1]) + tie[3:5]
-    else:
-        return None
-    if not np.isfinite(places).all() or not np.ptp(places, axis=0).all():
-        return None
-    system = keys.get("ProjectedCSTypeGeoKey") or keys.get("GeographicTypeGeoKey") or 0
-    (west, south), (east, north) = places.min(axis=0).tolist(), places.max(axis=0).tolist()
-    return Footprint(str(int(system)), west, south, east, north, tuple(places[0].tolist())).without_rim(RIM)
+    def without_rim(self, share: float) -> "Footprint":
+        across, along = share * (self.east - self.west), share * (self.north - self.south)
+        box = self.west + across, self.south + along, self.east - across, self.north - along
+        return Footprint(self.system, *box, self.origin)
 
 
-def stored_footprint(encoded: bytes) -> Footprint | None:
-    """Returns the footprint of a sound photo's file, if that is a GeoTIFF with a reference system."""
-    if not tiff_check(encoded):
-        return None
-    import tifffile
+def covered_shares(photo: Place, boxes: np.ndarray) -> np.ndarray:
+    """Returns the share of the photo that each of the boxes [N, 4] covers, to a thousandth."""
+    own = np.array(photo.box())
+    sides = np.minimum(boxes[:, 2:], own[2:]) - np.maximum(boxes[:, :2], own[:2])
+    return (sides.clip(0) / (own[2:] - own[:2])).prod(axis=1).round(3)
 
-    with tifffile.TiffFile(io.BytesIO(encoded)) as file:
-        footprint = tiff_footprint(file.pages.first)
-    return footprint if footprint and footprint.system != "0" else None
+
+def covering_labels(photos: Iterable[Path], labels: Iterable[Path]) -> dict[Path, Path]:
+    """Finds the label that covers more of each photo than any other does, where there is one."""
+    places = {path: place for path in labels if (place := read_place(path))}
+    boxes = cache(lambda system: np.array([place.box(system) for place in places.values()]))
+    found = {}
+    for path in photos if places else ():
+        shares = covered_shares(photo, boxes(photo.system)) if (photo := read_place(path)) else np.zeros(1)
+        if shares.max() > 0 and (shares == shares.max()).sum() == 1:
+            found[path] = list(places)[shares.argmax()]
+    return found

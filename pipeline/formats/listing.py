@@ -12,11 +12,10 @@ import numpy as np
 
 from scenelab.models.errors import InputError
 from scenelab.models.images.labels import VOID, LabelMap
-from scenelab.models.images.pixel_sizes import sidecar_pixel_size
+from scenelab.pipeline.formats.alignment import with_places
 from scenelab.pipeline.formats.base import (
     EVERYTHING,
     MOST_CLASSES,
-    SETTINGS,
     Format,
     Listing,
     ParallelMap,
@@ -98,14 +97,15 @@ def list_source(
     listing = without_excluded(_with_splits(listing, layout, root, paths, description), root, description)
     if not listing.samples and not listing.problems:
         raise InputError(description.path, "it excludes every image.", "keep some.")
-    listing = _with_sidecars(listing, paths)
+    listing = with_places(listing, paths)
     inventory = take_inventory(source, paths, listing, description)
     listing.problems.extend([*parted_groups(listing.samples), *unusual_splits(listing.samples)])
     listing.problems.extend(inventory.doubts)
     share = description.validation
     if share is None:
         share = VALIDATION_SHARE if listing.needs_validation else 0
-    listing = with_large_images_cut(listing, description, share, layout.has_masks or layout.reads_windows)
+    if layout.has_masks or layout.reads_windows:
+        listing = with_large_images_cut(listing, description, share)
     if any(sample.split == "val" for sample in listing.samples):
         share = 0
     samples = listing.samples
@@ -143,18 +143,6 @@ def _doubts_about_names(classes: list[str], description: Description) -> Iterato
     for alike in (names for names in spellings.values() if names[1:]):
         cause = f"the classes {' and '.join(map(repr, alike))} differ only in their letter case."
         yield Assumption(description.path, cause, f"to join them, write `merge: {{{alike[0]!r}: {alike}}}`.")
-
-
-def _with_sidecars(listing: Listing, paths: list[Path]) -> Listing:
-    """With the pixel sizes that they state."""
-    labels = {sample.label for sample in listing.samples}
-    samples = list(listing.samples)
-    folders = {path.parent for path in paths if path.suffix == ".json" and path not in labels}
-    for place, sample in enumerate(samples if folders else ()):
-        if sample.image.parent in folders and (found := sidecar_pixel_size(sample.image)):
-            samples[place] = replace(sample, pixel_size=sample.pixel_size or found[0])
-            listing.other_files[found[1]] = SETTINGS
-    return replace(listing, samples=samples)
 
 
 def _with_splits(

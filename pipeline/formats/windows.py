@@ -1,27 +1,21 @@
-"""Reading a part of a raster that is too large for memory. It needs the extra `geo`."""
+"""Reading a part of a raster that is too large for memory."""
 
 import math
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from importlib.util import find_spec
 from itertools import pairwise, product
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from scenelab.models.errors import InputError
+from scenelab.models.images.georeference import Place, opened_raster
 from scenelab.models.images.pixel_sizes import tiff_pixel_aspect, tiff_pixel_size
 from scenelab.models.images.rasters import MOST_PIXELS, UPRIGHT, ends_in_alpha
-from scenelab.pipeline.formats.footprints import Footprint, tiff_footprint
 
 TIFFS = (".tif", ".tiff")
 LARGE_PIXELS = 2048**2
 TILE = 1024
 PLAIN_COLOURS = 1, 2, 3  # TIFF's grey from black, RGB, and palette
-CACHE_BYTES = 256 << 20  # GDAL would take a twentieth of the memory
-
-warnings.filterwarnings("ignore", "Dataset has no geotransform|The given matrix is equal to Affine.identity")
 
 
 class Window(NamedTuple):
@@ -72,11 +66,10 @@ class Header(NamedTuple):
     """Without alpha."""
     has_windows: bool
     """Whether GDAL's windows are parts of what decoding it whole gives. A stack's are not."""
-    is_georeferenced: bool
-    """False for one that is not stored upright, as GDAL ignores an orientation."""
+    is_upright: bool
     pixel_size: float | None
-    footprint: Footprint | None = None
-    pixel_aspect: float = 1
+    """Where no place on the map gives it."""
+    pixel_aspect: float
 
 
 def tiff_header(path: Path) -> Header | None:
@@ -96,36 +89,12 @@ def tiff_header(path: Path) -> Header | None:
                 (page.imagelength, page.imagewidth),
                 page.samplesperpixel - ends_in_alpha(page),
                 is_upright and is_one_page and is_plain,
-                page.is_geotiff and is_upright,
+                is_upright,
                 tiff_pixel_size(page),
-                tiff_footprint(page),
                 tiff_pixel_aspect(page),
             )
     except Exception:  # reading it will explain why
         return None
-
-
-def has_rasterio() -> bool:
-    return find_spec("rasterio") is not None
-
-
-def require_geo(path: Path, why: str, packages: tuple[str, ...] = ("rasterio",)) -> None:
-    if missing := [name for name in packages if find_spec(name) is None]:
-        fix = f"run `pip install {' '.join(missing)}`, or install scenelab with its extra `geo`."
-        raise InputError(path, f"{why}, which needs {' and '.join(missing)}.", fix)
-
-
-@contextmanager
-def opened_raster(path: Path) -> Iterator[Any]:
-    """Opens a TIFF. The driver is named, as GDAL would otherwise follow a file that points to others."""
-    require_geo(path, "it is read in tiles")
-    import rasterio
-
-    with (
-        rasterio.Env(GDAL_CACHEMAX=CACHE_BYTES, GDAL_TIFF_INTERNAL_MASK=True),
-        rasterio.open(path, driver="GTiff") as source,
-    ):
-        yield source
 
 
 def read_window(path: Path, window: Window) -> bytes:
@@ -144,10 +113,11 @@ def window_as_tiff(source: Any, window: Window, **options: object) -> bytes:
     options["photometric"] = (
         "rgb" if len(kinds) > 2 else "palette" if kinds[0] == ColorInterp.palette else "minisblack"
     )
-    place = {"crs": source.crs, "transform": source.window_transform(window.spans())} if source.crs else {}
+    if place := Place.of(source):
+        options |= {"crs": place.system or None, "transform": source.window_transform(window.spans())}
     with MemoryFile() as memory:
         shape = {"count": source.count, "height": window.height, "width": window.width, "dtype": values.dtype}
-        with memory.open(driver="GTiff", nodata=source.nodata, **shape, **place, **options) as tile:
+        with memory.open(driver="GTiff", nodata=source.nodata, **shape, **options) as tile:
             if kinds[0] == ColorInterp.palette:
                 tile.write_colormap(1, source.colormap(1))
             if ColorInterp.red in kinds[1:] or ColorInterp.blue in kinds[:2]:  # a stated order of bands

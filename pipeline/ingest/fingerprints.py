@@ -3,14 +3,16 @@
 import hashlib
 import io
 import pickle
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import model_validator
 
 from scenelab.models.errors import InputError
+from scenelab.models.images.georeference import sidecars
 from scenelab.models.saved.documents import Document
 from scenelab.pipeline.data.photo_index import DIGEST_DIGITS
 from scenelab.pipeline.data.sample_reading import Summary
@@ -75,6 +77,7 @@ def fingerprints(samples: Sequence[Sample], classes: int, source: Path | None) -
     """
     # Most layouts have one reader for all samples, which is then pickled once.
     readers: dict[tuple[int, int, Path], bytes] = {}
+    file_digest = lru_cache(_file_digest)  # one mask may serve many photos
     digests: list[str | None] = []
     for sample in samples:
         if sample.window:
@@ -84,7 +87,7 @@ def fingerprints(samples: Sequence[Sample], classes: int, source: Path | None) -
         key = id(sample.read_image), id(sample.read_label), root
         if key not in readers:
             readers[key] = _pickled_readers(sample, classes, root)
-        digests.append(_digest_with_files(readers[key], sample))
+        digests.append(_digest_with_files(readers[key], sample, file_digest))
     return digests
 
 
@@ -96,11 +99,16 @@ def _pickled_readers(sample: Sample, classes: int, source: Path) -> bytes:
     return encoded.getvalue()
 
 
-def _digest_with_files(readers: bytes, sample: Sample) -> str | None:
+def _file_digest(path: Path) -> bytes:
+    """Covers its sidecars too."""
+    return b"".join(hashlib.sha256(file.read_bytes()).digest() for file in (path, *sidecars(path)))
+
+
+def _digest_with_files(readers: bytes, sample: Sample, file_digest: Callable[[Path], bytes]) -> str | None:
     total = hashlib.sha256(readers)
     try:
         for path in sample.files if sample.opens_label else (sample.image,):
-            total.update(hashlib.sha256(path.read_bytes()).digest())
+            total.update(file_digest(path))
     except OSError:  # reading the sample will explain it
         return None
     return total.hexdigest()[:32]

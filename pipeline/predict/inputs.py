@@ -8,6 +8,8 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from scenelab.models.errors import InputError
+from scenelab.models.images.georeference import TAGGED, Place, opened_raster, read_place, sidecars
+from scenelab.models.images.map_scale import map_pixel
 from scenelab.models.images.other_formats import OtherFormat, other_format
 from scenelab.models.images.pixel_sizes import sidecar_pixel_aspect, sidecar_pixel_size
 from scenelab.models.levels import Levels
@@ -16,7 +18,7 @@ from scenelab.pipeline.data.prediction_files import Note, short_digest
 from scenelab.pipeline.fetch.downloads import is_uri
 from scenelab.pipeline.fetch.sources import Opened, check_photos_exist, open_files
 from scenelab.pipeline.formats.tree import files
-from scenelab.pipeline.formats.windows import has_rasterio, opened_raster, tiff_header
+from scenelab.pipeline.formats.windows import tiff_header
 from scenelab.pipeline.storage.credentials import without_secrets
 from scenelab.pipeline.storage.workspace import Workspace
 
@@ -89,15 +91,24 @@ def read_headers(photos: list[PhotoFile], levels: Levels | None, pixel_size: flo
     described = []
     for photo in photos:
         size, aspect = (pixel_size, 1) if pixel_size else stated_pixel_size(photo.path)
-        photo = replace(photo, pixel_size=size, pixel_aspect=aspect)
-        if header := tiff_header(photo.path):
-            is_large = header.has_windows and math.prod(header.size) > most_whole_pixels(levels)
-            photo = replace(photo, is_large=is_large, has_geotiff=header.is_georeferenced and not is_large)
-        described.append(photo)
-    if not has_rasterio() and any(photo.has_geotiff for photo in described):
-        log.warning("GeoTIFFs get only PNGs. For GeoTIFFs as well, run `pip install rasterio`")
-        return [replace(photo, has_geotiff=False) for photo in described]
+        header = tiff_header(photo.path)
+        is_large = bool(header and header.has_windows and math.prod(header.size) > most_whole_pixels(levels))
+        has_geotiff = not is_large and (not header or header.is_upright) and _is_on_map(photo.path)
+        photo = replace(photo, is_large=is_large, has_geotiff=has_geotiff)
+        described.append(replace(photo, pixel_size=size, pixel_aspect=aspect))
     return described
+
+
+def _is_on_map(path: Path) -> bool:
+    """Control points count too. A turned JPEG does not, as GDAL ignores its orientation."""
+    if path.suffix.lower() not in TAGGED and not sidecars(path):
+        return False
+    try:
+        with opened_raster(path) as file:
+            is_upright = file.tags().get("EXIF_Orientation", "1") == "1"
+            return is_upright and bool(Place.of(file) or file.gcps[0] or file.rpcs)
+    except (OSError, ValueError):  # reported when it is labelled
+        return False
 
 
 def stated_pixel_size(path: Path) -> tuple[float | None, float]:
@@ -105,19 +116,23 @@ def stated_pixel_size(path: Path) -> tuple[float | None, float]:
     if found := sidecar_pixel_size(path):
         size, sidecar = found
         return size, sidecar_pixel_aspect(sidecar)
+    if (place := read_place(path)) and (on_ground := map_pixel(place).ground):
+        return on_ground, 1
     if header := tiff_header(path):
         return header.pixel_size, header.pixel_aspect
     return None, 1
 
 
 def side_file_state(photo: PhotoFile) -> str:
-    """Describes what GDAL may take from files beside a TIFF: its place, its no-data value and its mask."""
-    if not (photo.is_large or photo.has_geotiff):
+    """Describes what GDAL may take from files beside a photo: its place, its missing data and its bands."""
+    beside = sidecars(photo.path)
+    if not (photo.is_large or photo.has_geotiff or beside):
         return ""
     try:
         with opened_raster(photo.path) as file:
             points = [(point.row, point.col, point.x, point.y) for point in file.gcps[0]]
-            masks = [short_digest(Path(name).read_bytes()) for name in file.files if name.endswith(".msk")]
-            return repr([str(file.crs), tuple(file.transform), points, file.nodatavals, masks])
-    except (OSError, InputError):  # reported when it is labelled
+            others = [short_digest(path.read_bytes()) for path in beside if path.suffix in (".msk", ".prj")]
+            others += filter(None, file.descriptions if beside else ())
+            return repr([str(file.crs), tuple(file.transform), points, file.nodatavals, others])
+    except (OSError, ValueError):  # reported when it is labelled
         return ""

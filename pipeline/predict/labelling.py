@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from scenelab.models.images.georeference import opened_raster
 from scenelab.models.images.labels import VOID
 from scenelab.models.images.pictures import Picture
 from scenelab.models.images.pixel_sizes import length_text
-from scenelab.models.images.rasters import Raster, decode_raster
+from scenelab.models.images.rasters import Raster, decode_raster, with_gdal_sidecars
 from scenelab.models.inference import tiling
 from scenelab.models.inference.calibration import STEP
 from scenelab.models.inference.familiarity import exposure_and_focus
@@ -25,7 +26,7 @@ from scenelab.pipeline.data.prediction_files import Note, Remarks, label_picture
 from scenelab.pipeline.formats.decoding import decoding, open_raster
 from scenelab.pipeline.formats.problems import Doubt, Problem
 from scenelab.pipeline.formats.tree import files
-from scenelab.pipeline.formats.windows import Window, opened_raster, window_as_tiff, windows
+from scenelab.pipeline.formats.windows import Window, window_as_tiff, windows
 from scenelab.pipeline.predict.inputs import PhotoFile
 from scenelab.pipeline.predict.plan import CONFIDENCE, GEOTIFF, LABELS, OVERLAYS, Job
 
@@ -53,6 +54,7 @@ def _label_whole(model: Model, job: Job, clear: int | None) -> list[str]:
     content = files.read_bytes(photo.path)
     raster = open_raster(photo.path, content)
     with decoding(photo.path):
+        raster = with_gdal_sidecars(raster, photo.path)
         picture = _picture(model, raster, photo)
         predictor = model.predictor(model.scale_for(picture))
         doubts = photo_doubts(raster, model.card.levels)

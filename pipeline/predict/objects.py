@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
+from scenelab.models.images.georeference import read_place
 from scenelab.models.images.pixel_sizes import METRES, usual_unit
 from scenelab.models.inference.regions import find_regions
 from scenelab.pipeline.data.geotiffs import label_strips
 from scenelab.pipeline.data.prediction_files import Remarks, read_labels
 from scenelab.pipeline.formats.labels.legend import is_background
-from scenelab.pipeline.formats.windows import opened_raster
 from scenelab.pipeline.predict.inputs import stated_pixel_size
 from scenelab.pipeline.reports.tables import Cell
 
@@ -36,8 +36,7 @@ def object_rows(
     """Returns a row for each region in this file of labels that has at least `least_area` pixels."""
     to_map = None
     if labels.suffix == ".tif":
-        with opened_raster(labels) as file:
-            to_map = file.transform if file.crs else None
+        to_map = on_map.transform if (on_map := read_place(labels)) else None
         regions = find_regions(label_strips(labels))
     else:
         regions = find_regions([read_labels(labels)])

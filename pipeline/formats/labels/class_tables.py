@@ -3,11 +3,13 @@
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from scenelab.models.errors import InputError
-from scenelab.pipeline.formats.description import MaskValue, parse_value
+from scenelab.models.images.labels import VOID
+from scenelab.pipeline.formats.description import MaskValue, parse_value, read_text_yaml
 from scenelab.pipeline.formats.labels.legend import Legend
-from scenelab.pipeline.formats.labels.name_lists import read_names, structured_names
+from scenelab.pipeline.formats.labels.name_lists import by_value, read_names, structured_names
 from scenelab.pipeline.formats.tree import files
 from scenelab.pipeline.formats.tree.csv_files import plain_number, read_rows
 
@@ -26,9 +28,6 @@ _COLUMNS = {
     "g": "g|green",
     "b": "b|blue",
 }
-
-Entry = tuple[str, str, list[MaskValue | None]]
-"""The line, for messages; the name; its colour, its value or both, with None for one that is neither."""
 
 
 def class_files(folder: Path) -> list[Path]:
@@ -58,7 +57,21 @@ def _has_names(path: Path) -> bool:
 def read_class_file(path: Path) -> Legend:
     if path.suffix.lower() == ".csv" or re.fullmatch(_KINDS[0], path.name, re.IGNORECASE):
         return read_table(path)
-    return _legend(read_names(path))
+    legend = _legend(read_names(path))
+    mapping = read_text_yaml(path).get("label_mapping") if path.suffix.lower() in (".yaml", ".yml") else None
+    return _mapped(legend, mapping, path) if mapping else legend
+
+
+def _mapped(legend: Legend, mapping: Any, path: Path) -> Legend:
+    """Applies Ultralytics' `label_mapping`, from the masks' values to those in `names`. Others stay."""
+    targets = {"ignore_label": VOID, "255": VOID, "-1": VOID} | {str(v): i for v, i in legend.values.items()}
+    index_of = dict(legend.index_of)
+    for text, target in mapping.items() if isinstance(mapping, dict) else [(mapping, None)]:
+        if (value := parse_value(str(text))) is None or str(target) not in targets:
+            cause = f"`label_mapping` has {text}, and gives it no number from `names`."
+            raise InputError(path, cause, "write entries such as `7: 0`, or `7: ignore_label` for void.")
+        index_of[value] = targets[str(target)]
+    return Legend(legend.classes, index_of)
 
 
 def stated_legend(folders: Sequence[Path]) -> Legend | None:
@@ -67,21 +80,8 @@ def stated_legend(folders: Sequence[Path]) -> Legend | None:
 
 
 def read_table(path: Path) -> Legend:
-    names: dict[MaskValue, str] = {}
-    reader = _csv_entries if path.suffix.lower() == ".csv" else _text_entries
-    for line, name, values in reader(path):
-        for value in values:
-            if not name or value is None:
-                raise InputError(
-                    path,
-                    f"the line {line!r} is not a class with its colour or value.",
-                    "give a name, and red, green and blue from 0 to 255.",
-                )
-            if names.setdefault(value, name) != name:
-                raise InputError(
-                    path, f"{value}, in {line!r}, belongs to another class too.", "correct that line."
-                )
-    if not names:
+    entries = _csv_entries(path) if path.suffix.lower() == ".csv" else _text_entries(path)
+    if not (names := by_value(entries, path)):
         raise InputError(path, "it names no class.", "list each class with its colour.")
     return _legend(names)
 
@@ -96,31 +96,28 @@ def _legend(names: dict[MaskValue, str]) -> Legend:
     return legend
 
 
-def _text_entries(path: Path) -> Iterator[Entry]:
+def _text_entries(path: Path) -> Iterator[tuple[str, str]]:
+    """Yields each colour with its class."""
     for line in files.read_lines(path):
         if match := re.fullmatch(r"([^#].*?):\s*(\d+\s*,\s*\d+\s*,\s*\d+)\s*(:.*)?", line):
-            yield line, match[1].strip(), [parse_value(match[2])]
+            yield match[2], match[1].strip()
         elif match := re.fullmatch(r"(\d+\s+\d+\s+\d+)\s+(.+)", line):
-            yield line, match[2], [parse_value(" ".join(match[1].split()))]
+            yield match[1], match[2]
         elif not line.startswith("#"):
-            yield line, "", [None]
+            fix = "give a name, and red, green and blue from 0 to 255."
+            raise InputError(path, f"the line {line!r} is not a class with its colour.", fix)
 
 
-def _csv_entries(path: Path) -> Iterator[Entry]:
+def _csv_entries(path: Path) -> Iterator[tuple[str, str]]:
+    """Yields each colour and each value with its class."""
     rows = read_rows(
-        path,
-        _COLUMNS,
-        lambda keys: bool(keys & {"name", "class"}) and ("value" in keys or keys >= set("rgb")),
+        path, _COLUMNS, lambda k: bool(k & {"name", "class"}) and ("value" in k or k >= set("rgb"))
     )
     if rows is None:
-        raise InputError(
-            path, "it has no header that names the columns.", "start it with the line name,r,g,b."
-        )
-    for line, cells in rows:
-        yield line, cells.get("name", cells.get("class", "")), _values(cells)
-
-
-def _values(cells: dict[str, str]) -> list[MaskValue | None]:
-    numbers = {key: plain_number(text) or "?" for key, text in cells.items()}
-    colour = [parse_value(" ".join(numbers[key] for key in "rgb"))] if cells.keys() >= set("rgb") else []
-    return colour + ([parse_value(numbers["value"])] if "value" in cells else [])
+        raise InputError(path, "no header names its columns.", "start it with the line name,r,g,b.")
+    for _, cells in rows:
+        for keys in (keys for keys in (["r", "g", "b"], ["value"]) if cells.keys() >= set(keys)):
+            yield (
+                " ".join(plain_number(cells[key]) or "?" for key in keys),
+                cells.get("name", cells.get("class", "")),
+            )

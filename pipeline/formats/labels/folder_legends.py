@@ -12,7 +12,7 @@ from scenelab.pipeline.formats.labels.class_tables import class_files, read_clas
 from scenelab.pipeline.formats.labels.legend import Legend
 from scenelab.pipeline.formats.labels.masks import read_mask
 from scenelab.pipeline.formats.labels.readings import infer_legend
-from scenelab.pipeline.formats.problems import Problem
+from scenelab.pipeline.formats.problems import Problem, collecting_remarks
 
 
 def with_legends(
@@ -26,14 +26,18 @@ def with_legends(
 
     Classes of one name are one class.
     """
-    masks = [sample.label for sample in samples]
+    masks = list(dict.fromkeys(sample.label for sample in samples))
     description = reading.description
     in_folder = cache(class_files)
     nearest = {}
     for folder in (root, *sorted({mask.parent for mask in masks})):
         above = (path for f in (folder, *folder.parents) if f.is_relative_to(root) for path in in_folder(f))
         nearest[folder] = next(above, None)
-    tables = {path: read_class_file(path) for path in nearest.values() if path and not description.class_of}
+    with collecting_remarks() as remarks:
+        tables = {
+            p: read_class_file(p) for p in dict.fromkeys(nearest.values()) if p and not description.class_of
+        }
+    problems = [*problems, *remarks]
     distinct = [legend for n, legend in enumerate(tables.values()) if legend not in list(tables.values())[:n]]
     parts: dict[int, list[Path]] = defaultdict(list)
     for mask in masks:

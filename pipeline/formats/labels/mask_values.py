@@ -1,6 +1,6 @@
 """A mask's pixels as they were saved, in any mode or depth, before they have a meaning."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +8,7 @@ from PIL import Image
 
 from scenelab.models.images.labels import Colour
 from scenelab.models.images.rasters import Raster
+from scenelab.models.photos import no_data_mask
 from scenelab.pipeline.formats.decoding import decoding, open_label
 from scenelab.pipeline.formats.problems import AmbiguousMask
 
@@ -49,8 +50,10 @@ class Mask:
             fix = "save it with one band of class indices, or save each band as a binary mask of its own."
             raise AmbiguousMask(path, cause, fix)
         with decoding(path):
-            if (missing := _missing(raster)) is not None:
-                content = _filled(content, missing)
+            sure = None if raster.no_data in range(256) else raster.no_data
+            missing = no_data_mask(replace(raster, further=None, has_alpha=False, no_data=sure))
+            if missing is not None and isinstance(content, np.ndarray):
+                content = np.where(missing.T, 0, content.T).T
             if isinstance(content, np.ndarray) and content.ndim == 3:
                 content = _grey_or_colour(content)
             mode = DEEP if isinstance(content, np.ndarray) else content.mode.replace("PA", "P")
@@ -58,7 +61,7 @@ class Mask:
         places, counts, stored, colours = distinct
         clear = further[..., 0] == 0 if further is not None and raster.has_alpha else None
         if missing is not None:
-            counts[places[missing][0]] -= missing.sum()
+            counts -= np.bincount(places[missing], minlength=len(counts))
             clear = None if clear is None else clear & ~missing
         transparent = clear if clear is not None and clear.any() else None
         no_data = None
@@ -74,7 +77,7 @@ class Mask:
         rows = (places[:, :-2] == middle) & (places[:, 2:] == middle)
         centres = middle[1:-1]
         filled = rows[:-2] & rows[1:-1] & rows[2:] & (middle[:-2] == centres) & (middle[2:] == centres)
-        return np.bincount(centres[filled], minlength=len(self.counts)) > 0
+        return np.bincount(centres[filled], minlength=len(self.counts)) * self.counts > 0
 
     def colour_list(self) -> list[Colour]:
         return [] if self.colours is None else [(r, g, b) for r, g, b in self.colours.tolist()]
@@ -101,28 +104,6 @@ def _planes(raster: Raster) -> np.ndarray | None:
         if np.count_nonzero(planes, axis=2).max() <= 1:
             return planes != 0
     return None
-
-
-def _missing(raster: Raster) -> np.ndarray | None:
-    missing = raster.masked
-    if isinstance(raster.content, np.ndarray):
-        values = np.atleast_3d(raster.content)
-        gaps = np.isnan(values).any(axis=2)
-        if raster.no_data is not None and raster.no_data not in range(256):
-            gaps |= (values == raster.no_data).all(axis=2)
-        missing = gaps if missing is None else gaps | missing
-    return missing if missing is not None and missing.any() else None
-
-
-def _filled(content: np.ndarray | Image.Image, missing: np.ndarray) -> np.ndarray | Image.Image:
-    """Gives the missing pixels the value of another pixel, so that theirs is not listed."""
-    row, column = divmod(int(missing.argmin()), missing.shape[1])
-    content = content.copy()
-    if isinstance(content, np.ndarray):
-        content[missing] = 0 if missing.all() else content[row, column]
-    else:
-        content.paste(content.getpixel((column, row)) or 0, mask=Image.fromarray(missing))
-    return content
 
 
 def _grey_or_colour(values: np.ndarray) -> np.ndarray | Image.Image:

@@ -1,11 +1,13 @@
 """Files that give the classes' names, and perhaps their numbers: classes.txt, id2label.json, data.yaml."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from scenelab.models.errors import InputError
 from scenelab.pipeline.formats.description import MaskValue, parse_value, read_text_yaml
+from scenelab.pipeline.formats.problems import Assumption, remark
 from scenelab.pipeline.formats.tree import files
 from scenelab.pipeline.formats.tree.json_files import parse_json
 
@@ -31,7 +33,7 @@ def read_names(path: Path) -> dict[MaskValue, str]:
     names = {value: name.encode(errors="replace").decode() for value, name in names.items() if name != IGNORE}
     if not names:
         raise InputError(path, "it names no class.", "list the class names in it.")
-    return names
+    return dict(sorted(names.items())) if all(isinstance(value, int) for value in names) else names
 
 
 def _from_lines(path: Path) -> dict[MaskValue, str]:
@@ -46,7 +48,7 @@ def _from_lines(path: Path) -> dict[MaskValue, str]:
         if found and _belong_to_the_names(found, rows):
             continue
         if found and len(found) == len(rows):
-            return _by_value([(match["value"], name) for match, name in zip(found, names, strict=True)], path)
+            return by_value([(match["value"], name) for match, name in zip(found, names, strict=True)], path)
         if len(found) > max(len(rows) / 2, 1):
             odd = next(line for line in rows if not form.fullmatch(line))
             raise InputError(
@@ -88,23 +90,37 @@ def structured_names(path: Path) -> Any:
 def _from_structure(content: Any, path: Path) -> dict[MaskValue, str]:
     if isinstance(content, list) and all(isinstance(name, str) for name in content):
         return dict(enumerate(files.unique_names([name.strip() for name in content], path)))
+    if isinstance(content, dict) and any(isinstance(entry, list) for entry in content.values()):
+        return _from_regions(content, path)
     if not isinstance(content, dict) or not all(isinstance(entry, str | int) for entry in content.values()):
         fix = 'write it like {"0": "background", "1": "road"}, or give `classes` in dataset.yaml.'
         raise InputError(path, "it does not give each class's number and name.", fix)
     pairs = [(str(key), str(entry).strip()) for key, entry in content.items()]
     has_values_first = all(parse_value(key) is not None for key, _ in pairs)
-    return _by_value(pairs if has_values_first else [(value, name) for name, value in pairs], path)
+    return by_value(pairs if has_values_first else [(value, name) for name, value in pairs], path)
 
 
-def _by_value(pairs: list[tuple[str, str]], path: Path) -> dict[MaskValue, str]:
+def _from_regions(regions: dict[str, Any], path: Path) -> dict[MaskValue, str]:
+    """In nnU-Net, a region has several values, and may hold other regions. A pixel here has one class."""
+    listed = {name: own if isinstance(own, list) else [own] for name, own in regions.items()}
+    owners = {
+        str(value): name for name in sorted(listed, key=lambda n: -len(listed[n])) for value in listed[name]
+    }
+    if len(owners) < sum(map(len, listed.values())):
+        cause = f"its regions overlap, so each value is read as the smallest that holds it: {owners}."
+        remark(Assumption(path, cause, "to read them otherwise, give `classes` in dataset.yaml."))
+    return by_value(owners.items(), path)
+
+
+def by_value(pairs: Iterable[tuple[str, str]], path: Path) -> dict[MaskValue, str]:
+    """Parses the values, which stand first, and refuses one that has two names."""
     names: dict[MaskValue, str] = {}
     for text, name in pairs:
         value = parse_value(" ".join(text.split()))
         if value is None or not name or names.setdefault(value, name) != name:
             fault = "is no number or colour" if value is None else "needs one name"
             raise InputError(path, f"{text}, of the class {name!r}, {fault}.", "correct that entry.")
-    are_numbers = all(isinstance(value, int) for value in names)
-    return dict(sorted(names.items())) if are_numbers else names
+    return names
 
 
 def numbered_names(path: Path) -> dict[int, str]:

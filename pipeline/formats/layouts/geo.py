@@ -1,14 +1,17 @@
-"""TIFFs with polygons in GeoJSON or GeoPackage files. Where the TIFFs lie on the map pairs the two."""
+"""Photos with polygons in GeoJSON, GeoPackage or shapefiles. The map pairs the two, or else their names."""
 
+import json
+import re
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from scenelab.models.errors import InputError
+from scenelab.models.images.georeference import DRIVERS, Place, opened_raster, read_place
 from scenelab.models.images.labels import LabelMap
 from scenelab.pipeline.formats.base import ANNOTATION, Format, Listing, Reading, Sample
 from scenelab.pipeline.formats.decoding import decoding
@@ -20,16 +23,27 @@ from scenelab.pipeline.formats.tree import files
 from scenelab.pipeline.formats.tree.csv_files import plain_number
 from scenelab.pipeline.formats.tree.folders import Tree
 from scenelab.pipeline.formats.tree.json_files import parse_json
-from scenelab.pipeline.formats.windows import TIFFS, Window, current_window, opened_raster, require_geo
+from scenelab.pipeline.formats.windows import TIFFS, Window, current_window
 
-DRIVERS = {".geojson": "GeoJSON", ".gpkg": "GPKG"}
-CLASS_COLUMNS = ("class", "class_name", "classname", "label", "category", "class_id", "classification")
+# How each kind of file starts. GDAL goes by the content, and would follow a file that points to others.
+STARTS = {".geojson": (b"{", b"["), ".gpkg": b"SQLite format 3\0", ".shp": b"\0\0\x27\x0a"}
+COLLECTION = b'{"type": "FeatureCollection", "name": %b, "features": %b}'
+# A shapefile cuts the names to ten letters.
+CLASS_COLUMNS = (
+    "class",
+    "class_name",
+    "classname",
+    "label",
+    "category",
+    "class_id",
+    "classification",
+    "classifica",
+)
 
 
-@dataclass(frozen=True)
-class _Layer:
+class _Layer(NamedTuple):
     path: Path
-    crs: str | None
+    system: str
     shapes: np.ndarray
     """Of shapely's polygons."""
     names: np.ndarray
@@ -38,54 +52,57 @@ class _Layer:
 
 def _matches(root: Path) -> bool:
     suffixes = {path.suffix.lower() for path in files.walk(root)}
-    return bool(suffixes & DRIVERS.keys() and suffixes & set(TIFFS))
+    return bool(suffixes & STARTS.keys() and suffixes & DRIVERS.keys())
 
 
 def _list(root: Path, reading: Reading) -> Listing:
     description = reading.description
     paths = files.walk(root)
     problems = list[Problem]()
-    vectors = [path for path in paths if path.suffix.lower() in DRIVERS]
-    require_geo(vectors[0], "it holds polygons", ("rasterio", "pyogrio", "shapely"))
+    vectors = [path for path in paths if path.suffix.lower() in STARTS]
+    if not (find_spec("pyogrio") and find_spec("shapely")):
+        raise InputError(vectors[0], "polygons need the extra `geo`.", "run `pip install pyogrio shapely`.")
     layers = [layer for path in vectors for layer in _layers(path, description, problems)]
-    drawn = sorted(
-        {name for layer in layers for name in layer.names},
-        key=lambda n: (not n.isdigit(), len(n) * n.isdigit(), n),
+    drawn = {name for layer in layers for name in layer.names}
+    classes = after_background(
+        description.names or sorted(drawn, key=lambda n: (not n.isdigit(), len(n) * n.isdigit(), n))
     )
-    classes = after_background(description.names or drawn)
-    if unknown := [name for name in drawn if name not in classes and not is_background(name)]:
+    if unknown := sorted(name for name in drawn if name not in classes and not is_background(name)):
         raise InputError(description.path, f"`classes` lacks {unknown[0]!r}.", "add it.")
-    images = [path for path in paths if path.suffix.lower() in TIFFS]
+    tiffs = {_bare_name(path) for path in paths if path.suffix.lower() in TIFFS}
+    labelled = set(map(_bare_name, vectors)) - tiffs
+    images = [path for path in paths if path.suffix.lower() in DRIVERS]
+    if tiffs:  # other pictures may then be previews
+        images = [
+            p for p in images if p.suffix.lower() in TIFFS or _bare_name(p) in labelled or read_place(p)
+        ]
     samples = []
     for image in images:
         try:
-            label, shapes, indices = _shapes_on(image, layers, classes, description.on_top != "later")
+            size, found = _layers_on(image, layers)
         except Problem as problem:
             problems.append(problem)
             continue
-        if label is None:
-            problems.append(
-                Assumption(
-                    image,
-                    "no polygon lies on it, so it is all background.",
-                    "if it is not labelled, remove it.",
-                )
-            )
-        read = partial(_draw, image, shapes, indices)
+        if not found:
+            cause = "no polygon lies on it, so it is all background."
+            problems.append(Assumption(image, cause, "if it is not labelled, remove it."))
+        shapes = [
+            (shape, 0 if is_background(name) else classes.index(name))
+            for layer in found
+            for shape, name in zip(layer.shapes, layer.names, strict=True)
+        ]
+        if description.on_top != "later":
+            shapes.sort(key=lambda entry: -entry[0].area)
         id = files.below(image.with_suffix(""), root)
-        samples.append(Sample("train", id, image, label or image, read, opens_label=False))
+        read = partial(_draw, size, shapes)
+        samples.append(Sample("train", id, image, found[0].path if found else image, read, opens_label=False))
     if samples and all(sample.label == sample.image for sample in samples):
-        fix = "check the reference systems. For an image without one, name its polygons' file as the image."
-        raise InputError(vectors[0], "none of its polygons lies on any image.", fix)
+        fix = "check the reference systems. An image without a place on the map takes its polygons in pixels."
+        raise InputError(vectors[0], "none of its polygons lies on any image: all are outside.", fix)
     samples, doubts = with_folder_splits(Tree.of(images), samples)
-    return Listing(
-        classes,
-        samples,
-        None,
-        problems + doubts,
-        needs_validation=True,
-        other_files=dict.fromkeys(vectors, ANNOTATION),
-    )
+    parts = [path.with_suffix(suffix) for path in vectors for suffix in (".dbf", ".shx", ".prj", ".cpg")]
+    used = dict.fromkeys([*vectors, *set(parts).intersection(paths)], ANNOTATION)
+    return Listing(classes, samples, None, problems + doubts, needs_validation=True, other_files=used)
 
 
 def _layers(path: Path, description: Description, problems: list[Problem]) -> list[_Layer]:
@@ -93,18 +110,22 @@ def _layers(path: Path, description: Description, problems: list[Problem]) -> li
     import pyogrio
     import shapely
 
-    source = f"{DRIVERS[path.suffix.lower()]}:{path}" if path.suffix.lower() == ".geojson" else path
-    layers = []
+    content = files.read_bytes(path).removeprefix(b"\xef\xbb\xbf").lstrip()
+    source: Path | str | bytes = f"GeoJSON:{path}" if content.startswith(b"{") else path
+    if content.startswith(b"["):  # QuPath can write a plain list of features
+        source = COLLECTION % (json.dumps(path.stem).encode(), content.replace(b"<", rb"\u003c"))
     try:
+        if not content.startswith(STARTS[path.suffix.lower()]):
+            raise pyogrio.errors.DataSourceError("it holds something else")
         read = {
             name: pyogrio.raw.read(source, layer=name) for name, kind in pyogrio.list_layers(source) if kind
         }
     except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
-        raise InputError(path, f"cannot be read as polygons ({error}).", "export it again.") from error
+        fix = "export it again. A shapefile needs its .shx, .dbf and .prj beside it."
+        raise InputError(path, f"cannot be read as polygons ({error}).", fix) from error
+    layers = []
     for name, (about, _, encoded, values) in read.items():
-        columns = {
-            str(field).casefold(): column for field, column in zip(about["fields"], values, strict=True)
-        }
+        columns = dict(zip(map(str.casefold, about["fields"]), values, strict=True))
         wanted = [description.class_column.casefold()] if description.class_column else CLASS_COLUMNS
         column = next((columns[key] for key in wanted if key in columns), None)
         shapes = shapely.from_wkb(encoded, on_invalid="ignore")
@@ -122,48 +143,28 @@ def _layers(path: Path, description: Description, problems: list[Problem]) -> li
         if not usable.all():
             cause = f"{(~usable).sum()} of its shapes have no area or no class."
             problems.append(BadAnnotation(path, cause, "give each a class, and buffer lines and points."))
-        layers.append(_Layer(path, about["crs"], shapes[usable], names[usable]))
+        layers.append(_Layer(path, about["crs"] or "", shapes[usable], names[usable]))
     return layers
 
 
-def _shapes_on(
-    image: Path, layers: list[_Layer], classes: list[str], smaller_on_top: bool
-) -> tuple[Path | None, list[Any], list[int]]:
-    """The first file with polygons on it, all those in its pixels from the bottom up, and their classes.
+def _layers_on(image: Path, layers: list[_Layer]) -> tuple[tuple[int, int], list[_Layer]]:
+    """Returns the image's size, and the polygons that lie on it, in its pixels.
 
-    An image without a reference system takes the file of its own name, whose coordinates are then pixels.
+    An image without a place on the map takes the file of its own name, whose coordinates are then pixels.
     """
     import shapely
-    from rasterio.warp import transform, transform_bounds
 
     with decoding(image), opened_raster(image) as source:
-        crs = source.crs
-        to_pixels = ~source.transform
-        bounds = source.bounds
-    if not crs and not (layers := _of_its_name(image, layers)):
-        fix = f"georeference it, or give its polygons in pixels as {image.stem}.geojson."
-        raise Unpaired(image, "it has no reference system, and no file of polygons has its name.", fix)
-    label = None
+        on_map = Place.of(source)
+        place = on_map or Place("", source.transform, source.shape)
     found = []
-    for layer in layers:
-        shapes, names = layer.shapes, layer.names
-        if crs:
-            near = shapely.intersects(
-                shapely.envelope(shapes), shapely.box(*transform_bounds(crs, layer.crs or crs, *bounds))
+    for path, system, shapes, names in layers if on_map else _of_its_name(image, layers):
+        near = shapely.intersects(shapely.envelope(shapes), shapely.box(*place.box(system)))
+        if near.any():
+            found.append(
+                _Layer(path, "", shapely.transform(shapes[near], partial(place.pixels, system)), names[near])
             )
-
-            def in_pixels(points: np.ndarray, layer_crs: Any = layer.crs or crs) -> np.ndarray:
-                return np.column_stack(to_pixels @ tuple(np.array(transform(layer_crs, crs, *points.T))))
-
-            shapes, names = shapely.transform(shapes[near], in_pixels), names[near]
-        label = label or (layer.path if len(shapes) else None)
-        found += [
-            (shape, 0 if is_background(n) else classes.index(n))
-            for shape, n in zip(shapes, names, strict=True)
-        ]
-    if smaller_on_top:
-        found.sort(key=lambda entry: -entry[0].area)
-    return label, [shape for shape, _ in found], [index for _, index in found]
+    return place.shape, found
 
 
 def _of_its_name(image: Path, layers: list[_Layer]) -> list[_Layer]:
@@ -171,43 +172,43 @@ def _of_its_name(image: Path, layers: list[_Layer]) -> list[_Layer]:
     likeness = {
         layer.path: (layer.path.parent == image.parent, len(set(layer.path.parts) & set(image.parts)))
         for layer in layers
-        if layer.path.stem == image.stem
+        if _bare_name(layer.path) == _bare_name(image)
     }
     best = [path for path, score in likeness.items() if score == max(likeness.values())]
+    if not best:
+        fix = f"georeference it, or give its polygons in pixels as {image.stem}.geojson."
+        raise Unpaired(image, "it has no reference system, and no file of polygons has its name.", fix)
     if len(best) > 1:
         raise SameName(image, f"both {best[0]} and {best[1]} have its name.", "put the right one beside it.")
     return [layer for layer in layers if layer.path in best]
 
 
+def _bare_name(path: Path) -> str:
+    """QuPath names the polygons of `a.ome.tif` as `a`, `a.ome`, `a.ome.tif` or `a.ome.tif - Image0`."""
+    return re.sub(r"(\.ome)?(\.(tiff?|png|jpe?g|jp2|bmp)( - .*)?)?$", "", path.stem.casefold(), count=1)
+
+
 def _class_name(cell: object) -> str:
-    """QuPath writes an object that has a `name`."""
+    """QuPath writes an object that has a `name`, or the `names` of a derived class."""
     if isinstance(cell, str) and cell.startswith("{"):
-        with suppress(ValueError):
-            cell = parse_json(cell).get("name")
+        with suppress(ValueError, TypeError):
+            cell = parse_json(cell).get("name") or ": ".join(parse_json(cell).get("names", ()))
     return "" if cell is None or cell != cell else plain_number(str(cell).strip())
 
 
-def _draw(image: Path, shapes: list[Any], indices: list[int], label: Path) -> LabelMap:
-    """A pixel belongs to a polygon that holds its centre."""
+def _draw(size: tuple[int, int], shapes: list[tuple[Any, int]], label: Path) -> LabelMap:
+    """Draws polygons with their classes, from the bottom up. A pixel belongs to one that holds its centre."""
     import shapely
-    from rasterio.features import rasterize
-    from rasterio.transform import Affine
+    from rasterio import Affine, features
 
-    with decoding(image), opened_raster(image) as source:
-        top, left, height, width = current_window() or Window(0, 0, *source.shape)
-    labels = np.zeros((height, width), np.int16)
-    near = shapely.STRtree(shapes).query(shapely.box(left, top, left + width, top + height))
-    if len(near):
-        rasterize(
-            [(shapes[n], indices[n]) for n in sorted(near)],
-            out=labels,
-            transform=Affine.translation(left, top),
-        )
-    return labels
+    top, left, height, width = current_window() or Window(0, 0, *size)
+    tile = shapely.box(left, top, left + width, top + height)
+    near = [shapes[n] for n in sorted(shapely.STRtree([shape for shape, _ in shapes]).query(tile))]
+    return features.rasterize(near, (height, width), transform=Affine.translation(left, top), dtype="int16")
 
 
 GEO = Format(
-    "TIFFs, and polygons in .geojson or .gpkg files",
+    "photos, and polygons in .geojson, .gpkg or .shp files",
     _matches,
     _list,
     loose=True,

@@ -1,4 +1,4 @@
-"""Which label belongs to which image, by their names."""
+"""Which label belongs to which image, by their names or by the map."""
 
 import re
 from collections import Counter, defaultdict
@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+from scenelab.pipeline.formats.footprints import covering_labels
 from scenelab.pipeline.formats.problems import Problem, SameName, Unpaired
 from scenelab.pipeline.formats.tree import files
 from scenelab.pipeline.formats.tree.name_patterns import match_names
@@ -49,7 +50,7 @@ def without_label(image: Path) -> Unpaired:
 def pair_labels(images: Named, labels: Named) -> tuple[list[Pair], Named, list[Problem]]:
     """Pairs labels with images.
 
-    Also returns the images without a label. Equal names pair first, and inferred patterns last.
+    Also returns the images without a label. Equal names pair first, and patterns or the map last.
     """
     pairs: list[Pair] = []
     problems: list[Problem] = []
@@ -63,12 +64,18 @@ def pair_labels(images: Named, labels: Named) -> tuple[list[Pair], Named, list[P
         images, labels = (
             [entry for group in left.values() for entry in group] for left in (by_image, by_label)
         )
-    if images and labels:
-        pairs += (inferred := _by_patterns(images, labels, pairs))
+    for infer in (_by_map, _by_patterns) if len(labels) < len(images) else (_by_patterns, _by_map):
+        pairs += (inferred := infer(images, labels, pairs) if images and labels else [])
         taken = {path for found in inferred for path in found[1:]}
         images, labels = ([entry for entry in side if entry[1] not in taken] for side in (images, labels))
     problems += [Unpaired(path, "there is no image of the same name.", ADD_A_PHOTO) for _, path in labels]
     return sorted(pairs), images, problems
+
+
+def _by_map(images: Named, labels: Named, paired: list[Pair]) -> list[Pair]:
+    """One label may cover many images."""
+    found = covering_labels((path for _, path in images), (path for _, path in labels))
+    return [Pair(id, path, found[path]) for id, path in images if path in found]
 
 
 def _by_patterns(images: Named, labels: Named, paired: list[Pair]) -> list[Pair]:

@@ -13,7 +13,7 @@ from scenelab.models.images.rasters import turn
 from scenelab.pipeline.data.mask_style import MaskStyle
 from scenelab.pipeline.data.prediction_files import Note, noted, tag
 from scenelab.pipeline.formats.decoding import open_raster
-from scenelab.pipeline.formats.windows import TIFFS, has_rasterio
+from scenelab.pipeline.formats.windows import TIFFS
 from scenelab.pipeline.predict.drafts.base import MARK, Draft, Target, Written
 
 DRAFT_NOTE = Note("draft", "draft", "draft")
@@ -38,7 +38,7 @@ def write(target: Target, drafts: Iterable[Draft], style: MaskStyle) -> Written:
         name = PurePosixPath(draft.name)
         path = name.with_name(style.mask_name(name.name))
         target.add(str(path), marked(picture, path.suffix))
-        if path.suffix.lower() in TIFFS and has_rasterio():
+        if path.suffix.lower() in TIFFS:
             _note_tiff(target.folder / path)
         yield draft
 

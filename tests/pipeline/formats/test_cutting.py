@@ -15,7 +15,7 @@ from scenelab import api
 from scenelab.models.images.labels import VOID
 from scenelab.models.images.rasters import decode_raster
 from scenelab.pipeline.data.datasets import Dataset
-from scenelab.pipeline.formats import windows
+from scenelab.pipeline.formats.layouts import geo
 from scenelab.pipeline.storage.workspace import Workspace
 
 
@@ -67,10 +67,12 @@ def test_a_mask_of_another_size_is_refused_though_every_tile_fits(tmp_path):
         ingested(source)
 
 
-def test_without_rasterio_the_message_gives_the_install_line(tmp_path, monkeypatch):
-    monkeypatch.setattr(windows, "find_spec", lambda name: None)
-    with pytest.raises(api.InputError, match="pip install rasterio"):
-        ingested(write_fields(tmp_path / "data", yaml="tile: 32"))
+def test_without_the_extra_the_message_gives_the_install_line(tmp_path, monkeypatch):
+    monkeypatch.setattr(geo, "find_spec", lambda name: None)
+    source = write_geotiff(tmp_path / "data/ortho.tif", make_field()[0]).parent
+    write_polygons(source / "a.gpkg", CRS)
+    with pytest.raises(api.InputError, match="pip install pyogrio"):
+        ingested(source)
 
 
 BOXES = [("pond", (10, 8, 20, 16)), ("field", (4, 4, 50, 40)), ("field", (900, 900, 950, 950))]

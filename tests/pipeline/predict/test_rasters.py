@@ -8,7 +8,18 @@ import numpy as np
 import pytest
 import rasterio
 from PIL import Image
-from rasters import NORTH, WEST, make_field, write_fields, write_geotiff
+from rasters import (
+    CRS,
+    NORTH,
+    WEST,
+    grid,
+    make_field,
+    write_fields,
+    write_geotiff,
+    write_jp2,
+    write_mask_beside,
+    write_with_world_file,
+)
 from scipy import ndimage
 from untrained import SMALL_DEFAULT
 
@@ -104,6 +115,19 @@ def test_a_geotiff_gives_a_geotiff_in_the_same_place(result, place, tmp_path, mo
     assert (float(rows[0]["map x"]), float(rows[0]["map y"])) == pytest.approx(place_on_map, abs=0.01)
     assert api.predict("bands", photo.parent, out, **options).already_done == 1
     assert rows_of(out / "predicted-objects.csv") == rows
+
+
+def test_every_photo_with_a_place_gives_a_geotiff_there(result, place, tmp_path):
+    values = make_field()[0]
+    write_jp2(tmp_path / "in/a.jp2", values)
+    write_with_world_file(tmp_path / "in/b.tif", values, ending=".tfw", crs=CRS)
+    write_with_world_file(tmp_path / "in/c.tif", values, ending=".tfw")
+    write_mask_beside(write_geotiff(tmp_path / "in/d.tif", values), values[..., 0] > 2000)
+    assert len(api.predict("bands", tmp_path / "in", tmp_path / "out", **place).geotiffs) == 4
+    for name in "abcd":
+        with rasterio.open(tmp_path / f"out/{name}.tif") as file:
+            assert (file.crs, file.transform) == (None if name == "c" else CRS, grid())
+            assert np.array_equal(file.read(1) == 255, (values[..., 0] <= 2000) & (name == "d"))
 
 
 def test_neither_the_photo_nor_a_corrected_map_is_replaced(result, place, tmp_path):
