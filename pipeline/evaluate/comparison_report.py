@@ -11,7 +11,7 @@ from scenelab.pipeline.data.datasets import Images
 from scenelab.pipeline.data.pictures import paint, shrunk
 from scenelab.pipeline.evaluate import comparison_tables as tables
 from scenelab.pipeline.evaluate.comparison_tables import Compared, Contestant
-from scenelab.pipeline.reports.charts import short
+from scenelab.pipeline.reports.chart_names import ChartNames
 from scenelab.pipeline.reports.class_table import write_seen_images
 from scenelab.pipeline.reports.pages import render
 from scenelab.pipeline.reports.tables import Table
@@ -89,11 +89,12 @@ def _time_chart(usable: list[Contestant]) -> Figure:
         axes.grid(alpha=0.25)
         axes.spines[["top", "right"]].set_visible(False)
     panels[0].set_ylabel("mean IoU, %")
-    names = [c.name if len(c.name) < 40 else short(c.name) for c in usable]
+    named = ChartNames([c.name for c in usable], "model", longest=40)
+    names = [named[c.name] for c in usable]
     columns = 4 if max(map(len, names)) < 24 else 2
     legend = figure.legend(marks, names, loc="outside lower center", ncols=columns, frameon=False)
     for text in legend.get_texts():
-        text.set_parse_math(False)
+        text.set(**named.style)
     return figure
 
 

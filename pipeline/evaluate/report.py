@@ -128,9 +128,7 @@ def _page(evaluation: Evaluation, table: Table) -> str:
         evaluation=evaluation,
         table=table,
         colours={name: css_colour(c) for name, c in zip(classes, evaluation.palette, strict=True)},
-        confusion=confusion_chart(
-            tally.confusion[np.ix_(order, order)], [classes[i] for i in order], in_pixels=bool(detection)
-        ),
+        confusion=confusion_chart(tally.confusion, classes, order, in_pixels=bool(detection)),
         frequencies=frequency_chart(card.statistics) if card else None,
         curves=training_chart(card.curve) if card and card.curve else None,
         reliability=reliability_chart(curves) if tally.reliability.any() else None,

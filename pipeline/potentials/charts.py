@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from scenelab.models.nn.crf.diagnosis import LEAST_COST, Bilateral, Diagnosis, Relation
 from scenelab.models.nn.crf.fitting import SIDE, Fit
-from scenelab.pipeline.reports.charts import short
+from scenelab.pipeline.reports.chart_names import SLANTED, ChartNames
 
 COSTS = "RdBu_r"
 
@@ -25,7 +25,7 @@ def kernel_chart(diagnosis: Diagnosis, drawn: Sequence[int], classes: Sequence[s
     axes = figure.subplots()
     limit = max(float(np.quantile(np.abs(kernels), 0.98)), LEAST_COST)
     image = axes.imshow(mosaic, cmap=COSTS, vmin=-limit, vmax=limit, interpolation="nearest")
-    _name_classes(axes, np.arange(len(drawn)) * pitch + pitch / 2 - 1, [classes[i] for i in drawn])
+    _name_classes(axes, np.arange(len(drawn)) * pitch + pitch / 2 - 1, drawn, classes)
     axes.set(ylabel="class at the tile's centre", xlabel="class at each offset from it")
     axes.spines[:].set_visible(False)
     figure.colorbar(image, shrink=0.5, extend="both", label="cost")
@@ -36,14 +36,15 @@ def relation_chart(diagnosis: Diagnosis, relations: Sequence[Relation], classes:
     """Draws each relation's kernel over its best Gaussian, on one scale."""
     figure = Figure((0.4 + 1.5 * len(relations), 3.9), layout="constrained")
     columns = figure.subplots(2, len(relations), squeeze=False).T
+    named = ChartNames(classes)
     for relation, (above, below) in zip(relations, columns, strict=True):
         pair = relation.first, relation.second
         limit = max(float(np.abs(diagnosis.kernels[pair]).max()), LEAST_COST)
         for axes, values in ((above, diagnosis.kernels[pair]), (below, diagnosis.gaussians.fitted[pair])):
             axes.imshow(values, cmap=COSTS, vmin=-limit, vmax=limit)
             axes.set(xticks=[], yticks=[])
-        first, second = (short(classes[index]) for index in pair)
-        above.set_title(f"{first}\n{relation.place}\n{second}", fontsize=10, parse_math=False)
+        first, second = (named[classes[index]] for index in pair)
+        above.set_title(f"{first}\n{relation.place}\n{second}", fontsize=10, **named.style)
         below.set_xlabel(f"explains {np.nan_to_num(diagnosis.gaussians.explained[pair]):.0%}")
     columns[0][0].set_ylabel("learned")
     columns[0][1].set_ylabel("best Gaussian")
@@ -65,7 +66,7 @@ def bilateral_chart(bilateral: Bilateral, drawn: Sequence[int], classes: Sequenc
     costs = bilateral.compatibility[np.ix_(drawn, drawn)]
     limit = max(float(np.abs(costs).max()), LEAST_COST)
     figure.colorbar(matrix.imshow(costs, cmap=COSTS, vmin=-limit, vmax=limit), label="cost of a link")
-    _name_classes(matrix, np.arange(len(drawn)), [classes[i] for i in drawn])
+    _name_classes(matrix, np.arange(len(drawn)), drawn, classes)
     return figure
 
 
@@ -90,7 +91,8 @@ def fit_chart(fit: Fit, window: int) -> Figure:
     return figure
 
 
-def _name_classes(axes: Axes, places: np.ndarray, names: Sequence[str]) -> None:
-    labels = [short(name) for name in names]
-    axes.set_yticks(places, labels, parse_math=False)
-    axes.set_xticks(places, labels, rotation=50, ha="right", rotation_mode="anchor", parse_math=False)
+def _name_classes(axes: Axes, places: np.ndarray, drawn: Sequence[int], classes: Sequence[str]) -> None:
+    named = ChartNames(classes)
+    labels = [named[classes[index]] for index in drawn]
+    axes.set_yticks(places, labels, **named.style)
+    axes.set_xticks(places, labels, **SLANTED, **named.style)

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator
 
 from scenelab.models.losses.class_weights import ClassStatistics
+from scenelab.pipeline.reports.chart_names import SLANTED, ChartNames
 
 if TYPE_CHECKING:
     from scenelab.models.saved.card import CurvePoint
@@ -40,20 +41,23 @@ def frequency_chart(statistics: ClassStatistics) -> Figure:
     above.legend(frameon=False, ncols=3, loc="lower right", bbox_to_anchor=(1, 1))
     below.set_ylabel("weight")
     if len(classes) <= MOST_NAMED_CLASSES:
-        names = [short(entry.name) for entry in classes]
+        named = ChartNames([entry.name for entry in statistics.classes])
         below.set_xticks(
-            range(len(classes)), names, rotation=50, ha="right", rotation_mode="anchor", parse_math=False
+            range(len(classes)), [named[entry.name] for entry in classes], **SLANTED, **named.style
         )
     for axes in (above, below):
         axes.spines[["top", "right"]].set_visible(False)
     return figure
 
 
-def confusion_chart(confusion: np.ndarray, names: Sequence[str], in_pixels: bool = False) -> Figure:
-    """Draws the confusion matrix, with each row in percent of its true class.
+def confusion_chart(
+    confusion: np.ndarray, names: Sequence[str], order: Sequence[int], in_pixels: bool = False
+) -> Figure:
+    """Draws the confusion matrix in this `order`, with each row in percent of its true class.
 
     With `in_pixels` the cells give counts, as false alarms are far less than one percent of a background.
     """
+    confusion = confusion[np.ix_(order, order)]
     side = float(np.clip(2.5 + (0.45 if in_pixels else 0.3) * len(names), 5, 28))
     figure = Figure((side, side), layout="constrained")
     axes = figure.subplots()
@@ -62,12 +66,11 @@ def confusion_chart(confusion: np.ndarray, names: Sequence[str], in_pixels: bool
     axes.set(xlabel="prediction", ylabel="truth")
     if len(names) <= MOST_NAMED_CLASSES:
         places = range(len(names))
-        labels = [short(name) for name in names]
+        named = ChartNames(names)
+        labels = [named[names[index]] for index in order]
         size = 10 if len(names) < 80 else 7
-        axes.set_yticks(places, labels, parse_math=False, fontsize=size)
-        axes.set_xticks(
-            places, labels, rotation=50, ha="right", rotation_mode="anchor", parse_math=False, fontsize=size
-        )
+        axes.set_yticks(places, labels, fontsize=size, **named.style)
+        axes.set_xticks(places, labels, fontsize=size, **SLANTED, **named.style)
         for (y, x), share in np.ndenumerate(shares):
             if share >= 1 or (in_pixels and share):
                 text = EngFormatter(sep="")(float(f"{confusion[y, x]:.2g}")) if in_pixels else f"{share:.0f}"
@@ -133,6 +136,7 @@ def history_chart(
     latest = {name: iou for scores in champions.values() for name, iou in scores.items()}
     weakest = sorted(latest, key=latest.__getitem__)[:MOST_PANELS]
     names = [name for name in latest if name in weakest]
+    named = ChartNames(list(latest))
     columns = min(len(names), PANELS_PER_ROW)
     rows = -(-len(names) // columns)
     figure = Figure((2.3 * columns, 0.3 + 1.6 * rows), layout="constrained")
@@ -147,14 +151,10 @@ def history_chart(
         axes.plot(list(tried), dots, ".", color=RARE, markersize=4, clip_on=False)
         axes.step(list(kept), list(kept.values()), where="post", color=FREQUENT)
         axes.set(xlim=(min(champions) - 0.5, max(champions) + 0.5), ylim=(floor, None))
-        axes.set_title(short(name), fontsize=10, parse_math=False)
+        axes.set_title(named[name], fontsize=10, **named.style)
         axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
         axes.tick_params(labelsize=8)
         axes.spines[["top", "right"]].set_visible(False)
     figure.supxlabel("decision", fontsize=10)
     figure.supylabel("IoU, %", fontsize=10)
     return figure
-
-
-def short(name: str) -> str:
-    return name if len(name) <= 24 else f"{name[:23]}…"

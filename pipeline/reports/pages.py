@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from scenelab.models.images.labels import Colour
+from scenelab.pipeline.reports.chart_names import chart_key
 from scenelab.pipeline.reports.tables import shown
 
 
@@ -18,7 +19,7 @@ def render(template: str, **values: object) -> str:
     """Fills in a template of this folder."""
     loader = FileSystemLoader(Path(__file__).parent)
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-    environment.filters |= {"shown": shown, "embedded": embedded}
+    environment.filters |= {"shown": shown, "embedded": embedded, "chart_key": chart_key}
     return environment.get_template(template).render(**values)
 
 

@@ -23,6 +23,7 @@ def write_history(folder: Location) -> None:
         model=folder.name,
         history=history,
         chart=history_chart(scores, challengers) if scores else None,
+        classes=list(dict.fromkeys(name for iou in scores.values() for name in iou)),
         drift=next((decision.drift for decision in reversed(history) if decision.drift), None),
         last=Examples.read_if_sound(folder / EXAMPLES_FILE),
     )

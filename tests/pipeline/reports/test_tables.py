@@ -42,7 +42,7 @@ def test_chart_labels_are_not_read_as_mathematics():
     names = [r"$\bad{$", "b"]
     for chart in (
         frequency_chart(ClassStatistics.from_counts(names, [9, 0])),
-        confusion_chart(np.eye(2), names),
+        confusion_chart(np.eye(2), names, [0, 1]),
     ):
         chart.savefig(io.BytesIO())
         assert [label.get_text() for label in chart.axes[-1].get_xticklabels()] == names
