@@ -67,7 +67,11 @@ def retrain(
     *,
     recipe: options.Recipe = None,
     settings: options.Settings = (),
-    metric: Annotated[Metric, Option("What the challenger must win in.")] = "mean_iou",
+    metric: Annotated[
+        Metric, Option("What the challenger must win in, unless it has a goal for its verdicts.")
+    ] = "mean_iou",
+    miss_at_most: options.MissAtMost = None,
+    false_alarms_at_most: options.FalseAlarmsAtMost = None,
     margin: Annotated[
         float | None,
         Field(ge=0, lt=1),
@@ -131,7 +135,11 @@ def retrain(
         reading = source_options(format, dataset_yaml, categories, containing, skip_bad)
         student_recipe = None if student is None else load_recipe(student)
         rule = Rule(
-            metric=metric, margin=margin, max_class_drop=max_class_drop, min_class_images=min_class_images
+            metric=metric,
+            margin=margin,
+            max_class_drop=max_class_drop,
+            min_class_images=min_class_images,
+            goal=options.goal_of(miss_at_most, false_alarms_at_most),
         )
         limits = Limits(
             max_lost_images=max_lost_images,

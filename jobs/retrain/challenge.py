@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from scenelab.jobs.retrain.gate.common_classes import CommonClasses
-from scenelab.jobs.retrain.gate.contest import Contest, OtherPhotosError
+from scenelab.jobs.retrain.gate.contest import Contest, OtherPhotosError, Task
 from scenelab.jobs.retrain.gate.data_checks import Accepted, Change, Limits
 from scenelab.jobs.retrain.gate.decisions import (
     ACCEPTED_FILE,
@@ -34,13 +34,17 @@ from scenelab.jobs.retrain.result import (
     published,
 )
 from scenelab.models.errors import ExplainedError
+from scenelab.models.images.labels import VOID
+from scenelab.models.inference.verdicts import Goal
 from scenelab.models.model import Model
 from scenelab.pipeline.context import Context
 from scenelab.pipeline.data.class_counts import class_statistics
 from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.data.photo_index import IndexedPhoto, photos_of
+from scenelab.pipeline.evaluate.threshold import background_for, choose_threshold
 from scenelab.pipeline.provenance.record import Seen, Snapshot, provenance
 from scenelab.pipeline.recipe import Recipe
+from scenelab.pipeline.scores.risk_control import TooFewExamplesError
 from scenelab.pipeline.storage.digests import digest
 from scenelab.pipeline.storage.users import in_use
 from scenelab.pipeline.tracking.connection import reachable
@@ -87,6 +91,8 @@ class Challenge:
             reason = f"the data, the recipe and the rule are those of {when}."
         elif has_reigned:
             reason = f"the data and the recipe are those of {when}, and no rule takes a promotion back."
+            if self.rule.goal and last.rule and self.rule.goal != last.rule.goal:
+                reason += f" To give it this goal, run `scenelab threshold` on {last.run}, and promote that."
         else:
             return None
         return RetrainResult(
@@ -117,7 +123,7 @@ class Challenge:
         drift = Drift.between(champion.model.card.statistics, statistics, classes.renamed())
         log.info("%s", drift.summary())
         hold = partial(held, self.registry, self.version, dataset=dataset.reference, drift=drift)
-        contest = Contest(context, champion.model, classes)
+        contest = Contest(context, champion.model, classes, self._task(champion, classes))
         gate = Gate(context.workspace, champion, dataset, split, change, contest)
         seen |= champion.provenance.seen
         chosen, obstacle = _contestable(gate, seen)
@@ -149,6 +155,8 @@ class Challenge:
         """Trains and judges a model's first challenger, which has no champion to beat."""
         classes = CommonClasses.same(self.dataset.manifest.classes)
         chosen = entries(self.context, self.dataset, split, seen, classes)
+        if task := self._task(None, classes):
+            task.require(chosen, f"{split} of {self.dataset.name}")
         with self._trained(None, len(chosen)) as (run, challenger):
             counts = Contest(self.context, None, classes).of_challenger(challenger, chosen)
             return self._carry_out(run, judge(counts, None, classes.names(), self.rule), None)
@@ -167,7 +175,20 @@ class Challenge:
                 if RunFolder(workspace.run(run)).state() != "finished":
                     train(self.context, self.dataset, self.teacher, teacher, TrainOptions(tags))
             train(self.context, self.dataset, recipe, run, TrainOptions(tags, then_evaluated))
+            if goal := self._goal(champion):
+                choose_threshold(self.context, run, self.dataset, validation_split(recipe), goal)
             yield run, Model.load(find_model(workspace, run))
+
+    def _goal(self, champion: Champion | None) -> Goal | None:
+        """Returns the rule's, or else the champion's, so that a promotion never ends the verdicts."""
+        point = champion.model.card.operating_point if champion else None
+        return self.rule.goal or (point.goal if point else None)
+
+    def _task(self, champion: Champion | None, classes: CommonClasses) -> Task | None:
+        if not (goal := self._goal(champion)):
+            return None
+        statistics = class_statistics(self.context, self.dataset, self.recipe.data.train_splits)
+        return Task(goal, classes.of_new[background_for(statistics, self.dataset)])
 
     def _champion(self) -> Champion | None:
         if self.version is None:
@@ -269,10 +290,15 @@ def _contestable(gate: Gate, seen: Seen) -> tuple[list[Entry], str | None]:
     classes = gate.change.classes
     if not classes:
         return [], "none of the champion's classes is recognised in this data, so no contest is possible."
+    task = gate.contest.task
+    if task and task.background == VOID:
+        return [], "the champion does not know this data's background, so no contest is possible."
     try:
         chosen = entries(gate.contest.context, gate.dataset, gate.split, seen, classes)
+        if task:
+            task.require(chosen, f"{gate.split} of {gate.dataset.name}")
         gate.contest.of_champion(chosen)
-    except TooFewImagesError as error:
+    except (TooFewImagesError, TooFewExamplesError) as error:
         return [], as_reason(error)
     except OtherPhotosError as error:
         return [], f"the champion cannot label {error.subject}, so no contest is possible: {error.cause}"

@@ -25,6 +25,10 @@ class Goal(BaseModel, frozen=True):
     error: Literal["misses", "false alarms"]
     rate: float
 
+    @property
+    def other_error(self) -> str:
+        return "false alarms" if self.error == "misses" else "misses"
+
     def __str__(self) -> str:
         return f"at most {100 * self.rate:g}% {self.error}"
 

@@ -16,7 +16,7 @@ from scenelab.models.images.pixel_sizes import MOST_ZOOM, TOLERANCE
 from scenelab.models.levels import Levels
 from scenelab.models.model import Model
 from scenelab.models.nn.network import LabelingNetwork
-from scenelab.models.onnx import crf
+from scenelab.models.onnx import crf, verdicts
 from scenelab.models.onnx.graph import Graph, Value, as_model
 from scenelab.models.onnx.layers import traced_layers
 from scenelab.models.onnx.tiles import in_tiles, tile_pixels
@@ -36,6 +36,7 @@ def to_onnx(
     With a `size`, it is one image of that height and width. `layers` replace the network's `traced_layers`.
     Without `probabilities`, the memory beyond a tile's does not grow with the classes.
 
+    A model with an operating point also gives `pixel_scores` [N, H, W], `score` [N] and `flagged` [N].
     The inputs `no_data` and `pixel_size` have the model's own values as their defaults.
     """
     g = Graph()
@@ -53,17 +54,30 @@ def to_onnx(
         inputs.append(g.optional_input("pixel_size", np.float64(levels.pixel_size)))
 
     maps = _label_tiles(g, model, layers or traced_layers(model.network), size, probabilities)
+    has_data = g("Squeeze", _has_data(g, _planes(g, "image"), levels), [1]) if takes_no_data(levels) else None
     outputs = [describe("labels", TensorProto.INT64, [batch, *sides])]
+    if model.operating_point:
+        scores = g("Gather", maps, -1, axis=1)
+        maps = g("Slice", maps, [0], [-1], [1])
     if probabilities:
         labels = g("ArgMax", maps, axis=1, keepdims=0)
         g.rename(maps, "probabilities")
         outputs.append(describe("probabilities", TensorProto.FLOAT, [batch, classes, *sides]))
     else:
         labels = g("Cast", g("Squeeze", maps, [1]), to=TensorProto.INT64)
-    if takes_no_data(levels):
-        has_data = g("Squeeze", _has_data(g, _planes(g, "image"), levels), [1])
+    if has_data:
         labels = g("Where", has_data, labels, no_data_label(classes))
     g.rename(labels, "labels")
+    if point := model.operating_point:
+        scores = g("Where", has_data, scores, 0.0) if has_data else scores
+        score, is_flagged = verdicts.verdicts(g, scores, point.threshold)
+        for value, name, kind, shape in (
+            (scores, "pixel_scores", TensorProto.FLOAT, [batch, *sides]),
+            (score, "score", TensorProto.FLOAT, [batch]),
+            (is_flagged, "flagged", TensorProto.BOOL, [batch]),
+        ):
+            g.rename(value, name)
+            outputs.append(describe(name, kind, shape))
 
     exported = as_model(g.finished("scenelab", inputs, outputs))
     helper.set_model_props(
@@ -82,7 +96,11 @@ def takes_no_data(levels: Levels) -> bool:
 def _label_tiles(
     g: Graph, model: Model, layers: onnx.ModelProto, size: tuple[int, int] | None, probabilities: bool
 ) -> Value:
-    """Returns the input's probabilities [N, classes, H, W], or else its labels as floats [N, 1, H, W]."""
+    """Returns the input's probabilities [N, classes, H, W], or else its labels as floats [N, 1, H, W].
+
+    With an operating point, the pixel scores follow as a last channel.
+    """
+    point = model.operating_point
     pixel_size = model.card.pixel_size
     scale = g.constant(np.float64(model.training_scale))
     if pixel_size:
@@ -91,13 +109,19 @@ def _label_tiles(
 
     def maps_of(g: Graph, tile: Value) -> Value:
         scores = _scores(g, tile, model, layers, scale if is_resized else None)
-        if probabilities:
-            return g.softmax(scores)
-        return g("Cast", g("ArgMax", scores, axis=1), to=TensorProto.FLOAT)
+        maps = (
+            g.softmax(scores)
+            if probabilities
+            else g("Cast", g("ArgMax", scores, axis=1), to=TensorProto.FLOAT)
+        )
+        if point is None:
+            return maps
+        softmax = maps if probabilities else g.softmax(scores)
+        return g.concat(maps, verdicts.pixel_scores(g, softmax, point.background, model.calibration), axis=1)
 
     if size and size[0] * size[1] <= model.tile_pixels() and not pixel_size:
         return maps_of(g, "image")
-    channels = model.network.classes if probabilities else 1
+    channels = (model.network.classes if probabilities else 1) + bool(point)
     return in_tiles(g, "image", maps_of, channels, tile_pixels(g, model, scale), scale)
 
 
@@ -108,6 +132,7 @@ def _metadata(model: Model) -> dict[str, object]:
         "palette": model.card.palette,
         "tile_pixels": model.tile_pixels(),
         "calibration": model.calibration and model.calibration.model_dump(),
+        "operating_point": model.operating_point and model.operating_point.model_dump(),
         "levels": None if levels.full_depth else levels.deep,
         "bands": levels.bands and levels.bands.names,
         "pixel_size": levels.pixel_size,

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from scenelab.models.errors import InputError
 from scenelab.models.inference.verdicts import Goal, OperatingPoint
+from scenelab.models.losses.class_weights import ClassStatistics
 from scenelab.models.model import Model
 from scenelab.models.saved.documents import CARD_FILE, amend
 from scenelab.pipeline.context import Context
@@ -86,7 +87,7 @@ def choose_threshold(
     card = loaded.card
     dataset = dataset or Dataset.open(workspace, f"{card.dataset}@{card.dataset_version}")
     split = split or card.recipe.data.val_split or "val"
-    background = background_for(loaded, dataset)
+    background = background_for(card.statistics, dataset)
     class_indices = model_indices(dataset.manifest.classes, loaded.classes, dataset.name, False)
     screening = screen(context, [folder], dataset, split, "if_no_others")
     if screening.is_flattered or split.casefold() == "test":
@@ -130,9 +131,9 @@ def choose_threshold(
     )
 
 
-def background_for(model: Model, dataset: Dataset) -> int:
-    """Returns the class against which the model is to give verdicts, or raises."""
-    if criterion := plain_criterion(model.card.statistics, dataset):
+def background_for(training: ClassStatistics, dataset: Dataset) -> int:
+    """Returns the class against which a model of this training is to give verdicts, or raises."""
+    if criterion := plain_criterion(training, dataset):
         return criterion.background
     raise InputError(
         dataset.name,

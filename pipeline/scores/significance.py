@@ -1,6 +1,6 @@
 """How much of a rate, or of a difference between two models, is the luck of the images and seeds."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields
 from typing import Literal, get_args
 
@@ -99,15 +99,35 @@ def paired_difference(
     mean = scores[0].mean() - scores[1].mean()
 
     is_labelled = ours[0].truth.sum(axis=1) > 0
-    units = _sampling_units(np.arange(len(is_labelled)) if groups is None else np.array(groups), is_labelled)
-    repeats = np.zeros((RESAMPLES, len(is_labelled)))
-    repeats[:, is_labelled] = _draws(units.max() + 1)[:, units]
-    resampled = [np.mean([c.score(metric, repeats) for c in side], axis=0) for side in (ours, theirs)]
-    arms = np.quantile(resampled[0] - resampled[1], [tail, 1 - tail]) - mean
-    arms *= _small_sample_factor(effective_count(units), 1 - tail)
 
+    def difference(repeats: np.ndarray) -> np.ndarray:
+        resampled = [np.mean([c.score(metric, repeats) for c in side], axis=0) for side in (ours, theirs)]
+        return resampled[0] - resampled[1]
+
+    over_images = bootstrap(
+        difference, range(len(is_labelled)) if groups is None else groups, confidence, is_labelled
+    )
+    arms = over_images.low - mean, over_images.high - mean
     below, above = np.hypot(arms, _welch_half_width(scores, 1 - tail))
     return Difference(mean=float(mean), low=float(mean - below), high=float(mean + above))
+
+
+def bootstrap(
+    difference: Callable[[np.ndarray], np.ndarray],
+    groups: Sequence[int],
+    confidence: float,
+    is_labelled: np.ndarray | None = None,
+) -> Difference:
+    """Resamples the images' groups. `difference` takes [..., images]: how often each image counts."""
+    tail = (1 - confidence) / 2
+    is_labelled = np.ones(len(groups), bool) if is_labelled is None else is_labelled
+    units = _sampling_units(np.array(groups), is_labelled)
+    repeats = np.zeros((RESAMPLES, len(groups)))
+    repeats[:, is_labelled] = _draws(units.max() + 1)[:, units]
+    mean = float(difference(np.ones(len(groups))))
+    arms = np.quantile(difference(repeats), [tail, 1 - tail]) - mean
+    low, high = mean + arms * _small_sample_factor(effective_count(units), 1 - tail)
+    return Difference(mean=mean, low=min(low, mean), high=max(high, mean))
 
 
 def effective_count(groups: Sequence[int] | np.ndarray) -> float:

@@ -120,6 +120,7 @@ class Gate:
             rule,
             sorted(self._learned() - guarded),
             groups_of(entries),
+            contest.standing(challenger, entries),
         )
         if verdict.outcome == "rejected":
             return verdict
@@ -132,6 +133,7 @@ class Gate:
                     rule,
                     ReferenceSplit(reference.dataset, reference.split, groups_of(reference.entries)),
                     self._shortfalls(reference),
+                    contest.standing(challenger, reference.entries),
                 )
             )
         doubts = [doubt for scores in verdict.references if (doubt := scores.doubt(rule))]

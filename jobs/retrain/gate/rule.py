@@ -1,6 +1,7 @@
 """The rule by which a challenger wins."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -8,9 +9,18 @@ from pydantic import BaseModel, Field, model_validator
 
 from scenelab.jobs.retrain.gate.common_classes import listed
 from scenelab.models.errors import InputError
+from scenelab.models.inference.verdicts import Goal
 from scenelab.models.nn.config import Settings
 from scenelab.pipeline.recipe import Recipe
-from scenelab.pipeline.scores.significance import Counts, Difference, Metric, grouping_note, paired_difference
+from scenelab.pipeline.scores.risk_control import Examples
+from scenelab.pipeline.scores.significance import (
+    Counts,
+    Difference,
+    Metric,
+    bootstrap,
+    grouping_note,
+    paired_difference,
+)
 
 CONFIDENCE = 0.9  # of the interval, so that 5% lies below its lower end
 NAMES = {"mean_iou": "mean IoU", "class_accuracy": "class accuracy", "global_accuracy": "global accuracy"}
@@ -26,6 +36,8 @@ class Rule(Settings):
     """In IoU if the metric is mean IoU, and else in accuracy."""
     min_class_images: int = Field(3, ge=0)
     """The contest's images that must show each class of the champion, or that class is not guarded."""
+    goal: Goal | None = None
+    """With this or the champion's, the contest is on the other error, and the metric only guards classes."""
 
     @model_validator(mode="before")
     @classmethod
@@ -54,6 +66,39 @@ class Limits(Settings):
     """How long before the retraining the source's files must have last changed."""
 
 
+class Standing(NamedTuple):
+    """Two models in what decides a contest. Higher is better."""
+
+    measure: str
+    challenger: float
+    champion: float
+    gain: Difference
+    summary: str
+
+    @classmethod
+    def of(
+        cls, challenger: Counts, champion: Counts, metric: Metric, groups: Sequence[int] | None
+    ) -> "Standing":
+        now, before = float(challenger.score(metric)), float(champion.score(metric))
+        gain = paired_difference([challenger], [champion], metric, CONFIDENCE, groups)
+        return cls(NAMES[metric], now, before, gain, f"{NAMES[metric]} goes from {before:.1%} to {now:.1%}")
+
+    @classmethod
+    def at_goal(
+        cls, challenger: np.ndarray, champion: np.ndarray, goal: Goal, examples: Examples
+    ) -> "Standing":
+        """Takes the images' scores. Each model gets its own threshold, in each resample anew."""
+        ours, theirs = (partial(examples.other_error, goal, scores) for scores in (challenger, champion))
+        now, before = (float(error(np.ones(len(challenger)))) for error in (ours, theirs))
+        gain = bootstrap(
+            lambda repeats: theirs(repeats) - ours(repeats), examples.groups.tolist(), CONFIDENCE
+        )
+        summary = f"with {goal}, {goal.other_error} go from {before:.1%} to {now:.1%}"
+        return cls(
+            "specificity" if goal.error == "misses" else "sensitivity", 1 - now, 1 - before, gain, summary
+        )
+
+
 class ReferenceSplit(NamedTuple):
     dataset: str
     split: str
@@ -71,6 +116,8 @@ class ReferenceScores(BaseModel):
     class_changes: dict[str, float]
     shortfalls: dict[str, float]
     """How far each class lies below the best of the champions that were scored on this reference."""
+    measure: str | None = None
+    """What the gain is in. Optional."""
 
     def doubt(self, rule: Rule) -> str | None:
         """What the challenger loses here, if that is too much."""
@@ -83,7 +130,8 @@ class ReferenceScores(BaseModel):
                 f"where {100 * rule.max_class_drop:g} are allowed"
             )
         if self.gain.low < 0:
-            return f"{where}, its {NAMES[rule.metric]} may be {-100 * self.gain.low:.1f} points lower"
+            measure = self.measure or NAMES[rule.metric]
+            return f"{where}, its {measure} may be {-100 * self.gain.low:.1f} points lower"
         return None
 
 
@@ -123,22 +171,22 @@ def judge(
     rule: Rule,
     guarded: Sequence[int] = (),
     groups: Sequence[int] | None = None,
+    standing: Standing | None = None,
 ) -> Verdict:
     """Applies the rule to two models' counts on the same images, each of which is in one of the `groups`.
 
     A challenger that would win is held if too few images show one of the `guarded` classes.
+    A `standing` decides in place of the rule's metric.
     """
-    score = float(challenger.score(rule.metric))
     images = len(challenger.truth)
-    metric = NAMES[rule.metric]
     iou = _named(classes, challenger.by_class("mean_iou"))
     if champion is None:
-        reason = f"it is the first model. Its {metric} is {score:.1%} on {images} images."
+        score = float(challenger.score(rule.metric))
+        reason = f"it is the first model. Its {NAMES[rule.metric]} is {score:.1%} on {images} images."
         return Verdict(outcome="promoted", reason=reason, images=images, challenger=score, challenger_iou=iou)
-    gain = paired_difference([challenger], [champion], rule.metric, CONFIDENCE, groups)
+    _, score, before, gain, summary = standing or Standing.of(challenger, champion, rule.metric, groups)
     changes = challenger.by_class(rule.metric) - champion.by_class(rule.metric)
     worst = int(np.nanargmin(changes))
-    before = float(champion.score(rule.metric))
     faults = []
     margin = max(rule.margin, round(rule.error_share * (1 - before), 3))
     if gain.low <= margin:
@@ -158,7 +206,7 @@ def judge(
     elif unjudged := [name for name, count in zip(classes, shown, strict=True) if not count]:
         ending += f". These images do not show {listed(unjudged)}"
     reason = (
-        f"{metric} goes from {before:.1%} to {score:.1%} on {images} images. "
+        f"{summary} on {images} images. "
         f"With 95% confidence the gain is at least {100 * gain.low:.1f} points; {ending}."
     )
     if groups and (note := grouping_note(groups)):
@@ -183,14 +231,17 @@ def on_reference(
     rule: Rule,
     reference: ReferenceSplit,
     shortfalls: Mapping[str, float],
+    standing: Standing | None = None,
 ) -> ReferenceScores:
     """Compares two models on a reference. The champion's `shortfalls` let small losses add up over time."""
     changes = _named(classes, challenger.by_class(rule.metric) - champion.by_class(rule.metric))
+    standing = standing or Standing.of(challenger, champion, rule.metric, reference.groups)
     return ReferenceScores(
         dataset=reference.dataset,
         split=reference.split,
         images=len(challenger.truth),
-        gain=paired_difference([challenger], [champion], rule.metric, CONFIDENCE, reference.groups),
+        gain=standing.gain,
+        measure=standing.measure,
         class_changes=changes,
         shortfalls={name: max(0, shortfalls.get(name, 0) - change) for name, change in changes.items()},
     )

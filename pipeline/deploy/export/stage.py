@@ -74,6 +74,8 @@ class ExportResult(Result):
     bytes: int = 0
     latency: Latency | None = None
     validation: Validation | None = None
+    score_difference: float | None = None
+    """Between a photo's score and that of `predict`. None if the file gives no verdicts."""
 
     def parts(self) -> list[str | Table]:
         worst = sorted(self.agreement.items(), key=lambda pair: pair[1])[:3]
@@ -84,6 +86,8 @@ class ExportResult(Result):
             images = f"{scored.images} images of {scored.split}"
             lines.append(f"Mean IoU: {100 * scored.mean_iou:.1f}, {change:+.2f} from predict, on {images}")
             lines += scored.notes
+        if self.score_difference is not None:
+            lines.append(f"Verdicts: a photo's score is within {self.score_difference:.0e} of predict's")
         if time := self.latency:
             threads = f"{time.threads} thread{'s' if time.threads > 1 else ''}"
             lines.append(
@@ -114,6 +118,9 @@ def export(
         from scenelab.models.model import Model
 
     loaded = Model.load(folder, options.crf)
+    if loaded.card.operating_point and (options.int8 or not loaded.operating_point):
+        log.warning("The file gives no verdicts, as the model's threshold holds only in float32 with its CRF")
+        loaded.card.operating_point = None
     data = TrialData.of(context.workspace, loaded.card, dataset)
     levels = loaded.card.levels or Levels()
     if data and levels.no_data is None and not levels.uses_band_names:  # an older card does not store it
@@ -139,6 +146,7 @@ def export(
         synthetic=data is None,
         bytes=len(content),
         latency=latency,
+        score_difference=trial.score_difference,
     )
     mean_ious = trial.mean_ious()
     if data and screening and mean_ious:
@@ -189,6 +197,8 @@ def _run_trial(
                     trial.add_at_pixel_size(kept[0], zoom * levels.pixel_size)
             if not size:
                 trial.add(mosaic(kept, _large_size(model, most_pixels)))
+            if model.operating_point:
+                trial.compare_scores(kept[0])
             predict_ms, onnx_ms = trial.milliseconds(kept[0])
     timed_size = next(iter(trial.agreement()))
     return trial, Latency(

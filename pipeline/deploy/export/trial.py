@@ -27,6 +27,7 @@ class Trial:
         options.log_severity_level = 3  # it would warn of each input that has a default
         options.add_session_config_entry("session.force_spinning_stop", "1")  # which would slow PyTorch
         self._session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+        self.score_difference: float | None = None
         self._model = model
         self._shares = defaultdict[str, list[float]](list)
         self._confusions = np.zeros((2, len(model.classes), len(model.classes)), np.int64)
@@ -56,6 +57,11 @@ class Trial:
         labels = self._onnx(image, pixel_size=np.array(size, np.float64))
         name = f"{_size_text(image)} with pixels of {length_text(size)}"
         self._shares[name].append(float((expected == labels).mean()))
+
+    def compare_scores(self, image: np.ndarray) -> None:
+        """Notes how far the photo's score lies from that of `Model.inspect`."""
+        score = self._session.run(["score"], {"image": image[None]})[0].item()
+        self.score_difference = abs(score - self._model.inspect(image).score)
 
     def agreement(self) -> dict[str, float]:
         """Returns the share of pixels with the same label, by the pictures' size."""

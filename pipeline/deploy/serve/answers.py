@@ -14,6 +14,7 @@ from scenelab.models.images.labels import VOID, LabelMap
 from scenelab.models.images.pictures import Picture
 from scenelab.models.images.pixel_sizes import PixelSizeError
 from scenelab.models.images.rasters import Raster, SeveralPicturesError, decode_raster
+from scenelab.models.inference.verdicts import Inspection
 from scenelab.models.model import Model
 from scenelab.models.photos import (
     BANDS_FIX,
@@ -56,6 +57,11 @@ class Areas(BaseModel):
     height: int
     classes: list[ClassArea]
     """Pixels without data count for none."""
+    warnings: list[str]
+
+
+class Inspected(Inspection):
+    version: str
     warnings: list[str]
 
 
@@ -115,6 +121,15 @@ def areas_json(served: Served, upload: Upload) -> bytes:
         version=served.version, width=picture.width, height=picture.height, classes=classes, warnings=doubts
     )
     return areas.model_dump_json().encode()
+
+
+def verdict_json(served: Served, upload: Upload) -> bytes:
+    model = served.model
+    if not model.operating_point:
+        raise HTTPException(409, "The model as it is served has no threshold. See `scenelab threshold`.")
+    doubts = photo_doubts(upload.raster, model.card.levels)
+    inspected = Inspected(**dict(model.inspect(upload.raster)), version=served.version, warnings=doubts)
+    return inspected.model_dump_json().encode()
 
 
 def _labels(model: Model, upload: Upload) -> LabelMap:

@@ -14,15 +14,18 @@ from pydantic import BaseModel
 
 from scenelab.models.errors import ExplainedError
 from scenelab.models.images.labels import Colour
+from scenelab.models.inference.verdicts import OperatingPoint
 from scenelab.pipeline.deploy.serve.admission import VERSION_HEADER, Admission
 from scenelab.pipeline.deploy.serve.answers import (
     Areas,
+    Inspected,
     Served,
     Upload,
     areas_json,
     labels_png,
     overlay_png,
     read_upload,
+    verdict_json,
 )
 from scenelab.pipeline.deploy.serve.limits import RequestLimits
 from scenelab.pipeline.deploy.serve.traffic import Traffic
@@ -43,6 +46,7 @@ class About(BaseModel):
     classes: list[str]
     palette: list[Colour]
     bands: list[str] | None
+    operating_point: OperatingPoint | None
     limits: RequestLimits
 
 
@@ -85,6 +89,11 @@ def build_app(
         """How much of the photo each class covers."""
         return Response(await answer(request, image, areas_json), media_type="application/json")
 
+    @app.post("/verdict", response_model=Inspected, responses=REFUSALS)
+    async def verdict(request: Request, image: FormFile) -> Response:
+        """Whether the photo is flagged, with its score and its objects. 409 if the model has no threshold."""
+        return Response(await answer(request, image, verdict_json), media_type="application/json")
+
     @app.get("/model")
     async def model(request: Request) -> About:
         """The classes in the order of their indices, and the limits."""
@@ -92,7 +101,12 @@ def build_app(
         card = served.model.card
         bands = card.bands and card.bands.names
         return About(
-            version=served.version, classes=card.classes, palette=card.palette, bands=bands, limits=limits
+            version=served.version,
+            classes=card.classes,
+            palette=card.palette,
+            bands=bands,
+            operating_point=served.model.operating_point,
+            limits=limits,
         )
 
     @app.get("/health")
