@@ -223,7 +223,9 @@ def serve(
     port: Annotated[int, Field(ge=1, le=65535), Option("To listen on.", "N")] = 8000,
     route: Annotated[str, Option("Put before each route, as on a shared cluster.", "PATH")] = "/",
     replicas: Annotated[
-        int | None, Field(ge=1), Option("Default: one for each GPU, or else each core, up to 4.", "N")
+        int | None,
+        Field(ge=1),
+        Option("Each takes a GPU or a core. By default one process uses all cores, or the only GPU.", "N"),
     ] = None,
     max_megabytes: Annotated[float, Field(gt=0, le=2000), Option("A larger upload gets 413.", "MB")] = 32,
     max_megapixels: Annotated[float, Field(ge=0.1, le=178), Option("A larger picture gets 413.", "MP")] = 25,
@@ -231,6 +233,7 @@ def serve(
         int, Field(ge=1, le=1000), Option("Requests that a replica holds. More get 503.", "N")
     ] = 16,
     crf: options.Crf = True,
+    engine: options.Engine = "auto",
     device: options.Device = "auto",
     workspace: options.Workspace = None,
     progress: options.Progress = True,
@@ -240,14 +243,16 @@ def serve(
     It serves until the block ends: `with api.serve(model) as server: ...`.
     """
     with open_session(workspace, progress) as session:
-        context = session.context(Resources(workers=replicas, device=device))
+        if engine == "local" and (replicas or 1) > 1:
+            raise InputError("--replicas", "several need Ray, and the engine is `local`.", "leave one out.")
+        context = session.context(Resources(engine, replicas, device))
         if not re.fullmatch(r"/|(/[\w-]+)+/?", route, re.ASCII):
             raise InputError("--route", f"it cannot be {route!r}.", "give a path such as /streets.")
         require_packages("serve", "serve", "python_multipart", "mmh3", "grpc_reflection")
         session.check_model(model)
         load_torch()
+        from scenelab.pipeline.deploy.serve.deployment import Address
         from scenelab.pipeline.deploy.serve.limits import RequestLimits
-        from scenelab.pipeline.deploy.serve.ray_serve import Address
         from scenelab.pipeline.deploy.serve.stage import serve
 
         address = Address(host, port, route.rstrip("/") or "/")

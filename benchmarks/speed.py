@@ -12,6 +12,7 @@ from pathlib import Path
 import crf
 import features
 import feed
+import quick
 import scale
 import scan
 import step
@@ -28,6 +29,7 @@ PARTS: dict[str, Callable[[Path], Iterator[Row]]] = {
     "scan": lambda source: scan.rows(),
     "sweep": lambda source: sweep.rows(),
     "step": lambda source: step.rows(),
+    "quick": lambda source: quick.rows(),
     "crf": crf.rows,
     "feed": feed.rows,
     "scale": scale.rows,

@@ -1,12 +1,8 @@
 """Runs a server's replicas as an application of Ray Serve."""
 
-import errno
 import pickle
-import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from typing import NamedTuple
 
 from scenelab.models.errors import ExplainedError, InputError
 from scenelab.models.model import Model
@@ -14,37 +10,19 @@ from scenelab.models.parts import with_parts
 from scenelab.models.waiting import waiting
 from scenelab.pipeline.compute import connection
 from scenelab.pipeline.compute.capacity import Capacity
+from scenelab.pipeline.compute.resources import Resources, Workers, bounds
+from scenelab.pipeline.deploy.serve.deployment import Address, Deployment
 from scenelab.pipeline.deploy.serve.limits import RequestLimits
 from scenelab.pipeline.deploy.serve.shared_state import SharedState
-from scenelab.pipeline.recipe import Device
 
 MOST_REPLICAS = 4  # by default
 # Ray's own limits only back up the replica's, as Ray would read the whole body of a request that it queues.
 SPARE_REQUESTS = 256
 
 
-@dataclass(frozen=True)
-class Address:
-    host: str = "127.0.0.1"
-    port: int = 8000
-    route: str = "/"
-
-    @property
-    def url(self) -> str:
-        host = f"[{self.host}]" if ":" in self.host else self.host
-        return f"http://{host}:{self.port}{self.route.rstrip('/')}"
-
-
-class Deployment(NamedTuple):
-    change: Callable[[str, Model], None]
-    """Gives the replicas another version and its model."""
-    mark_stale: Callable[[bool], None]
-    """Tells the replicas whether their model may no longer be the one that the alias means."""
-
-
 @contextmanager
 def deployed(
-    version: str, model: Model, address: Address, replicas: int | None, limits: RequestLimits, device: Device
+    version: str, model: Model, address: Address, limits: RequestLimits, resources: Resources
 ) -> Iterator[Deployment]:
     """Starts the replicas. At the end, it leaves other applications as they were."""
     connection.connect()
@@ -55,8 +33,8 @@ def deployed(
     from scenelab.pipeline.deploy.serve.replica import Replica
 
     capacity = Capacity.read()
-    on_gpus = capacity.uses_gpus(device)
-    replicas = _replica_count(capacity, replicas, on_gpus)
+    on_gpus = capacity.uses_gpus(resources.device)
+    replicas = _replica_count(capacity, resources.workers, on_gpus)
     name = f"scenelab{address.route.rstrip('/').replace('/', '-')}"
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     deployment = serve.deployment(
@@ -89,11 +67,12 @@ def _pickled(model: Model) -> bytes:
     return pickle.dumps(with_parts(model))
 
 
-def _replica_count(capacity: Capacity, replicas: int | None, on_gpus: bool) -> int:
+def _replica_count(capacity: Capacity, workers: Workers | None, on_gpus: bool) -> int:
     """Refuses more replicas than the cluster can hold, as Ray would wait for them for ever."""
     capacity.check(0, on_gpus)
     resource, unit = ("GPU", "GPU") if on_gpus else ("CPU", "core")
     most = capacity.most(resource)
+    replicas = bounds(workers)[0] if workers else None
     if replicas and replicas > most:
         raise InputError("--replicas", f"each takes a {unit}, and there are {most:.0f}.", "ask for no more.")
     return replicas or min(MOST_REPLICAS, max(1, capacity.now(resource)))
@@ -116,7 +95,7 @@ def _listening(address: Address) -> Iterator[None]:
         yield
         return
     if connection.is_private():
-        _check_bindable(address)
+        address.listen().close()
     try:
         serve.start(
             "HeadOnly",
@@ -127,16 +106,6 @@ def _listening(address: Address) -> Iterator[None]:
     finally:
         if not serve.status().applications:
             serve.shutdown()
-
-
-def _check_bindable(address: Address) -> None:
-    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
-    try:
-        socket.create_server((address.host, address.port), family=family).close()
-    except OSError as error:
-        fix = "give another --port." if error.errno in (errno.EADDRINUSE, errno.EACCES) else "correct --host."
-        reason = str(error.strerror).partition(" (")[0]
-        raise InputError(address.url, f"it cannot listen there ({reason}).", fix) from error
 
 
 def _check_free(name: str, address: Address) -> None:

@@ -15,10 +15,9 @@ import torch
 from fastapi import FastAPI, HTTPException
 from ray.exceptions import RayError
 
-from scenelab.models.inference.shared_passes import share_passes
-from scenelab.pipeline.compute.model_threads import place_network
 from scenelab.pipeline.deploy.serve.answers import Served
 from scenelab.pipeline.deploy.serve.app import build_app
+from scenelab.pipeline.deploy.serve.deployment import make_ready
 from scenelab.pipeline.deploy.serve.limits import RequestLimits
 from scenelab.pipeline.deploy.serve.traffic import Traffic
 
@@ -76,12 +75,7 @@ def _keep_rays_port_on_the_nodes_address() -> None:
 
 
 def _load(version: str, content: bytes) -> tuple[Served, int]:
-    """Returns the model on its device, and how many threads should feed it. On a GPU they share passes."""
+    """Returns the model on its device, and how many threads should feed it."""
     torch.set_num_threads(1)
     model = pickle.loads(content)
-    on_gpu = bool(ray.get_gpu_ids())
-    threads = place_network(model.network, on_gpu, 1)
-    if on_gpu:
-        share_passes(model.network)
-    model.warm_up()
-    return Served(version, model), threads
+    return Served(version, model), make_ready(model, bool(ray.get_gpu_ids()), cores=1)

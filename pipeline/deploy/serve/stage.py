@@ -9,10 +9,11 @@ from pathlib import Path
 from scenelab.models.errors import ExplainedError, InputError
 from scenelab.models.images.input_changes import input_changes
 from scenelab.models.model import Model
-from scenelab.pipeline.compute.resources import bounds
+from scenelab.pipeline.compute.choice import uses_ray
 from scenelab.pipeline.context import Context
+from scenelab.pipeline.deploy.serve import local_server, ray_serve
+from scenelab.pipeline.deploy.serve.deployment import Address, Deployment
 from scenelab.pipeline.deploy.serve.limits import RequestLimits
-from scenelab.pipeline.deploy.serve.ray_serve import Address, Deployment, deployed
 from scenelab.pipeline.reports.result import Result
 from scenelab.pipeline.reports.tables import Table
 from scenelab.pipeline.storage.workspace import Workspace
@@ -42,9 +43,8 @@ def serve(
     """Serves the model until the block ends. Only this process talks to MLflow and reads its files."""
     follower = Follower(context.workspace, str(model), crf)
     version, loaded = follower.first()
-    workers = context.resources.workers
-    replicas = bounds(workers)[0] if workers else None
-    with deployed(version, loaded, address, replicas, limits, context.resources.device) as deployment:
+    server = ray_serve if uses_ray(context.resources, for_network=True) else local_server
+    with server.deployed(version, loaded, address, limits, context.resources) as deployment:
         ended = threading.Event()
         thread = threading.Thread(target=follower.follow, args=(deployment, ended), daemon=True)
         thread.start()

@@ -19,7 +19,22 @@ from scenelab.pipeline.tracking.registry import Registry
 CHAMPION = "models:/streets@champion"
 
 
-def test_no_request_fails_through_a_promotion_and_a_rollback(team, ray_address, port):
+def check_ray_serve(port, place):
+    """It takes no second server at its route or on another port, and listens only on loopback."""
+    for other, cause in (
+        ({"port": port, "route": "/streets"}, "is there already"),
+        ({"port": 1}, "already listens"),
+    ):
+        with pytest.raises(api.InputError, match=cause), api.serve("second", **other, **place):
+            pass
+    serving = [
+        p for p in psutil.Process().children(recursive=True) if re.match("ray::(Serve|Proxy)", p.name())
+    ]
+    addresses = {c.laddr.ip for p in serving for c in p.net_connections() if c.status == psutil.CONN_LISTEN}
+    assert (len(serving), {ip.removeprefix("::ffff:") for ip in addresses}) == (3, {"127.0.0.1"})
+
+
+def test_no_request_fails_through_a_promotion_and_a_rollback(team, engine, port):
     photo, answers, ended = team.source / "images/val/00.png", [], threading.Event()
     api.train("photos", "second", recipe="demo", settings=TINY, **team.place)
 
@@ -37,7 +52,8 @@ def test_no_request_fails_through_a_promotion_and_a_rollback(team, ray_address, 
             assert time.monotonic() < deadline
             time.sleep(0.05)
 
-    with api.serve(CHAMPION, port=port, route="/streets/", replicas=1, **team.place) as server:
+    place = team.place | {"engine": engine}
+    with api.serve(CHAMPION, port=port, route="/streets/", replicas=1, **place) as server:
         assert (server.url, server.version) == (f"http://127.0.0.1:{port}/streets", "models:/streets/1")
         clients = [threading.Thread(target=ask, args=[server.url]) for _ in range(2)]
         try:
@@ -52,19 +68,15 @@ def test_no_request_fails_through_a_promotion_and_a_rollback(team, ray_address, 
             ended.set()
             for client in clients:
                 client.join()
-        for other, cause in (
-            ({"port": port, "route": "/streets"}, "is there already"),
-            ({"port": 1}, "already listens"),
-        ):
-            with pytest.raises(api.InputError, match=cause), api.serve("second", **other, **team.place):
+        if engine == "ray":
+            check_ray_serve(port, place)
+        else:
+            with (
+                pytest.raises(api.InputError, match="another --port"),
+                api.serve("second", port=port, **place),
+            ):
                 pass
-        serving = [
-            p for p in psutil.Process().children(recursive=True) if re.match("ray::(Serve|Proxy)", p.name())
-        ]
-        addresses = {
-            c.laddr.ip for p in serving for c in p.net_connections() if c.status == psutil.CONN_LISTEN
-        }
-        assert (len(serving), {ip.removeprefix("::ffff:") for ip in addresses}) == (3, {"127.0.0.1"})
+        assert "/streets/openapi.json" in httpx2.get(f"{server.url}/docs", trust_env=False).text
         metrics = httpx2.get(f"{server.url}/metrics", trust_env=False).text
         assert f"scenelab_request_seconds_count {len(answers)}" in metrics
         too_much = httpx2.post(f"{server.url}/labels", files={"image": bytes(33_000_000)}, trust_env=False)
