@@ -22,6 +22,7 @@ from scenelab.models.waiting import waiting
 from scenelab.pipeline.context import Context
 from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.evaluate.compare import ComparisonResult, Entry, Lineup, write_comparison
+from scenelab.pipeline.evaluate.comparison_tables import TITLES
 from scenelab.pipeline.evaluate.stage import is_evaluated
 from scenelab.pipeline.provenance.screening import KeepSeen
 from scenelab.pipeline.reports.result import Result
@@ -32,7 +33,7 @@ from scenelab.pipeline.storage.workspace import Workspace, name_from
 from scenelab.pipeline.tracking.connection import reachable
 from scenelab.pipeline.tracking.model_lookup import find_model
 from scenelab.pipeline.tracking.run_folder import RunFolder, RunRecord
-from scenelab.pipeline.tracking.runs import PARENT_TAG, Tracker, log_if_reachable
+from scenelab.pipeline.tracking.runs import PARENT_TAG, Tracker, log_if_reachable, metric_key, source_tags
 from scenelab.pipeline.train.initialization import initial_network
 
 log = logging.getLogger(__name__)
@@ -115,7 +116,9 @@ def ablate(
     skipped = _check(workspace, study, runs, dataset)
     with locked(folder, "another process is running this study.", "wait for it."):
         parent = _parent_run(workspace, folder, study, dataset)
-        setup = Setup(dataset, split, context.resources.workers or 1, {PARENT_TAG: parent.run_id})
+        setup = Setup(
+            dataset, split, context.resources.workers or 1, source_tags() | {PARENT_TAG: parent.run_id}
+        )
         with parent.running():
             trials: list[TrialResult] = []
             if study.searched:
@@ -161,10 +164,24 @@ def _parent_run(workspace: Workspace, folder: Location, study: Study, dataset: D
         StudyRecord(key=uuid.uuid4().hex).write(record)
     tags = {"scenelab.study": study.name, "scenelab.dataset": dataset.reference}
     with reachable(workspace):
-        return Tracker.create(workspace, folder.name, tags, StudyRecord.read(record).key)
+        parent = Tracker.create(workspace, folder.name, tags, StudyRecord.read(record).key)
+        # Only what its title follows from, as the rest of a study may be edited.
+        data = {"dataset": dataset.name, "dataset_version": dataset.manifest.version}
+        parent.log_params({"study": study.name, "changes": " ".join(study.settings) or "none", **data})
+    return parent
 
 
 def _log_result(result: AblateResult, report: Path, parent: Tracker) -> None:
+    """Gives the parent run the tables, the report, and the scores of each variant or of the winner."""
+    scores = {}
+    for variant in result.variants:
+        ending = "" if result.trials else f"/{metric_key(variant.name)}"
+        for metric, score in variant.model_dump(include=set(TITLES), exclude_none=True).items():
+            scores[f"{metric_key(result.split)}/{metric}{ending}"] = score
+    if result.trials and result.trials[0].mean_iou is not None:
+        scores["validation/mean_iou"] = result.trials[0].mean_iou
+    parent.log_metrics(scores)
+    parent.describe([*result.tables, *([trial_table(result.trials)] if result.trials else [])])
     parent.log_folder(report, "comparison")
 
 

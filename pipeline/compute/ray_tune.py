@@ -95,6 +95,8 @@ def _trial(config: dict[str, int], work: list[Any], pauses: Sequence[float], eve
         failure = "its process ended three times, perhaps for want of memory."
     except ray.exceptions.OutOfMemoryError:
         failure = "the driver's node ran out of memory."
+    except ray.exceptions.RayError as error:  # as when the work cannot be loaded
+        failure = str(error).strip().rpartition("\n")[2]
     finally:
         events.put(Ended(config["index"], failure))
 

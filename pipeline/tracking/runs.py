@@ -7,7 +7,7 @@ import re
 import shutil
 import time
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from importlib.metadata import version
 from pathlib import Path
@@ -20,6 +20,7 @@ from scenelab import models
 from scenelab.models.errors import InputError
 from scenelab.models.losses.class_weights import loss_weights
 from scenelab.pipeline.data.datasets import Dataset
+from scenelab.pipeline.reports.tables import Table
 from scenelab.pipeline.scores.metrics import Scores
 from scenelab.pipeline.storage.code_version import code_version
 from scenelab.pipeline.storage.ownership import copy_stored
@@ -45,6 +46,8 @@ log = logging.getLogger(__name__)
 KEY_TAG = "scenelab.key"
 WORKSPACE_TAG = "scenelab.workspace"
 PARENT_TAG = "mlflow.parentRunId"
+KIND_TAG = "mlflow.experimentKind"
+MAX_TAG_LENGTH = 8000
 MODEL_PACKAGES = (
     "affine",
     "imagecodecs",
@@ -78,6 +81,14 @@ def log_if_reachable(
         return run_id or ""
 
 
+def source_tags() -> dict[str, str]:
+    """Returns who and what started this process, which MLflow shows as "Created by" and "Source"."""
+    from mlflow.tracking.context.git_context import GitRunContext
+    from mlflow.tracking.context.registry import resolve_tags
+
+    return dict(resolve_tags(ignore=[GitRunContext]))  # which warns wherever git is not installed
+
+
 class Tracker:
     """One MLflow run."""
 
@@ -100,7 +111,7 @@ class Tracker:
             "scenelab.code": code_version(),
             WORKSPACE_TAG: str(workspace.store),
         }
-        tags = {**origin, **({KEY_TAG: key} if key else {}), **(tags or {})}
+        tags = {**source_tags(), **origin, **({KEY_TAG: key} if key else {}), **(tags or {})}
         return cls(workspace, client, client.create_run(experiment_id, run_name=name, tags=tags).info.run_id)
 
     @classmethod
@@ -130,18 +141,22 @@ class Tracker:
         self.client.set_terminated(self.run_id, "FAILED" if isinstance(error, Exception) else "KILLED")
 
     def log_settings(self, record: RunRecord) -> None:
-        """Logs the parameters that the run lacks: its recipe, its data and its class weights."""
-        from mlflow.entities import Param
-
+        """Logs a training's recipe, its data and its class weights as parameters."""
         statistics = record.statistics
         recipe = record.settled_recipe()
-        logged = self.client.get_run(self.run_id).data.params
         settings: dict[str, Any] = recipe.defining() | {
             "dataset": record.dataset,
             "dataset_version": record.dataset_version,
             "eta": statistics.eta,
             "class_weights": [float(f"{w:.4g}") for w in loss_weights(statistics, recipe.loss.weighting)],
         }
+        self.log_params(settings)
+
+    def log_params(self, settings: Mapping[str, Any]) -> None:
+        """Logs those that the run lacks, as MLflow lets no parameter change."""
+        from mlflow.entities import Param
+
+        logged = self.client.get_run(self.run_id).data.params
         fresh = [Param(key, str(value)) for key, value in settings.items() if key not in logged]
         self.client.log_batch(self.run_id, params=fresh)
 
@@ -189,13 +204,18 @@ class Tracker:
 
     def log_evaluation(self, title: str, scores: Scores, folder: Path) -> None:
         """Logs an evaluation's scores, those of each class, and its report."""
-        prefix = _key(title)
+        prefix = metric_key(title)
         values = scores.summary()
         for index, entry in enumerate(scores.classes):
             for metric, value in entry.model_dump(exclude={"name", "pixels"}, exclude_none=True).items():
-                values[f"{metric}/{index}-{_key(entry.name)}"] = value
+                values[f"{metric}/{index}-{metric_key(entry.name)}"] = value
         self.log_metrics({f"{prefix}/{key}": value for key, value in values.items()})
         self.log_folder(folder, f"evaluation/{prefix}")
+
+    def describe(self, tables: Sequence[Table]) -> None:
+        """Shows these tables at the top of the run's page, with as many rows as MLflow takes."""
+        text = "\n".join(table.markdown() for table in tables)
+        self.client.set_tag(self.run_id, "mlflow.note.content", text[:MAX_TAG_LENGTH].rpartition("\n")[0])
 
     def log_folder(self, folder: Path, name: str) -> None:
         """Logs the report in a folder, and none of the files that a person has put beside it."""
@@ -245,7 +265,8 @@ def _experiment_id(workspace: Workspace, client: "MlflowClient") -> str:
     with FileLock(workspace.root / ".mlflow.lock"):
         experiment = client.get_experiment_by_name(title)
         if experiment is None:
-            return str(client.create_experiment(title, _artifact_location(workspace)))
+            kind = {KIND_TAG: "custom_model_development"}  # or MLflow's pages take it for a GenAI application
+            return str(client.create_experiment(title, _artifact_location(workspace), kind))
     if experiment.lifecycle_stage == "deleted":
         raise InputError(
             f"the MLflow experiment {title}",
@@ -264,6 +285,6 @@ def _artifact_location(workspace: Workspace) -> str | None:
     return (workspace.root / ARTIFACTS).as_uri()
 
 
-def _key(text: str) -> str:
+def metric_key(text: str) -> str:
     """Replaces the characters that MLflow refuses in a key. The tables hold the names in full."""
     return re.sub(r"[^A-Za-z0-9_-]+", "_", text)[:80]

@@ -1,7 +1,9 @@
 import csv
+import getpass
 import json
 import shutil
 import subprocess
+import sys
 from importlib.metadata import version
 from pathlib import Path
 from types import SimpleNamespace
@@ -61,7 +63,10 @@ def test_a_study_that_is_killed_halfway_finishes_on_the_next_call(workspace, dat
 def test_a_grid_is_one_parent_and_two_children(workspace, dataset, grid):
     runs = tracked(workspace)
     assert [run.info.status for run in runs.values()] == ["FINISHED"] * 3
-    runs.pop(parent := grid.result["mlflow_run_id"])
+    assert {run.data.tags["mlflow.user"] for run in runs.values()} == {getpass.getuser()}
+    assert {run.data.tags["mlflow.source.name"] for run in runs.values()} == {sys.argv[0]}
+    shown = runs.pop(parent := grid.result["mlflow_run_id"]).data
+    assert (shown.params["study"], shown.params["dataset"]) == ("grid", "scenes")
     for variant in grid.result["variants"]:
         (child,) = (run.data for run in runs.values() if run.data.tags["scenelab.variant"] == variant["name"])
         assert (child.tags["mlflow.parentRunId"], child.params["dataset_version"]) == (
@@ -69,6 +74,8 @@ def test_a_grid_is_one_parent_and_two_children(workspace, dataset, grid):
             dataset.manifest.version,
         )
         assert child.metrics["test/mean_iou"] == pytest.approx(variant["mean_iou"])
+        assert shown.metrics[f"test/mean_iou/{variant['name'].replace('=', '_')}"] == variant["mean_iou"]
+        assert f"| {variant['name']} |" in shown.tags["mlflow.note.content"]
         assert child.tags["scenelab.code"].startswith(f"{version('scenelab')}+")
 
 
@@ -243,3 +250,4 @@ def test_ray_trains_variants_side_by_side_to_the_same_figures(
     assert [variant.mean_iou for variant in result.variants[:2]] == pytest.approx(expected, abs=0.005)
     parents = [run.data.tags.get("mlflow.parentRunId") for run in tracked(workspace, name).values()]
     assert parents.count(result.mlflow_run_id) == 2
+    assert {run.data.tags["mlflow.source.name"] for run in tracked(workspace, name).values()} == {sys.argv[0]}
