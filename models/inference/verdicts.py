@@ -70,12 +70,14 @@ class Inspection(BaseModel):
     """All regions of the labels but background, the highest score first. None for a very large TIFF."""
 
     @classmethod
-    def of_peak(cls, labels: LabelMap, scores: np.ndarray, point: OperatingPoint) -> "Inspection":
-        """Judges a photo by its `pixel_scores`, without those of its void."""
+    def of_peak(
+        cls, labels: LabelMap, scores: np.ndarray, point: OperatingPoint, top: int = 0, left: int = 0
+    ) -> "Inspection":
+        """Judges a photo, or its tile at this corner, by the `pixel_scores` of all but its void."""
         scores = np.where(labels == VOID, 0, scores)
         y, x = np.unravel_index(scores.argmax(), scores.shape)
         score = float(scores[y, x])
-        return cls(verdict=point.verdict(score), score=score, x=int(x), y=int(y))
+        return cls(verdict=point.verdict(score), score=score, x=left + int(x), y=top + int(y))
 
     @classmethod
     def of(

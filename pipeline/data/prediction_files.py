@@ -19,6 +19,7 @@ from scenelab.models.errors import InputError
 from scenelab.models.images.georeference import opened_raster
 from scenelab.models.images.labels import VOID, Colour, LabelMap
 from scenelab.models.images.rasters import Raster
+from scenelab.models.inference.verdicts import Inspection
 from scenelab.models.photos import no_data_mask
 from scenelab.models.saved.documents import write_whole
 from scenelab.pipeline.data.geotiffs import pixel_digest
@@ -86,6 +87,9 @@ class Remarks(Trust):
     has_void: bool = False
     mark: str | None = None
     """A fingerprint that recognises these labels in any format."""
+    background: int | None = None
+    """The class that is no object, if the model has a threshold."""
+    inspection: Inspection | None = None
 
     @classmethod
     def read(cls, path: Path) -> "Remarks":

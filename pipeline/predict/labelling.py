@@ -16,6 +16,7 @@ from scenelab.models.images.rasters import Raster, decode_raster, with_gdal_side
 from scenelab.models.inference import tiling
 from scenelab.models.inference.calibration import STEP
 from scenelab.models.inference.familiarity import exposure_and_focus
+from scenelab.models.inference.verdicts import Inspection
 from scenelab.models.model import Model
 from scenelab.models.photos import photo_doubts, to_picture, zoom_for
 from scenelab.pipeline.data.draft_records import mark_labels
@@ -51,12 +52,13 @@ def label_photo(model: Model, job: Job, clear: int | None) -> Outcome:
 def _label_whole(model: Model, job: Job, clear: int | None) -> list[str]:
     """Labels a photo that fits in memory, and returns the doubts about it."""
     photo, outputs, palette = job.photo, job.outputs, model.card.palette
+    point = model.operating_point
     content = files.read_bytes(photo.path)
     raster = open_raster(photo.path, content)
     with decoding(photo.path):
         raster = with_gdal_sidecars(raster, photo.path)
         picture = _picture(model, raster, photo)
-        predictor = model.predictor(model.scale_for(picture))
+        predictor = model.predictor(model.scale_for(picture), background=point.background if point else None)
         doubts = photo_doubts(raster, model.card.levels)
     labelling = predictor.label(np.asarray(picture), confidence_step=1 if CONFIDENCE in outputs else STEP)
     assert labelling.confidence is not None
@@ -69,6 +71,8 @@ def _label_whole(model: Model, job: Job, clear: int | None) -> list[str]:
     sampled = labelling.confidence[::STEP, ::STEP] if CONFIDENCE in outputs else labelling.confidence
     counted = sampled[has_data[::STEP, ::STEP]]
     remarks.confidence = round(float(counted.mean()), 4) if counted.size else None
+    if point and labelling.pixel_scores is not None:
+        remarks.inspection = Inspection.of(labels, labelling.pixel_scores, point, model.classes)
     shown = picture.shown()
     if model.card.training_photos and labelling.features is not None:
         measures = exposure_and_focus(np.asarray(shown))
@@ -91,7 +95,7 @@ def _label_whole(model: Model, job: Job, clear: int | None) -> list[str]:
 
 def _label_large(model: Model, job: Job, clear: int | None) -> list[str]:
     """Labels a TIFF in the tiles of `Model.predict`, and returns the doubts about its middle."""
-    photo, levels = job.photo, model.card.levels
+    photo, levels, point = job.photo, model.card.levels, model.operating_point
     note = Note.of_file(photo.address, photo.path, job.settings)
     with ExitStack() as stack:
         with decoding(photo.path):
@@ -99,7 +103,9 @@ def _label_large(model: Model, job: Job, clear: int | None) -> list[str]:
             parts = windows(*source.shape)
             middle = decode_raster(window_as_tiff(source, parts[len(parts) // 2]))
             picture = _picture(model, middle, photo)
-            predictor = model.predictor(model.scale_for(picture))
+            predictor = model.predictor(
+                model.scale_for(picture), background=point.background if point else None
+            )
 
         def read(window: tiling.Window) -> Raster:
             with decoding(photo.path):
@@ -110,6 +116,7 @@ def _label_large(model: Model, job: Job, clear: int | None) -> list[str]:
 
         outputs = _open_outputs(stack, model, job, source)
         summed_confidence, pixels = 0.0, 0
+        peaks = []
         for tile in predictor.label_tiles(read_pixels, source.shape, confidence_step=1):
             assert tile.probability is not None
             confidence = predictor.calibrated(tile.probability, tile.labels)
@@ -118,6 +125,9 @@ def _label_large(model: Model, job: Job, clear: int | None) -> list[str]:
             has_data = labels != VOID
             summed_confidence += float(confidence[has_data].sum())
             pixels += int(has_data.sum())
+            if point and tile.pixel_scores is not None:
+                top, left = (span.start for span in tile.window)
+                peaks.append(Inspection.of_peak(labels, tile.pixel_scores, point, top, left))
             place = Window.from_slices(*tile.window).spans()
             outputs[LABELS].write(labels.astype(outputs[LABELS].dtypes[0]), 1, window=place)
             if CONFIDENCE in outputs:
@@ -128,6 +138,7 @@ def _label_large(model: Model, job: Job, clear: int | None) -> list[str]:
 
         remarks = _scale_remarks(model, picture, photo)
         remarks.confidence = round(summed_confidence / pixels, 4) if pixels else None
+        remarks.inspection = max(peaks, key=lambda peak: peak.score, default=None)
         for file in outputs.values():
             tag(file, note, remarks)
     return photo_doubts(middle, levels)
@@ -148,7 +159,13 @@ def _picture(model: Model, raster: Raster, photo: PhotoFile) -> Picture:
 
 
 def _scale_remarks(model: Model, picture: Picture, photo: PhotoFile) -> Remarks:
-    """Returns what the table of objects needs: the pixel size, and the limits of specks in these pixels."""
+    """Returns what the table of objects needs: the pixel size, the limits of specks, and the background."""
     zoom = zoom_for(picture, model.card.levels)
     limits = [math.ceil(area / zoom**2) if area > 1 else 1 for area in model.card.least_areas or ()]
-    return Remarks(pixel_size=photo.pixel_size, pixel_aspect=photo.pixel_aspect, least_areas=limits)
+    background = model.card.operating_point.background if model.card.operating_point else None
+    return Remarks(
+        pixel_size=photo.pixel_size,
+        pixel_aspect=photo.pixel_aspect,
+        least_areas=limits,
+        background=background,
+    )

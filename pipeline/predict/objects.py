@@ -26,6 +26,7 @@ OBJECT_COLUMNS = (
     "map x",
     "map y",
     "speck",
+    "score",
 )
 SPECK, NO_SPECK = "yes", "no"
 
@@ -44,15 +45,20 @@ def object_rows(
     if "pixel_size" not in remarks.model_fields_set:  # an earlier scenelab did not store it with the labels
         pixel_size, pixel_aspect = stated_pixel_size(Path(photo))
     speck_limits = None if least_area else remarks.least_areas
+    scored = remarks.inspection.objects if remarks.inspection else None
+    scores = {(one.name, *one.box): one.score for one in scored or ()}  # two regions never share both
     rows: list[list[Cell]] = []
     for index, pixels, centre, box in zip(*(part.tolist() for part in regions), strict=True):
-        if index >= len(classes) or is_background(classes[index]) or pixels < (least_area or 0):
+        if index >= len(classes) or pixels < (least_area or 0):
+            continue
+        if is_background(classes[index]) if remarks.background is None else index == remarks.background:
             continue
         place = [round(value, 7) for value in to_map @ centre] if to_map else [None, None]
         speck = SPECK if speck_limits and pixels < speck_limits[index] else NO_SPECK
         centre = [round(value, 2) for value in centre]
         area = _area(pixels * pixel_aspect, pixel_size)
-        rows.append([photo, classes[index], pixels, *area, *centre, *box, *place, speck])
+        score = scores.get((classes[index], *box))
+        rows.append([photo, classes[index], pixels, *area, *centre, *box, *place, speck, score])
     return rows
 
 

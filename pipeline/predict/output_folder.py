@@ -26,7 +26,9 @@ LEGEND_FILE = "predicted-classes.csv"
 PHOTOS_FILE = "predicted-photos.csv"
 OBJECTS_FILE = "predicted-objects.csv"
 INDEX_FILE = ".predicted.json"
-COLUMNS = {PHOTOS_FILE: ("photo", "confidence", "distance", "unfamiliar"), OBJECTS_FILE: OBJECT_COLUMNS}
+PHOTO_COLUMNS = "photo", "confidence", "distance", "unfamiliar", "verdict", "score"
+COLUMNS = {PHOTOS_FILE: PHOTO_COLUMNS, OBJECTS_FILE: OBJECT_COLUMNS}
+OF_VERDICTS = {"verdict", "score"}  # the last columns, which a table has only if it has a score
 
 Rows = list[list[str]]
 """As a CSV file spells them."""
@@ -105,11 +107,7 @@ class OutputFolder:
                 if Note.read(self._paths(entry)[0])
             }
             remarks = {photo: Remarks.read(self._paths(entry)[0]) for photo, entry in index.photos.items()}
-            tables = {
-                PHOTOS_FILE: _spelled(
-                    [[p, r.confidence, r.distance, r.unfamiliar] for p, r in remarks.items()]
-                )
-            }
+            tables = {PHOTOS_FILE: _spelled([_photo_row(*pair) for pair in remarks.items()])}
             found = {}
             if objects:
                 index.least_area = least_area
@@ -124,7 +122,8 @@ class OutputFolder:
     def count(self, rows: Rows, only_specks: bool = False) -> dict[str, int]:
         """Counts these objects by class."""
         names = dict(zip(_spelled([[*self.classes]])[0], self.classes, strict=True))
-        return Counter(names[row[1]] for row in rows if not only_specks or row[-1] == SPECK)
+        speck = OBJECT_COLUMNS.index("speck")
+        return Counter(names[row[1]] for row in rows if not only_specks or row[speck] == SPECK)
 
     def _objects(self, index: Index, remarks: dict[str, Remarks], earlier: Rows | None) -> dict[str, Rows]:
         """Measures only the labels that have changed since their rows were made."""
@@ -180,7 +179,8 @@ class OutputFolder:
             if path.is_file():
                 content = files.read_bytes(path)
                 header, *rows = _parsed(content) or [[]]
-                if tuple(header) in (columns, tuple(column for column in columns if column != "speck")):
+                missing = set(columns[len(header) :])
+                if tuple(header) == columns[: len(header)] and missing <= {"speck", *OF_VERDICTS}:
                     index.tables[name] = [short_digest(content)]
                     addresses |= {short_digest(row[0].encode()): row[0] for row in rows if row}
         found = defaultdict[str, list[Path]](list)
@@ -219,7 +219,9 @@ class OutputFolder:
         contents = {}
         for name, rows in tables.items():
             text = io.StringIO()
-            csv.writer(text).writerows([COLUMNS[name], *rows])
+            has_scores = any(row[-1] for row in rows)
+            header = [column for column in COLUMNS[name] if has_scores or column not in OF_VERDICTS]
+            csv.writer(text).writerows([header, *(row[: len(header)] for row in rows)])
             contents[name] = text.getvalue().encode()
             index.tables.setdefault(name, []).append(short_digest(contents[name]))
         index.write(self.path / INDEX_FILE)
@@ -237,6 +239,12 @@ def _locked(folder: Path) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
+
+
+def _photo_row(photo: str, remarks: Remarks) -> list[Cell]:
+    found = remarks.inspection
+    verdict: list[Cell] = [found.verdict, found.score] if found else [None, None]
+    return [photo, remarks.confidence, remarks.distance, remarks.unfamiliar, *verdict]
 
 
 def _spelled(rows: list[list[Cell]]) -> Rows:

@@ -4,13 +4,14 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from pydantic import Field
 
 from scenelab.models.errors import InputError
+from scenelab.models.inference.verdicts import Inspection
 from scenelab.models.inference.views import SINGLE_PASS, Views
 from scenelab.models.model import Model
 from scenelab.models.ops.operators import kernel_warnings
@@ -63,6 +64,8 @@ class PredictResult(Result):
     """How many of them it marks as specks."""
     passed_over: dict[str, str] = Field(default_factory=dict)
     """The files that are no photos, such as videos, each with the reason. Sidecars are not among them."""
+    verdicts: dict[str, Inspection] = Field(default_factory=dict)
+    """Each photo's verdict, score and objects, if the model has a threshold."""
 
     def parts(self) -> list[str | Table]:
         earlier = f" ({self.already_done} were done before)" if self.already_done else ""
@@ -72,6 +75,9 @@ class PredictResult(Result):
         if reasons := Counter(trust.unfamiliar for trust in self.trust.values() if trust.unfamiliar):
             listed = ", ".join(f"{reason} {count}" for reason, count in reasons.most_common())
             lines.append(f"Unlike the training photos: {listed}. See {PHOTOS_FILE}")
+        if self.verdicts:
+            flagged = sum(found.verdict == "flagged" for found in self.verdicts.values())
+            lines.append(f"Flagged: {flagged:,} of {len(self.verdicts):,}. See {PHOTOS_FILE}")
         if self.objects is not None:
             specks = {name: f" (specks among them: {count:,})" for name, count in self.specks.items()}
             counts = ", ".join(f"{name} {n:,}{specks.get(name, '')}" for name, n in self.objects.items())
@@ -129,6 +135,10 @@ def predict(
         loaded = Model.load(model_folder, options.crf, options.views)
         photos = read_headers(photos, loaded.card.levels, options.pixel_size)
         _check_options(options, loaded, photos)
+        if loaded.operating_point:
+            options = replace(options, objects=True)
+        elif loaded.card.operating_point:
+            log.warning("There are no verdicts, as the threshold holds only for a single pass with the CRF")
         classes, palette = loaded.classes, loaded.card.palette
         folder = OutputFolder.checked(out, classes, palette)
         drafts = None
@@ -162,6 +172,7 @@ def predict(
         objects=folder.count(rows) if options.objects else None,
         specks=folder.count(rows, only_specks=True),
         passed_over=passed_over,
+        verdicts={address: r.inspection for address, r in labelled.remarks.items() if r.inspection},
     )
 
 
