@@ -117,14 +117,19 @@ def s3_server():
         }
 
 
-def mlflow_server(folder, port=None):
-    store = ["--backend-store-uri", f"sqlite:///{folder}/mlflow.db", "--artifacts-destination", folder]
-    return _server(
-        ["mlflow", "server", "--workers", 1, *store],
-        port or free_port(),
-        MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false",
-        MLFLOW_DISABLE_TELEMETRY="true",
-    )
+def mlflow_server(folder, port=None, admin_password=None):
+    """With a password, it has the user `admin`, and new users may see nothing."""
+    options = ["--backend-store-uri", f"sqlite:///{folder}/mlflow.db", "--artifacts-destination", folder]
+    settings = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_DISABLE_TELEMETRY": "true"}
+    if admin_password:
+        (folder / "auth.ini").write_text(
+            f"[mlflow]\ndefault_permission = NO_PERMISSIONS\ndatabase_uri = sqlite:///{folder}/auth.db\n"
+            f"admin_username = admin\nadmin_password = {admin_password}\nauth_cache_ttl_seconds = 60\n"
+        )
+        options += ["--app-name", "basic-auth"]
+        settings["MLFLOW_AUTH_CONFIG_PATH"] = str(folder / "auth.ini")
+        settings["MLFLOW_FLASK_SERVER_SECRET_KEY"] = SECRET
+    return _server(["mlflow", "server", "--workers", 1, *options], port or free_port(), **settings)
 
 
 def can_hide_folders():

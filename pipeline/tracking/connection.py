@@ -132,6 +132,22 @@ def if_found(get: Callable[[str], Entity], key: str) -> Entity | None:
         raise
 
 
+def if_tracked(client: "MlflowClient", get: Callable[[str], Entity], key: str) -> Entity | None:
+    """As `if_found`, for a run or a logged model. A server with authentication denies those that it lacks."""
+    try:
+        return if_found(get, key)
+    except outage_errors() as error:
+        if getattr(error, "error_code", None) != "PERMISSION_DENIED":
+            raise
+    # This raises if the experiment is denied too. Otherwise they would be readable, if they were in it.
+    client.get_experiment_by_name(experiment_name())
+    return None
+
+
+def experiment_name() -> str:
+    return os.environ.get("MLFLOW_EXPERIMENT_NAME") or "scenelab"
+
+
 @contextmanager
 def reachable(workspace: Workspace) -> Iterator[None]:
     """Explains MLflow's absence, where a command cannot do without it."""

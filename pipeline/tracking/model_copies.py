@@ -14,7 +14,7 @@ from scenelab.models.saved.documents import (
 from scenelab.models.saved.tensor_files import is_sound
 from scenelab.pipeline.storage.buckets import Location
 from scenelab.pipeline.storage.workspace import Workspace
-from scenelab.pipeline.tracking.connection import as_default_store, connect, if_found, reachable
+from scenelab.pipeline.tracking.connection import as_default_store, connect, if_tracked, reachable
 from scenelab.pipeline.tracking.downloads import download_model, forget_downloads
 from scenelab.pipeline.tracking.model_lookup import find_model
 from scenelab.pipeline.tracking.run_folder import RunFolder, RunRecord
@@ -48,7 +48,7 @@ def set_operating_point(workspace: Workspace, name: str, point: OperatingPoint) 
         is_registered = any(version.source == record.logged_model for version in versions)
         record.model_copy(update={"logged_model": None}).write(run.record)  # until both copies agree again
         amend(run.model / CARD_FILE, "operating_point", point)
-        if model_id and not is_registered and if_found(client.get_logged_model, model_id):
+        if model_id and not is_registered and if_tracked(client, client.get_logged_model, model_id):
             card = find_model(workspace, name) / CARD_FILE
             client.log_model_artifact(model_id, str(card), "artifacts/model")
             forget_downloads()

@@ -11,7 +11,7 @@ from scenelab.pipeline.storage.credentials import without_secrets
 from scenelab.pipeline.storage.ownership import Layout
 from scenelab.pipeline.storage.stored_files import MLFLOW_MODEL, MLFLOW_RUN
 from scenelab.pipeline.storage.workspace import Workspace
-from scenelab.pipeline.tracking.connection import as_default_store, connect, has_own_store, if_found
+from scenelab.pipeline.tracking.connection import as_default_store, connect, has_own_store, if_tracked
 from scenelab.pipeline.tracking.moved_store import ARTIFACTS
 from scenelab.pipeline.tracking.registry import REPLACED_TAG, RUN_TAG
 from scenelab.pipeline.tracking.run_folder import RunRecord
@@ -127,7 +127,8 @@ def _artifact_paths(repository: Any, folder: str | None = None) -> Iterator[str]
 
 def is_logged(workspace: Workspace, model_id: str) -> bool:
     """Whether MLflow knows this logged model."""
-    return if_found(connect(workspace).get_logged_model, model_id) is not None
+    client = connect(workspace)
+    return if_tracked(client, client.get_logged_model, model_id) is not None
 
 
 def _all(search: Callable[..., Any]) -> Iterator[Any]:

@@ -29,7 +29,8 @@ from scenelab.pipeline.storage.workspace import Workspace
 from scenelab.pipeline.tracking.connection import (
     as_default_store,
     connect,
-    if_found,
+    experiment_name,
+    if_tracked,
     outage_errors,
     tracking_uri,
     unreachable,
@@ -120,7 +121,7 @@ class Tracker:
         client = connect(workspace)
         if not run_id:
             return None
-        run = if_found(client.get_run, run_id)
+        run = if_tracked(client, client.get_run, run_id)
         return cls(workspace, client, run_id) if run and run.info.lifecycle_stage == "active" else None
 
     @contextmanager
@@ -261,7 +262,7 @@ class Tracker:
 
 def _experiment_id(workspace: Workspace, client: "MlflowClient") -> str:
     """Returns the experiment that MLFLOW_EXPERIMENT_NAME names, or else `scenelab`. It is made if need be."""
-    title = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "scenelab"
+    title = experiment_name()
     with FileLock(workspace.root / ".mlflow.lock"):
         experiment = client.get_experiment_by_name(title)
         if experiment is None:
