@@ -1,7 +1,7 @@
 """The table of `make bench`: every command, at two sizes, beside its floor. It needs a quiet Linux machine.
 
-A command runs once from the shell, and once through `scenelab.api` in a process that has done its imports.
-Its floor, from bare.py, runs in such a process too. For the shell, the floor's imports are added to it.
+A command runs from the shell, and through `scenelab.api` in a process that has done its imports. Its floor,
+from bare.py, runs in such a process too. For the shell, the floor's imports are added to it.
 """
 
 import argparse
@@ -89,9 +89,12 @@ def start_server() -> float:
         return time.perf_counter() - started
 
 
-def label_over_http() -> float:
-    """Two requests for each replica are under way at a time. The server's start does not count."""
-    with api.serve(RESNET, port=free_port()) as server, ThreadPoolExecutor(2 * usable_threads()) as clients:
+def label_over_http(engine: str = "local") -> float:
+    """Two requests for each core are under way at a time. The server's start does not count."""
+    with (
+        api.serve(RESNET, port=free_port(), engine=engine) as server,
+        ThreadPoolExecutor(2 * usable_threads()) as clients,
+    ):
         connections = urllib3.PoolManager(maxsize=2 * usable_threads())
 
         def post(photo: Path) -> None:
@@ -135,6 +138,11 @@ ROWS = {
         "30, 300 images, `resnet18`", f"evaluate {RESNET} --data many",
         partial(api.evaluate, RESNET, "many"), partial(bare.score, RESNET, "many"), TIMM,
     ),
+    "threshold": Row(
+        "8, 80 images", "threshold a --data few --split test --miss-at-most 50%",
+        partial(api.threshold, "a", data="few", split="test", miss_at_most=0.5),
+        partial(bare.score, TINY, "few"), TORCH,
+    ),
     "predict": Row(
         "1, 10 photos of 480×360, `quick`", f"predict {QUICK} frames --out out",
         partial(api.predict, QUICK, "frames", "out"), partial(bare.label, QUICK, "frames"), TORCH,
@@ -144,8 +152,8 @@ ROWS = {
         partial(bare.label_in_tiles, RESNET, "large.jpg"), TIMM,
     ),
     "export": Row(
-        "`resnet18`", f"export {RESNET} --out ../resnet.onnx --data fewest",
-        partial(api.export, RESNET, "out/resnet.onnx", data="fewest"), partial(bare.export, RESNET), TIMM,
+        "`resnet18`", f"export {RESNET} --out ../resnet.onnx --data fewest", None,
+        partial(bare.export, RESNET), TIMM,
     ),
     "onnx": Row("20, 200 photos, `resnet18`", None, label_with_onnx, LABELLING),
     "serve": Row("`resnet18`", None, start_server, partial(bare.label, RESNET, "frames")),
@@ -195,10 +203,14 @@ ROWS = {
     "rm": Row("4, 40 runs", "rm copy-0", partial(api.rm, "copy-0"), bare.list_versions, MLFLOW),
     "gc": Row("4, 40 runs", "gc", api.gc, bare.list_versions, MLFLOW),
     "verify": Row("4, 40 runs", "verify", api.verify, partial(bare.checksum, "workspace")),
+}
+# Each of these starts a Ray.
+RAY_ROWS = {
     "ingest-ray": Row("250, 2,500 images", "ingest many --name new --engine ray", None, DECODING, DECODERS),
     "run-ray": Row(
         "20, 200 images", "run --data few --name new --recipe tiny.yaml --engine ray", None, ONE_RUN, TORCH
     ),
+    "http-ray": Row("20, 200 photos, `resnet18`", None, partial(label_over_http, "ray"), LABELLING),
 }
 # fmt: on
 HEADER = """\
@@ -217,16 +229,18 @@ class Measured(NamedTuple):
     shell: Times | None
     api: Times | None
     gigabytes: float
+    """Through the API, if the row uses it."""
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("source", help="SIFT Flow's folder, or any source that holds it")
-    parser.add_argument("rows", nargs="*", help=f"default: all of {', '.join(ROWS)}")
+    parser.add_argument("rows", nargs="*", help=f"of {', '.join(ROWS | RAY_ROWS)}")
+    parser.add_argument("--full", action="store_true", help="add Ray, and the shell on every large input")
     parser.add_argument("--folder", type=Path, help="keep the inputs here, for the next time")
     parser.add_argument("--small", action="store_true", help="leave the large inputs out")
     given = parser.parse_intermixed_args()
-    if unknown := set(given.rows) - set(ROWS):
+    if unknown := set(given.rows) - set(ROWS | RAY_ROWS):
         parser.error(f"no row is named {', '.join(unknown)}")
 
     os.environ |= thread_policy()
@@ -238,10 +252,12 @@ def main() -> None:
         root = (given.folder or Path(scratch)).resolve()
         folders = prepared(given.source, root, [1] if given.small else [1, 10])
         print(HEADER)
-        for name in given.rows or ROWS:
-            row = ROWS[name]
+        for name in given.rows or (ROWS | RAY_ROWS if given.full else ROWS):
+            row = (ROWS | RAY_ROWS)[name]
+            # The shell only adds its start to the API's time, and the small input shows that.
+            sizes = [row, row._replace(shell=None) if row.api and not given.full else row]
             try:
-                shown = cells([measure(row, folder) for folder in folders[: 1 + row.has_two_sizes()]])
+                shown = cells(list(map(measure, sizes[: 1 + row.has_two_sizes()], folders)))
             except (RuntimeError, OSError) as error:
                 print(f"{name}: {error}", file=sys.stderr)
                 failed.append(name)
@@ -271,12 +287,12 @@ def prepared(source: str, root: Path, sizes: list[int]) -> list[Path]:
 def measure(row: Row, folder: Path) -> Measured:
     floor = floor_seconds(row.floor, folder)
     shell = through_api = None
-    if row.api:
-        taken, memory = in_warm_process(renewed(folder), row.api)
-        through_api = Times(taken, floor)
     if row.shell:
         taken, memory = in_shell(renewed(folder), SCENELAB, *row.shell.split())
         shell = Times(taken, import_seconds(row.libraries, folder.parent) + floor)
+    if row.api:
+        taken, memory = in_warm_process(renewed(folder), row.api)
+        through_api = Times(taken, floor)
     return Measured(shell, through_api, memory / 1e9)
 
 
@@ -294,8 +310,7 @@ def cells(sizes: list[Measured]) -> list[str]:
 
 
 def beside_floor(sizes: list[Times | None]) -> list[str]:
-    if not sizes[0]:
-        return [""] * 3
+    sizes = list(filter(None, sizes))
     return [
         ", ".join(f"{size.ours:.2f}" for size in sizes),
         ", ".join(f"{size.floor:.2f}" for size in sizes),
