@@ -19,7 +19,6 @@ from scenelab.pipeline.formats.tree import files
 from scenelab.pipeline.formats.tree.csv_files import pairing_rows
 from scenelab.pipeline.formats.tree.folders import Tree
 from scenelab.pipeline.formats.tree.name_patterns import shared_pattern
-from scenelab.pipeline.formats.tree.pairing import MASK_AFFIX
 from scenelab.pipeline.formats.tree.split_lists import LARGEST_LIST, LINES, Finder, list_lines, listed_entries
 from scenelab.pipeline.formats.tree.splits import named_split, split_in, tells_role, words
 
@@ -66,10 +65,7 @@ def roles(listing: Listing, description: Description) -> dict[Path, str]:
 
 
 def take_inventory(source: Path, paths: list[Path], listing: Listing, description: Description) -> Inventory:
-    """Sorts a source's files into the used and the unused.
-
-    `paths` are all files of the source, with its litter.
-    """
+    """Sorts `paths`, which are all files of the source with its litter, into the used and the unused."""
     used = roles(listing, description)
     judge = _Judge(source, listing, description)
     unused: dict[Path, str] = {}
@@ -160,18 +156,15 @@ class _Judge:
         if suffix in _OTHER_LISTS and path.stem not in self._photos and _is_named_as_a_list(path.stem):
             return "a split list"
         if files.is_picture(path) or suffix in (".npy", ".npz", ".mat"):
-            is_named = MASK_AFFIX.search(path.stem) or Tree(self.source, []).in_label_folder(path)
-            is_beside = path.stem in self._photos or (
-                path.parent in self._labels and path.parent not in self._photos
-            )
-            if is_named or (is_beside and suffix not in files.JPEGS):
+            is_among_labels = path.parent in self._labels and path.parent not in self._photos
+            is_beside = is_among_labels or path.stem in self._photos
+            if Tree(self.source, []).is_named_as_a_mask(path) or (is_beside and suffix not in files.JPEGS):
                 return "a mask"
             return "a photo" if path.parent in self._photos else None
         if suffix not in _TEXT or path.stem in self._photos or path.stem.lower().startswith("readme"):
             return None
-        if _CLASS_WORDS.search(path.name) or (
-            path.stem.lower() in ("data", "config", "dataset") and path in class_files(path.parent)
-        ):
+        is_settings = path.stem.lower() in ("data", "config", "dataset")
+        if _CLASS_WORDS.search(path.name) or (is_settings and path in class_files(path.parent)):
             return "a class table"
         if likeness := self._likeness_by_content(path):
             return likeness

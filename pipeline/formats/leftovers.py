@@ -11,8 +11,10 @@ import numpy as np
 
 from scenelab.models.images.labels import LabelMap
 from scenelab.pipeline.formats.base import Listing, Sample
-from scenelab.pipeline.formats.labels.survey import is_like_a_mask
+from scenelab.pipeline.formats.labels.survey import is_like_a_mask, survey
 from scenelab.pipeline.formats.problems import AmbiguousMask, Assumption, Problem, TooLarge, Unpaired
+from scenelab.pipeline.formats.tree import files
+from scenelab.pipeline.formats.tree.folders import Tree
 from scenelab.pipeline.formats.tree.name_patterns import cuts
 from scenelab.pipeline.formats.tree.pairing import ADD_A_LABEL
 from scenelab.pipeline.formats.tree.splits import LABEL_WORD, split_in
@@ -29,11 +31,12 @@ def with_leftovers(listing: Listing) -> Listing:
     if not lone or not listing.samples:
         return listing
     problems = [problem for problem in listing.problems if lone.get(Path(problem.subject)) is not problem]
-    labelled = {folder for sample in listing.samples for folder in sample.image.parents}
+    base = Tree.of([*lone, *(sample.image for sample in listing.samples)]).base
+    labelled = set().union(*(_sets_of(sample.image, base) for sample in listing.samples))
     unused = defaultdict(list)
     for path, problem in lone.items():
-        if problem.fix == ADD_A_LABEL and any(_is_withheld(f.name) for f in set(path.parents) - labelled):
-            unused["its folder's photos have no labels"].append(path)
+        if problem.fix == ADD_A_LABEL and _sets_of(path, base) - labelled:
+            unused["its set of photos has no labels"].append(path)
     further = defaultdict(list)
     most_numbers = max(len(_NUMBER.findall(sample.label.stem)) for sample in listing.samples)
     for kind in _relatives(sorted(lone.keys() - set().union(*unused.values())), listing.samples):
@@ -53,14 +56,20 @@ def with_leftovers(listing: Listing) -> Listing:
         listing.set_aside.update(dict.fromkeys(paths, reason))
         cause = f"it is left out, as {reason} (such files: {len(paths)})."
         problems.append(Assumption(paths[0], cause, "to train on it, give it a partner of its own."))
-    samples = [_with_masks(s, further[s.key]) if s.key in further else s for s in listing.samples]
+    samples = list(listing.samples)
+    for place, sample in enumerate(samples):
+        if masks := tuple(further.get(sample.key, ())):
+            read = partial(_joined, sample.read_label, masks)
+            samples[place] = replace(sample, read_label=read, more_labels=masks)
     settled = set().union(*unused.values(), *further.values())
     return replace(listing, samples=samples, problems=[lone[p] for p in lone if p not in settled] + problems)
 
 
-def _is_withheld(folder: str) -> bool:
-    named = split_in(folder)
-    return named.split != "train" if named else bool(re.search("(?i)un(label+|annotat)ed", folder))
+def _sets_of(photo: Path, base: Path) -> set[str]:
+    """Returns the splits that its path names, and any word that calls it unlabelled."""
+    path = files.below(photo.with_suffix(""), base)
+    splits = {named.split for name in path.split("/") if (named := split_in(name))} - {"train"}
+    return splits | set(re.findall("un(?:label+|annotat)ed", path.lower()))
 
 
 def _relatives(paths: list[Path], samples: list[Sample]) -> list[list[tuple[Path, Sample]]]:
@@ -80,7 +89,10 @@ def _relatives(paths: list[Path], samples: list[Sample]) -> list[list[tuple[Path
 
 
 def _may_be_a_mask(path: Path, sample: Sample) -> bool:
-    return sample.image.parent != sample.label.parent == path.parent or is_like_a_mask(path)
+    """Or a cut-out, which is mostly of one colour. A channel of a photo is grey."""
+    pixels = survey(path).pixels
+    is_cut_out = any(isinstance(value, tuple) and n > pixels.total() / 2 for value, n in pixels.items())
+    return sample.image.parent != sample.label.parent == path.parent or is_cut_out or is_like_a_mask(path)
 
 
 def _is_further_mask(path: Path, sample: Sample, most_numbers: int) -> bool:
@@ -99,11 +111,7 @@ def _is_copy(path: Path, sample: Sample) -> bool:
         return not isinstance(problem, TooLarge)
 
 
-def _with_masks(sample: Sample, paths: list[Path]) -> Sample:
-    return replace(sample, read_label=partial(_joined, sample.read_label, paths), more_labels=tuple(paths))
-
-
-def _joined(read: Callable[[Path], LabelMap], others: list[Path], path: Path) -> LabelMap:
+def _joined(read: Callable[[Path], LabelMap], others: tuple[Path, ...], path: Path) -> LabelMap:
     """Joins masks that each hold other objects. Their background is then the commonest class."""
     labels, *layers = map(read, (path, *others))
     classes, counts = np.unique(np.concatenate([labels, *layers], axis=None), return_counts=True)

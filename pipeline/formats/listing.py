@@ -156,21 +156,22 @@ def _with_splits(
         return with_stated_splits(listing, root, beside)
     used = roles(listing, description)
     unused = [path for path in paths if path not in used and not files.is_litter(path.name)]
-    return with_found_lists(
-        listing, root, [p for p in unused if not listing.set_aside.keys() & {p, *p.parents}]
-    )
+    unused = [path for path in unused if not listing.set_aside.keys() & {path, *path.parents}]
+    return with_found_lists(listing, root, unused)
 
 
 def _stated_root(source: Path, description: Description) -> Path:
     """Where its paths start: in its own folder if that is in the source, and else in the source's."""
     if (folder := description.path.parent.resolve()).is_relative_to(source.resolve()):
         return source / folder.relative_to(source.resolve())
-    root = source
-    while not _has_photos(root, description) and len(inner := files.subfolders(root)) == 1:
-        if inner[0].is_symlink():
-            break
-        root = inner[0]  # an archive's wrapping folder
-    return root if description.table or _has_photos(root, description) else source
+    folders = _wrapped(source)
+    return next((f for f in folders if _has_photos(f, description)), folders[-1 if description.table else 0])
+
+
+def _wrapped(folder: Path) -> list[Path]:
+    """Returns the folder, and those within it that an archive wraps around its content."""
+    inner = files.subfolders(folder)
+    return [folder, *(_wrapped(inner[0]) if len(inner) == 1 and not inner[0].is_symlink() else ())]
 
 
 def _has_photos(folder: Path, description: Description) -> bool:
@@ -183,9 +184,7 @@ def _has_photos(folder: Path, description: Description) -> bool:
 def _find_description(source: Path, root: Path) -> Description:
     """In the layout's folder, above it within the source, or below it past an archive's wrapping folders."""
     folders = [folder for folder in (root, *root.parents) if folder.is_relative_to(source)]
-    inner = root
-    while len(below := files.subfolders(inner)) == 1 and not below[0].is_symlink():
-        folders.append(inner := below[0])
+    folders += _wrapped(root)
     found = (files.child(folder, "dataset.yaml", "dataset.yml", "dataset.yaml.txt") for folder in folders)
     path = next(filter(None, found), None)
     return read_description(path) if path else Description(root / "dataset.yaml")
@@ -209,12 +208,9 @@ def _regrouped(listing: Listing, description: Description, has_masks: bool) -> L
     if not indices:
         raise InputError(description.path, "it makes every class void.", "keep at least one.")
     table = np.array([*(VOID if name is None else indices[name] for name in names), VOID], np.int16)
-    return replace(
-        listing,
-        classes=list(indices),
-        samples=[replace(s, read_label=partial(_relabel, s.read_label, table)) for s in listing.samples],
-        palette=listing.palette and [listing.palette[names.index(name)] for name in indices],
-    )
+    samples = [replace(s, read_label=partial(_relabel, s.read_label, table)) for s in listing.samples]
+    palette = listing.palette and [listing.palette[names.index(name)] for name in indices]
+    return replace(listing, classes=list(indices), samples=samples, palette=palette)
 
 
 def _relabel(read: Callable[[Path], LabelMap], table: np.ndarray, path: Path) -> LabelMap:

@@ -83,11 +83,8 @@ class Assumption(Doubt):
 
 
 def borrowed_names(root: object, benchmark: str) -> Assumption:
-    return Assumption(
-        root,
-        f"it has the folders of {benchmark}, so its classes get that benchmark's names.",
-        "if it is other data, list its classes in classes.txt, or under `classes` in dataset.yaml.",
-    )
+    cause = f"it has the folders of {benchmark}, so its classes get that benchmark's names."
+    return Assumption(root, cause, "if it is other data, name its classes in classes.txt or dataset.yaml.")
 
 
 class EmptyClass(Doubt):

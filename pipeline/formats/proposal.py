@@ -4,30 +4,26 @@ import json
 import re
 from collections import defaultdict
 from pathlib import Path
-from typing import NamedTuple
 
 from scenelab.models.errors import InputError
 from scenelab.pipeline.formats.labels.binary_masks import read_binary_masks
 from scenelab.pipeline.formats.labels.survey import likely_masks, survey
 from scenelab.pipeline.formats.tree import files
 from scenelab.pipeline.formats.tree.csv_files import pairing_rows
+from scenelab.pipeline.formats.tree.folders import Tree
 from scenelab.pipeline.formats.tree.name_patterns import MOST_SHARING, VOTERS, cuts, shared_pattern
-from scenelab.pipeline.formats.tree.pairing import MASK_AFFIX
-from scenelab.pipeline.formats.tree.splits import LABEL_WORD, named_split, words
+from scenelab.pipeline.formats.tree.splits import named_split
 
 Shapes = tuple[str, str]
 """The paths of a photo and its mask, in which \\0 stands for each folder that both have."""
+Vote = tuple[tuple[Path, Path], tuple[str, ...]]
+"""A photo and its mask, and the names of those folders."""
+_UNLIKELY = re.compile("depth|inst|colou?r|pseudo", re.IGNORECASE)  # in the paths of photos and of masks
 _NOTES = {
     "{band}": "{band} joins the files of a photo's channels",
     "{class}": "{class} names the class of a binary mask. For folders that name none, write {folder}",
     "{object}": "{object} joins the masks of a photo's objects. If it numbers classes, write {class}",
 }
-
-
-class _Vote(NamedTuple):
-    photo: Path
-    mask: Path
-    shared: tuple[str, ...]
 
 
 def proposal(source: Path) -> str | None:
@@ -53,32 +49,34 @@ def _patterns(source: Path, paths: list[Path]) -> list[str]:
     pictures = [path for path in paths if files.is_picture(path)]
     masks = likely_masks([*pictures, *(path for path in paths if path.suffix.lower() in matrices)])
     if not masks or masks >= set(pictures):
-        masks = {path for path in pictures if _is_named_like_a_mask(path)}
+        masks = set(filter(Tree(source, []).is_named_as_a_mask, pictures))
     by_core = defaultdict(list)
     by_folder: dict[Path, list[Path]] = defaultdict(list)
     for photo in pictures:
         by_folder[photo.parent] += [photo] * (photo not in masks)
         for core in {core for core, _ in cuts(photo.stem)} if photo not in masks else ():
             by_core[core].append(photo)
-    votes: dict[Shapes, list[_Vote]] = defaultdict(list)
+    votes: dict[Shapes, list[Vote]] = defaultdict(list)
     for mask in sorted(masks)[:: max(1, len(masks) // (5 * VOTERS))]:
         cores = sorted((core for core, _ in cuts(mask.stem) if core in by_core), key=len, reverse=True)
         # In case1/scan.png and case1/liver.png, the folder is the name.
         beside = by_folder[mask.parent] if len(by_folder) > 1 and len(by_folder[mask.parent]) <= 4 else []
         for photo in by_core[cores[0]][: 4 * MOST_SHARING] if cores else beside:
             shapes, shared = _shapes(photo, mask, source)
-            votes[shapes].append(_Vote(photo, mask, shared))
+            votes[shapes].append(((photo, mask), shared))
     if not votes:
         return []
-    # Of several kinds of file, a depth map is the least likely photo, and one of instances the least mask.
-    ranked = sorted(votes, key=lambda p: (-len(votes[p]), "depth" in p[0].lower(), "inst" in p[1].lower(), p))
+    ranked = sorted(votes, key=lambda pair: (-len(votes[pair]), *map(_UNLIKELY.findall, pair), pair))
+    stem, _, suffix = ranked[0][1].rpartition(".")
+    has_further_masks = any(re.fullmatch(rf"{re.escape(stem)}[-_ ]\d+\.\w+", mask) for _, mask in ranked)
     ranked = [pair for pair in ranked if len(votes[pair]) > len(votes[ranked[0]]) / 2]
     folders, lines = _shared_folders(votes[ranked[0]])
     ranked = [pair for pair in ranked if pair[0].count("\0") == len(folders)]
     for side, key in ((1, "masks"), (0, "photos")):
-        examples = {pair[side]: votes[pair][0][side] for pair in ranked}
-        shapes = dict.fromkeys(filter(None, [_one_pattern(examples, key), *examples]))
-        first, *others = (_quoted(re.sub("\0", "%s", s.replace("%", "%%")) % folders) for s in shapes)
+        examples = {pair[side]: votes[pair][0][0][side] for pair in ranked}
+        joined = f"{stem}{{object}}.{suffix}" if side and has_further_masks and stem[-1] != "}" else None
+        offered = dict.fromkeys(filter(None, [_one_pattern(examples, key), joined, *examples]))
+        first, *others = (_quoted(s.replace("%", "%%").replace("\0", "%s") % folders) for s in offered)
         lines[:0] = [f"{key}: {first}", *(f"# or {key}: {other}" for other in others[:3])]
     return lines if "{" in lines[0] else []
 
@@ -86,9 +84,9 @@ def _patterns(source: Path, paths: list[Path]) -> list[str]:
 def _one_pattern(examples: dict[str, Path], key: str) -> str | None:
     """For patterns that differ in one word: a split, the band of a grey photo, or a binary mask's class."""
     parts = [re.split(r"([/_.-])", pattern) for pattern in examples]
-    columns = [set(column) for column in zip(*parts, strict=False)]
-    varying = [column for column in columns if len(column) > 1]
-    if len(varying) != 1 or len(set(map(len, parts))) > 1 or len(columns[-1]) > 1:
+    columns = list(zip(*parts, strict=False))
+    varying = list({column for column in columns if len(set(column)) > 1})
+    if len(varying) != 1 or len(set(map(len, parts))) > 1 or columns[-1] in varying:
         return None
     if all(map(named_split, varying[0])):
         word = "{split}"
@@ -98,22 +96,22 @@ def _one_pattern(examples: dict[str, Path], key: str) -> str | None:
         word = "{object}" if all(map(str.isdecimal, varying[0])) else "{class}"
     else:
         return None
-    return "".join(word if len(column) > 1 else min(column) for column in columns)
+    return "".join(word if column in varying else column[0] for column in columns)
 
 
-def _shared_folders(votes: list[_Vote]) -> tuple[tuple[str, ...], list[str]]:
+def _shared_folders(votes: list[Vote]) -> tuple[tuple[str, ...], list[str]]:
     """Returns a name or a placeholder for each folder that photo and mask share, and further lines.
 
     Above binary masks, folders whose names differ in more than a number are taken for their classes.
     """
     folders: list[str] = []
     lines = []
-    for place, names in enumerate(zip(*(vote.shared for vote in votes), strict=True)):
+    for place, names in enumerate(zip(*(shared for _, shared in votes), strict=True)):
         word = "{split}" if all(map(named_split, names)) else f"{{folder{place or ''}}}"
         are_words = len({re.sub(r"\d+", "", name) for name in names}) == len(set(names)) > 1
         is_free = word != "{split}" and "{class}" not in "".join(folders)
         if are_words and is_free and len(names) >= 2 * len(set(names)):
-            pixels = [_object_pixels(vote.mask) for vote in votes]
+            pixels = [_object_pixels(mask) for (_, mask), _ in votes]
             prefix = re.sub(r"[^-_ ]*$", "", min(names, key=len))  # the MT_ of MT_Crack
             prefix = prefix if all(name.startswith(prefix) for name in names) else ""
             word = word if None in pixels else prefix + "{class}"
@@ -132,10 +130,6 @@ def _object_pixels(path: Path) -> int | None:
         return None
 
 
-def _is_named_like_a_mask(path: Path) -> bool:
-    return bool(MASK_AFFIX.search(path.stem) or any(map(LABEL_WORD.fullmatch, words(path.parent.name))))
-
-
 def _shapes(photo: Path, mask: Path, source: Path) -> tuple[Shapes, tuple[str, ...]]:
     """Both paths with placeholders, and the folders that they share."""
     folders = [files.below(path, source).split("/")[:-1] for path in (photo, mask)]
@@ -143,6 +137,8 @@ def _shapes(photo: Path, mask: Path, source: Path) -> tuple[Shapes, tuple[str, .
     if shared != tuple(name for name in folders[1] if name in folders[0]):
         shared = ()
     names = shared_pattern(photo.stem, mask.stem) or (photo.stem, mask.stem)
+    if mask.stem.startswith(photo.stem) and not photo.stem[-1].isalnum():  # as in `case (1)`
+        names = "{id}", "{id}" + mask.stem.removeprefix(photo.stem)
     first, second = (
         "/".join([*("\0" if folder in shared else folder for folder in parts), f"{name}{path.suffix}"])
         for parts, name, path in zip(folders, names, (photo, mask), strict=True)

@@ -83,14 +83,11 @@ class Legend:
             raise InputError(description.path, cause, 'write colours like "0 0 255".')
         for value in void:
             # Names that were merely listed may have been meant to start after the void value.
-            if (index := legend.index_of.get(value, VOID)) != VOID and (
-                isinstance(value, int) or description.class_of
-            ):
-                raise InputError(
-                    description.path,
-                    f"{value_text(value)} is void, and also the class {legend.classes[index]!r}.",
-                    "name that class in `void`, or give each class its value: `classes: {road: 1, sky: 2}`.",
-                )
+            is_claimed = isinstance(value, int) or description.class_of
+            if is_claimed and legend.index_of.get(value, VOID) != VOID:
+                cause = f"{value_text(value)} is void, and also the class {legend.name_of(value)!r}."
+                fix = "name that class in `void`, or give each class its value: `classes: {road: 1, sky: 2}`."
+                raise InputError(description.path, cause, fix)
         index_of = legend.index_of | dict.fromkeys(void, VOID)
         if legend.colours:  # among colours, a value that the user wrote is a grey
             greys = [v for v in (*description.class_of, *void) if isinstance(v, int) and 0 <= v < 256]
@@ -98,9 +95,8 @@ class Legend:
         # Where 255 is a class of few, 65535 is its white in 16 bits.
         elif index_of.get(255, index_of.get(UNLISTED, VOID)) == VOID or len(legend.classes) > 255:
             index_of = dict.fromkeys(list[MaskValue](USUAL_VOID), VOID) | index_of
-        return replace(
-            legend, index_of=index_of, nearest=description.nearest, has_own_values=bool(description.class_of)
-        )
+        has_own_values = bool(description.class_of)
+        return replace(legend, index_of=index_of, nearest=description.nearest, has_own_values=has_own_values)
 
     def _renamed(self, description: Description) -> "Legend":
         """A plain list names the values from 0. Beside a colour table it can only give the order."""

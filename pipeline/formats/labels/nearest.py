@@ -16,20 +16,15 @@ NOISE = 12  # levels by which a JPEG's flat region varies
 
 
 def nearest_classes(path: Path, mask: Mask, used: np.ndarray, legend: Legend) -> np.ndarray:
-    """Returns the class of each of the mask's values.
-
-    It refuses to swallow a region that was meant as a class.
-    """
+    """Returns the class of each of the mask's values, unless that would swallow another class's region."""
     table = legend.colours or {(v, v, v): index for v, index in legend.values.items() if 0 <= v < 256}
     listed = np.array(list(table)).reshape(-1, 3)
     indices = np.array(list(table.values()))
     gaps = np.abs(listed[:, None] - listed).max(axis=2)[indices[:, None] != indices]
     if not table or gaps.min(initial=255) < SMALLEST_GAP:
-        raise LossyMask(
-            path,
-            f"its values have changed, and `nearest` needs the classes' to be {SMALLEST_GAP} levels apart.",
-            "give their true values, as in `classes: {background: 0, object: 255}`, or export it as PNG.",
-        )
+        cause = f"its values have changed, and `nearest` needs the classes' {SMALLEST_GAP} levels apart."
+        fix = "give their true values, as in `classes: {background: 0, object: 255}`, or export it as PNG."
+        raise LossyMask(path, cause, fix)
     assert mask.colours is not None
     nearest = ((listed**2).sum(axis=1) - 2 * mask.colours @ listed.T).argmin(axis=1)
     distances = np.where(used > 0, np.abs(mask.colours - listed[nearest]).max(axis=1), 0)
@@ -53,11 +48,9 @@ def _check_regions(
         swallowed |= unlisted & others & (solid | (used > NOTABLE_SHARE * used.sum()))
     if swallowed.any():
         value = _commonest(mask, used * swallowed)
-        raise UnknownValue(
-            path,
-            f"the value {value} is not listed and fills a region, which `nearest` would give another class.",
-            "give it a class under `classes` in dataset.yaml, or export this mask with the others' values.",
-        )
+        cause = f"the value {value} is not listed and fills a region, which `nearest` would swallow."
+        fix = "give it a class under `classes` in dataset.yaml, or export this mask with the others' values."
+        raise UnknownValue(path, cause, fix)
     if is_noisy:
         doubtful = _noisy_regions(mask, distances >= SMALLEST_GAP)
     else:

@@ -27,16 +27,9 @@ class Outline:
 
 
 def draw_instances(
-    path: Path,
-    outlines: list[Outline],
-    size: tuple[int, int],
-    on_top: str | None = None,
-    usual: str = "single",
+    path: Path, outlines: list[Outline], size: tuple[int, int], on_top: str | None, usual: str = "single"
 ) -> LabelMap:
-    """Draws the instances into one label map.
-
-    `on_top` is dataset.yaml's, and `usual` is the order of the tool that wrote the file.
-    """
+    """Draws them into one label map. `on_top` is dataset.yaml's, and `usual` is the labelling tool's."""
     if size[0] * size[1] > MOST_PIXELS:
         raise too_large(path)
     masks = []

@@ -17,9 +17,7 @@ _PREVIEW = re.compile(r"(?i:(?<![a-z])(viz|previews?|overlays?)(?![a-z])|visuali
 
 def _images_and_masks(root: Path) -> tuple[Tree, Named, Named]:
     """Pictures that are named as previews are left out, unless nothing pairs without them."""
-    paths = [
-        path for path in files.masks_under(root) if files.is_picture(path) or path.suffix.lower() == ".npy"
-    ]
+    paths = [p for p in files.masks_under(root) if files.is_picture(p) or p.suffix.lower() == ".npy"]
     plain = [path for path in paths if not _PREVIEW.search(files.below(path, root))]
     pictures = [path for path in plain if files.is_picture(path)]
     unpaired = []

@@ -1,17 +1,14 @@
 """Photos and masks wherever the patterns in dataset.yaml say, also in several files for one image."""
 
-import html
-import io
 from collections import defaultdict
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from scenelab.models.errors import InputError
+from scenelab.models.images.georeference import read_place
 from scenelab.pipeline.formats.base import Format, Listing, Reading, Sample
 from scenelab.pipeline.formats.decoding import open_raster
 from scenelab.pipeline.formats.description import Description
@@ -25,9 +22,6 @@ from scenelab.pipeline.formats.tree.folders import Tree
 from scenelab.pipeline.formats.tree.pairing import ADD_A_LABEL, ADD_A_PHOTO
 from scenelab.pipeline.formats.tree.path_patterns import PathPattern
 from scenelab.pipeline.formats.tree.splits import stated_split
-
-GDAL_METADATA = 42112
-MAP_TAGS = 33550, 33922, 34264, 34735, 34736, 34737, 42113  # a GeoTIFF's place and no-data value
 
 Values = dict[str, str]
 Matches = dict[tuple[str, ...], dict[Path, Values]]
@@ -55,6 +49,7 @@ def _matches(root: Path, description: Description) -> tuple[Matches, Matches, li
         for path, readings in _fitting(pattern, paths, description.path).items():
             values = next((reading for reading in readings if key(reading) in keys), None)
             is_photo = path in fitting and key(fitting[path][0]) == key(readings[0])
+            is_photo &= "band" not in photo_pattern.names
             if not is_photo and (values or path not in fitting or "class" not in pattern.names):
                 values = values or readings[0]
                 masks[key(values)][path] = values | ({"class": name} if name else {})
@@ -83,10 +78,10 @@ def _fitting(pattern: PathPattern, paths: dict[Path, str], origin: Path) -> dict
 def _list(root: Path, reading: Reading) -> Listing:
     description = reading.description
     photos, masks, shared = _matches(root, description)
-    bands = {values["band"] for own in photos.values() for values in own.values() if "band" in values}
+    has_bands = "{band}" in (description.photos or "") and "band" not in shared
+    bands = {values["band"] for own in photos.values() for values in own.values() if has_bands}
     given = [name.casefold() for name in description.bands]
     order = sorted(bands, key=lambda b: (b.casefold() in given and given.index(b.casefold()), len(b), b))
-    order = [] if "band" in shared else order
     problems = list[Problem]()
     samples = []
     layers = []
@@ -105,17 +100,8 @@ def _list(root: Path, reading: Reading) -> Listing:
             problems.append(Unpaired(photo, f"its band {absent[0]} has no file.", "add that file."))
         else:
             (mask, mask_values), *_ = own_masks.items()
-            split, group = ((mask_values | values).get(name, "") for name in ("split", "group"))
-            id = "/".join(
-                v for name, v in values.items() if name != "split" and (name != "band" or not order)
-            )
-            origin = f"{split}, for {{split}} in dataset.yaml" if split else ""
-            sample = Sample(stated_split(split or "train"), id, photo, mask, origin=origin)
-            if order[1:]:
-                first, *others = map(by_band.__getitem__, order)
-                read = partial(_stacked, order, others)
-                sample = replace(sample, image=first, read_image=read, more_images=tuple(others))
-            samples.append(replace(sample, group=group.casefold() or None))
+            values = {name: value for name, value in values.items() if name != "band" or not has_bands}
+            samples.append(_sample({b: by_band[b] for b in order} or {"": photo}, values, mask, mask_values))
             is_object = "object" in mask_values and "object" not in shared
             layers.append([(v.get("class", "object" * is_object), path) for path, v in own_masks.items()])
     lone = (path for own in masks.values() for path in own)
@@ -129,24 +115,34 @@ def _list(root: Path, reading: Reading) -> Listing:
     return with_legends(root, samples, problems, reading)
 
 
-def _stacked(bands: list[str], others: list[Path], first: Path) -> bytes:
-    """Returns the files of a photo's bands as one TIFF, with their names and the first file's place."""
-    import tifffile
+def _sample(bands: dict[str, Path], values: Values, mask: Path, mask_values: Values) -> Sample:
+    split, group = ((mask_values | values).get(name, "") for name in ("split", "group"))
+    id = "/".join(value for name, value in values.items() if name != "split")
+    origin = split and f"{split}, for {{split}} in dataset.yaml"
+    photo, *others = bands.values()
+    sample = Sample(stated_split(split or "train"), id, photo, mask, origin=origin, more_images=tuple(others))
+    read = partial(_stacked, bands) if others else sample.read_image
+    return replace(sample, read_image=read, group=group.casefold() or None)
 
-    layers = [open_raster(path, files.read_bytes(path)).values() for path in (first, *others)]
-    for path, layer in zip((first, *others), layers, strict=True):
-        if layer.shape != (*layers[0].shape[:2], 1):
-            raise OtherBands(
-                path, f"it is not one grey band of the size of {first.name}.", "save it as such."
-            )
-    item = '<Item name="DESCRIPTION" sample="{}" role="description">{}</Item>'
-    items = "".join(item.format(number, html.escape(band)) for number, band in enumerate(bands))
-    tags: list[Any] = [(GDAL_METADATA, "s", 0, f"<GDALMetadata>{items}</GDALMetadata>".encode(), True)]
-    with suppress(tifffile.TiffFileError), tifffile.TiffFile(first) as file:
-        tags += [tag.astuple() for tag in file.pages.first.tags if tag.code in MAP_TAGS]
-    options = {"photometric": "minisblack", "planarconfig": "contig", "compression": "zstd"}
-    tifffile.imwrite(stack := io.BytesIO(), np.dstack(layers), extratags=tags, **options)
-    return stack.getvalue()
+
+def _stacked(bands: dict[str, Path], first: Path) -> bytes:
+    """Returns the files of a photo's bands as one TIFF, with their names and the first file's place."""
+    from rasterio import MemoryFile
+
+    rasters = {path: open_raster(path, files.read_bytes(path)) for path in bands.values()}
+    for path, raster in rasters.items():
+        if raster.bands > 1 or raster.size != rasters[first].size:
+            raise OtherBands(path, f"it is not one grey band of the size of {first.name}.", "save it so.")
+    values = np.stack([raster.values()[..., 0] for raster in rasters.values()])
+    options: dict[str, object] = dict(zip(("count", "height", "width"), values.shape, strict=True))
+    options |= {"dtype": values.dtype, "photometric": "minisblack"}
+    if place := read_place(first):
+        options |= {"crs": place.system or None, "transform": place.transform}
+    with MemoryFile() as memory:
+        with memory.open("GTiff", nodata=rasters[first].no_data, compress="zstd", **options) as file:
+            file.descriptions = list(bands)
+            file.write(values)
+        return memory.read()
 
 
 def _from_binary_masks(

@@ -25,10 +25,7 @@ _MASK_FOLDER = re.compile("SegmentationClass(png|npy|aug|raw)?", re.IGNORECASE)
 
 
 def voc_colour(index: int) -> Colour:
-    """Returns VOC's colour for a class.
-
-    The index's bits go to red, green and blue in turn, each from its highest bit down.
-    """
+    """The bits of a class's index go to red, green and blue in turn, each from its highest bit down."""
     red, green, blue = (sum((index >> 3 * n + part & 1) << 7 - n for n in range(3)) for part in range(3))
     return red, green, blue
 

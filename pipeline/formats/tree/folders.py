@@ -11,7 +11,7 @@ from pathlib import Path
 
 from scenelab.pipeline.formats.problems import Problem, SameName, UnclearSplit
 from scenelab.pipeline.formats.tree import files
-from scenelab.pipeline.formats.tree.pairing import Named, pair
+from scenelab.pipeline.formats.tree.pairing import MASK_AFFIX, Named, pair
 from scenelab.pipeline.formats.tree.splits import (
     LABEL_WORD,
     SPLIT_WORDS,
@@ -47,6 +47,9 @@ class Tree:
             if any(map(tells_role, folder)):
                 return any(map(LABEL_WORD.fullmatch, folder))
         return False
+
+    def is_named_as_a_mask(self, path: Path) -> bool:
+        return bool(MASK_AFFIX.search(path.stem)) or self.in_label_folder(path)
 
     def id(self, path: Path, with_folders: bool, among: set[str] | None = None) -> str:
         """Returns SPLIT/NAME, with the other folders' names between the two, or only those `among` these."""

@@ -46,19 +46,13 @@ def shared_pattern(image: str, label: str) -> tuple[Affixes, Affixes] | None:
 
 def match_names(images: Sequence[str], labels: Sequence[str]) -> list[tuple[int, int]]:
     """Pairs names by their indices. A name may start with folders, which must be the same in both."""
-    sides = [
-        {place: id.casefold().rpartition("/")[::2] for place, id in enumerate(side)}
-        for side in (images, labels)
-    ]
+    sides = [dict(enumerate(id.casefold().rpartition("/")[::2] for id in side)) for side in (images, labels)]
     matches: list[tuple[int, int]] = []
     for _ in range(MOST_PATTERNS):
-        ranked = sorted(
-            ((_matches(sides, pattern), pattern) for pattern in _likely_patterns(*sides)),
-            key=lambda entry: (-len(entry[0]), len(str(entry[1]))),
-        )
-        if not ranked or len(best := ranked[0][0]) < min(2, max(len(images), len(labels))) or not best:
-            break
-        if any(_rival(best, other) for other, _ in ranked[1:]):
+        patterns = sorted(_likely_patterns(*sides), key=lambda pattern: len(str(pattern)))
+        best, *others = sorted((_matches(sides, p) for p in patterns), key=len, reverse=True) or [{}]
+        is_too_few = not best or len(best) < min(2, max(len(images), len(labels)))
+        if is_too_few or any(_rival(best, other) for other in others):
             break
         matches += best.items()
         for image, label in best.items():
@@ -98,18 +92,14 @@ def _matches(sides: list[Side], pattern: tuple[Affixes, Affixes]) -> dict[int, i
         for place, (folder, name) in side.items():
             if core := affixes.core(name):
                 found[folder, _number_blind(core)].append(place)
-    return {
-        indices[0]: labels[id][0] for id, indices in images.items() if len(indices) == len(labels[id]) == 1
-    }
+    return {places[0]: labels[id][0] for id, places in images.items() if len(places) == len(labels[id]) == 1}
 
 
 def _rival(best: dict[int, int], other: dict[int, int]) -> bool:
     """Whether `other` gives many of the same files other partners, so that the names do not decide."""
     labels = set(best.values())
-    disputed = sum(
-        best.get(image) != label and (image in best or label in labels) for image, label in other.items()
-    )
-    return disputed > len(best) / 2
+    disputed = [i for i, label in other.items() if best.get(i) != label and (i in best or label in labels)]
+    return len(disputed) > len(best) / 2
 
 
 def _number_blind(core: str) -> str:

@@ -19,25 +19,19 @@ class PathPattern:
         self.names = list(dict.fromkeys(part[1:-1] for part in parts[1::2] if part[0] == "{"))
         if set("{}") & set("".join(parts[::2])) or not set(self.names) - {"split", "class"}:
             fix = 'write the part that a photo and its mask share as {id}: "images/{id}.png".'
-            raise InputError(
-                origin, f"the pattern {text} has no {{id}}, or a brace without its partner.", fix
-            )
-        self._expressions = [
-            re.compile(_expression(parts, anything, classes), re.IGNORECASE)
-            for anything in ("[^/]+?", "[^/]+")
-        ]
+            raise InputError(origin, f"the pattern {text} has no {{id}}, or a lone brace.", fix)
+        self._expressions = [_expression(parts, anything, classes) for anything in ("[^/]+?", "[^/]+")]
 
     def readings(self, path: str) -> Iterator[dict[str, str]]:
         """Yields each way in which a path fits.
 
         `a_b_c` fits `{id}_{class}` in two ways. The one with the shorter first part comes first.
         """
-        return (
-            match.groupdict() for expression in self._expressions if (match := expression.fullmatch(path))
-        )
+        return (match.groupdict() for regex in self._expressions if (match := regex.fullmatch(path)))
 
 
-def _expression(parts: list[str], anything: str, classes: Sequence[str]) -> str:
+def _expression(parts: list[str], anything: str, classes: Sequence[str]) -> re.Pattern[str]:
+    special = {"{class}": "|".join(map(re.escape, classes)), "{object}": "[^/]*"}
     pieces = []
     for place, part in enumerate(parts):
         if place % 2 == 0:
@@ -47,6 +41,5 @@ def _expression(parts: list[str], anything: str, classes: Sequence[str]) -> str:
         elif part in parts[1:place:2]:
             pieces.append(f"(?P={part[1:-1]})")
         else:
-            is_listed = part == "{class}" and classes
-            pieces.append(f"(?P<{part[1:-1]}>{'|'.join(map(re.escape, classes)) if is_listed else anything})")
-    return "".join(pieces)
+            pieces.append(f"(?P<{part[1:-1]}>{special.get(part) or anything})")
+    return re.compile("".join(pieces), re.IGNORECASE)

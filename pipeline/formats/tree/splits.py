@@ -106,20 +106,11 @@ def folder_splits(folders: Collection[tuple[str, ...]]) -> dict[tuple[str, ...],
     A name that says more, such as `seg_test` or `test_site`, is a split only beside another split.
     So is one that only hints at it, such as `ts`.
     """
-    named = {
-        path: [
-            (depth, found)
-            for depth, name in enumerate(path)
-            if (found := split_in(name) or hinted_split(name))
-        ]
-        for path in folders
-    }
-    # `test/` outweighs `train_station/` below it, and `val/` outweighs `trainval/` above it.
-    best = {
-        path: min(entries, key=lambda entry: (len(entry[1].rest), is_union(path[entry[0]])))
-        for path, entries in named.items()
-        if entries
-    }
+    best = {}
+    for path in folders:
+        named = [(n, found) for n, name in enumerate(path) if (found := split_in(name) or hinted_split(name))]
+        if named:  # `test/` outweighs `train_station/` below it, and `val/` outweighs `trainval/` above it
+            best[path] = min(named, key=lambda entry: (len(entry[1].rest), is_union(path[entry[0]])))
     splits_by_rest = defaultdict(set)
     for _, found in best.values():
         splits_by_rest[found.rest].add(found.split)

@@ -1,16 +1,15 @@
 """Pairing that is not one to one: photos without labels, further masks, copies and files of bands."""
 
-import io
 import json
 
 import numpy as np
 import pytest
-import tifffile
 from layouts import COLOURS, DRAWN, names_of, photo, save, with_palette, write_pairs
 from readings import ABC, by_id, errors_of, ingested, texture, tiff, warnings_of, write_named
 from scenes import listed, named_labels
 
 from scenelab.models.errors import InputError
+from scenelab.models.images.georeference import read_place
 from scenelab.models.images.rasters import decode_raster
 
 LARGE = np.kron(DRAWN, np.ones((6, 6), np.uint8))
@@ -32,6 +31,7 @@ def paste_the_proposal(root):
         ("images/train/{}.jpg", "labels/train/{}.png", "images/test/{}.jpg"),
         ("train/images/{}.jpg", "train/masks/{}.png", "stage1_test/images/{}.jpg"),
         ("images/{}.jpg", "masks/{}.png", "unlabeled/{}.jpg"),
+        ("images/train_{}.jpg", "masks/train_{}.png", "images/test_{}.jpg"),
     ],
 )
 def test_a_folder_of_photos_without_labels_is_left_out(tmp_path, image, mask, unlabelled):
@@ -39,7 +39,7 @@ def test_a_folder_of_photos_without_labels_is_left_out(tmp_path, image, mask, un
     for number in range(3, 9):
         save(tmp_path, unlabelled.format(f"n_{number}"), photo(number))
     assert list(named_labels(tmp_path).values()) == [names_of({"x": DRAWN}, "abc")["x"]] * 3
-    assert "have no labels (such files: 6)" in warnings_of(tmp_path)
+    assert "has no labels (such files: 6)" in warnings_of(tmp_path)
 
 
 def test_a_photo_without_a_label_among_labelled_ones_stays_an_error(tmp_path):
@@ -79,6 +79,7 @@ COPIES = {
     "painted": ("label/{}_pseudo.png", COLOURS[LARGE]),
     "with a palette": ("label/colour_{}.png", with_palette(LARGE)),
     "cut out": ("label/{}_foreground.png", np.asarray(texture(0)) * (LARGE > 0)[..., None]),
+    "cut out beside the photo": ("{}_cutout.png", np.asarray(texture(0)) * (LARGE > 0)[..., None]),
     "beside the photo": ("{}_color_mask.png", COLOURS[LARGE]),
     "in another folder": ("label_colored/{}.png", COLOURS[LARGE]),
 }
@@ -106,7 +107,10 @@ def grey(seed):
 
 @pytest.mark.parametrize(
     ("place", "bands"),
-    [("imagesTr/case_{}_{}.png", ["0000", "0001"]), ("x/{1}/case_{0}.tif", ["red", "nir", "blue", "green"])],
+    [
+        ("imagesTr/case_{}_{}.png", ["0000", "0001"]),
+        ("x/{1}/{1}_case_{0}.tif", ["red", "nir", "blue", "green"]),
+    ],
 )
 def test_a_file_for_each_channel(tmp_path, place, bands):
     root = tmp_path / "source"
@@ -127,16 +131,16 @@ def test_a_file_for_each_channel(tmp_path, place, bands):
 
 
 def test_files_of_bands_keep_their_place_and_take_the_stated_order(tmp_path):
-    tags = [(33550, "d", 3, (10, 10, 0), True), (42113, "s", 0, "7", True)]
+    tags = [(33550, "d", 3, (10, 10, 0)), (33922, "d", 6, (0, 0, 0, 500, 900, 0)), (42113, "s", 0, "7")]
     for number, band in enumerate(["B8", "B11"]):
         save(tmp_path, f"a_{band}.tif", tiff(grey(number).astype(np.uint16), extratags=tags))
-    save(tmp_path, "a.png", LARGE)
-    save(tmp_path, "dataset.yaml", 'photos: "{id}_{band}.tif"\nmasks: "{id}.png"\nbands: [b11, b8]')
+    save(tmp_path, "a_gt.tif", LARGE)
+    save(tmp_path, "dataset.yaml", 'photos: "{id}_{band}.tif"\nmasks: "{id}_gt.tif"\nbands: [b11, b8]')
     [sample] = listed(tmp_path).samples
     encoded = sample.read_image(sample.image)
     assert np.array_equal(decode_raster(encoded).values(), np.dstack([grey(1), grey(0)]))
     assert decode_raster(encoded).no_data == 7
-    assert tifffile.TiffFile(io.BytesIO(encoded)).pages.first.tags[33550].value == (10, 10, 0)
+    assert read_place(encoded).corners()[0] == (500, 900)
 
 
 def test_a_channel_beside_a_paired_photo_is_not_dropped(tmp_path):
@@ -159,6 +163,16 @@ def test_folders_may_name_the_classes_of_binary_masks(tmp_path, image, mask):
     shown = {id.partition("/")[0]: labels[30][30] for id, labels in named_labels(tmp_path).items()}
     assert shown == {"Crack": "Crack", "Fray": "Fray", "Free": "background"}
     assert "counts as absent" not in warnings_of(tmp_path)
+
+
+def test_classes_from_folders_keep_the_further_masks(tmp_path):
+    for name in ("benign", "malignant"):
+        maps = {f"{name}/{name} ({number})": (LARGE == 1) * WHITE for number in range(3)}
+        write_pairs(tmp_path, maps, "{}.png", "{}_mask.png")
+    save(tmp_path, "benign/benign (2)_mask_1.png", (LARGE == 2) * WHITE)
+    paste_the_proposal(tmp_path)
+    right = names_of({"x": LARGE.clip(max=1)}, ["background", "benign"])["x"]
+    assert named_labels(tmp_path)["benign/benign (2)"] == right
 
 
 def test_numbered_folders_are_no_classes(tmp_path):
