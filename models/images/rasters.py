@@ -153,9 +153,8 @@ def with_gdal_sidecars(raster: Raster, path: Path) -> Raster:
         if ".xml" in beside and file.nodata is not None and not raster.has_alpha:
             raster = replace(raster, no_data=_no_data(str(file.nodata), np.dtype(file.dtypes[0])))
         names = tuple(name or f"band {number}" for number, name in enumerate(file.descriptions, 1))
-    return (
-        replace(raster, band_names=names) if any(band_keys(names)) and file.count == raster.bands else raster
-    )
+    has_names = any(band_keys(names)) and len(names) == raster.bands
+    return replace(raster, band_names=names) if has_names else raster
 
 
 def _decode_with_pillow(encoded: bytes, most_pixels: int) -> Raster:

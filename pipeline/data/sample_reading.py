@@ -129,16 +129,14 @@ def _with_sidecars_inside(path: Path, raster: Raster, encoded: bytes) -> tuple[R
     """
     with decoding(path):
         stated = with_gdal_sidecars(raster, path)
-        own, beside = (repr((r.place, r.no_data, r.band_names, id(r.masked))) for r in (raster, stated))
-        if own == beside or raster.is_lossy or raster.white_is_zero or raster.orientation != UPRIGHT:
+        # As text, a no-data value of NaN equals itself.
+        own, added = (repr([r.place, r.no_data, r.band_names, id(r.masked)]) for r in (raster, stated))
+        if own == added or raster.is_lossy or raster.white_is_zero or raster.orientation != UPRIGHT:
             return stated, encoded
         whole = read_window(path, Window(0, 0, *raster.size[::-1]))
         copy = decode_raster(whole)
-        return (
-            (copy, whole)
-            if np.array_equal(copy.values(), raster.values(), equal_nan=True)
-            else (stated, encoded)
-        )
+    is_same = np.array_equal(copy.values(), raster.values(), equal_nan=True)
+    return (copy, whole) if is_same else (stated, encoded)
 
 
 def summarise(sample: Sample, decoded: Decoded, classes: int) -> Summary:

@@ -22,7 +22,7 @@ from scenelab.models.images.rasters import (
     decode_raster,
     with_gdal_sidecars,
 )
-from scenelab.models.photos import BANDS_FIX, to_rgb
+from scenelab.models.photos import BANDS_FIX
 from scenelab.pipeline.formats.problems import (
     OtherBands,
     OtherPixelSize,
@@ -61,11 +61,8 @@ def decoding(path: Path) -> Iterator[None]:
 
 
 def too_large(path: Path) -> TooLarge:
-    return TooLarge(
-        path,
-        f"its image has more than {MOST_PIXELS:,} pixels.",
-        "save it and its mask as TIFF, which is read in tiles, or shrink it.",
-    )
+    fix = "save it and its mask as TIFF, which is read in tiles, or shrink it."
+    return TooLarge(path, f"its image has more than {MOST_PIXELS:,} pixels.", fix)
 
 
 def open_raster(path: Path, encoded: bytes) -> Raster:
@@ -73,12 +70,6 @@ def open_raster(path: Path, encoded: bytes) -> Raster:
         raise Unreadable(path, "only masks may be NumPy files.", "save the photo as TIFF or PNG.")
     with decoding(path):
         return decode_raster(encoded)
-
-
-def open_photo(path: Path, encoded: bytes) -> Image.Image:
-    """Decodes a picture that belongs to no data set or model, and so has no range of levels."""
-    with decoding(path):
-        return to_rgb(decode_raster(encoded), None)
 
 
 def open_label(path: Path) -> Raster:

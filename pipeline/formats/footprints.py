@@ -27,9 +27,8 @@ class Footprint(NamedTuple):
     @classmethod
     def of(cls, place: Place) -> "Footprint":
         code = place.system.removeprefix("EPSG:") or "0"
-        return cls(code if code.isdecimal() else OWN_SYSTEM, *place.box(), place.corners()[0]).without_rim(
-            RIM
-        )
+        whole = cls(code if code.isdecimal() else OWN_SYSTEM, *place.box(), place.corners()[0])
+        return whole.without_rim(RIM)
 
     def without_rim(self, share: float) -> "Footprint":
         across, along = share * (self.east - self.west), share * (self.north - self.south)

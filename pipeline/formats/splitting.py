@@ -1,7 +1,7 @@
 """Samples' splits, as their folders, list files or dataset.yaml give them."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -43,11 +43,8 @@ def place_by_lists(
                 if first == split or _repeats_others(path):
                     continue
                 if other.parent != path.parent or other.stem.rstrip("0123456789") != other.stem:
-                    raise InputError(
-                        path,
-                        f"it puts {line} in {split}, and {other} puts it in {first}.",
-                        "name the lists to use in dataset.yaml: `splits: {val: fold1/val.txt}`.",
-                    )
+                    fix = "name the lists to use in dataset.yaml: `splits: {val: fold1/val.txt}`."
+                    raise InputError(path, f"it puts {line} in {split}, and {other} puts it in {first}.", fix)
                 cause = f"{line} is in {first} too, and stays only there."
                 problems.append(Assumption(path, cause, "list it once."))
     return placed, missing, problems
@@ -77,20 +74,17 @@ def with_found_lists(listing: Listing, root: Path, unused: Sequence[Path]) -> Li
 
     A list of which no line names an image is about something else, unless it names pictures.
     """
-    if not (lists := {path: entries for path in unused if (entries := listed_entries(path))}):
-        return listing
-    finder = finder_of(listing, root)
-    lists = {
-        path: entries
-        for path, entries in lists.items()
-        if any(finder.find(line, path) or files.is_picture(Path(line.strip('"'))) for _, line in entries)
-    }
+    lists = {path: entries for path in unused if (entries := listed_entries(path))}
+    finder = finder_of(listing, root) if lists else Finder(root, [])
+    for path, entries in list(lists.items()):
+        if not any(finder.find(line, path) or files.is_picture(Path(line.strip('"'))) for _, line in entries):
+            del lists[path]
     return _with_lists(listing, root, lists, {}) if lists else listing
 
 
 def with_stated_splits(listing: Listing, root: Path, description: Description) -> Listing:
     """Applies `splits` of dataset.yaml, whose entries are list files, folders, or patterns."""
-    lists: dict[Path, list[Entry]] = {}
+    lists: dict[Path, list[Entry]] = defaultdict(list)
     stated: dict[int, tuple[str, str]] = {}
     paths = [files.below(sample.image, root).casefold() for sample in listing.samples]
     for name, entries in description.splits.items():
@@ -100,21 +94,16 @@ def with_stated_splits(listing: Listing, root: Path, description: Description) -
             places = (files.place(folder, *spelling.split("/")) for folder in (description.path.parent, root))
             if path := next((p for p in places if p.is_file() and not files.is_picture(p)), None):
                 in_split = [found for found in listed_entries(path) if found.split == split]
-                lists.setdefault(path, []).extend(
-                    in_split or [Entry(split, line) for line in list_lines(path)]
-                )
+                lists[path] += in_split or [Entry(split, line) for line in list_lines(path)]
                 continue
             pattern = spelling.casefold().replace("[", "[[]")
-            matching = [
-                place for place, photo in enumerate(paths) if fnmatchcase(f"/{photo}/", f"*/{pattern}/*")
-            ]
+            matching = [n for n, photo in enumerate(paths) if fnmatchcase(f"/{photo}/", f"*/{pattern}/*")]
             if not matching:
                 cause = f"{entry}, for {name}, is no list, and no photo's folder or name."
                 raise InputError(description.path, cause, "correct it.")
             for place in matching:
-                if (
-                    first := stated.setdefault(place, (split, f"{entry} in {description.path.name}"))[0]
-                ) != split:
+                first, _ = stated.setdefault(place, (split, f"{entry} in {description.path.name}"))
+                if first != split:
                     cause = f"it puts {paths[place]} in both {first} and {split}."
                     raise InputError(description.path, cause, "give each image one split.")
     return _with_lists(listing, root, lists, stated)
@@ -124,14 +113,11 @@ def splits_beside_names(listing: Listing) -> Description | None:
     """Reads YOLO's keys `train`, `val` and `test` from a data.yaml that names the classes of masks."""
     for path in (path for path in listing.other_files if path.suffix.lower() in (".yaml", ".yml")):
         content = read_text_yaml(path)
-        held_out = {
-            key: content.get(key) for key in ("val", "test") if content.get(key) != content.get("train")
-        }
-        splits = {
-            key: [str(entry).removeprefix("../") for entry in (value if isinstance(value, list) else [value])]
-            for key, value in held_out.items()
-            if value and value not in ("null", "~")
-        }
+        splits = {}
+        for key in ("val", "test"):
+            if (value := content.get(key)) and value not in ("null", "~", content.get("train")):
+                entries = value if isinstance(value, list) else [value]
+                splits[key] = [str(entry).removeprefix("../") for entry in entries]
         if splits:
             return Description(path, splits=splits)
     return None
@@ -146,9 +132,8 @@ def _with_lists(
 ) -> Listing:
     """An image that nothing names keeps its folder's split. It stays out of a `train` that has a list."""
     placed, missing, problems = place_by_lists(lists, finder_of(listing, root))
-    stated = {
-        p: (split, f"the list {files.below(path, root)}") for p, (split, path) in placed.items()
-    } | stated
+    for place, (split, path) in placed.items():
+        stated.setdefault(place, (split, f"the list {files.below(path, root)}"))
     has_train_list = any(split == "train" for split, _ in placed.values())
     samples: list[Sample] = []
     left_out: dict[Path, str] = {}
@@ -163,10 +148,8 @@ def _with_lists(
             left_out |= dict.fromkeys(sample.files, "no split list names it")
         else:
             samples.append(sample)
-    if left_out:
-        cause = (
-            f"images that no split list names are left out (images: {len(listing.samples) - len(samples)})."
-        )
+    if count := len(listing.samples) - len(samples):
+        cause = f"images that no split list names are left out (images: {count})."
         problems.append(Assumption(next(iter(left_out)), cause, "add them to a list, if they belong."))
     images = [listing.samples[place].image for place in stated]
     settled = {str(path) for path in {*images, *(folder for image in images for folder in image.parents)}}
@@ -189,15 +172,9 @@ def _with_unique_ids(samples: list[Sample], root: Path) -> list[Sample]:
 def unusual_splits(samples: Sequence[Sample]) -> list[Problem]:
     """Warns of splits that nothing reads, as a mistyped cell or folder makes them."""
     firsts = {sample.split: sample for sample in reversed(samples)}
-    return [
-        Assumption(
-            sample.image,
-            f"it is in the split {split!r}, which is neither trained on nor scored unless you name it.",
-            "if it is meant as train, val or test, call it so.",
-        )
-        for split, sample in firsts.items()
-        if split_in(split) is None
-    ]
+    cause = "it is in the split {!r}, which is neither trained on nor scored unless you name it."
+    fix = "if it is meant as train, val or test, call it so."
+    return [Assumption(s.image, cause.format(name), fix) for name, s in firsts.items() if not split_in(name)]
 
 
 def parted_groups(samples: Sequence[Sample]) -> list[Problem]:
@@ -206,7 +183,6 @@ def parted_groups(samples: Sequence[Sample]) -> list[Problem]:
     for sample in samples:
         if sample.group and (other := first.setdefault(sample.group, sample)).split != sample.split:
             cause = f"it is in {sample.split}, and others of its group {sample.group!r} are in {other.split}."
-            parted.setdefault(
-                sample.group, PartedGroup(sample.image, cause, "put the whole group in one split.")
-            )
+            fix = "put the whole group in one split."
+            parted.setdefault(sample.group, PartedGroup(sample.image, cause, fix))
     return list(parted.values())

@@ -43,6 +43,7 @@ def windows(height: int, width: int, side: int = TILE) -> list[Window]:
 
 
 _window: ContextVar[Window | None] = ContextVar("window", default=None)
+current_window = _window.get
 
 
 @contextmanager
@@ -53,10 +54,6 @@ def within(window: Window) -> Iterator[None]:
         yield
     finally:
         _window.reset(token)
-
-
-def current_window() -> Window | None:
-    return _window.get()
 
 
 class Header(NamedTuple):
@@ -109,10 +106,8 @@ def window_as_tiff(source: Any, window: Window, **options: object) -> bytes:
 
     values = source.read(window=window.spans())
     kinds = source.colorinterp
-    options["alpha"] = "unspecified"
-    options["photometric"] = (
-        "rgb" if len(kinds) > 2 else "palette" if kinds[0] == ColorInterp.palette else "minisblack"
-    )
+    single = "palette" if kinds[0] == ColorInterp.palette else "minisblack"
+    options |= {"alpha": "unspecified", "photometric": "rgb" if len(kinds) > 2 else single}
     if place := Place.of(source):
         options |= {"crs": place.system or None, "transform": source.window_transform(window.spans())}
     with MemoryFile() as memory:

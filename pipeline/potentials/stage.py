@@ -10,11 +10,10 @@ from scenelab.models.errors import InputError
 from scenelab.models.model import Model
 from scenelab.models.nn.crf import fitting
 from scenelab.models.nn.crf.diagnosis import diagnose
+from scenelab.models.photos import read_picture
 from scenelab.models.waiting import waiting
 from scenelab.pipeline.compute.this_computer import memory_reused
 from scenelab.pipeline.context import Context
-from scenelab.pipeline.formats.decoding import open_photo
-from scenelab.pipeline.formats.tree.files import read_bytes
 from scenelab.pipeline.potentials.charts import fit_chart
 from scenelab.pipeline.potentials.report import in_words, write_diagnosis
 from scenelab.pipeline.reports.result import Result
@@ -113,7 +112,7 @@ def fit_potential(context: Context, target: str | Path, window: int = 7, steps: 
 def _read_target(path: Path) -> tuple[fitting.Potential, str]:
     if not path.is_file():
         raise InputError(path, "no such file.", "give an image file, or the word gaussian.")
-    photo = open_photo(path, read_bytes(path))
+    photo = read_picture(path).shown()
     grey = np.asarray(photo.convert("L").resize((fitting.SIDE, fitting.SIDE), Image.Resampling.BILINEAR))
     name = f"{name_from(path.stem)}-{digest(grey.tolist())[:6]}"
     return fitting.from_picture(torch.tensor(grey)[..., None] / 255), name

@@ -1,5 +1,6 @@
 """A label map from one binary mask for each class."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,7 @@ def read_binary_masks(
 
     `masks` has each file with its class, and `path` is the first. What none covers is class 0.
     """
-    opened = {file: Mask.open(file) for _, file in masks}
+    opened = {file: _with_gaps(Mask.open(file)) for _, file in masks}
     layers = [(index, file, _inside(file, opened[file], nearest)) for index, file in masks]
     labels = np.zeros(layers[0][2].shape, np.int16)
     if on_top != "later":
@@ -39,6 +40,15 @@ def read_binary_masks(
     return labels
 
 
+def _with_gaps(mask: Mask) -> Mask:
+    """A no-data value is no object. If it is 0, it is the background."""
+    if mask.no_data is None or mask.stored is None or not mask.stored[mask.no_data]:
+        return mask
+    gaps = np.arange(len(mask.counts)) == mask.no_data
+    missing = gaps[mask.places] if mask.missing is None else gaps[mask.places] | mask.missing
+    return replace(mask, missing=missing, counts=np.where(gaps, 0, mask.counts))
+
+
 def _inside(path: Path, mask: Mask, nearest: bool) -> np.ndarray:
     """The object is the value other than 0. Along a smoothed edge it ends at half of that value."""
     refuse_lossy(path, mask, nearest)
@@ -52,10 +62,12 @@ def _inside(path: Path, mask: Mask, nearest: bool) -> np.ndarray:
     assert levels is not None
     if mask.is_lossy:
         return (levels > 127)[mask.places]
-    regions = levels[mask.solid() | (len(levels) <= 2)]
+    regions = levels[mask.solid() | (len(levels) <= 2) & (mask.counts > 0)]
     if np.count_nonzero(regions) > 1 or not levels.min() >= 0:
         cause = f"it is one class's mask, and holds the values {', '.join(f'{v:g}' for v in regions[:5])}."
         fix = "save it with 0 and one other value, or make the pattern under `masks` leave it out."
         raise AmbiguousMask(path, cause, fix)
-    inside = (levels > (regions.max() if regions.any() else levels.max()) / 2)[mask.places]
+    inside = (levels > (regions.max() if regions.any() else levels[mask.counts > 0].max(initial=0)) / 2)[
+        mask.places
+    ]
     return inside if mask.missing is None else inside & ~mask.missing

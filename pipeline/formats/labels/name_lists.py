@@ -1,4 +1,4 @@
-"""Files that give the classes' names, and perhaps their numbers: classes.txt, id2label.json, data.yaml."""
+"""Files that name the classes, perhaps with their values or colours: as text, CSV, JSON or YAML."""
 
 import re
 from collections.abc import Iterable
@@ -9,6 +9,7 @@ from scenelab.models.errors import InputError
 from scenelab.pipeline.formats.description import MaskValue, parse_value, read_text_yaml
 from scenelab.pipeline.formats.problems import Assumption, remark
 from scenelab.pipeline.formats.tree import files
+from scenelab.pipeline.formats.tree.csv_files import plain_number, read_rows
 from scenelab.pipeline.formats.tree.json_files import parse_json
 
 IGNORE = "__ignore__"  # LabelMe's name for void
@@ -16,6 +17,7 @@ _GAP = r"(?:\s*(?:[-=]>|[:=,;|])\s*|\s+[-\u2013]\s+|\s+)"
 _NUMBER = r"-?\d{1,9}"
 _COLOUR = r"#[0-9a-fA-F]{6}|\(?\d{1,3}(?:[ ,\t]+\d{1,3}){2}\)?"
 _FORMS = [
+    re.compile(rf"(?P<name>.+?):\s*(?P<value>{_COLOUR})\s*:.*"),  # CVAT's, with parts and actions
     re.compile(rf"(?P<value>{_COLOUR}){_GAP}(?P<name>.+)"),
     re.compile(rf"[\[(]?(?P<value>{_NUMBER})(?:[.)\]]\s+|{_GAP})(?P<name>.+?)(?:{_GAP}(?:{_COLOUR}))?"),
     re.compile(rf"(?P<name>.+?){_GAP}(?P<value>{_COLOUR})"),
@@ -24,12 +26,19 @@ _FORMS = [
 _HEADER = re.compile(r"(?i)((id|idx|index|value|number|pixel|class|label|name|colou?r|[rgb])([\W_]+|$)){2,}")
 _TITLE = re.compile(r"(?i)class(es)?|categories|(class|label)[ _]?names?|[^:]*:")
 _COMMENT = re.compile(r"(^#|\s#(?=\D|$))(?![0-9a-fA-F]{6}\b).*|(^|\s)//.*|^;.*")
+_COLUMNS = {
+    "name": r"(class|label)[ _]?names?|names?",
+    "class": "class|label|category",
+    "value": r"((class|label)[ _]?)?(id|index)|(pixel[ _]?)?value",
+    "r": "r|red",
+    "g": "g|green",
+    "b": "b|blue",
+}
 
 
 def read_names(path: Path) -> dict[MaskValue, str]:
     """Reads each value's class. Names that come without values are numbered from 0."""
-    suffix = path.suffix.lower()
-    names = _from_lines(path) if suffix == ".txt" else _from_structure(structured_names(path), path)
+    names = {".txt": _from_lines, ".csv": _from_table}.get(path.suffix.lower(), _from_structure)(path)
     names = {value: name.encode(errors="replace").decode() for value, name in names.items() if name != IGNORE}
     if not names:
         raise InputError(path, "it names no class.", "list the class names in it.")
@@ -48,14 +57,11 @@ def _from_lines(path: Path) -> dict[MaskValue, str]:
         if found and _belong_to_the_names(found, rows):
             continue
         if found and len(found) == len(rows):
-            return by_value([(match["value"], name) for match, name in zip(found, names, strict=True)], path)
+            return _by_value([(match["value"], name) for match, name in zip(found, names, strict=True)], path)
         if len(found) > max(len(rows) / 2, 1):
             odd = next(line for line in rows if not form.fullmatch(line))
-            raise InputError(
-                path,
-                f"most lines give a value with the name, and {odd!r} does not.",
-                "give it one, or list the names under `classes` in dataset.yaml.",
-            )
+            cause = f"most lines give a value with the name, and {odd!r} does not."
+            raise InputError(path, cause, "give it one, or list the names under `classes` in dataset.yaml.")
     return dict(enumerate(files.unique_names(lines, path)))
 
 
@@ -73,6 +79,20 @@ def _belong_to_the_names(found: list[re.Match[str]], rows: list[str]) -> bool:
     return all(int(m["value"]) == rows.index(m[0]) or len(rows) <= int(m["value"]) != 255 for m in found)
 
 
+def _from_table(path: Path) -> dict[MaskValue, str]:
+    """A row has a class's colour, its value, or both."""
+    parts = ("r", "g", "b"), ("value",)
+    rows = read_rows(path, _COLUMNS, lambda k: bool(k & {"name", "class"}) and any(k >= {*p} for p in parts))
+    if rows is None:
+        raise InputError(path, "no header names its columns.", "start it with the line name,r,g,b.")
+    pairs = []
+    for _, cells in rows:
+        name = cells.get("name", cells.get("class", ""))
+        texts = ([plain_number(cells[key]) or "?" for key in p] for p in parts if cells.keys() >= {*p})
+        pairs += [(" ".join(numbers), name) for numbers in texts]
+    return _by_value(pairs, path)
+
+
 def structured_names(path: Path) -> Any:
     """Returns the part of a JSON or YAML file that names the classes, if it has one."""
     if path.suffix.lower() != ".json":
@@ -87,32 +107,36 @@ def structured_names(path: Path) -> Any:
     return None if path.stem.lower() in ("config", "dataset") else content
 
 
-def _from_structure(content: Any, path: Path) -> dict[MaskValue, str]:
+def _from_structure(path: Path) -> dict[MaskValue, str]:
+    content = structured_names(path)
     if isinstance(content, list) and all(isinstance(name, str) for name in content):
         return dict(enumerate(files.unique_names([name.strip() for name in content], path)))
-    if isinstance(content, dict) and any(isinstance(entry, list) for entry in content.values()):
+    if (
+        path.name.lower() == "dataset.json"
+        and isinstance(content, dict)
+        and list in map(type, content.values())
+    ):
         return _from_regions(content, path)
     if not isinstance(content, dict) or not all(isinstance(entry, str | int) for entry in content.values()):
         fix = 'write it like {"0": "background", "1": "road"}, or give `classes` in dataset.yaml.'
         raise InputError(path, "it does not give each class's number and name.", fix)
     pairs = [(str(key), str(entry).strip()) for key, entry in content.items()]
     has_values_first = all(parse_value(key) is not None for key, _ in pairs)
-    return by_value(pairs if has_values_first else [(value, name) for name, value in pairs], path)
+    return _by_value(pairs if has_values_first else [(value, name) for name, value in pairs], path)
 
 
 def _from_regions(regions: dict[str, Any], path: Path) -> dict[MaskValue, str]:
     """In nnU-Net, a region has several values, and may hold other regions. A pixel here has one class."""
     listed = {name: own if isinstance(own, list) else [own] for name, own in regions.items()}
-    owners = {
-        str(value): name for name in sorted(listed, key=lambda n: -len(listed[n])) for value in listed[name]
-    }
+    largest_first = sorted(listed, key=lambda name: -len(listed[name]))
+    owners = {str(value): name for name in largest_first for value in listed[name]}
     if len(owners) < sum(map(len, listed.values())):
         cause = f"its regions overlap, so each value is read as the smallest that holds it: {owners}."
         remark(Assumption(path, cause, "to read them otherwise, give `classes` in dataset.yaml."))
-    return by_value(owners.items(), path)
+    return _by_value(owners.items(), path)
 
 
-def by_value(pairs: Iterable[tuple[str, str]], path: Path) -> dict[MaskValue, str]:
+def _by_value(pairs: Iterable[tuple[str, str]], path: Path) -> dict[MaskValue, str]:
     """Parses the values, which stand first, and refuses one that has two names."""
     names: dict[MaskValue, str] = {}
     for text, name in pairs:

@@ -1,13 +1,14 @@
 """CamVid (Brostow, Fauqueur and Cipolla): SegNet's index labels, and the original colour labels."""
 
 import re
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from scenelab.models.images.labels import VOID, Colour
 from scenelab.pipeline.formats.base import CLASS_TABLE, Format, Listing, Reading, Sample
 from scenelab.pipeline.formats.description import MaskValue
-from scenelab.pipeline.formats.labels.class_tables import read_table, stated_legend
+from scenelab.pipeline.formats.labels.class_tables import read_class_file, stated_legend
 from scenelab.pipeline.formats.labels.legend import Legend
 from scenelab.pipeline.formats.labels.masks import read_mask
 from scenelab.pipeline.formats.labels.readings import infer_legend
@@ -61,30 +62,31 @@ def _list_index_labels(root: Path, reading: Reading) -> Listing:
     # The list files are not read, as they repeat the folders.
     stated = Legend.numbered(list(CLASSES), void=[11])
     legend = stated.described(reading.description)
-    read = partial(read_mask, legend=legend)
     samples = []
     problems = []
     for split in SPLITS:
         images, labels = (files.place(root, name) for name in (split, f"{split}annot"))
         if images.exists() or labels.exists():
             pairs, unpaired = pair_folders(images, labels)
-            samples += [Sample(split, *entry, read, origin=f"the folder {images.name}") for entry in pairs]
+            samples += [Sample(split, *entry, origin=f"the folder {images.name}") for entry in pairs]
             problems += unpaired
     if not all(_FRAME.match(sample.image.name) for sample in samples):
-        problems += infer_legend(stated, [sample.label for sample in samples], reading)[1]
-        problems += [] if reading.description.names else [borrowed_names(root, "CamVid")]
+        legend, doubts = infer_legend(stated, [sample.label for sample in samples], reading)
+        problems += doubts + ([] if reading.description.names else [borrowed_names(root, "CamVid")])
+    read = partial(read_mask, legend=legend)
+    samples = [replace(sample, read_label=read) for sample in samples]
     return Listing(legend.classes, samples, None if reading.description.names else PALETTE, problems)
 
 
 def _has_colour_labels(root: Path) -> bool:
     """A table of other classes under this name belongs to the layout `masks`."""
     table = files.child(root, "label_colors.txt")
-    names = set(read_table(table).classes) if table else set()
+    names = set(read_class_file(table).classes) if table else set()
     return names <= _GROUPS.keys() and "LaneMkgsDriv" in names
 
 
 def _list_colour_labels(root: Path, reading: Reading) -> Listing:
-    table = read_table(path := files.place(root, "label_colors.txt"))
+    table = read_class_file(path := files.place(root, "label_colors.txt"))
     index_of: dict[MaskValue, int] = {
         colour: _GROUPS[table.classes[index]] for colour, index in table.colours.items()
     }
@@ -92,15 +94,10 @@ def _list_colour_labels(root: Path, reading: Reading) -> Listing:
     read = partial(read_mask, legend=legend)
     # Frames and labels come as two archives, so they are paired by name wherever they were unpacked.
     pictures = [(files.plain_text(path.stem), path) for path in files.walk(root) if files.is_picture(path)]
-    pairs, problems = pair(
-        *([p for p in pictures if p[0].upper().endswith("_L") == side] for side in (False, True))
-    )
-    samples = [
-        Sample(
-            standard_split(key), key, image, label, read, origin="the frames' names, as in the usual split"
-        )
-        for key, image, label in pairs
-    ]
+    frames, labels = ([p for p in pictures if p[0].upper().endswith("_L") == side] for side in (False, True))
+    pairs, problems = pair(frames, labels)
+    origin = "the frames' names, as in the usual split"
+    samples = [Sample(standard_split(found.id), *found, read, origin=origin) for found in pairs]
     palette = None if reading.description.names else PALETTE
     return Listing(legend.classes, samples, palette, problems, other_files={path: CLASS_TABLE})
 

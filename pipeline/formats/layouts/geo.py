@@ -26,19 +26,10 @@ from scenelab.pipeline.formats.tree.json_files import parse_json
 from scenelab.pipeline.formats.windows import TIFFS, Window, current_window
 
 # How each kind of file starts. GDAL goes by the content, and would follow a file that points to others.
-STARTS = {".geojson": (b"{", b"["), ".gpkg": b"SQLite format 3\0", ".shp": b"\0\0\x27\x0a"}
+STARTS = {".geojson": (b"{", b"["), ".gpkg": (b"SQLite format 3\0",), ".shp": (b"\0\0\x27\x0a",)}
 COLLECTION = b'{"type": "FeatureCollection", "name": %b, "features": %b}'
-# A shapefile cuts the names to ten letters.
-CLASS_COLUMNS = (
-    "class",
-    "class_name",
-    "classname",
-    "label",
-    "category",
-    "class_id",
-    "classification",
-    "classifica",
-)
+CLASS_COLUMNS = ["class", "class_name", "classname", "label", "category", "class_id", "classification"]
+CLASS_COLUMNS += ["classifica"]  # a shapefile cuts names to ten letters
 
 
 class _Layer(NamedTuple):
@@ -63,45 +54,36 @@ def _list(root: Path, reading: Reading) -> Listing:
     if not (find_spec("pyogrio") and find_spec("shapely")):
         raise InputError(vectors[0], "polygons need the extra `geo`.", "run `pip install pyogrio shapely`.")
     layers = [layer for path in vectors for layer in _layers(path, description, problems)]
-    drawn = {name for layer in layers for name in layer.names}
-    classes = after_background(
-        description.names or sorted(drawn, key=lambda n: (not n.isdigit(), len(n) * n.isdigit(), n))
-    )
-    if unknown := sorted(name for name in drawn if name not in classes and not is_background(name)):
+    drawn = sorted({name for layer in layers for name in layer.names})
+    drawn.sort(key=lambda name: (not name.isdigit(), len(name) * name.isdigit()))
+    classes = after_background(description.names or drawn)
+    if unknown := [name for name in drawn if name not in classes and not is_background(name)]:
         raise InputError(description.path, f"`classes` lacks {unknown[0]!r}.", "add it.")
-    tiffs = {_bare_name(path) for path in paths if path.suffix.lower() in TIFFS}
-    labelled = set(map(_bare_name, vectors)) - tiffs
+    tiffs = {path: _bare_name(path) for path in paths if path.suffix.lower() in TIFFS}
+    named = set(map(_bare_name, vectors)).difference(tiffs.values())
     images = [path for path in paths if path.suffix.lower() in DRIVERS]
-    if tiffs:  # other pictures may then be previews
-        images = [
-            p for p in images if p.suffix.lower() in TIFFS or _bare_name(p) in labelled or read_place(p)
-        ]
+    # Beside TIFFs, other pictures may be previews.
+    images = [p for p in images if not tiffs or p in tiffs or _bare_name(p) in named or read_place(p)]
     samples = []
     for image in images:
         try:
-            size, found = _layers_on(image, layers)
+            size, shapes = _shapes_on(image, layers)
         except Problem as problem:
             problems.append(problem)
             continue
-        if not found:
+        if not shapes:
             cause = "no polygon lies on it, so it is all background."
             problems.append(Assumption(image, cause, "if it is not labelled, remove it."))
-        shapes = [
-            (shape, 0 if is_background(name) else classes.index(name))
-            for layer in found
-            for shape, name in zip(layer.shapes, layer.names, strict=True)
-        ]
-        if description.on_top != "later":
-            shapes.sort(key=lambda entry: -entry[0].area)
+        drawing = [(shape, 0 if is_background(name) else classes.index(name)) for shape, name, _ in shapes]
+        drawing.sort(key=lambda entry: 0 if description.on_top == "later" else -entry[0].area)
         id = files.below(image.with_suffix(""), root)
-        read = partial(_draw, size, shapes)
-        samples.append(Sample("train", id, image, found[0].path if found else image, read, opens_label=False))
+        label = shapes[0][2] if shapes else image
+        samples.append(Sample("train", id, image, label, partial(_draw, size, drawing), opens_label=False))
     if samples and all(sample.label == sample.image for sample in samples):
         fix = "check the reference systems. An image without a place on the map takes its polygons in pixels."
         raise InputError(vectors[0], "none of its polygons lies on any image: all are outside.", fix)
     samples, doubts = with_folder_splits(Tree.of(images), samples)
-    parts = [path.with_suffix(suffix) for path in vectors for suffix in (".dbf", ".shx", ".prj", ".cpg")]
-    used = dict.fromkeys([*vectors, *set(parts).intersection(paths)], ANNOTATION)
+    used = dict.fromkeys([*vectors, *(p for p in paths if p.with_suffix(".shp") in vectors)], ANNOTATION)
     return Listing(classes, samples, None, problems + doubts, needs_validation=True, other_files=used)
 
 
@@ -117,9 +99,7 @@ def _layers(path: Path, description: Description, problems: list[Problem]) -> li
     try:
         if not content.startswith(STARTS[path.suffix.lower()]):
             raise pyogrio.errors.DataSourceError("it holds something else")
-        read = {
-            name: pyogrio.raw.read(source, layer=name) for name, kind in pyogrio.list_layers(source) if kind
-        }
+        read = {n: pyogrio.raw.read(source, layer=n) for n, kind in pyogrio.list_layers(source) if kind}
     except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
         fix = "export it again. A shapefile needs its .shx, .dbf and .prj beside it."
         raise InputError(path, f"cannot be read as polygons ({error}).", fix) from error
@@ -134,9 +114,8 @@ def _layers(path: Path, description: Description, problems: list[Problem]) -> li
             fix = f"name one of its columns in dataset.yaml, as `class_column`: {listed}."
             if description.class_column:
                 raise InputError(path, f"it has no column {description.class_column!r}.", fix)
-            problems.append(
-                Assumption(path, f"no column gives classes, so all its polygons are {name!r}.", fix)
-            )
+            cause = f"no column gives classes, so all its polygons are {name!r}."
+            problems.append(Assumption(path, cause, fix))
         cells = [name] * len(shapes) if column is None else column.tolist()
         names = np.array(list(map(_class_name, cells)), object)
         usable = (shapely.area(shapes) > 0) & (names != "")
@@ -147,8 +126,8 @@ def _layers(path: Path, description: Description, problems: list[Problem]) -> li
     return layers
 
 
-def _layers_on(image: Path, layers: list[_Layer]) -> tuple[tuple[int, int], list[_Layer]]:
-    """Returns the image's size, and the polygons that lie on it, in its pixels.
+def _shapes_on(image: Path, layers: list[_Layer]) -> tuple[tuple[int, int], list[tuple[Any, str, Path]]]:
+    """Returns the image's size, and each polygon on it: in its pixels, with the class and the file.
 
     An image without a place on the map takes the file of its own name, whose coordinates are then pixels.
     """
@@ -160,10 +139,8 @@ def _layers_on(image: Path, layers: list[_Layer]) -> tuple[tuple[int, int], list
     found = []
     for path, system, shapes, names in layers if on_map else _of_its_name(image, layers):
         near = shapely.intersects(shapely.envelope(shapes), shapely.box(*place.box(system)))
-        if near.any():
-            found.append(
-                _Layer(path, "", shapely.transform(shapes[near], partial(place.pixels, system)), names[near])
-            )
+        in_pixels = shapely.transform(shapes[near], partial(place.pixels, system))
+        found += [(shape, name, path) for shape, name in zip(in_pixels, names[near], strict=True)]
     return place.shape, found
 
 

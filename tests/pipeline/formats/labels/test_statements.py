@@ -89,3 +89,12 @@ def test_a_value_in_several_regions_is_the_smallest_of_them(tmp_path):
     save(source, "dataset.json", json.dumps({"labels": regions}))
     assert "dataset.json: its regions overlap" in warnings_of(source)
     assert read(source) == (["background", "kidney", "mass", "cyst"], [0, 1, 2, 3])
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"), [([0, 1, 1, 255], [0, 1, 1, VOID]), ([0, 0, 0, 255], [0, 0, 0, VOID])]
+)
+def test_the_no_data_of_a_binary_mask_is_no_object(tmp_path, values, expected):
+    source = write_pair(tmp_path / "data", np.array(values, np.uint8)[STRIPES], nodata=255)
+    save(source, "dataset.yaml", 'photos: "images/{id}.png"\nmasks: {roof: "masks/{id}.tif"}')
+    assert read(source)[1] == expected
