@@ -25,7 +25,7 @@ from scenelab.models.nn.network import LabelingNetwork
 from scenelab.models.photos import Photo, most_whole_pixels, read_photo, read_picture, zoom_for
 from scenelab.models.saved.card import ModelCard
 from scenelab.models.saved.documents import CARD_FILE, WEIGHTS_FILE
-from scenelab.models.saved.sample_scores import check_sample_scores
+from scenelab.models.saved.sample_scores import changed_code_error, check_sample_scores
 from scenelab.models.saved.tensor_files import BlankWeights, load_weights, save_tensors
 
 
@@ -47,6 +47,8 @@ class Model:
         try:
             load_weights(network, folder / WEIGHTS_FILE)
         except (OSError, SafetensorError, RuntimeError) as error:
+            if isinstance(error, RuntimeError) and config.parts():  # the file is sound, and does not fit
+                raise changed_code_error(network, folder) from error
             reason = str(error).splitlines()[0]
             raise InputError(
                 folder / WEIGHTS_FILE,

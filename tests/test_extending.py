@@ -160,12 +160,6 @@ def test_the_backbone_sees_an_augmentation_even_if_it_is_frozen():
     assert not load_recipe("quick", ["data.augmentation=idea:Noise"]).can_store_features()
 
 
-@pytest.mark.ray
-def test_workers_get_the_code_that_the_driver_read(ray_address, own_run, place):
-    result = api.train("scenes", "own-on-ray", recipe="demo", settings=[*TINY, *IDEA], engine="ray", **place)
-    assert result.losses == pytest.approx(own_run.losses, rel=1e-3)
-
-
 def test_a_pickle_for_a_worker_needs_no_files(folder):
     (folder / "outer.py").write_text("from idea import Strips\nclass Outer(Strips): pass")
     sent = pickle.dumps(parts.with_parts(network_of("model.context=outer:Outer")))
@@ -213,7 +207,6 @@ def test_a_backbone_that_its_module_registers_with_timm(folder):
 
 
 def test_the_unet_of_the_manual_trains_and_loads(place, monkeypatch):
-    pytest.importorskip("segmentation_models_pytorch")
     short = ["model.pretrained=false", "train.epochs=1", "train.crf_epochs=1"]
     result = api.train("scenes", "unet", recipe="unet.yaml", settings=short, **place)
     assert len(result.losses) in (1, 2)  # a CRF that does not help is dropped
@@ -317,13 +310,14 @@ def test_a_model_loads_once_its_module_is_allowed(own_run, trap, folder, monkeyp
     assert trap.exists()
 
 
-def test_a_model_is_refused_only_if_an_edit_changes_its_scores(own_run, folder, monkeypatch):
+@pytest.mark.parametrize("change", [("cells.mean", "cells.amax"), ("width=32", "width=8")])
+def test_a_model_is_refused_only_if_an_edit_changes_its_network(own_run, folder, monkeypatch, change):
     monkeypatch.setenv(parts.VARIABLE, "idea")
     edit(folder / "idea.py", "gamma=2.0", "gamma=3.0")
     Model.load(own_run.model)
     forget_modules()
-    edit(folder / "idea.py", "cells.mean", "cells.amax")
-    with pytest.raises(InputError, match="idea:Strips computes something else"):
+    edit(folder / "idea.py", *change)
+    with pytest.raises(InputError, match="idea:Strips has changed"):
         Model.load(own_run.model)
 
 

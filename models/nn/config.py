@@ -94,6 +94,10 @@ class SettingsWithParts(Settings):
     def parts(self) -> list[Part]:
         return list(filter(None, map(self.part, self.PART_KEYS)))
 
+    def part_names(self) -> str:
+        """Names the user's parts for a message."""
+        return " or ".join(dict.fromkeys(part.path for part in self.parts()))
+
     def current_code(self) -> str | None:
         """Returns what `code` is for today's files. It refuses a part that the user has not allowed."""
         return code_digest(part.source() for part in self.parts())

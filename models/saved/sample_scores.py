@@ -23,9 +23,12 @@ def sample_scores(network: LabelingNetwork) -> list[float]:
 def check_sample_scores(network: LabelingNetwork, stored: list[float], origin: object) -> None:
     now, then = torch.tensor(sample_scores(network)), torch.tensor(stored)
     if (now - then).abs().max() > TOLERANCE * then.abs().max():
-        paths = " or ".join(dict.fromkeys(part.path for part in network.config.parts()))
-        raise InputError(
-            origin,
-            f"{paths} computes something else than when this model was trained.",
-            "bring back the class as it was, and give the changed one another name.",
-        )
+        raise changed_code_error(network, origin)
+
+
+def changed_code_error(network: LabelingNetwork, origin: object) -> InputError:
+    return InputError(
+        origin,
+        f"{network.config.part_names()} has changed since this model was trained.",
+        "bring back the class as it was, and give the changed one another name.",
+    )

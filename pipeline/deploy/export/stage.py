@@ -255,7 +255,7 @@ def _serialised(
     from scenelab.models.onnx.network import to_onnx
 
     config = model.network.config
-    own = " or ".join(dict.fromkeys(part.path for part in config.parts()))
+    own = config.part_names()
     refusal = ExplainedError(
         reference,
         f"PyTorch cannot export {own or f'the backbone {config.backbone}'} with a free image size.",
