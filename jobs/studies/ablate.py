@@ -165,6 +165,7 @@ def _parent_run(workspace: Workspace, folder: Location, study: Study, dataset: D
     tags = {"scenelab.study": study.name, "scenelab.dataset": dataset.reference}
     with reachable(workspace):
         parent = Tracker.create(workspace, folder.name, tags, StudyRecord.read(record).key)
+        parent.log_dataset(dataset)
         # Only what its title follows from, as the rest of a study may be edited.
         data = {"dataset": dataset.name, "dataset_version": dataset.manifest.version}
         parent.log_params({"study": study.name, "changes": " ".join(study.settings) or "none", **data})
@@ -181,7 +182,7 @@ def _log_result(result: AblateResult, report: Path, parent: Tracker) -> None:
     if result.trials and result.trials[0].mean_iou is not None:
         scores["validation/mean_iou"] = result.trials[0].mean_iou
     parent.log_metrics(scores)
-    parent.describe([*result.tables, *([trial_table(result.trials)] if result.trials else [])])
+    parent.describe(str(result))
     parent.log_folder(report, "comparison")
 
 

@@ -91,4 +91,5 @@ def trial_table(trials: list[TrialResult]) -> Table:
         [*map(value_text, trial.settings.values()), trial.status, f"{trial.trained:.0%}", trial.mean_iou]
         for trial in trials
     ]
-    return Table([*trials[0].settings, "status", "trained", "validation mean IoU"], [rows])
+    keys = [key.replace(".", ".\n") for key in trials[0].settings]  # so that five fit in a terminal
+    return Table([*keys, "status", "trained", "validation\nmean IoU"], [rows])

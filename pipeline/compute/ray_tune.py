@@ -16,6 +16,7 @@ from scenelab.models.parts import with_parts
 from scenelab.pipeline.compute import nodes
 from scenelab.pipeline.compute.ray_events import event_queue
 
+RETRIES = 2  # of a process that is lost
 REDUCTION = 4
 PAUSES = (0.1, 0.1 * REDUCTION)
 """The shares of its training after which a trial goes on only if it is among the best quarter so far."""
@@ -73,7 +74,9 @@ class _TuneHost:
             tune.with_resources(trial, place),
             param_space={"index": tune.grid_search(range(trials))},
             tune_config=tune.TuneConfig(scheduler=asha, max_concurrent_trials=at_once, reuse_actors=True),
-            run_config=tune.RunConfig(storage_path=scratch, verbose=0),
+            run_config=tune.RunConfig(
+                storage_path=scratch, failure_config=tune.FailureConfig(RETRIES), verbose=0
+            ),
         ).fit()
         if results.errors:
             raise results.errors[0]
@@ -82,7 +85,7 @@ class _TuneHost:
 def _trial(config: dict[str, int], work: list[Any], pauses: Sequence[float], events: Queue) -> None:
     from ray import tune
 
-    task = ray.remote(max_retries=2, **_on_this_node())(_call)
+    task = ray.remote(max_retries=RETRIES, **_on_this_node())(_call)
     failure = None
     try:
         for share in (*pauses, 1):

@@ -5,9 +5,10 @@ import logging
 import os
 import re
 import shutil
+import textwrap
 import time
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from importlib.metadata import version
 from pathlib import Path
@@ -20,7 +21,6 @@ from scenelab import models
 from scenelab.models.errors import InputError
 from scenelab.models.losses.class_weights import loss_weights
 from scenelab.pipeline.data.datasets import Dataset
-from scenelab.pipeline.reports.tables import Table
 from scenelab.pipeline.scores.metrics import Scores
 from scenelab.pipeline.storage.code_version import code_version
 from scenelab.pipeline.storage.ownership import copy_stored
@@ -47,7 +47,6 @@ log = logging.getLogger(__name__)
 KEY_TAG = "scenelab.key"
 WORKSPACE_TAG = "scenelab.workspace"
 PARENT_TAG = "mlflow.parentRunId"
-KIND_TAG = "mlflow.experimentKind"
 MAX_TAG_LENGTH = 8000
 MODEL_PACKAGES = (
     "affine",
@@ -163,23 +162,25 @@ class Tracker:
 
     def log_setup(self, record: RunRecord, dataset: Dataset) -> None:
         """Logs the parameters, the data set, and the recipe and class frequencies as artifacts."""
-        from mlflow.entities import Dataset as TrackedDataset
-        from mlflow.entities import DatasetInput
-
         from scenelab.pipeline.reports.charts import frequency_chart
         from scenelab.pipeline.reports.pages import drawn
 
         self.log_settings(record)
         statistics = record.statistics
         recipe = record.settled_recipe()
-        kind = "s3" if self.workspace.bucket else "local"
-        source = TrackedDataset(
-            record.dataset, record.dataset_version, kind, json.dumps({"uri": str(dataset.folder)})
-        )
-        self.client.log_inputs(self.run_id, [DatasetInput(source)])
+        self.log_dataset(dataset)
         self.client.log_dict(self.run_id, recipe.model_dump(mode="json"), "recipe.yaml")
         self.client.log_dict(self.run_id, statistics.model_dump(), "class-weights.json")
         self.client.log_image(self.run_id, drawn(frequency_chart(statistics)), "class-frequencies.png")
+
+    def log_dataset(self, dataset: Dataset) -> None:
+        from mlflow.entities import Dataset as TrackedDataset
+        from mlflow.entities import DatasetInput
+
+        kind = "s3" if self.workspace.bucket else "local"
+        source = json.dumps({"uri": str(dataset.folder)})
+        tracked = TrackedDataset(dataset.name, dataset.manifest.version, kind, source)
+        self.client.log_inputs(self.run_id, [DatasetInput(tracked)])
 
     def log_epochs(self, history: list[Epoch]) -> None:
         """Adds the epochs that the run lacks, so a resumed run has no point twice."""
@@ -213,10 +214,11 @@ class Tracker:
         self.log_metrics({f"{prefix}/{key}": value for key, value in values.items()})
         self.log_folder(folder, f"evaluation/{prefix}")
 
-    def describe(self, tables: Sequence[Table]) -> None:
-        """Shows these tables at the top of the run's page, with as many rows as MLflow takes."""
-        text = "\n".join(table.markdown() for table in tables)
-        self.client.set_tag(self.run_id, "mlflow.note.content", text[:MAX_TAG_LENGTH].rpartition("\n")[0])
+    def describe(self, text: str) -> None:
+        """Shows as much of a text as MLflow takes on the run's page. Indented, it is no Markdown."""
+        self.client.set_tag(
+            self.run_id, "mlflow.note.content", textwrap.indent(text, "    ")[:MAX_TAG_LENGTH]
+        )
 
     def log_folder(self, folder: Path, name: str) -> None:
         """Logs the report in a folder, and none of the files that a person has put beside it."""
@@ -266,8 +268,7 @@ def _experiment_id(workspace: Workspace, client: "MlflowClient") -> str:
     with FileLock(workspace.root / ".mlflow.lock"):
         experiment = client.get_experiment_by_name(title)
         if experiment is None:
-            kind = {KIND_TAG: "custom_model_development"}  # or MLflow's pages take it for a GenAI application
-            return str(client.create_experiment(title, _artifact_location(workspace), kind))
+            return str(client.create_experiment(title, _artifact_location(workspace)))
     if experiment.lifecycle_stage == "deleted":
         raise InputError(
             f"the MLflow experiment {title}",

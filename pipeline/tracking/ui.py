@@ -13,7 +13,13 @@ from contextlib import suppress
 from scenelab.models.errors import InputError
 from scenelab.pipeline.storage.credentials import without_secrets
 from scenelab.pipeline.storage.workspace import Workspace
-from scenelab.pipeline.tracking.connection import SETTINGS, tracking_uri
+from scenelab.pipeline.tracking.connection import (
+    SETTINGS,
+    connect,
+    experiment_name,
+    outage_errors,
+    tracking_uri,
+)
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +30,7 @@ def serve(workspace: Workspace, port: int, browser: bool) -> None:
     """Serves until it is interrupted. If MLFLOW_TRACKING_URI names a server, that one is opened instead."""
     store = tracking_uri(workspace)
     if store.lower().startswith(("http://", "https://")):
-        return _announce(without_secrets(store), browser)
+        return _announce(without_secrets(store).rstrip("/") + _runs_page(workspace), browser)
     if "MLFLOW_TRACKING_URI" not in os.environ and not (workspace.root / "mlflow.db").exists():
         raise InputError(
             workspace.root, "this workspace has no runs.", "train first, or give another --workspace."
@@ -42,10 +48,11 @@ def serve(workspace: Workspace, port: int, browser: bool) -> None:
     for ending in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(ending, signal.default_int_handler)
     try:
+        page = _runs_page(workspace)
         while server.poll() is None and not _is_listening(port):
             time.sleep(0.2)
         if server.poll() is None:
-            _announce(f"http://{HOST}:{port}", browser)
+            _announce(f"http://{HOST}:{port}{page}", browser)
             log.info("Press Ctrl-C to stop it")
         raise RuntimeError(f"the MLflow server ended with status {server.wait()}")
     except KeyboardInterrupt:
@@ -54,6 +61,14 @@ def serve(workspace: Workspace, port: int, browser: bool) -> None:
         with suppress(ProcessLookupError):
             os.killpg(server.pid, signal.SIGTERM)
         server.wait()
+
+
+def _runs_page(workspace: Workspace) -> str:
+    """Returns the path of the table of runs. MLflow's own links lead to its view for GenAI applications."""
+    with suppress(*outage_errors()):  # a server may let in only the browser
+        if experiment := connect(workspace).get_experiment_by_name(experiment_name()):
+            return f"/#/experiments/{experiment.experiment_id}/runs?workflowType=machine_learning"
+    return ""
 
 
 def _announce(address: str, browser: bool) -> None:

@@ -103,7 +103,9 @@ def test_ui_serves_the_workspaces_runs_until_it_is_stopped(workspace, trained, p
     heeding = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs ignore it
     with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, preexec_fn=heeding) as server:
         try:
-            address = server.stderr.readline().split()[-1]
+            announced = next(line for line in server.stderr if "MLflow is at" in line)
+            address, page = announced.split()[-1].split("/#")
+            assert page == "/experiments/1/runs?workflowType=machine_learning"
             direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
             with direct.open(f"{address}/api/2.0/mlflow/runs/get?run_id={trained.mlflow_run_id}") as answer:
                 assert json.load(answer)["run"]["info"]["run_name"] == "first"

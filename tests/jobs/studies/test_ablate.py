@@ -75,7 +75,7 @@ def test_a_grid_is_one_parent_and_two_children(workspace, dataset, grid):
         )
         assert child.metrics["test/mean_iou"] == pytest.approx(variant["mean_iou"])
         assert shown.metrics[f"test/mean_iou/{variant['name'].replace('=', '_')}"] == variant["mean_iou"]
-        assert f"| {variant['name']} |" in shown.tags["mlflow.note.content"]
+        assert f" {variant['name']} " in shown.tags["mlflow.note.content"]
         assert child.tags["scenelab.code"].startswith(f"{version('scenelab')}+")
 
 

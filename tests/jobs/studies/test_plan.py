@@ -86,7 +86,7 @@ def test_set_and_only_can_aim_at_some_variants(study):
     [
         ("", "holds no keys"),
         ("grids: {}", "did you mean grid"),
-        ("recipe: demo", "either `grid` or `variants`"),
+        ("recipe: demo", "`grid`, `variants` or `search`"),
         ("grid: {model.contxt: [enn]}", "did you mean model.context"),
         ("grid: {model.context: enn}", "no list of values"),
         ("grid: {model.context: [enn, dag9]}", "in the variant context=dag9: model.context cannot be"),
