@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from scenelab.models.images.labels import VOID, resized_labels, scaled_size
 from scenelab.models.images.pixel_sizes import zoom_between
-from scenelab.pipeline.data.datasets import Images
+from scenelab.pipeline.data.datasets import Images, LabelledImage
 from scenelab.pipeline.recipe import TrainConfig
 from scenelab.pipeline.scores.metrics import Scores, confusion_matrix
 from scenelab.pipeline.train.optimizer import compute_dtype
@@ -68,11 +68,16 @@ class Crops:
         return [np.rot90(np.asarray(values)[:, ::mirror], quarters) for values in (photo, labels)]
 
 
+def new_unet(classes: int, channels: int, pretrained: bool = True) -> nn.Module:
+    weights = "imagenet" if pretrained else None
+    network = smp.Unet("tu-resnet18", encoder_weights=weights, classes=classes, in_channels=channels)
+    return network.to(memory_format=torch.channels_last)
+
+
 def train_unet(crops: Crops, classes: int, seconds: float) -> nn.Module:
     """Trains for this many seconds of the processor. Loading the images and the weights is free."""
     channels = np.asarray(crops.samples[0].picture).shape[2]
-    network = smp.Unet("tu-resnet18", classes=classes, in_channels=channels)
-    network.to(memory_format=torch.channels_last)
+    network = new_unet(classes, channels)
     optimizer = torch.optim.AdamW(network.parameters(), fused=True)
     dice = smp.losses.DiceLoss("multiclass", ignore_index=VOID)
     started = time.process_time()
@@ -92,14 +97,19 @@ def train_unet(crops: Crops, classes: int, seconds: float) -> nn.Module:
 
 
 @torch.inference_mode()
+def unet_scores(network: nn.Module, sample: LabelledImage, scale: float) -> Tensor:
+    """Returns the class scores [classes, H, W] at the size of the labels."""
+    height, width = scaled_size(sample.labels.shape, scale)
+    pixels = normalised(np.asarray(sample.picture.resized((height, width)))[None])
+    with torch.autocast("cpu", DTYPE, enabled=torch.float32 != DTYPE):
+        scores = network(F.pad(pixels, (0, -width % 32, 0, -height % 32), "reflect"))
+    return F.interpolate(scores[:, :, :height, :width].float(), sample.labels.shape, mode="bilinear")[0]
+
+
 def score_unet(network: nn.Module, images: Images, classes: list[str], scale: float) -> Scores:
     confusion = np.zeros((len(classes), len(classes)), np.int64)
     for sample in map(images.__getitem__, range(len(images))):
         zoom = zoom_between(sample.picture.pixel_size, images.levels.pixel_size if images.levels else None)
-        height, width = scaled_size(sample.labels.shape, zoom * scale)
-        pixels = normalised(np.asarray(sample.picture.resized((height, width)))[None])
-        with torch.autocast("cpu", DTYPE, enabled=torch.float32 != DTYPE):
-            scores = network(F.pad(pixels, (0, -width % 32, 0, -height % 32), "reflect"))
-        scores = F.interpolate(scores[:, :, :height, :width].float(), sample.labels.shape, mode="bilinear")
-        confusion += confusion_matrix(sample.labels, scores[0].numpy().argmax(0), len(classes))
+        labels = unet_scores(network, sample, zoom * scale).numpy().argmax(0)
+        confusion += confusion_matrix(sample.labels, labels, len(classes))
     return Scores.from_confusion(confusion, classes)
