@@ -36,6 +36,7 @@ def prepare(sift_flow: Path, times: int) -> None:
         Path(f"{name}.yaml").write_text(recipe_yaml(api.load_recipe(*recipe)))
     Path("study.yaml").write_text(STUDY)
     Path("held-out.yaml").write_text("validation: 0.4")  # on which `retrain` decides
+    Path("objects.yaml").write_text("background: building")  # without which `threshold` has no objects
     _write_photos(times)
     _fill_workspace(times)
 
@@ -54,6 +55,7 @@ def _fill_workspace(times: int) -> None:
     """Gives it the data sets, the evaluated runs `a` and `b` with copies, and the registered model `m`."""
     for name in SOURCES:
         api.ingest(name, name)
+    api.ingest("few", "objects", dataset_yaml="objects.yaml")
     for seed, run in enumerate("ab"):
         api.train("few", run, recipe="tiny.yaml", settings={"train.seed": seed})
         api.evaluate(run, "few")

@@ -83,16 +83,13 @@ def label_with_onnx() -> float:
     return time.perf_counter() - started
 
 
-def start_server() -> float:
-    started = time.perf_counter()
-    with api.serve(RESNET, port=free_port()):
-        return time.perf_counter() - started
-
-
 def label_over_http(engine: str = "local") -> float:
-    """Two requests for each core are under way at a time. The server's start does not count."""
+    """Starts a server, and keeps two requests for each core under way. Its end does not count."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    started = time.perf_counter()
     with (
-        api.serve(RESNET, port=free_port(), engine=engine) as server,
+        api.serve(RESNET, port=port, engine=engine) as server,
         ThreadPoolExecutor(2 * usable_threads()) as clients,
     ):
         connections = urllib3.PoolManager(maxsize=2 * usable_threads())
@@ -103,14 +100,8 @@ def label_over_http(engine: str = "local") -> float:
             if answer.status != 200:
                 raise RuntimeError(answer.data)
 
-        started = time.perf_counter()
         list(clients.map(post, Path("photos").iterdir()))
         return time.perf_counter() - started
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        return free.getsockname()[1]
 
 
 # fmt: off
@@ -139,8 +130,8 @@ ROWS = {
         partial(api.evaluate, RESNET, "many"), partial(bare.score, RESNET, "many"), TIMM,
     ),
     "threshold": Row(
-        "8, 80 images", "threshold a --data few --split test --miss-at-most 50%",
-        partial(api.threshold, "a", data="few", split="test", miss_at_most=0.5),
+        "8, 80 images", "threshold a --data objects --split test --miss-at-most 50%",
+        partial(api.threshold, "a", data="objects", split="test", miss_at_most=0.5),
         partial(bare.score, TINY, "few"), TORCH,
     ),
     "predict": Row(
@@ -156,8 +147,7 @@ ROWS = {
         partial(bare.export, RESNET), TIMM,
     ),
     "onnx": Row("20, 200 photos, `resnet18`", None, label_with_onnx, LABELLING),
-    "serve": Row("`resnet18`", None, start_server, partial(bare.label, RESNET, "frames")),
-    "http": Row("20, 200 photos, `resnet18`", None, label_over_http, LABELLING),
+    "serve": Row("20, 200 photos, `resnet18`", None, label_over_http, LABELLING),
     "run": Row(
         "20, 200 images", "run --data few --name new --recipe tiny.yaml",
         partial(api.run, "few", "new", recipe="tiny.yaml"), ONE_RUN, TORCH,
@@ -210,7 +200,7 @@ RAY_ROWS = {
     "run-ray": Row(
         "20, 200 images", "run --data few --name new --recipe tiny.yaml --engine ray", None, ONE_RUN, TORCH
     ),
-    "http-ray": Row("20, 200 photos, `resnet18`", None, partial(label_over_http, "ray"), LABELLING),
+    "serve-ray": Row("20, 200 photos, `resnet18`", None, partial(label_over_http, "ray"), LABELLING),
 }
 # fmt: on
 HEADER = """\
