@@ -3,6 +3,7 @@
 import io
 import math
 import os
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -20,6 +21,10 @@ GDAL_OPTIONS = {
     "GDAL_TIFF_INTERNAL_MASK": True,
     "GDAL_DISABLE_READDIR_ON_OPEN": True,  # it then asks for each sidecar, and lists no folder
 }
+WEB_MERCATOR = "EPSG:3857"
+WEB_MERCATOR_NAMES = re.compile(
+    r"(?i)pseudo[-_ ]mercator|web_mercator|mercator_auxiliary|google|visualisation"
+)
 
 Box = tuple[float, float, float, float]
 """West, south, east and north."""
@@ -56,7 +61,10 @@ class Place(NamedTuple):
 
         xs, ys = zip(*self.corners(), strict=True)
         box = min(xs), min(ys), max(xs), max(ys)
-        return transform_bounds(self.system, system, *box) if self._differs_from(system) else box
+        try:
+            return transform_bounds(self.system, system, *box) if self._differs_from(system) else box
+        except Exception:  # the other system has no such place, and GDAL's errors have no public type
+            return math.inf, math.inf, math.inf, math.inf
 
     def pixels(self, system: str, points: np.ndarray) -> np.ndarray:
         """Returns the columns and rows [N, 2] of points whose coordinates are in this reference system."""
@@ -78,14 +86,19 @@ def _projection_file(picture: Path) -> str:
 
 @lru_cache
 def _system(wkt: str) -> str:
+    """ArcGIS and older tools give Web Mercator by its name alone. A local system is on no known map."""
     from rasterio import CRS
     from rasterio.errors import CRSError
 
+    if WEB_MERCATOR_NAMES.search(wkt):
+        return WEB_MERCATOR
     try:
-        code = CRS.from_wkt(wkt).to_epsg()
+        crs = CRS.from_wkt(wkt)
     except CRSError:  # it is empty, or in an older notation
         return ""
-    return f"EPSG:{code}" if code else wkt
+    if not (crs.is_projected or crs.is_geographic):
+        return ""
+    return f"EPSG:{code}" if (code := crs.to_epsg()) else wkt
 
 
 def sidecars(picture: Path) -> list[Path]:

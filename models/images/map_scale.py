@@ -1,17 +1,13 @@
 """The size on the ground of a map's pixels. A projection stretches lengths, and degrees are no length."""
 
 import math
-import re
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from scenelab.models.images.georeference import Place
+from scenelab.models.images.georeference import WEB_MERCATOR, Place
 
-WEB_MERCATOR = "EPSG:3857"
-# ArcGIS and older tools give it by its name alone.
-WEB_MERCATOR_NAMES = re.compile(r"(?i)epsg:3785$|pseudo[-_ ]mercator|web_mercator|mercator_auxiliary|google")
 RADIUS, ECCENTRICITY_SQUARED = 6_378_137, 0.00669437999014  # of WGS 84
 GRID = 1000  # map units. A projection's scale is measured on this grid, so that neighbouring tiles share it
 LEAST_STRETCH = 1.03  # UTM and national grids stay within this, and their lengths are taken as they are
@@ -33,7 +29,7 @@ def map_pixel(place: Place) -> MapPixel:
     """Measures the pixel in a picture's middle."""
     side = math.sqrt(abs(place.transform.determinant))
     x, y = place.transform @ (place.shape[1] / 2, place.shape[0] / 2)
-    system = WEB_MERCATOR if WEB_MERCATOR_NAMES.search(place.system) else place.system
+    system = place.system
     unit, is_in_degrees = _unit_of(system)
     if is_in_degrees and abs(x) <= 360 and abs(y) < 90:
         return MapPixel(side * math.sqrt(_square_degree(y)), None)

@@ -56,16 +56,18 @@ def _drift(photo: Place, label: Place) -> float:
 
 
 def _aligned(sample: Sample, photo: Place, label: Place, is_copied: bool, doubts: list[Problem]) -> Sample:
-    """A place says nothing if a script has copied it to several masks, or if it is on no known map."""
-    share = covered_shares(photo, np.array([label.box(photo.system)]))[0]
+    """A place says nothing if several masks have it, if its scale is absurd, or if it is on no known map."""
+    west, south, east, north = box = label.box(photo.system)
+    share = covered_shares(photo, np.array([box]))[0]
+    scale = (east - west) * (north - south) / abs(photo.transform.determinant) / math.prod(label.shape)
+    is_credible = not is_copied and 0.1 < scale < 10 and (share > 0 or (photo.system and label.system))
     cause = f"it lies elsewhere on the map than {sample.image.name}"
-    if label.shape == photo.shape and (is_copied or not (share > 0 or (photo.system and label.system))):
+    if label.shape == photo.shape and not is_credible:
         doubts.append(TwoReadings(sample.label, f"{cause}. They are paired pixel by pixel.", FIX))
         return sample
     if not share > 0 or any(read_place(path) != label for path in sample.more_labels):
-        raise Unpaired(
-            sample.label, f"{cause}, and {'its other masks' if share else 'covers none of it'}.", FIX
-        )
+        cause += " or its other masks." if share > 0 else ", and covers none of it."
+        raise Unpaired(sample.label, cause, FIX)
     if share < 1:
         cause += f", and is read where it lies. It covers {share:.0%} of the image, and the rest is void."
         doubts.append(TwoReadings(sample.label, cause, FIX))
@@ -85,8 +87,7 @@ def _read(read: Callable[[Path], LabelMap], label: Place, photo: Place, path: Pa
     end = (corners.max(axis=0) + 2).clip(start + 1, label.shape).astype(int)
     with within(Window(*start.tolist(), *(end - start).tolist())):
         part = read(path)
-    # Where neither states a reference system, any one serves for both.
-    source, target = (a.system or b.system or "EPSG:3857" for a, b in ((label, photo), (photo, label)))
-    grids = {"src_transform": label.transform @ Affine.translation(*start[::-1]), "src_crs": source}
-    grids |= {"dst_transform": tile.transform, "dst_crs": target}
-    return reproject(part, np.empty(tile.shape, np.int16), dst_nodata=VOID, **grids)[0]
+    own = label.transform @ Affine.translation(*start[::-1])
+    known = photo.system or label.system or "EPSG:3857"  # if neither states one, any serves for both
+    grids = {"src_transform": own, "src_crs": label.system or known, "dst_transform": tile.transform}
+    return reproject(part, np.empty(tile.shape, np.int16), dst_crs=known, dst_nodata=VOID, **grids)[0]

@@ -12,7 +12,7 @@ from scenelab.models.images.rasters import MOST_PIXELS
 from scenelab.pipeline.formats.base import Listing, Sample
 from scenelab.pipeline.formats.decoding import decoding, kept_label
 from scenelab.pipeline.formats.description import Description
-from scenelab.pipeline.formats.problems import Assumption, OtherSize
+from scenelab.pipeline.formats.problems import Assumption, OtherSize, Problem
 from scenelab.pipeline.formats.windows import (
     LARGE_PIXELS,
     TILE,
@@ -39,7 +39,7 @@ def with_large_images_cut(listing: Listing, description: Description, validation
         is_alone = len(training) == 1 and sample is training[0] and sample.split == "train"
         try:
             tiles = _tiles(sample, description.tile, is_alone)
-        except OtherSize as problem:
+        except Problem as problem:
             listing.problems.append(problem)
             continue
         samples += _in_strips(tiles, validation) if tiles and is_alone else tiles or [sample]
@@ -55,16 +55,14 @@ def _tiles(sample: Sample, side: int | None, is_alone: bool) -> list[Sample]:
     header = tiff_header(sample.image)
     if not header or not header.has_windows or sample.more_images:
         return []
-    size = header.size
+    height, width = size = header.size
     most = TILE**2 if is_alone else MOST_PIXELS if header.bands in (1, 3) else LARGE_PIXELS
     if not (math.prod(size) > most if side is None else 0 < side < max(size)):
         return []
     for path in (sample.label, *sample.more_labels) if sample.opens_label and not sample.is_aligned else ():
         own = mask.size if (mask := tiff_header(path)) else kept_label(path).size[::-1]
         if own != size:  # which no tile would show
-            cause = (
-                f"the label is {own[1]}×{own[0]}, but its image {sample.image.name} is {size[1]}×{size[0]}."
-            )
+            cause = f"the label is {own[1]}×{own[0]}, but its image {sample.image.name} is {width}×{height}."
             raise OtherSize(path, cause, "export the label again on the image's own grid.")
     side = side or (min(TILE, max(SMALLEST_TILE, -(-max(size) // STRIPS))) if is_alone else TILE)
     sheet = sample.footprint and sample.footprint.without_rim(SHEET_RIM)

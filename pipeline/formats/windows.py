@@ -81,15 +81,11 @@ def tiff_header(path: Path) -> Header | None:
             is_upright = page.tags.valueof("Orientation", UPRIGHT) == UPRIGHT
             is_one_page = not any(p.shape == page.shape and not p.aspage().is_mask for p in file.pages[1:3])
             is_plain = page.photometric in PLAIN_COLOURS or page.compression == tifffile.COMPRESSION.JPEG
-            is_plain &= page.bitspersample >= 8 or page.imagelength * page.imagewidth > MOST_PIXELS
-            return Header(
-                (page.imagelength, page.imagewidth),
-                page.samplesperpixel - ends_in_alpha(page),
-                is_upright and is_one_page and is_plain,
-                is_upright,
-                tiff_pixel_size(page),
-                tiff_pixel_aspect(page),
-            )
+            size = page.imagelength, page.imagewidth
+            is_plain &= page.bitspersample >= 8 or math.prod(size) > MOST_PIXELS
+            bands = page.samplesperpixel - ends_in_alpha(page)
+            can_cut = is_upright and is_one_page and is_plain
+            return Header(size, bands, can_cut, is_upright, tiff_pixel_size(page), tiff_pixel_aspect(page))
     except Exception:  # reading it will explain why
         return None
 

@@ -35,10 +35,8 @@ CLASS_COLUMNS += ["classifica"]  # a shapefile cuts names to ten letters
 class _Layer(NamedTuple):
     path: Path
     system: str
-    shapes: np.ndarray
-    """Of shapely's polygons."""
-    names: np.ndarray
-    """The class of each."""
+    polygons: np.ndarray
+    classes: np.ndarray
 
 
 def _matches(root: Path) -> bool:
@@ -54,7 +52,7 @@ def _list(root: Path, reading: Reading) -> Listing:
     if not (find_spec("pyogrio") and find_spec("shapely")):
         raise InputError(vectors[0], "polygons need the extra `geo`.", "run `pip install pyogrio shapely`.")
     layers = [layer for path in vectors for layer in _layers(path, description, problems)]
-    drawn = sorted({name for layer in layers for name in layer.names})
+    drawn = sorted({name for layer in layers for name in layer.classes})
     drawn.sort(key=lambda name: (not name.isdigit(), len(name) * name.isdigit()))
     classes = after_background(description.names or drawn)
     if unknown := [name for name in drawn if name not in classes and not is_background(name)]:

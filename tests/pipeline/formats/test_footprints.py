@@ -73,6 +73,32 @@ def test_masks_whose_place_was_copied_are_paired_pixel_by_pixel(tmp_path):
     assert all(np.array_equal(found[name], part(LABELS, *corner)) for name, corner in corners.items())
 
 
+@pytest.mark.parametrize("crs", [None, "EPSG:4326", 'LOCAL_CS["unnamed"]', "IAU_2015:49900"])
+def test_a_mask_whose_coordinates_are_pixels_is_paired_pixel_by_pixel(tmp_path, crs):
+    source = tmp_path / "data"
+    write_geotiff(
+        source / "images/a.tif", VALUES, crs="EPSG:4326", transform=Affine(1e-5, 0, 15, 0, -1e-5, 48)
+    )
+    write_geotiff(source / "masks/a.tif", LABELS, crs=crs, transform=Affine(1, 0, 0, 0, -1, 96))
+    assert np.array_equal(labels_of(source)["a"], LABELS)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_mask_in_any_turn_and_resolution_reads_back(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    left, top, zoom = rng.integers([1, 1, 1], [64, 48, 4]).tolist()
+    stored, transform = LABELS.repeat(zoom, 0).repeat(zoom, 1), grid(pixel=0.5 / zoom)
+    for _ in range(seed % 4):
+        transform @= Affine(0, -1, stored.shape[1], 1, 0, 0)
+        stored = np.rot90(stored)
+    source = write_tiles(tmp_path / "data", {"a": (left, top)})
+    if seed < 4:
+        write_geotiff(source / "masks/a.tif", stored, transform=transform)
+    else:
+        write_with_world_file(source / "masks/a.png", stored, transform)
+    assert np.array_equal(labels_of(source)["a"], part(LABELS, left, top))
+
+
 def write_in_mercator(path):
     box = WEST - 4, NORTH - 52, WEST + 68, NORTH + 4
     transform, width, height = calculate_default_transform(CRS, "EPSG:3857", 128, 96, *box, resolution=0.1)
