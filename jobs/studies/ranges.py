@@ -1,5 +1,6 @@
 """The values that a search tries. They depend only on its file, so a repeated search finds its runs again."""
 
+import math
 from pathlib import Path
 from typing import Any, Self
 
@@ -28,7 +29,7 @@ class Range(Settings):
         """Returns the value at this share of the range. Each whole number has a stretch of its own."""
         low, high = self.min, self.max + is_whole
         value = low * (high / low) ** share if self.log else low + (high - low) * share
-        return int(value) if is_whole else min(max(float(f"{value:.{DIGITS}g}"), low), high)
+        return math.floor(value) if is_whole else min(max(float(f"{value:.{DIGITS}g}"), low), high)
 
 
 def sampled(space: dict[str, Any], trials: int, path: Path) -> list[dict[str, Any]]:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from manual import write_examples
 from pyarrow.fs import FileSelector
 from safetensors.torch import load
 from scenes import CLASSES, TINY, make_trainer, stored, write_scenes
@@ -20,6 +21,8 @@ from services import (
 
 from scenelab.jobs.recipes import load_recipe
 from scenelab.models.losses.class_weights import loss_weights
+from scenelab.pipeline.context import Context
+from scenelab.pipeline.ingest.stage import ingest
 from scenelab.pipeline.storage.buckets import BucketPath
 from scenelab.pipeline.storage.workspace import Workspace
 from scenelab.pipeline.tracking.connection import connect
@@ -62,18 +65,23 @@ def job(nodes, *arguments, cwd):
 
 @pytest.fixture(scope="module")
 def submitted(nodes, source, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("laptop")
+    folder = write_examples(tmp_path_factory.mktemp("laptop"))
     (folder / "my recipe; $(date).yaml").write_text(
-        "model: {backbone: tiny, context: enn}\ntrain: {epochs: 2}"
+        "model: {backbone: tiny, context: idea:Strips}\nloss: {term: idea:Focal}\n"
+        "data: {augmentation: idea:Noise}\ntrain: {epochs: 2}"
     )
+    files = set(folder.iterdir())
     command = ["run", "--data", "s3://team/scenes", "--recipe", "my recipe; $(date).yaml", "--name", "sent"]
     done = submit(nodes, "--", *command, "--workers", 2, "--json", cwd=folder)
     assert done.returncode == 0, done.stderr
-    assert [path.suffix for path in folder.iterdir()] == [".yaml"]
+    assert set(folder.iterdir()) == files
     return done
 
 
-def test_a_submitted_run_gives_a_champion_that_is_found_from_another_folder(nodes, submitted, tmp_path):
+def test_a_submitted_run_gives_a_champion_that_is_found_from_another_folder(
+    nodes, submitted, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("SCENELAB_PARTS", str(write_examples(tmp_path) / "idea.py"))
     result = json.loads(submitted.stdout)
     assert result["train"]["model"] == f"{WORKSPACE}/runs/sent/model"
     assert b"<h1>sent</h1>" in BucketPath.parse(result["evaluate"]["report"]).read_bytes()
@@ -206,3 +214,21 @@ def test_two_nodes_and_a_bucket_train_on_stored_features_as_one_process_does(
         for workspace in (Workspace.at(), Workspace.at(tmp_path / "own"))
     )
     torch.testing.assert_close(theirs, ours, atol=1e-4, rtol=0)
+
+
+@pytest.mark.slow
+def test_a_submitted_study_compares_the_users_parts_on_two_data_sets(nodes, tmp_path):
+    for seed, name in enumerate(["roads", "steel"]):
+        source = write_scenes(tmp_path / name, {"train": 4, "test": 4}, seed)
+        ingest(Context(Workspace.at()), source, name)
+    command = ["ablate", "idea.yaml", "--data", "roads", "--data", "steel", "--recipe", "demo"]
+    command = ["submit", "--address", nodes.dashboard, "--", *command, "--set", "train.epochs=1", "--json"]
+    with start_scenelab(*command, cwd=write_examples(tmp_path), **nodes.environment) as client:
+        output = client.communicate()[0]
+    assert client.returncode == 0, (tmp_path / "progress").read_text()
+    for study in json.loads(output)["studies"]:
+        assert [(each["name"], len(each["runs"])) for each in study["variants"]] == [
+            ("dag-rnn", 3),
+            ("idea", 3),
+        ]
+    assert list(json.loads(output)["pooled"]) == ["idea"]

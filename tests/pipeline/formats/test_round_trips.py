@@ -85,6 +85,11 @@ def own_voc(root, maps):
     save(root, "classes.txt", "\n".join(NAMES))
 
 
+def own_camvid(root, maps):
+    layouts.write_pairs(root, maps, "train/{}.png", "trainannot/{}.png")
+    save(root, "dataset.yaml", f"classes: {json.dumps(NAMES)}\nvoid: 255")
+
+
 def resave_masks(root, encode):
     """A file's content tells its format, whatever its suffix."""
     for sample in listed(root).samples:
@@ -111,7 +116,7 @@ READINGS = {
 
 
 @pytest.mark.parametrize(
-    "write", [layouts.numbered, layouts.patterns, layouts.table, layouts.folder, own_voc]
+    "write", [layouts.numbered, layouts.patterns, layouts.table, layouts.folder, own_voc, own_camvid]
 )
 def test_every_layout_of_own_masks_in_every_reading(tmp_path, write):
     for seed, (name, encode) in enumerate(READINGS.items()):
