@@ -123,7 +123,9 @@ def predict(
         options.LISTED,
         Argument("Photos, or folders, archives or URIs of them.", "IMAGES..."),
     ],
-    out: Annotated[str | Path, Option("Where to write NAME.png, whose values are classes.", "FOLDER")],
+    out: Annotated[
+        str | Path, Option("A folder or s3:// URI for NAME.png, whose values are classes.", "FOLDER")
+    ],
     *,
     overlays: Annotated[
         bool, Option("Also write overlays/NAME.png: the labels over the photo.", flag="--overlay")

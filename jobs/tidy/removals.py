@@ -178,6 +178,8 @@ def of_versions(
                 data.append(file)  # so that it is reported as foreign
             case ("versions", _) if file.path.stem in gone:
                 manifests.append(file)
+            case ("staging", *_):  # of an ingest that was killed
+                data.append(file)
             case _ if missing:
                 pass
             case ("stats", base) if base.partition("-")[0] not in kept:

@@ -4,6 +4,7 @@ import io
 import math
 import os
 import re
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -126,6 +127,7 @@ def opened_raster(source: Path | bytes) -> Iterator[Any]:
             driver = DRIVERS[".jp2" if jpeg2k_check(source) else ".tif"]
             yield stack.enter_context(rasterio.open(io.BytesIO(source), driver=driver))
             return
+        sys.audit("open", source, "rb", 0)  # as Python's `open` does, so that a placeholder is filled first
         mask = Path(f"{source}.msk")
         if mask.is_file() and not tiff_check(stack.enter_context(mask.open("rb")).read(8).ljust(8)):
             raise ValueError(f"{mask.name} beside it is no mask of GDAL's")
@@ -133,9 +135,14 @@ def opened_raster(source: Path | bytes) -> Iterator[Any]:
         yield stack.enter_context(rasterio.open(source, driver=driver))
 
 
+def may_have_place(picture: Path) -> bool:
+    """Tells by the names of the files, without opening any."""
+    return picture.suffix.lower() in TAGGED or bool(sidecars(picture))
+
+
 def read_place(source: Path | bytes) -> Place | None:
     """Returns None for a picture without a place, and for a damaged one, which its decoder will explain."""
-    if isinstance(source, Path) and source.suffix.lower() not in TAGGED and not sidecars(source):
+    if isinstance(source, Path) and not may_have_place(source):
         return None
     try:
         with opened_raster(source) as file:

@@ -75,12 +75,22 @@ def executor_for_files(
     workspace: Workspace, resources: Resources, files: Files, folders: Sequence[Path]
 ) -> Executor:
     """Returns the executor for this computer's files. A cluster takes them only if it sees the `folders`."""
-    is_quick = resources.engine == "auto" and not resources.workers and len(files) <= FEW_IMAGES
-    if not is_quick and uses_ray(resources, files, for_network=files.for_network):
+    if not _is_quick(resources, len(files)) and uses_ray(resources, files, for_network=files.for_network):
         if not connection.has_cluster() or nodes.is_seen_everywhere(workspace, folders):
             return RayExecutor(resources)
         log.info("Other nodes may not see these files, so this one works on them alone")
     return LocalExecutor(resources, in_processes=len(files) > IMAGES_FOR_PROCESSES)
+
+
+def uses_nodes(workspace: Workspace, resources: Resources, images: int) -> bool:
+    """Whether a cluster's nodes take on so many images in a bucket. They must see the workspace too."""
+    if not connection.has_cluster() or resources.engine == "local" or _is_quick(resources, images):
+        return False
+    return bool(workspace.bucket) or nodes.is_seen_everywhere(workspace, [workspace.root])
+
+
+def _is_quick(resources: Resources, images: int) -> bool:
+    return resources.engine == "auto" and not resources.workers and images <= FEW_IMAGES
 
 
 def _needs_processes(resources: Resources) -> bool:

@@ -44,10 +44,11 @@ class Note(NamedTuple):
         return cls(short_digest(address.encode()), short_digest(content), settings)
 
     @classmethod
-    def of_file(cls, address: str, path: Path, settings: str) -> "Note":
-        """As `of`, without holding the file in memory."""
-        with path.open("rb") as file:
-            content = hashlib.file_digest(file, "sha256").hexdigest()[:DIGEST_LENGTH]
+    def of_file(cls, address: str, path: Path, settings: str, content: str | None = None) -> "Note":
+        """As `of`, without holding the file in memory. With the digest of its `content`, it is not read."""
+        if not content:
+            with path.open("rb") as file:
+                content = hashlib.file_digest(file, "sha256").hexdigest()[:DIGEST_LENGTH]
         return cls(short_digest(address.encode()), content, settings)
 
     @classmethod

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache, partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -28,17 +27,19 @@ SCHEMA = pa.schema(
 )
 
 
-def write_shard(rows: list[dict[str, Any]], path: Path) -> None:
+def write_shard(rows: list[dict[str, Any]], path: Location) -> None:
     """Writes each image as a row group, so that training can read images in any order."""
+    content = pa.BufferOutputStream()
     pq.write_table(
         pa.Table.from_pylist(rows, SCHEMA),
-        path,
+        content,
         row_group_size=1,
         compression="none",
         use_dictionary=False,
         write_statistics=False,
         write_page_checksum=True,
     )
+    path.write_bytes(content.getvalue())
 
 
 def read_row(

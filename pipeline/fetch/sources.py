@@ -4,7 +4,7 @@ import hashlib
 import logging
 import os
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,11 +14,20 @@ from filelock import FileLock
 
 from scenelab.models.errors import InputError
 from scenelab.models.waiting import duration, waiting
+from scenelab.pipeline.compute.choice import Files, uses_nodes
+from scenelab.pipeline.compute.connection import has_cluster
+from scenelab.pipeline.compute.executor import Executor
+from scenelab.pipeline.compute.resources import Resources
+from scenelab.pipeline.context import Context
 from scenelab.pipeline.fetch.archives import SUFFIXES, is_archive, unpack
 from scenelab.pipeline.fetch.demo import write_demo
 from scenelab.pipeline.fetch.downloads import ForeignFileError, download, is_uri
+from scenelab.pipeline.fetch.outline import Outline, outlined, suits_outline
+from scenelab.pipeline.fetch.outline_tasks import OutlineExecutor
 from scenelab.pipeline.formats.tree.files import is_picture, plain_text, walk, with_suffix
-from scenelab.pipeline.storage.credentials import without_secrets
+from scenelab.pipeline.storage.buckets import BucketPath
+from scenelab.pipeline.storage.credentials import holds_secret, without_secrets
+from scenelab.pipeline.storage.folders import files_below
 from scenelab.pipeline.storage.workspace import FOLDERS, Workspace, name_from
 
 log = logging.getLogger(__name__)
@@ -36,10 +45,27 @@ class Opened:
     address: str
     """Where the user has it."""
     is_unpacked: bool = False
+    outline: Outline | None = None
+    """Set if the pictures have stayed in their bucket."""
+
+    def executor(self, context: Context, files: Files, folders: Sequence[Path]) -> Executor:
+        """Returns the executor for these of its `files`, whose tasks also open `folders`."""
+        if self.outline:
+            return OutlineExecutor(context.resources, self.outline)
+        return context.file_executor(files, folders)
 
     def shown(self, text: str) -> str:
         """Rewrites the paths of a temporary copy in `text` as the user knows them."""
         return plain_text(text.replace(str(self.folder), self.address))
+
+    @contextmanager
+    def in_errors(self) -> Iterator[None]:
+        """Makes the block's errors name the user's own paths."""
+        try:
+            yield
+        except InputError as error:
+            error.args = error.subject, error.cause, error.fix = tuple(map(self.shown, error.args))
+            raise
 
 
 def is_built_in(source: str) -> bool:
@@ -97,7 +123,9 @@ def check_photos_exist(reference: str) -> str:
 
 
 @contextmanager
-def open_source(workspace: Workspace, source: str, keep_download: bool = False) -> Iterator[Opened]:
+def open_source(
+    workspace: Workspace, source: str, keep_download: bool = False, resources: Resources | None = None
+) -> Iterator[Opened]:
     """Yields the source as a folder on this computer. Any file but Parquet is taken for an archive."""
     check_exists(source)
     if is_built_in(source):
@@ -105,40 +133,46 @@ def open_source(workspace: Workspace, source: str, keep_download: bool = False) 
             log.warning("Using the built-in data set %s. For your own, write ./%s", source, source)
         source = str(_fetch(workspace, source))
     check_apart(workspace, source)
-    with open_files(workspace, source, is_source=True, keep_download=keep_download) as opened:
+    with open_files(workspace, source, resources, is_source=True, keep_download=keep_download) as opened:
         yield opened
 
 
 @contextmanager
 def open_files(
-    workspace: Workspace, reference: str, is_source: bool = False, keep_download: bool = False
+    workspace: Workspace,
+    reference: str,
+    resources: Resources | None = None,
+    is_source: bool = False,
+    keep_download: bool = False,
 ) -> Iterator[Opened]:
     """Downloads and unpacked archives last as long as the context. Its errors name the user's own paths.
 
     With `keep_download` the copy stays, so that the next one fetches only what has changed in a bucket.
+    If `resources` let a cluster's nodes read a bucket's folder themselves, only its outline is made here.
     """
     if reference.startswith("file://"):
         reference = unquote(reference.removeprefix("file://"))
     with ExitStack() as stack:
-        if is_uri(reference):
+        if resources and (outline := _outline(workspace, reference, resources, stack)):
+            opened = Opened(outline.folder, without_secrets(reference), outline=outline)
+        elif is_uri(reference):
             opened = Opened(_download(workspace, reference, keep_download, stack), without_secrets(reference))
         else:
             path = Path(reference).expanduser().absolute()
             path = path.resolve() if path.is_dir() else path
             opened = Opened(path, str(path))
-        try:
+        with opened.in_errors():
             is_table = opened.folder.suffix.lower() == ".parquet"
             if opened.folder.is_file() and ((is_source and not is_table) or is_archive(opened.folder.name)):
                 content = stack.enter_context(workspace.scratch()) / "content"
                 with waiting(f"Unpacking {opened.address}"):
                     unpack(opened.folder, content)
                 opened = Opened(content, opened.address, is_unpacked=True)
-            if is_source:
+        if is_source:
+            with opened.in_errors():
                 opened = _with_tables_unpacked(workspace, opened, stack)
+        with opened.in_errors():
             yield opened
-        except InputError as error:
-            error.args = error.subject, error.cause, error.fix = tuple(map(opened.shown, error.args))
-            raise
 
 
 def _with_tables_unpacked(workspace: Workspace, opened: Opened, stack: ExitStack) -> Opened:
@@ -181,6 +215,23 @@ def check_quiet(workspace: Workspace, opened: Opened, suffixes: Collection[str],
             f"it changed {age} ago, so files may still be arriving.",
             "repeat the command when the upload has ended.",
         )
+
+
+def _outline(workspace: Workspace, uri: str, resources: Resources, stack: ExitStack) -> Outline | None:
+    """Returns None where this computer works alone. Credentials in a URI are never sent to the nodes."""
+    if not uri.startswith("s3://") or holds_secret(uri) or not has_cluster():
+        return None
+    source = BucketPath.parse(uri)
+    with waiting(f"Listing {source}"):
+        try:
+            stored = files_below(source)
+        except (OSError, ValueError):  # the download will explain it
+            return None
+        folder = stack.enter_context(workspace.scratch()) / source.name
+        pictures = sum(is_picture(Path(file.parts[-1])) for file in stored)
+        if suits_outline(stored) and uses_nodes(workspace, resources, pictures):
+            return stack.enter_context(outlined(source, stored, folder))
+    return None
 
 
 def _download(workspace: Workspace, uri: str, keep: bool, stack: ExitStack) -> Path:

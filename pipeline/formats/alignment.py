@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from scenelab.models.images.georeference import Place, read_place, sidecars
+from scenelab.models.images.georeference import Place, may_have_place, read_place, sidecars
 from scenelab.models.images.labels import VOID, LabelMap
 from scenelab.models.images.map_scale import map_pixel
 from scenelab.models.images.pixel_sizes import sidecar_pixel_size
-from scenelab.pipeline.formats.base import SETTINGS, Listing, Sample
+from scenelab.pipeline.formats.base import SETTINGS, Listing, ParallelMap, Sample
 from scenelab.pipeline.formats.footprints import Footprint, covered_shares
 from scenelab.pipeline.formats.problems import Problem, TwoReadings, Unpaired
 from scenelab.pipeline.formats.tree import files
@@ -23,10 +23,12 @@ MOST_DRIFT = 0.51  # pixels. Tools disagree on whether coordinates mean a pixel'
 FIX = "export it again on the image's own grid. If its place is wrong, save it without one."
 
 
-def with_places(listing: Listing, paths: list[Path]) -> Listing:
+def with_places(listing: Listing, paths: list[Path], parallel: ParallelMap) -> Listing:
     """Applies what the photos, the masks and their sidecars state. `paths` are all files of the source."""
     uses = Counter(sample.label for sample in listing.samples if sample.opens_label)
-    labels = {path: read_place(path) for path in uses}
+    placed = sorted(filter(may_have_place, {*uses, *(sample.image for sample in listing.samples)}))
+    places = dict(zip(placed, parallel(read_place, placed), strict=True))
+    labels = {path: places.get(path) for path in uses}
     copies = Counter(labels.values())
     annotated = {path.parent for path in paths if files.is_sidecar(path) and path not in uses}
     samples = []
@@ -37,7 +39,7 @@ def with_places(listing: Listing, paths: list[Path]) -> Listing:
         beside = [path for file in sample.files if file.parent in annotated for path in sidecars(file)]
         listing.other_files.update(dict.fromkeys(beside, SETTINGS))
         label = labels.get(sample.label)
-        if photo := read_place(sample.image):
+        if photo := places.get(sample.image):
             pixel_size = sample.pixel_size or map_pixel(photo).ground
             sample = replace(sample, footprint=Footprint.of(photo), pixel_size=pixel_size)
         try:

@@ -9,13 +9,14 @@ from typing import Any
 
 from scenelab.models.images.labels import LabelMap
 from scenelab.models.images.rasters import MOST_PIXELS
-from scenelab.pipeline.formats.base import Listing, Sample
+from scenelab.pipeline.formats.base import Listing, Reading, Sample
 from scenelab.pipeline.formats.decoding import decoding, kept_label
-from scenelab.pipeline.formats.description import Description
 from scenelab.pipeline.formats.problems import Assumption, OtherSize, Problem
 from scenelab.pipeline.formats.windows import (
     LARGE_PIXELS,
+    TIFFS,
     TILE,
+    Header,
     Window,
     read_window,
     tiff_header,
@@ -28,17 +29,19 @@ STRIPS = 5  # a lone image has this many strips of tiles, so that one can valida
 SHEET_RIM = 0.1  # neighbouring map sheets share a margin, which does not make them one group
 
 
-def with_large_images_cut(listing: Listing, description: Description, validation: float) -> Listing:
+def with_large_images_cut(listing: Listing, reading: Reading, validation: float) -> Listing:
     """Replaces each large image by its tiles.
 
     The tiles of an image form a group. If it alone trains, its last strips are for `validation`.
     """
     training = [sample for sample in listing.samples if sample.split in ("train", "val")]
+    tiffs = [sample.image for sample in listing.samples if sample.image.suffix.lower() in TIFFS]
+    headers = dict(zip(tiffs, reading.parallel(tiff_header, tiffs), strict=True))
     samples = []
     for sample in listing.samples:
         is_alone = len(training) == 1 and sample is training[0] and sample.split == "train"
         try:
-            tiles = _tiles(sample, description.tile, is_alone)
+            tiles = _tiles(sample, headers.get(sample.image), reading.description.tile, is_alone)
         except Problem as problem:
             listing.problems.append(problem)
             continue
@@ -50,9 +53,8 @@ def with_large_images_cut(listing: Listing, description: Description, validation
     return replace(listing, samples=samples)
 
 
-def _tiles(sample: Sample, side: int | None, is_alone: bool) -> list[Sample]:
+def _tiles(sample: Sample, header: Header | None, side: int | None, is_alone: bool) -> list[Sample]:
     """Returns none for an image that stays whole, as several of grey or RGB do while they can be decoded."""
-    header = tiff_header(sample.image)
     if not header or not header.has_windows or sample.more_images:
         return []
     height, width = size = header.size

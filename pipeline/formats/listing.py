@@ -81,7 +81,8 @@ def list_source(
     if selection != EVERYTHING and not layout.selects:
         cause = f"its layout is {format}, and --category and --containing choose from COCO annotations."
         raise InputError(root, cause, "leave them out.")
-    listing = with_leftovers(layout.list_samples(root, Reading(parallel, description, selection)))
+    reading = Reading(parallel, description, selection)
+    listing = with_leftovers(layout.list_samples(root, reading))
     listing = _regrouped(listing, description, layout.has_masks)
     _propose(listing, source, format)
     if not listing.samples and not listing.problems:
@@ -97,7 +98,7 @@ def list_source(
     listing = without_excluded(_with_splits(listing, layout, root, paths, description), root, description)
     if not listing.samples and not listing.problems:
         raise InputError(description.path, "it excludes every image.", "keep some.")
-    listing = with_places(listing, paths)
+    listing = with_places(listing, paths, parallel)
     inventory = take_inventory(source, paths, listing, description)
     listing.problems.extend([*parted_groups(listing.samples), *unusual_splits(listing.samples)])
     listing.problems.extend(inventory.doubts)
@@ -105,7 +106,7 @@ def list_source(
     if share is None:
         share = VALIDATION_SHARE if listing.needs_validation else 0
     if layout.has_masks or layout.reads_windows:
-        listing = with_large_images_cut(listing, description, share)
+        listing = with_large_images_cut(listing, reading, share)
     if any(sample.split == "val" for sample in listing.samples):
         share = 0
     samples = listing.samples

@@ -157,8 +157,8 @@ def check(context: Context, source: str | Path, options: SourceOptions = AS_FOUN
     """Reads the source as `ingest` would, and stores only the page."""
     workspace = context.workspace
     folder = workspace.root / "checks" / source_name(str(source))
-    with open_source(workspace, str(source)) as opened:
-        parallel = context.file_executor(Files.labelled(opened.folder), [opened.folder]).map
+    with open_source(workspace, str(source), resources=context.resources) as opened:
+        parallel = opened.executor(context, Files.labelled(opened.folder), [opened.folder]).map
         listed = list_samples(opened.folder, parallel, options)
         with waiting(f"Reading {len(listed.listing.samples):,} images"):
             packed = inspect_samples(parallel, listed.listing.samples, len(listed.listing.classes))

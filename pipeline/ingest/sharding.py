@@ -1,13 +1,16 @@
 """Decodes and checks samples in parallel, a shard's worth in each task, and writes the shards."""
 
+import uuid
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from scenelab.pipeline.data.datasets import Shard
 from scenelab.pipeline.data.pictures import encode_labels
@@ -16,9 +19,10 @@ from scenelab.pipeline.data.shard_files import is_sound, read_row, write_shard
 from scenelab.pipeline.formats.base import ParallelMap, Sample
 from scenelab.pipeline.formats.problems import Problem
 from scenelab.pipeline.ingest.fingerprints import Known, fingerprints
-from scenelab.pipeline.storage.buckets import Location
+from scenelab.pipeline.storage.buckets import BucketPath, Location
 from scenelab.pipeline.storage.digests import digest
 from scenelab.pipeline.storage.folders import move_into
+from scenelab.pipeline.storage.workspace import Workspace
 
 MEAN_SHARD_IMAGES = 64
 LARGEST_SHARD_BYTES = 128 << 20
@@ -45,6 +49,21 @@ def inspect_samples(parallel: ParallelMap, samples: Sequence[Sample], classes: i
     return parallel(partial(_inspect, classes=classes), list(_shard_groups(samples)))
 
 
+@contextmanager
+def staging_for(workspace: Workspace, dataset: Location) -> Iterator[Location]:
+    """Yields a temporary folder for a data set's new shards. In a bucket, every node can write to it."""
+    if not isinstance(dataset, BucketPath):
+        with workspace.scratch() as folder:
+            yield folder
+        return
+    staging = dataset / "staging" / uuid.uuid4().hex
+    try:
+        yield staging
+    finally:
+        with suppress(OSError):  # nothing was staged, or else `gc` removes it
+            staging.storage.delete_dir(str(staging.key))
+
+
 class ShardWriter:
     """Writes samples as shards to `staging`, from where `commit` moves them to the folder `shards`."""
 
@@ -53,7 +72,7 @@ class ShardWriter:
         parallel: ParallelMap,
         classes: int,
         shards: Location,
-        staging: Path,
+        staging: Location,
         known: Iterable[Known] = (),
         source: Path | None = None,
     ) -> None:
@@ -69,7 +88,8 @@ class ShardWriter:
         just_read = {entry.summary.key: entry for part in self._written.values() for entry in part.known}
         tasks = {
             keys: _Task(
-                group,
+                [sample for sample in group if sample.key not in just_read],
+                keys,
                 known={id: self._known[split, id] for split, id in keys if (split, id) in self._known},
                 just_read={id: just_read[split, id] for split, id in keys if (split, id) in just_read},
             )
@@ -84,20 +104,22 @@ class ShardWriter:
     def commit(self, packed: Iterable[Packed]) -> None:
         """Moves the new ones among these shards into place."""
         needed = {part.shard.file for part in packed if part.shard}
-        move_into(self._target.shards, [p for p in self._target.staging.iterdir() if p.name in needed])
+        move_into(self._target.shards, [p for p in self._target.staging.glob("*") if p.name in needed])
 
 
 class _Target(NamedTuple):
     classes: int
     shards: Location
-    staging: Path
+    staging: Location
     source: Path | None
 
 
 class _Task(NamedTuple):
     """The samples of one shard, and by id what earlier readings found."""
 
-    samples: list[Sample]
+    unread: list[Sample]
+    keys: Sequence[tuple[str, str]]
+    """Of all its samples."""
     known: dict[str, Known]
     """From the last ingest. These count if the fingerprint is the same, and the shard is sound."""
     just_read: dict[str, Known]
@@ -136,10 +158,9 @@ def _inspect(samples: Sequence[Sample], classes: int) -> Packed:
 
 def _pack(target: _Target, task: _Task) -> Packed:
     """Writes the good samples as a shard, unless the data set has that shard already."""
-    packed = Packed(task.samples[0].split)
-    unread = [sample for sample in task.samples if sample.id not in task.just_read]
-    digests = fingerprints(unread, target.classes, target.source)
-    fingerprint_of = {sample.id: value for sample, value in zip(unread, digests, strict=True)}
+    packed = Packed(task.keys[0][0])
+    unread = {sample.id: sample for sample in task.unread}
+    fingerprint_of = dict(zip(unread, fingerprints(task.unread, target.classes, target.source), strict=True))
     known = {id: entry for id, entry in task.known.items() if id in fingerprint_of}
     sound = {name for name in {entry.shard for entry in known.values()} if is_sound(target.shards / name)}
     unchanged = {
@@ -150,13 +171,13 @@ def _pack(target: _Target, task: _Task) -> Packed:
     packed.reused = len(unchanged)
 
     rows: list[dict[str, Any] | Known] = []
-    for sample in task.samples:
-        if entry := task.just_read.get(sample.id) or unchanged.get(sample.id):
-            fingerprint_of[sample.id] = entry.fingerprint
+    for _, id in task.keys:
+        if entry := task.just_read.get(id) or unchanged.get(id):
+            fingerprint_of[id] = entry.fingerprint
             packed.summaries.append(entry.summary)
             rows.append(entry)
-        elif decoded := decode_sample(sample, packed.problems):
-            packed.summaries.append(summarise(sample, decoded, target.classes))
+        elif decoded := decode_sample(unread[id], packed.problems):
+            packed.summaries.append(summarise(unread[id], decoded, target.classes))
             rows.append(_new_row(packed.summaries[-1], decoded, target.classes))
     if not rows:
         return packed
@@ -164,8 +185,7 @@ def _pack(target: _Target, task: _Task) -> Packed:
     packed.shard = _shard_of(packed.summaries, target.classes)
     name = packed.shard.file
     if name not in sound and not is_sound(target.shards / name):
-        filled = [_stored_row(row, target) if isinstance(row, Known) else row for row in rows]
-        write_shard(filled, target.staging / name)
+        write_shard(_filled(rows, target), target.staging / name)
     packed.known = [
         Known(summary, fingerprint_of[summary.id], name, row) for row, summary in enumerate(packed.summaries)
     ]
@@ -194,6 +214,12 @@ def _new_row(summary: Summary, decoded: Decoded, classes: int) -> dict[str, Any]
     }
 
 
-def _stored_row(entry: Known, target: _Target) -> dict[str, Any]:
-    staged = target.staging / entry.shard
-    return read_row(staged if staged.exists() else target.shards / entry.shard, entry.row)
+def _filled(rows: Sequence[dict[str, Any] | Known], target: _Target) -> list[dict[str, Any]]:
+    """Reads the known rows from their shards, each of which is fetched once."""
+
+    @cache
+    def opened(name: str) -> Callable[[int], dict[str, Any]]:
+        shard = staged if (staged := target.staging / name).exists() else target.shards / name
+        return partial(read_row, shard, content=pa.py_buffer(shard.read_bytes()))
+
+    return [opened(row.shard)(row.row) if isinstance(row, Known) else row for row in rows]

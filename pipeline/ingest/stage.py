@@ -16,7 +16,7 @@ from scenelab.pipeline.ingest.contents import Contents, list_samples, settle
 from scenelab.pipeline.ingest.findings import Finding, findings
 from scenelab.pipeline.ingest.fingerprints import known_samples, remember_samples
 from scenelab.pipeline.ingest.options import AS_FOUND, SourceOptions
-from scenelab.pipeline.ingest.sharding import ShardWriter
+from scenelab.pipeline.ingest.sharding import ShardWriter, staging_for
 from scenelab.pipeline.ingest.validation_split import earlier_splits
 from scenelab.pipeline.ingest.versions import publish
 from scenelab.pipeline.reports.result import Result, split_sizes
@@ -51,11 +51,12 @@ def ingest(
     workspace = context.workspace
     folder = workspace.dataset(name)
     with (
-        open_source(workspace, str(source), options.keep_download) as opened,
-        workspace.scratch() as staging,
+        open_source(workspace, str(source), options.keep_download, context.resources) as opened,
         in_use(folder),
+        staging_for(workspace, folder) as staging,
     ):
-        parallel = context.file_executor(Files.labelled(opened.folder), [opened.folder, staging]).map
+        folders = [opened.folder, workspace.root]
+        parallel = opened.executor(context, Files.labelled(opened.folder), folders).map
         listed = list_samples(opened.folder, parallel, options)
         samples = listed.listing.samples
         root = opened.shown(str(listed.root))

@@ -90,7 +90,7 @@ def _state(job: Job, owners: Mapping[Path, str]) -> State:
     if not existing:
         return "pending"
     try:
-        wanted = Note.of_file(job.photo.address, job.photo.path, job.settings)
+        wanted = Note.of_file(job.photo.address, job.photo.path, job.settings, job.photo.digest)
     except OSError:
         return "pending"  # reported when it is labelled
 

@@ -18,23 +18,26 @@ from scenelab.models.ops.operators import kernel_warnings
 from scenelab.models.saved.documents import CARD_FILE
 from scenelab.models.waiting import waiting
 from scenelab.pipeline.compute.choice import Files
+from scenelab.pipeline.compute.executor import Executor
 from scenelab.pipeline.compute.this_computer import memory_reused
 from scenelab.pipeline.context import Context
 from scenelab.pipeline.data.draft_records import DraftRecord
 from scenelab.pipeline.data.prediction_files import Remarks, Trust, read_labels, short_digest
-from scenelab.pipeline.fetch.downloads import is_uri
+from scenelab.pipeline.fetch.outline import Outline
+from scenelab.pipeline.fetch.outline_tasks import OutlineExecutor
 from scenelab.pipeline.formats.problems import Doubt, Problem
 from scenelab.pipeline.formats.tree import files
+from scenelab.pipeline.predict.bucket_output import open_output
 from scenelab.pipeline.predict.drafts.base import Draft, DraftFormat
 from scenelab.pipeline.predict.drafts.folder import Drafts
-from scenelab.pipeline.predict.inputs import PhotoFile, find_photos, read_headers, side_file_state
+from scenelab.pipeline.predict.inputs import PhotoFile, find_photos, for_model
 from scenelab.pipeline.predict.labelling import Outcome, label_photo
 from scenelab.pipeline.predict.output_folder import OBJECTS_FILE, PHOTOS_FILE, OutputFolder, Rows
 from scenelab.pipeline.predict.plan import CONFIDENCE, GEOTIFF, LABELS, OVERLAYS, Job, plan, remove_superseded
 from scenelab.pipeline.reports.result import Result
 from scenelab.pipeline.reports.tables import Table
 from scenelab.pipeline.storage.code_version import code_version
-from scenelab.pipeline.storage.workspace import Workspace, writable_folder
+from scenelab.pipeline.storage.workspace import Workspace
 from scenelab.pipeline.tracking.model_lookup import find_model, weights_digest
 
 log = logging.getLogger(__name__)
@@ -126,14 +129,13 @@ def predict(
     options: PredictOptions,
 ) -> PredictResult:
     """Labels every readable photo, and then raises for any other."""
-    if is_uri(str(out)):
-        raise InputError("--out", "it cannot be a URI.", "give a folder.")
-    out = writable_folder(out, "--out")
-    model_folder = find_model(context.workspace, model)
-    with ExitStack() as downloads:
-        photos, passed_over = find_photos(context.workspace, list(map(str, inputs)), downloads)
+    with ExitStack() as stack:
+        target = stack.enter_context(open_output(context.workspace, str(out)))
+        out = target.folder
+        model_folder = find_model(context.workspace, model)
+        found = find_photos(context.workspace, list(map(str, inputs)), stack, context.resources)
         loaded = Model.load(model_folder, options.crf, options.views)
-        photos = read_headers(photos, loaded.card.levels, options.pixel_size)
+        photos = [for_model(photo, loaded.card.levels, options.pixel_size) for photo in found.photos]
         _check_options(options, loaded, photos)
         if loaded.operating_point:
             options = replace(options, objects=True)
@@ -148,7 +150,8 @@ def predict(
         settings = _settings(loaded, model_folder, options.clear)
         pending, done = plan(photos, out, options.output_kinds(), settings, folder.outputs())
         _warn_of_renamed(pending)
-        labelled = _fill_folder(context, loaded, folder, pending, done, options)
+        outcomes = _label_all(context, loaded, pending, found.outline, out, options.clear)
+        labelled = _fill_folder(context, folder, pending, done, outcomes, options)
         warnings = _warn_of_doubts(labelled.problems)
         if drafts and labelled.jobs:
             _write_drafts(drafts, labelled, out, loaded)
@@ -160,18 +163,20 @@ def predict(
         [row for address in labelled.remarks for row in labelled.objects[address]] if options.objects else []
     )
     return PredictResult(
-        out=str(out),
+        out=target.address,
         images=len(photos),
         already_done=len(done),
-        outputs={address: files.plain_text(str(path)) for address, path in labels.items()},
+        outputs={address: target.shown(str(path)) for address, path in labels.items()},
         classes=classes,
         warnings=[*warnings, *kernel_warnings],
         trust={address: remarks.trust() for address, remarks in labelled.remarks.items()},
-        drafts=str(drafts.folder) if drafts else None,
-        geotiffs={address: str(path) for address, path in maps.items() if path.suffix == ".tif"},
+        drafts=target.shown(str(drafts.folder)) if drafts else None,
+        geotiffs={
+            address: target.shown(str(path)) for address, path in maps.items() if path.suffix == ".tif"
+        },
         objects=folder.count(rows) if options.objects else None,
         specks=folder.count(rows, only_specks=True),
-        passed_over=passed_over,
+        passed_over=found.passed_over,
         verdicts={address: r.inspection for address, r in labelled.remarks.items() if r.inspection},
     )
 
@@ -196,16 +201,16 @@ def _settings(model: Model, folder: Path, clear: str | None) -> Callable[[PhotoF
     stored = [short_digest((folder / CARD_FILE).read_bytes()), weights_digest(folder)]
     shared = [*stored, code_version(), model.network.crf is None, model.views.ending(), clear]
     return lambda photo: short_digest(
-        repr([*shared, photo.pixel_size, photo.pixel_aspect, side_file_state(photo)]).encode()
+        repr([*shared, photo.pixel_size, photo.pixel_aspect, photo.side_state]).encode()
     )
 
 
 def _fill_folder(
     context: Context,
-    model: Model,
     folder: OutputFolder,
     pending: list[Job],
     done: list[Job],
+    results: Generator[Outcome, None, None],
     options: PredictOptions,
 ) -> _Labelled:
     """Labels the pending photos, and brings the folder's tables up to date, also after an interruption."""
@@ -213,7 +218,7 @@ def _fill_folder(
     folder.withdraw(pending)
     outcomes: dict[str, list[Problem]] = {}
     try:
-        with closing(_label_all(context, model, pending, folder.path, options.clear)) as results:
+        with closing(results):
             for address, problems in context.counted("Labelling", results, len(pending)):
                 outcomes[address] = problems
     finally:
@@ -229,11 +234,14 @@ def _fill_folder(
 
 
 def _label_all(
-    context: Context, model: Model, jobs: list[Job], out: Path, clear: str | None
+    context: Context, model: Model, jobs: list[Job], outline: Outline | None, out: Path, clear: str | None
 ) -> Generator[Outcome, None, None]:
     task = partial(label_photo, clear=model.classes.index(clear) if clear else None)
     photos = Files([job.photo.path for job in jobs], for_network=True)
-    executor = context.file_executor(photos, [out, *{path.parent for path in photos.paths}])
+    if outline:
+        executor: Executor = OutlineExecutor(context.resources, outline, out)
+    else:
+        executor = context.file_executor(photos, [out, *{path.parent for path in photos.paths}])
     if executor.is_local and not executor.on_gpus and len(jobs) <= MOST_IN_TURN:
         with memory_reused():
             yield from (task(model, job) for job in jobs)

@@ -23,15 +23,22 @@ def for_arrow(location: Location) -> tuple[str, FileSystem]:
     return str(location), LocalFileSystem()
 
 
-def move_into(folder: Location, files: Iterable[Path]) -> None:
-    """Moves local files into a folder, where each appears whole."""
-    if isinstance(folder, BucketPath):
-        with ThreadPoolExecutor(STREAMS // 4) as pool:
-            list(pool.map(lambda file: (folder / file.name).write_bytes(file.read_bytes()), files))
-    else:
-        folder.mkdir(parents=True, exist_ok=True)
-        for file in files:
-            file.replace(folder / file.name)
+def move_into(folder: Location, files: Iterable[Location]) -> None:
+    """Moves staged files into a folder, where each appears whole. A bucket gets copies of them."""
+
+    def move(file: Location) -> None:
+        target = folder / file.name
+        if isinstance(target, Path):
+            assert isinstance(file, Path)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            file.replace(target)
+        elif isinstance(file, BucketPath):
+            target.storage.copy_file(str(file.key), str(target.key))
+        else:
+            target.write_bytes(file.read_bytes())
+
+    with ThreadPoolExecutor(STREAMS // 4) as pool:
+        list(pool.map(move, files))
 
 
 def remove_empty_folders(folder: Location) -> None:

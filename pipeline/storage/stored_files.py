@@ -51,7 +51,7 @@ DATASET = Layout(
     {
         r"(?:latest|files|splits)\.json": is_document,
         rf"versions/{VERSION}\.json": is_document,
-        f"shards/{SHARD}": is_shard,
+        rf"(?:shards|staging/[0-9a-f]{{32}})/{SHARD}": is_shard,
         rf"photos/{SHARD}(?:\.[a-z]+)?\.json": is_document,
         rf"stats/{VERSION}-[0-9a-f]{{8}}\.json": is_document,
         rf"stats/{VERSION}-[0-9a-f]{{8}}\.png": is_png,

@@ -93,6 +93,22 @@ def test_a_submitted_run_gives_a_champion_that_is_found_from_another_folder(
     assert json.loads(done.stdout)["confusion"] == result["evaluate"]["confusion"]
 
 
+def test_the_nodes_ingest_a_bucket_to_the_version_that_its_folder_gives(nodes, source, submitted, tmp_path):
+    version = ingest(Context(Workspace.at(tmp_path)), source, "scenes").version
+    assert json.loads(submitted.stdout)["ingest"]["version"] == version
+    assert "Downloading s3://team/scenes" not in submitted.stderr
+
+
+@pytest.mark.slow
+def test_the_nodes_label_a_bucket(nodes, source, submitted, tmp_path):
+    parts = {"SCENELAB_PARTS": str(write_examples(tmp_path) / "idea.py")}
+    command = ["predict", "sent", "s3://team/scenes/images", "--out", "s3://team/labels", "--workers", 2]
+    done = scenelab(*command, "--json", cwd=tmp_path, **nodes.environment, **parts)
+    assert done.returncode == 0, done.stderr
+    outputs = json.loads(done.stdout)["outputs"].values()
+    assert [BucketPath.parse(output).exists() for output in outputs] == [True] * 12
+
+
 def test_no_credential_is_logged_or_stored(nodes, submitted):
     bucket = Workspace.at().bucket
     entries = bucket.storage.get_file_info(FileSelector(str(bucket.key), recursive=True))
