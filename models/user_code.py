@@ -59,7 +59,7 @@ def code_digest(sources: Iterable[Source]) -> str | None:
     return hashlib.sha256(repr(files).encode()).hexdigest()[:12] if files else None
 
 
-class _Importer(MetaPathFinder, SourceLoader):
+class _Importer(MetaPathFinder, SourceLoader):  # type: ignore[misc]  # SourceLoader's own bases disagree
     """Imports files from memory. They keep their paths, which tracebacks and debuggers show."""
 
     def __init__(self) -> None:
@@ -85,7 +85,7 @@ _IMPORTER = _Importer()
 def _on_pythons_path(name: str) -> Path | None:
     """Returns the file or the folder of a top-level module, without importing it."""
     spec = find_spec(name)
-    places = (spec.submodule_search_locations or [spec.origin]) if spec else []
+    places = [*(spec.submodule_search_locations or ()), spec.origin] if spec else []
     return next((Path(place).absolute() for place in places if place and Path(place).exists()), None)
 
 

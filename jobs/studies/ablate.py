@@ -177,7 +177,7 @@ def _log_result(result: AblateResult, report: Path, parent: Tracker) -> None:
     scores = {}
     for variant in result.variants:
         ending = "" if result.trials else f"/{metric_key(variant.name)}"
-        for metric, score in variant.model_dump(include={*TITLES}, exclude_none=True).items():
+        for metric, score in variant.model_dump(include=set[str](TITLES), exclude_none=True).items():
             scores[f"{metric_key(result.split)}/{metric}{ending}"] = score
     if result.trials and result.trials[0].mean_iou is not None:
         scores["validation/mean_iou"] = result.trials[0].mean_iou

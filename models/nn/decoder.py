@@ -1,6 +1,7 @@
 """The decoder that takes a backbone's coarse features to a class score for every pixel."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -84,7 +85,7 @@ class GuidedDecoder(nn.Module):
 
     def _one_quarter(self, scores: Tensor, at2: Tensor, lower: int, right: int) -> Tensor:
         """Returns the final scores of just one of each cell's four pixels."""
-        convolution = self.scores1[0]
+        convolution: Any = self.scores1[0]
         channels = slice(2 * lower + right, None, 4)
         details = F.conv2d(at2, convolution.weight[channels], convolution.bias[channels])
         return details + _off_centre(_off_centre(scores, 2, lower), 3, right)

@@ -36,8 +36,8 @@ class Diagonals:
         """Returns [diagonals, B, 4, C, H]. `axes` names those of `maps` before C, such as "bdhw"."""
         g = self.g
         row, column = self._turned(self.row, g("Clip", self.column, 0, g("Sub", self.width, 1)))
-        places = {"b": self.image, "d": DIRECTIONS, "h": row, "w": column}
-        return g("Transpose", self._cells(maps, *map(places.get, axes)), perm=LAST_TWO_SWAPPED)
+        places: dict[str, Value | np.ndarray] = {"b": self.image, "d": DIRECTIONS, "h": row, "w": column}
+        return g("Transpose", self._cells(maps, *(places[axis] for axis in axes)), perm=LAST_TWO_SWAPPED)
 
     def exist(self, behind: Sequence[tuple[int, int]]) -> Value:
         """Returns [diagonals, 1, 1, N, H]: 0 where a cell so far `behind` precedes the grid, or else 1."""

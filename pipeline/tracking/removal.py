@@ -51,7 +51,10 @@ def registered_versions(workspace: Workspace) -> list[Registered]:
             closing(sqlite3.connect(workspace.root / "mlflow.db")) as database,
         ):
             rows = database.execute(VERSIONS_QUERY)
-            return [Registered.of(*row, json.loads(tags), json.loads(names)) for *row, tags, names in rows]
+            return [
+                Registered.of(model, version, run_id, json.loads(tags), json.loads(aliases))
+                for model, version, run_id, tags, aliases in rows
+            ]
     client = connect(workspace)
     aliases = {model.name: model.aliases for model in _all(client.search_registered_models)}
     return [
