@@ -21,8 +21,10 @@ class Calibration(BaseModel):
     """One for each class."""
 
     def __call__(self, probabilities: np.ndarray, labels: LabelMap) -> np.ndarray:
-        logits = self.slope * _logits(probabilities) + np.array(self.offsets, np.float32)[labels]
-        return 1 / (1 + np.exp(-logits))
+        return 1 / (1 + np.exp(-self.log_odds(probabilities, labels)))
+
+    def log_odds(self, probabilities: np.ndarray, labels: LabelMap) -> np.ndarray:
+        return self.slope * _logits(probabilities) + np.array(self.offsets, np.float32)[labels]
 
     @classmethod
     def fit(cls, counts: np.ndarray, images: int) -> "Calibration | None":

@@ -156,7 +156,7 @@ class Predictor:
         """Scores the tile with its margin, so that a seam does not weaken an object."""
         if self.background is None:
             return None
-        probability = (scores[self.background] - scores.logsumexp(0)).exp().float().cpu().numpy()
+        probability = scores.float().softmax(0)[self.background].cpu().numpy()
         return pixel_scores(probability, self.background, self.calibration)[tile.inner()]
 
     @torch.inference_mode()

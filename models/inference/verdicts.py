@@ -4,6 +4,7 @@ There is one score, that of `pixel_scores`. An object or a photo has the highest
 `onnx/verdicts.py` repeats it as graph nodes.
 """
 
+import math
 from typing import Literal
 
 import numpy as np
@@ -107,7 +108,16 @@ def pixel_scores(probability: np.ndarray, background: int, calibration: Calibrat
     scores, so the images that it was fitted on are still fair for choosing a threshold.
     """
     averaged = scipy.ndimage.uniform_filter(probability, SCORE_WINDOW, mode="nearest").clip(0, 1)
-    return 1 - (calibration(averaged, np.array(background)) if calibration else averaged)
+    if calibration is None:
+        return 1 - averaged
+    # Subtracting from 1 would round the faintest objects' scores to 0, and their threshold with them.
+    return scipy.special.expit(-calibration.log_odds(averaged, np.array(background)))
+
+
+def score_text(score: float) -> str:
+    """Gives three digits, and two of what a score near 1 lacks."""
+    digits = 1 - math.floor(math.log10(1 - score)) if 0.99 < score < 1 else 3
+    return f"{score:.{digits}g}"
 
 
 def region_scores(numbers: np.ndarray, scores: np.ndarray) -> np.ndarray:

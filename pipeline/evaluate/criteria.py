@@ -1,6 +1,6 @@
 """By which background and threshold an evaluation counts objects, and the notes that say so."""
 
-from scenelab.models.inference.verdicts import OperatingPoint
+from scenelab.models.inference.verdicts import OperatingPoint, score_text
 from scenelab.models.losses.class_weights import ClassStatistics
 from scenelab.models.model import Model
 from scenelab.pipeline.data.background import background_of
@@ -39,8 +39,8 @@ def criterion_notes(
         )
     if point and criterion.threshold is not None:
         notes.append(
-            f"An image is flagged from a score of {point.threshold:.3g}, which was chosen for {point.goal} "
-            f"on {point.split} of {point.dataset}."
+            f"An image is flagged from a score of {score_text(point.threshold)}, "
+            f"which was chosen for {point.goal} on {point.split} of {point.dataset}."
         )
         if (point.dataset.partition("@")[0], point.split) == (dataset.name, split):
             notes[-1] += " The misses and false alarms on this split are therefore flattered."

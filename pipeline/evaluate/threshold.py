@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from scenelab.models.errors import InputError
-from scenelab.models.inference.verdicts import Goal, OperatingPoint
+from scenelab.models.inference.verdicts import Goal, OperatingPoint, score_text
 from scenelab.models.losses.class_weights import ClassStatistics
 from scenelab.models.model import Model
 from scenelab.models.saved.documents import CARD_FILE, amend
@@ -57,7 +57,7 @@ class ThresholdResult(OperatingPoint, Result):
         rows: list[list[Cell]] = [
             [
                 f"{s.goal}{' (chosen)' * (s.goal == self.goal)}",
-                Formatted(f"{s.threshold:.3g}"),
+                Formatted(score_text(s.threshold)),
                 s.missed,
                 s.false_alarms,
             ]
@@ -67,7 +67,7 @@ class ThresholdResult(OperatingPoint, Result):
             f"On {self.split} of {self.dataset}:",
             Table(header, [rows]),
             *self.notes,
-            f"{self.model} now flags a photo from a score of {self.threshold:.3g}.",
+            f"{self.model} now flags a photo from a score of {score_text(self.threshold)}.",
             f"On photos like these, expect {self.goal}. That rests on {self.groups:,} independent examples.",
         ]
 

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator
 
+from scenelab.models.inference.verdicts import score_text
 from scenelab.models.losses.class_weights import ClassStatistics
 from scenelab.pipeline.reports.chart_names import SLANTED, ChartNames
 
@@ -87,7 +88,7 @@ def error_chart(detection: "Detection") -> Figure:
     axes.plot([0, 100], [100, 0], color="#999", linestyle="--", linewidth=1, label="guessing")
     axes.plot(alarms, missed, color=FREQUENT, label="this model", clip_on=False)
     x, y = (100 * np.array([r.low, r.value, r.high]) for r in (detection.false_alarms, detection.missed))
-    label = "any object" if detection.threshold is None else f"threshold {detection.threshold:.3g}"
+    label = "any object" if detection.threshold is None else f"threshold {score_text(detection.threshold)}"
     arms = np.diff(y)[:, None], np.diff(x)[:, None]
     axes.errorbar(x[1], y[1], *arms, fmt="o", color=RARE, linewidth=1, label=label, clip_on=False)
     axes.set(xlim=(-1, 100), ylim=(-1, 100), xlabel="false alarms, %", ylabel="missed, %")

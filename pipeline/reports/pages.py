@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from scenelab.models.images.labels import Colour
+from scenelab.models.inference.verdicts import score_text
 from scenelab.pipeline.reports.chart_names import chart_key
 from scenelab.pipeline.reports.tables import shown
 
@@ -19,7 +20,12 @@ def render(template: str, **values: object) -> str:
     """Fills in a template of this folder."""
     loader = FileSystemLoader(Path(__file__).parent)
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-    environment.filters |= {"shown": shown, "embedded": embedded, "chart_key": chart_key}
+    environment.filters |= {
+        "shown": shown,
+        "embedded": embedded,
+        "chart_key": chart_key,
+        "score_text": score_text,
+    }
     return environment.get_template(template).render(**values)
 
 

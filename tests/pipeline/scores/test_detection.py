@@ -3,12 +3,14 @@ import itertools
 import numpy as np
 import pytest
 
+from scenelab.models.inference.calibration import Calibration
 from scenelab.models.inference.verdicts import (
     SCORE_WINDOW,
     Goal,
     Inspection,
     OperatingPoint,
     pixel_scores,
+    score_text,
 )
 from scenelab.pipeline.data.background import background_of
 from scenelab.pipeline.scores.detection import Criterion, Findings, error_curve
@@ -103,6 +105,22 @@ def test_an_inspection_lists_the_objects_of_a_plain_reference():
         highest = max((score for pixel, score in scores.items() if labels[pixel] >= 0), default=0)
         assert found.score == pytest.approx(highest, abs=1e-6)
         assert (found.verdict == "flagged") == (highest >= 0.5)
+
+
+def test_a_faint_object_keeps_its_calibrated_score():
+    probability = np.full((5, 5), 1 - 2**-12, np.float32)
+    scores = pixel_scores(probability, 0, Calibration(slope=2.5, offsets=[0, 0]))
+    assert scores.max() == pytest.approx(4095**-2.5, rel=1e-3, abs=0)
+
+
+def test_a_score_near_1_is_not_shown_as_1():
+    assert list(map(score_text, [0.022345, 0.5, 0.99951, 0.9999932, 1])) == [
+        "0.0223",
+        "0.5",
+        "0.99951",
+        "0.9999932",
+        "1",
+    ]
 
 
 def test_the_curve_has_both_errors_at_each_score():
