@@ -15,6 +15,7 @@ from scenelab.models.errors import InputError
 from scenelab.models.inference.verdicts import Goal
 
 MARGIN = 0.01  # in log-odds, on the safe side, so that another engine's rounding changes no example's verdict
+LARGEST_LOG_ODDS = 12  # beyond which float32 cannot hold that margin near 1
 ROUNDING = 1e-9
 
 
@@ -53,13 +54,19 @@ class Examples(NamedTuple):
     def threshold(self, goal: Goal, scores: np.ndarray) -> float:
         """Returns the threshold that keeps the goal with the fewest errors of the other kind.
 
-        It takes the examples that `require` asks for.
+        Any threshold on the safe side of the goal's limit keeps the promise too. So it moves that way, to the
+        middle of the last gap before another such error. It takes the examples that `require` asks for.
         """
         limit = float(self._limits(goal, scores, np.ones(len(scores))))
-        log_odds = scipy.special.logit(limit)
-        if goal.error == "misses":
-            return float(scipy.special.expit(log_odds - MARGIN))
-        return max(float(scipy.special.expit(log_odds + MARGIN)), float(np.nextafter(np.float32(limit), 2)))
+        sign = 1 if goal.error == "misses" else -1  # so that lower is safer
+        odds = sign * scipy.special.logit(scores).clip(-LARGEST_LOG_ODDS, LARGEST_LOG_ODDS)
+        chosen = min(sign * scipy.special.logit(limit), LARGEST_LOG_ODDS) - MARGIN
+        at_risk = self.at_risk(goal)
+        if len(others := odds[~at_risk & (odds < chosen)]):
+            nearest = odds[at_risk & (odds > others.max())].min()
+            chosen = min(chosen, (others.max() + nearest) / 2)
+        threshold = float(scipy.special.expit(sign * chosen))
+        return threshold if sign > 0 else max(threshold, float(np.nextafter(np.float32(limit), 2)))
 
     def other_error(self, goal: Goal, scores: np.ndarray, repeats: np.ndarray) -> np.ndarray:
         """Returns the rate of the error that the goal leaves free, at the threshold that it chooses here.

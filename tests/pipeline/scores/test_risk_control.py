@@ -33,6 +33,32 @@ def test_the_threshold_is_the_last_that_keeps_the_goal():
     assert (scores >= sound.threshold(Goal(error="false alarms", rate=0.1), scores)).sum() == 3
 
 
+@pytest.mark.parametrize(("error", "sign"), [("misses", 1), ("false alarms", -1)])
+def test_no_error_is_allowed_that_gains_nothing(error, sign):
+    """The goal allows three errors among the first 39, but only the one at -5 spares the other kind any."""
+    log_odds = np.hstack([-5, 4, np.linspace(5, 9, 37), -7, -2])
+    examples = Examples((np.arange(41) < 39) == (sign > 0), np.arange(41))
+    threshold = examples.threshold(Goal(error=error, rate=0.1), expit(sign * log_odds))
+    assert threshold == pytest.approx(expit(sign * (4 - 2) / 2))
+
+
+def test_the_threshold_is_as_good_as_that_of_a_plain_search():
+    rng = np.random.default_rng(0)
+    for trial in range(100):
+        examples, scores = draw_parts(rng, 30)
+        scores = scores.round(1 + trial % 2)  # with ties, also at 0 and 1
+        goal = Goal(error=("misses", "false alarms")[trial // 2 % 2], rate=rng.uniform(0.07, 0.5))
+        at_risk = examples.at_risk(goal)
+        risks, others = [], []
+        for threshold in (examples.threshold(goal, scores), *np.unique(scores), 2):
+            is_wrong = (scores >= threshold) != examples.has_object
+            losses = [is_wrong[examples.groups == group].mean() for group in set(examples.groups[at_risk])]
+            risks.append((sum(losses) + 1) / (len(losses) + 1))
+            others.append(is_wrong[~at_risk].sum())
+        assert risks[0] <= goal.rate
+        assert others[0] == min(n for n, risk in zip(others, risks, strict=True) if risk <= goal.rate)
+
+
 @pytest.mark.parametrize("score", [0.0, 1.0])
 def test_equal_scores_at_either_end_keep_the_goal(score):
     examples, scores = Examples(np.arange(40) < 20, np.arange(40)), np.full(40, score)
