@@ -17,7 +17,7 @@ from scenelab.pipeline.tracking.registry import Registry
 
 def promote(workspace: Workspace, run: str, model: str) -> RetrainResult:
     """Makes a finished run the champion."""
-    Model.load(find_model(workspace, workspace.run(run).name))  # a damaged one is refused
+    card = Model.load(find_model(workspace, workspace.run(run).name)).card  # a damaged one is refused
     with (
         in_use(workspace.run(run)),
         _opened(workspace, model) as registry,
@@ -31,7 +31,14 @@ def promote(workspace: Workspace, run: str, model: str) -> RetrainResult:
         reason = f"the run {run} was chosen by hand."
         previous = registry.champion()
         version = registry.register(run, reason)
-        decision = Decision(outcome="promoted", reason=reason, champion=version, previous=previous, run=run)
+        decision = Decision(
+            outcome="promoted",
+            reason=reason,
+            champion=version,
+            previous=previous,
+            run=run,
+            operating_point=card.operating_point,
+        )
         decisions.carry_out(decision)
     return published(registry, decision)
 

@@ -91,10 +91,12 @@ class Challenge:
             reason = f"the data, the recipe and the rule are those of {when}."
         elif has_reigned:
             reason = f"the data and the recipe are those of {when}, and no rule takes a promotion back."
-            if self.rule.goal and last.rule and self.rule.goal != last.rule.goal:
-                reason += f" To give it this goal, run `scenelab threshold` on {last.run}, and promote that."
         else:
             return None
+        made = champions(history).get(self.version)
+        goal = made.operating_point.goal if made and made.operating_point else None
+        if made and self.rule.goal not in (None, goal):
+            reason += f" For this goal, run `scenelab threshold` on {made.run}, and promote that again."
         return RetrainResult(
             outcome="unchanged",
             champion=self.version,
@@ -148,8 +150,10 @@ class Challenge:
                     f" But its parent was trained on {inherited.unknown[0]}, "
                     "which is gone and may hold these images."
                 )
+            if verdict.outcome != "promoted" and (note := contest.champions_goal(chosen)):
+                verdict.reason += f" {note}"
             contest.examples(challenger, chosen, run).write(self.registry.folder / EXAMPLES_FILE)
-            return self._carry_out(run, verdict, drift)
+            return self._carry_out(run, challenger, verdict, drift)
 
     def _decide_first(self, split: str, seen: Seen) -> RetrainResult:
         """Trains and judges a model's first challenger, which has no champion to beat."""
@@ -159,7 +163,7 @@ class Challenge:
             task.require(chosen, f"{split} of {self.dataset.name}")
         with self._trained(None, len(chosen)) as (run, challenger):
             counts = Contest(self.context, None, classes).of_challenger(challenger, chosen)
-            return self._carry_out(run, judge(counts, None, classes.names(), self.rule), None)
+            return self._carry_out(run, challenger, judge(counts, None, classes.names(), self.rule), None)
 
     @contextmanager
     def _trained(self, champion: Champion | None, then_evaluated: int) -> Iterator[tuple[str, Model]]:
@@ -249,7 +253,7 @@ class Challenge:
             recipe = recipe.changed({"train.init_from": start})
         return run, recipe
 
-    def _carry_out(self, run: str, verdict: Verdict, drift: Drift | None) -> RetrainResult:
+    def _carry_out(self, run: str, challenger: Model, verdict: Verdict, drift: Drift | None) -> RetrainResult:
         """Records the contest's decision, and moves the alias if the challenger has won."""
         registry = self.registry
         won = verdict.outcome == "promoted"
@@ -270,6 +274,7 @@ class Challenge:
                 champion=registry.register(run, verdict.reason) if won else self.version,
                 previous=self.version,
                 run=run,
+                operating_point=challenger.operating_point,
                 dataset=self.dataset.reference,
                 inputs=self.inputs,
                 rule=self.rule,

@@ -122,8 +122,8 @@ def of_run(workspace: Workspace, run: str, needs: Needs) -> Removal:
     if record and sum(other.mlflow_run_id == record.mlflow_run_id for other in needs.records.values()) > 1:
         record = None
     if record:
-        model = record.logged_model and f"models/{record.logged_model.removeprefix('models:/')}"
-        artifacts = [f"{ARTIFACTS}/{folder}" for folder in (record.mlflow_run_id, model) if folder]
+        models = [f"models/{model_id}" for model_id in record.model_ids()]
+        artifacts = [f"{ARTIFACTS}/{folder}" for folder in (record.mlflow_run_id, *models) if folder]
         folders += [(place, folder) for place in places for folder in artifacts]
     files = [file for place, folder in folders for file in listed(place, *folder.split("/"))]
     files.sort(key=lambda file: file.path.name != CARD_FILE)
@@ -134,7 +134,7 @@ def of_lost_stores(workspace: Workspace, needs: Needs) -> list[Removal]:
     """Plans the removal of models that were logged to a lost database, and that no run refers to."""
     if not has_own_store(workspace):
         return []
-    referred = {str(record.logged_model).removeprefix("models:/") for record in needs.records.values()}
+    referred = {model_id for record in needs.records.values() for model_id in record.model_ids()}
     cards = (workspace.root / ARTIFACTS).glob(f"models/*/artifacts/artifacts/model/{CARD_FILE}")
     folders = [card.parents[3] for card in cards if card.parents[3].name not in referred]
     with reachable(workspace):

@@ -23,7 +23,7 @@ from scenelab.pipeline.storage.folders import StoredFile, files_below, for_arrow
 from scenelab.pipeline.storage.stored_files import CHECKPOINT_FOLDERS, WORKSPACE, is_document
 from scenelab.pipeline.storage.workspace import FOLDERS, Workspace
 from scenelab.pipeline.tracking.connection import DAMAGED_DATABASE_FIX
-from scenelab.pipeline.tracking.model_copies import copy_model, is_sound_model, repair_from_mlflow
+from scenelab.pipeline.tracking.model_copies import repair_from_mlflow, repair_from_run
 from scenelab.pipeline.tracking.moved_store import ARTIFACTS
 from scenelab.pipeline.tracking.run_folder import RunFolder, RunRecord
 from scenelab.pipeline.train.checkpoint import CheckpointState
@@ -114,9 +114,10 @@ def _repair(
 def _runs_by_logged_model(files: list[StoredFile]) -> dict[str, RunFolder]:
     paths = [file.path for file in files if file.parts[0] == "runs" and file.parts[2:] == ("run.json",)]
     return {
-        record.logged_model.removeprefix("models:/"): RunFolder(path.parent)
+        model_id: RunFolder(path.parent)
         for path in paths
-        if (record := RunRecord.read_if_sound(path)) and record.logged_model
+        if (record := RunRecord.read_if_sound(path))
+        for model_id in record.model_ids()
     }
 
 
@@ -189,6 +190,6 @@ def _repair_model(workspace: Workspace, path: Location, runs: dict[str, RunFolde
     model = path.parent
     if model.parent.parent == workspace.store / "runs":
         repair_from_mlflow(workspace, RunFolder(model.parent))
-    elif (run := runs.get(model.parent.parent.parent.name)) and is_sound_model(run.model):
-        copy_model(run.model, model)
+    elif run := runs.get(model_id := model.parent.parent.parent.name):
+        repair_from_run(workspace, run, model_id, model)
     return bool(MODEL_FILES[path.name](path))

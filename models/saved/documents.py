@@ -94,9 +94,9 @@ class Document(BaseModel):
         return InputError(origin, f"not a readable {cls.KIND} ({reason}).", cls.FIX)
 
 
-def amend(path: File, key: str, value: BaseModel) -> None:
+def amend(path: File, key: str, value: BaseModel | None) -> None:
     """Sets one key of a stored document. The others stay as their release wrote them, without migrations."""
-    content = _checked(json.loads(path.read_bytes())) | {key: value.model_dump(mode="json")}
+    content = _checked(json.loads(path.read_bytes())) | {key: value and value.model_dump(mode="json")}
     _write_with_checksum(path, json.dumps(content, indent=1))
 
 

@@ -117,17 +117,12 @@ def outage_errors() -> tuple[type[Exception], ...]:
     return MlflowException, DatabaseError, sqlite3.DatabaseError, OSError
 
 
-def is_not_found(error: Exception) -> bool:
-    """Whether MLflow has answered that it has no such run or model."""
-    return getattr(error, "error_code", None) == "RESOURCE_DOES_NOT_EXIST"
-
-
 def if_found(get: Callable[[str], Entity], key: str) -> Entity | None:
     """Calls one of the client's getters, and returns None for what MLflow does not have."""
     try:
         return get(key)
     except outage_errors() as error:
-        if is_not_found(error):
+        if getattr(error, "error_code", None) == "RESOURCE_DOES_NOT_EXIST":
             return None
         raise
 

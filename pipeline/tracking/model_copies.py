@@ -1,5 +1,9 @@
 """A model lies both in its run and in MLflow, so either copy can repair the other."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
 from scenelab.models.errors import ExplainedError
 from scenelab.models.inference.verdicts import OperatingPoint
 from scenelab.models.saved.card import ModelCard
@@ -32,6 +36,15 @@ def copy_model(source: Location, target: Location) -> None:
         write_whole(target / name, (source / name).read_bytes())
 
 
+@contextmanager
+def model_with(workspace: Workspace, run: RunFolder, point: OperatingPoint | None) -> Iterator[Path]:
+    """Yields a copy of a run's model as it was when it had this operating point."""
+    with workspace.scratch() as copy:
+        copy_model(run.model, copy)
+        amend(copy / CARD_FILE, "operating_point", point)
+        yield copy
+
+
 def set_operating_point(workspace: Workspace, name: str, point: OperatingPoint) -> None:
     """Stores it in a run's model, and in MLflow's copy.
 
@@ -39,13 +52,16 @@ def set_operating_point(workspace: Workspace, name: str, point: OperatingPoint) 
     """
     run = RunFolder(workspace.run(name))
     with run.locked(), reachable(workspace), as_default_store(workspace):
-        if ModelCard.read(run.model / CARD_FILE).operating_point == point:
+        before = ModelCard.read(run.model / CARD_FILE).operating_point
+        if before == point:
             return
         record = RunRecord.read(run.record)
         client = connect(workspace)
         model_id = (record.logged_model or "").removeprefix("models:/")
         versions = client.search_model_versions(f"run_id = '{record.mlflow_run_id}'")
         is_registered = any(version.source == record.logged_model for version in versions)
+        if record.logged_model and is_registered:
+            record.earlier_models[record.logged_model] = before
         record.model_copy(update={"logged_model": None}).write(run.record)  # until both copies agree again
         amend(run.model / CARD_FILE, "operating_point", point)
         if model_id and not is_registered and if_tracked(client, client.get_logged_model, model_id):
@@ -66,3 +82,15 @@ def repair_from_mlflow(workspace: Workspace, run: RunFolder) -> bool:
         return False
     copy_model(copy, run.model)
     return True
+
+
+def repair_from_run(workspace: Workspace, run: RunFolder, model_id: str, target: Location) -> None:
+    """Copies a run's model, if it is sound, over one of its logged models, which keeps its own threshold."""
+    if not is_sound_model(run.model):
+        return
+    earlier = RunRecord.read(run.record).earlier_models
+    if (uri := f"models:/{model_id}") in earlier:
+        with model_with(workspace, run, earlier[uri]) as copy:
+            copy_model(copy, target)
+    else:
+        copy_model(run.model, target)

@@ -4,12 +4,15 @@ import os
 from contextlib import AbstractContextManager
 from datetime import datetime
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from scenelab.models.errors import InputError
+from scenelab.models.saved.card import ModelCard
+from scenelab.models.saved.documents import CARD_FILE
 from scenelab.pipeline.storage.locks import locked
 from scenelab.pipeline.storage.workspace import Workspace, checked_model_name
-from scenelab.pipeline.tracking.connection import as_default_store, connect, if_found, is_not_found
+from scenelab.pipeline.tracking.connection import as_default_store, connect, if_found, if_tracked
 from scenelab.pipeline.tracking.model_lookup import find_model
 from scenelab.pipeline.tracking.run_folder import RunFolder, RunRecord
 from scenelab.pipeline.tracking.runs import Tracker
@@ -67,42 +70,43 @@ class Registry:
             self.client.set_terminated(tracker.run_id)
         return tracker
 
-    def register(self, run: str, reason: str, at_least: int = 1) -> int:
-        """Returns the version that holds this run's model. It makes one, if none is numbered `at_least`."""
-        from mlflow.exceptions import MlflowException
+    def register(self, run: str, reason: str, at_least: int = 1, earlier: Path | None = None) -> int:
+        """Returns the version that holds this run's model. It makes one, if none is numbered `at_least`.
 
+        `earlier` is a copy of that model with another threshold, which a new version is to hold.
+        """
         folder = RunFolder(self.workspace.run(run))
         model = find_model(self.workspace, run)
         tracker = self.tracker(run)
         record = RunRecord.read(folder.record)
         if self._model() is None:
             self.client.create_registered_model(self.name)
-        for version in self.versions():
+        for version in [] if earlier else self.versions():
             is_same = (version.run_id, version.source) == (tracker.run_id, record.logged_model)
             if is_same and int(version.version) >= at_least:
                 return int(version.version)
         with as_default_store(self.workspace):
-            if record.logged_model is None:
-                record.logged_model = tracker.log_model(model)
-                record.write(folder.record)
+            if earlier:
+                source = tracker.log_model(earlier)
+                record.earlier_models[source] = ModelCard.read(earlier / CARD_FILE).operating_point
+            elif record.logged_model and self._has_logged(record.logged_model):
+                source = record.logged_model
+            else:
+                source = record.logged_model = tracker.log_model(model)
+            record.write(folder.record)
             create = partial(
                 self.client.create_model_version,
                 self.name,
-                record.logged_model,
+                source,
                 tracker.run_id,
                 {RUN_TAG: run},
                 description=reason,
-                model_id=record.logged_model.removeprefix("models:/"),
+                model_id=source.removeprefix("models:/"),
             )
-            try:
+            made = create()
+            while int(made.version) < at_least:  # MLflow only counts up, so numbers are used up
+                self.client.delete_model_version(self.name, made.version)
                 made = create()
-                while int(made.version) < at_least:  # MLflow only counts up, so numbers are used up
-                    self.client.delete_model_version(self.name, made.version)
-                    made = create()
-            except MlflowException as error:
-                if not is_not_found(error):
-                    raise
-                raise InputError(run, "its model was deleted from MLflow.", "train it again.") from error
         return int(made.version)
 
     def promote(self, version: int) -> None:
@@ -153,6 +157,10 @@ class Registry:
 
     def versions(self) -> list[Any]:
         return list(self.client.search_model_versions(f"name = '{self.name}'"))
+
+    def _has_logged(self, uri: str) -> bool:
+        """An older copy of the store may have a run, but not the model that it logged last."""
+        return if_tracked(self.client, self.client.get_logged_model, uri.removeprefix("models:/")) is not None
 
     def _model(self) -> Any:
         return if_found(self.client.get_registered_model, self.name)

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pydantic import Field, model_validator
 
+from scenelab.models.inference.verdicts import OperatingPoint
 from scenelab.models.losses.class_weights import ClassStatistics
 from scenelab.models.saved.documents import CARD_FILE, Document
 from scenelab.models.saved.migrations import migrated_run
@@ -40,6 +41,8 @@ class RunRecord(Document):
     unsent: bool = False
     """It has finished, and MLflow has yet to get the model."""
     logged_model: str | None = None
+    earlier_models: dict[str, OperatingPoint | None] = Field(default_factory=dict)
+    """The logged models that registered versions hold with another threshold, each with its own."""
     choices: dict[str, Choice] | None = None
     """What was chosen for the `auto` keys when the run first started."""
     code: str | None = None
@@ -53,6 +56,10 @@ class RunRecord(Document):
     @classmethod
     def _migrate(cls, content: Any) -> Any:
         return migrated_run(content)
+
+    def model_ids(self) -> list[str]:
+        """Returns the ids of all its logged models."""
+        return [uri.removeprefix("models:/") for uri in (self.logged_model, *self.earlier_models) if uri]
 
     def settled_recipe(self) -> SettledRecipe:
         """Returns the recipe that the run trains with: the one that was asked for, with its choices."""

@@ -110,7 +110,7 @@ def open_run(
     if tracker is None:
         tracker = Tracker.create(workspace, folder.path.name, tags, record.key)
         record.mlflow_run_id = tracker.run_id
-        record.logged_model = None
+        record.logged_model, record.earlier_models = None, {}
         record.write(folder.record)
     return tracker
 

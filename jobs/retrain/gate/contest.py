@@ -27,7 +27,7 @@ from scenelab.pipeline.reports.pages import css_colour, embedded
 from scenelab.pipeline.scores import risk_control
 from scenelab.pipeline.scores.detection import image_score
 from scenelab.pipeline.scores.scoring import PixelCounts
-from scenelab.pipeline.scores.significance import Counts
+from scenelab.pipeline.scores.significance import Counts, Rate
 
 EXAMPLES = 3
 
@@ -110,6 +110,21 @@ class Contest:
             for model, indices in ((challenger, self.classes.of_new), (self.champion, self.classes.of_old))
         )
         return Standing.at_goal(new, old, self.task.goal, examples)
+
+    def champions_goal(self, entries: Sequence[Entry]) -> str | None:
+        """Says how the champion's own threshold fares here, as `standing` has given it a new one."""
+        if not (self.task and self.champion):
+            return None
+        goal, point = self.task.goal, self.champion.operating_point
+        fix = "run `scenelab threshold` on its run with this data, and promote that run again."
+        if point is None or point.goal != goal:
+            return f"The champion has no threshold for {goal}. To give it one, {fix}"
+        scores = np.array([one.score for one in self._scored(self.champion, self.classes.of_old, entries)])
+        examples = self.task.examples(entries)
+        is_wrong, at_risk = (scores >= point.threshold) != examples.has_object, examples.at_risk(goal)
+        rate = Rate.of(is_wrong & at_risk, at_risk, examples.groups)
+        found = f"With the threshold that it has, the champion's {goal.error} are {rate.value:.1%} here."
+        return f"{found} That is more than luck explains, so {fix}" if rate.low > goal.rate else found
 
     def examples(self, challenger: Model, entries: Sequence[Entry], run: str) -> Examples:
         """Paints the images on which the challenger gained and lost most."""

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from scenelab.jobs.retrain.gate.drift import Drift
 from scenelab.jobs.retrain.gate.rule import Rule, Verdict
+from scenelab.models.inference.verdicts import OperatingPoint
 from scenelab.models.saved.documents import Document
 from scenelab.pipeline.storage.buckets import Location
 from scenelab.pipeline.storage.digests import digest
@@ -22,7 +23,7 @@ FILE_NAME = r"\d{8}-\d{6}-\d{6}\.json"
 class Decision(Document):
     KIND = "decision"
     FIX = "put back a copy of it, or delete it, which leaves a gap in the model's history."
-    format_version: int = 2
+    format_version: int = 3
     time: datetime = Field(default_factory=lambda: datetime.now(UTC))
     outcome: Literal["promoted", "rejected", "held", "rolled back", "restored"]
     reason: str
@@ -30,6 +31,8 @@ class Decision(Document):
     """The champion's version after the decision."""
     previous: int | None
     run: str | None = None
+    operating_point: OperatingPoint | None = None
+    """That of the run's model then. The run may get another later, but its registered version never does."""
     dataset: str | None = None
     inputs: str | None = None
     """A digest of the data and the recipe. Only a contest has one."""

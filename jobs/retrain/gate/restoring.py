@@ -12,8 +12,11 @@ from scenelab.jobs.retrain.gate.decisions import (
     last_champion,
 )
 from scenelab.models.errors import InputError
+from scenelab.models.inference.verdicts import OperatingPoint
+from scenelab.models.saved.card import ModelCard
+from scenelab.models.saved.documents import CARD_FILE
 from scenelab.pipeline.tracking.downloads import forget_downloads
-from scenelab.pipeline.tracking.model_copies import is_sound_model
+from scenelab.pipeline.tracking.model_copies import is_sound_model, model_with
 from scenelab.pipeline.tracking.model_lookup import find_model
 from scenelab.pipeline.tracking.registry import Registry
 from scenelab.pipeline.tracking.run_folder import RunFolder, RunRecord
@@ -54,7 +57,10 @@ def restore_if_lost(registry: Registry) -> Decision | None:
         )
     log.warning("MLflow has lost the champion of %s. Rebuilding it from the workspace", registry.name)
     numbers = {
-        version: registry.register(run, made[version].reason, version) for version, run in kept.items()
+        version: version
+        if registered.get(version) == run
+        else _register_again(registry, run, made[version].operating_point, made[version].reason, version)
+        for version, run in kept.items()
     }
     for version, number in numbers.items():
         promotions = [d for d in history if (d.outcome, d.champion) == ("promoted", version)]
@@ -68,6 +74,7 @@ def restore_if_lost(registry: Registry) -> Decision | None:
         champion=numbers[champion],
         previous=present,
         run=kept[champion],
+        operating_point=made[champion].operating_point,
     )
     Decisions(registry).carry_out(decision)
     return decision
@@ -91,16 +98,40 @@ def mend_if_damaged(registry: Registry) -> Decision | None:
             f"the files of its champion, version {version}, are missing or damaged, and so are its run's.",
             "put back a copy of MLflow's artifacts or of the run.",
         )
-    RunRecord.read(folder.record).model_copy(update={"logged_model": None}).write(folder.record)
+    made = champions(decisions_in(registry.folder)).get(version)
+    point = made.operating_point if made else _point_of(folder)
+    record = RunRecord.read(folder.record)
+    source = registry.client.get_model_version(registry.name, str(version)).source
+    record.earlier_models.pop(source, None)
+    if point == _point_of(folder):
+        record.logged_model = None
+    record.write(folder.record)
     reason = f"the files of version {version} were missing or damaged, so its run is registered anew."
     log.warning("%s: %s", registry.name, reason)
-    number = registry.register(run, reason, at_least=max(registered) + 1)
+    number = _register_again(registry, run, point, reason, max(registered) + 1)
     if replaced := registry.replaced(version):
         registry.note_replaced(number, replaced)
     registry.point_at(number)
-    decision = Decision(outcome="restored", reason=reason, champion=number, previous=version, run=run)
+    decision = Decision(
+        outcome="restored", reason=reason, champion=number, previous=version, run=run, operating_point=point
+    )
     Decisions(registry).carry_out(decision)
     return decision
+
+
+def _register_again(
+    registry: Registry, run: str, point: OperatingPoint | None, reason: str, at_least: int
+) -> int:
+    """Registers a run's model with the operating point that the lost version had."""
+    folder = RunFolder(registry.workspace.run(run))
+    if point == _point_of(folder):
+        return registry.register(run, reason, at_least)
+    with model_with(registry.workspace, folder, point) as earlier:
+        return registry.register(run, reason, at_least, earlier)
+
+
+def _point_of(run: RunFolder) -> OperatingPoint | None:
+    return ModelCard.read(run.model / CARD_FILE).operating_point
 
 
 def _has_heard_of(registry: Registry, decision: Decision, registered: dict[int, str | None]) -> bool:

@@ -25,6 +25,8 @@ def test_a_challenger_inherits_the_goal_and_wins_on_false_alarms(own_factory):
 
     retrain(factory, 1, miss_at_most="20%")
     first = champions_point(factory)
+    assert "scenelab threshold" in retrain(factory, 1, miss_at_most="10%").reason
+    assert "scenelab threshold" not in retrain(factory, 1, miss_at_most="20%", margin=0.1).reason
     assert retrain(factory, 14, miss_at_most="1%").outcome == "held"
     result = retrain(factory, 14, warm_start=False)
     assert result.outcome == "promoted"
@@ -35,6 +37,11 @@ def test_a_challenger_inherits_the_goal_and_wins_on_false_alarms(own_factory):
     measured = api.evaluate("models:/line@champion", "plates", split="val", **factory.place)
     assert measured.detection.false_alarms.value == pytest.approx(1 - result.verdict.challenger)
     assert "therefore flattered" in str(measured)
+
+    missed = f"the champion's misses are {measured.detection.missed.value:.1%} here."
+    assert retrain(factory, 2, warm_start=False).reason.endswith(missed)
+    stricter = retrain(factory, 2, warm_start=False, miss_at_most="10%")
+    assert "The champion has no threshold for at most 10% misses" in stricter.reason
 
 
 @pytest.mark.parametrize("error", ["misses", "false alarms"])

@@ -1,6 +1,8 @@
 import csv
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +10,9 @@ import pytest
 from PIL import Image
 
 from scenelab import api
+from scenelab.pipeline.storage.workspace import Workspace
+from scenelab.pipeline.tracking.connection import connect
+from scenelab.pipeline.tracking.downloads import forget_downloads
 from scenelab.pipeline.tracking.run_folder import RunRecord
 
 
@@ -108,10 +113,45 @@ def test_a_champion_keeps_its_threshold_until_the_next_promotion(own_factory):
     first = threshold_of("inspector", factory)
     assert threshold_of(RunRecord.read(factory.model.parent / "run.json").logged_model, factory) == first
     api.promote("inspector", "line", **factory.place)
+    database, backup = factory.place["workspace"] / "mlflow.db", sqlite3.connect(":memory:")
+    with closing(sqlite3.connect(database)) as current:
+        current.backup(backup)
     second = api.threshold("inspector", miss_at_most="5%", **factory.place).threshold
     assert threshold_of("models:/line@champion", factory) == first > second
     assert api.promote("inspector", "line", **factory.place).champion == 2
     assert api.promote("inspector", "line", **factory.place).champion == 2
     assert threshold_of("models:/line@champion", factory) == second
+    with closing(sqlite3.connect(database)) as outdated:
+        backup.backup(outdated)
+    assert api.restore("line", **factory.place).champion == 2
+    assert threshold_of("models:/line@champion", factory) == second
     with pytest.raises(api.InputError, match="cannot be changed"):
         api.threshold("models:/line@champion", miss_at_most="5%", **factory.place)
+
+
+def test_each_version_is_repaired_and_restored_with_its_own_threshold(own_factory):
+    factory, workspace = own_factory, own_factory.place["workspace"]
+    chosen = [threshold_of("inspector", factory)]
+    for rate in ("10%", "5%"):
+        api.promote("inspector", "line", **factory.place)
+        chosen.append(api.threshold("inspector", miss_at_most=rate, **factory.place).threshold)
+    assert len(set(chosen)) == 3
+
+    def stored(*versions):
+        forget_downloads()
+        models = [*(f"models:/line/{version}" for version in versions), "inspector"]
+        return [threshold_of(model, factory) for model in models]
+
+    def damage():
+        for card in workspace.glob("mlflow-artifacts/models/*/artifacts/artifacts/model/model.json"):
+            card.write_text("")
+
+    damage()
+    assert [found.repaired for found in api.verify(repair=True, **factory.place).damaged] == [True, True]
+    assert stored(1, 2) == chosen
+    damage()
+    assert api.restore("line", **factory.place).champion == 3
+    assert stored(3) == chosen[1:]
+    connect(Workspace.at(workspace)).delete_registered_model("line")
+    assert api.restore("line", **factory.place).champion == 3
+    assert stored(1, 3) == chosen
