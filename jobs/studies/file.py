@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from scenelab.jobs import recipes
-from scenelab.jobs.studies.ranges import MOST_TRIALS, sampled
+from scenelab.jobs.studies.ranges import MOST_TRIALS, ranges_joined, sampled
 from scenelab.models.errors import InputError
 from scenelab.pipeline.recipe import flatten
 from scenelab.pipeline.storage.yaml_files import parse_yaml
@@ -94,7 +94,7 @@ def _search(content: dict[Any, Any], path: Path) -> list[Variant]:
         raise InputError(path, f"trials cannot be {trials!r}.", f"give a number from 1 to {MOST_TRIALS}.")
     if not isinstance(content.get("early_stopping", True), bool):
         raise InputError(path, "early_stopping is a switch.", "write true or false.")
-    space = _columns(content["search"], "search", path)
+    space = ranges_joined(_columns(content["search"], "search", path))
     return _named_by(list(space), sampled(space, trials, path))
 
 

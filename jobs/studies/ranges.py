@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 from pydantic import ValidationError, model_validator
 
@@ -32,6 +32,18 @@ class Range(Settings):
         return math.floor(value) if is_whole else min(max(float(f"{value:.{DIGITS}g}"), low), high)
 
 
+def ranges_joined(space: dict[str, Any]) -> dict[str, Any]:
+    """Puts together the ranges of a part's arguments, which have been read as KEY.min and KEY.max."""
+    joined: dict[str, Any] = {}
+    for key, values in space.items():
+        argument, _, end = key.rpartition(".")
+        if end in Range.model_fields and not isinstance(values, list) and argument not in space:
+            joined.setdefault(argument, {})[end] = values
+        else:
+            joined[key] = values
+    return joined
+
+
 def sampled(space: dict[str, Any], trials: int, path: Path) -> list[dict[str, Any]]:
     """Returns this many different settings, or all that there are. More trials begin with the same ones.
 
@@ -59,5 +71,15 @@ def _column(key: str, values: Any, shares: list[float], path: Path) -> list[Any]
             "write a list of values, or {min: A, max: B} with A below B. `log: true` needs A above 0.",
         ) from error
     written_whole = all(type(values[end]) is int for end in ("min", "max"))
-    is_whole = written_whole and not isinstance(Recipe().flat().get(key), float)
+    is_whole = written_whole and not _takes_fractions(key)
     return [bounds.at(share, is_whole) for share in shares]
+
+
+def _takes_fractions(key: str) -> bool:
+    """Tells it by the key's type. That of a part's argument is not known."""
+    *sections, name = key.split(".")
+    section: object = Recipe()
+    for each in sections:
+        section = getattr(section, each, None)
+    field = type(section).model_fields.get(name) if isinstance(section, Settings) else None
+    return field is not None and float in (field.annotation, *get_args(field.annotation))

@@ -37,6 +37,19 @@ def test_sixteen_trials_cover_each_range_evenly_and_more_begin_with_them(tmp_pat
     assert list(search(tmp_path, f"{text}\ntrials: 21").searched.values())[:16] == tried
 
 
+def test_a_range_gives_fractions_by_the_keys_type_and_for_a_parts_argument_as_it_is_written(tmp_path):
+    text = """search:
+      train.lr_scale: {min: 1, max: 2}
+      loss.term: [torch.nn:CrossEntropyLoss]
+      loss.term_args: {label_smoothing: {min: 0.0, max: 1}, max: [7]}
+      loss.term_args.width: {min: 1, max: 3, log: true}"""
+    recipes = [arm.recipe for arm in search(tmp_path, text).arms]
+    arguments = [recipe.loss.term_args for recipe in recipes]
+    assert len({recipe.train.lr_scale for recipe in recipes}) == 16
+    assert sorted(int(16 * each["label_smoothing"]) for each in arguments) == list(range(16))
+    assert {(each["width"], each["max"]) for each in arguments} == {(1, 7), (2, 7), (3, 7)}
+
+
 def test_a_small_space_is_tried_once(tmp_path):
     assert len(search(tmp_path, "search: {loss.k: [1, 2, 4], data.flip: [true, false]}").searched) == 6
 
