@@ -39,10 +39,7 @@ def serve(workspace: Workspace, port: int, browser: bool) -> None:
         raise InputError(f"port {port}", "another program uses it.", "choose another with --port.")
     server = subprocess.Popen(
         [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port), "--workers", "1"],
-        cwd=workspace.root,
-        env=SETTINGS
-        | dict(os.environ)
-        | {"MLFLOW_BACKEND_STORE_URI": store, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"},
+        env=SETTINGS | dict(os.environ) | _server_settings(workspace),
         start_new_session=True,  # so that its children can be ended with it
     )
     for ending in (signal.SIGTERM, signal.SIGHUP):
@@ -61,6 +58,17 @@ def serve(workspace: Workspace, port: int, browser: bool) -> None:
         with suppress(ProcessLookupError):
             os.killpg(server.pid, signal.SIGTERM)
         server.wait()
+
+
+def _server_settings(workspace: Workspace) -> dict[str, str]:
+    return {
+        "MLFLOW_BACKEND_STORE_URI": tracking_uri(workspace),
+        "MLFLOW_ARTIFACTS_DESTINATION": str(workspace.root / "mlartifacts"),
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+        # Python and Uvicorn would each import from the current folder, which may be someone's workspace.
+        "PYTHONSAFEPATH": "1",
+        "UVICORN_APP_DIR": os.devnull,
+    }
 
 
 def _runs_page(workspace: Workspace) -> str:

@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -6,6 +7,7 @@ import urllib.request
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 from scenes import CLASSES, write_scenes
@@ -98,7 +100,11 @@ def test_the_command_line_loads_without_the_heavy_libraries():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
 
 
-def test_ui_serves_the_workspaces_runs_until_it_is_stopped(workspace, trained, port):
+def test_ui_serves_the_workspaces_runs_until_it_is_stopped(workspace, trained, port, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    database = quote(os.path.relpath(workspace.root / "mlflow.db"))
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{database}")
+    (tmp_path / "mlflow.py").write_text("raise SystemExit('imported from the current folder')")
     arguments = [BIN / "scenelab", "ui", "--no-browser", "--port", str(port), "--workspace", workspace.root]
     heeding = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs ignore it
     with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, preexec_fn=heeding) as server:
@@ -112,6 +118,7 @@ def test_ui_serves_the_workspaces_runs_until_it_is_stopped(workspace, trained, p
         finally:
             server.send_signal(signal.SIGINT)
     assert server.returncode == 0
+    assert [path.name for path in tmp_path.iterdir()] == ["mlflow.py"]
 
 
 def test_an_interruption_that_falls_into_a_finaliser_still_stops_the_command(tmp_path):
