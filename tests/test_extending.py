@@ -9,6 +9,7 @@ import sys
 import pytest
 import torch
 from manual import write_examples
+from PIL import Image
 from scenes import TINY, interrupt, scenes_to_train_on, trainer_for
 from typer.main import get_command
 from untrained import make_levels, make_photo
@@ -44,6 +45,18 @@ class HalfVoid(nn.Module):
 class Broken(nn.Module):
     def forward(self, *inputs):
         return 1 / 0
+
+class Auxiliary(nn.Conv2d):
+    def __init__(self, classes):
+        super().__init__(3, classes, 1)
+
+    def forward(self, images):
+        return (super().forward(images), images) if self.training else super().forward(images)
+
+class Downloading(nn.Conv2d):
+    def __init__(self, channels, outputs, pretrained=True):
+        super().__init__(channels, outputs, 1)
+        self.pretrained = pretrained
 """
 
 
@@ -197,6 +210,12 @@ def test_a_backbone_suits_every_upsampling(upsampling):
     assert network(torch.rand(1, 3, 21, 37)).shape == (1, 3, 21, 37)
 
 
+@pytest.mark.parametrize("pretrained", [True, False])
+def test_a_context_layer_is_told_whether_to_download(pretrained):
+    network = network_of("model.context=more:Downloading", f"model.pretrained={pretrained}")
+    assert network.context.pretrained is pretrained
+
+
 def test_a_backbone_that_its_module_registers_with_timm(folder):
     (folder / "nets.py").write_text(
         "import timm\n@timm.models.register_model\n"
@@ -206,10 +225,11 @@ def test_a_backbone_that_its_module_registers_with_timm(folder):
     assert network_of("model.backbone=nets:my_net", "model.pretrained=false").backbone.fine
 
 
-def test_the_unet_of_the_manual_trains_and_loads(place, monkeypatch):
+def test_the_unet_of_the_manual_trains_and_loads(place, monkeypatch, recwarn):
     short = ["model.pretrained=false", "train.epochs=1", "train.crf_epochs=1"]
     result = api.train("scenes", "unet", recipe="unet.yaml", settings=short, **place)
     assert len(result.losses) in (1, 2)  # a CRF that does not help is dropped
+    assert not [each.message for each in recwarn if "type hints" in str(each.message)]  # MLflow's advice
     forget_modules()
     monkeypatch.setenv(parts.VARIABLE, "segmentation_models_pytorch")
     assert api.load_model(result.model).predict(make_photo(20, 30)).shape == (20, 30)
@@ -237,6 +257,8 @@ def test_arguments_follow_their_part(folder):
         ("model.context=more:Broken", r"more.py, line 16 \(ZeroDivisionError"),
         ("model.backbone=more:Pixels", "divide both sides by one of 2"),
         ("model.network=more:Pixels model.network_args.classes=7", "7 scores .* 3 classes"),
+        ("model.network=more:Auxiliary", "just that, in training too"),
+        ("model.network=more:Pixels train.freeze=encoder", "no attribute `encoder`"),
         ("loss.term=more:Broken", "computing the loss failed in .*more.py, line 16"),
         ("loss.term=torch.nn:PReLU", "it has parameters"),
         ("loss.term=torch.nn:CrossEntropyLoss loss.term_args.reduction=none", "must return one number"),
@@ -269,8 +291,10 @@ USES = {
     "evaluate": lambda place: api.evaluate("own", "scenes", **place),
     "export": lambda place: api.export("own", "own.onnx", **place),
     "promote": lambda place: api.promote("own", "ideas", **place),
+    "predict": lambda place: api.predict("own", "photo.png", "labels", **place),
     "serve": lambda place: Follower(Workspace.at(place["workspace"]), "own"),
     "resume": lambda place: api.train("scenes", "own", **place),
+    "distill": lambda place: api.distill("own", "scenes", "own", **place),
     "init_from": starting("train.init_from"),
     "teacher": starting("train.teacher"),
 }
@@ -278,6 +302,7 @@ USES = {
 
 @pytest.mark.parametrize("use", USES)
 def test_a_stored_model_or_run_imports_nothing(trap, place, use):
+    Image.new("RGB", (8, 8)).save("photo.png")
     with pytest.raises(InputError, match="set SCENELAB_PARTS=idea"):
         USES[use](place)
     assert not trap.exists()

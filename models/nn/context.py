@@ -115,7 +115,7 @@ def build_context(config: ModelConfig, channels: int, outputs: int) -> nn.Module
     if config.network:
         return nn.Identity()
     if part := config.part("context"):
-        return _own_context(part, channels, config.hidden, outputs)
+        return _own_context(part, config, channels, outputs)
     match config.context:
         case "none":
             return nn.Conv2d(channels, outputs, 1)
@@ -129,8 +129,8 @@ def build_context(config: ModelConfig, channels: int, outputs: int) -> nn.Module
             return DagRnn(channels, config.hidden, outputs, neighborhood, shared, config.bounded)
 
 
-def _own_context(part: Part, channels: int, hidden: int, outputs: int) -> nn.Module:
-    layer = build_part(part, channels=channels, hidden=hidden, outputs=outputs)
+def _own_context(part: Part, config: ModelConfig, channels: int, outputs: int) -> nn.Module:
+    layer = build_part(part, config.pretrained, channels=channels, hidden=config.hidden, outputs=outputs)
     given, wanted = (1, channels, 8, 12), (1, outputs, 8, 12)
     if (shape := output_shape(part, layer, *given)) != wanted:
         cause = f"it turns a map of the shape {list(given)} into {list(shape)}, and {list(wanted)} is needed."

@@ -59,11 +59,14 @@ def output_shape(part: Part, layer: nn.Module, *input_shape: int) -> tuple[int, 
     with explained(part, f"running it on an input of the shape {list(input_shape)}"), torch.no_grad():
         output = layer.eval()(torch.zeros(input_shape))
     layer.train()
+    return tuple(checked_map(part, output).shape)
+
+
+def checked_map(part: Part, output: object) -> Tensor:
     if not isinstance(output, Tensor) or output.ndim != 4:
-        raise InputError(
-            part.path, "it returns no tensor [B, C, H, W].", "make its `forward` return just that."
-        )
-    return tuple(output.shape)
+        fix = "make its `forward` return just that, in training too."
+        raise InputError(part.path, "it returns no tensor [B, C, H, W].", fix)
+    return output
 
 
 @contextmanager

@@ -244,7 +244,8 @@ class Tracker:
             self.workspace.scratch() as code,
             as_default_store(self.workspace),
             mlflow.start_run(self.run_id, nested=True),
-            warnings.catch_warnings(action="ignore", category=UserWarning),  # advice for the model's author
+            # Its advice is for the model's author, and it overrides a filter.
+            warnings.catch_warnings(record=True, action="ignore"),
             # It would list every installed file, to check versions that were just read from the packages.
             patch("mlflow.utils.environment.warn_dependency_requirement_mismatches"),
         ):

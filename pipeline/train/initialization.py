@@ -40,6 +40,12 @@ def initial_network(
             f"{recipe.model.backbone} is neither DINOv2 nor a transformer with model.any_size.",
             "leave the key out, or freeze all of the backbone with train.freeze=encoder.",
         )
+    if recipe.train.freeze in ("encoder", "backbone") and isinstance(network.backbone.body(), nn.Identity):
+        raise InputError(
+            "train.freeze",
+            f"{recipe.model.backbone} has no attribute `encoder` that could be frozen.",
+            "give that name to its pretrained layers, or leave the key out.",
+        )
     if start is None:
         return network
 

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from scenelab.models.errors import InputError
 from scenelab.models.nn.backbones.base import Backbone
-from scenelab.models.nn.own_parts import build_part, output_shape
+from scenelab.models.nn.own_parts import build_part, checked_map, output_shape
 from scenelab.models.parts import Part
 
 USUAL_MULTIPLE = 32
@@ -19,6 +19,7 @@ class OwnBackbone(Backbone):
 
     def __init__(self, part: Part, pretrained: bool, in_channels: int = 3, **offered: int) -> None:
         super().__init__()
+        self.part = part
         self.layers = build_part(part, pretrained, in_channels=in_channels, **offered)
         self.multiple = math.lcm(getattr(self.layers, "multiple", USUAL_MULTIPLE), 8)  # as a decoder needs
         height, width = 2 * self.multiple, 3 * self.multiple
@@ -32,7 +33,7 @@ class OwnBackbone(Backbone):
             )
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.layers(images)
+        return checked_map(self.part, self.layers(images))  # many add further outputs while they train
 
 
 class OwnNetwork(OwnBackbone):
