@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from scenelab.models.errors import InputError
 from scenelab.models.images.band_names import RGB, OtherBandsError, band_keys, match_bands
@@ -33,6 +33,10 @@ LARGEST_VALUE = 1e30  # or the extremes of their type
 MOST_WHOLE_PIXELS = 4096**2  # with more bands or bits than 8-bit RGB
 OUTLIERS = 1e-4  # the share of a photo's values that may lie past each end of its extent, as hot pixels do
 BANDS_FIX = "give photos with the bands of the training photos, with the same names or in the same order."
+_REASONS: dict[type, str] = {
+    SeveralPicturesError: "it holds several pictures",
+    UnidentifiedImageError: "no known picture format",
+}
 
 
 def read_picture(photo: Photo, levels: Levels | None = None) -> Picture:
@@ -56,8 +60,7 @@ def read_photo(photo: Photo, levels: Levels | None = None) -> tuple[Picture, np.
     except Exception as error:  # each decoder has exceptions of its own
         if isinstance(photo, bytes | str | os.PathLike) and (known := other_format(photo)):
             raise InputError(name, *known) from error
-        several = "it holds several pictures" if isinstance(error, SeveralPicturesError) else None
-        reason = several or getattr(error, "strerror", None) or error
+        reason = _REASONS.get(type(error)) or getattr(error, "strerror", None) or error
         raise InputError(
             name, f"cannot be read as a photo ({reason}).", "give a whole JPEG, PNG or TIFF file."
         ) from error

@@ -25,7 +25,8 @@ _FORMS = [
 ]
 _HEADER = re.compile(r"(?i)((id|idx|index|value|number|pixel|class|label|name|colou?r|[rgb])([\W_]+|$)){2,}")
 _TITLE = re.compile(r"(?i)class(es)?|categories|(class|label)[ _]?names?|[^:]*:")
-_COMMENT = re.compile(r"(^#|\s#(?=\D|$))(?![0-9a-fA-F]{6}\b).*|(^|\s)//.*|^;.*")
+# In CVAT's lines, which end with a colour and two colons, these marks belong to the name.
+_COMMENT = re.compile(r"^#(?![0-9a-fA-F]{6}\b).*|(\s#(?!\d|[0-9a-fA-F]{6}\b)|(^|\s)//|^;)(?!.*\d::$).*")
 _COLUMNS = {
     "name": r"(class|label)[ _]?names?|names?",
     "class": "class|label|category",

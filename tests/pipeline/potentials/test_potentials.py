@@ -128,5 +128,5 @@ def test_the_tables_error_is_the_variance_within_its_cells(tmp_path):
 
 def test_a_target_that_is_no_image_is_explained(tmp_path):
     (tmp_path / "notes.png").write_text("no picture")
-    with pytest.raises(InputError, match=r"notes\.png: cannot be decoded"):
+    with pytest.raises(InputError, match=r"notes\.png: cannot be read as a photo \(no known picture format"):
         fit_potential(Context(Workspace.at(tmp_path)), tmp_path / "notes.png")
