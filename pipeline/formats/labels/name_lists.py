@@ -16,8 +16,9 @@ IGNORE = "__ignore__"  # LabelMe's name for void
 _GAP = r"(?:\s*(?:[-=]>|[:=,;|])\s*|\s+[-\u2013]\s+|\s+)"
 _NUMBER = r"-?\d{1,9}"
 _COLOUR = r"#[0-9a-fA-F]{6}|\(?\d{1,3}(?:[ ,\t]+\d{1,3}){2}\)?"
+_CVAT = re.compile(rf"(?P<name>.+?)\s*:\s*(?P<value>{_COLOUR})\s*:.*")  # a quote or a # is part of its name
 _FORMS = [
-    re.compile(rf"(?P<name>.+?):\s*(?P<value>{_COLOUR})\s*:.*"),  # CVAT's, with parts and actions
+    _CVAT,
     re.compile(rf"(?P<value>{_COLOUR}){_GAP}(?P<name>.+)"),
     re.compile(rf"[\[(]?(?P<value>{_NUMBER})(?:[.)\]]\s+|{_GAP})(?P<name>.+?)(?:{_GAP}(?:{_COLOUR}))?"),
     re.compile(rf"(?P<name>.+?){_GAP}(?P<value>{_COLOUR})"),
@@ -25,8 +26,7 @@ _FORMS = [
 ]
 _HEADER = re.compile(r"(?i)((id|idx|index|value|number|pixel|class|label|name|colou?r|[rgb])([\W_]+|$)){2,}")
 _TITLE = re.compile(r"(?i)class(es)?|categories|(class|label)[ _]?names?|[^:]*:")
-# In CVAT's lines, which end with a colour and two colons, these marks belong to the name.
-_COMMENT = re.compile(r"^#(?![0-9a-fA-F]{6}\b).*|(\s#(?!\d|[0-9a-fA-F]{6}\b)|(^|\s)//|^;)(?!.*\d::$).*")
+_COMMENT = re.compile(r"(^#|\s#(?=\D|$))(?![0-9a-fA-F]{6}\b).*|(^|\s)//.*|^;.*")
 _COLUMNS = {
     "name": r"(class|label)[ _]?names?|names?",
     "class": "class|label|category",
@@ -47,7 +47,11 @@ def read_names(path: Path) -> dict[MaskValue, str]:
 
 
 def _from_lines(path: Path) -> dict[MaskValue, str]:
-    lines = [line for raw in files.read_lines(path) if (line := _COMMENT.sub("", raw).strip())]
+    raws = files.read_lines(path)
+    of_cvat = [_CVAT.fullmatch(raw) for raw in raws if not raw.startswith("#")]
+    if of_cvat and all(of_cvat):
+        return _by_value([(match["value"], match["name"]) for match in of_cvat if match], path)
+    lines = [line for raw in raws if (line := _COMMENT.sub("", raw).strip())]
     if lines[1:] and _TITLE.fullmatch(lines[0]) and not lines[1].endswith(":"):
         del lines[0]
     lines = [line for line in lines if line != IGNORE]
