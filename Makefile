@@ -1,4 +1,5 @@
 PYTHON ?= python3
+CONDA ?= micromamba
 DATA ?= siftflow
 BIN := .venv/bin
 INSTALLED := .venv/installed
@@ -15,12 +16,13 @@ test: $(INSTALLED)
 	OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive PYTHONDONTWRITEBYTECODE= PYTHONPATH='$(CURDIR)/tests/start_up' \
 		$(BIN)/pytest --numprocesses 2 --dist loadgroup -m 'not slow'
 
-drills: $(INSTALLED)
+drills: $(INSTALLED) .venv/services
 	$(BIN)/pytest -m slow
 	$(BIN)/python benchmarks/elastic_drill.py
 	$(BIN)/python benchmarks/kill_drill.py
 	$(BIN)/python benchmarks/year_drill.py
 	$(BIN)/python benchmarks/label_drill.py
+	$(BIN)/python benchmarks/team_drill.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -41,6 +43,10 @@ bench-parts: $(INSTALLED)
 # For a GPU host's own Python, with scenelab installed in it. Ray and MLflow need not be.
 bench-gpu:
 	$(PYTHON) benchmarks/gpu_trial.py $(TRIAL)
+
+# The two servers of benchmarks/team_services.py, from conda-forge. CONDA may also be mamba or conda.
+.venv/services: | $(INSTALLED)
+	$(CONDA) create --yes --prefix '$(CURDIR)/$@' --override-channels --channel conda-forge postgresql=18 seaweedfs=4.18
 
 # The links in .venv/src show mypy and editors the four folders under their installed name.
 $(INSTALLED): pyproject.toml constraints.txt

@@ -20,8 +20,8 @@ available_node_types:
     node_config: &machine
       InstanceType: m6i.2xlarge
       ImageId: ami-CHANGE-ME  # Ubuntu 22.04 or later, with NVIDIA's driver 580 or later. Ray's default is too old
-      # No key is stored. The role reads and writes your bucket, starts and ends instances, and passes itself on.
-      IamInstanceProfile: {Name: scenelab}
+      # No key is stored. This role has iam-head.json and iam-nodes.json, and `scenelab` only the second.
+      IamInstanceProfile: {Name: scenelab-head}
       BlockDeviceMappings:
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 256, VolumeType: gp3}}
   gpu:
@@ -30,6 +30,7 @@ available_node_types:
     resources: {CPU: 8, GPU: 1}
     node_config:
       <<: *machine
+      IamInstanceProfile: {Name: scenelab}
       InstanceType: g5.2xlarge
       InstanceMarketOptions: {MarketType: spot}
   # These read and augment.
@@ -39,6 +40,7 @@ available_node_types:
     resources: {CPU: 16}
     node_config:
       <<: *machine
+      IamInstanceProfile: {Name: scenelab}
       InstanceType: c6i.4xlarge
       InstanceMarketOptions: {MarketType: spot}
 
@@ -57,7 +59,10 @@ setup_commands:
   - test -x ~/uv/bin/uv || (python3 -m venv ~/uv && ~/uv/bin/pip install uv==0.13.15)
   # Ray refuses a node whose Python differs from the head's, even in its patch version.
   - test -x ~/venv/bin/python || ~/uv/bin/uv venv --seed --python 3.11.7 ~/venv
-  - ~/venv/bin/pip install --constraint ~/scenelab/constraints.txt "$HOME/scenelab[serve]"
+  # The wheel that `scenelab deployment` wrote, or else a checkout.
+  - >-
+    ~/venv/bin/pip install --constraint ~/scenelab/constraints.txt
+    "$(ls ~/scenelab/scenelab-*.whl 2>/dev/null || echo ~/scenelab)[geo,onnx,serve,tracking]"
   - grep -q venv/bin ~/.bashrc || echo 'export PATH=~/venv/bin:$PATH' >> ~/.bashrc
 head_setup_commands: []
 worker_setup_commands: []

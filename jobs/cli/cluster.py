@@ -1,4 +1,4 @@
-"""`scenelab submit` and `scenelab job`. They take `--workspace` like any command, but open none here."""
+"""`scenelab deployment`, `submit` and `job`. They take `--workspace` like any command, but open none here."""
 
 import shlex
 from typing import TYPE_CHECKING, Annotated
@@ -18,6 +18,18 @@ if TYPE_CHECKING:
 DASHBOARD = "http://127.0.0.1:8265"
 Address = Annotated[str, Option("The cluster's Ray dashboard.", "URL", envvar="RAY_API_SERVER_ADDRESS")]
 JobId = Annotated[str, Argument("What `submit` printed.", "ID")]
+
+
+def deployment(
+    folder: Annotated[str, Argument("Where to write them.", "FOLDER")],
+    bucket: Annotated[str, Option("Its photos/ is read, and scenelab/ and mlflow/ are written.", "NAME")],
+    image: Annotated[str, Option("The name under which you will push the image.", "NAME")] = "scenelab",
+    workspace: WorkspaceLocation = None,
+) -> None:
+    """Writes the files that start a cluster on AWS or Kubernetes, and this copy of scenelab as a wheel."""
+    from scenelab.jobs.deployment import write_deployment
+
+    print(*write_deployment(folder, bucket, image), sep="\n")
 
 
 def submit(

@@ -198,6 +198,7 @@ COMMANDS: dict[str, Command] = {
     "rollback": ApiCommand(api.rollback),
     "restore": ApiCommand(api.restore),
     "status": ApiCommand(api.status, status),
+    "deployment": Command(cluster.deployment),
     "submit": Command(cluster.submit),
     "job status": Command(cluster.status),
     "job logs": Command(cluster.logs),

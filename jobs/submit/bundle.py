@@ -32,7 +32,7 @@ from scenelab.pipeline.storage.yaml_files import parse_yaml
 log = logging.getLogger(__name__)
 
 SETTINGS = ("SCENELAB_WORKSPACE", "MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME", *STORAGE_SETTINGS)
-LOCAL_COMMANDS = {"submit", "job", "ui"}
+LOCAL_COMMANDS = {"deployment", "submit", "job", "ui"}
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,7 @@ def test_each_function_does_what_its_command_does(results):
 def test_every_command_that_works_on_a_workspace_is_a_function():
     functions = [getattr(api, name) for name in api.__all__]
     others = {name.split()[0] for name, command in COMMANDS.items() if command.function not in functions}
-    assert others == {"job", "recipe", "submit", "ui"}
+    assert others == {"deployment", "job", "recipe", "submit", "ui"}
     assert {"inventory", "load_recipe"} <= set(api.__all__)
 
 

@@ -62,6 +62,22 @@ def test_the_wheel_holds_all_of_the_code(installed):
     assert [name for name in source_files() if not (installed / name).is_file()] == []
 
 
+def test_an_installed_copy_writes_the_deployment_with_a_wheel_that_installs_the_same(installed, tmp_path):
+    command = [sys.executable, "-m", "scenelab.jobs", "deployment", "files", "--bucket", "ours"]
+    subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(installed)}, check=True)
+    (wheel,) = tmp_path.glob("files/*.whl")
+    shipped = {path.name for path in (ROOT / "jobs/deployment").glob("[!_]*")}
+    assert {path.name for path in wheel.parent.iterdir()} == {*shipped, wheel.name}
+    install = ["install", "--quiet", "--no-deps", "--no-index", "--no-compile", "--target", tmp_path / "site"]
+    subprocess.run([sys.executable, "-m", "pip", *install, wheel], check=True)
+    patterns = ["scenelab/**/*.py", "scenelab/jobs/deployment/[!_]*", "*-info/METADATA", "bin/scenelab"]
+    first, second = (
+        {path.relative_to(site): path.read_bytes() for pattern in patterns for path in site.glob(pattern)}
+        for site in (installed, tmp_path / "site")
+    )
+    assert first == second
+
+
 def test_a_short_script_goes_from_a_folder_to_onnx_twice_and_leaves_the_process_as_it_was(
     installed, tmp_path
 ):

@@ -3,6 +3,7 @@
 import pickle
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 from scenelab.models.errors import ExplainedError, InputError
 from scenelab.models.model import Model
@@ -30,40 +31,49 @@ def deployed(
     from ray import serve
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-    from scenelab.pipeline.deploy.serve.replica import Replica
-
     capacity = Capacity.read()
     on_gpus = capacity.uses_gpus(resources.device)
     replicas = _replica_count(capacity, resources.workers, on_gpus)
     name = f"scenelab{address.route.rstrip('/').replace('/', '-')}"
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    deployment = serve.deployment(
-        serve.ingress()(Replica),
-        num_replicas=replicas,
-        ray_actor_options={"num_cpus": 1, "num_gpus": int(on_gpus)},
-        max_ongoing_requests=limits.max_queue + SPARE_REQUESTS,
-        max_queued_requests=SPARE_REQUESTS,
-        logging_config={"enable_access_log": False},
-    )
     with ExitStack() as stack:
-        state = ray.remote(num_cpus=0, scheduling_strategy=here)(SharedState).remote(version, _pickled(model))
+        state = ray.remote(num_cpus=0, scheduling_strategy=here)(SharedState).remote(version, pickled(model))
         stack.callback(ray.kill, state)
         with waiting(f"Starting {replicas} replica{'s' if replicas > 1 else ''}"):
             stack.enter_context(_listening(address))
             _check_free(name, address)
             stack.callback(serve.delete, name)
             try:
-                serve.run(deployment.bind(state, limits), name=name, route_prefix=address.route)
+                serve.run(
+                    replicas_of(state, limits, replicas, on_gpus), name=name, route_prefix=address.route
+                )
             except RuntimeError as error:
                 cause = f"its replicas did not start ({str(error).strip().splitlines()[-1]})."
                 raise ExplainedError("the server", cause, "install scenelab[serve] on every node.") from error
         yield Deployment(
-            change=lambda version, model: ray.get(state.put.remote(version, _pickled(model))),
+            change=lambda version, model: ray.get(state.put.remote(version, pickled(model))),
             mark_stale=lambda is_stale: state.mark_stale.remote(is_stale),
         )
 
 
-def _pickled(model: Model) -> bytes:
+def replicas_of(state: Any, limits: RequestLimits, count: int, on_gpus: bool) -> Any:
+    """Returns Ray Serve's application whose replicas serve the model of a `SharedState`."""
+    from ray import serve
+
+    from scenelab.pipeline.deploy.serve.replica import Replica
+
+    deployment = serve.deployment(
+        serve.ingress()(Replica),
+        num_replicas=count,
+        ray_actor_options={"num_cpus": 1, "num_gpus": int(on_gpus)},
+        max_ongoing_requests=limits.max_queue + SPARE_REQUESTS,
+        max_queued_requests=SPARE_REQUESTS,
+        logging_config={"enable_access_log": False},
+    )
+    return deployment.bind(state, limits)
+
+
+def pickled(model: Model) -> bytes:
     return pickle.dumps(with_parts(model))
 
 

@@ -3,8 +3,6 @@
 import asyncio
 import logging
 import pickle
-import threading
-import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
@@ -27,18 +25,17 @@ POLL_SECONDS, RETRY_SECONDS = 1, 30
 
 
 class Replica:
-    """`state` is the handle of a `SharedState` actor."""
+    """`state` is the handle of a `SharedState`, which is an actor or a deployment."""
 
-    def __init__(self, state: Any, limits: RequestLimits) -> None:
+    async def __init__(self, state: Any, limits: RequestLimits) -> None:  # type: ignore[misc]
         _keep_rays_port_on_the_nodes_address()
         self._state = state
         self._limits = limits
         self._name = uuid.uuid4().hex
         self._traffic = Traffic()
-        self._served, threads = _load(*ray.get(state.other_than.remote(None)))
+        self._served, threads = _load(*await state.other_than.remote(None))
         self._threads = ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,))
-        self._loop = asyncio.get_event_loop()
-        threading.Thread(target=self._follow, daemon=True).start()
+        self._following = asyncio.create_task(self._follow())
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return build_app(lambda: self._served, self._limits, self._threads, self._traffic, self._all_traffic)
@@ -49,17 +46,17 @@ class Replica:
         except RayError as error:
             raise HTTPException(503, "`scenelab serve` has ended. Start it again.") from error
 
-    def _follow(self) -> None:
+    async def _follow(self) -> None:
         while True:
-            time.sleep(POLL_SECONDS)
+            await asyncio.sleep(POLL_SECONDS)
             try:
-                asyncio.run_coroutine_threadsafe(self._all_traffic(), self._loop).result()
-                if other := ray.get(self._state.other_than.remote(self._served.version)):
-                    self._served, _ = _load(*other)
-                self._served = self._served._replace(is_stale=ray.get(self._state.is_stale.remote()))
+                await self._all_traffic()
+                if other := await self._state.other_than.remote(self._served.version):
+                    self._served, _ = await asyncio.to_thread(_load, *other)
+                self._served = self._served._replace(is_stale=await self._state.is_stale.remote())
             except Exception:
                 log.exception("This replica stays with %s", self._served.version)
-                time.sleep(RETRY_SECONDS)
+                await asyncio.sleep(RETRY_SECONDS)
 
 
 def _keep_rays_port_on_the_nodes_address() -> None:

@@ -11,8 +11,7 @@ class SharedState:
         self._traffic: dict[str, Traffic] = {}
 
     def put(self, version: str, model: bytes) -> None:
-        self._version = version
-        self._model = model
+        self._latest = version, model
         self._is_stale = False
 
     def mark_stale(self, is_stale: bool) -> None:
@@ -22,7 +21,7 @@ class SharedState:
         return self._is_stale
 
     def other_than(self, version: str | None) -> tuple[str, bytes] | None:
-        return None if version == self._version else (self._version, self._model)
+        return None if version == self._latest[0] else self._latest
 
     def report(self, replica: str, traffic: Traffic) -> Traffic:
         """Stores a replica's traffic so far, and returns that of all replicas, past and present."""

@@ -4,6 +4,7 @@ kind: RayJob
 metadata:
   name: scenelab-run
 spec:
+  # For a recipe in the ConfigMap `scenelab-recipes`, add --recipe /recipes/mine.yaml
   entrypoint: scenelab run --data s3://BUCKET/photos --workers 1:4
   shutdownAfterJobFinishes: true
   ttlSecondsAfterFinished: 600
@@ -16,14 +17,20 @@ spec:
       rayStartParams: {num-cpus: "0"}
       template:
         spec:
+          serviceAccountName: scenelab
           containers:
             - name: ray-head
-              image: &image REGISTRY/scenelab:0.2.0
+              image: IMAGE
               envFrom: &settings
                 - configMapRef: {name: scenelab-settings}
-                - secretRef: {name: scenelab-credentials, optional: true}
+                - secretRef: {name: scenelab-credentials}
+              volumeMounts:
+                - {name: recipes, mountPath: /recipes}
               resources:
-                limits: {cpu: "4", memory: 16Gi, ephemeral-storage: 100Gi}  # it holds the source
+                limits: {cpu: "4", memory: 16Gi, ephemeral-storage: 100Gi}
+          volumes:
+            - name: recipes
+              configMap: {name: scenelab-recipes, optional: true}
     workerGroupSpecs:
       - groupName: gpu
         minReplicas: 0
@@ -31,21 +38,25 @@ spec:
         rayStartParams: {}
         template:
           spec:
+            serviceAccountName: scenelab
+            tolerations:
+              - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
             containers:
               - name: ray-worker
-                image: *image
+                image: IMAGE
                 envFrom: *settings
-                resources:
-                  limits: {cpu: "6", memory: 24Gi, nvidia.com/gpu: "1"}
+                resources:  # the disk holds up to SCENELAB_CACHE_GB of shards and features
+                  limits: {cpu: "6", memory: 24Gi, ephemeral-storage: 40Gi, nvidia.com/gpu: "1"}
       - groupName: data
         minReplicas: 0
         maxReplicas: 4
         rayStartParams: {}
         template:
           spec:
+            serviceAccountName: scenelab
             containers:
               - name: ray-worker
-                image: *image
+                image: IMAGE
                 envFrom: *settings
                 resources:
-                  limits: {cpu: "8", memory: 16Gi}
+                  limits: {cpu: "8", memory: 16Gi, ephemeral-storage: 40Gi}
