@@ -4,14 +4,12 @@ import json
 import os
 import secrets
 import shlex
-import signal
 import socket
 import subprocess
 import sys
 import tempfile
 import time
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
 
 import psutil
@@ -80,24 +78,32 @@ def descendants(pid, title=""):
 
 
 @contextmanager
-def _server(arguments, port, **environment):
+def listening(command, port, environment, **options):
+    """Runs a server, from when it accepts connections. `options` are `Popen`'s."""
+
     def answers():
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", port)) == 0
 
+    options = {"stdout": subprocess.DEVNULL, "stderr": subprocess.STDOUT} | options
     server = subprocess.Popen(
-        [sys.executable, "-m", *map(str, arguments), "--host", "127.0.0.1", "--port", str(port)],
-        env=os.environ | environment,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        start_new_session=True,
+        list(map(str, command)), env=os.environ | environment, start_new_session=True, **options
     )
     try:
         wait_until(answers, process=server)
         yield f"http://127.0.0.1:{port}"
     finally:
-        os.killpg(server.pid, signal.SIGKILL)
+        with suppress(psutil.NoSuchProcess):
+            for process in [*psutil.Process(server.pid).children(recursive=True), server]:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
         server.wait()
+
+
+def _server(arguments, port, **environment):
+    return listening(
+        [sys.executable, "-m", *arguments, "--host", "127.0.0.1", "--port", port], port, environment
+    )
 
 
 @contextmanager
@@ -140,18 +146,33 @@ def can_hide_folders():
 
 
 class Nodes:
-    """A head without CPUs, as on a cloud. Where the system allows it, other nodes do not see `head_disk`."""
+    """A head without CPUs, as on a cloud, and the nodes that are added. The head is number 0.
 
-    def __init__(self, process, environment, folder):
+    Each has its HOME and TMPDIR on one of the `disks`. Where the system allows it, it sees no other disk.
+    """
+
+    def __init__(self, process, environment, folder, own_environment):
         self.process = process
         self.folder = folder
-        self.head_disk = folder / "head"
-        started = self._ask("head")
+        self.disks = []
+        self._own_environment = own_environment
+        started = self.add(cpus=0)
+        self.head_disk = self.disks[0]
         self.dashboard = started["dashboard"]
-        self.environment = environment | {"RAY_ADDRESS": started["gcs"]}
+        self.environment = environment | {
+            "RAY_ADDRESS": started["gcs"],
+            "XDG_CACHE_HOME": str(self.head_disk),
+        }
 
     def add(self, cpus=1):
-        self._ask(f"add {cpus}")
+        disk = self.folder / "disks" / str(len(self.disks))
+        (disk / "tmp").mkdir(parents=True)
+        # Without this file, the head would ask the clouds where it runs.
+        (disk / "ray_bootstrap_config.yaml").write_text("{}")
+        own = {"HOME": str(disk), "XDG_CACHE_HOME": str(disk), "TMPDIR": str(disk / "tmp")}
+        own |= self._own_environment(len(self.disks))
+        self.disks.append(disk)
+        return self._ask({"cpus": cpus, "environment": own})
 
     def kill_newest(self):
         self._ask("kill")
@@ -160,29 +181,24 @@ class Nodes:
         return descendants(self.process.pid, "ray::RayTrainWorker")
 
     def _ask(self, request):
-        print(request, file=self.process.stdin, flush=True)
+        print(json.dumps(request), file=self.process.stdin, flush=True)
         while not (line := self.process.stdout.readline()).startswith("{"):
             assert line, "the cluster ended"
         return json.loads(line)
 
 
 @contextmanager
-def ray_cluster(workers, cpus=1, store_bytes=150 << 20, **environment):
+def ray_cluster(workers, cpus=1, store_bytes=150 << 20, own_environment=lambda number: {}, **environment):
     """It lives in a process of its own, as a process can hold only one Ray."""
     with tempfile.TemporaryDirectory(prefix="rc", dir="/tmp") as name:  # sockets need a short path
         folder = Path(name)
-        (folder / "head").mkdir()
-        # Without this file, the head would ask the clouds where it runs.
-        (folder / "ray_bootstrap_config.yaml").write_text("{}")
         shared = {
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_TMPDIR": name,
-            "XDG_CACHE_HOME": str(folder / "head"),
         }
         only_for_nodes = {
-            "HOME": name,
             "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
             "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
             "RAY_idle_worker_killing_time_threshold_ms": "60000",
@@ -194,7 +210,7 @@ def ray_cluster(workers, cpus=1, store_bytes=150 << 20, **environment):
             stdout=subprocess.PIPE,
             text=True,
         ) as process:
-            nodes = Nodes(process, shared, folder)
+            nodes = Nodes(process, shared, folder, own_environment)
             for _ in range(workers):
                 nodes.add(cpus)
             yield nodes
@@ -205,20 +221,24 @@ def _serve_cluster(folder, store_bytes):
     from ray.cluster_utils import Cluster
 
     cluster, nodes = Cluster(), []
-    add_node = partial(cluster.add_node, object_store_memory=store_bytes)
-    for request in map(str.strip, sys.stdin):
-        if request == "head":
-            ports = {"dashboard_port": free_port(), "dashboard_agent_listen_port": free_port()}
-            add_node(num_cpus=0, include_dashboard=True, dashboard_host="127.0.0.1", **ports)
-            if can_hide_folders():
-                hide = f'mount -t tmpfs none {folder}/head && exec {services.RAYLET_EXECUTABLE} "$@"'
-                (folder / "raylet").write_text(
-                    f'#!/bin/sh\nexec unshare --mount sh -c {shlex.quote(hide)} - "$@"'
-                )
-                (folder / "raylet").chmod(0o755)
-                services.RAYLET_EXECUTABLE = str(folder / "raylet")
-        elif request.startswith("add"):
-            nodes.append(add_node(num_cpus=int(request.split()[1])))
+    if can_hide_folders():
+        script = (
+            f'cd "$HOME" && mount -t tmpfs none {folder}/disks && mkdir "$HOME" && '
+            f'mount --no-canonicalize --bind . "$HOME" && cd "$HOME" && '
+            f'exec {services.RAYLET_EXECUTABLE} "$@"'
+        )
+        (folder / "raylet").write_text(f'#!/bin/sh\nexec unshare --mount sh -c {shlex.quote(script)} - "$@"')
+        (folder / "raylet").chmod(0o755)
+        services.RAYLET_EXECUTABLE = str(folder / "raylet")
+    head = {"include_dashboard": True, "dashboard_host": "127.0.0.1", "dashboard_port": free_port()}
+    head["dashboard_agent_listen_port"] = free_port()
+    for request in map(json.loads, sys.stdin):
+        if request != "kill":
+            os.environ.update(request["environment"])
+            options = {} if nodes else head
+            nodes.append(
+                cluster.add_node(num_cpus=request["cpus"], object_store_memory=store_bytes, **options)
+            )
         else:
             cluster.remove_node(nodes.pop(), allow_graceful=False)
         print(json.dumps({"gcs": cluster.address, "dashboard": f"http://{cluster.webui_url}"}), flush=True)
