@@ -68,3 +68,14 @@ def test_a_pixel_size_that_is_stated_later_makes_a_new_version(answers):
     Path("scenes/dataset.yaml").write_text("pixel_size: 5 um")
     assert api.ingest("scenes").version != manifest.stem
     assert manifest.read_bytes() == before
+
+
+def test_its_champion_can_get_a_threshold(answers):
+    run = answers["retrain"]["run"]
+    Path("scenes/dataset.yaml").write_text("background: sky")
+    api.ingest("scenes")
+    chosen = api.threshold(run, miss_at_most="20%", data="scenes")
+    assert api.promote(run, "streets").champion == 2
+    assert api.load_model("models:/streets/1").operating_point is None
+    assert api.load_model("models:/streets@champion").operating_point.threshold == chosen.threshold
+    assert api.verify().damaged == []
