@@ -94,8 +94,8 @@ TrainingWorkers = Annotated[
     resources.Workers | None,
     AfterValidator(_check_workers),
     Option(
-        "Training processes. A range follows the cluster's size. Default: one for each GPU, or else one; "
-        "on a cluster whose GPUs have yet to start, from one to as many as can start, up to 64.",
+        "Training processes. A range follows the cluster's size. Default: one for each GPU that the "
+        "batch fills, up to 64, or else one. GPUs that have yet to start join as they come.",
         "N|MIN:MAX",
         parser=_parse_workers,
     ),

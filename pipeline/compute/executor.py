@@ -13,7 +13,7 @@ from scenelab.pipeline.compute import connection
 from scenelab.pipeline.compute.capacity import Capacity
 from scenelab.pipeline.compute.failures import Checkpointed
 from scenelab.pipeline.compute.gpu_driver import gpu_trouble
-from scenelab.pipeline.compute.placement import default_workers
+from scenelab.pipeline.compute.placement import default_workers, filled_gpus
 from scenelab.pipeline.compute.resources import Resources, bounds
 from scenelab.pipeline.recipe import ExecutionConfig
 from scenelab.pipeline.storage.buckets import BucketPath
@@ -71,6 +71,9 @@ class Training(Protocol):
 
     @property
     def batch_size(self) -> int: ...
+
+    @property
+    def example_pixels(self) -> int: ...
 
     def run(self, device: "torch.device", feed: Feed, send: Callable[[Any], None]) -> None:
         """Trains from the newest checkpoint to the end, and sends events to the driver."""
@@ -133,6 +136,23 @@ class Executor(ABC):
         """The workers that a batch must serve. GPUs that are neither up nor asked for change no run."""
         most = self.worker_range[1]
         return most if self.resources.workers else max(1, min(most, self.capacity.now("GPU")))
+
+    @property
+    def spares_gpus(self) -> bool:
+        """Whether a training takes only the GPUs that its batch fills, as the user has named no number."""
+        return self.on_gpus and not self.resources.workers
+
+    def workers_for(self, training: Training) -> tuple[int, int]:
+        """Returns the least and the most workers that this training gets."""
+        useful = training.batch_size
+        if self.spares_gpus:
+            useful = filled_gpus(training.batch_size, training.example_pixels)
+        least, most = self.worker_range
+        if most > useful and self.spares_gpus:
+            log.info("The batch fills %d of %d GPUs. --workers takes more", useful, most)
+        elif most > useful:
+            log.warning("This run's batch holds %d images, so only that many workers train", useful)
+        return min(least, useful), min(most, useful)
 
     def check_workers(self) -> None:
         """Refuses a training that these machines cannot serve, and warns of a GPU that stays idle."""

@@ -8,6 +8,7 @@ from scenelab.pipeline.compute.resources import Workers, bounds
 
 FEED_CPUS = 0.5
 MOST_DEFAULT_WORKERS = 64
+GPU_FILLING_PIXELS = 400_000  # an estimate: with fewer in a step, a GPU waits for the host to launch its work
 LEAST_TASKS_PER_ACTOR = 8
 BYTES_PER_TRAINING = 3 << 30
 BYTES_PER_DRIVER = 3 << 29  # its task and Ray Train's controller, both on the driver's node
@@ -33,6 +34,11 @@ def default_workers(capacity: Capacity, on_gpus: bool) -> Workers:
     present = capacity.now("GPU")
     most = int(min(capacity.most("GPU"), MOST_DEFAULT_WORKERS))
     return (1, most) if most > present else max(1, present)
+
+
+def filled_gpus(batch_size: int, example_pixels: int) -> int:
+    """Returns how many GPUs a batch keeps busy. More would make no step shorter, and add their exchanges."""
+    return max(1, batch_size // math.ceil(GPU_FILLING_PIXELS / example_pixels))
 
 
 def place(capacity: Capacity, workers: Workers, on_gpus: bool, concurrent_jobs: int = 1) -> Placement:

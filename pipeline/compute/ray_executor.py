@@ -82,10 +82,7 @@ class RayExecutor(Executor):
         capacity = self.read_capacity()
         from scenelab.pipeline.compute import ray_train
 
-        batch_size = training.batch_size
-        if self.resources.workers and self.worker_range[1] > batch_size:
-            log.warning("This run's batch holds %d images, so only that many workers train", batch_size)
-        least, most = (min(count, batch_size) for count in self.worker_range)
+        least, most = self.workers_for(training)
         log.info("Starting Ray Train (workers: %s)", most if least == most else f"{least} to {most}")
         placement = place(capacity, (least, most), self.on_gpus, self.resources.concurrent_jobs)
         self._announce_wait(capacity, least)

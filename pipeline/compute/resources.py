@@ -18,7 +18,7 @@ def bounds(workers: Workers) -> tuple[int, int]:
 class Resources:
     engine: Engine = "auto"
     workers: Workers | None = None
-    """By default one for each GPU. On CPUs a training gets one, and labelling one for each core."""
+    """By default one for each GPU that is useful. On CPUs a training gets one, and labelling one a core."""
     device: Device = "auto"
     concurrent_jobs: int = 1
     """This many jobs, this one among them, share the machines."""

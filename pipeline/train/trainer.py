@@ -28,7 +28,7 @@ from scenelab.pipeline.recipe import ExecutionConfig, SettledRecipe
 from scenelab.pipeline.scores.scoring import PixelCounts
 from scenelab.pipeline.tracking.history import Epoch, PartialEpoch, Pause, is_finished
 from scenelab.pipeline.train import distributed
-from scenelab.pipeline.train.augmentation.augmenter import Augmenter
+from scenelab.pipeline.train.augmentation.augmenter import Augmenter, example_pixels
 from scenelab.pipeline.train.augmentation.batches import OwnAugmentation, collate, spliced, to_device, turned
 from scenelab.pipeline.train.augmentation.examples import Example, whole_image
 from scenelab.pipeline.train.checkpoint import Checkpoints, CheckpointState, CheckpointTimer
@@ -62,6 +62,10 @@ class TrainingJob:
     @property
     def batch_size(self) -> int:
         return self.recipe.train.batch_size
+
+    @property
+    def example_pixels(self) -> int:
+        return example_pixels(self.recipe.data, self.data.train.largest)
 
     def run(self, device: torch.device, feed: Feed, send: Callable[[Event], None]) -> None:
         """Trains a copy of the network, so that the job can run again after a failure."""

@@ -122,6 +122,13 @@ class Augmenter:
         return tuple(1 + rng.uniform(-most, most) for _ in range(3)) if most else ()
 
 
+def example_pixels(config: DataConfig, size: tuple[int, int]) -> int:
+    """Returns the pixels that an image of this size adds to a step."""
+    if config.patches:
+        return config.patches * PATCH_SIDE**2
+    return math.prod(min(side, config.crop or side) for side in scaled_size(size, config.scale))
+
+
 def _rare_place(labels: LabelMap, rng: Generator) -> tuple[float, float] | None:
     """Draws a class by 1 / √area, and returns one of its pixels in shares of the height and the width."""
     step = max(1, math.isqrt(labels.size // MOST_AIMING_PIXELS))

@@ -13,6 +13,7 @@ from scenelab.models.errors import InputError
 from scenelab.models.images.labels import VOID, LabelMap
 from scenelab.models.nn.network import LabelingNetwork
 from scenelab.pipeline.compute.executor import Executor
+from scenelab.pipeline.compute.placement import filled_gpus
 from scenelab.pipeline.compute.this_computer import core_count
 from scenelab.pipeline.data.datasets import Dataset, Images, evenly_spaced
 from scenelab.pipeline.data.shard_files import read_pixel_counts
@@ -70,12 +71,23 @@ class ResourceBudget:
     fewest_workers: int = 1
     footprint: Footprint = Footprint()
     most_workers: int = 1
-    """A batch holds an image for each of these, even while fewer train."""
     feature_bytes: float = math.inf
     """What stored features may take."""
     cores: int = 1
     """That compute the stored features, without GPUs."""
     on_gpus: bool = False
+    spares_gpus: bool = False
+    """Whether the workers are only as many as the batch fills."""
+
+    @property
+    def least_batch(self) -> int:
+        """A batch holds an image for each worker that was asked for, even while fewer train."""
+        return 1 if self.spares_gpus else self.most_workers
+
+    def largest_share(self, batch_size: int, pixels: int) -> int:
+        """Returns the most images that one worker gets of such a batch."""
+        useful = filled_gpus(batch_size, pixels) if self.spares_gpus else batch_size
+        return math.ceil(batch_size / min(self.fewest_workers, useful))
 
     def images_per_worker(self, pixels: float) -> float:
         """Returns how many images of this size each worker can train on at once."""
@@ -87,7 +99,7 @@ def measure_for(
 ) -> tuple[DataMeasures | None, ResourceBudget]:
     """Measures the data, the machines and the network, as far as the recipe's `auto` keys need them."""
     if not recipe.auto:
-        return None, ResourceBudget(most_workers=executor.world_size)
+        return None, ResourceBudget(most_workers=executor.world_size, spares_gpus=executor.spares_gpus)
     may_store = "train.frozen_features" in recipe.auto
     budget = ResourceBudget(
         memory_bytes=executor.worker_memory(),
@@ -97,6 +109,7 @@ def measure_for(
         feature_bytes=feature_room(dataset, recipe.execution) if may_store else 0,
         cores=core_count() if executor.is_local else executor.fair_share(),
         on_gpus=executor.on_gpus,
+        spares_gpus=executor.spares_gpus,
     )
     return measure_data(data.train, data.validation), budget
 

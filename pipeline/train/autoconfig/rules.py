@@ -10,8 +10,10 @@ from dataclasses import dataclass, replace
 from scenelab.models.images.labels import scaled_size
 from scenelab.models.inference.tiling import vit_crop
 from scenelab.models.waiting import duration
+from scenelab.pipeline.compute.placement import filled_gpus
 from scenelab.pipeline.features.store import training_views
 from scenelab.pipeline.recipe import Choice, Recipe, SettledRecipe, backbone_choices
+from scenelab.pipeline.train.augmentation.augmenter import example_pixels
 from scenelab.pipeline.train.autoconfig.measures import DataMeasures, ResourceBudget
 from scenelab.pipeline.train.autoconfig.orientation import sided_pair
 from scenelab.pipeline.train.loader import BLOCK_IMAGES
@@ -85,7 +87,7 @@ def settle(
         assert data is not None
         recipe, from_data = _apply_rules(recipe, _Facts(frozenset(asked.auto), data, budget, trained))
         choices |= from_data
-    return recipe.changed({"train.batch_size": max(recipe.train.batch_size, budget.most_workers)}), choices
+    return recipe.changed({"train.batch_size": max(recipe.train.batch_size, budget.least_batch)}), choices
 
 
 def _apply_rules(recipe: SettledRecipe, facts: _Facts) -> tuple[SettledRecipe, dict[str, Choice]]:
@@ -186,12 +188,12 @@ def _crop(recipe: SettledRecipe, facts: _Facts) -> Choice:
         if vit_crop(frozen_crop, fineness) != vit_crop(side, fineness):
             return Choice(value=frozen_crop, reason="the frozen network's tiles follow from it")
 
-    batch_size = 1 if "train.batch_size" in facts.auto else recipe.train.batch_size
-    per_worker = math.ceil(max(batch_size, budget.most_workers) / budget.fewest_workers)
-    candidates = range(side, SMALLEST_CROP, -CROP_STEP)
-    fitting = next(
-        (crop for crop in candidates if budget.images_per_worker(crop**2) >= per_worker), SMALLEST_CROP
-    )
+    batch_size = max(1 if "train.batch_size" in facts.auto else recipe.train.batch_size, budget.least_batch)
+
+    def fits(crop: int) -> bool:
+        return budget.largest_share(batch_size, crop**2) <= budget.images_per_worker(crop**2)
+
+    fitting = next(filter(fits, range(side, SMALLEST_CROP, -CROP_STEP)), SMALLEST_CROP)
     return _short_of_memory(fitting, budget) if fitting < side else Choice(value=side, reason=reason)
 
 
@@ -209,19 +211,22 @@ def _usual_batch_size(recipe: SettledRecipe, data: DataMeasures) -> tuple[int, s
 def _batch_size(recipe: SettledRecipe, facts: _Facts) -> Choice:
     data, budget = facts.data, facts.budget
     size, reason = _usual_batch_size(recipe, data)
+    pixels = example_pixels(recipe.data, data.largest or (data.height, data.width))
     if budget.on_gpus:
         epochs = int(_epochs(recipe, facts).value) if "train.epochs" in facts.auto else recipe.train.epochs
-        gpus = max(budget.fewest_workers, budget.most_workers)
         largest_batch = min(data.images, epochs * data.images // MIN_UPDATES)
-        per_gpu = min(GPU_OVER_CPU_BATCH * size, largest_batch // gpus)
+        for gpus in range(max(budget.fewest_workers, budget.most_workers), 0, -1):
+            per_gpu = min(GPU_OVER_CPU_BATCH * size, largest_batch // gpus)
+            if not budget.spares_gpus or filled_gpus(per_gpu * gpus, pixels) >= gpus:
+                break
         if per_gpu * gpus > size:
             size = per_gpu * gpus
             reason = f"{per_gpu} for each GPU, of {gpus}, leave at least {MIN_UPDATES:,} updates"
 
-    largest = replace(data, height=data.largest[0], width=data.largest[1]) if data.largest else data
-    fitting = budget.images_per_worker(_example_pixels(recipe, largest))
-    if fitting < math.ceil(size / budget.fewest_workers):
-        return _short_of_memory(min(size, max(1, int(fitting)) * budget.fewest_workers), budget)
+    fitting = budget.images_per_worker(pixels)
+    if fitting < budget.largest_share(size, pixels):
+        sizes = [each for each in range(1, size + 1) if budget.largest_share(each, pixels) <= max(1, fitting)]
+        return _short_of_memory(sizes[-1], budget)
     return Choice(value=size, reason=reason)
 
 
@@ -318,5 +323,4 @@ def _scaled_size(recipe: SettledRecipe, data: DataMeasures) -> tuple[int, int]:
 
 
 def _example_pixels(recipe: SettledRecipe, data: DataMeasures) -> int:
-    size = _scaled_size(recipe, data)
-    return math.prod(min(side, recipe.data.crop or side) for side in size)
+    return example_pixels(recipe.data, (data.height, data.width))

@@ -1,4 +1,5 @@
 import math
+from types import SimpleNamespace
 
 import pytest
 
@@ -67,6 +68,25 @@ def test_a_cold_cluster_trains_and_labels_on_the_gpus_that_it_can_start():
 def test_gpus_that_are_neither_up_nor_asked_for_leave_the_batch_alone(monkeypatch):
     monkeypatch.setattr(RayExecutor, "read_capacity", lambda executor: ASLEEP)
     assert [RayExecutor(Resources(workers=workers)).world_size for workers in (None, (1, 8))] == [1, 8]
+
+
+@pytest.mark.parametrize(
+    ("capacity", "asked", "batch", "workers"),
+    [
+        (Capacity([GPU_NODE] * 2, []), None, 38, (1, 1)),
+        (Capacity([GPU_NODE] * 2, []), None, 144, (3, 3)),
+        (Capacity([GPU_NODE] * 2, []), None, 999, (8, 8)),
+        (Capacity([GPU_NODE] * 2, []), 8, 38, (8, 8)),
+        (ASLEEP, None, 144, (1, 3)),
+        (ASLEEP, (2, 8), 4, (2, 4)),
+    ],
+)
+def test_unless_asked_a_training_takes_only_the_gpus_that_it_fills(
+    capacity, asked, batch, workers, monkeypatch
+):
+    monkeypatch.setattr(RayExecutor, "read_capacity", lambda executor: capacity)
+    training = SimpleNamespace(batch_size=batch, example_pixels=96**2)
+    assert RayExecutor(Resources(workers=asked)).workers_for(training) == workers
 
 
 def test_labelling_before_a_training_takes_the_jobs_share_of_the_machines(monkeypatch):

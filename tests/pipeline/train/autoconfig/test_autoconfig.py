@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 
 from scenelab.jobs.recipes import load_recipe
+from scenelab.pipeline.compute.placement import filled_gpus
 from scenelab.pipeline.recipe import AUTO_KEYS, SettledRecipe
+from scenelab.pipeline.train.augmentation.augmenter import example_pixels
 from scenelab.pipeline.train.autoconfig.measures import DataMeasures, Footprint, ResourceBudget
 from scenelab.pipeline.train.autoconfig.rules import settle
 
@@ -265,6 +267,28 @@ def test_gpus_get_larger_batches_and_rates_while_enough_updates_remain(images, g
     assert (found["train.batch_size"], found.get("train.lr_scale")) == (batch, scale)
     for setting in ("train.lr_scale=1", "train.batch_size=32"):
         assert "train.lr_scale" not in choose(load_recipe("default", [setting]), data, budget)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "images", "batch", "gpus"),
+    [
+        ("default", 367, 48, 1),
+        ("default", 5000, 270, 6),
+        ("default", 40_000, 384, 8),
+        ("vgg-dag8", 367, 1, 1),
+    ],
+)
+def test_a_batch_is_made_for_no_more_of_eight_gpus_than_it_fills(recipe, images, batch, gpus):
+    budget = ResourceBudget(80e9, 8, storing(), 8, on_gpus=True, spares_gpus=True)
+    settled, _ = settle(load_recipe(recipe), replace(STREETS, images=images), budget)
+    pixels = example_pixels(settled.data, (STREETS.height, STREETS.width))
+    assert (settled.train.batch_size, filled_gpus(batch, pixels)) == (batch, gpus)
+
+
+def test_a_batch_fits_in_the_memory_of_the_gpus_that_it_takes():
+    budget = ResourceBudget(1e9 + 5 * 4000 * 256**2, 8, FOOTPRINT, 8, on_gpus=True, spares_gpus=True)
+    assert settle(load_recipe("fine-tuned"), STREETS, budget)[0].train.batch_size == 5
+    assert settle(load_recipe("fine-tuned", ["train.batch_size=8"]), STREETS, budget)[0].data.crop == 192
 
 
 @pytest.mark.parametrize(
