@@ -30,10 +30,17 @@ def build_optimizer(network: LabelingNetwork, config: TrainConfig) -> torch.opti
     if config.optimizer == "muon":
         return Muon(groups, config.lr, (config.momentum, ADAM_BETA_2), in_bfloat16=dtype == torch.bfloat16)
     if config.optimizer == "sgd":
-        # The fused one has no momentum to go on from when float16's scaler skips the first step.
-        is_fused = network.mean.is_cuda and dtype != torch.float16
-        return torch.optim.SGD(groups, config.lr, momentum=config.momentum, fused=is_fused or None)
+        return _sgd(groups, config, is_fused=network.mean.is_cuda or dtype == torch.float16)
     return torch.optim.AdamW(groups, config.lr, betas=(config.momentum, ADAM_BETA_2), fused=True)
+
+
+def _sgd(groups: list[dict[str, Any]], config: TrainConfig, is_fused: bool) -> torch.optim.SGD:
+    sgd = torch.optim.SGD(groups, config.lr, momentum=config.momentum, fused=is_fused or None)
+    if is_fused and config.momentum:  # it would stay uninitialised if float16's scaler skipped the first step
+        for group in groups:
+            for weight in group["params"]:
+                sgd.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
+    return sgd
 
 
 def _parameter_groups(network: LabelingNetwork, config: TrainConfig) -> list[dict[str, Any]]:
@@ -79,7 +86,12 @@ class Muon(torch.optim.Optimizer):
 
     It orthogonalises the momentum, so that all directions learn alike. PyTorch's and timm's always do that in
     bfloat16, which many CPUs only emulate, and one matrix at a time. PyTorch's takes no convolutions.
+
+    Like a fused optimiser, it skips an overflow of float16 on the device, so `GradScaler` need not wait to
+    read `found_inf`. Call the scaler's `unscale_` first.
     """
+
+    _step_supports_amp_scaling = True
 
     def __init__(
         self,
@@ -95,23 +107,34 @@ class Muon(torch.optim.Optimizer):
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
+        found_inf = getattr(self, "found_inf", None)
         for group in self.param_groups:
             weights = [weight for weight in group["params"] if weight.grad is not None]
             if weights:
                 update = self._muon if group["orthogonal"] else self._adamw
-                update(weights, [weight.grad for weight in weights], group)
+                update(weights, [weight.grad for weight in weights], group, found_inf)
 
-    def _muon(self, weights: list[Tensor], gradients: list[Tensor], group: dict[str, Any]) -> None:
+    def _muon(
+        self, weights: list[Tensor], gradients: list[Tensor], group: dict[str, Any], found_inf: Tensor | None
+    ) -> None:
         momenta = self._states(weights, "momentum", torch.zeros_like)
+        taken: Tensor | float = 1.0
+        if found_inf is not None:  # an overflow then moves neither the momenta nor the weights
+            is_finite = found_inf == 0
+            gradients = [new.where(is_finite, old) for new, old in zip(gradients, momenta, strict=True)]
+            taken = is_finite.float()
         torch._foreach_lerp_(momenta, gradients, 1 - MUON_MOMENTUM)
         nesterov = torch._foreach_lerp(gradients, momenta, MUON_MOMENTUM)
         updates = orthogonalised(nesterov, self.dtype)
         scales = [ADAM_RMS * max(len(weight), weight[0].numel()) ** 0.5 for weight in weights]
         torch._foreach_mul_(updates, scales)
-        torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
+        torch._foreach_mul_(updates, taken)
+        torch._foreach_mul_(weights, 1 - taken * group["lr"] * group["weight_decay"])
         torch._foreach_sub_(weights, updates, alpha=group["lr"])
 
-    def _adamw(self, weights: list[Tensor], gradients: list[Tensor], group: dict[str, Any]) -> None:
+    def _adamw(
+        self, weights: list[Tensor], gradients: list[Tensor], group: dict[str, Any], found_inf: Tensor | None
+    ) -> None:
         adamw(
             weights,
             gradients,
@@ -120,6 +143,7 @@ class Muon(torch.optim.Optimizer):
             max_exp_avg_sqs=[],
             state_steps=self._states(weights, "step", lambda weight: weight.new_zeros(())),
             fused=True,
+            found_inf=found_inf,
             amsgrad=False,
             beta1=group["betas"][0],
             beta2=group["betas"][1],

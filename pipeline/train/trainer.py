@@ -100,8 +100,12 @@ class Trainer:
         if distributed.world_size() > 1:
             if on_gpu and _takes_one_pass(recipe):
                 self.objective = distributed.with_shared_batch_norm(self.objective)
-            # Some timm models keep layers that their feature maps do not pass through.
-            self.objective = DistributedDataParallel(self.objective, find_unused_parameters=True)
+            # Some parameters get no gradient, such as a timm model's last layers. In a static graph DDP finds
+            # them once, and else it waits for the GPU in each step. The user's layers may vary by the step.
+            is_static = not recipe.model.parts()
+            self.objective = DistributedDataParallel(
+                self.objective, static_graph=is_static, find_unused_parameters=not is_static
+            )
 
         self.optimizer = build_optimizer(self.network, recipe.train)
         self.dtype = compute_dtype(recipe.train, device)

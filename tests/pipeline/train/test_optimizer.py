@@ -56,3 +56,24 @@ def test_pretrained_layers_and_class_scores_keep_adamw(tmp_path):
     names = {name for name, parameter in trainer.network.named_parameters() if parameter in orthogonal}
     assert {name.partition(".")[0] for name in names} == {"context", "details", "decoder"}
     assert not any("token_scores" in name or "recurrent" in name for name in names)
+
+
+@pytest.mark.parametrize("optimizer", ["muon", "sgd", "adamw"])
+def test_with_float16_an_overflow_is_skipped_without_reading_a_value(optimizer, tmp_path, monkeypatch):
+    data = scenes_to_train_on(tmp_path, 1)
+    monkeypatch.delattr(torch.amp.GradScaler, "_maybe_opt_step")  # which reads whether there was one
+
+    def weights_after(precision, gradients):
+        trainer = trainer_for("demo", data, f"train.optimizer={optimizer}", f"train.precision={precision}")
+        scaler = trainer.scaler
+        for factor in gradients:
+            torch.manual_seed(0)
+            for weight in trainer.network.parameters():
+                weight.grad = scaler.scale(factor * torch.randn_like(weight))
+            scaler.unscale_(trainer.optimizer)
+            scaler.step(trainer.optimizer)
+            scaler.update()
+        return trainer.network.state_dict()
+
+    with_overflows = weights_after("float16", [torch.inf, 1, torch.nan, -0.5])
+    torch.testing.assert_close(with_overflows, weights_after("float32", [1, -0.5]), atol=1e-6, rtol=0)
