@@ -9,10 +9,12 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
+from scenelab.models.parts import with_parts
+
 
 def train_on_two_workers(jobs, folder):
     """Returns each job's last checkpoint."""
-    (folder / "jobs").write_bytes(pickle.dumps(jobs))
+    (folder / "jobs").write_bytes(pickle.dumps(with_parts(jobs)))
     loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "OMP_NUM_THREADS": "1"}
     workers = [
         subprocess.Popen([sys.executable, __file__, folder, rank], env=os.environ | loopback) for rank in "01"

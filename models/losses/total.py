@@ -3,12 +3,18 @@
 from torch import Tensor
 
 from scenelab.models.losses.cross_entropy import weighted_cross_entropy
-from scenelab.models.losses.soft_iou import soft_iou_loss
+from scenelab.models.losses.soft_iou import AllSum, soft_iou_loss
 from scenelab.models.nn.config import LossConfig
 
 
 def training_loss(
-    config: LossConfig, scores: Tensor, labels: Tensor, class_weights: Tensor, pixels: Tensor, stride: int = 1
+    config: LossConfig,
+    scores: Tensor,
+    labels: Tensor,
+    class_weights: Tensor,
+    pixels: Tensor,
+    stride: int = 1,
+    all_sum: AllSum | None = None,
 ) -> Tensor:
     """Returns the loss of `scores` at this `stride` against `labels` [B, H, W].
 
@@ -16,5 +22,6 @@ def training_loss(
     """
     loss = config.cross_entropy * weighted_cross_entropy(scores, labels, class_weights, pixels, stride)
     if config.iou:
-        loss = loss + config.iou * soft_iou_loss(scores, labels, pixels, stride, config.iou_over == "batch")
+        pooled = config.iou_over == "batch"
+        loss = loss + config.iou * soft_iou_loss(scores, labels, pixels, stride, pooled, all_sum)
     return loss

@@ -46,10 +46,3 @@ def broadcast_buffers(module: nn.Module) -> None:
     if world_size() > 1:
         for buffer in module.buffers():
             dist.broadcast(buffer, 0)
-
-
-def with_shared_batch_norm(module: nn.Module) -> nn.Module:
-    """Converts to SyncBatchNorm. PyTorch's converter would drop the activation of timm's BatchNormAct2d."""
-    from timm.layers import convert_sync_batchnorm
-
-    return convert_sync_batchnorm(module)

@@ -7,7 +7,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -86,6 +86,11 @@ class Share(NamedTuple):
     examples: list[Example]
     batch_size: int
     """The images of all workers."""
+    previous: Example | None = None
+    """Another worker's example: the one before these in the batch, whose last comes before its first.
+
+    It is loaded only to be spliced into the first of these, or to stand in where there are none.
+    """
 
 
 @dataclass(frozen=True)
@@ -97,17 +102,24 @@ class Loader:
 
     def shares(self, epoch: int, steps_done: int) -> Iterator[Share]:
         """Yields this worker's share of every step to the end, from `steps_done` steps into this epoch."""
-        rank, world_size = distributed.rank(), distributed.world_size()
         while epoch < self.config.epochs:
             epochs = range(epoch, self._end_of_feed(epoch))
             batches = [batch for each in epochs for batch in self.epoch_draws(each)][steps_done:]
-            # DDP needs every worker in every step. One without a share takes an image, and counts none of it.
-            draws = [batch[rank::world_size] or batch[:1] for batch in batches]
-            stream = self.load(list(chain.from_iterable(draws)))
-            for batch, share in zip(batches, draws, strict=True):
-                examples = list(islice(stream, len(share)))
-                yield Share(examples if rank < len(batch) else [examples[0].unlabelled()], len(batch))
+            draws = list(map(self._own_draws, batches))
+            stream = self.load([draw for previous, own in draws for draw in previous + own])
+            for batch, (previous, own) in zip(batches, draws, strict=True):
+                before = next(stream) if previous else None
+                yield Share(list(islice(stream, len(own))), len(batch), before)
             epoch, steps_done = epochs.stop, 0
+
+    def _own_draws(self, batch: list[int]) -> tuple[list[int], list[int]]:
+        """Returns the draw of `Share.previous`, if it is needed, and this worker's run of the batch."""
+        rank, world_size = distributed.rank(), distributed.world_size()
+        start, stop = (math.ceil(each * len(batch) / world_size) for each in (rank, rank + 1))
+        own = batch[start:stop]
+        config = self.augmenter.config
+        needs_previous = not own or (config.splice and not config.patches and own != batch)
+        return [batch[start - 1]] if needs_previous else [], own
 
     def epoch_draws(self, epoch: int) -> list[list[int]]:
         """Returns the draws of each of an epoch's steps. The last batch may be short.

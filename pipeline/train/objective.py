@@ -1,6 +1,7 @@
 """The loss of one worker's share of a step, as the module that DDP wraps."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -10,11 +11,17 @@ from scenelab.models.losses.own_term import OwnTerm
 from scenelab.models.losses.total import training_loss
 from scenelab.models.nn.network import LabelingNetwork
 from scenelab.pipeline.recipe import SettledRecipe
+from scenelab.pipeline.train import distributed
 from scenelab.pipeline.train.augmentation.batches import Batch
+from scenelab.pipeline.train.batch_norm import SharedBatchNorm
 
 
 class Objective(nn.Module):
-    """Batches of different sizes take one pass each through the network, inside one call of DDP."""
+    """Batches of different sizes take one pass each through the network, inside one call of DDP.
+
+    The workers share the batch statistics and the pooled IoU of their first pass, the only one that all are
+    sure to make. So where a step's examples have one size, the number of workers changes neither.
+    """
 
     class_weights: Tensor
 
@@ -24,6 +31,8 @@ class Objective(nn.Module):
         super().__init__()
         self.network = network
         self.config = recipe.loss
+        # A worker would hang at a layer that the others skip, which the user's own code may do.
+        self.shares_batch_norm = not recipe.model.parts()
         self.on_patches = bool(recipe.data.patches)
         self.on_cells = takes_loss_on_cells(network, recipe)
         needs_every_pixel = network.crf is not None or recipe.train.teacher or self.on_patches
@@ -33,14 +42,21 @@ class Objective(nn.Module):
         term = recipe.loss.part("term")
         self.own_term = OwnTerm(term, self.class_weights) if term else None
 
-    def forward(self, batches: list[Batch], labelled_pixels: Tensor, taught_pixels: Tensor) -> Tensor:
+    def forward(
+        self, batches: list[Batch], labelled_pixels: Tensor, taught_pixels: Tensor, is_stand_in: bool
+    ) -> Tensor:
         """The pixels with labels and with soft labels are counted over all workers, whose losses add up."""
         config = self.config
         pixels = labelled_pixels / self.pixel_step**2
         losses = []
         for batch in batches:
-            scores, labels, stride = self._scores(batch)
-            losses.append(training_loss(config, scores.float(), labels, self.class_weights, pixels, stride))
+            is_shared = batch is batches[0] and distributed.world_size() > 1
+            with SharedBatchNorm(is_stand_in) if is_shared and self.shares_batch_norm else nullcontext():
+                scores, labels, stride = self._scores(batch)
+            all_sum = distributed.all_sum if is_shared else None
+            losses.append(
+                training_loss(config, scores.float(), labels, self.class_weights, pixels, stride, all_sum)
+            )
             if self.own_term is not None:
                 losses.append(config.term_weight * self.own_term(scores, labels, pixels))
             if batch.soft_labels is not None and config.distillation:

@@ -29,7 +29,15 @@ from scenelab.pipeline.scores.scoring import PixelCounts
 from scenelab.pipeline.tracking.history import Epoch, PartialEpoch, Pause, is_finished
 from scenelab.pipeline.train import distributed
 from scenelab.pipeline.train.augmentation.augmenter import Augmenter, example_pixels
-from scenelab.pipeline.train.augmentation.batches import OwnAugmentation, collate, spliced, to_device, turned
+from scenelab.pipeline.train.augmentation.batches import (
+    Batch,
+    OwnAugmentation,
+    collate,
+    spliced,
+    to_device,
+    turned,
+    without_first,
+)
 from scenelab.pipeline.train.augmentation.examples import Example, whole_image
 from scenelab.pipeline.train.checkpoint import Checkpoints, CheckpointState, CheckpointTimer
 from scenelab.pipeline.train.initialization import frozen_modules
@@ -98,8 +106,6 @@ class Trainer:
             module.requires_grad_(False)
         self.objective: nn.Module = Objective(self.network, recipe, job.class_weights).to(device)
         if distributed.world_size() > 1:
-            if on_gpu and _takes_one_pass(recipe):
-                self.objective = distributed.with_shared_batch_norm(self.objective)
             # Some parameters get no gradient, such as a timm model's last layers. In a static graph DDP finds
             # them once, and else it waits for the GPU in each step. The user's layers may vary by the step.
             is_static = not recipe.model.parts()
@@ -153,7 +159,7 @@ class Trainer:
                     share = next(shares)
                 lr = schedule.learning_rate(step)
                 _seed_step(config.seed, step)
-                unread.append(self.train_step(share.examples, lr))
+                unread.append(self.train_step(share.examples, lr, share.previous))
                 sums.images += share.batch_size
                 if len(unread) < self.steps_between_reads and step != steps[-1]:
                     continue
@@ -183,9 +189,9 @@ class Trainer:
             sums = PartialEpoch()
         return self.history
 
-    def train_step(self, examples: Sequence[Example], lr: float) -> Tensor:
+    def train_step(self, examples: Sequence[Example], lr: float, previous: Example | None = None) -> Tensor:
         """Makes one update from this worker's examples, and returns its outcome for `read_outcomes`."""
-        outcome = self.forward_backward(examples)
+        outcome = self.forward_backward(examples, previous)
         if self.steps_between_reads == 1:  # on a CPU, `constrain` would fail on an overflow, unexplained
             self.read_outcomes([outcome])
         for group in self.optimizer.param_groups:
@@ -195,27 +201,17 @@ class Trainer:
         self.network.constrain()
         return outcome
 
-    def forward_backward(self, examples: Sequence[Example]) -> Tensor:
+    def forward_backward(self, examples: Sequence[Example], previous: Example | None = None) -> Tensor:
         """Finds the clipped gradients. Returns the global batch's loss, labelled pixels and gradient norm."""
-        config = self.recipe.data
         self.network.train()
         for module in self.frozen_modules:
             if isinstance(module, nn.Module):
                 module.eval()
 
-        batches = collate(examples, self.data.features, self.device)
-        if config.splice and not config.patches:
-            batches = [spliced(batch, config.splice, self.network.backbone.multiple) for batch in batches]
-        if self.network.decoder is not None:
-            batches = [turned(batch, config.flip, bool(config.turns)) for batch in batches]
-        labelled, taught = distributed.all_sum(to_device([_count_pixels(examples)], self.device))
-        if self.own_augmentation:  # which may make pixels void
-            batches = list(map(self.own_augmentation, batches))
-            counts = [(batch.labels != VOID).sum() for batch in batches]
-            labelled = distributed.all_sum(torch.stack(counts).sum())
-
+        batches = self._batches(examples, previous)
+        labelled, taught = distributed.all_sum(torch.stack(list(map(_count_pixels, batches))).sum(0))
         with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
-            loss = self.objective(batches, labelled.clamp(min=1), taught.clamp(min=1))
+            loss = self.objective(batches, labelled.clamp(min=1), taught.clamp(min=1), not examples)
         self.optimizer.zero_grad()
         # DDP averages the workers' gradients, and Eq. 6 sums them.
         self.scaler.scale(loss * distributed.world_size()).backward()
@@ -223,6 +219,20 @@ class Trainer:
         norm = nn.utils.clip_grad_norm_(self.network.parameters(), self.recipe.train.clip)
         global_loss = distributed.all_sum(loss.detach().clone())
         return torch.stack([global_loss.double(), labelled.double(), norm.double()])
+
+    def _batches(self, examples: Sequence[Example], previous: Example | None) -> list[Batch]:
+        """Puts a `Share` on the device, and applies the augmentations of whole batches."""
+        config = self.recipe.data
+        if previous and not examples:  # DDP needs every worker in every step
+            examples, previous = [previous.unlabelled()], None
+        batches = collate([previous, *examples] if previous else examples, self.data.features, self.device)
+        if config.splice and not config.patches:
+            batches = [spliced(batch, config.splice, self.network.backbone.multiple) for batch in batches]
+        if previous:
+            batches = without_first(batches)
+        if self.network.decoder is not None:
+            batches = [turned(batch, config.flip, bool(config.turns)) for batch in batches]
+        return list(map(self.own_augmentation, batches)) if self.own_augmentation else batches
 
     def read_outcomes(self, outcomes: Sequence[Tensor]) -> list[tuple[float, int]]:
         """Waits for these steps, and returns each one's loss and labelled pixels. An overflow raises."""
@@ -283,22 +293,17 @@ class Trainer:
                 self.checkpoints.add(self.network, self.optimizer, state)
 
 
-def _count_pixels(examples: Sequence[Example]) -> np.ndarray:
+def _count_pixels(batch: Batch) -> Tensor:
     """Counts the pixels with a label, and those with soft labels."""
-    labelled = sum(np.count_nonzero(example.labels != VOID) for example in examples)
-    taught = sum(int(is_taught(e.soft_labels).sum()) for e in examples if e.soft_labels is not None)
-    return np.array([labelled, taught])
+    labelled = (batch.labels != VOID).count_nonzero()
+    if batch.soft_labels is None:
+        return torch.stack([labelled, torch.zeros_like(labelled)])
+    return torch.stack([labelled, torch.as_tensor(is_taught(batch.soft_labels)).count_nonzero()])
 
 
 def _seed_step(seed: int, step: int) -> None:
-    """Makes dropout and the batches' augmentations repeat after a restart."""
-    torch.manual_seed(int(np.random.default_rng([seed, step, distributed.rank(), 2]).integers(2**62)))
-
-
-def _takes_one_pass(recipe: SettledRecipe) -> bool:
-    """Shared batch statistics need as many passes on every worker, but crops of features may vary in size."""
-    has_one_image = recipe.train.batch_size <= distributed.world_size()
-    return bool(recipe.data.crop) and (recipe.train.frozen_features == "computed" or has_one_image)
+    """Makes dropout and the batches' augmentations repeat after a restart, and agree on all workers."""
+    torch.manual_seed(int(np.random.default_rng([seed, step, 0, 2]).integers(2**62)))
 
 
 @contextmanager

@@ -62,7 +62,7 @@ def to_device(arrays: Sequence[np.ndarray], device: torch.device) -> Tensor:
 def spliced(batch: Batch, chance: float, multiple: int) -> Batch:
     """CutMix (Yun et al., 2019): with this `chance`, each image passes its left part on to the next.
 
-    The seam lies at a `multiple`. No pixel is lost or repeated, so the count of labelled pixels still holds.
+    The seam lies at a `multiple`. No pixel is lost or repeated.
     """
     images, labels, frozen, soft_labels = batch
     width = images.shape[3]
@@ -83,6 +83,18 @@ def spliced(batch: Batch, chance: float, multiple: int) -> Batch:
         None if frozen is None else frozen._replace(maps=[splice(each, 3) for each in frozen.maps]),
         None if soft_labels is None else splice(soft_labels, 2),
     )
+
+
+def without_first(batches: list[Batch]) -> list[Batch]:
+    """Leaves out the first image, and its batch if it was alone there."""
+    (images, labels, frozen, soft_labels), *others = batches
+    rest = Batch(
+        images[1:],
+        labels[1:],
+        None if frozen is None else frozen._replace(maps=[each[1:] for each in frozen.maps]),
+        None if soft_labels is None else soft_labels[1:],
+    )
+    return [rest, *others] if len(images) > 1 else others
 
 
 class OwnAugmentation:

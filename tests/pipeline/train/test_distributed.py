@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from ddp import train_on_two_workers
-from scenes import CLASSES, TINY
+from scenes import CLASSES, TINY, make_trainer
 
 from scenelab.jobs.recipes import load_recipe
 from scenelab.models.model import Model
@@ -28,11 +28,26 @@ ON_TIME = [
     "model.pretrained=false",
     "train.frozen_blocks=2",
 ]
+LIKE_QUICK = [
+    "model={backbone: test_vit, any_size: true, pretrained: false, features: 16}",
+    "model={upsampling: guided, detail_backbone: plain, sweeps: true}",
+    "data={crop: 32, scale: 2, turns: true, views: 1, splice: 0.7}",
+    "loss={weighting: none, iou: 1, iou_over: batch, pixel_step: 2}",
+]
+UNEVEN = ["model.context=conv", "data.splice=1", "loss={iou: 1, iou_over: batch}"]
+WITH_UNUSED = [
+    "model={backbone: test_efficientnet, pretrained: false, upsampling: skips, finest: 2}",
+    "data.crop=16",
+    "loss.on_cells=true",
+]
 RECIPES = {
     "discrete": load_recipe("demo", [*TINY, "model.crf=discrete", "loss.weighting=none"]),
     "continuous": load_recipe("demo", [*TINY, "model.crf=continuous", "loss.weighting=none"]),
     "stored": load_recipe("demo", [*TINY, *STORED, "loss.weighting=none"]),
     "taught": load_recipe("demo", [*TINY, *STORED, "loss.weighting=none", "train.teacher=stored"]),
+    "quick": load_recipe("demo", [*TINY, *STORED, *LIKE_QUICK, "train.epochs=2"]),
+    "uneven": load_recipe("demo", [*TINY, *UNEVEN]),
+    "unused": load_recipe("demo", [*TINY, *WITH_UNUSED, "train.epochs=1", "train.lr=0.002"]),
     "on time": load_recipe("default", [*ON_TIME, "train.epochs=100000", "train.max_minutes=0.02"]),
 }
 
@@ -50,16 +65,22 @@ def taught(workspace, dataset, on_stored_features):
 
 
 @pytest.fixture(scope="module")
-def on_two(dataset, taught, tmp_path_factory):
+def like_quick(workspace, dataset):
+    return train(Context(workspace), dataset, RECIPES["quick"], "like quick")
+
+
+@pytest.fixture(scope="module")
+def on_two(dataset, taught, like_quick, tmp_path_factory):
     folder, jobs = tmp_path_factory.mktemp("ddp"), []
-    for name, asked in RECIPES.items():
+    recipes = RECIPES | {"own": load_recipe("demo", [*TINY, *UNEVEN, "model.context=moody:Moody"])}
+    for name, asked in recipes.items():
         recipe = asked.provisional()
         data, network = TrainingData.of(dataset, recipe.data), initial_network(recipe, CLASSES)
-        if name in ("stored", "taught"):
+        if name in ("stored", "taught", "quick"):
             store = feature_store(dataset, network, recipe, on_gpus=False)
             data = replace(data, features=store, teacher=taught[1] if name == "taught" else None)
         jobs.append(TrainingJob(recipe, data, [1.0] * len(CLASSES), network, Checkpoints(folder / name)))
-    return dict(zip(RECIPES, train_on_two_workers(jobs, folder), strict=True))
+    return dict(zip(recipes, train_on_two_workers(jobs, folder), strict=True))
 
 
 @pytest.mark.parametrize("form", ["discrete", "continuous"])
@@ -81,6 +102,30 @@ def test_two_workers_stop_together_when_the_time_is_up(on_two):
 def test_two_workers_train_on_stored_features_as_one_process_does(on_stored_features, on_two):
     alone = dict(Model.load(on_stored_features.model).network.state_dict())
     torch.testing.assert_close(on_two["stored"].weights, alone, atol=1e-6, rtol=0, check_stride=False)
+
+
+def test_batch_statistics_splicing_and_the_pooled_iou_are_those_of_one_process(like_quick, on_two):
+    """The last of each epoch's batches has one image, so the second worker only stands in."""
+    assert [epoch.loss for epoch in on_two["quick"].state.history] == pytest.approx(
+        like_quick.losses, rel=1e-5
+    )
+    alone = dict(Model.load(like_quick.model).network.state_dict())
+    torch.testing.assert_close(on_two["quick"].weights, alone, atol=1e-4, rtol=0, check_stride=False)
+
+
+def test_a_timm_network_with_an_unused_deconvolution_trains_as_in_one_process(dataset, on_two, tmp_path):
+    recipe = RECIPES["unused"]
+    trainer = make_trainer(recipe, TrainingData.of(dataset, recipe.data), checkpoints=Checkpoints(tmp_path))
+    trainer.train()
+    alone = dict(trainer.network.state_dict())
+    torch.testing.assert_close(on_two["unused"].weights, alone, atol=3e-4, rtol=0, check_stride=False)
+    assert trainer.network.deconvolution.weight.grad is None
+
+
+@pytest.mark.parametrize("name", ["uneven", "own"])
+def test_workers_that_make_different_passes_or_run_different_layers_do_not_hang(on_two, name):
+    first, _, last = on_two[name].state.history
+    assert last.loss < first.loss
 
 
 def test_two_workers_learn_from_a_teacher_as_one_process_does(on_stored_features, taught, on_two):

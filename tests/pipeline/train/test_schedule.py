@@ -24,7 +24,7 @@ def run(tmp_path, monkeypatch):
         events = []
         trainer = trainer_for("demo", data, "train.batch_size=1", *settings, send=events.append, **options)
         train_step = trainer.train_step
-        trainer.train_step = lambda examples, lr: rates.append(lr) or train_step(examples, lr)
+        trainer.train_step = lambda examples, lr, _: rates.append(lr) or train_step(examples, lr)
         rates.clear()
         epochs = interrupt(trainer, interrupted_after) if interrupted_after else trainer.train()
         return epochs, list(rates), [event for event in events if isinstance(event, Step)]

@@ -8,10 +8,7 @@ import torch
 from scenes import scenes_to_train_on, trainer_for
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from scenelab.models.nn.config import ModelConfig
-from scenelab.models.nn.network import LabelingNetwork
 from scenelab.pipeline.train.augmentation.examples import Example
-from scenelab.pipeline.train.distributed import with_shared_batch_norm
 
 SHARE = [Example(np.zeros((1, 32, 48, 3), np.uint8), np.ones((1, 32, 48), np.int16))] * 2
 SETTINGS = [["model.crf=discrete", "loss.iou=1"], ["model.crf=continuous", "train.optimizer=sgd"]]
@@ -83,15 +80,6 @@ def test_a_step_does_not_wait_for_the_gpu(trainer_on, settings):
         torch.cuda.set_sync_debug_mode("default")
     losses = [loss for loss, _ in trainer.read_outcomes(outcomes)]
     assert losses[-1] < losses[0]
-
-
-def test_shared_batch_norm_keeps_timms_activations():
-    network = LabelingNetwork(ModelConfig(backbone="mobilenetv3_small_050", pretrained=False), 3).eval()
-    images = 255 * torch.rand(1, 3, 64, 64)
-    expected = network(images)
-    shared = with_shared_batch_norm(network).eval()
-    assert any(isinstance(layer, torch.nn.SyncBatchNorm) for layer in shared.modules())
-    assert torch.equal(shared(images), expected)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
