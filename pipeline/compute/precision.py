@@ -2,6 +2,7 @@
 
 import torch
 
+from scenelab.models.nn.tensor_cores import fastest_gpu_dtype
 from scenelab.pipeline.recipe import TrainConfig
 
 
@@ -10,5 +11,5 @@ def compute_dtype(config: TrainConfig, device: torch.device) -> torch.dtype:
     if config.precision != "auto":
         return getattr(torch, config.precision)
     if device.type == "cuda":
-        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+        return fastest_gpu_dtype()
     return torch.bfloat16 if torch.cpu.get_capabilities().get("avx512_bf16") else torch.float32

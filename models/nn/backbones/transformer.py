@@ -12,6 +12,7 @@ from scenelab.models.nn.backbones.base import Backbone, FrozenMaps
 from scenelab.models.nn.backbones.timm_models import create, resized
 from scenelab.models.nn.config import ModelConfig
 from scenelab.models.nn.dropout import ByteDropout
+from scenelab.models.nn.tensor_cores import labelling_precision
 
 
 class Transformer(Backbone):
@@ -48,7 +49,10 @@ class Transformer(Backbone):
 
     def forward(self, images: Tensor) -> Tensor:
         grid = self._grid(images)
-        return self._summed(self._run_blocks(self._embedded(images, grid), 0, self.taps), grid)
+        embedded = self._embedded(images, grid)
+        with labelling_precision(images):
+            tokens = self._run_blocks(embedded, 0, self.taps)
+        return self._summed(tokens, grid)
 
     def frozen_maps(self, images: Tensor, blocks: int | None) -> FrozenMaps:
         """Returns, for each frozen tap and the last frozen block, the patches and then any prefix tokens."""
@@ -81,7 +85,8 @@ class Transformer(Backbone):
             )
             tokens[depth] = torch.cat([*prefix, patches], 1)
         if later := [tap for tap in self.taps if tap > depths[-1]]:
-            tokens |= self._run_blocks(tokens[depths[-1]], depths[-1], later)
+            with labelling_precision(patches):
+                tokens |= self._run_blocks(tokens[depths[-1]], depths[-1], later)
         height, width = frozen.maps[0].shape[2:]
         return self._summed(tokens, (height, width)), {}
 

@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
+from torch._subclasses import FakeTensorMode
 from untrained import SMALL_VIT, make_model, make_photo
 
 from scenelab.models.errors import InputError
@@ -67,6 +68,24 @@ def test_dinov2_attends_as_its_published_tensors_say():
     heads = [layer(f"attention.{name}", tokens).view(9, 6, 64).transpose(0, 1) for name in parts]
     expected = layer("output.dense", F.scaled_dot_product_attention(*heads).transpose(0, 1).flatten(1))
     torch.testing.assert_close(attention(tokens)[0], expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("has_bfloat16", "dtype"), [(True, torch.bfloat16), (False, torch.float16)])
+def test_a_gpu_labels_with_the_blocks_in_16_bits_and_the_head_in_32(has_bfloat16, dtype, monkeypatch):
+    seen = []
+    with FakeTensorMode():
+        with torch.device("cuda"):
+            transformer = build_backbone(ModelConfig(backbone="dinov2-small", pretrained=False)).eval()
+            images = torch.zeros(1, 3, 32, 48)
+        for layer in (transformer.encoder.blocks[-1].mlp.fc2, transformer.projections[-1]):
+            layer.register_forward_hook(lambda layer, inputs, output: seen.append(output.dtype))
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+        monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: has_bfloat16)
+        with torch.no_grad():
+            transformer(images)
+            transformer.pyramid_from(transformer.frozen_maps(images, 2))
+            transformer.frozen_maps(images, None)  # its caller chooses the precision, which keys the store
+    assert seen == [dtype, torch.float32, dtype, torch.float32, torch.float32]
 
 
 @pytest.mark.parametrize(

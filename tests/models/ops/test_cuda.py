@@ -1,8 +1,10 @@
 """Needs a GPU, and neither Ray nor MLflow."""
 
+import numpy as np
 import pytest
 import torch
 from kernel_cases import assert_matches, large_cases, small_cases
+from untrained import SMALL_VIT, make_model, make_photo
 
 from scenelab.models.nn.config import ModelConfig
 from scenelab.models.nn.network import LabelingNetwork
@@ -31,3 +33,11 @@ def test_a_compiled_network_with_a_crf_gives_the_cpus_scores():
     expected = network(images)
     found = torch.compile(network.cuda(), fullgraph=True)(images.cuda())
     torch.testing.assert_close(found.cpu(), expected, atol=2e-2, rtol=0)  # cuDNN rounds to TF32
+
+
+def test_a_transformer_in_16_bits_gives_nearly_the_cpus_labels():
+    model = make_model(**SMALL_VIT, upsampling="guided", detail_backbone="plain", sweeps=True)
+    photo = make_photo(96, 128)
+    expected = model.predict(photo)
+    model.network.cuda()
+    assert np.mean(model.predict(photo) == expected) > 0.98
