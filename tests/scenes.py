@@ -97,7 +97,9 @@ def stored(source, folder, split="train"):
     return Images(folder, [result.shard for result in packed])
 
 
-def make_trainer(recipe, data, network=None, class_weights=None, checkpoints=None, device="cpu", **options):
+def make_trainer(
+    recipe, data, network=None, class_weights=None, checkpoints=None, device="cpu", footprint=None, **options
+):
     """By default its checkpoints go to a new folder beside the shards."""
     job = TrainingJob(
         recipe.provisional(),
@@ -105,6 +107,7 @@ def make_trainer(recipe, data, network=None, class_weights=None, checkpoints=Non
         class_weights or [1.0] * len(data.classes),
         network or initial_network(recipe.provisional(), data.classes),
         checkpoints or Checkpoints(Path(tempfile.mkdtemp(dir=data.train.paths[0].parent))),
+        footprint=footprint,
     )
     return Trainer(job, torch.device(device), **options)
 

@@ -8,7 +8,7 @@ import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -28,6 +28,8 @@ from scenelab.pipeline.storage.buckets import Location
 from scenelab.pipeline.storage.digests import digest
 
 LARGEST_TILE_PIXELS = 2 << 20
+
+Map = TypeVar("Map", np.ndarray, Tensor)
 
 
 class View(NamedTuple):
@@ -134,6 +136,14 @@ class FeatureStore:
         if not self.is_one_pass(photo, scale):
             return []
         return [feature_map[None].copy() for feature_map in self.read(photo, View(scale))]
+
+    def cropped(self, maps: Sequence[Map], top: int, left: int, height: int, width: int) -> list[Map]:
+        """Returns the cells of maps [H, W, C] that lie under a window of pixels, without a copy."""
+        bottom, right = top + height, left + width
+        return [
+            whole[top // stride : bottom // stride, left // stride : right // stride] if stride else whole
+            for whole, stride in zip(maps, self.strides, strict=True)
+        ]
 
     def as_frozen_maps(self, batches: Sequence[Tensor]) -> FrozenMaps | None:
         """Turns stored maps [B, H, W, C], if there are any, into what a network takes."""

@@ -30,6 +30,7 @@ from scenelab.pipeline.tracking.history import Epoch, Pause, Step
 from scenelab.pipeline.tracking.model_copies import is_sound_model, repair_from_mlflow
 from scenelab.pipeline.tracking.run_folder import RunFolder, RunRecord
 from scenelab.pipeline.tracking.training_log import TrainingLog, begin_run, open_run, send_model
+from scenelab.pipeline.train.autoconfig.measures import measure_footprint
 from scenelab.pipeline.train.checkpoint import Checkpoint
 from scenelab.pipeline.train.estimate import log_estimate
 from scenelab.pipeline.train.initialization import resumed_network
@@ -194,6 +195,7 @@ class _Run:
 
     def _fit(self, phase: Phase, data: TrainingData, earlier: list[Epoch]) -> Checkpoint:
         """Runs one phase on the executor, after the `earlier` epochs, and returns its last checkpoint."""
+        may_hold_features = self.executor.on_gpus and phase.recipe.train.frozen_features == "stored"
         job = TrainingJob(
             phase.recipe_after(earlier),
             self._data_for(phase, data),
@@ -201,6 +203,7 @@ class _Run:
             phase.part_of(self.network),
             phase.checkpoints,
             1 if phase.stage == CRF_STAGE else self.options.pause_at,
+            measure_footprint(self.network, self.record.recipe) if may_hold_features else None,
         )
         is_local = self.executor.is_local
         place = "in this process" if is_local else "on Ray Train"

@@ -31,6 +31,7 @@ from scenelab.pipeline.train import distributed
 from scenelab.pipeline.train.augmentation.augmenter import Augmenter, example_pixels
 from scenelab.pipeline.train.augmentation.batches import (
     Batch,
+    HeldMaps,
     OwnAugmentation,
     collate,
     spliced,
@@ -39,7 +40,9 @@ from scenelab.pipeline.train.augmentation.batches import (
     without_first,
 )
 from scenelab.pipeline.train.augmentation.examples import Example, whole_image
+from scenelab.pipeline.train.autoconfig.measures import Footprint
 from scenelab.pipeline.train.checkpoint import Checkpoints, CheckpointState, CheckpointTimer
+from scenelab.pipeline.train.held_features import held_maps, is_repaid, spare_bytes
 from scenelab.pipeline.train.initialization import frozen_modules
 from scenelab.pipeline.train.loader import Loader, TrainingData
 from scenelab.pipeline.train.objective import Objective
@@ -62,6 +65,8 @@ class TrainingJob:
     checkpoints: Checkpoints
     pause_at: float = 1
     """Below 1, it stops after this share of its schedule, with a validation and a checkpoint."""
+    footprint: Footprint | None = None
+    """With it, stored features stay on the device if they fit beside that."""
 
     @property
     def execution(self) -> ExecutionConfig:
@@ -98,7 +103,7 @@ class Trainer:
         self.recipe = recipe = job.recipe
         self.data = data = job.data
         self.device = device
-        on_gpu = device.type == "cuda"
+        on_gpu = device.type != "cpu"
 
         self.network = job.network
         self.frozen_modules = frozen_modules(self.network, recipe)
@@ -130,6 +135,9 @@ class Trainer:
         own = recipe.data.part("augmentation")
         self.own_augmentation = OwnAugmentation(own, len(data.classes), device) if own else None
         self.loader = Loader(augmenter, recipe.train, feed, validates=bool(data.validation))
+        self.held_maps: HeldMaps | None = None
+        self.footprint = job.footprint
+        self.step_pixels = math.ceil(job.batch_size / distributed.world_size()) * job.example_pixels
         self.pause_at = job.pause_at
         self.checkpoints = job.checkpoints
         self.checkpoint_timer = CheckpointTimer(recipe.execution.checkpoint_minutes)
@@ -142,6 +150,7 @@ class Trainer:
         sums = self.resume()
         seconds_spent = sums.seconds + (self.history[-1].elapsed_seconds if self.history else 0)
         schedule = Schedule(config, len(self.data.train), seconds_spent, self.device)
+        self.hold_features(self.pause_at * config.epochs - len(self.history))
         shares = self.loader.shares(len(self.history), sums.steps)
 
         while not is_finished(self.history, config.epochs):
@@ -189,6 +198,19 @@ class Trainer:
             sums = PartialEpoch()
         return self.history
 
+    def hold_features(self, epochs: float) -> None:
+        """Keeps the stored features on the device, if they fit and these epochs repay loading them."""
+        augmenter = self.loader.augmenter
+        if not (
+            self.footprint and self.data.features and is_repaid(augmenter, epochs / distributed.world_size())
+        ):
+            return
+        max_bytes = spare_bytes(self.device, self.footprint, self.step_pixels)
+        self.held_maps = held_maps(augmenter, self.loader.feed, self.device, max_bytes)
+        if self.held_maps:
+            self.loader = replace(self.loader, augmenter=replace(augmenter, with_features=False))
+            self.reporter.log("The stored features stay in the GPU's memory")
+
     def train_step(self, examples: Sequence[Example], lr: float, previous: Example | None = None) -> Tensor:
         """Makes one update from this worker's examples, and returns its outcome for `read_outcomes`."""
         outcome = self.forward_backward(examples, previous)
@@ -225,7 +247,8 @@ class Trainer:
         config = self.recipe.data
         if previous and not examples:  # DDP needs every worker in every step
             examples, previous = [previous.unlabelled()], None
-        batches = collate([previous, *examples] if previous else examples, self.data.features, self.device)
+        loaded = [previous, *examples] if previous else examples
+        batches = collate(loaded, self.data.features, self.device, self.held_maps)
         if config.splice and not config.patches:
             batches = [spliced(batch, config.splice, self.network.backbone.multiple) for batch in batches]
         if previous:

@@ -39,6 +39,8 @@ class Augmenter:
     """Leaves the crops' pixels for a GPU to finish."""
     with_pixels: bool = True
     """A network that sees only stored features needs none, which saves a third of a step on large photos."""
+    with_features: bool = True
+    """Without them, an example only tells its `place` in the stored features."""
 
     def examples(self, draws: Sequence[int]) -> list[Example]:
         """Returns the examples of several draws of one image, which is decoded once."""
@@ -52,7 +54,13 @@ class Augmenter:
         if self.features is None:
             return [self.from_photo(sample, rng) for rng in generators]
         read_maps = cache(partial(self.features.read, sample.picture))
-        return [self._from_features(sample, self.features, read_maps, rng) for rng in generators]
+        return [self._from_features(index, sample, self.features, read_maps, rng) for rng in generators]
+
+    def stored_maps(self, index: int) -> list[list[np.ndarray]]:
+        """Returns the whole maps of each of an image's views."""
+        assert self.features
+        photo = self.images[index].picture
+        return [self.features.read(photo, view) for view in training_views(self.config)]
 
     def from_photo(self, sample: LabelledImage, rng: Generator) -> Example:
         """Zooms, crops, jitters, turns and mirrors one image."""
@@ -79,6 +87,7 @@ class Augmenter:
 
     def _from_features(
         self,
+        index: int,
         sample: LabelledImage,
         store: FeatureStore,
         read_maps: Callable[[View], list[np.ndarray]],
@@ -102,10 +111,6 @@ class Augmenter:
             round(x / multiple) * multiple for x in _random_corner((height, width), window, aim, rng)
         )
         bottom, right = top + window[0], left + window[1]
-        maps = [
-            whole[top // stride : bottom // stride, left // stride : right // stride] if stride else whole
-            for whole, stride in zip(read_maps(view), store.strides, strict=True)
-        ]
 
         # The photo may be large, so only the crop is turned. That takes its place in the unturned photo.
         size = scaled_size(sample.labels.shape, view.scale)
@@ -115,6 +120,9 @@ class Augmenter:
         part = int(np.ptp(rows)) + 1, int(np.ptp(columns)) + 1
         crop = Crop(size, corner, part, window, self._jitter_factors(rng), turn)
         example = crop.example(sample, self.rough, self.with_pixels)
+        if not self.with_features:
+            return example._replace(place=np.array([index, views.index(view), top, left]))
+        maps = store.cropped(read_maps(view), top, left, *window)
         return example._replace(features=[each[None].copy() for each in maps])
 
     def _jitter_factors(self, rng: Generator) -> tuple[float, ...]:

@@ -16,6 +16,9 @@ from scenelab.models.parts import Part
 from scenelab.pipeline.features.store import FeatureStore
 from scenelab.pipeline.train.augmentation.examples import Example, finish_crops
 
+HeldMaps = list[list[list[Tensor]]]
+"""Stored maps [H, W, C] on a device, by image and view."""
+
 
 class Batch(NamedTuple):
     """Examples of one size, which pass through the network together."""
@@ -29,7 +32,12 @@ class Batch(NamedTuple):
     """[B, H, W, 2 × kept]"""
 
 
-def collate(examples: Sequence[Example], store: FeatureStore | None, device: torch.device) -> list[Batch]:
+def collate(
+    examples: Sequence[Example],
+    store: FeatureStore | None,
+    device: torch.device,
+    held: HeldMaps | None = None,
+) -> list[Batch]:
     """Returns a batch for each size among the examples."""
     by_size: dict[tuple[int, ...], list[Example]] = defaultdict(list)
     for example in examples:
@@ -37,9 +45,16 @@ def collate(examples: Sequence[Example], store: FeatureStore | None, device: tor
 
     batches = []
     for group in by_size.values():
-        images, labels, features, soft_labels, finish = zip(*group, strict=True)
+        images, labels, features, soft_labels, finish, places = zip(*group, strict=True)
         pixels = to_device(images, device).permute(0, 3, 1, 2)
-        maps = [to_device(arrays, device) for arrays in zip(*features, strict=True)]
+        if store and held:
+            crops = [
+                store.cropped(held[index][view], top, left, *labels[0].shape[1:])
+                for index, view, top, left in np.stack(places).tolist()
+            ]
+            maps = [torch.stack(each) for each in zip(*crops, strict=True)]
+        else:
+            maps = [to_device(arrays, device) for arrays in zip(*features, strict=True)]
         batches.append(
             Batch(
                 pixels if finish[0] is None else finish_crops(pixels, to_device(finish, device)),
@@ -54,9 +69,7 @@ def collate(examples: Sequence[Example], store: FeatureStore | None, device: tor
 def to_device(arrays: Sequence[np.ndarray], device: torch.device) -> Tensor:
     """Concatenates and sends them. From pinned memory, the host need not wait for a GPU's earlier work."""
     tensor = torch.from_numpy(np.concatenate(arrays))
-    if device.type == "cuda":
-        return tensor.pin_memory().to(device, non_blocking=True)
-    return tensor.to(device)
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 
 def spliced(batch: Batch, chance: float, multiple: int) -> Batch:

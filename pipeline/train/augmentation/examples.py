@@ -40,6 +40,8 @@ class Example(NamedTuple):
     """[N, H, W, 2 × kept], from a teacher."""
     finish: np.ndarray | None = None
     """[N, 12] for a rough crop: what `finish_crops` has yet to do to its pixels."""
+    place: np.ndarray | None = None
+    """In place of `features` that the device holds: the numbers of the image and view, the top and left."""
 
     def unlabelled(self) -> "Example":
         """Returns a copy that adds nothing to the loss."""

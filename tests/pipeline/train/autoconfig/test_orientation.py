@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 from PIL import Image
@@ -8,6 +6,7 @@ from rasters import make_field
 from scenelab.models.images.labels import VOID
 from scenelab.models.images.pictures import turned_array
 from scenelab.pipeline.data.datasets import LabelledImage
+from scenelab.pipeline.features.store import FeatureStore
 from scenelab.pipeline.recipe import DataConfig
 from scenelab.pipeline.train.augmentation.augmenter import Augmenter
 from scenelab.pipeline.train.autoconfig.orientation import has_no_up, leanings
@@ -54,17 +53,18 @@ def test_turns_show_every_symmetry_with_the_labels_in_place_and_mirror_only_with
     assert len(seen) == (8 if flip else 4)
 
 
-def test_a_turned_views_features_pixels_and_labels_are_of_one_place():
+def test_a_turned_views_features_pixels_and_labels_are_of_one_place(monkeypatch):
     labels = np.random.default_rng(0).integers(200, size=(44, 70), dtype=np.int16)
     images = OneImage([LabelledImage("a", Image.fromarray(labels.astype(np.uint8)).convert("RGB"), labels)])
     read = set()
 
-    def maps(photo, view):
+    def maps(store, photo, view):
         read.add(view)
         own = turned_array(labels, view.as_turn())
         return [np.pad(own, [(0, -side % 16) for side in own.shape], constant_values=VOID)[..., None]]
 
-    store = SimpleNamespace(multiple=16, strides=[1], read=maps)
+    monkeypatch.setattr(FeatureStore, "read", maps)
+    store = FeatureStore(None, {}, None, strides=[1], multiple=16, dtype=None, tile_pixels=0)
     config = DataConfig(crop=32, zoom=(1, 1), jitter=0, turns=True, views=6, rare_crops=0.5)
     for epoch in range(60):
         (example,) = Augmenter(images, config, 0, store).examples([epoch])
