@@ -1,7 +1,8 @@
-"""The first trial of a GPU host: the CUDA tests, the kernel benchmarks, and `default` at full length.
+"""The first trial of a GPU host: the CUDA tests, the benchmarks of gpu.py, and a training of `default`.
 
 It needs neither Ray nor MLflow. Each part's output goes to FOLDER/PART.txt, and a part that has one is not
-run again. The status is 75 while parts remain, so repeat the command until it is another.
+run again. The status is 75 while parts remain, so repeat the command until it is another. It is sized
+for one H100, and stops after 25 minutes.
 """
 
 import argparse
@@ -26,10 +27,13 @@ from scenelab.pipeline.train.stage import TrainOptions, train
 ROOT = Path(__file__).parents[1]
 RUN = "gpu-trial"
 UNFINISHED = 75  # the exit status
+TRIAL_MINUTES = 25
+TRAINING_MINUTES = 7  # so that, with its features, it also fits in one part of 9 minutes
 THIS_PROCESS = Resources("local", workers=1)
 TESTS = [
     "tests/models/ops/test_cuda.py",
     "tests/models/ops/test_scan.py",
+    "tests/pipeline/train/test_batch_norm.py",
     "tests/pipeline/train/test_train_step.py",
 ]
 
@@ -52,7 +56,8 @@ def training(workspace: Workspace, dataset: Dataset, settings: list[str], deadli
         if time.monotonic() > deadline:
             raise OutOfTime
 
-    recipe = load_recipe("default", ["execution.checkpoint_minutes=0.5", *settings])
+    limits = "execution.checkpoint_minutes=0.5", f"train.max_minutes={TRAINING_MINUTES}"
+    recipe = load_recipe("default", [*limits, *settings])
     context = Context(workspace, replace(THIS_PROCESS, device=recipe.execution.device), stop_in_time)
     result = train(context, dataset, recipe, RUN, TrainOptions(tracked=False))
     record = RunRecord.read(RunFolder(workspace.run(RUN)).record)
@@ -61,7 +66,9 @@ def training(workspace: Workspace, dataset: Dataset, settings: list[str], deadli
         for epoch in record.history
     ]
     minutes = record.history[-1].elapsed_seconds / 60
-    return "\n".join([*epochs, f"{minutes:.1f} minutes, in batches of {record.batch_size}", *result.warnings])
+    is_shortened = any(epoch.out_of_time for epoch in record.history)
+    summary = f"{minutes:.1f} minutes{', shortened' * is_shortened}, in batches of {record.batch_size}"
+    return "\n".join([*epochs, summary, *result.warnings])
 
 
 def scores(workspace: Workspace, dataset: Dataset, deadline: float) -> str:
@@ -87,7 +94,7 @@ def main() -> int:
     parser.add_argument("--out", type=Path, default=Path("gpu-trial"), metavar="FOLDER")
     parser.add_argument("--minutes", type=float, help="run one part, and stop it after so long")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="changes `default`")
-    parser.add_argument("--cpu", action="store_true", help="rehearse the training without a GPU")
+    parser.add_argument("--cpu", action="store_true", help="rehearse all but the tests without a GPU")
     given = parser.parse_args()
 
     parts: dict[str, Callable[[float], str]] = {}
@@ -96,16 +103,18 @@ def main() -> int:
         parts["tests"] = partial(
             output_of, ["-m", "pytest", "--noconftest", "-W", "error:The GPU kernel", *TESTS]
         )
-        parts["kernels"] = partial(output_of, ["benchmarks/gpu.py"])
+    for table in ("network", "kernels"):
+        parts[table] = partial(output_of, ["benchmarks/gpu.py", table, *(["--cpu"] if given.cpu else [])])
     if given.dataset:
         dataset = Dataset.open(workspace := Workspace.at(given.workspace), given.dataset)
         parts["training"] = partial(training, workspace, dataset, given.set)
         parts["scores"] = partial(scores, workspace, dataset)
     given.out.mkdir(parents=True, exist_ok=True)
     left = [name for name in parts if not (given.out / f"{name}.txt").exists()]
+    deadline = time.monotonic() + 60 * (given.minutes or TRIAL_MINUTES)
     for name in left[: 1 if given.minutes else None]:
         try:
-            print(text := parts[name](time.monotonic() + 60 * (given.minutes or float("inf"))))
+            print(text := parts[name](deadline))
         except (OutOfTime, subprocess.TimeoutExpired):
             break
         (given.out / f"{name}.txt").write_text(text)

@@ -1,6 +1,7 @@
 """A training step of ResNet-18 with DAG(8) against one with ENN, and what a CRF adds to it."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,9 @@ import torch
 from timing import Row, at_most, milliseconds
 
 from scenelab.models.nn.config import ModelConfig, PotentialsConfig
+from scenelab.models.nn.network import LabelingNetwork
 from scenelab.pipeline.data.datasets import Images, Shard
+from scenelab.pipeline.features.store import FeatureStore
 from scenelab.pipeline.recipe import SettledRecipe
 from scenelab.pipeline.train.augmentation.examples import Example
 from scenelab.pipeline.train.checkpoint import Checkpoints
@@ -22,19 +25,32 @@ ON_CELLS = PotentialsConfig(cell=4, bilateral_dilation=3, noise=1.5)
 SHAPES = {"on cells": ON_CELLS, "on pixels": PotentialsConfig()}
 
 
-def training_step(device: str = "cpu", batch: int = BATCH, **model: object) -> Callable[[], object]:
-    """Returns a function that makes one update from a fixed batch of noise. Nothing is read or saved."""
-    recipe = SettledRecipe(model=ModelConfig(pretrained=False, **model))
+def trainer_of(
+    recipe: SettledRecipe,
+    device: str,
+    network: LabelingNetwork | None = None,
+    store: FeatureStore | None = None,
+) -> Trainer:
+    """Returns a trainer for steps on given examples. Nothing is read or saved."""
     classes = list(map(str, range(CLASSES)))
-    unread = Images(Path("unused"), [Shard(file="unused", images=batch, height=SIDE, width=SIDE)])
-    data = TrainingData(classes, unread, None)
-    network = initial_network(recipe, classes)
+    unread = Images(Path("unused"), [Shard(file="unused", images=1, height=SIDE, width=SIDE)])
+    data = TrainingData(classes, unread, None, store)
+    network = network or initial_network(recipe, classes)
     job = TrainingJob(recipe, data, [1.0] * CLASSES, network, Checkpoints(Path("unused")))
-    trainer = Trainer(job, torch.device(device))
+    return Trainer(job, torch.device(device))
+
+
+def noise(batch: int, side: int) -> list[Example]:
     rng = np.random.default_rng(0)
-    images = rng.integers(256, size=(batch, 1, SIDE, SIDE, 3), dtype=np.uint8)
-    labels = rng.integers(CLASSES, size=(batch, 1, SIDE, SIDE), dtype=np.int16)
-    return lambda: trainer.train_step(list(map(Example, images, labels)), 1e-4)
+    images = rng.integers(256, size=(batch, 1, side, side, 3), dtype=np.uint8)
+    labels = rng.integers(CLASSES, size=(batch, 1, side, side), dtype=np.int16)
+    return list(map(Example, images, labels))
+
+
+def training_step(device: str = "cpu", batch: int = BATCH, **model: object) -> Callable[[], object]:
+    """Returns a function that makes one update from a fixed batch of noise."""
+    trainer = trainer_of(SettledRecipe(model=ModelConfig(pretrained=False, **model)), device)
+    return partial(trainer.train_step, noise(batch, SIDE), 1e-4)
 
 
 def rows() -> Iterator[Row]:

@@ -23,12 +23,14 @@ def test_outputs_gradients_and_statistics_are_pytorchs(layer, shape, dtype):
     torch.manual_seed(0)
     for parameter in layer.parameters():
         nn.init.normal_(parameter)
-    maps = (5 + torch.randn(shape)).to(dtype).requires_grad_()
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    layer.to(device)
+    maps = (5 + torch.randn(shape)).to(device, dtype).requires_grad_()
     upstream, twin = torch.randn_like(maps), deepcopy(layer)
     with SharedBatchNorm(is_stand_in=False):
         found = twin(maps)
     expected = layer(maps)
-    tolerance = {"atol": 1e-5 if dtype == torch.float32 else 2e-2, "rtol": 1e-5}
+    tolerance = dict.fromkeys(["atol", "rtol"], 1e-4 if dtype == torch.float32 else 2e-2)
     torch.testing.assert_close(found, expected, **tolerance)
     torch.testing.assert_close(twin.state_dict(), layer.state_dict())
     torch.testing.assert_close(

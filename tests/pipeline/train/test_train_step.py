@@ -69,10 +69,12 @@ def test_the_loss_on_every_few_pixels_averages_to_the_whole_loss(trainer_on, mon
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
-@pytest.mark.parametrize("settings", SETTINGS)
-def test_a_step_does_not_wait_for_the_gpu(trainer_on, settings):
-    trainer = trainer_on("cuda", [*settings, "train.precision=bfloat16"])
-    outcomes = [trainer.train_step(SHARE, 1e-3) for _ in range(4)]  # each kernel is compared on first use
+@pytest.mark.parametrize("settings", [*SETTINGS, ["train.optimizer=muon"]])
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+def test_a_step_does_not_wait_for_the_gpu(trainer_on, settings, precision):
+    trainer = trainer_on("cuda", [*settings, f"train.precision={precision}"])
+    # Each kernel is compared on first use, and float16's scaler may skip the first steps.
+    outcomes = [trainer.train_step(SHARE, 1e-3) for _ in range(16)]
     torch.cuda.set_sync_debug_mode("error")
     try:
         outcomes.append(trainer.train_step(SHARE, 1e-3))
