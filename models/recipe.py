@@ -5,6 +5,8 @@ Imports no torch.
 """
 
 from collections.abc import Mapping
+from functools import reduce
+from operator import getitem
 from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, field_validator, model_validator
@@ -256,6 +258,10 @@ class RecipeSections(Settings):
     def sections_with_parts(self) -> dict[str, SettingsWithParts]:
         """Returns the sections that may name the user's own parts."""
         return {name: section for name, section in self if isinstance(section, SettingsWithParts)}
+
+    def __getitem__(self, key: str) -> Any:
+        """Returns a section, or the value of a dotted key, as model.json holds it."""
+        return reduce(getitem, key.split("."), self.model_dump(mode="json"))
 
     def flat(self) -> dict[str, Any]:
         """Returns every value by its dotted key, as `--set` takes them."""

@@ -174,6 +174,11 @@ def test_default_keeps_its_settings_for_any_dinov2_and_for_whole_images():
     assert load_recipe("default", ["data.crop=null"]).model == load_recipe("default").model
 
 
+def test_a_recipe_is_indexed_like_its_json():
+    recipe = load_recipe("demo", ["data.scale=0.5"])
+    assert recipe["data"]["scale"] == recipe["data.scale"] == 0.5
+
+
 def test_auto_is_stored_as_it_is_written_and_yields_to_a_value():
     recipe = load_recipe("demo", ["train.epochs=auto"])
     assert type(recipe).model_validate_json(recipe.model_dump_json()).flat()["train.epochs"] == "auto"
