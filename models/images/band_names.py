@@ -9,6 +9,9 @@ RGB = ("red", "green", "blue")
 LETTERS = {"r": "red", "g": "green", "b": "blue"}
 SPELLINGS = {"nearinfrared": "nir", "nearir": "nir"}
 PLACEHOLDER = re.compile(r"(band|layer|channel|ch)?\d*|undefined|gr[ae]y")
+COLOUR_WORD = re.compile(
+    r"(?<![a-z])(?:(?:infra|far|deep|coastal)[\W_]*)?(?:red|green|blue)(?:[\W_]*edge)?(?![a-z])"
+)
 GDAL_ITEM = re.compile(r'<Item name="(DESCRIPTION|COLORINTERP)" sample="(\d+)"[^>]*>([^<]*)<')
 OME_CHANNEL = re.compile(r"<(?:\w+:)?Channel\b[^>]*>")
 
@@ -28,6 +31,9 @@ def band_keys(names: Sequence[str]) -> list[str]:
     keys = [band_key(name) for name in names]
     if LETTERS.keys() <= set(keys):
         keys = [LETTERS.get(key, key) for key in keys]
+    colours = [" ".join(COLOUR_WORD.findall(name.casefold())) for name in names]
+    if all(colours.count(colour) == 1 for colour in RGB):  # as in `B4_red`, or `Red (665 nm)`
+        keys = [colour if colour in RGB else key for key, colour in zip(keys, colours, strict=True)]
     return [key if keys.count(key) == 1 else "" for key in keys]
 
 
@@ -64,7 +70,7 @@ def match_bands(
 
 
 def tiff_band_names(page: Any, count: int) -> tuple[str, ...]:
-    """Reads the names of a tifffile page's `count` bands from GDAL's metadata or OME, if it has any."""
+    """Reads the names of a tifffile page's `count` bands from the metadata of GDAL, OME or ImageJ, if any."""
     items = GDAL_ITEM.findall(str(page.tags.valueof("GDAL_METADATA", "")))
     descriptions, colours = (
         [next((text for key, band, text in items if (key, int(band)) == (kind, n)), "") for n in range(count)]
@@ -74,7 +80,9 @@ def tiff_band_names(page: Any, count: int) -> tuple[str, ...]:
         colours = []
     channels = [re.search(r'\bName="([^"]*)"|$', tag) for tag in OME_CHANNEL.findall(page.description)]
     channel_names = [(found and found[1]) or "" for found in channels]
-    for names in (descriptions, channel_names, ["" if name == "Alpha" else name for name in colours]):
+    labels = (page.parent.imagej_metadata or {}).get("Labels", [])
+    slices = [label.partition("\n")[0] for label in labels] if isinstance(labels, list) else []
+    for names in (descriptions, channel_names, slices, ["" if name == "Alpha" else name for name in colours]):
         if len(names) == count and any(band_keys(names)):
             texts = (html.unescape(html.unescape(name)).strip() for name in names)  # GDAL escapes them twice
             return tuple(text or f"band {number}" for number, text in enumerate(texts, 1))

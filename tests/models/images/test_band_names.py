@@ -44,7 +44,13 @@ def first_picture(source, levels=None):
 
 @pytest.mark.parametrize(
     ("order", "names"),
-    [([2, 1, 0, 3], BGRN), ([3, 0, 1, 2], ["NIR", "R", "G", "B"]), ([3, 3, 2, 1, 0], ["swir", *RGBN[::-1]])],
+    [
+        ([2, 1, 0, 3], BGRN),
+        ([3, 0, 1, 2], ["NIR", "R", "G", "B"]),
+        ([3, 3, 2, 1, 0], ["swir", *RGBN[::-1]]),
+        ([2, 1, 0, 3], ["B2_blue", "B3_green", "B4_red", "nir"]),
+        ([2, 1, 3, 0, 3], ["Blue (490 nm)", "Green (560 nm)", "Red edge", "Red (665 nm)", "Near infra-red"]),
+    ],
 )
 def test_a_model_finds_its_bands_in_a_file_that_names_them(tmp_path, order, names):
     path = write_geotiff(tmp_path / "a.tif", VALUES[..., order], names=names)
@@ -52,14 +58,15 @@ def test_a_model_finds_its_bands_in_a_file_that_names_them(tmp_path, order, name
     assert np.array_equal(read_picture(path, Levels()), VALUES[..., :3])
 
 
-def test_the_channels_of_ome_and_the_colours_of_gdal_are_names_too(tmp_path):
+def test_the_channels_of_ome_and_imagej_and_the_colours_of_gdal_are_names_too(tmp_path):
     planes = np.moveaxis(VALUES[..., ::-1], 2, 0)
     metadata = {"axes": "CYX", "Channel": {"Name": RGBN[::-1]}}
     tifffile.imwrite(tmp_path / "a.tif", planes, ome=True, photometric="minisblack", metadata=metadata)
     write_geotiff(tmp_path / "b.tif", VALUES[..., [2, 1, 0, 3]], photometric="minisblack")
     with rasterio.open(tmp_path / "b.tif", "r+") as file:
         file.colorinterp = [ColorInterp.blue, ColorInterp.green, ColorInterp.red, ColorInterp.undefined]
-    for name in ("a.tif", "b.tif"):
+    tifffile.imwrite(tmp_path / "c.tif", planes, imagej=True, metadata={"axes": "CYX", "Labels": RGBN[::-1]})
+    for name in ("a.tif", "b.tif", "c.tif"):
         assert np.array_equal(read_picture(tmp_path / name, named_levels(RGBN)), VALUES)
 
 
