@@ -105,12 +105,18 @@ def _system(wkt: str) -> str:
 def sidecars(picture: Path) -> list[Path]:
     """Finds the files beside a picture that may state its place, its bands' names or its missing data."""
     stem, suffix = os.path.splitext(picture)
-    if suffix.lower() not in DRIVERS:
+    if suffix.lower() not in DRIVERS or "\0" in stem:  # a name from an annotation may hold a NUL
         return []
+    names = [stem + ending for ending in _sidecar_endings(suffix)]
+    # Nearly all are absent, which `access` tells in half the time.
+    return [Path(name) for name in names if os.access(name, os.F_OK) and os.path.isfile(name)]
+
+
+@lru_cache
+def _sidecar_endings(suffix: str) -> list[str]:
     endings = f"{suffix[:2]}{suffix[-1]}w {suffix}w .wld .tab .prj".lower().split()
     endings += [ending.upper() for ending in endings if suffix.isupper()]
-    names = [stem + ending for ending in (*endings, f"{suffix}.aux.xml", f"{suffix}.msk")]
-    return [Path(name) for name in names if os.path.isfile(name)]
+    return [*endings, f"{suffix}.aux.xml", f"{suffix}.msk"]
 
 
 @contextmanager

@@ -150,7 +150,10 @@ def with_gdal_sidecars(raster: Raster, path: Path) -> Raster:
         raster = raster.at(Place.of(file))
         if ".msk" in beside:
             raster = replace(raster, masked=turn(file.read_masks(1) == 0, raster.orientation))
-        if ".xml" in beside and file.nodata is not None and not raster.has_alpha:
+        has_no_data = ".xml" in beside and file.nodata is not None
+        if has_no_data and raster.is_grey and file.count == 1:  # a PNG stores it as a transparent level
+            raster = replace(raster, further=None, has_alpha=False)
+        if has_no_data and not raster.has_alpha:
             raster = replace(raster, no_data=_no_data(str(file.nodata), np.dtype(file.dtypes[0])))
         names = tuple(name or f"band {number}" for number, name in enumerate(file.descriptions, 1))
     has_names = any(band_keys(names)) and len(names) == raster.bands

@@ -95,7 +95,8 @@ def decode_sample(sample: Sample, problems: list[Problem]) -> Decoded | None:
     """Returns None for a bad sample, and adds the faults of both its photo and its label to `problems`."""
     raster = labels = None
     try:
-        encoded = sample.read_image(sample.image)
+        with decoding(sample.image):
+            encoded = sample.read_image(sample.image)
         raster = open_raster(sample.image, encoded)
         if not sample.window:
             raster, encoded = _with_sidecars_inside(sample.image, raster, encoded)

@@ -14,6 +14,7 @@ from scenelab.models.images.labels import VOID, LabelMap
 from scenelab.models.images.map_scale import map_pixel
 from scenelab.models.images.pixel_sizes import sidecar_pixel_size
 from scenelab.pipeline.formats.base import SETTINGS, Listing, ParallelMap, Sample
+from scenelab.pipeline.formats.decoding import decoding
 from scenelab.pipeline.formats.footprints import Footprint, covered_shares
 from scenelab.pipeline.formats.problems import Problem, TwoReadings, Unpaired
 from scenelab.pipeline.formats.tree import files
@@ -92,4 +93,5 @@ def _read(read: Callable[[Path], LabelMap], label: Place, photo: Place, path: Pa
     own = label.transform @ Affine.translation(*start[::-1])
     known = photo.system or label.system or "EPSG:3857"  # if neither states one, any serves for both
     grids = {"src_transform": own, "src_crs": label.system or known, "dst_transform": tile.transform}
-    return reproject(part, np.empty(tile.shape, np.int16), dst_crs=known, dst_nodata=VOID, **grids)[0]
+    with decoding(path):
+        return reproject(part, np.empty(tile.shape, np.int16), dst_crs=known, dst_nodata=VOID, **grids)[0]

@@ -10,7 +10,7 @@ from typing import Any
 from scenelab.models.images.labels import LabelMap
 from scenelab.models.images.rasters import MOST_PIXELS
 from scenelab.pipeline.formats.base import Listing, Reading, Sample
-from scenelab.pipeline.formats.decoding import decoding, kept_label
+from scenelab.pipeline.formats.decoding import kept_label
 from scenelab.pipeline.formats.problems import Assumption, OtherSize, Problem
 from scenelab.pipeline.formats.windows import (
     LARGE_PIXELS,
@@ -72,7 +72,7 @@ def _tiles(sample: Sample, header: Header | None, side: int | None, is_alone: bo
         replace(
             sample,
             id=f"{sample.id}-y{window.top:06}-x{window.left:06}",
-            read_image=partial(_read_image, window),
+            read_image=partial(read_window, window=window),
             read_label=partial(_read_label, sample.read_label, window),
             group=sample.group or f"{sample.split}/{sample.id}".casefold(),
             window=window,
@@ -95,11 +95,6 @@ def _in_strips(tiles: list[Sample], validation: float) -> list[Sample]:
         replace(tile, group=f"{tile.group} strip {start}", **({} if start in trained else held_out))
         for tile, start in zip(tiles, starts, strict=True)
     ]
-
-
-def _read_image(window: Window, path: Path) -> bytes:
-    with decoding(path):
-        return read_window(path, window)
 
 
 def _read_label(read: Callable[[Path], LabelMap], window: Window, path: Path) -> LabelMap:

@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import os
 import re
 import reprlib
 from collections.abc import Callable
@@ -80,6 +81,11 @@ class Description:
             nearest = difflib.get_close_matches(self.background, [*classes, NO_BACKGROUND], 1, 0)[0]
             cause = f"its `background` is {self.background!r}, and there is no such class."
             raise InputError(self.path, cause, f"did you mean {nearest!r}?")
+
+    def named_file(self, name: str, root: Path) -> Path | None:
+        """Finds a file that it names, beside itself or in the source's `root`."""
+        places = (files.place(folder, *name.split("/")) for folder in (self.path.parent, root))
+        return next(filter(os.path.isfile, places), None)
 
     def refuse_classes(self, reason: str) -> None:
         if self.names:

@@ -30,7 +30,6 @@ def without_excluded(listing: Listing, root: Path, description: Description) -> 
             named[files.plain_text(name)].append(sample)
     gone = dict[tuple[str, str], Sample]()
     problems = list(listing.problems)
-    lone = list[Path]()
     for entry in entries:
         name = files.plain_path(entry)
         found = [s for s in named[name] if name == f"{s.split}/{s.id}"] or named[name]
@@ -45,17 +44,17 @@ def without_excluded(listing: Listing, root: Path, description: Description) -> 
             if isinstance(p, Unpaired) and f"/{Path(p.subject).as_posix()}".endswith(f"/{name}")
         ]
         problems = [problem for problem in problems if problem not in faulty]
-        lone = lone + [Path(p.subject) for p in faulty]
         if not found and not faulty:
             fix = "correct it to an id that `scenelab audit` lists, or remove it."
             problems.append(Assumption(description.path, f"{entry!r}, in `exclude`, is no image.", fix))
         gone |= {sample.key: sample for sample in found}
     paths = [path for sample in gone.values() for path in sample.files]
+    paths += [Path(problem.subject) for problem in set(listing.problems).difference(problems)]
     return replace(
         listing,
         samples=[sample for sample in listing.samples if sample.key not in gone],
         problems=problems,
-        set_aside=listing.set_aside | dict.fromkeys(paths + lone, "dataset.yaml excludes it"),
+        set_aside=listing.set_aside | dict.fromkeys(paths, "dataset.yaml excludes it"),
     )
 
 

@@ -33,6 +33,7 @@ _CLASS_WORDS = re.compile(
     r"|^labels?\.|\.names$",
     re.IGNORECASE,
 )
+_CLASS_KEYS = re.compile(r'(?m)^names\s*:|"(id2label|label2id)" *:|"labels" *: *\{')
 _FIXES = {
     "a split list": "if it is one, name it in dataset.yaml, as in `splits: {val: lists/val.txt}`.",
     "a class table": "if it is one, give its classes under `classes` in dataset.yaml.",
@@ -76,7 +77,7 @@ def take_inventory(source: Path, paths: list[Path], listing: Listing, descriptio
         if (reason := judge.harmless_reason(path)) is None and (likeness := judge.likeness(path)):
             reason = f"it looks like {likeness}, and was not read as one"
             suspects[source if likeness in ("a mask", "a photo") else path, likeness].append(path)
-        unused[path] = reason or ("the layout has no use for it")
+        unused[path] = reason or "the layout has no use for it"
     doubts = list[Problem]()
     for (_, likeness), alike in suspects.items():
         count = f" (such files: {len(alike)})" if alike[1:] else ""
@@ -95,6 +96,7 @@ class _Judge:
         self.source = source
         self.listing = listing
         self.description = description
+        self.splits = {sample.split for sample in listing.samples}
         self.faults = {p.subject: p.cause.rstrip(".") for p in listing.problems if not isinstance(p, Doubt)}
         self.faulty_names = {Path(subject).stem for subject in self.faults}
 
@@ -108,10 +110,6 @@ class _Judge:
         """Their paths without suffixes, and their folders."""
         labels = (sample.label for sample in self.listing.samples if sample.opens_label)
         return {part for label in labels for part in (label.with_suffix(""), label.parent)}
-
-    @cached_property
-    def _splits(self) -> set[str]:
-        return {sample.split for sample in self.listing.samples}
 
     @cached_property
     def _finder(self) -> Finder:
@@ -183,13 +181,13 @@ class _Judge:
             text = files.read_text(path)
         except InputError:
             return None
-        if not self.description.names and re.search(r'(?m)^names *:|"(id2label|label2id)" *:', text):
+        if not self.description.names and _CLASS_KEYS.search(text):
             return "a class table"
         if not re.search("(?i)val|test", text):
             return None
         terms = set(re.findall(r"""[^\s,;:"'\[\]{}]+""", text))
         splits = {named_split(term.removeprefix("is_")) for term in terms if term[0].isalpha()}
-        if not splits - {None, "train", *self._splits}:
+        if not splits - {None, "train", *self.splits}:
             return None
         named = {place for term in terms for place in self._finder.find(term, path)}
         return "a split list" if len(named) > len(self.listing.samples) / 2 else None

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from os.path import isfile
 from pathlib import Path
 
 import numpy as np
@@ -26,8 +27,7 @@ _PATTERNS = "if so, give patterns in dataset.yaml that choose one, or take all w
 
 def with_leftovers(listing: Listing) -> Listing:
     """Settles the unpaired files that have an explanation. The others stay errors."""
-    lone = {Path(p.subject): p for p in listing.problems if isinstance(p, Unpaired)}
-    lone = {path: problem for path, problem in lone.items() if path.is_file()}
+    lone = {Path(p.subject): p for p in listing.problems if isinstance(p, Unpaired) and isfile(p.subject)}
     if not lone or not listing.samples:
         return listing
     problems = [problem for problem in listing.problems if lone.get(Path(problem.subject)) is not problem]

@@ -3,7 +3,7 @@
 import difflib
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -50,12 +50,12 @@ class Listed:
     format: str
     root: Path
     listing: Listing
-    inventory: Inventory = field(default_factory=Inventory)
-    validation: float = 0
+    inventory: Inventory
+    validation: float
     """The share of `train` that is held out as `val`. Until the splits are settled, it is drawn by name."""
-    merges: bool = False
+    merges: bool
     """Whether dataset.yaml makes one class, or void, of several values."""
-    description: Description = field(default_factory=lambda: Description(Path("dataset.yaml")))
+    description: Description
 
     def changed(self, **fields: Any) -> "Listed":
         """Returns a copy whose `listing` has these fields."""
@@ -113,9 +113,8 @@ def list_source(
     if (chooses_bands := description.chooses_bands()) or description.exif:
         samples = [replace(s, exif=description.exif, measures_bands=chooses_bands) for s in samples]
     listing = replace(listing, samples=hold_out(samples, share) if share else samples)
-    merges = bool(description.merge or description.void[1:]) or len(description.class_of) > len(
-        description.names
-    )
+    shares_a_class = len(description.class_of) > len(description.names)
+    merges = bool(description.merge or description.void[1:] or shares_a_class)
     return Listed(format, root, listing, inventory, share, merges, description)
 
 

@@ -91,8 +91,7 @@ def with_stated_splits(listing: Listing, root: Path, description: Description) -
         split = stated_split(name)
         for entry in entries:
             spelling = files.plain_path(entry)
-            places = (files.place(folder, *spelling.split("/")) for folder in (description.path.parent, root))
-            if path := next((p for p in places if p.is_file() and not files.is_picture(p)), None):
+            if (path := description.named_file(spelling, root)) and not files.is_picture(path):
                 in_split = [found for found in listed_entries(path) if found.split == split]
                 lists[path] += in_split or [Entry(split, line) for line in list_lines(path)]
                 continue
@@ -111,7 +110,7 @@ def with_stated_splits(listing: Listing, root: Path, description: Description) -
 
 def splits_beside_names(listing: Listing) -> Description | None:
     """Reads YOLO's keys `train`, `val` and `test` from a data.yaml that names the classes of masks."""
-    for path in (path for path in listing.other_files if path.suffix.lower() in (".yaml", ".yml")):
+    for path in files.with_suffix(listing.other_files, *files.YAML):
         content = read_text_yaml(path)
         splits = {}
         for key in ("val", "test"):

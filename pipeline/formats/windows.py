@@ -15,6 +15,7 @@ from scenelab.models.images.rasters import MOST_PIXELS, UPRIGHT, ends_in_alpha
 TIFFS = (".tif", ".tiff")
 LARGE_PIXELS = 2048**2
 TILE = 1024
+RAW = 1  # TIFF's code for no compression
 PLAIN_COLOURS = 1, 2, 3  # TIFF's grey from black, RGB, and palette
 
 
@@ -84,7 +85,9 @@ def tiff_header(path: Path) -> Header | None:
             size = page.imagelength, page.imagewidth
             is_plain &= page.bitspersample >= 8 or math.prod(size) > MOST_PIXELS
             bands = page.samplesperpixel - ends_in_alpha(page)
-            can_cut = is_upright and is_one_page and is_plain
+            is_whole = len(page.dataoffsets) == math.prod(page.chunked)  # GDAL would fill gaps with black
+            is_whole &= page.compression != RAW or page.is_tiled or 8 * max(page.databytecounts) >= size[1]
+            can_cut = is_upright and is_one_page and is_plain and is_whole
             return Header(size, bands, can_cut, is_upright, tiff_pixel_size(page), tiff_pixel_aspect(page))
     except Exception:  # reading it will explain why
         return None

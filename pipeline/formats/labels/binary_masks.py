@@ -67,7 +67,6 @@ def _inside(path: Path, mask: Mask, nearest: bool) -> np.ndarray:
         cause = f"it is one class's mask, and holds the values {', '.join(f'{v:g}' for v in regions[:5])}."
         fix = "save it with 0 and one other value, or make the pattern under `masks` leave it out."
         raise AmbiguousMask(path, cause, fix)
-    inside = (levels > (regions.max() if regions.any() else levels[mask.counts > 0].max(initial=0)) / 2)[
-        mask.places
-    ]
+    object_level = regions.max() if regions.any() else levels[mask.counts > 0].max(initial=0)
+    inside = (levels > object_level / 2)[mask.places]
     return inside if mask.missing is None else inside & ~mask.missing

@@ -1,7 +1,6 @@
 """Finds the files that list the classes, and makes a legend of each."""
 
 import re
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,7 @@ from scenelab.models.errors import InputError
 from scenelab.models.images.labels import VOID
 from scenelab.pipeline.formats.description import parse_value, read_text_yaml
 from scenelab.pipeline.formats.labels.legend import Legend
-from scenelab.pipeline.formats.labels.name_lists import read_names, structured_names
+from scenelab.pipeline.formats.labels.name_lists import read_names
 from scenelab.pipeline.formats.tree import files
 
 _KINDS = (
@@ -17,8 +16,8 @@ _KINDS = (
     r"(_?classes|class_names|labels|label_names)\.txt",
     r"(id2label|label2id)\.json",
     r"(config|dataset|classes|labels)\.json|data(set)?\.ya?ml|(labels|class_names)\.csv",
+    r".*\.ya?ml",  # Ultralytics calls it after the data set
 )
-_YAML = (".yaml", ".yml")
 _ANY_KIND = re.compile("|".join(_KINDS), re.IGNORECASE)
 
 
@@ -26,14 +25,16 @@ def class_files(folder: Path) -> list[Path]:
     """Returns the files in `folder` that list classes, the most telling first."""
     paths = [path for path in files.children(folder) if _ANY_KIND.fullmatch(path.name)]
     by_kind = ((kind, path) for kind in _KINDS for path in paths if re.fullmatch(kind, path.name, re.I))
-    return [path for kind, path in by_kind if kind != _KINDS[-1] or _has_names(path)]
+    return list(dict.fromkeys(path for kind, path in by_kind if kind in _KINDS[:-2] or _has_names(path)))
 
 
 def _has_names(path: Path) -> bool:
     """Of a file that often has another purpose."""
     try:
-        if path.suffix.lower() in _YAML:
-            return bool(structured_names(path))
+        if path.suffix.lower() in files.YAML:
+            keys = {key for key, value in read_text_yaml(path).items() if value}
+            is_for_masks = path.stem.lower() in ("data", "dataset") or keys & {"masks_dir", "label_mapping"}
+            return "names" in keys and bool(is_for_masks)
         return len(set(read_names(path).values())) > (path.suffix.lower() == ".json")
     except InputError:
         return False
@@ -45,7 +46,7 @@ def read_class_file(path: Path) -> Legend:
     if not legend.values and legend.colours.get((0, 0, 0)) == 0 and len(names) == len(legend.classes):
         numbers = Legend.numbered(legend.classes).index_of
         return Legend(legend.classes, legend.index_of | numbers, stated="colours")
-    mapping = read_text_yaml(path).get("label_mapping") if path.suffix.lower() in _YAML else None
+    mapping = read_text_yaml(path).get("label_mapping") if path.suffix.lower() in files.YAML else None
     return _mapped(legend, mapping, path) if mapping else legend
 
 
@@ -61,6 +62,5 @@ def _mapped(legend: Legend, mapping: Any, path: Path) -> Legend:
     return Legend(legend.classes, index_of)
 
 
-def stated_legend(folders: Sequence[Path]) -> Legend | None:
-    """Reads the legend from the first folder that has a class file."""
-    return next((read_class_file(path) for folder in folders for path in class_files(folder)), None)
+def stated_legend(folder: Path) -> Legend | None:
+    return next(map(read_class_file, class_files(folder)), None)

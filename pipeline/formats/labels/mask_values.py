@@ -83,8 +83,7 @@ class Mask:
         return [] if self.colours is None else [(r, g, b) for r, g, b in self.colours.tolist()]
 
     def greys(self) -> np.ndarray | None:
-        is_grey = self.colours is not None and (self.colours == self.colours[:, :1]).all()
-        return self.colours[:, 0] if self.colours is not None and is_grey else None
+        return None if self.colours is None or np.ptp(self.colours, axis=1).any() else self.colours[:, 0]
 
     def opaque_counts(self) -> np.ndarray:
         if self.transparent is None:
@@ -117,9 +116,8 @@ def _grey_or_colour(values: np.ndarray) -> np.ndarray | Image.Image:
 
 def _eight_bits(values: np.ndarray) -> np.ndarray | None:
     """A program stores 8-bit levels as they are, and an editor multiplies them by 257 or 256."""
-    if not 0 <= values.min() <= float(values.max()) <= 65535 or (
-        values.dtype.kind == "f" and (values % 1).any()
-    ):
+    has_fractions = values.dtype.kind == "f" and (values % 1).any()
+    if has_fractions or not 0 <= values.min() <= float(values.max()) <= 65535:
         return None
     if values.max() <= 255:
         return values.astype(int)

@@ -13,6 +13,7 @@ from scenelab.pipeline.formats.tree.csv_files import plain_number, read_rows
 from scenelab.pipeline.formats.tree.json_files import parse_json
 
 IGNORE = "__ignore__"  # LabelMe's name for void
+LONGEST_LINE = 1000
 _GAP = r"(?:\s*(?:[-=]>|[:=,;|])\s*|\s+[-\u2013]\s+|\s+)"
 _NUMBER = r"-?\d{1,9}"
 _COLOUR = r"#[0-9a-fA-F]{6}|\(?\d{1,3}(?:[ ,\t]+\d{1,3}){2}\)?"
@@ -48,6 +49,8 @@ def read_names(path: Path) -> dict[MaskValue, str]:
 
 def _from_lines(path: Path) -> dict[MaskValue, str]:
     raws = files.read_lines(path)
+    if any(len(raw) > LONGEST_LINE for raw in raws):
+        raise InputError(path, f"a line has more than {LONGEST_LINE} characters.", "give each class a line.")
     of_cvat = [_CVAT.fullmatch(raw) for raw in raws if not raw.startswith("#")]
     if of_cvat and all(of_cvat):
         return _by_value([(match["value"], match["name"]) for match in of_cvat if match], path)
@@ -98,7 +101,7 @@ def _from_table(path: Path) -> dict[MaskValue, str]:
     return _by_value(pairs, path)
 
 
-def structured_names(path: Path) -> Any:
+def _structured_names(path: Path) -> Any:
     """Returns the part of a JSON or YAML file that names the classes, if it has one."""
     if path.suffix.lower() != ".json":
         return read_text_yaml(path).get("names")
@@ -113,14 +116,11 @@ def structured_names(path: Path) -> Any:
 
 
 def _from_structure(path: Path) -> dict[MaskValue, str]:
-    content = structured_names(path)
+    content = _structured_names(path)
     if isinstance(content, list) and all(isinstance(name, str) for name in content):
-        return dict(enumerate(files.unique_names([name.strip() for name in content], path)))
-    if (
-        path.name.lower() == "dataset.json"
-        and isinstance(content, dict)
-        and list in map(type, content.values())
-    ):
+        return _by_value([(str(number), name.strip()) for number, name in enumerate(content)], path)
+    has_regions = isinstance(content, dict) and list in map(type, content.values())
+    if has_regions and path.name.lower() == "dataset.json":
         return _from_regions(content, path)
     if not isinstance(content, dict) or not all(isinstance(entry, str | int) for entry in content.values()):
         fix = 'write it like {"0": "background", "1": "road"}, or give `classes` in dataset.yaml.'

@@ -52,7 +52,7 @@ def _has_index_labels(root: Path) -> bool:
     """With a list of other classes, it is a user's own data in CamVid's shape, which `masks` reads."""
     if not any(files.child(root, f"{split}annot") for split in SPLITS):
         return False
-    stated = stated_legend([root])
+    stated = stated_legend(root)
     return stated is None or (
         [name.title() for name in stated.classes[:2]] == list(CLASSES)[:2] and len(stated.classes) in (11, 12)
     )

@@ -63,7 +63,7 @@ def _list(root: Path, reading: Reading) -> Listing:
     endings = list(_LEGENDS)[:: 1 if reading.description.class_of else -1]
     ending = max(endings, key=lambda ending: len(_ending_in(masks, ending)))
     pairs, problems = pair(_ending_in(images, "_leftimg8bit"), _ending_in(masks, ending))
-    stated = stated_legend([root])
+    stated = stated_legend(root)
     samples = []
     for key, image, label in pairs:
         split = key.partition("/")[0] if "/" in key else ""

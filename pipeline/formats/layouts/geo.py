@@ -28,6 +28,7 @@ from scenelab.pipeline.formats.windows import TIFFS, Window, current_window
 # How each kind of file starts. GDAL goes by the content, and would follow a file that points to others.
 STARTS = {".geojson": (b"{", b"["), ".gpkg": (b"SQLite format 3\0",), ".shp": (b"\0\0\x27\x0a",)}
 COLLECTION = b'{"type": "FeatureCollection", "name": %b, "features": %b}'
+_GEOMETRY = re.compile(rb'"geometry"\s*:\s*\{')
 CLASS_COLUMNS = ["class", "class_name", "classname", "label", "category", "class_id", "classification"]
 CLASS_COLUMNS += ["classifica"]  # a shapefile cuts names to ten letters
 
@@ -96,11 +97,14 @@ def _layers(path: Path, description: Description, problems: list[Problem]) -> li
         source = COLLECTION % (json.dumps(path.stem).encode(), content.replace(b"<", rb"\u003c"))
     try:
         if not content.startswith(STARTS[path.suffix.lower()]):
-            raise pyogrio.errors.DataSourceError("it holds something else")
+            raise ValueError("it holds something else")
         read = {n: pyogrio.raw.read(source, layer=n) for n, kind in pyogrio.list_layers(source) if kind}
-    except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
+    except (RuntimeError, ValueError) as error:  # pyogrio's own errors, and text that is not UTF-8
         fix = "export it again. A shapefile needs its .shx, .dbf and .prj beside it."
         raise InputError(path, f"cannot be read as polygons ({error}).", fix) from error
+    if len(_GEOMETRY.findall(content)) > sum(len(encoded) for _, _, encoded, _ in read.values()):
+        cause = "it has shapes outside its features, which are not read."
+        problems.append(Assumption(path, cause, 'give each feature `"type": "Feature"`.'))
     layers = []
     for name, (about, _, encoded, values) in read.items():
         columns = dict(zip(map(str.casefold, about["fields"]), values, strict=True))

@@ -23,10 +23,8 @@ def _paths(cell: str, *starts: Path) -> list[str]:
 
 def _list(root: Path, reading: Reading) -> Listing:
     description = reading.description
-    name = description.table or ""
-    places = (files.place(folder, *name.split("/")) for folder in (description.path.parent, root))
-    if (table := next(filter(os.path.isfile, places), None)) is None:
-        raise InputError(description.path, f"its table {name} is not there.", "correct `table`.")
+    if (table := description.named_file(description.table or "", root)) is None:
+        raise InputError(description.path, f"its table {description.table} is not there.", "correct `table`.")
     if (rows := pairing_rows(table)) is None:
         fix = "start it with the line photo,mask,split,group. The last two columns are optional."
         raise InputError(table, "it has no header that names the columns.", fix)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -31,9 +31,7 @@ OVERHANG = 0.1  # tools let a polygon leave the image a little. Far more means t
 
 
 def _settings_file(root: Path) -> Path | None:
-    found = [
-        path for path in files.children(root) if path.suffix.lower() in (".yaml", ".yml") and path.is_file()
-    ]
+    found = filter(Path.is_file, files.with_suffix(files.children(root), *files.YAML))
     return next((p for p in found if any(line.startswith(b"names") for line in _raw_lines(p))), None)
 
 
@@ -84,19 +82,9 @@ def _class_lists(root: Path, labels: set[Path]) -> dict[Path, Path]:
     return lists
 
 
-def _stated_names(names: Any, origin: Path) -> dict[int, str]:
-    if isinstance(names, list):
-        names = {str(number): name for number, name in enumerate(names)}
-    entries = names.items() if isinstance(names, dict) else ()
-    if not entries or not all(key.isdecimal() and name and isinstance(name, str) for key, name in entries):
-        fix = "write a line such as `names: [cat, dog]`, in the order of their numbers."
-        raise InputError(origin, "it does not name the classes.", fix)
-    return dict(sorted((int(number), name.strip()) for number, name in entries))
-
-
 def _locate(root: Path, base: str, entry: str) -> Path | None:
     """Leading folders may be another computer's, but `valid/images` never falls back to `images`."""
-    paths = map(PureWindowsPath, (base, entry))
+    paths = (PureWindowsPath(files.plain_path(text)) for text in (base, entry))
     above, parts = ([part for part in path.parts if part not in ("..", path.anchor)] for path in paths)
     tails = [above[start:] + parts for start in range(len(above) + 1)]
     for start in range(1, len(parts)):
@@ -107,19 +95,13 @@ def _locate(root: Path, base: str, entry: str) -> Path | None:
     return next((path for tail in tails if os.path.exists(path := files.place(root, *tail))), None)
 
 
-@dataclass
-class _Stated:
-    """What the settings say of the splits."""
-
-    splits: dict[Path, tuple[str, str]] = field(default_factory=dict)
-    """Each image's split, and the entry that reaches it."""
-    lists: list[Path] = field(default_factory=list)
-    problems: list[Problem] = field(default_factory=list)
-
-
-def _stated_splits(root: Path, settings: dict[str, Any], origin: Path, images: list[Path]) -> _Stated:
-    """If `val` is `train` again, there is none."""
-    stated = _Stated()
+def _stated_splits(
+    root: Path, settings: dict[str, Any], origin: Path, images: list[Path]
+) -> tuple[dict[Path, tuple[str, str]], list[Path], list[Problem]]:
+    """Returns each image's split with the entry that reaches it, the lists that were read, and the faults."""
+    stated: dict[Path, tuple[str, str]] = {}
+    lists = []
+    problems = list[Problem]()
     finder = Finder(root, [(image,) for image in images])
     for split in SPLITS:
         entries = settings.get(split) or []
@@ -127,7 +109,7 @@ def _stated_splits(root: Path, settings: dict[str, Any], origin: Path, images: l
             if entry in ("null", "~"):
                 continue
             if (found := _locate(root, str(settings.get("path", "")), entry)) is None:
-                stated.problems.append(_no_such_path(root, origin, split, entry, images))
+                problems.append(_no_such_path(root, origin, split, entry, images))
                 continue
             reached = files.walk(found) if found.is_dir() else []
             for line in [] if found.is_dir() else list_lines(found):
@@ -135,14 +117,14 @@ def _stated_splits(root: Path, settings: dict[str, Any], origin: Path, images: l
                 reached += matches
                 if not matches:
                     cause = f"it lists {line}, and there is no such image."
-                    stated.problems.append(Unpaired(found, cause, "add it, or correct the line."))
+                    problems.append(Unpaired(found, cause, "add it, or correct the line."))
             if found.is_file():
-                stated.lists.append(found)
-            if shared := {stated.splits[image][0] for image in reached if image in stated.splits} - {split}:
+                lists.append(found)
+            if shared := {stated[image][0] for image in reached if image in stated} - {split}:
                 cause = f"`{split}` has images that `{min(shared)}` has too, and they stay only there."
-                stated.problems.append(Assumption(origin, cause, f"give `{split}` images of its own."))
-            stated.splits = dict.fromkeys(reached, (split, f"{entry} in {origin.name}")) | stated.splits
-    return stated
+                problems.append(Assumption(origin, cause, f"give `{split}` images of its own."))
+            stated = dict.fromkeys(reached, (split, f"{entry} in {origin.name}")) | stated
+    return stated, lists, problems
 
 
 def _no_such_path(root: Path, origin: Path, split: str, entry: str, images: list[Path]) -> Unpaired:
@@ -191,40 +173,41 @@ def _list(root: Path, reading: Reading) -> Listing:
         raise InputError(origin, "it describes poses.", "export the labels for segmentation.")
     if settings or description.class_of:
         description.refuse_classes("YOLO's classes are numbered by `names` in data.yaml")
-    stated_names = description.names or settings.get("names")
-    lists = {} if stated_names else _class_lists(root, labels)
+    lists = {} if description.names or settings.get("names") else _class_lists(root, labels)
+    if not (lists or description.names or settings.get("names")):
+        fix = "write a line such as `names: [cat, dog]`, in the order of their numbers."
+        raise InputError(origin or root / "data.yaml", "it does not name the classes.", fix)
     names: dict[Path | None, dict[int, str]] = {path: numbered_names(path) for path in lists.values()}
-    names = names or {None: _stated_names(stated_names, origin or root / "data.yaml")}
+    names = names or {None: numbered_names(origin) if origin else dict(enumerate(description.names))}
     classes = after_background(name for numbered in names.values() for name in numbered.values())
     indices = {
         path: {number: classes.index(name) if name in classes else 0 for number, name in numbered.items()}
         for path, numbered in names.items()
     }
     images = [p for p in _below_folders(root, "images", origin is not None) if not files.is_sidecar(p)]
-    stated = _stated_splits(root, settings, origin, images) if origin else _Stated()
+    stated, split_lists, problems = _stated_splits(root, settings, origin, images) if origin else ({}, [], [])
 
     tree = Tree(root, [*images, *sorted(labels)])
     pairs, lone, unpaired = pair_labels(*tree.named(labels.__contains__))
     entries = [*pairs, *((key, image, image) for key, image in lone)]
     samples = []
     aside = dict[Path, str]()
-    problems = stated.problems
     for key, image, label in entries:
         file_indices = indices.get(lists.get(label.parent), {})  # an image without a label file needs none
         read = partial(
             _draw, image=image, indices=file_indices, exif=description.exif, on_top=description.on_top
         )
         sample = Sample(*split_and_name(key), image, label, read)
-        if image in stated.splits:
-            split, reason = stated.splits[image]
+        if image in stated:
+            split, reason = stated[image]
             samples.append(
                 replace(sample, split=split, id=sample.id if split == sample.split else key, origin=reason)
             )
-        elif stated.splits:
+        elif stated:
             aside |= dict.fromkeys((image, label), "the settings put it in no split")
         else:
             samples.append(sample)
-    if not stated.splits:
+    if not stated:
         samples, doubts = with_folder_splits(tree, samples)
         problems += doubts
     if left_out := len(entries) - len(samples):
@@ -240,9 +223,9 @@ def _list(root: Path, reading: Reading) -> Listing:
         samples,
         problems=problems + unpaired,
         needs_validation=True,
-        other_files=dict.fromkeys(stated.lists, SPLIT_LIST) | dict.fromkeys(tables, CLASS_TABLE),
+        other_files=dict.fromkeys(split_lists, SPLIT_LIST) | dict.fromkeys(tables, CLASS_TABLE),
         set_aside=aside,
-        has_stated_splits=len({split for split, _ in stated.splits.values()}) > 1,
+        has_stated_splits=len({split for split, _ in stated.values()}) > 1,
     )
 
 

@@ -10,6 +10,7 @@ from scenelab.models.errors import InputError
 from scenelab.pipeline.formats.problems import Unreadable
 
 _LITTER = {"__macosx", "@eadir", "$recycle.bin", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r"}
+LONGEST_PATH = 1024  # only its end counts, as each way to read a longer one would take long to try
 DRAFTS = "drafts-"
 DRAFT_RECORD = ".model-labelled.json"
 _LITTER_ENDINGS = ("~", "zone.identifier")
@@ -17,6 +18,7 @@ _LITTER_ENDINGS = ("~", "zone.identifier")
 _SIDECARS = {".txt", ".md", ".json", ".xml", ".xmp", ".csv", ".yaml", ".yml", ".aae", ".bak", ".cache"}
 _SIDECARS |= {".tfw", ".jgw", ".pgw", ".lnk", ".npy", ".tsv", ".ovr", ".prj", ".msk", ".aux", ".tab"}
 _SIDECARS |= {".wld", ".j2w", ".bpw", ".gfw", ".tifw", ".tiffw", ".jpgw", ".jpegw", ".pngw"}
+YAML = ".yaml", ".yml"
 TEXT_MATRICES = {".txt", ".csv", ".tsv", ".dat"}
 JPEGS = {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo"}
 _PICTURES = JPEGS | {".png", ".tif", ".tiff", ".bmp", ".dib", ".gif", ".webp", ".avif", ".jp2", ".j2k"}
@@ -64,7 +66,7 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
 def child(folder: Path, *names: str) -> Path | None:
     """Finds the entry with one of these names, in any letter case."""
     wanted = {name.lower() for name in names}
-    entries = _entries(folder) if folder.is_dir() else []
+    entries = _entries(folder) if os.path.isdir(folder) else []
     return next((folder / entry.name for entry in entries if entry.name.lower() in wanted), None)
 
 
@@ -121,8 +123,8 @@ def is_picture(path: Path) -> bool:
     return path.suffix.lower() in _PICTURES
 
 
-def with_suffix(paths: list[Path], suffix: str) -> list[Path]:
-    return [path for path in paths if path.suffix.lower() == suffix]
+def with_suffix(paths: Iterable[Path], *suffixes: str) -> list[Path]:
+    return [path for path in paths if path.suffix.lower() in suffixes]
 
 
 def plain_text(name: str) -> str:
@@ -138,7 +140,7 @@ def plain_text(name: str) -> str:
 
 def plain_path(text: str) -> str:
     """Returns one spelling of a path that a text file gives, whichever system wrote it."""
-    return plain_text(PureWindowsPath(text).as_posix())
+    return plain_text(PureWindowsPath(text[-LONGEST_PATH:]).as_posix())
 
 
 def distinct_ids(names: list[str]) -> list[str]:

@@ -60,7 +60,9 @@ def pair_labels(images: Named, labels: Named) -> tuple[list[Pair], Named, list[P
             sides = by_image.pop(key), by_label.pop(key)
             if all(len(side) == 1 for side in sides):
                 pairs.append(Pair(*sides[0][0], sides[1][0][1]))
-            problems += [_same_name(path, side[0][1]) for side in sides for _, path in side[1:]]
+            for (_, first), *others in sides:
+                cause = f"{first.name} has the same name."
+                problems += [SameName(path, cause, "rename or remove one of them.") for _, path in others]
         images, labels = (
             [entry for group in left.values() for entry in group] for left in (by_image, by_label)
         )
@@ -90,10 +92,6 @@ def _by_patterns(images: Named, labels: Named, paired: list[Pair]) -> list[Pair]
 
 def _folder(id: str) -> str:
     return id.rpartition("/")[0].casefold()
-
-
-def _same_name(path: Path, other: Path) -> SameName:
-    return SameName(path, f"{other.name} has the same name.", "rename or remove one of them.")
 
 
 def _grouped(entries: Named, key: Callable[[str], str]) -> dict[str, Named]:

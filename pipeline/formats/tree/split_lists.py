@@ -52,10 +52,8 @@ def list_lines(path: Path) -> list[str]:
 
 def _rows_with_splits(path: Path) -> list[Entry]:
     with suppress(InputError):  # it may be any other table
-        rows = (
-            read_rows(path, {"split": SPLIT_COLUMN, "name": _NAME_COLUMN}, lambda keys: len(keys) == 2) or []
-        )
-        if any(named_split(cells["split"]) for _, cells in rows):
+        rows = read_rows(path, {"split": SPLIT_COLUMN, "name": _NAME_COLUMN}, lambda keys: len(keys) == 2)
+        if rows and any(named_split(cells["split"]) for _, cells in rows):
             return [Entry(stated_split(c["split"]), c["name"]) for _, c in rows if c["split"]]
     return []
 
@@ -89,7 +87,7 @@ class Finder:
 
         A line may go on, as with the label's path. Among equal names, those below the list count.
         """
-        starts = [line, *(line[: gap.start()] for gap in re.finditer(r"[\s,;]+", line))]
+        starts = [line, *(line[: gap.start()] for gap in re.finditer(r"[\s,;]+", line[: files.LONGEST_PATH]))]
         found = next(filter(None, (self._by_name(start.strip("\"' ")) for start in starts)), {})
         folder = files.below(listed_in.parent, self._root).casefold() + "/"
         return [place for place, whole in found.items() if whole.startswith(folder)] or list(found)
@@ -97,12 +95,12 @@ class Finder:
     def _by_name(self, name: str) -> dict[int, str]:
         whole = files.plain_path(name).casefold()
         bare = whole.rpartition(".")[0] if files.is_picture(Path(whole)) else whole
+        is_absolute = bool(PureWindowsPath(name).anchor)
         for spelling in (whole, bare):
             parts = spelling.split("/")
             for start, tail in enumerate(tails(spelling)):
                 # Leading folders may be another computer's, but one that names a split is never dropped.
-                is_elsewhere = bool(PureWindowsPath(name).anchor) or tail in self._wholes
-                if tail in self._by_tail and (not start or is_elsewhere):
+                if tail in self._by_tail and (not start or tail in self._wholes or is_absolute):
                     return self._by_tail[tail]
                 if named_split(parts[start]):
                     is_last = not any(map(named_split, parts[start + 1 : -1]))

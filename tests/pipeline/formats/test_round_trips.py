@@ -5,6 +5,8 @@ import json
 
 import layouts
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from layouts import (
     MASK_LAYOUTS,
@@ -19,8 +21,9 @@ from layouts import (
 )
 from PIL import Image
 from pycocotools import mask as rle
-from readings import deep_png, npy, planar, tiff
+from readings import by_id, deep_png, ingested, npy, planar, tiff
 from scenes import listed, named_labels
+from scipy import ndimage
 
 
 def by_pillow(picture, format, **options):
@@ -110,6 +113,8 @@ READINGS = {
     "from 1": lambda m: by_pillow(np.where(m == 255, m, m + 1), "PNG"),
     "in the green channel": lambda m: by_pillow(np.dstack([0 * m, m, 0 * m]), "PNG"),
     "in the red channel of 16 bits": lambda m: deep_png(np.dstack([m, 0 * m, 0 * m])),
+    "NaN for void": lambda m: tiff(np.where(m == 255, np.nan, m)),
+    "no-data for void": lambda m: tiff(np.where(m == 255, 9, m), extratags=[(42113, "s", 0, "9")]),
     "one-hot": lambda m: by_pillow(ONE_HOT[m], "PNG"),
     "one-hot floats": lambda m: planar(ONE_HOT[m].astype(np.float32), photometric="minisblack"),
 }
@@ -124,6 +129,59 @@ def test_every_layout_of_own_masks_in_every_reading(tmp_path, write):
         write(root, maps)
         resave_masks(root, encode)
         assert named_labels(root) == names_of(maps), name
+
+
+def as_instances(root, maps):
+    def numbered(labels):
+        return ndimage.label(labels == 1)[0].astype(np.uint16) * 3
+
+    layouts.write_pairs(root, maps, "images/{}.jpg", "masks/{}.png", numbered)
+    save(root, "dataset.yaml", "classes: {background: 0, cell: unlisted}")
+    return {name: (labels == 1) * 1 for name, labels in maps.items()}, ["background", "cell"]
+
+
+def as_hundreds_of_classes(root, maps):
+    table = np.array([0, 299, 256, *[65535] * 253], np.uint16)
+    layouts.write_pairs(root, maps, "images/{}.jpg", "masks/{}.png", table.take)
+    save(root, "classes.txt", "\n".join(f"c{number}" for number in range(300)))
+    return maps, ["c0", "c299", "c256"]
+
+
+def by_label_mapping(root, maps):
+    table = np.array([2, 0, 40, *[1] * 253], np.uint8)
+    layouts.write_pairs(root, maps, "images/{}.jpg", "masks/{}.png", table.take)
+    mapping = "{2: 0, 0: 1, 40: 2, 1: ignore_label}"
+    save(root, "data.yaml", f"names: {json.dumps(NAMES)}\nlabel_mapping: {mapping}")
+    return maps, NAMES
+
+
+def as_regions(root, maps):
+    layouts.write_pairs(root, maps, "imagesTr/{}_0000.png", "labelsTr/{}.png")
+    save(root, "dataset.json", json.dumps({"labels": {"background": 0, "organ": [1, 2], "lesion": [2]}}))
+    return {f"{name}_0000": labels for name, labels in maps.items()}, ["background", "organ", "lesion"]
+
+
+def as_parquet(root, maps):
+    def cell(name, values):
+        return {"bytes": by_pillow(values, "PNG"), "path": f"{name}.png"}
+
+    photos = [cell(name, photo(seed, labels.shape)) for seed, (name, labels) in enumerate(maps.items())]
+    save(root, "id2label.json", json.dumps(dict(enumerate(NAMES))))
+    masks = [cell(*entry) for entry in maps.items()]
+    pq.write_table(pa.table({"image": photos, "label": masks}), root / "train.parquet")
+    return maps, NAMES
+
+
+@pytest.mark.parametrize(
+    "write", [as_instances, as_hundreds_of_classes, by_label_mapping, as_regions, as_parquet]
+)
+@pytest.mark.parametrize("seed", range(2))
+def test_what_a_source_states_about_its_masks_holds_through_ingest(tmp_path, write, seed):
+    expected = names_of(*write(tmp_path / "data", random_maps(seed)))
+    dataset = ingested(tmp_path / "data")
+    names = np.array([*dataset.manifest.classes, None])
+    found = {id.rpartition("/")[2]: names[image.labels].tolist() for id, (_, image) in by_id(dataset).items()}
+    assert found == expected
 
 
 @pytest.mark.parametrize("write", IN_COLOUR)

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+import rasterio.shutil
 from layouts import save
 from rasters import write_geotiff, write_mask_beside
 from readings import by_id, ingested, texture, warnings_of
@@ -30,6 +31,19 @@ def read(source):
 
 def test_a_no_data_value_that_no_class_has_is_void(tmp_path):
     assert read(write_pair(tmp_path / "data", nodata=0)) == (["1", "2", "3"], [VOID, 0, 1, 2])
+
+
+def test_gdals_png_keeps_its_no_data_value(tmp_path):
+    mask = write_pair(tmp_path / "data", nodata=0) / "masks/a.tif"
+    rasterio.shutil.copy(mask, mask.with_suffix(".png"), driver="PNG")
+    mask.unlink()
+    assert read(tmp_path / "data") == (["1", "2", "3"], [VOID, 0, 1, 2])
+
+
+def test_the_names_in_any_other_yaml_file_are_not_taken(tmp_path):
+    save(source := write_pair(tmp_path / "data"), "detector.yaml", "names: [a, b, c, d]")
+    assert "detector.yaml: it looks like a class table" in warnings_of(source)
+    assert read(source)[0] == ["0", "1", "2", "3"]
 
 
 @pytest.mark.parametrize(
@@ -64,7 +78,7 @@ def test_what_gdals_mask_hides_is_void_whatever_its_value(tmp_path, yaml):
     assert read(source)[1] == [0, 1, 2, VOID]
 
 
-@pytest.mark.parametrize("name", ["data.yaml", "dataset.yaml"])
+@pytest.mark.parametrize("name", ["data.yaml", "dataset.yaml", "fields.yml"])
 @pytest.mark.parametrize(
     ("mapping", "expected"),
     [("{2: 0, 0: 1, 1: 2, 3: 2}", [1, 2, 0, 2]), ("{3: ignore_label, -1: 255}", [0, 1, 2, VOID])],
@@ -89,6 +103,11 @@ def test_a_value_in_several_regions_is_the_smallest_of_them(tmp_path):
     save(source, "dataset.json", json.dumps({"labels": regions}))
     assert "dataset.json: its regions overlap" in warnings_of(source)
     assert read(source) == (["background", "kidney", "mass", "cyst"], [0, 1, 2, 3])
+
+
+def test_a_dataset_json_that_cannot_be_read_is_named(tmp_path):
+    save(source := write_pair(tmp_path / "data"), "dataset.json", '{"labels": {"background": 0, "a": 1,}}')
+    assert "dataset.json: it looks like a class table" in warnings_of(source)
 
 
 @pytest.mark.parametrize(

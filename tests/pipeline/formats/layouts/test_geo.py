@@ -9,7 +9,7 @@ import shapely
 import tifffile
 from layouts import save
 from rasters import CRS, grid, make_field, write_geotiff, write_jp2, write_with_world_file
-from readings import by_id, ingested
+from readings import by_id, ingested, warnings_of
 
 from scenelab.models.errors import InputError
 
@@ -93,3 +93,10 @@ def test_a_derived_class_keeps_its_parts_and_a_preview_is_no_photo(tmp_path):
     save(tmp_path, "data/a.png", RGB[::2, ::2])
     tifffile.imwrite(tmp_path / "data/a.ome.tif", RGB)
     assert drawn_class(tmp_path / "data") == "Tumor: <1"
+
+
+def test_a_feature_that_gdal_passes_over_is_warned_of(tmp_path):
+    [feature] = qupaths_features()
+    save(tmp_path, "a.png", RGB)
+    save(tmp_path, "a.geojson", json.dumps([feature, feature | {"type": "feature"}]))
+    assert "a.geojson: it has shapes outside its features" in warnings_of(tmp_path)
