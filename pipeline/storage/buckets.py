@@ -144,4 +144,5 @@ def _connection(bucket: str, options: str, endpoint: str | None) -> Any:
     """`endpoint` is only a key of the cache, as pyarrow reads it from the environment."""
     from pyarrow.fs import FileSystem
 
-    return FileSystem.from_uri(f"s3://{bucket}?{options}")[0]
+    # The option lets a small object be written with one request instead of three.
+    return FileSystem.from_uri(f"s3://{bucket}?allow_delayed_open=true&{options}")[0]

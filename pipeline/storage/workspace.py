@@ -7,6 +7,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,6 +35,7 @@ FOLDERS = (
     "logs",
 )
 """Those that scenelab writes to, at the top of a workspace."""
+UPLOADS = 8  # at a time
 _NAME = re.compile(r"\w([\w. +-]{0,78}\w)?")
 
 
@@ -85,11 +87,13 @@ class Workspace:
 
     def publish(self, path: Path) -> None:
         """Copies a file or a folder that was written below `root` to the bucket, if there is one."""
-        if self.bucket:
-            files = path.rglob("*") if path.is_dir() else [path]
-            for file in sorted(files, key=lambda file: file.name == CARD_FILE):  # it marks a whole model
-                if file.is_file():
-                    self.stored(file).write_bytes(file.read_bytes())
+        if not self.bucket:
+            return
+        files = list(filter(Path.is_file, path.rglob("*") if path.is_dir() else [path]))
+        with ThreadPoolExecutor(UPLOADS) as pool:
+            for is_card in (False, True):  # a card goes last, as it marks a whole model
+                group = [file for file in files if (file.name == CARD_FILE) == is_card]
+                list(pool.map(lambda file: self.stored(file).write_bytes(file.read_bytes()), group))
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:

@@ -1,6 +1,8 @@
+import hashlib
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
+import boto3
 import numpy as np
 import pytest
 from scenes import stored, write_scenes
@@ -97,3 +99,9 @@ def test_an_object_that_is_replaced_while_it_is_read_comes_back_whole(bucket, mo
 
     monkeypatch.setattr(BucketPath, "storage", Racing())
     assert path.read_bytes() == later
+
+
+def test_a_small_file_is_not_uploaded_in_parts(bucket):
+    (file := bucket.store / "small").write_bytes(b"content")
+    tag = boto3.client("s3").head_object(Bucket=file.key.parts[0], Key="/".join(file.key.parts[1:]))["ETag"]
+    assert tag.strip('"') == hashlib.md5(b"content").hexdigest()  # in parts, it would end with their number
