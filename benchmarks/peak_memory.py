@@ -14,9 +14,10 @@ import psutil
 class PeakMemory:
     """Samples the memory of a process and all its descendants during a block. Shared pages count once."""
 
-    def __init__(self, pid: int | None = None) -> None:
+    def __init__(self, pid: int | None = None, pause: float = 0.2) -> None:
         self.bytes = 0
         self._pid = pid
+        self._longest_pause = pause
         self._ended = threading.Event()
         self._thread = threading.Thread(target=self._watch)
 
@@ -31,7 +32,8 @@ class PeakMemory:
     def _watch(self) -> None:
         pause = 0.02
         while not self._ended.wait(pause):
-            pause = min(0.2, 1.2 * pause)  # a short command needs frequent samples, and a long one its cores
+            # A short command needs frequent samples, and a long one its cores.
+            pause = min(self._longest_pause, 1.2 * pause)
             with suppress(psutil.NoSuchProcess):
                 root = psutil.Process(self._pid)
                 used = [process.memory_info() for process in (root, *root.children(True))]
