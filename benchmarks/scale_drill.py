@@ -78,7 +78,7 @@ def check_shares(team: Team, prefix: str, count: int) -> str:
     nodes = [f"node-{number}" for number in range(1, NODES + 1)]
     assert all(photos[node] > count / NODES / 2 and shards[node] for node in nodes), (photos, shards)
     shares = ", ".join(f"{photos[node]:,} photos and {shards[node]} shards" for node in nodes)
-    return f"The nodes ingested {shares}. The head fetched {photos['node-0']} photos. Requests: {len(requests):,}"
+    return f"The nodes took {shares}, and the head {photos['node-0']} photos, in {len(requests):,} requests."
 
 
 def main(folder: Path, counts: list[int]) -> None:
