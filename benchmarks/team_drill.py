@@ -2,14 +2,14 @@
 
 python benchmarks/team_drill.py [FOLDER]
 
-It submits `run`, loses a node, promotes, serves the champion as the RayService does, and retrains.
+It submits `run`, loses a node, promotes, retrains, and serves the champion as the RayService does.
 It needs PostgreSQL and SeaweedFS, which `make drills` installs. FOLDER is new, and keeps the servers' logs.
 """
 
 import io
 import json
+import re
 import shlex
-import shutil
 import sys
 import tempfile
 import time
@@ -27,7 +27,7 @@ from team_services import BUCKET, Team, manifest, team_services
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from scenes import write_scenes
-from services import free_port, scenelab, start_scenelab, wait_until
+from services import descendants, free_port, scenelab, start_scenelab, wait_until
 
 from scenelab import api
 
@@ -35,6 +35,7 @@ from scenelab import api
 FIRST = "model: {backbone: tiny, hidden: 8}\ndata: {crop: null, zoom: [1, 1], jitter: 0}\n"
 FIRST += "train: {epochs: 30, batch_size: 4, optimizer: sgd, lr: 0.000001, validate_every: 30}\n"
 FIRST += "execution: {checkpoint_minutes: 0, resize_minutes: 0.02}\n"
+LATER = r"train/1[2-5]"  # the photos that arrive before the retraining
 STARTED = time.monotonic()
 
 
@@ -72,7 +73,8 @@ def run_and_lose_a_node(team: Team) -> None:
     words += ["--recipe", "first.yaml", "--name", "first"]
     progress = team.files / "progress"
     with start_scenelab("submit", "--json", "--", *words, cwd=team.files, **team.laptop) as client:
-        wait_until(lambda: keys(team, "scenelab/runs/first/checkpoints/") or client.poll() is not None, 1200)
+        checkpoints = "scenelab/runs/first/checkpoints/"
+        wait_until(lambda: keys(team, checkpoints) or client.poll() is not None, 1200, interval=0.3)
         assert len(team.nodes.training_workers()) == 2, progress.read_text()
         team.nodes.kill_newest()
         output = client.communicate()[0]
@@ -121,18 +123,20 @@ def check_answers(team: Team, url: str, photo: Path, version: int, run: str) -> 
 
 
 def main(folder: Path) -> None:
-    source = write_scenes(folder / "photos", {"train": 12, "val": 24, "test": 4})
+    source = write_scenes(folder / "photos", {"train": 16, "val": 24, "test": 4})
     photo = source / "images/test/00.png"
     with team_services(folder) as team:
         say("SeaweedFS, PostgreSQL, MLflow and three Ray nodes are up")
         check_doors(team)
         team.bucket.upload(source)
+        for key in keys(team, "photos/"):
+            if re.search(LATER, key):
+                team.bucket.client().delete_object(Bucket=BUCKET, Key=key)
         run_and_lose_a_node(team)
         assert submit(team, "promote", "first", "--model", "streets")["champion"] == 1
         say("It is promoted by hand")
 
-        shutil.rmtree(source)
-        team.bucket.upload(write_scenes(source, {"train": 16, "val": 24, "test": 4}))
+        team.bucket.upload(source)
         job = manifest(team.files / "retrain.yaml", "RayCronJob")["spec"]["jobTemplate"]
         retrained = submit(
             team, *shlex.split(job["entrypoint"])[1:], "--recipe", "demo", "--quiet-minutes", 0
@@ -142,6 +146,10 @@ def main(folder: Path) -> None:
         say(f"The retraining is promoted: {retrained['reason']}")
 
         url = serve_the_champion(team)
+        check_answers(team, url, photo, 2, retrained["run"])
+        (follower,) = descendants(team.nodes.process.pid, "ray::ServeReplica:streets:FollowedState")
+        follower.kill()
+        say("The process that follows the alias is killed, and then the champion is rolled back")
         check_answers(team, url, photo, 2, retrained["run"])
         assert submit(team, "rollback", "streets")["champion"] == 1
         check_answers(team, url, photo, 1, "first")

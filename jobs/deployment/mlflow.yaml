@@ -56,6 +56,7 @@ spec:
             - {name: PGDATABASE, value: mlflow}
             - {name: MLFLOW_AUTH_CONFIG_PATH, value: /etc/mlflow/auth.ini}
             - {name: MLFLOW_SERVER_ENABLE_JOB_EXECUTION, value: "false"}
+            - {name: MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR, value: "false"}  # one in the log for each download
           volumeMounts:
             - {name: auth, mountPath: /etc/mlflow}
           readinessProbe:
@@ -82,7 +83,7 @@ metadata:
   name: mlflow-account
 spec:
   backoffLimit: 10
-  ttlSecondsAfterFinished: 60
+  ttlSecondsAfterFinished: 3600
   template:
     spec:
       restartPolicy: OnFailure

@@ -105,6 +105,8 @@ def cluster_checks() -> list[Check]:
     for node, task in zip(alive, tasks, strict=True):
         found, error = _ended(task)
         fix = "install scenelab and its dependencies there, in the Python that runs Ray."
+        if isinstance(error, TimeoutError):
+            fix = "repeat this when the node is less busy. Its first check also compiles the kernels."
         checks += [verdict(nodes.node_name(node), "tasks", first_line(error), fix)] if error else found
     capacity = Capacity.read()
     if capacity.most("GPU") and not capacity.now("GPU"):
