@@ -1,6 +1,6 @@
 """What early stopping saves and loses: a search of 16 trials with it, and the same 16 without.
 
-    python benchmarks/search.py steel --epochs 5    # an ingested data set; needs the extra `bench`
+    python benchmarks/search.py steel --epochs 15    # an ingested data set; needs the extra `bench`
 
 The times are processor times of the whole command, with Ray's processes. Features are stored beforehand.
 """
@@ -57,7 +57,7 @@ def processor_seconds(command: psutil.Popen) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
-    parser.add_argument("--epochs", type=int, default=5)
+    parser.add_argument("--epochs", type=int, default=15)
     arguments = parser.parse_args()
 
     search(arguments.data, epochs=1, trials=1, early_stopping=False)  # stores the features of every split

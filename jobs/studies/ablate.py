@@ -45,8 +45,6 @@ class StudyRecord(Document):
     KIND = "study"
     key: str
     """A tag of its MLflow run."""
-    stopped: list[str] = Field(default_factory=list)
-    """The runs that its search has given up."""
 
 
 class AblateResult(ComparisonResult):
@@ -122,7 +120,7 @@ def ablate(
         with parent.running():
             trials: list[TrialResult] = []
             if study.searched:
-                trials = _search(context, setup, study, [r for r in runs if r.name not in skipped], folder)
+                trials = run_search(context, setup, study, [r for r in runs if r.name not in skipped])
                 runs = [run for run in runs if run.name == trials[0].run]
             failures: dict[str, str] = {}
             missing = [r for r in runs if r.name not in skipped and not _is_done(context, r, dataset, split)]
@@ -144,17 +142,6 @@ def ablate(
                 result.notes.append(f"The winner was chosen on {split}, which flatters its score there.")
             log_if_reachable(workspace, parent.run_id, title, partial(_log_result, result, output))
     return result
-
-
-def _search(
-    context: Context, setup: Setup, study: Study, runs: list[PlannedRun], folder: Location
-) -> list[TrialResult]:
-    """Runs the search, and notes which trials it has stopped, so that a repeated call trains no further."""
-    record = StudyRecord.read(folder / RECORD_FILE)
-    trials = run_search(context, setup, study, runs, record.stopped)
-    record.stopped = [trial.run for trial in trials if trial.status == "stopped"]
-    record.write(folder / RECORD_FILE)
-    return trials
 
 
 def _parent_run(workspace: Workspace, folder: Location, study: Study, dataset: Dataset) -> Tracker:

@@ -47,9 +47,8 @@ class Setup:
     """Each run is evaluated on it. A search's trials have none, as they are only validated."""
     workers: Workers
     tags: dict[str, str]
-    stops_early: bool = False
-    stopped: frozenset[str] = frozenset()
-    """The trials that an earlier call has stopped. They only repeat their scores."""
+    share: float = 1
+    """How much of its training a trial is to do."""
 
     def resources_of(self, run: PlannedRun) -> Resources:
         """Returns the run's engine and device, with the study's workers."""
@@ -84,7 +83,7 @@ class _Board:
             log.warning("%s failed: %s", run.variant, failure)
         else:
             is_finished = RunFolder(self.context.workspace.run(run.name)).has_model()
-            verb = "Finished" if is_finished else "Stopped"
+            verb = "Finished" if is_finished else "Paused"
             log.info("%s %s, seed %d", verb, run.variant, run.recipe.train.seed)
         self.ended += 1
         self.statuses.pop(run.name, None)
@@ -115,8 +114,7 @@ def run_all(context: Context, setup: Setup, runs: list[PlannedRun]) -> dict[str,
         else:
             for run in ready:
                 own = replace(context, resources=setup.resources_of(run))
-                _, failure = _attempt(own, setup, run, 1, board.update)
-                board.end(run, failure)
+                board.end(run, _attempt(own, setup, run, board.update))
     return board.failures
 
 
@@ -134,7 +132,7 @@ def _runs_on_ray(context: Context, setup: Setup, runs: list[PlannedRun]) -> bool
     """
     requests = {setup.resources_of(run) for run in runs}
     is_long = len(runs) > 1 and sum(_images_seen(setup.dataset, run) for run in runs) > SMALL_STUDY
-    if is_long or setup.stops_early:
+    if is_long:
         requests = {resources.preferring(local=False) for resources in requests}
     executors = [Context(context.workspace, resources).executor() for resources in requests]
     for executor in executors:
@@ -162,11 +160,11 @@ def _run_on_tune(context: Context, setup: Setup, runs: list[PlannedRun], board: 
     trains_in_task = connection.is_private() and not on_gpus and most_workers == 1
     environment = _task_environment()
 
-    def work(index: int, share: float, send: Callable[[Any], None]) -> tuple[float | None, str | None]:
+    def work(index: int, send: Callable[[Any], None]) -> str | None:
         run = runs[index]
         resources = replace(setup.resources_of(run).preferring(local=trains_in_task), concurrent_jobs=at_once)
         with patch.dict(os.environ, environment), _WarningForwarder(run.variant, send):
-            return _attempt(Context(workspace, resources), setup, run, share, send)
+            return _attempt(Context(workspace, resources), setup, run, send)
 
     def on_event(event: Status | Ended) -> None:
         if isinstance(event, Ended):
@@ -174,7 +172,7 @@ def _run_on_tune(context: Context, setup: Setup, runs: list[PlannedRun], board: 
         else:
             board.update(event)
 
-    run_trials(work, len(runs), at_once, setup.stops_early, on_event)
+    run_trials(work, len(runs), at_once, on_event)
 
 
 def _task_environment() -> dict[str, str]:
@@ -203,47 +201,45 @@ class _WarningForwarder(logging.Handler):
 
 
 def _attempt(
-    context: Context, setup: Setup, run: PlannedRun, share: float, on_status: Callable[[Status], None]
-) -> tuple[float | None, str | None]:
-    """Takes a run to this share of its training. Returns a trial's score there, and any failure's cause."""
-    context = replace(context, progress=partial(_send_status, run, on_status))
+    context: Context, setup: Setup, run: PlannedRun, on_status: Callable[[Status], None]
+) -> str | None:
+    """Trains a run, and returns the cause of its failure, if it has failed."""
+    context = replace(context, progress=partial(_send_status, run, setup.share, on_status))
     tags = setup.tags | {"scenelab.variant": run.variant}
     try:
         if setup.split is None:
-            return _validated(context, setup, run, share, tags), None
-        evaluation = EvaluateOptions(setup.split, "if_no_others", from_features=True)
-        train_and_evaluate(context, setup.dataset, run.recipe, run.name, evaluation, tags)
+            _train_trial(context, setup, run, tags)
+        else:
+            evaluation = EvaluateOptions(setup.split, "if_no_others", from_features=True)
+            train_and_evaluate(context, setup.dataset, run.recipe, run.name, evaluation, tags)
     except ExplainedError as error:
-        return None, redacted(f"{error.subject}: {error.cause} Fix: {error.fix}")
+        return redacted(f"{error.subject}: {error.cause} Fix: {error.fix}")
     except Exception as error:
         print(redacted(traceback.format_exc()), file=sys.stderr)
         last_line = str(error).strip().rpartition("\n")[2]
-        return None, redacted(f"{type(error).__name__}: {last_line}")
-    return None, None
+        return redacted(f"{type(error).__name__}: {last_line}")
+    return None
 
 
 def _send_status(
-    run: PlannedRun, send: Callable[[Status], None], stage: str, done: int, total: int, detail: str
+    run: PlannedRun,
+    goal: float,
+    send: Callable[[Status], None],
+    stage: str,
+    done: int,
+    total: int,
+    detail: str,
 ) -> None:
-    share = done / total if stage == NETWORK_STAGE else 0  # which takes nearly all of the time
+    share = min(1, done / total / goal) if stage == NETWORK_STAGE else 0  # which takes most of the time
     send(Status(run.name, share, f"{run.variant}: {stage.lower()}, {detail.partition('  ')[0]}"))
 
 
-def _validated(
-    context: Context, setup: Setup, run: PlannedRun, share: float, tags: dict[str, str]
-) -> float | None:
-    """Returns a trial's score at this share of its training, after training it if it has not come so far.
-
-    So a search that was killed tells Tune the same scores again, and needs none of Tune's own state.
-    """
+def _train_trial(context: Context, setup: Setup, run: PlannedRun, tags: dict[str, str]) -> None:
+    """Trains it to the setup's share, and adds its score there to its curve in MLflow."""
     folder = RunFolder(context.workspace.run(run.name))
-    if run.name in setup.stopped or folder.is_complete() or (share < 1 and share in folder.scores()):
-        return folder.scores().get(share)
     with suppress(Paused):
-        train(context, setup.dataset, run.recipe, run.name, TrainOptions(tags, pause_at=share))
-    score = folder.scores().get(share)
-    if score is not None:
+        train(context, setup.dataset, run.recipe, run.name, TrainOptions(tags, pause_at=setup.share))
+    if (score := folder.scores().get(setup.share)) is not None:
         run_id = RunRecord.read(folder.record).mlflow_run_id
-        point = partial(Tracker.log_metrics, values={"search/mean_iou": score}, step=int(100 * share))
+        point = partial(Tracker.log_metrics, values={"search/mean_iou": score}, step=int(100 * setup.share))
         log_if_reachable(context.workspace, run_id, run.name, point)
-    return score

@@ -1,6 +1,7 @@
 """A search: its trials are trained and ranked on validation data, and none of them sees the test split."""
 
 import logging
+import math
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -18,6 +19,9 @@ from scenelab.pipeline.train.loader import TrainingData
 
 log = logging.getLogger(__name__)
 
+PAUSES = 0.1, 0.3  # shares of the training
+REDUCTION = 3  # at each pause, one in so many trials goes on
+
 
 class TrialResult(BaseModel):
     run: str
@@ -32,7 +36,7 @@ class TrialResult(BaseModel):
 
 
 def check_search(study: Study, runs: list[PlannedRun], dataset: Dataset) -> None:
-    """Refuses a search that could not rank its trials on one validation split, or could not stop them."""
+    """Refuses a search that could not rank its trials on one validation split."""
     recipes = [run.recipe for run in runs]
     if len({recipe.data.val_split for recipe in recipes}) > 1:
         raise InputError(study.name, "its trials are validated on different splits.", "move that key to set.")
@@ -42,34 +46,35 @@ def check_search(study: Study, runs: list[PlannedRun], dataset: Dataset) -> None
             "a search chooses on validation images, and the recipe has none that it does not train on.",
             "name such a split in data.val_split, or hold one out with `validation` in dataset.yaml.",
         )
-    if study.stops_early and any(recipe.execution.engine == "local" for recipe in recipes):
-        raise InputError(
-            study.name,
-            "early stopping needs Ray Tune, and the engine is `local`.",
-            "leave the engine out, or write `early_stopping: false`.",
-        )
 
 
-def run_search(
-    context: Context, setup: Setup, study: Study, runs: list[PlannedRun], stopped: list[str]
-) -> list[TrialResult]:
-    """Returns the trials, with the winner first. `stopped` names those that an earlier call has given up."""
+def run_search(context: Context, setup: Setup, study: Study, runs: list[PlannedRun]) -> list[TrialResult]:
+    """Returns the trials, with the winner first.
+
+    Early stopping is successive halving. Each round follows from the scores that the runs have stored, so a
+    search that was killed takes the same course again.
+    """
     folders = {run.name: RunFolder(context.workspace.run(run.name)) for run in runs}
-    given_up = frozenset(
-        name for name in folders if study.stops_early and name in stopped and folders[name].scores()
-    )
     failures: dict[str, str] = {}
-    if missing := [run for run in runs if run.name not in given_up and not folders[run.name].is_complete()]:
-        log.info("%d of the %d trials are still to do", len(missing), len(runs))
-        searching = replace(setup, split=None, stops_early=study.stops_early, stopped=given_up)
-        # A trial is stopped by the scores of all the others, so those that have ended take part too.
-        failures = run_all(context, searching, runs if study.stops_early else missing)
+    leading = runs
+    for share in (*PAUSES, 1) if study.stops_early else (1,):
+        if missing := [run for run in leading if not _has_reached(folders[run.name], share)]:
+            log.info("Training %d of the %d trials to %.0f%%", len(missing), len(runs), 100 * share)
+            failures |= run_all(context, replace(setup, split=None, share=share), missing)
+        scores = {run.name: folders[run.name].scores().get(share) for run in leading}
+        ranked = [run for run in leading if scores[run.name] is not None]
+        ranked.sort(key=lambda run: -(scores[run.name] or 0))
+        leading = ranked[: math.ceil(len(leading) / REDUCTION)]
 
     trials = [_result(run, study, folders[run.name], failures.get(run.name)) for run in runs]
     trials.sort(key=lambda trial: (trial.status == "failed", -trial.trained, -(trial.mean_iou or 0)))
     if trials[0].cause:
         raise ExplainedError(study.name, f"every trial failed, such as: {trials[0].cause}", "mend that.")
     return trials
+
+
+def _has_reached(folder: RunFolder, share: float) -> bool:
+    return folder.is_complete() or (share < 1 and share in folder.scores())
 
 
 def _result(run: PlannedRun, study: Study, folder: RunFolder, cause: str | None) -> TrialResult:

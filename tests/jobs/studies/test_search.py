@@ -68,7 +68,6 @@ def test_a_small_space_is_tried_once(tmp_path):
         ("search: {loss.k: [1, 2]}", {"overrides": ["data.train_splits=[train,val]"]}, "validation images"),
         ("search: {loss.k: [1, 2], loss.iou: [1, 2]}", {"overrides": ["loss.k=3"]}, "searches loss.k"),
         ("search: {data.val_split: [val, test]}", {}, "different splits"),
-        ("search: {loss.k: [1, 2]}", {"overrides": ["execution.engine=local"]}, "needs Ray Tune"),
     ],
 )
 def test_a_wrong_search_is_refused(workspace, dataset, tmp_path, text, options, message):
@@ -95,7 +94,7 @@ def test_a_search_stops_weak_trials_and_tests_only_its_winner(
 ):
     """The first trial was left at its first pause, as by a kill. Only its rate is high enough to learn."""
     study = search(tmp_path, "search: {train.lr: [1.0e-9, 1.0e-8, 1.0e-7, 0.02]}")
-    monkeypatch.setattr(runner, "concurrent_trainings", lambda *_: 1)  # so that the scores come in order
+    monkeypatch.setattr(runner, "SMALL_STUDY", 0)
     context = Context(workspace)
     first = list_runs(workspace, study, dataset)[0].name
     with pytest.raises(Paused):
@@ -105,7 +104,9 @@ def test_a_search_stops_weak_trials_and_tests_only_its_winner(
     result = ablate(context, study, dataset)
     winner = result.trials[0]
     assert (winner.settings, winner.status) == ({"train.lr": 0.02}, "finished")
-    assert [(trial.status, trial.trained) for trial in result.trials[1:]] == [("stopped", 0.1)] * 3
+    assert [(t.status, t.trained) for t in result.trials[1:]] == [
+        ("stopped", share) for share in (0.3, 0.1, 0.1)
+    ]
     assert (result.split, [variant.runs for variant in result.variants]) == ("test", [[winner.run]])
 
     client = connect(workspace)
