@@ -1,18 +1,22 @@
 """`predict`'s folder in a bucket: a local copy that is worked on, and whose changes are sent back."""
 
+import os
 import re
 import threading
+import uuid
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from scenelab.models.errors import InputError
 from scenelab.models.waiting import waiting
 from scenelab.pipeline.fetch.archives import check_inside
 from scenelab.pipeline.fetch.downloads import is_uri
 from scenelab.pipeline.fetch.outline import fetch
 from scenelab.pipeline.fetch.sources import Opened
 from scenelab.pipeline.storage.buckets import BucketPath
+from scenelab.pipeline.storage.credentials import redacted
 from scenelab.pipeline.storage.folders import STREAMS, entries_below
 from scenelab.pipeline.storage.workspace import Workspace, writable_folder
 
@@ -29,17 +33,35 @@ def open_output(workspace: Workspace, out: str) -> Iterator[Opened]:
         return
     target = BucketPath.parse(out)
     target.check_access()
-    with workspace.scratch() as folder:
-        copy = _Copy(target, folder)
-        opened = Opened(folder, str(target))
+    _check_writable(target)
+    with workspace.scratch() as scratch:
+        copy = _Copy(target, scratch)
+        opened = Opened(copy.folder, str(target))
         with opened.in_errors(), copy.kept_in_step():
             yield opened
 
 
+def _check_writable(target: BucketPath) -> None:
+    """Otherwise a refusal would show only at the end, and cost all labels."""
+    probe = target / f".{uuid.uuid4().hex}.partial"
+    try:
+        probe.write_bytes(b"")
+    except OSError as error:
+        cause = f"it cannot be written to ({redacted(str(error))})."
+        raise InputError(
+            target, cause, "allow that in the bucket's policy, or choose another --out."
+        ) from None
+    with suppress(OSError):  # most commands delete nothing, and so need no right to
+        probe.unlink()
+
+
 class _Copy:
-    def __init__(self, target: BucketPath, folder: Path) -> None:
+    def __init__(self, target: BucketPath, scratch: Path) -> None:
         self._target = target
-        self._folder = folder
+        self._seal = scratch / "seal"  # if it is gone, someone else has deleted the copy's files
+        self._seal.touch()
+        self.folder = folder = scratch / "out"
+        folder.mkdir()
         names = ["/".join(file.parts) for file in entries_below(target)]
         for name in names:
             check_inside(name, target)
@@ -53,7 +75,7 @@ class _Copy:
 
         def upload_in_turns() -> None:
             while not has_ended.wait(SECONDS_BETWEEN_UPLOADS):
-                with suppress(OSError):  # the last upload raises, if the bucket is still away
+                with suppress(OSError, InputError):  # the last upload raises, if the fault lasts
                     self._upload()
 
         thread = threading.Thread(target=upload_in_turns)
@@ -65,25 +87,36 @@ class _Copy:
             thread.join()
             with waiting(f"Uploading to {self._target}"):
                 self._upload()
+                self._delete_removed()
 
     def _upload(self) -> None:
         """Sends the hidden files first, as the index must know a table before that is there."""
         states = self._states()
+        self._check_seal()
         changed = {name for name, state in states.items() if self._sent.get(name) != state}
         hidden = {name for name in changed if Path(name).name.startswith(".")}
 
         def send(name: str) -> None:
-            (self._target / name).write_bytes((self._folder / name).read_bytes())
+            (self._target / name).write_bytes((self.folder / name).read_bytes())
             self._sent[name] = states[name]
 
         with ThreadPoolExecutor(STREAMS) as pool:
             list(pool.map(send, hidden))
             list(pool.map(send, changed - hidden))
-        for name in self._sent.keys() - states.keys():
-            (self._target / name).unlink()
-            del self._sent[name]
+
+    def _delete_removed(self) -> None:
+        """Deletes the objects whose copies the command has removed."""
+        removed = [name for name in self._sent if not os.path.lexists(self.folder / name)]
+        self._check_seal()
+        for name in removed:
+            with suppress(FileNotFoundError):
+                (self._target / name).unlink()
+
+    def _check_seal(self) -> None:
+        if not self._seal.exists():
+            raise InputError(self._target, "its copy on this computer was deleted.", "repeat the command.")
 
     def _states(self) -> dict[str, tuple[int, float]]:
         """Returns the size and the time of each file that is whole."""
-        files = {"/".join(file.parts): (file.size, file.time) for file in entries_below(self._folder)}
+        files = {"/".join(file.parts): (file.size, file.time) for file in entries_below(self.folder)}
         return {name: state for name, state in files.items() if not PARTIAL.search(name)}
