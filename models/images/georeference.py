@@ -115,7 +115,9 @@ def sidecars(picture: Path) -> list[Path]:
 @lru_cache
 def _sidecar_endings(suffix: str) -> list[str]:
     endings = f"{suffix[:2]}{suffix[-1]}w {suffix}w .wld .tab .prj".lower().split()
-    endings += [ending.upper() for ending in endings if suffix.isupper()]
+    is_tagged = suffix.lower() in TAGGED  # GDAL is always asked about these, so all that it reads counts
+    endings += [".rpb", "_rpc.txt"] if is_tagged else []
+    endings += [ending.upper() for ending in endings if is_tagged or suffix.isupper()]
     return [*endings, f"{suffix}.aux.xml", f"{suffix}.msk"]
 
 

@@ -14,7 +14,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from scenelab.models.errors import InputError
+from scenelab.models.errors import InputError, is_full_disk
 from scenelab.pipeline.fetch.archives import check_inside
 from scenelab.pipeline.formats.tree.files import is_picture
 from scenelab.pipeline.storage.buckets import BucketPath
@@ -46,12 +46,13 @@ def outlined(source: BucketPath, stored: Sequence[StoredFile], folder: Path) -> 
         check_inside("/".join(file.parts), str(source))
     places = {folder.joinpath(*file.parts): file for file in stored}
     objects = {path: source / "/".join(file.parts) for path, file in places.items()}
-    for parent in {path.parent for path in places}:
-        parent.mkdir(parents=True, exist_ok=True)
+    for parent, inside in {path.parent: objects[path] for path in places}.items():
+        with _as_file(inside):
+            parent.mkdir(parents=True, exist_ok=True)
     fetch({path: objects[path] for path in places if not is_picture(path)})
     pictures = {str(path): objects[path] for path in places if is_picture(path)}
     for path in map(Path, pictures):
-        with path.open("wb") as placeholder:
+        with _as_file(objects[path]), path.open("wb") as placeholder:
             placeholder.truncate(places[path].size)
     for path in filter(Path.exists, places):
         os.utime(path, (places[path].time, places[path].time))
@@ -76,11 +77,24 @@ def fetch(objects: Mapping[Path, BucketPath]) -> None:
             fix = "check that every node may read this bucket, and repeat the command."
             raise InputError(stored, f"the download failed ({redacted(str(error))}).", fix) from None
         else:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(content)
+            with _as_file(stored):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(content)
 
     with ThreadPoolExecutor(STREAMS) as pool:
         list(pool.map(copy, objects, objects.values()))
+
+
+@contextmanager
+def _as_file(stored: BucketPath) -> Iterator[None]:
+    """Names the object whose key no disk takes, as it is too long or is a folder's too."""
+    try:
+        yield
+    except OSError as error:
+        if is_full_disk(error):
+            raise
+        cause = f"it cannot be stored as a file ({error.strerror})."
+        raise InputError(stored, cause, "rename it, or move it out of this folder.") from None
 
 
 @cache

@@ -1,11 +1,13 @@
 """A source whose pictures stay in the bucket. Threads stand in for Ray, as test_cluster.py has nodes."""
 
 import shutil
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 import pytest
 from fuzzing import SOURCES
+from PIL import Image
 from rasters import write_fields
 from scenes import write_scenes
 
@@ -22,6 +24,7 @@ from scenelab.pipeline.fetch import outline, sources
 from scenelab.pipeline.ingest.check import check
 from scenelab.pipeline.ingest.options import SourceOptions
 from scenelab.pipeline.ingest.stage import ingest
+from scenelab.pipeline.predict.inputs import find_photos
 from scenelab.pipeline.predict.stage import PredictOptions, predict
 from scenelab.pipeline.storage.buckets import BucketPath
 from scenelab.pipeline.storage.folders import files_below
@@ -105,6 +108,15 @@ def test_a_bad_file_is_named_by_its_address_and_nothing_is_stored(cluster, tmp_p
     assert address in check(cluster, str(source)).model_dump_json()
 
 
+@pytest.mark.parametrize("key", ["n" * 300 + ".txt", "n" * 300 + ".png"], ids=["note", "picture"])
+def test_a_key_that_is_no_files_name_is_named_by_its_address(cluster, tmp_path, key):
+    source = uploaded(write_scenes(tmp_path / "source", {"train": 1}), cluster)
+    (source / key).write_bytes(b"content")
+    with pytest.raises(InputError, match="cannot be stored as a file") as raised:
+        ingest(cluster, str(source), "a")
+    assert raised.value.subject == str(source / key)
+
+
 def test_an_outage_is_not_taken_for_a_bad_file(cluster, tmp_path, monkeypatch):
     source = uploaded(write_scenes(tmp_path / "source", {"train": 4}), cluster)
     failing, read = files_below(source)[-1].path, BucketPath.read_bytes
@@ -150,3 +162,26 @@ def test_predict_reads_from_a_bucket_and_writes_to_it_and_resumes(
     first.write_bytes(second.read_bytes())
     assert predict(cluster, trained.model, [str(source)], str(out), options).already_done == 2
     assert not fetched_by_driver
+
+
+RPC_TERMS = [
+    f"{axis}_{term}" for axis in ("LINE", "SAMP", "LAT", "LONG", "HEIGHT") for term in ("OFF", "SCALE")
+]
+RPC_TERMS += [
+    f"{a}_{part}_COEFF_{n}" for a in ("LINE", "SAMP") for part in ("NUM", "DEN") for n in range(1, 21)
+]
+
+
+@pytest.mark.parametrize(
+    ("ending", "text"),
+    [(".TFW", "2\n0\n0\n-2\n100\n200\n"), ("_rpc.txt", "".join(f"{term}: 1\n" for term in RPC_TERMS))],
+    ids=["world file", "RPCs"],
+)
+def test_a_task_gets_the_file_that_puts_its_photo_on_the_map(cluster, tmp_path, ending, text):
+    (folder := tmp_path / "photos").mkdir()
+    Image.new("RGB", (8, 8)).save(folder / "a.tif")
+    (folder / f"a{ending}").write_text(text)
+    with ExitStack() as stack:
+        found = find_photos(cluster.workspace, [str(uploaded(folder, cluster))], stack, cluster.resources)
+    assert found.outline
+    assert [photo.has_geotiff for photo in found.photos] == [True]
