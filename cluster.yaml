@@ -14,7 +14,7 @@ auth:
 
 head_node_type: head
 available_node_types:
-  # Drivers, ingest and Ray Train's controller live here, so it is no spot node. It takes no other tasks.
+  # Drivers and Ray Train's controller live here, so it is no spot node. It takes no other tasks.
   head:
     resources: {CPU: 0}
     node_config: &machine
