@@ -67,11 +67,16 @@ def read_ids(shard: Location) -> list[str]:
 
 def count_pixels(shard: Location) -> np.ndarray:
     """Returns the number of pixels of each class, over the shard's images."""
-    return read_pixel_counts(shard).sum(axis=0)
+    return read_cached(shard, _pixel_counts).sum(axis=0)
 
 
-def read_pixel_counts(shard: Location) -> np.ndarray:
-    """Returns the counts [images, classes], without void."""
+def classes_shown(shard: Location) -> np.ndarray:
+    """Returns [images, classes]: whether an image has pixels of a class."""
+    return read_cached(shard, _pixel_counts) > 0
+
+
+def _pixel_counts(shard: Location) -> np.ndarray:
+    """Returns the counts [images, classes], without void. In a bucket, each image takes a request."""
     with _opened(shard) as file:
         counts = file.read(["pixel_counts"], use_threads=False)["pixel_counts"].combine_chunks()
         return counts.flatten().to_numpy().reshape(len(counts), -1)

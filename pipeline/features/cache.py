@@ -19,13 +19,12 @@ import pyarrow as pa
 
 from scenelab.models.errors import InputError
 from scenelab.models.images.pictures import Picture
-from scenelab.models.saved.documents import write_whole
 from scenelab.pipeline.compute.executor import Executor, Model
 from scenelab.pipeline.context import Context
 from scenelab.pipeline.data.datasets import Dataset
 from scenelab.pipeline.recipe import ExecutionConfig
 from scenelab.pipeline.storage.buckets import Location
-from scenelab.pipeline.storage.node_cache import read_cached
+from scenelab.pipeline.storage.node_cache import read_cached, write_cached
 
 FORMAT_VERSION = 1
 MAGIC_BYTES = 8  # precede the stream in an Arrow file. Arrow's reader of whole files waits for another thread
@@ -46,7 +45,11 @@ class ArrayCache:
         return self.folder / variant / file_name(photo)
 
     def has(self, photo: Picture, variant: str) -> bool:
-        return is_sound(self.path(photo, variant))
+        """A node's copy spares the download, but the other nodes need the file to be in the bucket."""
+        path = self.path(photo, variant)
+        with suppress(InputError):
+            return path.exists() and bool(read_cached(path, partial(_read_file, verify=True)))
+        return False
 
     def read(self, photo: Picture, variant: str) -> list[np.ndarray]:
         """Returns read-only arrays. A file on a disk is mapped, and verified only at its first reading."""
@@ -66,7 +69,7 @@ class ArrayCache:
         content = pa.BufferOutputStream()
         with pa.ipc.new_file(content, batch.schema) as writer:
             writer.write_batch(batch)
-        write_whole(self.path(photo, variant), content.getvalue().to_pybytes())
+        write_cached(self.path(photo, variant), content.getvalue().to_pybytes())
 
 
 def cache_folder(dataset: Dataset) -> Location:

@@ -157,7 +157,9 @@ def from_data_sets(context: Context, card: ModelCard) -> Provenance:
         if SELF_LABELLED in config.train_splits:  # which the source never had, and has therefore not lost
             given = tuple(split for split in config.train_splits if split != SELF_LABELLED)
             config = config.model_copy(update={"train_splits": given})
-            counts = sum(map(count_pixels, dataset.images(given).paths), start=np.zeros(1, int))
+            images = dataset.images(given)
+            by_shard = context.task_executor(images).map(count_pixels, images.paths)
+            counts = sum(by_shard, start=np.zeros(1, int))
             statistics = ClassStatistics.from_counts(card.classes, counts.tolist())
         data = Snapshot.of(context, dataset, config, statistics)
     return Provenance(seen=_trained(context, card), data=data, validated=_validated(context, card))

@@ -38,14 +38,30 @@ def read_cached(location: Location, read: Callable[[Location], Content]) -> Cont
     return read(location)
 
 
+def write_cached(location: Location, content: bytes) -> None:
+    """Writes a file. Of a bucket's object, it keeps a copy, which spares fetching it."""
+    write_whole(location, content)
+    if isinstance(location, BucketPath):
+        _keep(_place_of(location), lambda: content)
+
+
 def _copy_of(stored: BucketPath) -> Path | None:
-    copy = cache_folder() / "objects" / digest([str(stored), stored.options, stored.endpoint()])[:32]
+    copy = _place_of(stored)
+    if not copy.exists():
+        _keep(copy, stored.read_unchanging)
+    return copy if copy.exists() else None
+
+
+def _place_of(stored: BucketPath) -> Path:
+    return cache_folder() / "objects" / digest([str(stored), stored.options, stored.endpoint()])[:32]
+
+
+def _keep(copy: Path, fetch: Callable[[], bytes]) -> None:
     with suppress(OSError):  # a full disk, or a failure that reading the object itself will explain
-        if not copy.exists() and _room.is_left(copy.parent):
-            content = stored.read_unchanging()
+        if _room.is_left(copy.parent):
+            content = fetch()
             write_whole(copy, content)
             _room.allowance -= len(content)
-    return copy if copy.exists() else None
 
 
 class _Room:

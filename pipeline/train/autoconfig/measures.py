@@ -1,7 +1,6 @@
 """What auto-configuration goes by: the sizes in the data, and the memory that a training step takes."""
 
 import math
-from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from dataclasses import dataclass
 
@@ -13,12 +12,14 @@ from scenelab.models.errors import InputError
 from scenelab.models.images.labels import VOID, LabelMap
 from scenelab.models.nn.network import LabelingNetwork
 from scenelab.pipeline.compute.executor import Executor
+from scenelab.pipeline.compute.local_executor import threaded_map
 from scenelab.pipeline.compute.placement import filled_gpus
 from scenelab.pipeline.compute.this_computer import core_count
 from scenelab.pipeline.data.datasets import Dataset, Images, evenly_spaced
-from scenelab.pipeline.data.shard_files import read_pixel_counts
+from scenelab.pipeline.data.shard_files import classes_shown
 from scenelab.pipeline.features.cache import feature_room
 from scenelab.pipeline.features.store import cached_blocks, feature_bytes_per_pixel
+from scenelab.pipeline.formats.base import ParallelMap
 from scenelab.pipeline.recipe import Recipe, SettledRecipe
 from scenelab.pipeline.train.autoconfig.orientation import Leanings, has_no_horizon, has_no_up, leanings
 from scenelab.pipeline.train.initialization import frozen_modules
@@ -111,10 +112,12 @@ def measure_for(
         on_gpus=executor.on_gpus,
         spares_gpus=executor.spares_gpus,
     )
-    return measure_data(data.train, data.validation), budget
+    return measure_data(data.train, data.validation, executor.map), budget
 
 
-def measure_data(images: Images, validation: Images | None = None) -> DataMeasures:
+def measure_data(
+    images: Images, validation: Images | None = None, parallel: ParallelMap = threaded_map
+) -> DataMeasures:
     """Measures evenly spaced images, and a few of each class that those miss."""
 
     def measure(index: int) -> tuple[tuple[int, ...], dict[int, float], Leanings]:
@@ -123,10 +126,9 @@ def measure_data(images: Images, validation: Images | None = None) -> DataMeasur
 
     # `evenly_spaced` would take other images, and could change a choice on which stored features depend.
     sampled = list(range(0, len(images), math.ceil(len(images) / SAMPLE)))
-    with ThreadPoolExecutor(4) as pool:
-        shown = np.concatenate(list(pool.map(read_pixel_counts, images.paths))) > 0
-        measured = pool.map(measure, [*sampled, *_of_rare_classes(shown, sampled)])
-        shapes, widths, directions = zip(*measured, strict=True)
+    shown = np.concatenate(parallel(classes_shown, images.paths))
+    measured = threaded_map(measure, [*sampled, *_of_rare_classes(shown, sampled)])
+    shapes, widths, directions = zip(*measured, strict=True)
     shapes = shapes[: len(sampled)]
     directions = directions[: len(sampled)]
     height, width = sorted(shapes, key=np.prod)[len(shapes) // 2]

@@ -6,8 +6,10 @@ from scenes import stored, write_scenes
 
 from scenelab.models.errors import InputError
 from scenelab.pipeline.data.datasets import Images, Shard
+from scenelab.pipeline.data.shard_files import classes_shown, count_pixels
 from scenelab.pipeline.features.cache import ArrayCache
 from scenelab.pipeline.storage import node_cache
+from scenelab.pipeline.storage.buckets import BucketPath
 from scenelab.pipeline.storage.folders import move_into
 from scenelab.pipeline.storage.workspace import cache_folder
 
@@ -32,6 +34,31 @@ def test_shards_and_features_are_fetched_once(images, bucket):
     assert len({images[index].id for index in range(3)}) == 3
     assert features.read(photo, "x1")[0].tolist() == values.tolist()
     assert not features.has(photo, "x1")  # so that they are stored again for the other nodes
+
+
+def test_a_node_fetches_no_features_that_it_wrote_or_has_checked(images, bucket, monkeypatch):
+    features, photo = ArrayCache(bucket.store / "features"), images[0].picture
+    features.write(photo, "x1", [np.arange(6.0)])
+    features.path(photo, "x2").write_bytes(features.path(photo, "x1").read_bytes())  # as another node would
+    assert features.has(photo, "x2")
+    monkeypatch.delattr(BucketPath, "read_unchanging")
+    for variant in ("x1", "x2"):
+        assert features.has(photo, variant)
+        assert features.read(photo, variant)[0].tolist() == list(range(6))
+
+
+def test_features_that_are_damaged_in_the_bucket_count_as_missing(images, bucket):
+    features, photo = ArrayCache(bucket.store / "features"), images[0].picture
+    features.path(photo, "x1").write_bytes(b"not Arrow")
+    assert not features.has(photo, "x1")
+    features.write(photo, "x1", [np.arange(6.0)])
+    assert features.has(photo, "x1")
+
+
+def test_counting_pixels_fetches_a_shard_once(images):
+    counts = count_pixels(images.paths[0])
+    images.paths[0].unlink()
+    assert classes_shown(images.paths[0]).any(axis=0).tolist() == (counts > 0).tolist()
 
 
 def test_a_damaged_copy_gives_way_to_the_bucket(images):
