@@ -36,7 +36,8 @@ def prepare(sift_flow: Path, times: int) -> None:
         Path(f"{name}.yaml").write_text(recipe_yaml(api.load_recipe(*recipe)))
     Path("study.yaml").write_text(STUDY)
     Path("held-out.yaml").write_text("validation: 0.4")  # on which `retrain` decides
-    Path("objects.yaml").write_text("background: building")  # without which `threshold` has no objects
+    # `threshold` needs a background, and as many validation images as its floor has test images.
+    Path("objects.yaml").write_text(f"background: building\nvalidation: {30 / 220}")
     _write_photos(times)
     _fill_workspace(times)
 
@@ -55,7 +56,7 @@ def _fill_workspace(times: int) -> None:
     """Gives it the data sets, the evaluated runs `a` and `b` with copies, and the registered model `m`."""
     for name in SOURCES:
         api.ingest(name, name)
-    api.ingest("few", "objects", dataset_yaml="objects.yaml")
+    api.ingest("many", "objects", dataset_yaml="objects.yaml")
     for seed, run in enumerate("ab"):
         api.train("few", run, recipe="tiny.yaml", settings={"train.seed": seed})
         api.evaluate(run, "few")

@@ -130,9 +130,9 @@ ROWS = {
         partial(api.evaluate, RESNET, "many"), partial(bare.score, RESNET, "many"), TIMM,
     ),
     "threshold": Row(
-        "8, 80 images", "threshold a --data objects --split test --miss-at-most 50%",
-        partial(api.threshold, "a", data="objects", split="test", miss_at_most=0.5),
-        partial(bare.score, TINY, "few"), TORCH,
+        "30, 300 images", "threshold a --data objects --miss-at-most 50%",
+        partial(api.threshold, "a", data="objects", miss_at_most=0.5),
+        partial(bare.score, TINY, "many"), TORCH,
     ),
     "predict": Row(
         "1, 10 photos of 480×360, `quick`", f"predict {QUICK} frames --out out",
