@@ -23,6 +23,7 @@ drills: $(INSTALLED) .venv/services
 	$(BIN)/python benchmarks/year_drill.py
 	$(BIN)/python benchmarks/label_drill.py
 	$(BIN)/python benchmarks/team_drill.py
+	$(BIN)/python benchmarks/scale_drill.py 10000
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
