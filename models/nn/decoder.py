@@ -1,7 +1,6 @@
 """The decoder that takes a backbone's coarse features to a class score for every pixel."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -20,6 +19,9 @@ class GuidedDecoder(nn.Module):
 
     The features are resampled to meet those maps, so a token may cover any number of pixels. With `sweeps`,
     gated DAG sweeps carry the features at stride 4, and the scores at stride 2, along thin structures.
+
+    Only the tokens, which describe their parts, have a learned deconvolution. At the finer strides one would
+    draw a checkerboard wherever two classes are about as likely, and each of its squares would be an object.
     """
 
     def __init__(self, channels: int, pixel_channels: dict[int, int], classes: int, sweeps: bool) -> None:
@@ -37,11 +39,10 @@ class GuidedDecoder(nn.Module):
         self.scores4 = nn.Conv2d(WIDE, classes, 1)
 
         self.pixels2 = _block(pixel_channels[2], NARROW, 1)
-        self.from4 = _subpixel(WIDE, NARROW)
+        self.from4 = nn.Conv2d(WIDE, NARROW, 1)
         self.mix2 = _block(NARROW, NARROW, 3)
         self.sweeps2 = GatedSweeps(NARROW) if sweeps else None
-
-        self.scores1 = _subpixel(NARROW, classes)
+        self.scores2 = nn.Conv2d(NARROW, classes, 1)
 
     def forward(
         self,
@@ -70,25 +71,19 @@ class GuidedDecoder(nn.Module):
             at4 = at4 + self.sweeps4(at4, at4)
         scores = self.scores4(at4) + _resized(coarse_scores, at4)
 
-        at2 = self.pixels2(pixels[2]) + self.from4(at4)
+        at2 = self.pixels2(pixels[2])
+        at2 = at2 + _resized(self.from4(at4), at2)
         at2 = at2 + self.mix2(at2)
         scores = _resized(scores, at2)
         if self.sweeps2 is not None:
             scores = self.sweeps2(scores, at2)
+        scores = scores + self.scores2(at2)
 
         if step == 1:
-            details = self.scores1(at2)
-            return details + _resized(scores, details)
+            return F.interpolate(scores, scale_factor=2, mode="bilinear")
         top, left = start
-        quarter = self._one_quarter(scores, at2, lower=top % 2, right=left % 2)
+        quarter = _off_centre(_off_centre(scores, 2, top % 2), 3, left % 2)
         return quarter[:, :, top // 2 :: step // 2, left // 2 :: step // 2]
-
-    def _one_quarter(self, scores: Tensor, at2: Tensor, lower: int, right: int) -> Tensor:
-        """Returns the final scores of just one of each cell's four pixels."""
-        convolution: Any = self.scores1[0]
-        channels = slice(2 * lower + right, None, 4)
-        details = F.conv2d(at2, convolution.weight[channels], convolution.bias[channels])
-        return details + _off_centre(_off_centre(scores, 2, lower), 3, right)
 
 
 def _block(inputs: int, outputs: int, side: int, stride: int = 1) -> nn.Module:

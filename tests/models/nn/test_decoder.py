@@ -6,8 +6,9 @@ from untrained import SMALL_VIT, make_levels
 
 from scenelab.models.errors import InputError
 from scenelab.models.nn.config import ModelConfig
+from scenelab.models.nn.decoder import GuidedDecoder
 from scenelab.models.nn.network import LabelingNetwork
-from scenelab.models.nn.symmetry import Symmetry
+from scenelab.models.nn.symmetry import IDENTITY, Symmetry
 
 GUIDED = {
     "upsampling": "guided",
@@ -59,6 +60,16 @@ def test_stored_tokens_and_their_quarters_turn_with_the_pixels(symmetry):
     turned = network(symmetry(image), frozen=frozen._replace(symmetry=symmetry))
     assert turned.std((2, 3)).min() > 1e-3
     torch.testing.assert_close(turned, symmetry(network(image, frozen=frozen)))
+
+
+@torch.no_grad()
+def test_an_even_area_gets_even_scores_and_no_checkerboard():
+    decoder = GuidedDecoder(8, {4: 8, 2: 8}, classes=3, sweeps=False).eval()
+    for weights in decoder.token_quarters.parameters():
+        weights.zero_()
+    tokens, at4, at2 = (torch.randn(1, 8, 1, 1).expand(1, 8, side, side) for side in (8, 32, 64))
+    middle = decoder(tokens, {4: at4, 2: at2}, IDENTITY)[:, :, 48:80, 48:80]
+    torch.testing.assert_close(middle, middle[:, :, :1, :1].expand_as(middle))
 
 
 def test_a_detail_path_without_a_stride_of_two_is_refused():
