@@ -83,7 +83,7 @@ def step_counts(data, monkeypatch, is_held=True, changes=None):
     return mode.counts
 
 
-@pytest.mark.parametrize(("changes", "launches"), [({}, 952), (CRF_PHASE, 1170)])
+@pytest.mark.parametrize(("changes", "launches"), [({}, 950), (CRF_PHASE, 1170)])
 def test_a_step_has_few_launches_and_never_waits(data, monkeypatch, changes, launches):
     counts = step_counts(data, monkeypatch, changes=changes)
     assert (counts["waits"], counts["launches"]) == (0, pytest.approx(launches, rel=0.05))
@@ -95,7 +95,7 @@ def test_nor_does_it_wait_for_what_workers_share(data, monkeypatch):
     monkeypatch.setattr(dist, "all_reduce", sums.append)
     monkeypatch.setattr("scenelab.pipeline.train.trainer.DistributedDataParallel", lambda module, **_: module)
     counts = step_counts(data, monkeypatch)
-    assert (counts["waits"], counts["launches"]) == (0, pytest.approx(1295, rel=0.05))
+    assert (counts["waits"], counts["launches"]) == (0, pytest.approx(1293, rel=0.05))
     assert len(sums) / 2 == 2 * 11 + 3  # batch normalisations both ways; the pixels, the IoU and the loss
 
 
