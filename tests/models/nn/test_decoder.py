@@ -64,6 +64,7 @@ def test_stored_tokens_and_their_quarters_turn_with_the_pixels(symmetry):
 
 @torch.no_grad()
 def test_an_even_area_gets_even_scores_and_no_checkerboard():
+    torch.manual_seed(0)
     decoder = GuidedDecoder(8, {4: 8, 2: 8}, classes=3, sweeps=False).eval()
     for weights in decoder.token_quarters.parameters():
         weights.zero_()
