@@ -31,6 +31,9 @@ Only = Annotated[str | Iterable[str], options.LISTED, Option("Train only these; 
 Seeds = Annotated[
     Iterable[NonNegativeInt], options.LISTED, Option("In place of the study's seeds.", "N", "--seed")
 ]
+Budget = Annotated[
+    str | None, Option("Apply one of the study's `budgets`, such as cpu for the study paper.", "NAME")
+]
 Split = Annotated[str | None, Option("The split to compare on. Default: test, or else val.", "SPLIT")]
 
 
@@ -43,6 +46,7 @@ def ablate(
     recipe: StudyRecipe = None,
     only: Only = (),
     seeds: Seeds = (),
+    budget: Budget = None,
     split: Split = None,
     keep_seen: options.KeepSeen = False,
     workers: Annotated[int | None, Field(ge=1), Option("Processes of each run. Default: 1.", "N")] = None,
@@ -55,7 +59,7 @@ def ablate(
     A list of data sets is pooled. A variant that fails raises nothing: its `status` is "failed".
     """
     with open_session(workspace, progress) as session:
-        planned = _load_study(study, settings, recipe, only, seeds, engine)
+        planned = _load_study(study, settings, recipe, only, seeds, budget, engine)
         context = session.context(Resources(engine or "auto", workers))
         datasets = _open_datasets(session, data)
         load_torch()
@@ -77,6 +81,7 @@ def plan_study(
     recipe: StudyRecipe = None,
     only: Only = (),
     seeds: Seeds = (),
+    budget: Budget = None,
     split: Split = None,
     keep_seen: options.KeepSeen = False,
     workspace: options.Workspace = None,
@@ -84,7 +89,7 @@ def plan_study(
 ) -> "results.ListedRuns":
     """Checks a study and lists its runs without training any, as `ablate --dry-run` does."""
     with open_session(workspace, progress) as session:
-        planned = _load_study(study, settings, recipe, only, seeds)
+        planned = _load_study(study, settings, recipe, only, seeds, budget)
         datasets = _open_datasets(session, data)
         load_torch()
         from scenelab.jobs.studies.ablate import ListedRuns, list_runs
@@ -138,6 +143,7 @@ def _load_study(
     recipe: StudyRecipe,
     only: Only,
     seeds: Seeds,
+    budget: Budget,
     engine: options.RecipeEngine = None,
 ) -> "Study":
     from scenelab.jobs.studies.plan import load_study
@@ -149,4 +155,4 @@ def _load_study(
     overrides = options.listed(settings)
     if engine is not None:
         overrides.append(f"execution.engine={engine}")
-    return load_study(study, overrides, str(recipe) if recipe else None, list(only), list(seeds))
+    return load_study(study, overrides, str(recipe) if recipe else None, list(only), list(seeds), budget)

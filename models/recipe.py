@@ -23,6 +23,7 @@ from scenelab.models.nn.config import (
 Engine = Literal["auto", "local", "ray"]
 Device = Literal["auto", "cpu", "gpu"]
 
+LARGEST_SCALE = 8
 MAX_NESTING = 8  # a YAML mapping may contain itself
 
 
@@ -35,11 +36,12 @@ class DataConfig(SettingsWithParts):
     """The splits to train on. The class weights are computed from them."""
     val_split: str | None = "val"
     """The split for the validation curves. There is no validation if it is missing or is trained on."""
-    scale: float = Field(1.0, gt=0, le=8)
+    scale: float = Field(1.0, gt=0, le=LARGEST_SCALE)
     """Every image is resized by this factor before the network sees it, in training and afterwards.
 
     `auto` brings the median image near 640×480 pixels, as long as the thinnest class stays 6 pixels wide. It
-    enlarges only for DINOv2 or `model.any_size` without the guided decoder, and by at most 1.5.
+    enlarges only for DINOv2 or `model.any_size` without the guided decoder, and by at most 1.5. For
+    `vgg-conv5` with a deconvolution it is 1, but a copy of CamVid or SIFT Flow gets the paper's size.
     """
     fineness: float | None = Field(None, ge=1, le=2, exclude_if=lambda value: value is None)
     """Not a key that users set. Models of version 0.1, and runs that take over their head, carry it: it
@@ -160,7 +162,8 @@ class TrainConfig(Settings):
     and `train.backbone_lr_scale` are `auto` too. Otherwise it is `none`.
     """
     frozen_blocks: int = Field(0, ge=0)
-    """Freeze this many of a transformer's first blocks, with its embeddings.
+    """Freeze this many of a transformer's first blocks with its embeddings, or of a CNN's first stages. A
+    stage ends at each of a timm CNN's feature maps, and at each pooling layer of `vgg-conv5`.
 
     `auto` is 8 for a pretrained DINOv2 or transformer with `model.any_size`, and otherwise 0.
     """

@@ -1,6 +1,6 @@
 # VGG-conv5-DAG-RNN(8) with the poster's discrete CRF, trained jointly.
 model: {backbone: vgg-conv5, context: dag8, hidden: 128, shortcut: false, crf: discrete}
-data: {crop: null, zoom: [1, 1], flip: false, jitter: 0}
+data: {scale: auto, crop: null, zoom: [1, 1], flip: false, turns: false, jitter: 0}
 train:
   epochs: 35
   batch_size: 1

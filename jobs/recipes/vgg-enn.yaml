@@ -1,6 +1,6 @@
 # The paper's VGG-conv5-ENN.
 model: {backbone: vgg-conv5, context: enn, hidden: 128, shortcut: false}
-data: {crop: null, zoom: [1, 1], flip: false, jitter: 0}
+data: {scale: auto, crop: null, zoom: [1, 1], flip: false, turns: false, jitter: 0}
 train:
   epochs: 35
   batch_size: 1

@@ -135,7 +135,7 @@ def ablate(
             ]
             output = workspace.root / "studies" / title / f"comparison-{name_from(split)}"
             seen: KeepSeen = "always" if keep_seen else "never"
-            lineup = Lineup(study.name, entries, study.baseline)
+            lineup = Lineup(study.name, entries, study.baseline, study.claims)
             compared = write_comparison(context, lineup, dataset, split, output, seen)
             result = AblateResult(**dict(compared), study=title, mlflow_run_id=parent.run_id, trials=trials)
             if trials and split == runs[0].recipe.data.val_split:

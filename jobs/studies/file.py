@@ -3,7 +3,9 @@
 import difflib
 import itertools
 import json
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,19 @@ from scenelab.pipeline.recipe import flatten
 from scenelab.pipeline.storage.yaml_files import parse_yaml
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.yaml"))}
-KEYS = ("recipe", "set", "grid", "variants", "seeds", "baseline", "search", "trials", "early_stopping")
+KEYS = (
+    "recipe",
+    "set",
+    "grid",
+    "variants",
+    "seeds",
+    "baseline",
+    "claims",
+    "budgets",
+    "search",
+    "trials",
+    "early_stopping",
+)
 DEFAULT_TRIALS = 16
 
 
@@ -28,6 +42,11 @@ class Variant:
     start: str | None = None
     """The variant whose model it starts from."""
 
+    def changed_by(self, other: "Variant") -> "Variant":
+        return Variant(
+            self.name, other.recipe or self.recipe, self.values | other.values, other.start or self.start
+        )
+
 
 @dataclass(frozen=True)
 class StudyFile:
@@ -36,13 +55,15 @@ class StudyFile:
     variants: list[Variant]
     seeds: list[int] | None
     baseline: str
+    claims: dict[str, tuple[str, str]]
+    """For each sentence, the variant that should be ahead and the one that it is held against."""
     searched: dict[str, dict[str, Any]]
     """In a search, the values that each variant tries. Otherwise it is empty."""
     stops_early: bool
 
 
-def read_study(reference: str | Path) -> StudyFile:
-    """Reads and checks a built-in study or a file."""
+def read_study(reference: str | Path, budget: str | None = None) -> StudyFile:
+    """Reads and checks a built-in study or a file, with the changes of one of its budgets."""
     path = BUILT_IN.get(str(reference)) or Path(reference).expanduser()
     try:
         content = parse_yaml(path.read_bytes(), path)
@@ -64,23 +85,57 @@ def read_study(reference: str | Path) -> StudyFile:
     shared = recipes.checked_keys(_mapping(content.get("set"), "set", path), path)
     variants = _variants(content, path)
     searched = {variant.name: variant.values for variant in variants if content.get("search")}
-    variants = [Variant(v.name, v.recipe, shared | v.values, v.start) for v in variants]
     names = [variant.name for variant in variants]
+    variants = [replace(variant, values=shared | variant.values) for variant in variants]
+    for pattern, entry in _budget(content.get("budgets"), budget, path).items():
+        changed = matching(names, value_text(pattern), f"{path}, in the budget {budget}")
+        (change,) = _named({pattern: entry}, path)
+        variants = [
+            variant.changed_by(change) if variant.name in changed else variant for variant in variants
+        ]
+    claims = _claims(content.get("claims"), path)
     baseline = value_text(content["baseline"]) if "baseline" in content else names[0]
-    for name in (baseline, *(variant.start for variant in variants)):
+    for name in (baseline, *(variant.start for variant in variants), *itertools.chain(*claims.values())):
         if name is not None and name not in names:
             raise InputError(path, f"it has no variant {name!r}.", f"choose from {', '.join(names)}.")
     recipe = _recipe(content.get("recipe"), path) or "default"
     stops_early = bool(searched) and content.get("early_stopping", True)
-    return StudyFile(
-        path, recipe, variants, _seeds(content.get("seeds"), path), baseline, searched, stops_early
-    )
+    seeds = _seeds(content.get("seeds"), path)
+    return StudyFile(path, recipe, variants, seeds, baseline, claims, searched, stops_early)
+
+
+def matching(names: Sequence[str], pattern: str, origin: str) -> list[str]:
+    """Returns the variants' names that match a pattern, in which * is a wildcard. At least one must."""
+    if found := [name for name in names if name == pattern or fnmatchcase(name, pattern)]:
+        return found
+    raise InputError(origin, f"no variant is named {pattern}.", f"choose from {'; '.join(names)}.")
+
+
+def _budget(section: object, name: str | None, path: Path) -> dict[Any, Any]:
+    """Returns the budget's changes, each under a pattern for the variants that it is meant for."""
+    budgets = {value_text(key): changes for key, changes in _mapping(section, "budgets", path).items()}
+    if name is None:
+        return {}
+    if name not in budgets:
+        fix = f"choose from {', '.join(budgets)}." if budgets else "leave --budget out."
+        raise InputError(path, f"it has no budget {name!r}.", fix)
+    return _mapping(budgets[name], f"the budget {name}", path)
+
+
+def _claims(section: object, path: Path) -> dict[str, tuple[str, str]]:
+    claims = {}
+    for sentence, pair in _mapping(section, "claims", path).items():
+        if not isinstance(pair, list) or len(pair) != 2 or pair[0] == pair[1]:
+            fix = "write [AHEAD, BEHIND], with the variant that should be better first."
+            raise InputError(path, f"the claim {sentence!r} does not name two variants.", fix)
+        claims[value_text(sentence)] = value_text(pair[0]), value_text(pair[1])
+    return claims
 
 
 def _variants(content: dict[Any, Any], path: Path) -> list[Variant]:
     if sum(bool(content.get(key)) for key in ("grid", "variants", "search")) != 1:
         raise InputError(path, "a study has `grid`, `variants` or `search`.", "give exactly one of them.")
-    for key in ("baseline",) if content.get("search") else ("trials", "early_stopping"):
+    for key in ("baseline", "claims") if content.get("search") else ("trials", "early_stopping"):
         if key in content:
             raise InputError(path, f"`{key}` has no meaning in this kind of study.", "leave it out.")
     if content.get("search"):

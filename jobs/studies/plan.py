@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from scenelab.jobs.recipes import keys_of, load_recipe
-from scenelab.jobs.studies.file import StudyFile, Variant, read_study
+from scenelab.jobs.studies.file import StudyFile, Variant, matching, read_study
 from scenelab.models.errors import InputError
 from scenelab.pipeline.recipe import Recipe
 from scenelab.pipeline.storage.digests import digest
@@ -39,6 +39,7 @@ class Study:
     chosen: set[str]
     """Those to train. The others are compared too, if they have finished."""
     baseline: str
+    claims: dict[str, tuple[str, str]]
     arms: list[Arm]
     settings: list[str]
     """What the command line changed for all variants. Other settings make another study."""
@@ -62,13 +63,14 @@ def load_study(
     recipe: str | None = None,
     only: Sequence[str] = (),
     seeds: Sequence[int] = (),
+    budget: str | None = None,
 ) -> Study:
     """Reads a study, and returns it with a checked recipe for each variant and seed.
 
     An override is KEY=VALUE, or PATTERN:KEY=VALUE for the variants whose names match. `recipe` and `seeds`
     replace the file's. `only` chooses variants, with those that they start from.
     """
-    file = read_study(reference)
+    file = read_study(reference, budget)
     by_name = {variant.name: variant for variant in file.variants}
     if len(by_name) < len(file.variants):
         raise InputError(file.path, "two variants have the same name.", "list each value once.")
@@ -76,7 +78,7 @@ def load_study(
         raise InputError("--recipe", f"each variant of {file.path.stem} has its own.", "use --set instead.")
     targeted = [_split_override(file, override) for override in overrides]
     order = _ordered(file)
-    chosen = {name for pattern in only for name in _matching(file, pattern, "--only")} or set(by_name)
+    chosen = {name for pattern in only for name in matching(list(by_name), pattern, "--only")} or set(by_name)
     for name in reversed(order):
         if name in chosen and (start := by_name[name].start):
             chosen.add(start)
@@ -96,8 +98,20 @@ def load_study(
     shared = _shared_settings(file, [text for names, text in targeted if names is None])
     if recipe and recipe != file.recipe:
         shared.append(Path(recipe).name)
+    if budget:
+        shared.append(f"budget={budget}")
     title = name_from(file.path.stem)
-    return Study(title, list(by_name), chosen, file.baseline, arms, shared, file.searched, file.stops_early)
+    return Study(
+        title,
+        list(by_name),
+        chosen,
+        file.baseline,
+        file.claims,
+        arms,
+        shared,
+        file.searched,
+        file.stops_early,
+    )
 
 
 def study_title(study: Study, dataset: str, version: str) -> str:
@@ -140,7 +154,7 @@ def _recipe(file: StudyFile, variant: Variant, base: str, overrides: list[str], 
 def _without_weights(recipe: Recipe) -> Recipe:
     """Resets the weights of a backbone that has none, so that a --set for VGG's does not rename its runs."""
     model = recipe.model
-    if model.backbone not in ("cnn65", "tiny"):
+    if model.has_published_weights():
         return recipe
     has_detail_backbone = model.upsampling != "deconvolution"  # which `pretrained` also governs
     return recipe.changed(
@@ -166,17 +180,11 @@ def _shared_settings(file: StudyFile, overrides: list[str]) -> list[str]:
 def _split_override(file: StudyFile, override: str) -> tuple[list[str] | None, str]:
     """Returns the variants that it is meant for, or None for all, and its KEY=VALUE."""
     if match := re.fullmatch(r"([^=]+?|\S+=.*?):([a-z]+\.[\w.]+=.*)", override, re.DOTALL):
-        is_a_value = "=" in match[1] and not any(fnmatchcase(v.name, match[1]) for v in file.variants)
+        names = [variant.name for variant in file.variants]
+        is_a_value = "=" in match[1] and not any(fnmatchcase(name, match[1]) for name in names)
         if not is_a_value:
-            return _matching(file, match[1], f"--set {override}"), match[2]
+            return matching(names, match[1], f"--set {override}"), match[2]
     return None, override
-
-
-def _matching(file: StudyFile, pattern: str, origin: str) -> list[str]:
-    names = [variant.name for variant in file.variants]
-    if found := [name for name in names if name == pattern or fnmatchcase(name, pattern)]:
-        return found
-    raise InputError(origin, f"no variant is named {pattern}.", f"choose from {'; '.join(names)}.")
 
 
 def _ordered(file: StudyFile) -> list[str]:

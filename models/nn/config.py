@@ -173,7 +173,7 @@ class ModelConfig(SettingsWithParts):
     from `train.init_from` keeps its size.
     """
     token_dropout: float = Field(0.0, ge=0, lt=1)
-    """The share of those tokens' channels that each training step sets to zero."""
+    """The share of those tokens' channels, or of `vgg-conv5`'s, that each training step sets to zero."""
     features: int = Field(128, ge=1)
     """The channels of a timm backbone's feature map."""
     context: Context | PartPath = "dag8"
@@ -238,6 +238,10 @@ class ModelConfig(SettingsWithParts):
     def is_patch_transformer(self) -> bool:
         """Returns whether it is a transformer that takes images of any size, and can freeze its blocks."""
         return self.any_size or self.backbone.startswith("dinov2-")
+
+    def has_published_weights(self) -> bool:
+        """Returns whether the backbone may have been pretrained. Those that are scenelab's own never are."""
+        return self.backbone not in ("cnn65", "tiny")
 
     def has_built_in_details(self) -> bool:
         """Returns whether the detail backbone is one of scenelab's, which have no pretrained weights."""

@@ -1,7 +1,7 @@
 """The comparison stage: finished runs side by side, with intervals for their differences."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -17,6 +17,7 @@ from scenelab.models.waiting import waiting
 from scenelab.pipeline.context import Context
 from scenelab.pipeline.data.datasets import Dataset, Images, LabelledImage
 from scenelab.pipeline.data.folds import clusters_of
+from scenelab.pipeline.data.paper_results import recognise_benchmark
 from scenelab.pipeline.data.photo_index import photos_of
 from scenelab.pipeline.evaluate.comparison_report import write_page
 from scenelab.pipeline.evaluate.comparison_tables import (
@@ -24,11 +25,9 @@ from scenelab.pipeline.evaluate.comparison_tables import (
     Compared,
     Contestant,
     Trial,
-    difference_table,
-    summary_table,
+    headline_tables,
 )
 from scenelab.pipeline.evaluate.mask_folder import MaskFolder, assumed_statistics, is_mask_folder
-from scenelab.pipeline.evaluate.paper_results import recognise_benchmark
 from scenelab.pipeline.evaluate.stage import evaluation_on, tally_masks
 from scenelab.pipeline.provenance.screening import KeepSeen, screen
 from scenelab.pipeline.reports.result import Result
@@ -59,6 +58,8 @@ class Lineup:
     entries: list[Entry]
     baseline: str
     """The name of one of them."""
+    claims: dict[str, tuple[str, str]] = field(default_factory=dict)
+    """For each sentence, the entry that should be ahead and the one that it is held against."""
 
 
 class VariantResult(BaseModel):
@@ -81,6 +82,8 @@ class ComparisonResult(Coverage, Result):
     split: str
     baseline: str
     variants: list[VariantResult]
+    claims: dict[str, dict[str, Difference]] = Field(default_factory=dict)
+    """For each of a study's claims whose variants have finished, their difference in each metric."""
     page: str
     """The tables lie beside it."""
     tables: list[Table] = Field(exclude=True)
@@ -169,6 +172,7 @@ def write_comparison(
         screening,
         contestants,
         reference,
+        lineup.claims,
         recognise_benchmark(dataset, split),
         groups,
         card.statistics if card else assumed_statistics(context, dataset, split),
@@ -195,8 +199,9 @@ def write_comparison(
         split=split,
         baseline=reference.name,
         variants=variants,
+        claims=compared.claimed_differences,
         page=str(context.workspace.stored(page)),
-        tables=[summary_table(compared), *([difference_table(compared)] if compared.differences else [])],
+        tables=list(headline_tables(compared).values()),
     )
 
 

@@ -12,6 +12,7 @@ from scenelab.pipeline.data.pictures import paint, shrunk
 from scenelab.pipeline.evaluate import comparison_tables as tables
 from scenelab.pipeline.evaluate.comparison_tables import Compared, Contestant
 from scenelab.pipeline.reports.chart_names import ChartNames
+from scenelab.pipeline.reports.charts import frequency_chart
 from scenelab.pipeline.reports.class_table import write_seen_images
 from scenelab.pipeline.reports.pages import render
 from scenelab.pipeline.reports.tables import Table
@@ -24,13 +25,11 @@ MARKERS = "osD^v<>Ph*"
 def write_page(compared: Compared, images: Images, folder: Path) -> Path:
     """Returns the page's path."""
     usable = [contestant for contestant in compared.contestants if contestant.trials]
-    readable: dict[str, Table] = {"summary": tables.summary_table(compared)}
-    if compared.differences:
-        readable["differences"] = tables.difference_table(compared)
+    readable = tables.headline_tables(compared)
     with replacing_report(folder) as partial:
         (partial / "summary.csv").write_bytes(tables.figures_table(compared).csv().encode())
         write_seen_images(compared.screening, partial)
-        chart, examples = None, []
+        chart, frequencies, examples = None, None, []
         if usable:
             per_class = tables.per_class_table(compared)
             (partial / "per-class.csv").write_bytes(per_class.csv().encode())
@@ -39,6 +38,8 @@ def write_page(compared: Compared, images: Images, folder: Path) -> Path:
         if models := [contestant for contestant in usable if contestant.trials[0].card]:
             chart = _time_chart(models)
             chart.savefig(partial / "time.pdf")
+            frequencies = frequency_chart(compared.statistics)
+            frequencies.savefig(partial / "frequencies.pdf")
         for name, table in readable.items():
             (partial / f"{name}.md").write_bytes(table.markdown().encode())
             (partial / f"{name}.tex").write_bytes(table.latex().encode())
@@ -51,6 +52,7 @@ def write_page(compared: Compared, images: Images, folder: Path) -> Path:
             tables=readable,
             seeds=sorted({len(contestant.trials) for contestant in usable}),
             chart=chart,
+            frequencies=frequencies,
             examples=examples,
         )
         (partial / "comparison.html").write_text(page, encoding="utf-8")

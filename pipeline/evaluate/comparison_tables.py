@@ -11,8 +11,8 @@ from scenelab.models.images.labels import Colour, LabelMap
 from scenelab.models.losses.class_weights import ClassStatistics
 from scenelab.models.saved.card import ModelCard
 from scenelab.pipeline.data.datasets import LabelledImage
+from scenelab.pipeline.data.paper_results import Benchmark
 from scenelab.pipeline.evaluate.mask_folder import UNKNOWN_TRAINING
-from scenelab.pipeline.evaluate.paper_results import Benchmark
 from scenelab.pipeline.reports.tables import Cell, Formatted, Table, WithInterval
 from scenelab.pipeline.scores.coverage import Coverage, Screening
 from scenelab.pipeline.scores.metrics import mean_of_defined
@@ -31,6 +31,13 @@ TITLES: dict[Column, str] = {
     "class_accuracy": "class",
     "mean_iou": "mean IoU",
     "boundary_iou": "boundary IoU",
+}
+CLAIM_TITLES = {
+    "global_accuracy": "global",
+    "class_accuracy": "class",
+    "frequent_accuracy": "frequent",
+    "rare_accuracy": "rare",
+    "mean_iou": "mean IoU",
 }
 
 
@@ -89,6 +96,7 @@ class Compared:
     screening: Screening
     contestants: list[Contestant]
     baseline: Contestant
+    claims: dict[str, tuple[str, str]]
     benchmark: Benchmark | None
     groups: list[int]
     """Of the scored images. An interval draws the images of a group together."""
@@ -120,12 +128,37 @@ class Compared:
             if c.trials and c is not self.baseline
         }
 
+    @cached_property
+    def claimed_differences(self) -> dict[str, dict[str, Difference]]:
+        """A claim is left out until both of its variants have a model."""
+        usable = {contestant.name: contestant for contestant in self.contestants if contestant.trials}
+        return {
+            sentence: self._claimed_difference(usable[ahead], usable[behind])
+            for sentence, (ahead, behind) in self.claims.items()
+            if ahead in usable and behind in usable
+        }
+
+    def _claimed_difference(self, ahead: Contestant, behind: Contestant) -> dict[str, Difference]:
+        found = {str(metric): ahead.difference(behind, metric, self.groups) for metric in METRICS}
+        is_rare = np.array([entry.rare for entry in self.statistics.classes])
+        for key, classes in (("frequent_accuracy", ~is_rare), ("rare_accuracy", is_rare)):
+            ours, theirs = ([t.counts.of_classes(classes) for t in c.trials] for c in (ahead, behind))
+            if ours[0].truth.any():
+                found[key] = paired_difference(ours, theirs, "class_accuracy", groups=self.groups)
+        return {key: difference for key, difference in found.items() if difference}
+
     def reported(self, contestant: Contestant) -> tuple[float, float] | None:
         """The paper's figures, if these are on the same images."""
         card = contestant.trials[0].card if contestant.trials else None
         if not self.benchmark or not card or self.coverage.left_out:
             return None
         return self.benchmark.reported(card.recipe)
+
+
+def headline_tables(compared: Compared) -> dict[str, Table]:
+    """Returns those of the scores, the differences and the claims that have rows, by their files' names."""
+    tables = {"summary": summary_table, "differences": difference_table, "claims": claim_table}
+    return {name: table for name, make in tables.items() if (table := make(compared)).rows}
 
 
 def summary_table(compared: Compared) -> Table:
@@ -150,6 +183,14 @@ def difference_table(compared: Compared) -> Table:
     seeds = " and seeds" if all(len(c.trials) != 1 for c in compared.contestants) else " only"
     units = "groups" if grouping_note(compared.groups) else "images"
     return Table([f"against {compared.baseline.name} (95%, over {units}{seeds})", *TITLES.values()], [rows])
+
+
+def claim_table(compared: Compared) -> Table:
+    rows: list[list[Cell]] = [
+        [sentence, *(interval(by_metric.get(metric)) for metric in CLAIM_TITLES)]
+        for sentence, by_metric in compared.claimed_differences.items()
+    ]
+    return Table(["claim (95%)", *CLAIM_TITLES.values()], [rows])
 
 
 def figures_table(compared: Compared) -> Table:

@@ -84,7 +84,7 @@ class FeatureStore:
     groups: dict[str, slice]
     """The maps that share a file, by their cache key."""
     blocks: int | None
-    """The transformer's blocks that they have passed, or None for the whole encoder."""
+    """The blocks or stages that they have passed, or None for the whole encoder."""
     strides: list[int]
     """Each map's stride, or 0 for a map that describes the whole image."""
     multiple: int
@@ -172,7 +172,7 @@ def feature_bytes_per_pixel(network: LabelingNetwork, recipe: SettledRecipe) -> 
 
 
 def cached_blocks(recipe: SettledRecipe) -> int | None:
-    """Returns the number of blocks after which features are stored, or None for the whole encoder."""
+    """Returns after how many blocks or stages features are stored, or None for the whole encoder."""
     return recipe.train.frozen_blocks if recipe.train.freeze == "none" else None
 
 

@@ -32,6 +32,9 @@ class Counts:
     def joined(cls, parts: Sequence["Counts"]) -> "Counts":
         return cls(*(np.concatenate([getattr(part, f.name) for part in parts]) for f in fields(cls)))
 
+    def of_classes(self, chosen: np.ndarray) -> "Counts":
+        return Counts(self.right[:, chosen], self.truth[:, chosen], self.predicted[:, chosen])
+
     def by_class(self, metric: Metric, repeats: np.ndarray | None = None) -> np.ndarray:
         """IoU for `mean_iou`, and else accuracy. NaN for an absent class. `repeats` is [..., images]."""
         repeats = np.ones(len(self.truth)) if repeats is None else repeats

@@ -37,8 +37,9 @@ def initial_network(
     if recipe.train.frozen_blocks and not network.backbone.early_layers(recipe.train.frozen_blocks):
         raise InputError(
             "train.frozen_blocks",
-            f"{recipe.model.backbone} is neither DINOv2 nor a transformer with model.any_size.",
-            "leave the key out, or freeze all of the backbone with train.freeze=encoder.",
+            f"{recipe.model.backbone} cannot be cut into stages.",
+            "leave the key out, or freeze all of the backbone with train.freeze=encoder. "
+            "A vision transformer can be cut with model.any_size=true.",
         )
     if recipe.train.freeze in ("encoder", "backbone") and isinstance(network.backbone.body(), nn.Identity):
         raise InputError(

@@ -54,8 +54,11 @@ def _parameter_groups(network: LabelingNetwork, config: TrainConfig) -> list[dic
         | dict.fromkeys(crf, config.crf_lr_scale)
     )
     # Pretrained weights were learned with another optimiser, and keep AdamW.
-    pretrained = encoder if network.config.has_built_in_details() else encoder | details
-    without_muon = pretrained | deconvolution | crf
+    without_muon = deconvolution | crf
+    if network.config.has_published_weights():
+        without_muon |= encoder
+    if not network.config.has_built_in_details():
+        without_muon |= details
 
     groups: dict[tuple[float, float, bool], list[nn.Parameter]] = defaultdict(list)
     for parameter in network.parameters():

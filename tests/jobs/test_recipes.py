@@ -4,6 +4,8 @@ from scenelab.jobs.recipes import BUILT_IN, load_recipe, recipe_yaml
 from scenelab.models.errors import InputError
 from scenelab.pipeline.storage.digests import digest
 
+AS_RELEASED = ["data.scale=1", "data.turns=null"]  # the changelog's step for the VGG recipes
+
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_a_printed_recipe_reads_back(tmp_path, name):
@@ -133,9 +135,9 @@ def test_a_trained_start_counts_as_pretrained_weights():
         ("cnn65-enn", [], "ff647966ce2b"),
         ("cnn65-dag4", [], "e4e0ae61dd61"),
         ("cnn65-dag8", [], "aec5824f6127"),
-        ("vgg-enn", [], "236575eea241"),
-        ("vgg-dag8", [], "60c5e380dd91"),
-        ("vgg-dag8-crf", [], "8889f647f9ae"),
+        ("vgg-enn", AS_RELEASED, "236575eea241"),
+        ("vgg-dag8", AS_RELEASED, "60c5e380dd91"),
+        ("vgg-dag8-crf", AS_RELEASED, "8889f647f9ae"),
     ],
 )
 def test_built_in_recipes_keep_the_digest_that_names_their_runs(name, settings, expected):

@@ -15,7 +15,7 @@ class FrozenMaps(NamedTuple):
     """The output of a backbone's frozen part, from which the rest of the network continues."""
 
     blocks: int | None
-    """How many of a transformer's blocks are frozen. None for the whole `body`."""
+    """How many of a transformer's blocks or a CNN's stages are frozen. None for the whole `body`."""
     maps: list[Tensor]
     """Each is [B, C, H / s, W / s] for some stride s, or [B, C, 1, 1] if it describes the whole image."""
     symmetry: Symmetry = IDENTITY
@@ -46,14 +46,14 @@ class Backbone(nn.Module):
 
     def frozen_sources(self, blocks: int | None) -> list[tuple[slice, list[nn.Module | nn.Parameter]]]:
         """Groups the frozen maps: each group's place in their list, and the layers that make it."""
-        return [(slice(None), [self.body()])]
+        return [(slice(None), self.early_layers(blocks) if blocks else [self.body()])]
 
     def pyramid_from(self, frozen: FrozenMaps) -> tuple[Tensor, dict[int, Tensor]]:
         """Returns what `pyramid` gives for the images of these maps."""
         return frozen.maps[0], {}
 
     def early_layers(self, blocks: int) -> list[nn.Module | nn.Parameter]:
-        """Returns a transformer's embeddings and its first `blocks`."""
+        """Returns the layers up to the end of this many blocks or stages, or none if it cannot be cut."""
         return []
 
     def body(self) -> nn.Module:

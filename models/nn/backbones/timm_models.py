@@ -11,7 +11,9 @@ from torch import Tensor, nn
 
 from scenelab.models.errors import InputError, NoWeightsError
 from scenelab.models.nn.backbones.base import Backbone, FrozenMaps
+from scenelab.models.nn.backbones.stages import cut_into_stages, outputs_of
 from scenelab.models.nn.config import ModelConfig
+from scenelab.models.nn.dropout import ByteDropout
 from scenelab.models.waiting import waiting
 
 
@@ -46,6 +48,9 @@ class TimmBackbone(Backbone):
     def body(self) -> nn.Module:
         return self.encoder
 
+    def early_layers(self, blocks: int) -> list[nn.Module | nn.Parameter]:
+        return [*self._chain()[:blocks]]
+
     def forward(self, images: Tensor) -> Tensor:
         return self.pyramid(images)[0]
 
@@ -54,20 +59,36 @@ class TimmBackbone(Backbone):
         return self._joined(dict(enumerate(self._maps(images))), grid)
 
     def frozen_maps(self, images: Tensor, blocks: int | None) -> FrozenMaps:
-        maps = self._maps(images)
-        if any(maps[i].shape[3] * self._strides[i] != images.shape[3] for i in self._used):
+        maps = outputs_of(self._chain()[:blocks], images) if blocks else self._maps(images)
+        stored = self._stored(blocks)
+        if any(maps[i].shape[3] * self._strides[i] != images.shape[3] for i in stored):
             raise InputError(
                 "train.frozen_features",
                 "this backbone's feature maps do not line up with the pixels, so they cannot be cropped.",
                 "set it to `computed`. For a vision transformer, set model.any_size=true instead.",
             )
-        return FrozenMaps(blocks, [maps[i] for i in self._used])
+        return FrozenMaps(blocks, [maps[i] for i in stored])
 
     def pyramid_from(self, frozen: FrozenMaps) -> tuple[Tensor, dict[int, Tensor]]:
-        height, width = (
-            side * self._strides[self._used[0]] // self.stride for side in frozen.maps[0].shape[2:]
-        )
-        return self._joined(dict(zip(self._used, frozen.maps, strict=True)), (height, width))
+        stored = self._stored(frozen.blocks)
+        maps = dict(zip(stored, frozen.maps, strict=True))
+        if frozen.blocks:
+            maps |= enumerate(outputs_of(self._chain()[frozen.blocks :], frozen.maps[-1]), frozen.blocks)
+        height, width = (side * self._strides[stored[0]] // self.stride for side in frozen.maps[0].shape[2:])
+        return self._joined(maps, (height, width))
+
+    def _stored(self, blocks: int | None) -> list[int]:
+        """Returns the numbers of the frozen stages whose output the rest of the network takes."""
+        last = min(blocks or len(self._strides), len(self._strides)) - 1
+        return [*(i for i in self._used if i < last), last]
+
+    def _chain(self) -> nn.Sequential:
+        """It is empty unless timm runs the layers one after the other, on the image at its own size."""
+        from timm.models import FeatureListNet
+
+        encoder = self.encoder
+        is_chain = type(encoder) is FeatureListNet and encoder.output_fmt == "NCHW" and not self.input_size
+        return cut_into_stages(encoder.items(), encoder.return_layers) if is_chain else nn.Sequential()
 
     def _maps(self, images: Tensor) -> list[Tensor]:
         maps = self.encoder(resized(images, self.input_size) if self.input_size else images)
@@ -85,16 +106,34 @@ class TimmBackbone(Backbone):
 
 
 class VggConv5(Backbone):
-    """VGG-16 through its fifth pooling layer (section 4.2)."""
+    """VGG-16 through its fifth pooling layer (section 4.2). Each pooling layer ends a stage."""
 
     channels, stride, multiple = 512, 32, 32
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.encoder = create("vgg16.tv_in1k", config, features_only=True, out_indices=(-1,))
+        self.dropout = ByteDropout(config.token_dropout)
+
+    def body(self) -> nn.Module:
+        return self.encoder
+
+    def early_layers(self, blocks: int) -> list[nn.Module | nn.Parameter]:
+        return [*self._chain()[:blocks]]
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.encoder(images)[0]
+        return self.dropout(self.encoder(images)[0])
+
+    def frozen_maps(self, images: Tensor, blocks: int | None) -> FrozenMaps:
+        return FrozenMaps(blocks, [self._chain()[:blocks](images)])
+
+    def pyramid_from(self, frozen: FrozenMaps) -> tuple[Tensor, dict[int, Tensor]]:
+        (maps,) = frozen.maps
+        return self.dropout(self._chain()[frozen.blocks :](maps) if frozen.blocks else maps), {}
+
+    def _chain(self) -> nn.Sequential:
+        pools = [name for name, layer in self.encoder.items() if isinstance(layer, nn.MaxPool2d)]
+        return cut_into_stages(self.encoder.items(), pools)
 
 
 def resized(maps: Tensor, size: tuple[int, ...]) -> Tensor:

@@ -2,7 +2,7 @@
 
 import math
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from scenelab.pipeline.compute.local_executor import threaded_map
 from scenelab.pipeline.compute.placement import filled_gpus
 from scenelab.pipeline.compute.this_computer import core_count
 from scenelab.pipeline.data.datasets import Dataset, Images, evenly_spaced
+from scenelab.pipeline.data.paper_results import Benchmark, recognise_benchmark
 from scenelab.pipeline.data.shard_files import classes_shown
 from scenelab.pipeline.features.cache import feature_room
 from scenelab.pipeline.features.store import cached_blocks, feature_bytes_per_pixel
@@ -49,6 +50,8 @@ class DataMeasures:
     mean_area: float | None = None
     has_no_up: bool = False
     has_no_horizon: bool = False
+    benchmark: Benchmark | None = None
+    """The paper's data set of which they are a copy."""
 
 
 @dataclass(frozen=True)
@@ -112,7 +115,8 @@ def measure_for(
         on_gpus=executor.on_gpus,
         spares_gpus=executor.spares_gpus,
     )
-    return measure_data(data.train, data.validation, executor.map), budget
+    measures = measure_data(data.train, data.validation, executor.map)
+    return replace(measures, benchmark=recognise_benchmark(dataset, dataset.default_split())), budget
 
 
 def measure_data(

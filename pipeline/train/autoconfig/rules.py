@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 from scenelab.models.images.labels import scaled_size
 from scenelab.models.inference.tiling import vit_crop
+from scenelab.models.recipe import LARGEST_SCALE
 from scenelab.models.waiting import duration
 from scenelab.pipeline.compute.placement import filled_gpus
 from scenelab.pipeline.features.store import training_views
@@ -116,6 +117,8 @@ def _scale(recipe: SettledRecipe, facts: _Facts) -> Choice:
     if facts.trained and recipe.train.freeze == "network":
         return Choice(value=facts.trained.data.scale, reason="the frozen network was trained at it")
     data = facts.data
+    if (recipe.model.backbone, recipe.model.upsampling) == ("vgg-conv5", "deconvolution"):
+        return _papers_scale(data)
     has_coarse_tokens = recipe.model.is_patch_transformer() and recipe.model.upsampling != "guided"
     largest = MAX_ENLARGEMENT if has_coarse_tokens else 1
     wanted = min(math.sqrt(SCENE_PIXELS / (data.height * data.width)), largest)
@@ -128,6 +131,14 @@ def _scale(recipe: SettledRecipe, facts: _Facts) -> Choice:
     height, width = scaled_size((data.height, data.width), scale)
     reason = f"the typical {data.width}×{data.height} image is seen at {width}×{height}{limit}"
     return Choice(value=scale, reason=reason)
+
+
+def _papers_scale(data: DataMeasures) -> Choice:
+    """VGG's cells are 32 pixels wide, so a shrunken copy of a benchmark loses its thin classes."""
+    if data.benchmark and (width := data.benchmark.width):
+        reason = f"this has the counts of {data.benchmark.name}, whose images in the paper are {width} wide"
+        return Choice(value=round(min(width / data.width, LARGEST_SCALE), 4), reason=reason)
+    return Choice(value=1, reason="the paper takes images at their own size")
 
 
 def _token(recipe: SettledRecipe, facts: _Facts) -> Choice:

@@ -147,6 +147,29 @@ def test_another_call_adds_no_run_gives_the_same_tables_and_names_unequal_choice
     ]
 
 
+def test_a_claim_is_a_difference_between_two_variants_and_waits_for_both(workspace, dataset, grid):
+    first, second = (variant["runs"] for variant in grid.result["variants"])
+    entries = [Entry("enn", first), Entry("dag", second), Entry("lost", [], "failed", "it broke")]
+    claims = {"<b>ENN wins": ("enn", "dag"), "DAG wins": ("dag", "enn"), "unknown": ("lost", "enn")}
+    output = workspace.root / "comparisons/claims"
+    result = write_comparison(
+        Context(workspace), Lineup("T", entries, "enn", claims), dataset, "test", output
+    )
+    backward, forward = result.claims.values()
+    assert forward["mean_iou"] == result.variants[1].difference["mean_iou"]
+    assert backward["mean_iou"].high == pytest.approx(-forward["mean_iou"].low)
+    _, enn, dag = csv.DictReader((output / "per-class.csv").open())
+    for kind in ("frequent", "rare"):
+        assert forward[f"{kind}_accuracy"].mean == pytest.approx(
+            float(dag[kind]) - float(enn[kind]), abs=2e-4
+        )
+    page = Path(result.page).read_text()
+    assert "&lt;b&gt;ENN wins: enn against dag" in page
+    assert "DAG wins" in str(result)
+    assert "unknown" not in (output / "claims.md").read_text()
+    assert (output / "frequencies.pdf").read_bytes().startswith(b"%PDF")
+
+
 def test_compare_gives_the_studys_figures_for_its_runs(workspace, grid):
     compared = compare_models(Context(workspace), [variant["runs"][0] for variant in grid.result["variants"]])
     for ours, theirs in zip(compared.model_dump()["variants"], grid.result["variants"], strict=True):

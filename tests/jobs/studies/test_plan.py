@@ -59,7 +59,7 @@ def test_another_spelling_a_renamed_variant_or_vggs_weights_train_nothing_again(
     first = names(load_study("paper", ["data.scale=0.50"]))
     assert names(load_study("paper", ["data.scale=.5", "model.weights=vgg.pt"]))[:4] == first[:4]
     assert names(load_study("paper", ["data.scale=0.25"]))[0] != first[0]
-    assert names(load_study("paper", ["data.scale=0.5"], seeds=[0, 1]))[:6] == first
+    assert names(load_study("paper", ["data.scale=0.5"], seeds=[0, 1]))[: len(first)] == first
     before = names(study("variants: {a: , b: {from: a}}"))
     assert names(study("variants: {x: , y: {from: x}}"), before) == before
 
@@ -79,6 +79,45 @@ def test_set_and_only_can_aim_at_some_variants(study):
         (24, "models:/a@champion"),
         (1, "models:/a@champion"),
     ]
+
+
+BUDGETED = """
+set: {loss.k: 3}
+variants: {a: , b1: {from: a, train.lr: 0.1}, b2: {from: a, train.lr: 0.2}}
+budgets:
+  small:
+    "*": {train: {epochs: 2}}
+    b*: {train.epochs: 3, loss.k: 4}
+    b2: {from: b1}
+"""
+
+
+def test_a_budget_changes_the_variants_that_match_and_the_command_line_goes_before_it(study):
+    def lengths(loaded):
+        return [(arm.recipe.train.epochs, arm.recipe.loss.k, arm.start) for arm in loaded.arms]
+
+    whole, small = study(BUDGETED), study(BUDGETED, budget="small")
+    assert lengths(whole) == [(24, 3, None), (24, 3, 0), (24, 3, 0)]
+    assert lengths(small) == [(2, 3, None), (3, 4, 0), (3, 4, 1)]
+    assert lengths(study(BUDGETED, ["b1:train.epochs=5"], budget="small"))[1] == (5, 4, 0)
+    assert study_title(whole, "d", "0") != study_title(small, "d", "0")
+
+
+@pytest.mark.parametrize(
+    ("budgets", "message"),
+    [
+        ("", "no budget 'cpu'.*\n.*leave --budget out"),
+        ("budgets: {gpu: }", "choose from gpu"),
+        ("budgets: [cpu]", "budgets is no mapping"),
+        ("budgets: {cpu: {b*: {loss.k: 3}}}", r"in the budget cpu: no variant is named b\*"),
+        ("budgets: {cpu: {train.epochs: 3}}", r"no variant is named train\.epochs"),
+        ("budgets: {cpu: {a: {train.epoch: 3}}}", r"did you mean train\.epochs"),
+        ("budgets: {cpu: {a: {from: b}}}", "no variant 'b'"),
+    ],
+)
+def test_a_wrong_budget_is_explained(study, budgets, message):
+    with pytest.raises(InputError, match=message):
+        study(f"variants: {{a: }}\n{budgets}", budget="cpu")
 
 
 @pytest.mark.parametrize(
@@ -104,6 +143,9 @@ def test_set_and_only_can_aim_at_some_variants(study):
         ),
         ("variants: {a: }\nseeds: 3", "list them"),
         ("variants: {a: }\nbaseline: c", "no variant 'c'"),
+        ("variants: {a: }\nclaims: {It helps: [a, c]}", "no variant 'c'"),
+        ("variants: {a: }\nclaims: {It helps: a}", "does not name two variants"),
+        ("variants: {a: }\nclaims: {It helps: [a, a]}", "does not name two variants"),
     ],
 )
 def test_a_wrong_study_is_explained(study, text, message):
@@ -130,13 +172,14 @@ def test_a_crf_on_a_frozen_default_follows_its_scale():
     assert "data.scale" in arms["on-cells"].open_keys()
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
-def test_every_variant_of_a_built_in_study_trains(name, tmp_path):
+@pytest.mark.parametrize(("name", "budget"), [*((name, None) for name in BUILT_IN), ("paper", "cpu")])
+def test_every_variant_of_a_built_in_study_trains(name, budget, tmp_path):
     data = TrainingData(
         CLASSES, stored(write_scenes(tmp_path / "s", {"train": 2}), tmp_path / "shards"), None
     )
     settings, trained = ["train.epochs=1", "model.pretrained=false", "train.precision=float32"], []
-    loaded = load_study(name, [*settings, *(["cnn65:data.patches=2"] if name in ("paper", "joint") else [])])
+    settings += ["cnn65:data.patches=2"] if name in ("paper", "joint") else []
+    loaded = load_study(name, settings, budget=budget)
     for arm in loaded.arms:
         if arm.recipe.model.backbone.startswith("dinov2-"):  # a smaller transformer is built much sooner
             arm = replace(arm, recipe=arm.recipe.changed({f"model.{k}": v for k, v in SMALL_VIT.items()}))

@@ -27,11 +27,17 @@ from scenelab.pipeline.train.stage import train
 SMALL = {"model.pretrained": False, "model.detail_backbone": "resnet10t", "model.features": 16}
 SMALL |= {"data.scale": 3, "train.precision": "float32"}
 VIT = {f"model.{key}": value for key, value in SMALL_VIT.items()}
+CUT = {"train.freeze": "none"}
+VGG = {"model.backbone": "vgg-conv5", "model.upsampling": "deconvolution", "model.sweeps": False}
 CUTS = {
     "a whole transformer": VIT,
     "a transformer below its first tap": VIT | {"train.freeze": "none", "train.frozen_blocks": 2},
     "a transformer between its taps": VIT | {"train.freeze": "none", "train.frozen_blocks": 5},
     "a timm CNN": {"model.backbone": "resnet10t"},
+    "a timm CNN below its first used map": CUT | {"model.backbone": "resnet10t", "train.frozen_blocks": 1},
+    "a timm CNN between its used maps": CUT | {"model.backbone": "resnet10t", "train.frozen_blocks": 4},
+    "a timm CNN beyond its last stage": CUT | {"model.backbone": "resnet10t", "train.frozen_blocks": 9},
+    "VGG at pool4": CUT | VGG | {"train.frozen_blocks": 4},
     "a plain CNN": {"model.backbone": "tiny"},
 }
 
@@ -117,6 +123,15 @@ def test_only_what_is_missing_is_embedded_and_labels_do_not_count(images, tmp_pa
     Image.new("L", (32, 24)).save(source / "labels/train/00.png")
     last_file(store, images[1].picture, View(3)).unlink()  # as a kill would leave it
     assert embed(store, network, stored(source, tmp_path / "more"), [View(3)]) == 2
+
+
+def test_a_cut_cnn_keeps_its_features_while_its_later_stages_train(tmp_path):
+    recipe, network, store = prepared(tmp_path, CUTS["VGG at pool4"])
+    assert store.strides == [16]
+    network.backbone.encoder.features_24.weight.data += 1  # conv5_1
+    assert FeatureStore.of(tmp_path, network, recipe, torch.float32) == store
+    network.backbone.encoder.features_21.weight.data += 1  # conv4_3
+    assert FeatureStore.of(tmp_path, network, recipe, torch.float32) != store
 
 
 def test_a_cut_at_a_tap_finds_its_features_among_those_of_the_whole_encoder(images, tmp_path):

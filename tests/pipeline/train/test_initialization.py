@@ -31,6 +31,24 @@ def test_a_transformer_cannot_start_from_its_fixed_size_twin():
         initial_network(Recipe(model={"backbone": "test_vit", "any_size": True}), start.card.classes, start)
 
 
-def test_a_cnn_has_no_blocks_to_freeze():
-    with pytest.raises(InputError, match=r"train\.frozen_blocks"):
-        initial_network(Recipe(model={"backbone": "tiny"}, train={"frozen_blocks": 2}), ["a", "b"])
+@pytest.mark.parametrize("backbone", ["tiny", "cnn65", "test_vit"])
+def test_a_backbone_that_is_no_chain_of_stages_cannot_be_cut(backbone):
+    recipe = Recipe(model={"backbone": backbone, "pretrained": False}, train={"frozen_blocks": 2})
+    with pytest.raises(InputError, match=r"train\.frozen_blocks: .* cannot be cut"):
+        initial_network(recipe, ["a", "b"])
+
+
+@pytest.mark.parametrize(
+    ("backbone", "stages", "trained"),
+    [
+        ("vgg-conv5", 4, {"features_24", "features_26", "features_28"}),
+        ("resnet10t", 3, {"layer3", "layer4"}),
+    ],
+)
+def test_a_cnn_trains_only_the_stages_after_its_cut(backbone, stages, trained):
+    recipe = Recipe(model={"backbone": backbone, "pretrained": False}, train={"frozen_blocks": stages})
+    network = initial_network(recipe, ["a", "b"])
+    for layer in frozen_modules(network, recipe):
+        layer.requires_grad_(False)
+    weights = network.backbone.encoder.named_parameters()
+    assert {name.partition(".")[0] for name, weight in weights if weight.requires_grad} == trained

@@ -42,11 +42,12 @@ def test_its_updates_are_those_of_pytorchs_optimisers(is_orthogonal, in_bfloat16
     torch.testing.assert_close(ours, theirs, atol=0.004 if is_orthogonal else 1e-6, rtol=0)  # its bfloat16
 
 
-def test_pretrained_layers_and_class_scores_keep_adamw(tmp_path):
+@pytest.mark.parametrize(("backbone", "is_pretrained"), [("resnet10t", True), ("tiny", False)])
+def test_pretrained_layers_and_class_scores_keep_adamw(tmp_path, backbone, is_pretrained):
     trainer = trainer_for(
         "quick",
         scenes_to_train_on(tmp_path, 1),
-        "model={backbone: tiny, finest: 2}",
+        f"model={{backbone: {backbone}, pretrained: false}}",
         "train.freeze=none",
         "train.frozen_features=computed",
     )
@@ -54,7 +55,8 @@ def test_pretrained_layers_and_class_scores_keep_adamw(tmp_path):
         p for group in trainer.optimizer.param_groups if group["orthogonal"] for p in group["params"]
     }
     names = {name for name, parameter in trainer.network.named_parameters() if parameter in orthogonal}
-    assert {name.partition(".")[0] for name in names} == {"context", "details", "decoder"}
+    assert {name.partition(".")[0] for name in names} == {"backbone", "context", "details", "decoder"}
+    assert orthogonal.isdisjoint(trainer.network.backbone.body().parameters()) == is_pretrained
     assert not any("token_scores" in name or "recurrent" in name for name in names)
 
 

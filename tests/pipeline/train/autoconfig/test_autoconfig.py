@@ -6,6 +6,7 @@ import pytest
 
 from scenelab.jobs.recipes import load_recipe
 from scenelab.pipeline.compute.placement import filled_gpus
+from scenelab.pipeline.data.paper_results import BENCHMARKS
 from scenelab.pipeline.recipe import AUTO_KEYS, SettledRecipe
 from scenelab.pipeline.train.augmentation.augmenter import example_pixels
 from scenelab.pipeline.train.autoconfig.measures import DataMeasures, Footprint, ResourceBudget
@@ -267,6 +268,24 @@ def test_gpus_get_larger_batches_and_rates_while_enough_updates_remain(images, g
     assert (found["train.batch_size"], found.get("train.lr_scale")) == (batch, scale)
     for setting in ("train.lr_scale=1", "train.batch_size=32"):
         assert "train.lr_scale" not in choose(load_recipe("default", [setting]), data, budget)
+
+
+@pytest.mark.parametrize(
+    ("benchmark", "size", "scale"),
+    [
+        ("CamVid", (360, 480), 2),
+        ("CamVid", (720, 960), 1),
+        ("CamVid", (36, 48), 8),
+        ("SIFT Flow", (256, 256), 1),
+        ("Barcelona", (480, 640), 1),
+        (None, (360, 480), 1),
+        (None, (1500, 2000), 1),
+    ],
+)
+def test_the_papers_vgg_sees_a_benchmark_at_the_papers_size_and_all_else_as_it_is(benchmark, size, scale):
+    known = next((each for each in BENCHMARKS if each.name == benchmark), None)
+    data = DataMeasures(468, *size, 6.0, has_no_up=True, benchmark=known)
+    assert chosen(data, recipe="vgg-dag8") == {"data.scale": scale}
 
 
 @pytest.mark.parametrize(

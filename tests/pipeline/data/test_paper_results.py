@@ -5,7 +5,7 @@ import pytest
 from scenelab.jobs.recipes import load_recipe
 from scenelab.jobs.studies.plan import load_study
 from scenelab.pipeline.data.datasets import Dataset, Manifest, Shard
-from scenelab.pipeline.evaluate.paper_results import recognise_benchmark
+from scenelab.pipeline.data.paper_results import recognise_benchmark
 
 
 def dataset(classes, **splits):
@@ -15,8 +15,8 @@ def dataset(classes, **splits):
     )
 
 
-def rows(benchmark, study):
-    return [benchmark.reported(arm.recipe.provisional()) for arm in load_study(study).arms]
+def rows(benchmark, study, budget=None):
+    return [benchmark.reported(arm.recipe.provisional()) for arm in load_study(study, budget=budget).arms]
 
 
 def test_the_papers_rows_stand_beside_its_own_networks_on_its_own_test_images():
@@ -24,9 +24,11 @@ def test_the_papers_rows_stand_beside_its_own_networks_on_its_own_test_images():
     assert recognise_benchmark(camvid, "val") is None
     assert recognise_benchmark(dataset(11, train=300, test=233), "test") is None
     benchmark = recognise_benchmark(camvid, "test")
-    assert [row[1] for row in rows(benchmark, "paper")] == pytest.approx(
-        [0.532, 0.581, 0.663, 0.683, 0.765, 0.781]
+    assert recognise_benchmark(dataset(11, train=701), "test") is None
+    assert [row and row[1] for row in rows(benchmark, "paper")] == pytest.approx(
+        [0.532, 0.581, 0.663, 0.683, 0.765, 0.781, None, None, None, None]
     )
+    assert sorted(filter(None, rows(benchmark, "paper", "cpu"))) == sorted(rows(benchmark, "paper")[:6])
     frozen = load_recipe("vgg-dag8", ["train.freeze=encoder", "loss.pixel_step=8"])
     assert benchmark.reported(frozen.provisional()) == pytest.approx((0.916, 0.781))
     assert not any(rows(benchmark, "context"))

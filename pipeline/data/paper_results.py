@@ -1,4 +1,4 @@
-"""What Shuai, Zuo, Wang and Wang report in their Tables 1 to 3 and footnote 3, in percent."""
+"""The benchmarks of Shuai, Zuo, Wang and Wang, with their Tables 1 to 3 and footnote 3 in percent."""
 
 from dataclasses import dataclass
 
@@ -15,7 +15,7 @@ ROWS = (
     ("vgg-conv5", "dag8", "none"),
     ("cnn65", "dag8", "backbone"),
 )
-"""Backbone, context and what is frozen. A frozen VGG counts as the paper's, as a CPU cannot tune it."""
+"""Backbone, context and what is frozen. A VGG counts as the paper's, however much of it is frozen."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,8 @@ class Benchmark:
     classes: int
     train_images: int
     test_images: int
+    width: int | None
+    """Of its images, if all have one size."""
     global_accuracy: tuple[float, ...]
     class_accuracy: tuple[float, ...]
 
@@ -52,22 +54,30 @@ class Benchmark:
 BENCHMARKS = (
     Benchmark(
         "SIFT Flow",
-        33,
-        2488,
-        200,
-        (76.1, 76.1, 80.5, 81.1, 84.0, 85.3, 80.1),
-        (32.5, 37.0, 42.6, 48.2, 48.8, 55.7, 42.7),
+        classes=33,
+        train_images=2488,
+        test_images=200,
+        width=256,
+        global_accuracy=(76.1, 76.1, 80.5, 81.1, 84.0, 85.3, 80.1),
+        class_accuracy=(32.5, 37.0, 42.6, 48.2, 48.8, 55.7, 42.7),
     ),
     Benchmark(
-        "CamVid", 11, 468, 233, (84.3, 84.1, 88.2, 88.7, 91.0, 91.6), (53.2, 58.1, 66.3, 68.3, 76.5, 78.1)
+        "CamVid",
+        classes=11,
+        train_images=468,
+        test_images=233,
+        width=960,
+        global_accuracy=(84.3, 84.1, 88.2, 88.7, 91.0, 91.6),
+        class_accuracy=(53.2, 58.1, 66.3, 68.3, 76.5, 78.1),
     ),
     Benchmark(
         "Barcelona",
-        170,
-        14871,
-        279,
-        (69.0, 69.0, 71.3, 72.4, 73.3, 74.6),
-        (10.5, 11.0, 12.9, 14.5, 21.1, 24.6),
+        classes=170,
+        train_images=14871,
+        test_images=279,
+        width=None,
+        global_accuracy=(69.0, 69.0, 71.3, 72.4, 73.3, 74.6),
+        class_accuracy=(10.5, 11.0, 12.9, 14.5, 21.1, 24.6),
     ),
 )
 
@@ -75,6 +85,6 @@ BENCHMARKS = (
 def recognise_benchmark(dataset: Dataset, split: str) -> Benchmark | None:
     """By its numbers of classes and of images, whatever its name and layout."""
     sizes = dataset.sizes()
-    shape = len(dataset.manifest.classes), sum(sizes.values()), sizes[split]
+    shape = len(dataset.manifest.classes), sum(sizes.values()), sizes.get(split)
     known = (b for b in BENCHMARKS if shape == (b.classes, b.train_images + b.test_images, b.test_images))
     return next(known, None)
