@@ -31,10 +31,11 @@ budgets:
       loss.pixel_step: 1
       train: {epochs: auto, effort: 1.5, batch_size: 8, lr: 0.0015}
     disjoint-*: {train.lr: 0.002}
-    cnn65-*: {data.jitter: 0.3, train: {epochs: 5, batch_size: 1, backbone_lr_scale: 0.5}}
+    cnn65-*: {data.jitter: 0.3, train: {epochs: 4, batch_size: 1, backbone_lr_scale: 0.5}}
     cnn65-enn: {from: disjoint-enn}
     cnn65-dag4: {from: disjoint-dag4}
     cnn65-dag8: {from: disjoint-dag8}
     vgg-*:
       model.token_dropout: 0.3
+      data.crop: 704  # just under CamVid's height, so that pool5's grid shifts
       train: {epochs: 10, frozen_blocks: 4, frozen_features: stored, backbone_lr_scale: 0.1}

@@ -154,6 +154,11 @@ class Compared:
             return None
         return self.benchmark.reported(card.recipe)
 
+    def reported_by_class(self, contestant: Contestant) -> dict[str, float]:
+        if self.benchmark and self.reported(contestant) and (card := contestant.trials[0].card):
+            return self.benchmark.reported_by_class(card.recipe)
+        return {}
+
 
 def headline_tables(compared: Compared) -> dict[str, Table]:
     """Returns those of the scores, the differences and the claims that have rows, by their files' names."""
@@ -223,13 +228,19 @@ def per_class_table(compared: Compared) -> Table:
     shares = truth / truth.sum()
     frequency: list[Cell] = ["frequency", *shares[order].tolist(), *(float(shares[g].sum()) for g in groups)]
     rows: list[list[Cell]] = []
+    papers: list[list[Cell]] = []
     for contestant in (contestant for contestant in compared.contestants if contestant.trials):
         accuracy = np.mean([trial.counts.by_class("class_accuracy") for trial in contestant.trials], axis=0)
         means = [mean_of_defined(accuracy[group].tolist()) for group in groups]
         overall = [contestant.mean("global_accuracy"), contestant.mean("class_accuracy")]
         rows.append([contestant.label, *accuracy[order].tolist(), *means, *overall])
+        if by_name := compared.reported_by_class(contestant):
+            known = [by_name.get(entry.name.casefold()) for entry in training]
+            means = [mean_of_defined([known[i] for i in group]) for group in groups]
+            overall = list(compared.reported(contestant) or ())
+            papers.append([f"paper: {contestant.name}", *(known[i] for i in order), *means, *overall])
     header = ["variant", *(training[i].name for i in order), "frequent", "rare", "global", "class"]
-    return Table(header, [[[*frequency, None, None]], rows])
+    return Table(header, [[[*frequency, None, None]], rows, *([papers] if papers else [])])
 
 
 def without_signs(table: Table) -> Table:

@@ -88,7 +88,7 @@ class FeatureStore:
     strides: list[int]
     """Each map's stride, or 0 for a map that describes the whole image."""
     multiple: int
-    """Crops start at multiples of this many pixels, where all maps have the edge of a cell."""
+    """The sides of a crop are multiples of this many pixels."""
     dtype: torch.dtype
     """The precision that they are computed in. They are stored in float16: int8 would change 1% of labels."""
     tile_pixels: int
@@ -112,6 +112,13 @@ class FeatureStore:
         }
         strides = [stride for _, stride in layout]
         return cls(folder, groups, blocks, strides, network.backbone.multiple, dtype, tile_pixels)
+
+    def crop_step(self) -> int:
+        """Returns the pixels between the places where a crop may start, at the edge of a cell in every map.
+
+        After a cut that may be within a cell of the later stages, which then see a photo on several grids.
+        """
+        return max(self.strides) if self.blocks else self.multiple
 
     def caches(self) -> list[ArrayCache]:
         return [ArrayCache(self.folder / key) for key in self.groups]

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from scenelab.models.errors import InputError, NoWeightsError
 from scenelab.models.nn.backbones.base import Backbone, FrozenMaps
-from scenelab.models.nn.backbones.stages import cut_into_stages, outputs_of
+from scenelab.models.nn.backbones.stages import cut_into_stages, outputs_of, timm_stages
 from scenelab.models.nn.config import ModelConfig
 from scenelab.models.nn.dropout import ByteDropout
 from scenelab.models.waiting import waiting
@@ -83,12 +83,7 @@ class TimmBackbone(Backbone):
         return [*(i for i in self._used if i < last), last]
 
     def _chain(self) -> nn.Sequential:
-        """It is empty unless timm runs the layers one after the other, on the image at its own size."""
-        from timm.models import FeatureListNet
-
-        encoder = self.encoder
-        is_chain = type(encoder) is FeatureListNet and encoder.output_fmt == "NCHW" and not self.input_size
-        return cut_into_stages(encoder.items(), encoder.return_layers) if is_chain else nn.Sequential()
+        return nn.Sequential() if self.input_size else timm_stages(self.encoder)
 
     def _maps(self, images: Tensor) -> list[Tensor]:
         maps = self.encoder(resized(images, self.input_size) if self.input_size else images)

@@ -1,5 +1,6 @@
 """What a trained CRF has learned, in numbers: its relations, and how far Gaussians explain it."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,6 +14,7 @@ from scenelab.models.nn.crf.window import COLOUR_NODES, expand
 WIDTHS = np.geomspace(0.02, 10, 120)  # of the Gaussians that are tried, as multiples of the window's reach
 LEAST_CONTACT = 0.01  # of the commonest border, for a pair to count as neighbours
 LEAST_COST = 1e-6  # below this is rounding
+LEAST_PREFERENCE = math.log(1.5)  # in log-odds. Scenes without any order have given up to 0.3
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,7 @@ def diagnose(crf: Crf) -> Diagnosis:
     borders = crf.contacts.double().cpu().numpy() * (1 - np.eye(crf.classes))
     borders /= borders.sum() / 2 or 1
     # Centring leaves two classes no order. Theirs acts only at the image's edges, and is read before it.
-    found = relations(kernels if crf.classes > 2 else raw, borders)
+    found = clear(relations(kernels if crf.classes > 2 else raw, borders), crf.classes)
     return Diagnosis(kernels, spacing, borders, found, best_gaussians(kernels, spacing), _bilateral(crf))
 
 
@@ -96,7 +98,7 @@ def centred(costs: np.ndarray) -> np.ndarray:
 
 
 def relations(kernels: np.ndarray, borders: np.ndarray) -> list[Relation]:
-    """Lists which class prefers to lie above, or left of, which other.
+    """Lists which class prefers to lie above, or left of, which other, however slightly.
 
     Pairs that never touch are left out: centring gives them an order that no image has tested.
     """
@@ -112,6 +114,17 @@ def relations(kernels: np.ndarray, borders: np.ndarray) -> list[Relation]:
         for a, b in np.argwhere(touching & (preference > LEAST_COST)).tolist()
     ]
     return sorted(found, key=lambda relation: -relation.strength)
+
+
+def clear(found: list[Relation], classes: int) -> list[Relation]:
+    """Leaves out the preferences that may be noise, or an echo of the largest.
+
+    Centring gives each other pair with one of its classes 1 / (classes − 2) of a pair's preference. With
+    three classes that is no echo, as one order then implies the other two.
+    """
+    largest = max((relation.preference for relation in found), default=0)
+    echo = largest / (classes - 2) + LEAST_COST if classes > 3 else 0
+    return [relation for relation in found if relation.preference > max(LEAST_PREFERENCE, echo)]
 
 
 def best_gaussians(kernels: np.ndarray, spacing: float) -> Gaussians:

@@ -107,9 +107,8 @@ class Augmenter:
         side = max(2, round(config.crop / multiple)) * multiple if config.crop else max(height, width)
         window = min(side, height), min(side, width)
         aim = _rare_place(turned_labels, rng) if rng.random() < config.rare_crops else None
-        top, left = (
-            round(x / multiple) * multiple for x in _random_corner((height, width), window, aim, rng)
-        )
+        step = store.crop_step()
+        top, left = (round(x / step) * step for x in _random_corner((height, width), window, aim, rng))
         bottom, right = top + window[0], left + window[1]
 
         # The photo may be large, so only the crop is turned. That takes its place in the unturned photo.

@@ -35,3 +35,13 @@ def test_the_papers_rows_stand_beside_its_own_networks_on_its_own_test_images():
     assert rows(benchmark, "joint")[1] is None
     siftflow = recognise_benchmark(dataset(33, train=2488, test=200), "test")
     assert rows(siftflow, "joint")[1] == pytest.approx((0.801, 0.427))
+
+
+@pytest.mark.parametrize("recipe", ["cnn65-enn", "cnn65-dag8", "vgg-enn", "vgg-dag8"])
+def test_table_4_averages_to_table_1(recipe):
+    siftflow = recognise_benchmark(dataset(33, train=2488, test=200), "test")
+    settled = load_recipe(recipe).provisional()
+    by_class = siftflow.reported_by_class(settled)
+    assert len(by_class) == 30
+    assert sum(by_class.values()) / 30 == pytest.approx(siftflow.reported(settled)[1], abs=0.002)
+    assert not siftflow.reported_by_class(settled.changed({"model.context": "dag4"}))

@@ -37,6 +37,8 @@ CUTS = {
     "a timm CNN below its first used map": CUT | {"model.backbone": "resnet10t", "train.frozen_blocks": 1},
     "a timm CNN between its used maps": CUT | {"model.backbone": "resnet10t", "train.frozen_blocks": 4},
     "a timm CNN beyond its last stage": CUT | {"model.backbone": "resnet10t", "train.frozen_blocks": 9},
+    "a MobileNet": CUT | {"model.backbone": "mobilenetv3_small_050", "train.frozen_blocks": 3},
+    "an EfficientNet": CUT | {"model.backbone": "test_efficientnet", "train.frozen_blocks": 2},
     "VGG at pool4": CUT | VGG | {"train.frozen_blocks": 4},
     "a plain CNN": {"model.backbone": "tiny"},
 }
@@ -132,6 +134,20 @@ def test_a_cut_cnn_keeps_its_features_while_its_later_stages_train(tmp_path):
     assert FeatureStore.of(tmp_path, network, recipe, torch.float32) == store
     network.backbone.encoder.features_21.weight.data += 1  # conv4_3
     assert FeatureStore.of(tmp_path, network, recipe, torch.float32) != store
+
+
+def test_crops_of_a_cut_cnn_start_at_every_stored_cell(images, tmp_path):
+    recipe, network, store = prepared(tmp_path, CUTS["VGG at pool4"] | {"data.crop": 64, "data.views": 1})
+    embed(store, network, images, training_views(recipe.data))
+    augmenter = Augmenter(images, recipe.data, 0, store)
+    maps = augmenter.stored_maps(0)[0][0]
+    lefts = set()
+    for draw in range(0, 80, 4):
+        *_, top, left = replace(augmenter, with_features=False).examples([draw])[0].place
+        (cropped,) = augmenter.examples([draw])[0].features
+        np.testing.assert_equal(cropped[0], maps[top // 16 : top // 16 + 4, left // 16 : left // 16 + 4])
+        lefts.add(left)
+    assert lefts == {0, 16, 32}
 
 
 def test_a_cut_at_a_tap_finds_its_features_among_those_of_the_whole_encoder(images, tmp_path):

@@ -1,4 +1,6 @@
+import runpy
 from pathlib import Path
+from types import SimpleNamespace
 
 import matplotlib.cbook
 import numpy as np
@@ -7,11 +9,12 @@ import torch
 from PIL import Image
 from scenes import CLASSES, TINY, make_trainer, stored
 
+from scenelab import api
 from scenelab.jobs.recipes import load_recipe
 from scenelab.models.errors import InputError
 from scenelab.models.losses.cross_entropy import weighted_cross_entropy
 from scenelab.models.model import Model
-from scenelab.models.nn.crf.diagnosis import diagnose
+from scenelab.models.nn.crf.diagnosis import diagnose, relations
 from scenelab.pipeline.context import Context
 from scenelab.pipeline.evaluate.stage import EvaluateOptions, evaluate
 from scenelab.pipeline.potentials.report import in_words
@@ -91,7 +94,7 @@ def write_riders(root, flipped):
 
 @pytest.mark.parametrize("form", ["discrete", "continuous"])
 @pytest.mark.parametrize("flipped", [False, True])
-def test_the_order_in_the_scenes_is_named(tmp_path, form, flipped):
+def test_the_order_in_the_scenes_is_learned(tmp_path, form, flipped):
     classes, images = (
         ["field", "rider", "horse"],
         stored(write_riders(tmp_path, flipped), tmp_path / "shards"),
@@ -99,8 +102,17 @@ def test_the_order_in_the_scenes_is_named(tmp_path, form, flipped):
     recipe = load_recipe("demo", [f"model.crf={form}", "train.epochs=4"])
     trainer = make_trainer(recipe, TrainingData(classes, images, None))
     trainer.train()
-    strongest = [in_words(relation, classes) for relation in diagnose(trainer.network.crf).relations[:3]]
+    found = diagnose(trainer.network.crf)
+    strongest = [in_words(relation, classes) for relation in relations(found.kernels, found.borders)[:3]]
     assert ("horse above rider" if flipped else "rider above horse") in strongest
+
+
+def test_a_person_on_a_horse_is_named_and_a_dog_beside_a_ball_is_not(tmp_path, pytestconfig):
+    riders = SimpleNamespace(**runpy.run_path(str(pytestconfig.rootpath / "benchmarks/riders.py")))
+    riders.write_scenes(tmp_path / "riders", is_control=False)
+    api.ingest(tmp_path / "riders", workspace=tmp_path / "workspace")
+    found = riders.trained(tmp_path / "workspace", "riders", "discrete", seed=0)
+    assert {riders.SOUGHT} <= {in_words(each, riders.CLASSES) for each in found.relations} <= riders.TRUE
 
 
 def test_algorithm_1_reaches_its_threshold_on_the_gaussian(tmp_path):

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from scenelab.models import Crf
-from scenelab.models.nn.crf.diagnosis import best_gaussians, diagnose
+from scenelab.models.nn.crf.diagnosis import best_gaussians, diagnose, relations
 
 STEPS = np.arange(-3, 4)
 
@@ -11,7 +11,7 @@ STEPS = np.arange(-3, 4)
 def stacked(classes=3):
     """Its kernel [0, 1] is cheap below the centre, and it has seen class 0 touch class 1."""
     crf = Crf(classes)
-    crf.potentials.kernels.values.data.view(7, 7, classes, classes)[4:, :, 0, 1] = -0.1
+    crf.potentials.kernels.values.data.view(7, 7, classes, classes)[4:, :, 0, 1] = -1
     crf.contacts[0, 1] = crf.contacts[1, 0] = 0.1
     return crf
 
@@ -25,10 +25,25 @@ def test_a_named_relation_is_the_order_with_less_energy(classes):
     assert [(r.first, r.place, r.second) for r in diagnose(crf).relations] == [(0, "above", 1)]
 
 
+def test_a_slight_preference_is_no_relation():
+    crf = stacked()
+    crf.potentials.kernels.values.data *= 0.05
+    found = diagnose(crf)
+    assert len(relations(found.kernels, found.borders)) == 1
+    assert found.relations == []
+
+
+def test_centring_does_not_spread_one_relation_to_the_other_classes():
+    crf = stacked(5)
+    crf.potentials.kernels.values.data *= 10
+    crf.contacts += 0.1
+    assert [(r.first, r.place, r.second) for r in diagnose(crf).relations] == [(0, "above", 1)]
+
+
 def test_a_bias_of_one_class_changes_nothing():
     plain, biased = stacked(), stacked()
     biased.potentials.kernels.values.data.view(7, 7, 3, 3)[:, :, 1] += torch.randn(7, 7, 1)
-    np.testing.assert_allclose(diagnose(biased).kernels, diagnose(plain).kernels, atol=1e-6)
+    np.testing.assert_allclose(diagnose(biased).kernels, diagnose(plain).kernels, atol=1e-5)
 
 
 def test_a_gaussian_is_recovered_and_a_slope_is_not_explained():
