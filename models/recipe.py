@@ -110,8 +110,8 @@ class TrainConfig(Settings):
     times that, as long as 1,000 updates remain. It shrinks to fit in memory.
     """
     optimizer: Literal["adamw", "sgd", "muon"] = "adamw"
-    """`muon` orthogonalises the updates of the head's linear layers and convolutions, and is AdamW elsewhere.
-    It takes AdamW's rates."""
+    """`muon` orthogonalises the updates of the linear layers and convolutions in the head, `cnn65` and
+    `tiny`, and is AdamW elsewhere. It takes AdamW's rates."""
     lr: float = Field(2e-3, gt=0)
     """The learning rate.
 

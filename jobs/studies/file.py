@@ -86,13 +86,10 @@ def read_study(reference: str | Path, budget: str | None = None) -> StudyFile:
     variants = _variants(content, path)
     searched = {variant.name: variant.values for variant in variants if content.get("search")}
     names = [variant.name for variant in variants]
+    varied = set() if content.get("variants") else set(variants[0].values)
     variants = [replace(variant, values=shared | variant.values) for variant in variants]
-    for pattern, entry in _budget(content.get("budgets"), budget, path).items():
-        changed = matching(names, value_text(pattern), f"{path}, in the budget {budget}")
-        (change,) = _named({pattern: entry}, path)
-        variants = [
-            variant.changed_by(change) if variant.name in changed else variant for variant in variants
-        ]
+    if budget is not None:
+        variants = _within_budget(variants, _budget(content.get("budgets"), budget, path), varied, path)
     claims = _claims(content.get("claims"), path)
     baseline = value_text(content["baseline"]) if "baseline" in content else names[0]
     for name in (baseline, *(variant.start for variant in variants), *itertools.chain(*claims.values())):
@@ -111,22 +108,40 @@ def matching(names: Sequence[str], pattern: str, origin: str) -> list[str]:
     raise InputError(origin, f"no variant is named {pattern}.", f"choose from {'; '.join(names)}.")
 
 
-def _budget(section: object, name: str | None, path: Path) -> dict[Any, Any]:
+def _budget(section: object, name: str, path: Path) -> dict[Any, Any]:
     """Returns the budget's changes, each under a pattern for the variants that it is meant for."""
     budgets = {value_text(key): changes for key, changes in _mapping(section, "budgets", path).items()}
-    if name is None:
-        return {}
     if name not in budgets:
         fix = f"choose from {', '.join(budgets)}." if budgets else "leave --budget out."
         raise InputError(path, f"it has no budget {name!r}.", fix)
     return _mapping(budgets[name], f"the budget {name}", path)
 
 
+def _within_budget(
+    variants: list[Variant], budget: dict[Any, Any], varied: set[str], path: Path
+) -> list[Variant]:
+    """Applies the changes in their order. The keys that a grid or a search has `varied` must stay."""
+    names = [variant.name for variant in variants]
+    origin = f"{path}, in the budget"
+    for pattern, entry in budget.items():
+        if pattern == "set" or not isinstance(entry, dict):
+            fix = 'put its keys under a pattern for the variants, as in `"*": {train.epochs: 2}`.'
+            raise InputError(origin, f"{pattern} is no pattern with changes.", fix)
+        if entry.get("from", "") is None:
+            raise InputError(origin, "it cannot take a `from` away.", "name the variant to start from.")
+        changed = matching(names, value_text(pattern), origin)
+        (change,) = _named({pattern: entry}, path)
+        if both := sorted(varied & set(change.values)):
+            raise InputError(origin, f"the study itself varies {both[0]}.", "leave it out of one of the two.")
+        variants = [each.changed_by(change) if each.name in changed else each for each in variants]
+    return variants
+
+
 def _claims(section: object, path: Path) -> dict[str, tuple[str, str]]:
     claims = {}
     for sentence, pair in _mapping(section, "claims", path).items():
         if not isinstance(pair, list) or len(pair) != 2 or pair[0] == pair[1]:
-            fix = "write [AHEAD, BEHIND], with the variant that should be better first."
+            fix = "write [AHEAD, BEHIND], the better one first. A name with a comma needs quotes."
             raise InputError(path, f"the claim {sentence!r} does not name two variants.", fix)
         claims[value_text(sentence)] = value_text(pair[0]), value_text(pair[1])
     return claims

@@ -75,7 +75,8 @@ RUN = Layout(
 REPORT = Layout(
     {
         r"(?:report|comparison|check|audit|potentials)\.html": is_page,
-        r"(?:summary|differences)\.(?:csv|md|tex)|tables\.tex|time\.pdf": beside("comparison.html"),
+        r"(?:summary|differences|claims)\.(?:csv|md|tex)": beside("comparison.html"),
+        r"tables\.tex|(?:time|frequencies)\.pdf": beside("comparison.html"),
         r"scores\.csv": beside("audit.html"),
         r"per-class\.(?:csv|md|tex)": any_content,
         r"(?:per-image|per-image-classes|seen-images|detection|confusion|gaussians)\.csv": any_content,

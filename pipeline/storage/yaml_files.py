@@ -89,9 +89,9 @@ def parse_yaml(
         return yaml.load(text, loader)
     except yaml.MarkedYAMLError as error:
         line = f" in line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(
-            origin, f"not valid YAML{line} ({error.problem}).", "correct it; indent with spaces."
-        ) from error
+        is_alias = "alias" in f"{error.context} {error.problem}"
+        fix = "put a text that starts with * in quotes." if is_alias else "correct it; indent with spaces."
+        raise InputError(origin, f"not valid YAML{line} ({error.problem}).", fix) from error
     except (yaml.YAMLError, ValueError) as error:
         reason = str(error).splitlines()[0]
         raise InputError(

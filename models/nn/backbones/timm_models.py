@@ -61,7 +61,8 @@ class TimmBackbone(Backbone):
     def frozen_maps(self, images: Tensor, blocks: int | None) -> FrozenMaps:
         maps = outputs_of(self._chain()[:blocks], images) if blocks else self._maps(images)
         stored = self._stored(blocks)
-        if any(maps[i].shape[3] * self._strides[i] != images.shape[3] for i in stored):
+        widths = [maps[i].shape[3] * self._strides[i] for i in stored if isinstance(maps[i], Tensor)]
+        if widths != [images.shape[3]] * len(stored):
             raise InputError(
                 "train.frozen_features",
                 "this backbone's feature maps do not line up with the pixels, so they cannot be cropped.",

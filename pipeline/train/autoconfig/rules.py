@@ -116,9 +116,9 @@ def _turns(recipe: SettledRecipe, facts: _Facts) -> Choice | None:
 def _scale(recipe: SettledRecipe, facts: _Facts) -> Choice:
     if facts.trained and recipe.train.freeze == "network":
         return Choice(value=facts.trained.data.scale, reason="the frozen network was trained at it")
-    data = facts.data
     if (recipe.model.backbone, recipe.model.upsampling) == ("vgg-conv5", "deconvolution"):
-        return _papers_scale(data)
+        return _papers_scale(facts)
+    data = facts.data
     has_coarse_tokens = recipe.model.is_patch_transformer() and recipe.model.upsampling != "guided"
     largest = MAX_ENLARGEMENT if has_coarse_tokens else 1
     wanted = min(math.sqrt(SCENE_PIXELS / (data.height * data.width)), largest)
@@ -133,8 +133,11 @@ def _scale(recipe: SettledRecipe, facts: _Facts) -> Choice:
     return Choice(value=scale, reason=reason)
 
 
-def _papers_scale(data: DataMeasures) -> Choice:
+def _papers_scale(facts: _Facts) -> Choice:
     """VGG's cells are 32 pixels wide, so a shrunken copy of a benchmark loses its thin classes."""
+    if facts.trained:
+        return Choice(value=facts.trained.data.scale, reason=INHERITED)
+    data = facts.data
     if data.benchmark and (width := data.benchmark.width):
         reason = f"this has the counts of {data.benchmark.name}, whose images in the paper are {width} wide"
         return Choice(value=round(min(width / data.width, LARGEST_SCALE), 4), reason=reason)

@@ -109,8 +109,11 @@ def test_a_budget_changes_the_variants_that_match_and_the_command_line_goes_befo
         ("", "no budget 'cpu'.*\n.*leave --budget out"),
         ("budgets: {gpu: }", "choose from gpu"),
         ("budgets: [cpu]", "budgets is no mapping"),
-        ("budgets: {cpu: {b*: {loss.k: 3}}}", r"in the budget cpu: no variant is named b\*"),
-        ("budgets: {cpu: {train.epochs: 3}}", r"no variant is named train\.epochs"),
+        ("budgets: {cpu: {b*: {loss.k: 3}}}", r"in the budget: no variant is named b\*"),
+        ("budgets: {cpu: {train.epochs: 3}}", "put its keys under a pattern"),
+        ("budgets: {cpu: {set: {train.epochs: 3}}}", "put its keys under a pattern"),
+        ("budgets: {cpu: {*: {train.epochs: 3}}}", r"starts with \* in quotes"),
+        ("budgets: {cpu: {a: {from: null}}}", "cannot take a `from` away"),
         ("budgets: {cpu: {a: {train.epoch: 3}}}", r"did you mean train\.epochs"),
         ("budgets: {cpu: {a: {from: b}}}", "no variant 'b'"),
     ],
@@ -118,6 +121,12 @@ def test_a_budget_changes_the_variants_that_match_and_the_command_line_goes_befo
 def test_a_wrong_budget_is_explained(study, budgets, message):
     with pytest.raises(InputError, match=message):
         study(f"variants: {{a: }}\n{budgets}", budget="cpu")
+
+
+@pytest.mark.parametrize("kind", ["grid", "search"])
+def test_a_budget_cannot_set_a_key_that_names_the_variants(study, kind):
+    with pytest.raises(InputError, match=r"itself varies loss\.k"):
+        study(f"{kind}: {{loss.k: [2, 3]}}\nbudgets: {{cpu: {{'*': {{loss.k: 9}}}}}}", budget="cpu")
 
 
 @pytest.mark.parametrize(

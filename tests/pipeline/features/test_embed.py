@@ -136,6 +136,11 @@ def test_a_cut_cnn_keeps_its_features_while_its_later_stages_train(tmp_path):
     assert FeatureStore.of(tmp_path, network, recipe, torch.float32) != store
 
 
+def test_a_cnn_whose_stages_pass_several_maps_is_not_stored(tmp_path):
+    with pytest.raises(InputError, match="set it to `computed`"):
+        prepared(tmp_path, CUT | {"model.backbone": "selecsls42", "train.frozen_blocks": 3})
+
+
 def test_crops_of_a_cut_cnn_start_at_every_stored_cell(images, tmp_path):
     recipe, network, store = prepared(tmp_path, CUTS["VGG at pool4"] | {"data.crop": 64, "data.views": 1})
     embed(store, network, images, training_views(recipe.data))

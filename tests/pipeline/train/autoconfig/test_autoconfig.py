@@ -286,6 +286,8 @@ def test_the_papers_vgg_sees_a_benchmark_at_the_papers_size_and_all_else_as_it_i
     known = next((each for each in BENCHMARKS if each.name == benchmark), None)
     data = DataMeasures(468, *size, 6.0, has_no_up=True, benchmark=known)
     assert chosen(data, recipe="vgg-dag8") == {"data.scale": scale}
+    trained = load_recipe("vgg-dag8", ["data.scale=3"]).provisional()
+    assert chosen(data, recipe="vgg-dag8", trained=trained) == {"data.scale": 3}
 
 
 @pytest.mark.parametrize(
