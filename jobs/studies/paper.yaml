@@ -21,7 +21,7 @@ claims:
   Class weights lift rare classes: [disjoint-enn, disjoint-unweighted]
 
 budgets:
-  cpu:  # about three hours of one core on CamVid
+  cpu:  # docs/paper.md says how it differs from the paper
     "*":
       data.flip: true
       loss.pixel_step: 4

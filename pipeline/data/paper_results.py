@@ -18,7 +18,7 @@ ROWS = (
 """Backbone, context and what is frozen. A VGG counts as the paper's, however much of it is frozen."""
 
 TABLE_4_ROWS = ROWS[1], ROWS[3], ROWS[4], ROWS[5]
-TABLE_4 = {
+TABLE_4: dict[str, tuple[float, ...]] = {
     "sky": (94.1, 95.9, 96.0, 96.3),
     "building": (84.9, 87.3, 91.1, 90.8),
     "tree": (77.6, 82.5, 84.4, 82.1),
