@@ -6,10 +6,10 @@ variants:
   cnn65-dag8: {recipe: cnn65-dag8, from: cnn65}
   vgg-enn: {recipe: vgg-enn}
   vgg-dag8: {recipe: vgg-dag8}
-  disjoint-enn: {<<: &disjoint {from: cnn65, train: {freeze: backbone, frozen_features: stored}}, recipe: cnn65-enn}
+  disjoint-enn: &disjoint {recipe: cnn65-enn, from: cnn65, train: {freeze: backbone, frozen_features: stored}}
   disjoint-dag4: {<<: *disjoint, recipe: cnn65-dag4}
   disjoint-dag8: {<<: *disjoint, recipe: cnn65-dag8}
-  disjoint-unweighted: {<<: *disjoint, recipe: cnn65-enn, loss.weighting: none}
+  disjoint-unweighted: {<<: *disjoint, loss.weighting: none}
 baseline: cnn65-enn
 
 claims:
