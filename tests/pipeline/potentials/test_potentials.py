@@ -66,7 +66,8 @@ def test_the_page_is_written_and_logged(workspace, added):
     page = Path(result.page).read_text(encoding="utf-8")
     assert "tree, (old) &amp; &lt;b&gt;" in page
     assert CLASSES[1] not in page
-    assert page.count("<img") == page.count('src="data:') == 3
+    assert page.count("<img") == page.count('src="data:') == 2
+    assert result.relations == []  # of so short a training
     assert "'=road" in Path(result.page).with_name("gaussians.csv").read_text()
     logged = connect(workspace).list_artifacts(added.mlflow_run_id, "potentials")
     assert "potentials/potentials.html" in {file.path for file in logged}
@@ -111,8 +112,12 @@ def test_a_person_on_a_horse_is_named_and_a_dog_beside_a_ball_is_not(tmp_path, p
     riders = SimpleNamespace(**runpy.run_path(str(pytestconfig.rootpath / "benchmarks/riders.py")))
     riders.write_scenes(tmp_path / "riders", is_control=False)
     api.ingest(tmp_path / "riders", workspace=tmp_path / "workspace")
-    found = riders.trained(tmp_path / "workspace", "riders", "discrete", seed=0)
-    assert {riders.SOUGHT} <= {in_words(each, riders.CLASSES) for each in found.relations} <= riders.TRUE
+    riders.trained(tmp_path / "workspace", "riders", "discrete", seed=0)
+    shown = api.show_potentials("riders-discrete-0", workspace=tmp_path / "workspace")
+    assert {riders.SOUGHT} <= set(shown.relations) <= riders.TRUE
+    page = Path(shown.page).read_text(encoding="utf-8")
+    assert f"<td>{riders.SOUGHT}</td>" in page
+    assert page.count("<img") == 3
 
 
 def test_algorithm_1_reaches_its_threshold_on_the_gaussian(tmp_path):
