@@ -4,9 +4,9 @@ import numpy as np
 from pydantic import SerializeAsAny
 
 from scenelab.pipeline.evaluate.compare import ComparisonResult
-from scenelab.pipeline.evaluate.comparison_tables import TITLES, interval
+from scenelab.pipeline.evaluate.comparison_tables import TITLES, interval_table
 from scenelab.pipeline.reports.result import Result
-from scenelab.pipeline.reports.tables import Cell, Table
+from scenelab.pipeline.reports.tables import Table
 from scenelab.pipeline.scores.significance import Difference
 
 
@@ -29,14 +29,13 @@ class PooledResult(Result):
         return cls(studies=studies, pooled=pooled)
 
     def parts(self) -> list[str | Table]:
-        rows: list[list[Cell]] = [
-            [name, *(interval(by_metric.get(metric)) for metric in TITLES)]
-            for name, by_metric in self.pooled.items()
-        ]
         title = f"against {self.studies[0].baseline} (95%)"
         parts = [part for study in self.studies for part in study.parts()]
-        if rows:
-            parts += [f"The mean of {len(self.studies)} data sets", Table([title, *TITLES.values()], [rows])]
+        if self.pooled:
+            parts += [
+                f"The mean of {len(self.studies)} data sets",
+                interval_table(title, self.pooled, TITLES),
+            ]
         return parts
 
 

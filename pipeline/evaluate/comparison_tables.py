@@ -1,9 +1,9 @@
 """The tables of a comparison, after the paper's Tables 1 to 4."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -181,21 +181,25 @@ def summary_table(compared: Compared) -> Table:
 
 
 def difference_table(compared: Compared) -> Table:
-    rows: list[list[Cell]] = [
-        [name, *(interval(by_metric.get(metric)) for metric in TITLES)]
-        for name, by_metric in compared.differences.items()
-    ]
     seeds = " and seeds" if all(len(c.trials) != 1 for c in compared.contestants) else " only"
     units = "groups" if grouping_note(compared.groups) else "images"
-    return Table([f"against {compared.baseline.name} (95%, over {units}{seeds})", *TITLES.values()], [rows])
+    heading = f"against {compared.baseline.name} (95%, over {units}{seeds})"
+    return interval_table(heading, compared.differences, TITLES)
 
 
 def claim_table(compared: Compared) -> Table:
+    return interval_table("claim (95%)", compared.claimed_differences, CLAIM_TITLES)
+
+
+def interval_table(
+    heading: str, differences: Mapping[str, Mapping[Any, Difference]], titles: Mapping[Any, str]
+) -> Table:
+    """A row for each name, and a column for each metric that has a title."""
     rows: list[list[Cell]] = [
-        [sentence, *(interval(by_metric.get(metric)) for metric in CLAIM_TITLES)]
-        for sentence, by_metric in compared.claimed_differences.items()
+        [name, *(interval(by_metric.get(metric)) for metric in titles)]
+        for name, by_metric in differences.items()
     ]
-    return Table(["claim (95%)", *CLAIM_TITLES.values()], [rows])
+    return Table([heading, *titles.values()], [rows])
 
 
 def figures_table(compared: Compared) -> Table:
